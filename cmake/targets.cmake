@@ -1,0 +1,28 @@
+# Settings that all of the project's own targets share.
+
+find_program(DRYWOOD_CCACHE ccache)
+if(PROJECT_IS_TOP_LEVEL AND DRYWOOD_CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${DRYWOOD_CCACHE})
+endif()
+
+function(drywood_target_defaults target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  # Exact results need every rounding to happen where the source says, whatever flags a host adds.
+  target_compile_options(${target} PRIVATE -fno-fast-math -ffp-contract=off -fno-math-errno
+                         -Wall -Wextra -Wpedantic -Wshadow $<$<BOOL:${DRYWOOD_WERROR}>:-Werror>)
+endfunction()
+
+# Adds the current lib/ folder's files to the archive. In a unity build they are one unit, so
+# file-local names must differ within a folder.
+function(drywood_sources)
+  get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
+  target_sources(drywood PRIVATE ${ARGN})
+  set_source_files_properties(${ARGN} TARGET_DIRECTORY drywood PROPERTIES UNITY_GROUP ${folder})
+endfunction()
+
+# Adds one file that is compiled alone, with the options that follow its name.
+function(drywood_source_with_options file)
+  target_sources(drywood PRIVATE ${file})
+  set_source_files_properties(${file} TARGET_DIRECTORY drywood PROPERTIES
+                              COMPILE_OPTIONS "${ARGN}" SKIP_UNITY_BUILD_INCLUSION ON)
+endfunction()

@@ -1,0 +1,209 @@
+// The arithmetic of a decoder, as eager calls on host memory. Most hosts need only `make_backend`.
+// docs/arithmetic.md defines each result to the bit, and docs/file-format.md the weight layouts.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "drywood/host.hpp"
+#include "drywood/model.hpp"
+#include "drywood/result.hpp"
+
+namespace drywood {
+
+enum class WeightFormat { f32, f16, bf16, int4, int6, int8 };
+
+/// A view of stored weights: `rows` outputs by `columns` inputs.
+struct Matrix {
+  WeightFormat format = WeightFormat::f32;
+  std::size_t rows = 0;
+  std::size_t columns = 0;
+  const std::byte* data = nullptr;  ///< Tiles of codes; or floats by row, perhaps unaligned.
+  const std::int8_t* group_scales = nullptr;
+  const float* row_scales = nullptr;
+  std::array<std::int8_t, 16> levels{};  ///< What the codes of `int4` stand for.
+  const float* bias = nullptr;           ///< One for each row, or none.
+  std::size_t span = 32;                 ///< Inputs that share an int8 scale.
+  /// If set, the input is multiplied by these and turned by a 32-point Hadamard transform.
+  const float* column_factors = nullptr;
+};
+
+/// RMS normalization.
+struct Norm {
+  std::span<const float> gain{};
+  float epsilon = 0;
+};
+
+/// Where a row's token stands, and the pages of its sequence up to there.
+struct KvRow {
+  std::byte* const* pages = nullptr;
+  std::size_t position = 0;
+};
+
+/// One layer's part of the cache. In every page, KV head `h` has the `head_bytes` bytes from
+/// `offset + h * head_bytes`, on a 64-byte boundary. Rows of one sequence are adjacent and ascend.
+struct KvLayer {
+  KvType type = KvType::int8;
+  std::size_t heads = 0;
+  std::size_t head_size = 0;
+  std::size_t page_tokens = 0;
+  std::size_t offset = 0;
+  std::size_t head_bytes = 0;
+  std::span<const KvRow> rows{};
+};
+
+// In the operations, activations are packed rows of floats, and buffers do not overlap.
+
+struct EmbedOp {
+  const Matrix* table = nullptr;
+  std::span<const Token> tokens{};
+  float* out = nullptr;
+};
+
+struct NormOp {
+  Norm norm{};
+  std::size_t rows = 0;
+  const float* in = nullptr;
+  float* out = nullptr;
+};
+
+struct LinearOp {
+  const Matrix* weights = nullptr;
+  std::size_t rows = 0;
+  const float* in = nullptr;
+  float* out = nullptr;
+  bool accumulate = false;  ///< Add to `out` instead of overwriting it.
+};
+
+/// Turns each head's channel pairs (i, i + pairs) in place.
+struct RopeOp {
+  std::size_t rows = 0;
+  std::size_t heads = 0;
+  std::size_t head_size = 0;
+  std::size_t pairs = 0;
+  const float* turns = nullptr;  ///< For each row, `pairs` cosines and then `pairs` sines.
+  float* data = nullptr;
+};
+
+/// gate = silu(gate) * up.
+struct GateOp {
+  std::size_t count = 0;
+  float* gate = nullptr;
+  const float* up = nullptr;
+};
+
+struct KvWriteOp {
+  KvLayer cache{};
+  const float* keys = nullptr;
+  const float* values = nullptr;
+};
+
+/// Each row attends to the positions up to its own, all of which are in the pages.
+struct AttentionOp {
+  KvLayer cache{};
+  std::size_t heads = 0;
+  float scale = 0;
+  const float* queries = nullptr;
+  float* out = nullptr;
+};
+
+/// Norm, three projections, RoPE and the KV write.
+struct QkvOp {
+  Norm norm{};
+  const Matrix* query = nullptr;
+  const Matrix* key = nullptr;
+  const Matrix* value = nullptr;
+  std::size_t pairs = 0;
+  const float* turns = nullptr;
+  KvLayer cache{};
+  const float* in = nullptr;
+  float* queries = nullptr;
+  float* scratch = nullptr;  ///< Room for the normed input, the keys and the values.
+};
+
+/// state += down(silu(gate(n)) * up(n)), where n is the normed state.
+struct FfnOp {
+  Norm norm{};
+  const Matrix* gate = nullptr;
+  const Matrix* up = nullptr;
+  const Matrix* down = nullptr;
+  std::size_t rows = 0;
+  float* state = nullptr;
+  float* scratch = nullptr;  ///< Room for the normed state and the outputs of gate and up.
+};
+
+/// The final norm and the output head.
+struct LogitsOp {
+  Norm norm{};
+  const Matrix* head = nullptr;
+  std::size_t rows = 0;
+  const float* in = nullptr;
+  float* out = nullptr;
+  float* scratch = nullptr;  ///< Room for the normed input.
+};
+
+/// What a backend can do. A model or cache that needs more is refused, never computed wrongly.
+struct BackendFeatures {
+  bool exact = false;  ///< Gives the reference backend's bits for quantized weights.
+  bool float_weights = false;
+  bool quantized_weights = false;
+  bool long_spans = false;    ///< `Matrix::span` above 32.
+  bool conditioning = false;  ///< `Matrix::column_factors`.
+  bool int8_kv = false;
+  bool f16_kv = false;
+  bool f32_kv = false;
+};
+
+/// The largest operation that will follow.
+struct BackendLimits {
+  std::size_t rows = 0;
+  std::size_t columns = 0;
+};
+
+/// Calls come from one thread at a time, and each has finished when it returns.
+/// Later releases add virtual functions only with a default body.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual std::string_view name() const noexcept = 0;
+  virtual BackendFeatures features() const noexcept = 0;
+
+  /// Allocates what operations within `limits` need, and returns its size in bytes.
+  virtual Result<std::size_t> reserve(const BackendLimits& limits);
+
+  virtual Status embed(const EmbedOp& op) = 0;
+  virtual Status norm(const NormOp& op) = 0;
+  virtual Status linear(const LinearOp& op) = 0;
+  virtual Status rope(const RopeOp& op) = 0;
+  virtual Status gate(const GateOp& op) = 0;
+  virtual Status kv_write(const KvWriteOp& op) = 0;
+  virtual Status attention(const AttentionOp& op) = 0;
+
+  /// The fused operations. By default they are made of the primitives above.
+  virtual Status qkv(const QkvOp& op);
+  virtual Status ffn(const FfnOp& op);
+  virtual Status logits(const LogitsOp& op);
+};
+
+struct BackendOptions {
+  /// One of `available_isas()`, or "reference" for the plain backend that defines every result and
+  /// also runs float models. By default the fastest.
+  std::string isa{};
+  std::size_t threads = 0;               ///< 0: one for each CPU that the process may use.
+  std::shared_ptr<Executor> executor{};  ///< Used instead of threads of our own.
+};
+
+/// One of the built-in backends. Its threads sleep while there is no work, and end with it.
+Result<std::shared_ptr<Backend>> make_backend(const BackendOptions& options = {});
+
+/// The kernel sets that this build has and this CPU runs, fastest first: "avx2", "portable".
+Result<std::vector<std::string>> available_isas();
+
+}  // namespace drywood

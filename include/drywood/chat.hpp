@@ -1,0 +1,62 @@
+// A conversation with a model.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "drywood/chat_template.hpp"
+#include "drywood/engine.hpp"
+#include "drywood/result.hpp"
+
+namespace drywood {
+
+namespace detail {
+struct ChatImpl;
+}
+
+/// What to do when a conversation outgrows the context.
+enum class Overflow {
+  refuse,       ///< The reply fails with `context_full`, and the history stays as it was.
+  drop_oldest,  ///< Whole old turns are dropped; the system prompt stays.
+};
+
+struct ChatOptions {
+  std::string system{};            ///< If empty, the template's own default applies.
+  std::vector<Message> history{};  ///< Earlier turns to go on from.
+  Overflow overflow = Overflow::refuse;
+  std::string variables{};  ///< As in `RenderOptions`.
+};
+
+/// Keeps the history, and its engine alive. Each turn computes only what is new.
+/// For one thread at a time, with one reply in flight.
+class Chat {
+ public:
+  /// A failure here is reported by the first reply.
+  explicit Chat(const Engine& engine, const ChatOptions& options = {}) noexcept;
+
+  Chat(Chat&&) noexcept;
+  Chat& operator=(Chat&&) noexcept;
+  ~Chat();
+
+  /// The message and its answer join the history when the reply ends. A cancelled reply joins with
+  /// the text that it had, if any; a failed one leaves the history as it was.
+  Reply send(std::string_view message, const GenerateOptions& options = {}) noexcept;
+
+  /// Answers the last message again, and replaces the old answer on the same terms.
+  Reply regenerate(const GenerateOptions& options = {}) noexcept;
+
+  /// A second conversation that goes on from this history and shares its cached pages.
+  Result<Chat> fork() const;
+
+  /// The finished turns, without the system prompt.
+  Result<std::vector<Message>> history() const;
+
+ private:
+  friend detail::Access;
+  explicit Chat(std::shared_ptr<detail::ChatImpl> impl) noexcept;
+  std::shared_ptr<detail::ChatImpl> impl_;
+};
+
+}  // namespace drywood

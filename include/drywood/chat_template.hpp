@@ -1,0 +1,61 @@
+// Turns a conversation into the prompt that a model was trained on.
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "drywood/result.hpp"
+#include "drywood/tokenizer.hpp"
+
+namespace drywood {
+
+namespace detail {
+struct ChatTemplateImpl;
+}
+
+struct Message {
+  std::string role{};  ///< Usually "system", "user" or "assistant".
+  std::string content{};
+};
+
+struct RenderOptions {
+  bool add_generation_prompt = true;  ///< End with the opening of the assistant's turn.
+  /// A JSON object of further template variables, such as `{"enable_thinking": false}`.
+  std::string variables{};
+  /// The time that a template sees; by default, now.
+  std::optional<std::chrono::system_clock::time_point> now{};
+};
+
+/// A Jinja chat template. It runs under budgets of steps, depth and memory, and can reach neither
+/// files nor the environment. Immutable, cheap to copy, and safe to share between threads.
+class ChatTemplate {
+ public:
+  /// Reads a template file, or the template and special tokens of a Hugging Face folder.
+  static Result<ChatTemplate> open(const std::filesystem::path& path);
+  static Result<ChatTemplate> parse(std::string_view source);
+
+  Result<std::string> render(std::span<const Message> messages,
+                             const RenderOptions& options = {}) const;
+
+  /// Renders with the variables of a JSON object: "messages", "tools" and so on.
+  /// "add_generation_prompt" is false unless the object sets it.
+  Result<std::string> render_json(std::string_view variables) const;
+
+  /// Renders and tokenizes. Only the template can produce control tokens: their spelling inside a
+  /// message stays text.
+  Result<std::vector<Token>> encode(const Tokenizer& tokenizer, std::span<const Message> messages,
+                                    const RenderOptions& options = {}) const;
+
+ private:
+  friend detail::Access;
+  explicit ChatTemplate(std::shared_ptr<const detail::ChatTemplateImpl> impl) noexcept;
+  std::shared_ptr<const detail::ChatTemplateImpl> impl_;
+};
+
+}  // namespace drywood

@@ -1,0 +1,81 @@
+// A language model: its weights, tokenizer and chat template.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "drywood/chat_template.hpp"
+#include "drywood/result.hpp"
+#include "drywood/sampler.hpp"
+#include "drywood/tokenizer.hpp"
+
+namespace drywood {
+
+namespace detail {
+struct ModelImpl;
+}
+
+/// How keys and values are stored. `f32` is for float models and the reference backend.
+enum class KvType { int8, f16, f32 };
+
+struct ModelInfo {
+  std::string family{};  ///< Such as "llama".
+  std::size_t layers = 0;
+  std::size_t hidden = 0;
+  std::size_t ffn = 0;
+  std::size_t heads = 0;
+  std::size_t kv_heads = 0;
+  std::size_t head_size = 0;
+  std::size_t vocabulary = 0;  ///< Logits in a row.
+  std::size_t context = 0;     ///< The most tokens that the model was made for.
+  std::uint64_t parameters = 0;
+  std::uint64_t weight_bytes = 0;
+  bool quantized = false;         ///< False for a Hugging Face folder, which runs in float.
+  KvType kv_type = KvType::int8;  ///< What a cache uses unless told otherwise.
+  /// 32 hex digits that differ for files that differ. Empty for a float model.
+  std::string fingerprint{};
+  std::vector<Token> stop_tokens{};
+  SamplingOptions sampling{};  ///< The publisher's defaults.
+};
+
+struct ModelOptions {
+  /// Map the file, so that only the parts in use take memory and processes share them. A mapped
+  /// file must not shrink or vanish with its drive; where it might, turn this off to read a copy.
+  bool map = true;
+};
+
+/// Immutable, cheap to copy, and safe to share between threads. Whatever is made from a model
+/// keeps it alive.
+class Model {
+ public:
+  /// Opens a `.dw` file, or a Hugging Face folder as a float model. A float model is slow and not
+  /// bit-exact: it is the input of `Quantizer` and the yardstick for its loss.
+  static Result<Model> open(const std::filesystem::path& path, const ModelOptions& options = {});
+
+  /// Opens the bytes of a `.dw` file. They must stay unchanged while the model lives; it holds on
+  /// to `owner` until then. Bytes on a 64-byte boundary are used in place, others are copied.
+  static Result<Model> from_bytes(std::span<const std::byte> bytes,
+                                  std::shared_ptr<const void> owner = {});
+
+  const ModelInfo& info() const noexcept;
+  const Tokenizer& tokenizer() const noexcept;
+
+  /// Fails if the model has no template, or one that does not parse.
+  Result<ChatTemplate> chat_template() const;
+
+  /// Reads every byte of a `.dw` file and compares it with its checksum. Opening checks only the
+  /// header and the small tensors. A float model has no checksums, so this fails for one.
+  Status verify() const;
+
+ private:
+  friend detail::Access;
+  explicit Model(std::shared_ptr<const detail::ModelImpl> impl) noexcept;
+  std::shared_ptr<const detail::ModelImpl> impl_;
+};
+
+}  // namespace drywood

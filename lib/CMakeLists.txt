@@ -1,0 +1,31 @@
+set(drywood_find_mode REQUIRED)
+include(../cmake/link-dependencies.cmake)
+find_package(Eigen3 REQUIRED NO_MODULE)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(xsimd REQUIRED)
+find_path(DRYWOOD_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+
+add_library(drywood STATIC)
+add_library(drywood::drywood ALIAS drywood)
+drywood_target_defaults(drywood)
+set_target_properties(drywood PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden
+                      VISIBILITY_INLINES_HIDDEN ON UNITY_BUILD_MODE GROUP)
+target_include_directories(drywood PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+
+# What it takes to include the headers of lib/; the tests and benchmarks use it too.
+add_library(drywood_internals INTERFACE)
+target_include_directories(drywood_internals INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+get_target_property(fmt_includes fmt::fmt INTERFACE_INCLUDE_DIRECTORIES)
+target_include_directories(drywood_internals SYSTEM INTERFACE ${fmt_includes})
+
+# These are used as headers only, so the installed package does not ask for them.
+target_include_directories(drywood SYSTEM PRIVATE ${DRYWOOD_XXHASH_INCLUDE_DIR})
+target_link_libraries(drywood PRIVATE Threads::Threads PkgConfig::drywood_text
+  "$<BUILD_INTERFACE:drywood_internals;Eigen3::Eigen;nlohmann_json::nlohmann_json;xsimd>")
+
+# Lowest level first; tests/check_layers.sh holds the levels.
+foreach(folder base codec format kv sampling jinja kernels text scheduler backend model quantize
+               engine)
+  add_subdirectory(${folder})
+endforeach()

@@ -1,0 +1,67 @@
+// Reading and writing files. Every failure names the file.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace drywood {
+
+/// Read-only bytes and whatever keeps them alive.
+struct SharedBytes {
+  std::span<const std::byte> bytes;
+  std::shared_ptr<const void> owner;
+  bool mapped = false;  ///< They lie in a mapping of a file that the library made.
+
+  SharedBytes slice(std::span<const std::byte> part) const { return {part, owner, mapped}; }
+
+  /// Gives back the memory behind `part` if it is mapped. Reading it again reloads it.
+  void release(std::span<const std::byte> part) const noexcept;
+};
+
+inline std::string_view as_text(std::span<const std::byte> bytes) noexcept {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+inline std::span<const std::byte> text_bytes(std::string_view text) noexcept {
+  return std::as_bytes(std::span(text));
+}
+
+/// True also for a dangling link, so that opening it reports that instead of it being skipped.
+bool file_present(const std::filesystem::path& path) noexcept;
+
+/// A whole regular file, mapped or read, on a 64-byte boundary.
+SharedBytes load_file(const std::filesystem::path& path, bool map);
+
+/// A copy on a 64-byte boundary.
+SharedBytes copy_bytes(std::span<const std::byte> bytes);
+
+/// A UTF-8 file of at most `limit` bytes, without its byte-order mark. Refuses UTF-16.
+std::string read_text_file(const std::filesystem::path& path, std::size_t limit);
+
+/// A file that appears under its name whole or not at all.
+class AtomicFile {
+ public:
+  /// Claims `size` bytes at once where the system can, so that a full disk shows before the work.
+  AtomicFile(std::filesystem::path path, std::uint64_t size);
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  ~AtomicFile();
+
+  void write(std::uint64_t offset, std::span<const std::byte> bytes);
+  /// Syncs the file and puts it in place.
+  void commit();
+
+ private:
+  void discard() noexcept;
+
+  std::filesystem::path path_;
+  std::filesystem::path temporary_;
+  int descriptor_ = -1;
+};
+
+}  // namespace drywood

@@ -1,0 +1,1 @@
+drywood_sources(json.cpp json_parser.cpp mishap.cpp)

@@ -1,0 +1,40 @@
+#include "format/mishap.hpp"
+
+#include <string>
+
+#include "base/error.hpp"
+
+namespace drywood {
+
+void reject_known_mishap(std::string_view content, std::string_view name) {
+  if (content.empty()) fail(ErrorCode::corrupt, "{}: it is empty", name);
+  if (content.starts_with("GGUF")) {
+    fail(ErrorCode::unsupported,
+         "{}: this is a GGUF file, which drywood does not read. Use the safetensors version", name);
+  }
+  if (content.starts_with("PK\x03\x04")) {
+    fail(ErrorCode::unsupported,
+         "{}: this is a zip archive or a pickle checkpoint. Use the safetensors version", name);
+  }
+  std::string head(content.substr(0, 512));
+  for (char& c : head) {
+    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
+  }
+  head.erase(0, head.find_first_not_of(" \t\r\n\xEF\xBB\xBF"));
+  if (head.starts_with("version https://git-lfs.github.com/spec/")) {
+    const std::size_t line = head.find("\nsize ");
+    std::string size = line == std::string::npos ? "" : head.substr(line + 6);
+    size = size.substr(0, size.find_first_not_of("0123456789"));
+    fail(ErrorCode::corrupt,
+         "{}: this is a Git LFS pointer, not the {} file. Run `git lfs pull` or download it again",
+         name, size.empty() ? "real" : size + "-byte");
+  }
+  if (head.starts_with("<!doctype") || head.starts_with("<html")) {
+    fail(ErrorCode::corrupt,
+         "{}: this is a web page, not a model file. Download from the /resolve/ link, not /blob/; "
+         "gated models need a login",
+         name);
+  }
+}
+
+}  // namespace drywood

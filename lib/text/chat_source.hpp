@@ -1,0 +1,26 @@
+// A chat template as models ship it, before it is parsed.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "drywood/chat_template.hpp"
+
+namespace drywood {
+
+struct ChatSource {
+  std::string text;  ///< Empty if the model has no template.
+  /// Template variables such as ("eos_token", "<|im_end|>").
+  std::vector<std::pair<std::string, std::string>> special_tokens;
+};
+
+/// Reads it from a Hugging Face folder. A missing or unparsable template is no error here.
+ChatSource read_chat_source(const std::filesystem::path& folder);
+
+/// Throws if there is no template or it does not parse. `name` is for messages.
+ChatTemplate compile_chat_template(const ChatSource& source, std::string_view name);
+
+}  // namespace drywood

@@ -1,0 +1,26 @@
+find_package(Catch2 REQUIRED)
+
+add_library(drywood_test_support STATIC support/files.cpp)
+drywood_target_defaults(drywood_test_support)
+target_include_directories(drywood_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(drywood_test_support PUBLIC drywood drywood_internals Catch2::Catch2WithMain)
+set_target_properties(drywood_test_support PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
+
+# One program for the current folder. It runs in tests/, so data has paths such as "text/golden".
+function(drywood_test name)
+  add_executable(test_${name} ${ARGN})
+  drywood_target_defaults(test_${name})
+  target_link_libraries(test_${name} PRIVATE drywood_test_support)
+  set_target_properties(test_${name} PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
+  # Optimising Catch2's macros takes far longer than the tests save by it.
+  target_compile_options(test_${name} PRIVATE -O0)
+  add_test(NAME ${name} COMMAND test_${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/tests)
+endfunction()
+
+foreach(folder base codec format kv sampling jinja kernels text scheduler backend model quantize
+               engine)
+  add_subdirectory(${folder})
+endforeach()
+if(DRYWOOD_BUILD_TOOLS)
+  add_subdirectory(cli)
+endif()
