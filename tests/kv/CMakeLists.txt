@@ -1,0 +1,1 @@
+drywood_test(kv kv_test.cpp)

@@ -1,0 +1,65 @@
+// A fixed budget of reference-counted pages, whose bytes mean nothing here.
+#pragma once
+
+#include <cstddef>
+
+#include "base/memory.hpp"
+#include "kv/prefix_index.hpp"
+
+namespace drywood::kv {
+
+/// A page is held by sequences, or free, or cached: held by none, but still in the prefix index
+/// until its room is needed. Nothing comes from the heap, and a page and its bookkeeping take
+/// memory only from their first use. The pool must outlive its sequences and stay where it is while
+/// they live. For one thread at a time.
+class PagePool {
+ public:
+  /// `page_bytes` is a multiple of 64. Throws if the system refuses the address space.
+  PagePool(std::size_t page_bytes, std::size_t pages);
+
+  std::size_t page_bytes() const noexcept { return page_bytes_; }
+  std::size_t capacity() const noexcept { return capacity_; }
+  /// Held by sequences.
+  std::size_t used() const noexcept { return used_; }
+  /// Free or cached.
+  std::size_t available() const noexcept { return capacity_ - used_; }
+
+ private:
+  friend class PageSequence;
+
+  // All zero bytes is a page that was never used.
+  struct State {
+    std::size_t holders;
+    State* older;  // In the list of cached pages.
+    State* newer;  // The same; for a free page, the next free one.
+  };
+
+  /// Requires an available page. Takes a freed one, else an untouched one, else the cached one that
+  /// was released longest ago.
+  std::byte* take() noexcept;
+  /// Adds a holder to a page that is held or cached.
+  void hold(const std::byte* page) noexcept;
+  void release(const std::byte* page) noexcept;
+  /// Whether the page's only holder may write to it.
+  bool writable(const std::byte* page) const noexcept;
+
+  std::byte* address(std::size_t page) const noexcept { return pages_.data() + page * page_bytes_; }
+  std::size_t number(const std::byte* page) const noexcept {
+    return static_cast<std::size_t>(page - pages_.data()) / page_bytes_;
+  }
+  State& state(const std::byte* page) const noexcept { return states_.as<State>()[number(page)]; }
+  void remove_from_cached(State& cached) noexcept;
+
+  std::size_t page_bytes_;
+  std::size_t capacity_;
+  Buffer pages_;
+  Buffer states_;
+  PrefixIndex index_;
+  std::size_t used_ = 0;
+  std::size_t touched_ = 0;  // Pages from this number on were never handed out.
+  State* free_ = nullptr;
+  State* oldest_ = nullptr;
+  State* newest_ = nullptr;
+};
+
+}  // namespace drywood::kv
