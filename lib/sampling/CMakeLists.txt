@@ -1,0 +1,1 @@
+drywood_sources(logprob.cpp race.cpp sampler.cpp)

@@ -1,0 +1,65 @@
+// The Gumbel-max draw: each token adds its own noise to its score, and the highest sum wins.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "drywood/tokenizer.hpp"
+
+namespace drywood {
+
+struct Candidate {
+  float score;
+  Token token;
+
+  /// The rank order: higher score first, then lower id.
+  bool ahead_of(const Candidate& other) const noexcept {
+    return score > other.score || (score == other.score && token < other.token);
+  }
+};
+
+/// The first in rank order, or the first NaN if there is one.
+Candidate find_leader(std::span<const float> scores) noexcept;
+
+/// How far scores lie below the leader's, after the temperature.
+struct Gaps {
+  Candidate leader;
+  double inverse_temperature;
+
+  double of(float score) const noexcept {
+    return (static_cast<double>(leader.score) - score) * inverse_temperature;
+  }
+};
+
+/// The noise at one position of one text. It knows nothing of the model, so two models can share
+/// it.
+class Noise {
+ public:
+  Noise(std::uint64_t seed, std::size_t position) noexcept
+      : key_(mix(mix(seed + stride) + stride * position)) {}
+
+  std::uint64_t bits(Token token) const noexcept {
+    return mix(key_ + stride * (static_cast<std::uint64_t>(token) + 1));
+  }
+
+  /// A standard Gumbel variate, which is larger for smaller `bits`.
+  static double gumbel(std::uint64_t bits) noexcept;
+
+ private:
+  // The increment and the output function of SplitMix64.
+  static constexpr std::uint64_t stride = 0x9E3779B97F4A7C15;
+  static std::uint64_t mix(std::uint64_t x) noexcept {
+    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9;
+    x = (x ^ x >> 27) * 0x94D049BB133111EB;
+    return x ^ x >> 31;
+  }
+
+  std::uint64_t key_;
+};
+
+/// The winner among the leader and the candidates with a gap of at most `widest`.
+Candidate race(std::span<const Candidate> candidates, const Gaps& gaps, double widest,
+               const Noise& noise) noexcept;
+
+}  // namespace drywood

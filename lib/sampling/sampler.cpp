@@ -1,0 +1,186 @@
+#include "drywood/sampler.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <limits>
+#include <random>
+#include <vector>
+
+#include "base/access.hpp"
+#include "base/cpu.hpp"
+#include "base/error.hpp"
+#include "base/exact_math.hpp"
+#include "sampling/race.hpp"
+#include "sampling/weight_table.hpp"
+
+namespace drywood {
+namespace {
+
+constexpr std::size_t max_sampler_vocabulary = std::size_t{1} << 22;
+constexpr float largest_float = std::numeric_limits<float>::max();
+
+void require_option(bool valid, std::string_view name, std::string_view range, float found) {
+  if (!valid) fail(ErrorCode::invalid_argument, "{}: expected {}, found {}", name, range, found);
+}
+
+std::uint64_t fresh_seed() {
+  std::random_device device;
+  return std::uniform_int_distribution<std::uint64_t>()(device);
+}
+
+SamplingOptions resolve_options(const SamplingOptions& options, const SamplingOptions& defaults) {
+  const float temperature = options.temperature.value_or(defaults.temperature.value_or(0));
+  const std::size_t top_k = options.top_k.value_or(defaults.top_k.value_or(0));
+  const float top_p = options.top_p.value_or(defaults.top_p.value_or(1));
+  const float min_p = options.min_p.value_or(defaults.min_p.value_or(0));
+  const float penalty =
+      options.repetition_penalty.value_or(defaults.repetition_penalty.value_or(1));
+  require_option(temperature >= 0 && temperature <= largest_float, "temperature",
+                 "a finite number of 0 or more", temperature);
+  require_option(top_p > 0 && top_p <= 1, "top_p", "a number above 0 and up to 1 (1 is off)",
+                 top_p);
+  require_option(min_p >= 0 && min_p <= 1, "min_p", "a number from 0 to 1 (0 is off)", min_p);
+  require_option(penalty > 0 && penalty <= largest_float, "repetition_penalty",
+                 "a finite number above 0 (1 is off)", penalty);
+  const auto seed = options.seed ? options.seed : defaults.seed;
+  return {temperature, top_k, top_p, min_p, penalty, seed ? *seed : fresh_seed()};
+}
+
+}  // namespace
+
+struct detail::SamplerImpl {
+  SamplerImpl(std::size_t size, const SamplingOptions& resolved)
+      : vocabulary(size), options(resolved) {
+    if (*options.repetition_penalty != 1) penalized.resize(size);
+    if (*options.temperature == 0) return;
+    candidates.resize(size);
+    if (*options.top_k != 0 && *options.top_k < size) highest.resize(2 * *options.top_k + 64);
+  }
+
+  Token sample(std::span<const float> logits, std::span<const Token> context) {
+    if (logits.size() != vocabulary) {
+      fail(ErrorCode::invalid_argument, "logits: expected {} values, found {}", vocabulary,
+           logits.size());
+    }
+    const std::span<const float> scores = penalized.empty() ? logits : penalize(logits, context);
+    const Candidate leader = find_leader(scores);
+    if (!std::isfinite(leader.score)) {
+      fail(ErrorCode::invalid_argument,
+           "logits: expected a finite maximum and no NaN, found {} for token {}", leader.score,
+           leader.token);
+    }
+    if (*options.temperature == 0) return leader.token;
+    const Gaps gaps{leader, 1 / static_cast<double>(*options.temperature)};
+    return draw(gather(scores, gaps), gaps, Noise(*options.seed, context.size()));
+  }
+
+  std::span<const float> penalize(std::span<const float> logits, std::span<const Token> context) {
+    std::copy(logits.begin(), logits.end(), penalized.begin());
+    const float penalty = *options.repetition_penalty;
+    for (const Token token : context) {
+      const auto i = static_cast<std::size_t>(token);
+      if (i >= vocabulary || !std::isfinite(logits[i])) continue;
+      // From the raw logit, so that a token pays once however often it came.
+      const float score = logits[i] < 0 ? logits[i] * penalty : logits[i] / penalty;
+      penalized[i] = std::clamp(score, -largest_float, largest_float);
+    }
+    return penalized;
+  }
+
+  /// The k-th highest score. It is a value, so the order in which ties land does not matter.
+  float top_k_floor(std::span<const float> scores) {
+    const std::size_t k = *options.top_k;
+    float floor = -largest_float;
+    std::size_t count = 0;
+    const auto keep_k = [&] {
+      float* const first = highest.data();
+      std::nth_element(first, first + (k - 1), first + count, std::greater<>());
+      floor = highest[k - 1];
+      count = k;
+    };
+    for (const float score : scores) {
+      if (score <= floor) continue;
+      highest[count++] = score;
+      if (count == highest.size()) keep_k();
+    }
+    if (count >= k) keep_k();
+    return floor;
+  }
+
+  /// The tokens that pass top-k and are not impossible, by ascending id.
+  std::span<Candidate> gather(std::span<const float> scores, const Gaps& gaps) {
+    const float floor = highest.empty() ? -largest_float : top_k_floor(scores);
+    Candidate* out = candidates.data();
+    for (std::size_t i = 0; i < scores.size(); ++i) {
+      if (scores[i] < floor) continue;
+      *out = {scores[i], static_cast<Token>(i)};
+      out += gaps.of(scores[i]) <= max_score_gap ? 1 : 0;
+    }
+    return {candidates.data(), out};
+  }
+
+  static double mass(std::span<const Candidate> field, const Gaps& gaps) {
+    const WeightTable& table = WeightTable::get();
+    double sum = 0;
+    for (const Candidate& candidate : field) sum += table.weight(gaps.of(candidate.score));
+    return sum;
+  }
+
+  /// Top-p needs no sorting: a winner inside the nucleus would also have won among the nucleus
+  /// alone, and one outside it takes with it all that rank lower.
+  Token draw(std::span<Candidate> field, const Gaps& gaps, const Noise& noise) const {
+    const double widest = *options.min_p > 0 ? -exact::log(*options.min_p) : max_score_gap;
+    Candidate winner = race(field, gaps, widest, noise);
+    if (*options.top_p == 1 || winner.token == gaps.leader.token) return winner.token;
+    const double nucleus = *options.top_p * mass(field, gaps);
+    while (true) {
+      const auto end = std::remove_if(field.begin(), field.end(), [&](const Candidate& candidate) {
+        return !candidate.ahead_of(winner);
+      });
+      field = {field.begin(), end};
+      if (mass(field, gaps) < nucleus) return winner.token;
+      winner = race(field, gaps, widest, noise);
+    }
+  }
+
+  std::size_t vocabulary;
+  SamplingOptions options;
+  // Scratch; each is empty if its step is off.
+  std::vector<float> penalized;
+  std::vector<float> highest;
+  std::vector<Candidate> candidates;
+};
+
+Result<Sampler> Sampler::create(std::size_t vocabulary, const SamplingOptions& options,
+                                const SamplingOptions& defaults) {
+  return guard([&] {
+    if (vocabulary == 0 || vocabulary > max_sampler_vocabulary) {
+      fail(ErrorCode::invalid_argument, "vocabulary: expected 1 to {} tokens, found {}",
+           max_sampler_vocabulary, vocabulary);
+    }
+    const FloatMode mode;
+    return Access::make<Sampler>(
+        std::make_unique<detail::SamplerImpl>(vocabulary, resolve_options(options, defaults)));
+  });
+}
+
+Sampler::Sampler(std::unique_ptr<detail::SamplerImpl> impl) noexcept : impl_(std::move(impl)) {}
+Sampler::Sampler(Sampler&&) noexcept = default;
+Sampler& Sampler::operator=(Sampler&&) noexcept = default;
+Sampler::~Sampler() = default;
+
+Result<Token> Sampler::sample(std::span<const float> logits, std::span<const Token> context) {
+  return guard([&] {
+    if (!impl_) fail(ErrorCode::invalid_argument, "this Sampler has been moved from");
+    const FloatMode mode;
+    return impl_->sample(logits, context);
+  });
+}
+
+const SamplingOptions& Sampler::options() const noexcept {
+  static constexpr SamplingOptions moved_from{};
+  return impl_ ? impl_->options : moved_from;
+}
+
+}  // namespace drywood
