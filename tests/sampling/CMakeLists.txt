@@ -1,0 +1,1 @@
+drywood_test(sampling sampler_test.cpp)
