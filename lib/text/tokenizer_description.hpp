@@ -1,0 +1,105 @@
+// What a tokenizer does, whichever kind of file it came from.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "drywood/tokenizer.hpp"
+
+namespace drywood {
+
+constexpr std::size_t max_vocabulary = std::size_t{1} << 22;
+constexpr std::size_t max_merges = std::size_t{1} << 23;
+constexpr std::size_t max_token_bytes = std::size_t{1} << 16;
+constexpr std::size_t max_text_steps = 32;
+
+constexpr Token no_token = -1;
+
+/// One step on the way from text to words. The tables store these numbers: only append to them.
+struct TextStep {
+  enum class Kind : std::uint8_t {
+    nfc = 0,
+    replace = 1,         ///< Each `pattern` becomes `content`.
+    prepend = 2,         ///< `content` goes before each piece.
+    ensure_prefix = 3,   ///< The same, unless the piece starts with it.
+    ensure_opening = 4,  ///< As `ensure_prefix`, for the piece that opens the whole text.
+    spell_bytes = 5,     ///< Bytes become the characters of the byte-level alphabet.
+    split_literal = 6,   ///< At each `pattern`.
+    split_regex = 7,     ///< At each match of `pattern`, which is in Oniguruma's syntax.
+  };
+  /// What a split does with the matches.
+  enum class Matches : std::uint8_t {
+    isolated = 0,
+    removed = 1,
+    merged_with_previous = 2,
+    merged_with_next = 3,
+    contiguous = 4,
+  };
+
+  Kind kind = Kind::nfc;
+  std::string pattern{};
+  std::string content{};
+  Matches matches = Matches::isolated;
+  bool invert = false;  ///< The gaps between matches count as the matches.
+};
+
+/// The way from spellings back to text, in the order of these fields.
+struct DecoderRules {
+  bool join_with_spaces = false;
+  std::string pattern{};  ///< If not empty, each one in a token becomes `content`,
+  std::string content{};
+  bool drop_in_first = false;  ///< or nothing in the text's first token.
+  bool byte_level = false;
+  bool byte_fallback = false;
+  std::string
+      strip{};  ///< A character that the start of the text loses, up to `strip_count` times.
+  std::uint32_t strip_count = 0;
+};
+
+/// A token that is cut out of the text before the text is split into words.
+struct AddedToken {
+  Token id = 0;
+  bool special = false;
+  bool normalized = false;  ///< Looked for after normalizing, in its own normalized form.
+  bool single_word = false;
+  bool lstrip = false;
+  bool rstrip = false;
+};
+
+struct BpeMerge {
+  Token left = 0;
+  Token right = 0;
+  Token result = 0;  ///< Spelled as `left` followed by `right`.
+};
+
+/// What becomes of a character that has neither a token nor byte tokens. Stored, as above.
+enum class UnknownRule : std::uint8_t { drop = 0, each = 1, fuse = 2, refuse = 3 };
+
+/// Every id in it is an index into `spellings`.
+struct TokenizerDescription {
+  std::vector<std::string> spellings;  ///< By id. Empty where an id has no token.
+  std::size_t model_size = 0;          ///< Tokens from this id on are only added tokens.
+  std::vector<BpeMerge> merges;        ///< By rank. Of a repeated pair, the last counts.
+  bool ignore_merges = false;          ///< A word that is a token stays whole.
+  bool byte_fallback = false;
+  UnknownRule unknown_rule = UnknownRule::drop;
+  Token unknown = 0;
+  std::vector<AddedToken> added;
+  std::vector<TextStep> normalizer;  ///< Without splits.
+  std::vector<TextStep> pre_tokenizer;
+  std::vector<Token> prefix;  ///< What `add_special` puts around a text.
+  std::vector<Token> suffix;
+  DecoderRules decoder;
+};
+
+TokenizerDescription read_tokenizer_json(const std::filesystem::path& file);
+
+/// `name` is for messages.
+std::vector<std::byte> build_tokenizer_tables(const TokenizerDescription& description,
+                                              std::string_view name);
+
+}  // namespace drywood

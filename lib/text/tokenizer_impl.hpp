@@ -1,0 +1,33 @@
+// What a `Tokenizer` holds.
+#pragma once
+
+#include <string>
+
+#include "text/added_tokens.hpp"
+#include "text/bpe.hpp"
+#include "text/pipeline.hpp"
+#include "text/table_layout.hpp"
+
+namespace drywood {
+
+struct detail::TokenizerImpl {
+  TokenizerImpl(SharedBytes stored, std::string_view source);
+  TokenizerImpl(const TokenizerImpl&) = delete;  // Its members refer to `view`.
+  TokenizerImpl& operator=(const TokenizerImpl&) = delete;
+
+  /// Throws if the tokenizer has been moved from.
+  static const TokenizerImpl& of(const Tokenizer& tokenizer);
+
+  std::vector<Token> encode(MarkedText text, const EncodeOptions& options) const;
+
+  SharedBytes storage;
+  std::string name;
+  tables::View view;
+  BpeAlphabet alphabet;
+  AddedTokenSet raw_added;
+  AddedTokenSet normalized_added;
+  TextPipeline pipeline;
+  DecoderRules decoder;
+};
+
+}  // namespace drywood
