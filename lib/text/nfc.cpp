@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "base/utf8.hpp"
 
@@ -13,10 +14,28 @@ namespace {
 /// No character before the first combining mark changes alone or joins the one before it.
 constexpr char32_t first_combining_mark = 0x300;
 
+/// What Unicode 10 to 15 added to NFC, as first and last code points. The `tokenizers` library
+/// normalizes by Unicode 9, so models were trained with these left alone.
+constexpr std::array<std::pair<char32_t, char32_t>, 34> newer_marks = {
+    {{0x7FD, 0x7FD},     {0x898, 0x89F},     {0x8CA, 0x8D3},     {0x9FE, 0x9FE},
+     {0xC3C, 0xC3C},     {0xD3B, 0xD3C},     {0xEBA, 0xEBA},     {0x1715, 0x1715},
+     {0x1ABF, 0x1ACE},   {0x1DF6, 0x1DFA},   {0xA82C, 0xA82C},   {0x10D24, 0x10D27},
+     {0x10EAB, 0x10EAC}, {0x10EFD, 0x10EFF}, {0x10F46, 0x10F50}, {0x10F82, 0x10F85},
+     {0x11070, 0x11070}, {0x1133B, 0x1133B}, {0x1145E, 0x1145E}, {0x11839, 0x1183A},
+     {0x11930, 0x11943}, {0x119E0, 0x119E0}, {0x11A34, 0x11A34}, {0x11A47, 0x11A47},
+     {0x11A99, 0x11A99}, {0x11D42, 0x11D45}, {0x11D97, 0x11D97}, {0x11F41, 0x11F42},
+     {0x16FF0, 0x16FF1}, {0x1E08F, 0x1E08F}, {0x1E130, 0x1E136}, {0x1E2AE, 0x1E2AE},
+     {0x1E2EC, 0x1E2EF}, {0x1E4EC, 0x1E4EF}}};
+
 /// Whether NFC leaves the character alone and does not look across it.
 bool is_nfc_barrier(const Utf8Char& character) noexcept {
   // Some versions of utf8proc swallow the vowel U+11A7 after a Hangul syllable.
-  return !character.valid || character.code == 0x11A7;
+  if (!character.valid || character.code == 0x11A7) return true;
+  if (character.code < newer_marks.front().first) return false;
+  const auto range =
+      std::partition_point(newer_marks.begin(), newer_marks.end(),
+                           [&](const auto& marks) { return marks.second < character.code; });
+  return range != newer_marks.end() && range->first <= character.code;
 }
 
 int combining_class(std::int32_t code) noexcept {

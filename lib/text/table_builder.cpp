@@ -139,12 +139,15 @@ class Builder {
     std::sort(sorted.begin(), sorted.end());
     for (const auto& [normalized, text, position] : sorted) {
       const AddedToken& token = in_.added[position];
+      if (text != spelling(token.id)) add(respelled_entries, columns_[added_ids].size());
       add_string(added_ends, text);
       add(added_ids, token.id);
       add(added_flags, (token.single_word ? single_word : 0) | (token.lstrip ? lstrip : 0) |
                            (token.rstrip ? rstrip : 0));
       if (!normalized) ++columns_[settings][raw_added_count];
     }
+    std::sort(columns_[respelled_entries].begin(), columns_[respelled_entries].end(),
+              [&](auto a, auto b) { return columns_[added_ids][a] < columns_[added_ids][b]; });
   }
 
   void add_steps() {

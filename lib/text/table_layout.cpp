@@ -38,6 +38,21 @@ View::View(std::span<const std::byte> bytes, std::string_view name) {
   }
 }
 
+std::string_view View::decoded_spelling(Token id) const noexcept {
+  const Column& entries = columns_[respelled_entries];
+  for (std::size_t begin = 0, end = entries.size(); begin < end;) {
+    const std::size_t middle = begin + (end - begin) / 2;
+    const Token found = token(columns_[added_ids][entries[middle]]);
+    if (found == id) return string(added_ends, entries[middle]);
+    if (found < id) {
+      begin = middle + 1;
+    } else {
+      end = middle;
+    }
+  }
+  return spelling(id);
+}
+
 Token View::find(std::string_view wanted) const noexcept {
   const Column& slots = columns_[spelling_slots];
   std::size_t slot = first_slot(wanted, slots.size());

@@ -37,6 +37,7 @@ enum ColumnId : std::uint8_t {
   added_bytes,
   added_ids,
   added_flags,
+  respelled_entries,
   step_codes,
   string_ends,
   string_bytes,
@@ -133,6 +134,9 @@ class View {
   std::string_view spelling(Token id) const noexcept {
     return string(spelling_ends, static_cast<std::size_t>(id));
   }
+  /// What the decoder starts from. An added token that matches in its normalized form gives that
+  /// form back, with any space that it took.
+  std::string_view decoded_spelling(Token id) const noexcept;
   bool is_special(Token id) const noexcept {
     return columns_[special_bits].bit(static_cast<std::size_t>(id));
   }

@@ -36,7 +36,7 @@ struct detail::TextDecoderImpl {
   }
 
   std::string_view push(Token token) {
-    std::string_view spelling = view_.spelling(token);
+    std::string_view spelling = view_.decoded_spelling(token);
     if (spelling.empty() || (!options_.keep_special && view_.is_special(token))) return {};
     if (!rules_.pattern.empty()) spelling = replace_in(spelling);
     text_.clear();
@@ -66,8 +66,7 @@ struct detail::TextDecoderImpl {
  private:
   void restart() noexcept {
     first_ = !options_.continuation;
-    strip_left_ = first_ && is_well_formed(rules_.strip) ? rules_.strip_count : 0;
-    if (rules_.strip.empty()) strip_left_ = 0;
+    strip_left_ = first_ ? rules_.strip_count : 0;
   }
 
   std::string_view replace_in(std::string_view spelling) {

@@ -29,18 +29,23 @@ TextPipeline load_pipeline(const tables::View& view, std::string_view name) {
   return {std::move(normalizer), std::move(pre_tokenizer), name};
 }
 
-DecoderRules load_decoder(const tables::View& view) {
+DecoderRules load_decoder(const tables::View& view, std::string_view name) {
   const auto string = [&](tables::StringId id) {
     return std::string(view.string(tables::string_ends, id));
   };
-  return {.join_with_spaces = view.setting(tables::decoder_joins_with_spaces) != 0,
-          .pattern = string(tables::decoder_pattern),
-          .content = string(tables::decoder_content),
-          .drop_in_first = view.setting(tables::decoder_drops_in_first) != 0,
-          .byte_level = view.setting(tables::decoder_byte_level) != 0,
-          .byte_fallback = view.setting(tables::decoder_byte_fallback) != 0,
-          .strip = string(tables::decoder_strip),
-          .strip_count = view.setting(tables::decoder_strip_count)};
+  DecoderRules rules{.join_with_spaces = view.setting(tables::decoder_joins_with_spaces) != 0,
+                     .pattern = string(tables::decoder_pattern),
+                     .content = string(tables::decoder_content),
+                     .drop_in_first = view.setting(tables::decoder_drops_in_first) != 0,
+                     .byte_level = view.setting(tables::decoder_byte_level) != 0,
+                     .byte_fallback = view.setting(tables::decoder_byte_fallback) != 0,
+                     .strip = string(tables::decoder_strip),
+                     .strip_count = view.setting(tables::decoder_strip_count)};
+  if (rules.content.size() > max_decoder_content_bytes || rules.strip_count > max_token_bytes ||
+      !is_well_formed(rules.strip)) {
+    tables::fail_damaged(name, "impossible decoder");
+  }
+  return rules;
 }
 
 [[noreturn]] void fail_without_tokenizer(const std::filesystem::path& folder) {
@@ -66,7 +71,7 @@ TokenizerImpl::TokenizerImpl(SharedBytes stored, std::string_view source)
       raw_added(view, false),
       normalized_added(view, true),
       pipeline(load_pipeline(view, name)),
-      decoder(load_decoder(view)) {}
+      decoder(load_decoder(view, name)) {}
 
 const TokenizerImpl& TokenizerImpl::of(const Tokenizer& tokenizer) {
   const auto& impl = Access::impl(tokenizer);

@@ -155,6 +155,10 @@ DecoderRules read_decoder(const JsonField& stage) {
   if (const JsonField* replace = take("Replace")) {
     rules.pattern = literal_pattern((*replace)["pattern"]);
     rules.content = (*replace)["content"].string();
+    if (rules.content.size() > max_decoder_content_bytes) {
+      fail(ErrorCode::limit_exceeded, "{}: expected at most {} bytes, found {}",
+           (*replace)["content"].where(), max_decoder_content_bytes, rules.content.size());
+    }
   } else if (const JsonField* metaspace = take("Metaspace")) {
     rules.pattern = one_character((*metaspace)["replacement"]);
     rules.content = " ";
