@@ -1,0 +1,81 @@
+// Ids and decoded text against the `tokenizers` library. make_goldens.py writes the checksums.
+#include <cstdlib>
+
+#include "support/test.hpp"
+#include "text/fixtures.hpp"
+
+namespace drywood::test {
+namespace {
+
+/// Everything that is compared for one text.
+std::string observe(const Tokenizer& tokenizer, const std::string& text) {
+  std::vector<Token> arbitrary;
+  for (const char byte : text) {
+    arbitrary.push_back(static_cast<unsigned char>(byte) +
+                        static_cast<Token>(arbitrary.size() % 3 * 150));
+  }
+  const auto plain = unwrap(tokenizer.encode(text));
+  const auto parsed = unwrap(tokenizer.encode(text, {.add_special = true, .parse_special = true}));
+  std::string record;
+  for (const std::vector<Token>& ids : {plain, parsed, arbitrary}) {
+    for (const Token id : ids) record += format_text("{} ", id);
+    record += unwrap(tokenizer.decode(ids, {.keep_special = true})) + "|";
+    record += unwrap(tokenizer.decode(ids)) + "|";
+  }
+  return record;
+}
+
+void check_against_library(const Tokenizer& tokenizer, const std::string& checksums) {
+  static const Json inputs = read_json_file("text/golden/inputs.json");
+  const std::vector<JsonField> texts = JsonField(inputs, "inputs.json")["texts"].items();
+  REQUIRE(checksums.size() + 1 == texts.size() * 9);
+  for (std::size_t i = 0; i < texts.size(); ++i) {
+    const std::string record = observe(tokenizer, texts[i].string());
+    std::uint32_t hash = 0x811C9DC5;
+    for (const char byte : record) hash = (hash ^ static_cast<unsigned char>(byte)) * 0x01000193;
+    INFO("text " << i << " gave " << record);
+    REQUIRE(format_text("{:08x}", hash) == checksums.substr(i * 9, 8));
+  }
+}
+
+}  // namespace
+
+TEST_CASE("Small tokenizers act as in the tokenizers library") {
+  const Json golden = read_json_file("text/golden/small.json");
+  for (const auto& entry : JsonField(golden, "small.json").object()) {
+    DYNAMIC_SECTION(entry.first) {
+      check_against_library(small_tokenizer(entry.first),
+                            JsonField(entry.second, entry.first)["checksums"].string());
+    }
+  }
+}
+
+TEST_CASE("SmolLM2's tokenizer acts as in the tokenizers library") {
+  const auto folder = test_model();
+  if (!folder) return;
+  const std::vector<std::byte> tables = compile_tokenizer(*folder);
+  CHECK(tables.size() < 1'200'000);
+  const Tokenizer tokenizer = open_tables(tables);
+  CHECK(tokenizer.size() == 49152);
+  CHECK(tokenizer.find("<|im_end|>") == 2);
+  const Json golden = read_json_file("text/golden/published.json");
+  check_against_library(tokenizer, JsonField(golden, "published.json")["smollm2"].string());
+}
+
+TEST_CASE("Published tokenizers act as in the tokenizers library", "[large]") {
+  const auto data = test_data();
+  if (!data) return;
+  const Json golden = read_json_file("text/golden/published.json");
+  const JsonField families = JsonField(golden, "published.json")["families"];
+  for (const auto& family : families.object()) {
+    INFO(family.first);
+    const TempDir folder;
+    // The paths travel in the environment, so the shell never reads them as code.
+    setenv("PACKED", (*data / "families" / family.first / "tokenizer.json.xz").c_str(), 1);
+    setenv("UNPACKED", (folder / "tokenizer.json").c_str(), 1);
+    REQUIRE(std::system(R"(xz -dc <"$PACKED" >"$UNPACKED")") == 0);
+    check_against_library(unwrap(Tokenizer::open(folder.path())), families[family.first].string());
+  }
+}
+
+}  // namespace drywood::test
