@@ -42,14 +42,15 @@ class VocabularyReader {
     check_list_size(vocab, entries.size(), max_vocabulary);
     ids_.reserve(entries.size());
     // Backwards, because the last of a repeated key counts.
-    for (auto entry = entries.rbegin(); entry != entries.rend(); ++entry) {
-      const auto* id = entry->second.get<std::int64_t>();
+    for (std::size_t i = entries.size(); i-- > 0;) {
+      const auto& [spelling, value] = entries[i];
+      const auto* id = value.get<std::int64_t>();
       if (id == nullptr || *id < 0 || std::cmp_greater_equal(*id, max_vocabulary)) {
         fail(ErrorCode::corrupt, "{}: expected an id below {} for {}", vocab.where(),
-             max_vocabulary, quote(entry->first));
+             max_vocabulary, quote(spelling));
       }
-      if (ids_.emplace(entry->first, static_cast<Token>(*id)).second) {
-        place(static_cast<std::size_t>(*id), entry->first, vocab);
+      if (ids_.emplace(spelling, static_cast<Token>(*id)).second) {
+        place(static_cast<std::size_t>(*id), spelling, vocab);
       }
     }
     out_.model_size = out_.spellings.size();

@@ -71,7 +71,7 @@ def checksums(source: str, texts: list[str]) -> str:
     return " ".join(checksum(tokenizer, text) for text in texts)
 
 
-def train(pre_tokenizer: object, texts: list[str], **options: object) -> Json:
+def train(pre_tokenizer: Any, texts: list[str], **options: Any) -> Json:
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizer
     tokenizer.train_from_iterator(texts, trainers.BpeTrainer(show_progress=False, **options))
