@@ -2,12 +2,12 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <limits>
 #include <system_error>
 
 #include "base/checked.hpp"
@@ -136,6 +136,11 @@ AtomicFile::AtomicFile(fs::path path, std::uint64_t size) : path_(std::move(path
   if (path_.empty() || (stat(path_.c_str(), &status) == 0 && !S_ISREG(status.st_mode))) {
     fail(ErrorCode::invalid_argument, "{}: the output must name a regular file", display(path_));
   }
+  // Writing past this limit would raise a signal that ends the host.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) {
+    fail(ErrorCode::io, "{}: cannot write {} bytes: this process may write files of at most {}",
+         display(path_), size, limit.rlim_cur);
+  }
   for (int attempt = 0; descriptor_ < 0; ++attempt) {
     temporary_ = path_.parent_path() / format_text(".drywood-{}-{}.partial", getpid(), attempt);
     descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
@@ -149,8 +154,6 @@ AtomicFile::AtomicFile(fs::path path, std::uint64_t size) : path_(std::move(path
       fail_with_errno(number, format_text("write {} bytes", size), path_);
     }
   }
-#else
-  static_cast<void>(size);
 #endif
 }
 

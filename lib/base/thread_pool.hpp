@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
+#include <exception>
 #include <memory>
 
 #include "base/cpu.hpp"
@@ -42,6 +43,21 @@ void parallel_for(Executor& executor, std::size_t count, const Task& task) noexc
   } else {
     executor.run(copies, job, &shared);
   }
+}
+
+/// The same for tasks that may throw: the first exception ends the loop and is rethrown here.
+template <class Task>
+void parallel_try(Executor& executor, std::size_t count, const Task& task) {
+  std::atomic<bool> failed{false};
+  std::exception_ptr failure;
+  parallel_for(executor, count, [&](std::size_t index, std::size_t worker) {
+    try {
+      if (!failed) task(index, worker);
+    } catch (...) {
+      if (!failed.exchange(true)) failure = std::current_exception();
+    }
+  });
+  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace drywood

@@ -1,0 +1,1 @@
+drywood_sources(scalar.cpp weights.cpp)

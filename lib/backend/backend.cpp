@@ -1,0 +1,79 @@
+// The default bodies of `Backend`, and the choice of a built-in one.
+#include "backend/backends.hpp"
+#include "base/error.hpp"
+#include "base/thread_pool.hpp"
+#include "codec/weights.hpp"
+
+namespace drywood {
+
+Result<std::size_t> Backend::reserve(const BackendLimits& /*limits*/) { return std::size_t{0}; }
+
+Status Backend::qkv(const QkvOp& op) {
+  return guard([&] {
+    const std::size_t rows = op.cache.rows.size();
+    const std::size_t size = op.cache.head_size;
+    float* normed = op.scratch;
+    float* keys = normed + rows * op.norm.gain.size();
+    float* values = keys + rows * op.key->rows;
+    unwrap(norm({op.norm, rows, op.in, normed}));
+    unwrap(linear({op.query, rows, normed, op.queries}));
+    unwrap(linear({op.key, rows, normed, keys}));
+    unwrap(linear({op.value, rows, normed, values}));
+    unwrap(rope({rows, op.query->rows / size, size, op.pairs, op.turns, op.queries}));
+    unwrap(rope({rows, op.cache.heads, size, op.pairs, op.turns, keys}));
+    unwrap(kv_write({op.cache, keys, values}));
+  });
+}
+
+Status Backend::ffn(const FfnOp& op) {
+  return guard([&] {
+    float* normed = op.scratch;
+    float* gated = normed + op.rows * op.norm.gain.size();
+    float* up = gated + op.rows * op.gate->rows;
+    unwrap(norm({op.norm, op.rows, op.state, normed}));
+    unwrap(linear({op.gate, op.rows, normed, gated}));
+    unwrap(linear({op.up, op.rows, normed, up}));
+    unwrap(gate({op.rows * op.gate->rows, gated, up}));
+    unwrap(linear({op.down, op.rows, gated, op.state, true}));
+  });
+}
+
+Status Backend::logits(const LogitsOp& op) {
+  return guard([&] {
+    unwrap(norm({op.norm, op.rows, op.in, op.scratch}));
+    unwrap(linear({op.head, op.rows, op.scratch, op.out}));
+  });
+}
+
+void embed_rows(const EmbedOp& op) noexcept {
+  const FloatMode mode;
+  for (std::size_t r = 0; r < op.tokens.size(); ++r) {
+    codec::decode_row(*op.table, static_cast<std::size_t>(op.tokens[r]),
+                      op.out + r * op.table->columns);
+  }
+}
+
+Result<std::shared_ptr<Backend>> make_backend(const BackendOptions& options) {
+  return guard([&] {
+    const auto executor = [&] { return choose_executor(options.executor, options.threads); };
+    if (options.isa == "reference") return make_reference_backend(executor());
+    std::string names;
+    for (const kernels::KernelSet* set : kernels::runnable_kernels()) {
+      if (options.isa.empty() || options.isa == set->name)
+        return make_cpu_backend(*set, executor());
+      names += format_text("{}, ", set->name);
+    }
+    fail(ErrorCode::unsupported, "isa: {} does not run here. Choose from {}reference",
+         quote(options.isa), names);
+  });
+}
+
+Result<std::vector<std::string>> available_isas() {
+  return guard([] {
+    std::vector<std::string> names;
+    for (const kernels::KernelSet* set : kernels::runnable_kernels()) names.emplace_back(set->name);
+    return names;
+  });
+}
+
+}  // namespace drywood

@@ -1,0 +1,36 @@
+// The numbers that fix drywood's layouts and arithmetic. This header has no functions, so the files
+// that are compiled for one instruction set can include it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace drywood::codec {
+
+/// Raise this whenever any result's bits change: it enters the keys of KV pages.
+constexpr std::uint32_t arithmetic_version = 1;
+
+constexpr std::size_t lanes = 16;          ///< Rows in a tile, and partial sums in a float sum.
+constexpr std::size_t group_size = 32;     ///< Columns that share a weight scale.
+constexpr std::size_t quad = 4;            ///< Neighbouring columns that lie together in one lane.
+constexpr std::size_t max_span = 1024;     ///< 1024 x 128 x 127 x 128 is below 2^31.
+constexpr int level_bias = 32;             ///< 4- and 6-bit levels lie in [-32, 31].
+constexpr std::size_t block_size = 32;     ///< Positions in a page; they share a probability scale.
+constexpr std::size_t segment_size = 256;  ///< Positions that share a softmax maximum.
+constexpr std::size_t max_head_size = 256;
+
+/// A span whose largest magnitude is below this is all zeros, so that 127 / largest stays finite.
+constexpr float smallest_magnitude = 0x1p-100F;
+constexpr float largest_half = 65504.0F;
+
+/// Adding this to a small float rounds it to an integer, which then stands in the low bits.
+constexpr float rounding_shift = 0x1.8p23F;
+
+// exp(x) = 2^n exp(r). The clamp keeps every result, and its products, clear of subnormals.
+constexpr float exp_limit = 60.0F;
+constexpr float log2_e = 0x1.715476p0F;
+constexpr float ln2_high = 0x1.62e4p-1F;
+constexpr float ln2_low = 0x1.7f7d1cp-20F;
+constexpr float exp_series[] = {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F};
+
+}  // namespace drywood::codec

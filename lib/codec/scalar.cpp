@@ -1,0 +1,59 @@
+#include "codec/scalar.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+
+#include "codec/constants.hpp"
+
+namespace drywood::codec {
+namespace {
+
+float fold_lanes(std::array<float, lanes> sums) noexcept {
+  for (std::size_t width = lanes / 2; width > 0; width /= 2) {
+    for (std::size_t i = 0; i < width; ++i) sums[i] += sums[i + width];
+  }
+  return sums[0];
+}
+
+}  // namespace
+
+float quantize_span(std::span<const float> values, std::int8_t* out) noexcept {
+  float largest = 0;
+  for (const float value : values) largest = std::max(largest, std::abs(value));
+  const bool zero = largest < smallest_magnitude;
+  const float inverse = zero ? 0 : 127 / largest;
+  for (const float value : values) {
+    const float scaled = value * inverse;
+    *out++ = static_cast<std::int8_t>(std::bit_cast<std::uint32_t>(scaled + rounding_shift));
+  }
+  return zero ? 0 : largest / 127;
+}
+
+float clamped_exp(float x) noexcept {
+  x = std::min(exp_limit, std::max(-exp_limit, x));
+  const float shifted = std::fma(x, log2_e, rounding_shift);
+  const float n = shifted - rounding_shift;
+  const float r = std::fma(n, -ln2_low, std::fma(n, -ln2_high, x));
+  float series = 0;
+  for (const float coefficient : exp_series) series = std::fma(series, r, coefficient);
+  return std::bit_cast<float>(std::bit_cast<std::uint32_t>(series) +
+                              (std::bit_cast<std::uint32_t>(shifted) << 23));
+}
+
+float lane_sum(std::span<const float> values) noexcept {
+  std::array<float, lanes> sums{};
+  for (std::size_t i = 0; i < values.size(); ++i) sums[i % lanes] += values[i];
+  return fold_lanes(sums);
+}
+
+float lane_sum_of_squares(std::span<const float> values) noexcept {
+  std::array<float, lanes> sums{};
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    sums[i % lanes] = std::fma(values[i], values[i], sums[i % lanes]);
+  }
+  return fold_lanes(sums);
+}
+
+}  // namespace drywood::codec

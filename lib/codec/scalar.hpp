@@ -1,0 +1,21 @@
+// The scalar definition of the float steps that every kernel set must match to the bit.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+namespace drywood::codec {
+
+/// Rounds `values` to integers within ±127, and returns the scale that multiplies them back.
+float quantize_span(std::span<const float> values, std::int8_t* out) noexcept;
+
+/// exp(x) within 3 units in the last place, with x clamped to ±60.
+float clamped_exp(float x) noexcept;
+
+/// Value i goes to partial sum i mod 16; then the upper half is added to the lower, four times.
+float lane_sum(std::span<const float> values) noexcept;
+
+/// The same order, each square added with one rounding.
+float lane_sum_of_squares(std::span<const float> values) noexcept;
+
+}  // namespace drywood::codec

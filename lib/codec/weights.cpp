@@ -1,0 +1,162 @@
+#include "codec/weights.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "base/checked.hpp"
+#include "base/exact_math.hpp"
+#include "base/memory.hpp"
+
+namespace drywood::codec {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "files are used in place");
+
+constexpr std::size_t half_tile = lanes / 2 * quad;  // One quad of 8 rows, a byte each.
+
+std::size_t block_bytes(WeightFormat format) noexcept {
+  return lanes * group_size * static_cast<std::size_t>(format_bits(format)) / 8;
+}
+
+std::size_t block_index(const Matrix& matrix, std::size_t row, std::size_t group) noexcept {
+  return row / lanes * ceil_div(matrix.columns, group_size) + group;
+}
+
+/// A block is 16 vectors of 32 values: vector 2k holds quad k of rows 0-7, and 2k+1 of rows 8-15.
+struct Place {
+  Place(std::size_t row, std::size_t column) noexcept
+      : vector(column / quad * 2 + row % lanes / 8), byte(row % 8 * quad + column % quad) {}
+
+  std::size_t nibble_byte() const noexcept { return vector / 2 * half_tile + byte; }
+  std::size_t nibble_shift() const noexcept { return vector % 2 * 4; }
+  /// At 6 bits four vectors share three; the last lies in the top two bits of the other three.
+  bool scattered() const noexcept { return vector % 4 == 3; }
+  std::size_t sextet_byte(std::size_t part) const noexcept {
+    return (vector / 4 * 3 + part) * half_tile + byte;
+  }
+  std::size_t octet_byte() const noexcept { return vector * half_tile + byte; }
+
+  std::size_t vector;
+  std::size_t byte;
+};
+
+int read_sextet(const std::uint8_t* block, const Place& at) noexcept {
+  if (!at.scattered()) return block[at.sextet_byte(at.vector % 4)] & 63;
+  return block[at.sextet_byte(0)] >> 6 | block[at.sextet_byte(1)] >> 6 << 2 |
+         block[at.sextet_byte(2)] >> 6 << 4;
+}
+
+void decode_float_row(const Matrix& matrix, std::size_t row, float* out) noexcept {
+  if (matrix.format == WeightFormat::f32) {
+    std::memcpy(out, matrix.data + row * matrix.columns * sizeof(float),
+                matrix.columns * sizeof(float));
+    return;
+  }
+  const std::size_t columns = matrix.columns;
+  const auto half = [source = matrix.data + row * columns * 2](std::size_t column) {
+    std::uint16_t bits = 0;
+    std::memcpy(&bits, source + 2 * column, 2);
+    return bits;
+  };
+  if (matrix.format == WeightFormat::f16) {
+    for (std::size_t c = 0; c < columns; ++c) out[c] = exact::from_half(half(c));
+  } else {
+    for (std::size_t c = 0; c < columns; ++c) {
+      out[c] = std::bit_cast<float>(std::uint32_t{half(c)} << 16);
+    }
+  }
+}
+
+}  // namespace
+
+int format_bits(WeightFormat format) noexcept {
+  switch (format) {
+    case WeightFormat::f32: return 32;
+    case WeightFormat::f16:
+    case WeightFormat::bf16: return 16;
+    case WeightFormat::int4: return 4;
+    case WeightFormat::int6: return 6;
+    case WeightFormat::int8: return 8;
+  }
+  return 0;
+}
+
+bool is_quantized(WeightFormat format) noexcept { return format_bits(format) <= 8; }
+
+WeightFormat quantized_format(int bits) {
+  for (const auto format : {WeightFormat::int4, WeightFormat::int6, WeightFormat::int8}) {
+    if (format_bits(format) == bits) return format;
+  }
+  fail(ErrorCode::invalid_argument, "bits: expected 4, 6 or 8, found {}", bits);
+}
+
+TileLayout::TileLayout(WeightFormat format, std::size_t rows, std::size_t columns)
+    : tiles(ceil_div(rows, lanes)),
+      groups(ceil_div(columns, group_size)),
+      group_scales_at(checked_mul(checked_mul(tiles, groups), block_bytes(format))),
+      row_scales_at(checked_add(group_scales_at, round_up(tiles * groups * lanes, cache_line))),
+      bytes(checked_add(row_scales_at, tiles * lanes * sizeof(float))) {}
+
+void attach_tiles(Matrix& matrix, const std::byte* bytes) {
+  const TileLayout layout(matrix.format, matrix.rows, matrix.columns);
+  matrix.data = bytes;
+  matrix.group_scales = reinterpret_cast<const std::int8_t*>(bytes + layout.group_scales_at);
+  matrix.row_scales = reinterpret_cast<const float*>(bytes + layout.row_scales_at);
+}
+
+std::size_t group_scale_index(const Matrix& matrix, std::size_t row, std::size_t group) noexcept {
+  return block_index(matrix, row, group) * lanes + row % lanes;
+}
+
+Levels read_levels(const Matrix& matrix, std::size_t row, std::size_t group) noexcept {
+  const auto* block = reinterpret_cast<const std::uint8_t*>(matrix.data) +
+                      block_index(matrix, row, group) * block_bytes(matrix.format);
+  Levels levels{};
+  for (std::size_t c = 0; c < group_size; ++c) {
+    const Place at(row, c);
+    if (matrix.format == WeightFormat::int4) {
+      levels[c] = matrix.levels[block[at.nibble_byte()] >> at.nibble_shift() & 15U];
+    } else if (matrix.format == WeightFormat::int6) {
+      levels[c] = static_cast<std::int8_t>(read_sextet(block, at) - level_bias);
+    } else {
+      levels[c] = static_cast<std::int8_t>(block[at.octet_byte()]);
+    }
+  }
+  return levels;
+}
+
+void write_codes(const Matrix& matrix, std::byte* codes, std::size_t row, std::size_t group,
+                 const Levels& values) noexcept {
+  const WeightFormat format = matrix.format;
+  std::byte* block = codes + block_index(matrix, row, group) * block_bytes(format);
+  for (std::size_t c = 0; c < group_size; ++c) {
+    const Place at(row, c);
+    const auto value = static_cast<std::byte>(values[c]);
+    if (format == WeightFormat::int4) {
+      block[at.nibble_byte()] |= value << at.nibble_shift();
+    } else if (format == WeightFormat::int8) {
+      block[at.octet_byte()] = value;
+    } else if (const auto biased = static_cast<std::byte>(values[c] + level_bias); at.scattered()) {
+      for (std::size_t part = 0; part < 3; ++part) {
+        block[at.sextet_byte(part)] |= biased >> (2 * part) << 6;
+      }
+    } else {
+      block[at.sextet_byte(at.vector % 4)] |= biased;
+    }
+  }
+}
+
+void decode_row(const Matrix& matrix, std::size_t row, float* out) noexcept {
+  if (!is_quantized(matrix.format)) return decode_float_row(matrix, row, out);
+  for (std::size_t group = 0; group * group_size < matrix.columns; ++group) {
+    const Levels levels = read_levels(matrix, row, group);
+    const std::int8_t scale = matrix.group_scales[group_scale_index(matrix, row, group)];
+    const std::size_t first = group * group_size;
+    for (std::size_t c = 0; c < std::min(group_size, matrix.columns - first); ++c) {
+      out[first + c] = static_cast<float>(levels[c] * scale) * matrix.row_scales[row];
+    }
+  }
+}
+
+}  // namespace drywood::codec

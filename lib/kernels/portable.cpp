@@ -1,0 +1,190 @@
+// The kernels for any CPU, as plain loops over 16 lanes that a compiler can vectorise.
+#include <array>
+#include <bit>
+#include <cmath>
+
+#include "base/exact_math.hpp"
+#include "kernels/kernel_set.hpp"
+
+namespace drywood::kernels {
+namespace {
+
+/// An array whose element i is `lane(i)`.
+template <std::size_t Size = lanes, class Lane>
+auto each(Lane lane) {
+  std::array<decltype(lane(0)), Size> out;
+  // Kept as a loop, which compilers vectorise more reliably than its unrolled form.
+#pragma GCC unroll 1
+  for (std::size_t i = 0; i < Size; ++i) out[i] = lane(i);
+  return out;
+}
+
+struct Portable {
+  static constexpr std::size_t direct_rows = 1;
+  static constexpr std::size_t panel_rows = 1;
+
+  struct Floats {
+    std::array<float, lanes> at;
+    Floats operator+(const Floats& b) const {
+      return {each([&](std::size_t i) { return at[i] + b.at[i]; })};
+    }
+    Floats operator-(const Floats& b) const {
+      return {each([&](std::size_t i) { return at[i] - b.at[i]; })};
+    }
+    Floats operator*(const Floats& b) const {
+      return {each([&](std::size_t i) { return at[i] * b.at[i]; })};
+    }
+    Floats operator/(const Floats& b) const {
+      return {each([&](std::size_t i) { return at[i] / b.at[i]; })};
+    }
+  };
+
+  static Floats splat(float value) {
+    return {each([&](std::size_t) { return value; })};
+  }
+  static Floats load(const float* in) {
+    return {each([&](std::size_t i) { return in[i]; })};
+  }
+  static void store(float* out, const Floats& x) { std::memcpy(out, &x, sizeof x); }
+  static Floats fma(const Floats& a, const Floats& b, const Floats& c) {
+    return {each([&](std::size_t i) { return std::fma(a.at[i], b.at[i], c.at[i]); })};
+  }
+  static Floats abs(const Floats& x) {
+    return {each([&](std::size_t i) { return std::abs(x.at[i]); })};
+  }
+  /// These two give `b` if either is NaN.
+  static Floats max(const Floats& a, const Floats& b) {
+    return {each([&](std::size_t i) { return a.at[i] > b.at[i] ? a.at[i] : b.at[i]; })};
+  }
+  static Floats min(const Floats& a, const Floats& b) {
+    return {each([&](std::size_t i) { return a.at[i] < b.at[i] ? a.at[i] : b.at[i]; })};
+  }
+
+  template <class Combine>
+  static float fold(Floats x, Combine combine) {
+    for (std::size_t width = lanes / 2; width > 0; width /= 2) {
+      for (std::size_t i = 0; i < width; ++i) x.at[i] = combine(x.at[i], x.at[i + width]);
+    }
+    return x.at[0];
+  }
+  static float sum(const Floats& x) {
+    return fold(x, [](float a, float b) { return a + b; });
+  }
+  static float largest(const Floats& x) {
+    return fold(x, [](float a, float b) { return a > b ? a : b; });
+  }
+
+  /// Zeroes the other lanes.
+  static Floats keep_first(const Floats& x, std::size_t count) {
+    return {each([&](std::size_t i) { return i < count ? x.at[i] : 0.0F; })};
+  }
+  /// x times 2^n, where `shifted` is n + `rounding_shift`.
+  static Floats times_power_of_two(const Floats& x, const Floats& shifted) {
+    return {each([&](std::size_t i) {
+      return std::bit_cast<float>(std::bit_cast<std::uint32_t>(x.at[i]) +
+                                  (std::bit_cast<std::uint32_t>(shifted.at[i]) << 23));
+    })};
+  }
+  /// To nearest even, for values within ±127.5.
+  static void store_rounded(std::int8_t* out, const Floats& x) {
+    const auto bytes = each([&](std::size_t i) {
+      return static_cast<std::int8_t>(
+          std::bit_cast<std::uint32_t>(x.at[i] + codec::rounding_shift));
+    });
+    std::memcpy(out, &bytes, sizeof bytes);
+  }
+  static Floats load_halves(const std::uint16_t* in) {
+    return {each([&](std::size_t i) { return exact::from_half(in[i]); })};
+  }
+  static void store_halves(std::uint16_t* out, const Floats& x) {
+    for (std::size_t i = 0; i < lanes; ++i) out[i] = exact::to_half(x.at[i]);
+  }
+
+  using Ints = std::array<std::int32_t, lanes>;
+  using Scales = std::array<std::int16_t, lanes>;
+  /// Transposed to [column][lane] and widened, so that the products are plain 16-bit loops.
+  using Quads = std::array<std::array<std::int16_t, lanes>, quad>;
+  /// [first or last two columns of a quad][lane].
+  using Run = std::array<std::array<std::int16_t, lanes>, 2>;
+  using Table = std::array<std::uint8_t, 16>;
+
+  static Ints add(const Ints& a, const Ints& b) {
+    return each([&](std::size_t i) { return a[i] + b[i]; });
+  }
+  static Floats to_floats(const Ints& x) {
+    return {each([&](std::size_t i) { return static_cast<float>(x[i]); })};
+  }
+
+  [[gnu::noinline]] static Quads load_quads(const void* in) {
+    const auto* bytes = static_cast<const std::int8_t*>(in);
+    Quads quads;
+    for (std::size_t i = 0; i < lanes; ++i) {
+      for (std::size_t c = 0; c < quad; ++c) quads[c][i] = std::int16_t{bytes[i * quad + c]};
+    }
+    return quads;
+  }
+  static Table load_table(const std::int8_t* levels) {
+    return each(
+        [&](std::size_t i) { return static_cast<std::uint8_t>(levels[i] + codec::level_bias); });
+  }
+  [[gnu::noinline]] static Quads look_up(const std::byte* in, const Table& table) {
+    Quads quads;
+    for (std::size_t i = 0; i < lanes / 2; ++i) {
+      for (std::size_t c = 0; c < quad; ++c) {
+        const auto codes = std::to_integer<std::size_t>(in[i * quad + c]);
+        quads[c][i] = table[codes & 15];
+        quads[c][i + lanes / 2] = table[codes >> 4];
+      }
+    }
+    return quads;
+  }
+  [[gnu::noinline]] static void unpack_sextets(const std::byte* in, Quads (&out)[2]) {
+    std::array<std::byte, 2 * quad_bytes> levels;
+    for (std::size_t i = 0; i < 96; ++i) levels[i] = in[i] & std::byte{63};
+    for (std::size_t i = 0; i < 32; ++i) {
+      levels[96 + i] = in[i] >> 6 | in[32 + i] >> 6 << 2 | in[64 + i] >> 6 << 4;
+    }
+    out[0] = load_quads(levels.data());
+    out[1] = load_quads(levels.data() + quad_bytes);
+  }
+
+  static Scales load_scales(const std::int8_t* in) {
+    return each([&](std::size_t i) { return std::int16_t{in[i]}; });
+  }
+  static Scales unit_scales() {
+    return each([](std::size_t) { return std::int16_t{1}; });
+  }
+
+  static Run begin_run(const std::int16_t* starts) {
+    return {each([&](std::size_t) { return starts[0]; }),
+            each([&](std::size_t) { return starts[1]; })};
+  }
+  static Run add_to_run(const Run& run, const Quads& levels, const std::int8_t* values) {
+    const auto pair = [&](std::size_t c) {
+      return each([&](std::size_t i) {
+        return static_cast<std::int16_t>(run[c / 2][i] + levels[c][i] * values[c] +
+                                         levels[c + 1][i] * values[c + 1]);
+      });
+    };
+    return {pair(0), pair(2)};
+  }
+  static Ints end_run(const Run& run, const Scales& scales) {
+    return each([&](std::size_t i) { return run[0][i] * scales[i] + run[1][i] * scales[i]; });
+  }
+
+  /// sums + scales x (weights . values), for values within ±127.
+  static Ints dot_signed(const Ints& sums, const Quads& weights, const std::int8_t* values,
+                         const Scales& scales) {
+    return add(sums, end_run(add_to_run({}, weights, values), scales));
+  }
+  /// sums + weights . values, for values from 0 to 127.
+  static Ints dot_unsigned(const Ints& sums, const Quads& weights, const std::int8_t* values) {
+    return dot_signed(sums, weights, values, unit_scales());
+  }
+};
+
+}  // namespace
+
+constinit const KernelSet portable_kernels = make_kernel_set<Portable>("portable");
+
+}  // namespace drywood::kernels
