@@ -1,16 +1,20 @@
 find_package(Catch2 REQUIRED)
 
-add_library(drywood_test_support STATIC support/files.cpp)
+add_library(drywood_test_support STATIC support/files.cpp support/tiny_model.cpp)
 drywood_target_defaults(drywood_test_support)
 target_include_directories(drywood_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(drywood_test_support PUBLIC drywood drywood_internals Catch2::Catch2WithMain)
+target_link_libraries(drywood_test_support PUBLIC drywood drywood_internals)
 set_target_properties(drywood_test_support PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
+
+add_executable(make_tiny_model support/make_tiny_model.cpp)
+drywood_target_defaults(make_tiny_model)
+target_link_libraries(make_tiny_model PRIVATE drywood_test_support)
 
 # One program for the current folder. It runs in tests/, so data has paths such as "text/golden".
 function(drywood_test name)
   add_executable(test_${name} ${ARGN})
   drywood_target_defaults(test_${name})
-  target_link_libraries(test_${name} PRIVATE drywood_test_support)
+  target_link_libraries(test_${name} PRIVATE drywood_test_support Catch2::Catch2WithMain)
   set_target_properties(test_${name} PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
   # Optimising Catch2's macros takes far longer than the tests save by it.
   target_compile_options(test_${name} PRIVATE -O0)

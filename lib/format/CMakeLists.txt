@@ -1,1 +1,1 @@
-drywood_sources(json.cpp json_parser.cpp mishap.cpp)
+drywood_sources(dw_file.cpp json.cpp json_parser.cpp mishap.cpp safetensors.cpp)

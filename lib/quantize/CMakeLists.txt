@@ -1,0 +1,1 @@
+drywood_sources(quantizer.cpp rounding.cpp)

@@ -1,0 +1,139 @@
+#include "format/dw_file.hpp"
+
+#include <cstring>
+
+#include "base/checked.hpp"
+#include "base/memory.hpp"
+
+namespace drywood {
+namespace {
+
+constexpr std::string_view dw_version = "1";
+constexpr std::size_t digits = 32;
+
+// The header opens with these bytes and then the fingerprint, which is the hash of all that
+// follows it in the header. That holds each tensor's checksum, so it stands for the whole file.
+constexpr std::string_view dw_opening = R"({"__metadata__":{"drywood.fingerprint":")";
+
+std::string fingerprint_of(std::string_view header) {
+  return to_hex(hash128(text_bytes(header.substr(dw_opening.size() + digits))));
+}
+
+std::string checksum_key(const std::string& tensor) { return "drywood.checksum." + tensor; }
+
+std::vector<std::size_t> aligned_offsets(const std::vector<DwWriter::Entry>& entries) {
+  std::vector<std::size_t> offsets{0};
+  for (const DwWriter::Entry& entry : entries) {
+    offsets.push_back(checked_add(offsets.back(), round_up(entry.bytes, cache_line)));
+  }
+  return offsets;
+}
+
+}  // namespace
+
+DwFile::DwFile(const SharedBytes& file, std::string name)
+    : name_(std::move(name)), contents_(parse_safetensors(file, name_)) {
+  const std::string_view header = contents_.header;
+  const JsonField metadata(contents_.metadata, name_);
+  const JsonField version = metadata["drywood.version"];
+  const bool opens_right =
+      header.starts_with(dw_opening) && header.size() > dw_opening.size() + digits;
+  if (!opens_right && !version) {
+    fail(ErrorCode::invalid_argument,
+         "{}: this is a safetensors file, but not a .dw model. Give the folder that holds it",
+         name_);
+  }
+  if (!opens_right || header.substr(dw_opening.size(), digits) != fingerprint_of(header)) {
+    fail(ErrorCode::corrupt, "{}: the header fails its checksum. Copy or quantize the model again",
+         name_);
+  }
+  if (version.string() != dw_version) {
+    fail(ErrorCode::unsupported, "{}: format version {} is not known here, only {}. Update drywood",
+         name_, quote(version.string()), dw_version);
+  }
+  for (const auto& [key, tensor] : contents_.tensors) {
+    if (reinterpret_cast<std::uintptr_t>(tensor.data.bytes.data()) % cache_line != 0) {
+      fail(ErrorCode::corrupt, "{}: tensor {} is not on a 64-byte boundary", name_, quote(key));
+    }
+  }
+  fingerprint_ = header.substr(dw_opening.size(), digits);
+  manifest_ = parse_json(metadata["drywood.manifest"].string(), name_ + " (manifest)");
+}
+
+const SharedBytes& DwFile::tensor(const std::string& name) const {
+  const auto found = contents_.tensors.find(name);
+  if (found == contents_.tensors.end()) {
+    fail(ErrorCode::corrupt, "{}: tensor {} is missing", name_, quote(name));
+  }
+  return found->second.data;
+}
+
+const SharedBytes& DwFile::verified_tensor(const std::string& name) const {
+  const SharedBytes& data = tensor(name);
+  if (to_hex(hash128(data.bytes)) !=
+      JsonField(contents_.metadata, name_)[checksum_key(name)].string()) {
+    fail(ErrorCode::corrupt, "{}: tensor {} fails its checksum. Copy or quantize the model again",
+         name_, quote(name));
+  }
+  return data;
+}
+
+void DwFile::verify_all() const {
+  for (const auto& entry : contents_.tensors) verified_tensor(entry.first);
+}
+
+DwWriter::DwWriter(const std::filesystem::path& path, Json manifest, std::vector<Entry> entries)
+    : manifest_(std::move(manifest)),
+      entries_(std::move(entries)),
+      offsets_(aligned_offsets(entries_)),
+      checksums_(entries_.size()),
+      header_bytes_(header().size()),
+      file_(path, file_bytes()) {}
+
+void DwWriter::append(std::span<const std::byte> bytes) {
+  if (written_ == entries_.size() || bytes.size() != entries_[written_].bytes) {
+    fail(ErrorCode::internal, "tensor {} of a .dw file is not the one announced", written_);
+  }
+  std::vector<std::byte> padded;
+  if (bytes.size() % cache_line != 0) {
+    padded.assign(bytes.begin(), bytes.end());
+    padded.resize(round_up(bytes.size(), cache_line));
+    bytes = padded;
+  }
+  file_.write(header_bytes_ + offsets_[written_], bytes);
+  checksums_[written_++] = hash128(bytes);
+}
+
+void DwWriter::commit() {
+  if (written_ != entries_.size()) fail(ErrorCode::internal, "a .dw file lacks tensors");
+  file_.write(0, text_bytes(header()));
+  file_.commit();
+}
+
+/// With its length in front. The size does not depend on the checksums' values.
+std::string DwWriter::header() const {
+  const auto integer = [](std::size_t value) { return Json(static_cast<std::int64_t>(value)); };
+  Json::Object metadata{{"drywood.fingerprint", std::string(digits, '0')},
+                        {"drywood.version", std::string(dw_version)},
+                        {"drywood.manifest", manifest_.dump()}};
+  Json::Object root{{"__metadata__", {}}};
+  for (std::size_t i = 0; i < entries_.size(); ++i) {
+    const Entry& entry = entries_[i];
+    const std::size_t elements = (offsets_[i + 1] - offsets_[i]) / (entry.floats ? 4 : 1);
+    metadata.emplace_back(checksum_key(entry.name), to_hex(checksums_[i]));
+    root.emplace_back(entry.name,
+                      Json::Object{{"dtype", entry.floats ? "F32" : "U8"},
+                                   {"shape", Json::Array{integer(elements)}},
+                                   {"data_offsets",
+                                    Json::Array{integer(offsets_[i]), integer(offsets_[i + 1])}}});
+  }
+  root[0].second = std::move(metadata);
+
+  std::string text = Json(std::move(root)).dump();
+  const std::uint64_t size = round_up(sizeof size + text.size(), cache_line) - sizeof size;
+  text.resize(size, ' ');
+  text.replace(dw_opening.size(), digits, fingerprint_of(text));
+  return std::string(reinterpret_cast<const char*>(&size), sizeof size) + text;
+}
+
+}  // namespace drywood

@@ -1,0 +1,64 @@
+// The `.dw` container: safetensors with aligned tensors, a manifest and checksums over every byte.
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/file.hpp"
+#include "base/hash.hpp"
+#include "format/safetensors.hpp"
+
+namespace drywood {
+
+class DwFile {
+ public:
+  /// Checks the version, the header's checksum and the alignment. `file` is on a 64-byte boundary.
+  DwFile(const SharedBytes& file, std::string name);
+
+  const std::string& name() const noexcept { return name_; }
+  const std::string& fingerprint() const noexcept { return fingerprint_; }
+  JsonField manifest() const { return {manifest_, name_}; }
+
+  /// The tensor's bytes, padding included. Throws if it is missing.
+  const SharedBytes& tensor(const std::string& name) const;
+  /// The same, after comparing them with their checksum.
+  const SharedBytes& verified_tensor(const std::string& name) const;
+  void verify_all() const;
+
+ private:
+  std::string name_;
+  std::string fingerprint_;
+  Safetensors contents_;
+  Json manifest_;
+};
+
+/// Writes a file whose tensors are announced first and then arrive one at a time, in that order.
+class DwWriter {
+ public:
+  struct Entry {
+    std::string name;
+    std::size_t bytes = 0;  ///< Before the padding.
+    bool floats = false;
+  };
+
+  DwWriter(const std::filesystem::path& path, Json manifest, std::vector<Entry> entries);
+
+  std::size_t file_bytes() const noexcept { return header_bytes_ + offsets_.back(); }
+  void append(std::span<const std::byte> bytes);
+  void commit();
+
+ private:
+  std::string header() const;
+
+  Json manifest_;
+  std::vector<Entry> entries_;
+  std::vector<std::size_t> offsets_;  ///< One more than the entries.
+  std::vector<Hash128> checksums_;
+  std::size_t header_bytes_;
+  AtomicFile file_;
+  std::size_t written_ = 0;
+};
+
+}  // namespace drywood

@@ -1,0 +1,48 @@
+// The one decoder loop: a pass over the weights for a batch of rows.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "base/memory.hpp"
+#include "codec/kv_block.hpp"
+#include "model/model_impl.hpp"
+
+namespace drywood {
+
+class Decoder {
+ public:
+  /// Both must outlive the decoder.
+  Decoder(const ModelImpl& model, Backend& backend, std::size_t max_rows);
+
+  bool full() const noexcept { return tokens_.size() == max_rows_; }
+  std::size_t scratch_bytes() const noexcept { return buffer_.size() + backend_bytes_; }
+
+  /// Forgets the rows that were added.
+  void clear() noexcept;
+  void add(Token token, const KvRow& place, bool needs_logits);
+
+  /// Writes the rows' keys and values and the logits that they need, then clears the rows.
+  /// Returns the end of the logits.
+  float* run(const codec::KvBlock& block, float* logits);
+
+ private:
+  void run_layer(std::size_t index, const codec::KvBlock& block);
+  void keep_logit_rows() noexcept;
+
+  const ModelImpl& model_;
+  Backend& backend_;
+  std::size_t max_rows_;
+  std::size_t backend_bytes_;
+  std::vector<Token> tokens_;
+  std::vector<KvRow> places_;
+  std::vector<std::size_t> logit_rows_;
+  Buffer buffer_;
+  float* state_ = nullptr;  ///< The residual stream.
+  float* turns_ = nullptr;
+  float* queries_ = nullptr;
+  float* attended_ = nullptr;
+  float* scratch_ = nullptr;
+};
+
+}  // namespace drywood

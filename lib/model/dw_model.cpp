@@ -1,0 +1,163 @@
+#include "model/dw_model.hpp"
+
+#include <algorithm>
+
+#include "base/checked.hpp"
+#include "base/memory.hpp"
+#include "codec/weights.hpp"
+#include "text/tokenizer_tables.hpp"
+
+namespace drywood {
+namespace {
+
+Json to_json(std::size_t value) { return static_cast<std::int64_t>(value); }
+
+Json matrix_to_json(const Matrix& matrix) {
+  Json::Object object{{"bits", std::int64_t{codec::format_bits(matrix.format)}},
+                      {"span", to_json(matrix.span)}};
+  if (matrix.format == WeightFormat::int4) {
+    Json::Array levels;
+    for (const std::int8_t level : matrix.levels) levels.emplace_back(std::int64_t{level});
+    object.emplace_back("levels", std::move(levels));
+  }
+  return object;
+}
+
+Json generation_to_json(const GenerationDefaults& generation) {
+  const SamplingOptions& sampling = generation.sampling;
+  Json::Array stops;
+  for (const Token id : generation.stop_tokens) stops.emplace_back(std::int64_t{id});
+  return Json::Object{{"stop_tokens", std::move(stops)},
+                      {"do_sample", true},
+                      {"temperature", double{sampling.temperature.value_or(0)}},
+                      {"top_k", to_json(sampling.top_k.value_or(0))},
+                      {"top_p", double{sampling.top_p.value_or(1)}},
+                      {"min_p", double{sampling.min_p.value_or(0)}},
+                      {"repetition_penalty", double{sampling.repetition_penalty.value_or(1)}}};
+}
+
+class DwSource final : public WeightSource {
+ public:
+  explicit DwSource(ModelImpl& model) : model_(model), file_(*model.file) {}
+
+  Matrix matrix(const TensorId& id, std::size_t rows, std::size_t columns) override {
+    const std::string name = id.name();
+    const JsonField field = file_.manifest()["matrices"][name];
+    const std::size_t bits = field["bits"].integer(4, 8);
+    if (bits % 2 != 0) field["bits"].expected("4, 6 or 8");
+    Matrix matrix{.format = codec::quantized_format(static_cast<int>(bits)),
+                  .rows = rows,
+                  .columns = columns,
+                  .span = field["span"].integer(codec::group_size, codec::max_span)};
+    if (matrix.span % codec::group_size != 0) field["span"].expected("a multiple of 32");
+    if (matrix.format == WeightFormat::int4) read_levels(field["levels"], matrix);
+    if (field["conditioned"].boolean_or(false)) {
+      matrix.column_factors = floats(name + ".column_factors", columns).data();
+    }
+    const SharedBytes& stored = file_.tensor(name);
+    check_size(name, stored, codec::TileLayout(matrix.format, rows, columns).bytes);
+    codec::attach_tiles(matrix, stored.bytes.data());
+    model_.matrices.push_back({id, matrix, stored});
+    return matrix;
+  }
+
+  std::span<const float> vector(const TensorId& id, std::size_t size) override {
+    const std::span<const float> values = floats(id.name(), size);
+    model_.vectors.push_back({id, values});
+    return values;
+  }
+
+  std::span<const std::byte> verified(const std::string& name, std::size_t size) const {
+    const SharedBytes& stored = file_.verified_tensor(name);
+    check_size(name, stored, size);
+    return stored.bytes.first(size);
+  }
+
+ private:
+  std::span<const float> floats(const std::string& name, std::size_t size) const {
+    return {reinterpret_cast<const float*>(verified(name, size * sizeof(float)).data()), size};
+  }
+
+  void check_size(const std::string& name, const SharedBytes& stored, std::size_t size) const {
+    if (stored.bytes.size() == round_up(size, cache_line)) return;
+    fail(ErrorCode::corrupt, "{}: tensor {}: expected {} bytes, found {}", file_.name(),
+         quote(name), round_up(size, cache_line), stored.bytes.size());
+  }
+
+  static void read_levels(const JsonField& field, Matrix& matrix) {
+    const Json::Array& levels = field.array();
+    for (std::size_t i = 0; i < matrix.levels.size(); ++i) {
+      const auto* level =
+          levels.size() == matrix.levels.size() ? levels[i].get<std::int64_t>() : nullptr;
+      if (level == nullptr || *level < -codec::level_bias || *level >= codec::level_bias) {
+        field.expected("16 integers from -32 to 31");
+      }
+      matrix.levels[i] = static_cast<std::int8_t>(*level);
+    }
+  }
+
+  ModelImpl& model_;
+  const DwFile& file_;
+};
+
+}  // namespace
+
+std::unique_ptr<DwWriter> begin_dw(const std::filesystem::path& path, const ModelImpl& model,
+                                   std::span<const Matrix> matrices) {
+  // The small tensors come first and together, because opening a file reads them.
+  std::vector<DwWriter::Entry> entries;
+  std::vector<std::span<const std::byte>> small;
+  const auto add_small = [&](std::string name, std::span<const std::byte> bytes, bool floats) {
+    entries.push_back({std::move(name), bytes.size(), floats});
+    small.push_back(bytes);
+  };
+  add_small("tokenizer", model.tokenizer_tables.bytes, false);
+  add_small("chat_template", text_bytes(model.chat.text), false);
+  for (const NamedVector& vector : model.vectors) {
+    add_small(vector.id.name(), std::as_bytes(vector.values), true);
+  }
+
+  Json::Object formats;
+  for (std::size_t i = 0; i < matrices.size(); ++i) {
+    const Matrix& matrix = matrices[i];
+    const std::string name = model.matrices[i].id.name();
+    entries.push_back({name, codec::TileLayout(matrix.format, matrix.rows, matrix.columns).bytes});
+    formats.emplace_back(name, matrix_to_json(matrix));
+  }
+  Json::Object special_tokens(model.chat.special_tokens.begin(), model.chat.special_tokens.end());
+  Json::Object manifest{{"decoder", description_to_json(model.description)},
+                        {"kv_type", "int8"},
+                        {"generation", generation_to_json(model.generation)},
+                        {"chat_template_bytes", to_json(model.chat.text.size())},
+                        {"special_tokens", std::move(special_tokens)},
+                        {"matrices", std::move(formats)}};
+
+  auto writer = std::make_unique<DwWriter>(path, std::move(manifest), std::move(entries));
+  for (const std::span<const std::byte> bytes : small) writer->append(bytes);
+  return writer;
+}
+
+void load_dw(ModelImpl& model, const SharedBytes& bytes) {
+  const JsonField manifest = model.file.emplace(bytes, model.name).manifest();
+  model.description = description_from_json(manifest["decoder"]);
+  DwSource source(model);
+  model.weights = load_weights(model.description, source);
+  model.tokenizer_tables = model.file->verified_tensor("tokenizer");
+  model.tokenizer = open_tokenizer(model.tokenizer_tables, model.name);
+
+  const std::size_t template_bytes = manifest["chat_template_bytes"].integer(0, bytes.bytes.size());
+  model.chat.text = as_text(source.verified("chat_template", template_bytes));
+  for (const auto& [name, spelling] : manifest["special_tokens"].object()) {
+    model.chat.special_tokens.emplace_back(name, JsonField(spelling, model.name).string());
+  }
+  model.generation.sampling = read_sampling(manifest["generation"]);
+  for (const JsonField& id : manifest["generation"]["stop_tokens"].items()) {
+    model.generation.stop_tokens.push_back(
+        static_cast<Token>(id.integer(0, model.description.vocabulary - 1)));
+  }
+  const std::string& kv_type = manifest["kv_type"].string();
+  if (kv_type != "int8" && kv_type != "f16") manifest["kv_type"].expected("int8 or f16");
+  model.kv_type = kv_type == "int8" ? KvType::int8 : KvType::f16;
+}
+
+}  // namespace drywood

@@ -1,0 +1,16 @@
+// Writing a model as a `.dw` file. `load_dw` reads it back.
+#pragma once
+
+#include <filesystem>
+#include <span>
+
+#include "model/model_impl.hpp"
+
+namespace drywood {
+
+/// Starts a file with everything of `model` but its matrices, whose tiles the caller appends in
+/// order. `matrices` gives the format, shape and levels that each of `model.matrices` will have.
+std::unique_ptr<DwWriter> begin_dw(const std::filesystem::path& path, const ModelImpl& model,
+                                   std::span<const Matrix> matrices);
+
+}  // namespace drywood

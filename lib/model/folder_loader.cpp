@@ -1,0 +1,168 @@
+// A Hugging Face folder as a float model.
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.hpp"
+#include "codec/weights.hpp"
+#include "format/safetensors.hpp"
+#include "model/family.hpp"
+#include "model/model_impl.hpp"
+#include "text/tokenizer_tables.hpp"
+
+namespace drywood {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string shape_text(const std::vector<std::size_t>& shape) {
+  std::string text;
+  for (const std::size_t size : shape) text += format_text("{}{}", text.empty() ? "" : ", ", size);
+  return '[' + text + ']';
+}
+
+class FolderSource final : public WeightSource {
+ public:
+  FolderSource(ModelImpl& model, const Family& family, TensorMap tensors)
+      : model_(model), family_(family), tensors_(std::move(tensors)) {}
+
+  Matrix matrix(const TensorId& id, std::size_t rows, std::size_t columns) override {
+    return model_.matrices.emplace_back(find(id, {rows, columns})).matrix;
+  }
+
+  std::span<const float> vector(const TensorId& id, std::size_t size) override {
+    const NamedMatrix found = find(id, {size});
+    std::vector<float>& values = model_.converted.emplace_back(size);
+    codec::decode_row(found.matrix, 0, values.data());
+    if (!std::all_of(values.begin(), values.end(), [](float x) { return std::isfinite(x); })) {
+      fail(ErrorCode::corrupt, "{}: tensor {} holds a value that is not finite", model_.name,
+           quote(family_.tensor_name(id)));
+    }
+    found.stored.release(found.stored.bytes);
+    model_.vectors.push_back({id, values});
+    return values;
+  }
+
+ private:
+  NamedMatrix find(const TensorId& id, const std::vector<std::size_t>& shape) const {
+    const std::string name = family_.tensor_name(id);
+    const auto found = tensors_.find(name);
+    if (found == tensors_.end()) {
+      fail(ErrorCode::corrupt, "{}: config.json calls for tensor {}, but the weights lack it",
+           model_.name, quote(name));
+    }
+    const StoredTensor& tensor = found->second;
+    if (tensor.shape != shape) {
+      fail(ErrorCode::corrupt, "{}: tensor {}: config.json calls for the shape {}, found {}",
+           tensor.file, quote(name), shape_text(shape), shape_text(tensor.shape));
+    }
+    if (tensor.dtype != "F32" && tensor.dtype != "F16" && tensor.dtype != "BF16") {
+      fail(ErrorCode::unsupported, "{}: tensor {} has the type {}. Supported: F32, F16, BF16",
+           tensor.file, quote(name), quote(tensor.dtype));
+    }
+    const Matrix matrix{.format = tensor.dtype == "F32"   ? WeightFormat::f32
+                                  : tensor.dtype == "F16" ? WeightFormat::f16
+                                                          : WeightFormat::bf16,
+                        .rows = shape.size() == 2 ? shape[0] : 1,
+                        .columns = shape.back(),
+                        .data = tensor.data.bytes.data()};
+    return {id, matrix, tensor.data};
+  }
+
+  ModelImpl& model_;
+  const Family& family_;
+  TensorMap tensors_;
+};
+
+Json read_config(const fs::path& folder) {
+  if (file_present(folder / "config.json")) return read_json_file(folder / "config.json");
+  if (file_present(folder / "snapshots")) {
+    fail(ErrorCode::not_found,
+         "{}: this is a whole entry of the Hugging Face cache. Give one of the folders in its "
+         "snapshots/",
+         display(folder));
+  }
+  if (file_present(folder / "adapter_config.json")) {
+    fail(ErrorCode::unsupported, "{}: this is a LoRA adapter. Merge it into its base model first",
+         display(folder));
+  }
+  fail(ErrorCode::not_found, "{}: there is no config.json, so this is not a Hugging Face model",
+       display(folder));
+}
+
+void reject_quantized_checkpoint(const JsonField& config) {
+  for (const char* key : {"quantization_config", "quantization"}) {
+    if (!config[key]) continue;
+    fail(ErrorCode::unsupported,
+         "{}: the model is already quantized ({}), which is not supported. Use the original "
+         "checkpoint",
+         config.where(), quote(config[key]["quant_method"].string_or(key)));
+  }
+}
+
+/// Publishers list different stop tokens in different files, so all of them count.
+GenerationDefaults read_generation(const fs::path& folder, const JsonField& config,
+                                   const ModelImpl& model) {
+  const fs::path path = folder / "generation_config.json";
+  const Json json = file_present(path) ? read_json_file(path) : Json(Json::Object{});
+  const JsonField generation(json, display(path));
+
+  GenerationDefaults defaults{.stop_tokens = {}, .sampling = read_sampling(generation)};
+  std::vector<Token>& stops = defaults.stop_tokens;
+  for (const JsonField& ids : {config["eos_token_id"], generation["eos_token_id"]}) {
+    if (!ids) continue;
+    for (const JsonField& id : ids.is<Json::Array>() ? ids.items() : std::vector{ids}) {
+      stops.push_back(static_cast<Token>(id.integer(0, max_vocabulary)));
+    }
+  }
+  for (const auto& [name, spelling] : model.chat.special_tokens) {
+    if (name != "eos_token") continue;
+    if (const std::optional<Token> id = model.tokenizer->find(spelling)) stops.push_back(*id);
+  }
+  std::erase_if(stops,
+                [&](Token id) { return std::cmp_greater_equal(id, model.description.vocabulary); });
+  std::sort(stops.begin(), stops.end());
+  stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
+  return defaults;
+}
+
+}  // namespace
+
+SamplingOptions read_sampling(const JsonField& field) {
+  const auto number = [&](const char* key, double fallback, double highest) {
+    const double value = field[key].number_or(fallback);
+    if (value < 0 || value > highest) field[key].expected(format_text("0 to {}", highest));
+    return static_cast<float>(value);
+  };
+  const auto positive = [&](const char* key, double highest) {
+    const float value = number(key, 1, highest);
+    if (value == 0) field[key].expected("a number above 0");
+    return value;
+  };
+  // transformers' defaults apply where the file is silent. Some files turn top-k off with -1.
+  const JsonField top_k = field["top_k"];
+  return {.temperature = field["do_sample"].boolean_or(false) ? number("temperature", 1, 1e6) : 0,
+          .top_k = !top_k.present()         ? 50
+                   : top_k.number_or(0) < 1 ? 0
+                                            : top_k.integer(1, max_vocabulary),
+          .top_p = positive("top_p", 1),
+          .min_p = number("min_p", 0, 1),
+          .repetition_penalty = positive("repetition_penalty", 1e6)};
+}
+
+void load_folder(ModelImpl& model, const fs::path& folder, bool map) {
+  const Json json = read_config(folder);
+  const JsonField config(json, display(folder / "config.json"));
+  reject_quantized_checkpoint(config);
+  const Family& family = find_family(config);
+  model.description = family.describe(config);
+  check_description(model.description, config.where());
+
+  FolderSource source(model, family, open_weight_files(folder, map));
+  model.weights = load_weights(model.description, source);
+  model.tokenizer_tables = copy_bytes(compile_tokenizer(folder));
+  model.tokenizer = open_tokenizer(model.tokenizer_tables, model.name);
+  model.chat = read_chat_source(folder);
+  model.generation = read_generation(folder, config, model);
+}
+
+}  // namespace drywood

@@ -1,0 +1,83 @@
+#include "base/access.hpp"
+#include "base/checked.hpp"
+#include "base/file.hpp"
+#include "model/kv_cache_impl.hpp"
+
+namespace drywood {
+namespace {
+
+using detail::KvCacheImpl;
+using detail::SequenceImpl;
+
+std::size_t choose_context(const ModelInfo& info, const KvCacheOptions& options) {
+  const std::size_t context = options.context.value_or(info.context);
+  if (context == 0 || context > info.context) {
+    fail(ErrorCode::invalid_argument, "context: expected 1 to {} tokens for this model, found {}",
+         info.context, context);
+  }
+  return context;
+}
+
+kv::PagePool make_pool(const KvCacheImpl& cache, const KvCacheOptions& options) {
+  const ModelInfo& info = cache.model.info();
+  const std::size_t page_bytes = checked_mul(info.layers * info.kv_heads, cache.block.bytes());
+  const std::size_t pages =
+      options.memory ? *options.memory / page_bytes : ceil_div(cache.context, kv::page_tokens);
+  if (pages == 0) {
+    fail(ErrorCode::invalid_argument,
+         "KV memory: expected at least {} bytes, which hold {} tokens, found {}", page_bytes,
+         kv::page_tokens, options.memory.value_or(0));
+  }
+  return {page_bytes, pages};
+}
+
+Sequence make_sequence(const std::shared_ptr<KvCacheImpl>& cache, kv::PageSequence pages) {
+  return Access::make<Sequence>(
+      std::make_unique<SequenceImpl>(SequenceImpl{cache, std::move(pages)}));
+}
+
+}  // namespace
+
+KvCacheImpl::KvCacheImpl(const Model& owner, const KvCacheOptions& options)
+    : model(owner),
+      block{options.type.value_or(owner.info().kv_type), owner.info().head_size},
+      context(choose_context(owner.info(), options)),
+      identity(hash128(text_bytes(format_text("{} {} {} {}", owner.info().fingerprint,
+                                              static_cast<int>(block.type), kv::page_tokens,
+                                              codec::arithmetic_version)))),
+      pool(make_pool(*this, options)) {}
+
+KvCache::KvCache(std::shared_ptr<KvCacheImpl> impl) noexcept : impl_(std::move(impl)) {}
+
+Result<KvCache> KvCache::create(const Model& model, const KvCacheOptions& options) {
+  return guard(
+      [&] { return Access::make<KvCache>(std::make_shared<KvCacheImpl>(model, options)); });
+}
+
+Result<Sequence> KvCache::sequence() {
+  return guard([&] { return make_sequence(impl_, {impl_->pool, impl_->context}); });
+}
+
+KvCacheInfo KvCache::info() const noexcept {
+  return {.type = impl_->block.type,
+          .context = impl_->context,
+          .page_tokens = kv::page_tokens,
+          .page_bytes = impl_->pool.page_bytes(),
+          .pages = impl_->pool.capacity(),
+          .used_pages = impl_->pool.used()};
+}
+
+Sequence::Sequence(std::unique_ptr<SequenceImpl> impl) noexcept : impl_(std::move(impl)) {}
+Sequence::Sequence(Sequence&&) noexcept = default;
+Sequence& Sequence::operator=(Sequence&&) noexcept = default;
+Sequence::~Sequence() = default;
+
+std::span<const Token> Sequence::tokens() const noexcept { return impl_->pages.tokens(); }
+std::size_t Sequence::size() const noexcept { return impl_->pages.size(); }
+std::size_t Sequence::truncate(std::size_t size) noexcept { return impl_->pages.truncate(size); }
+
+Result<Sequence> Sequence::fork() const {
+  return guard([&] { return make_sequence(impl_->cache, impl_->pages.fork()); });
+}
+
+}  // namespace drywood

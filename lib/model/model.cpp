@@ -1,0 +1,90 @@
+#include "base/access.hpp"
+#include "base/cpu.hpp"
+#include "base/error.hpp"
+#include "base/memory.hpp"
+#include "model/model_impl.hpp"
+
+namespace drywood {
+namespace {
+
+ModelInfo summarize(const ModelImpl& model) {
+  const Description& d = model.description;
+  ModelInfo info{.family = d.family,
+                 .layers = d.layers,
+                 .hidden = d.hidden,
+                 .ffn = d.ffn,
+                 .heads = d.heads,
+                 .kv_heads = d.kv_heads,
+                 .head_size = d.head_size,
+                 .vocabulary = d.vocabulary,
+                 .context = d.context,
+                 .quantized = model.file.has_value(),
+                 .kv_type = model.kv_type,
+                 .fingerprint = model.file ? model.file->fingerprint() : "",
+                 .stop_tokens = model.generation.stop_tokens,
+                 .sampling = model.generation.sampling};
+  for (const NamedMatrix& named : model.matrices) {
+    info.parameters += named.matrix.rows * named.matrix.columns;
+    info.weight_bytes += named.stored.bytes.size();
+  }
+  for (const NamedVector& named : model.vectors) {
+    info.parameters += named.values.size();
+    info.weight_bytes += named.values.size_bytes();
+  }
+  return info;
+}
+
+template <class Load>
+Model make_model(std::string name, const Load& load) {
+  const FloatMode mode;
+  auto model = std::make_shared<ModelImpl>();
+  model->name = std::move(name);
+  load(*model);
+  model->info = summarize(*model);
+  return Access::make<Model>(std::move(model));
+}
+
+}  // namespace
+
+Model::Model(std::shared_ptr<const ModelImpl> impl) noexcept : impl_(std::move(impl)) {}
+
+Result<Model> Model::open(const std::filesystem::path& path, const ModelOptions& options) {
+  return guard([&] {
+    return make_model(display(path), [&](ModelImpl& model) {
+      if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) {
+        load_folder(model, path, options.map);
+      } else {
+        load_dw(model, load_file(path, options.map));
+      }
+    });
+  });
+}
+
+Result<Model> Model::from_bytes(std::span<const std::byte> bytes,
+                                std::shared_ptr<const void> owner) {
+  return guard([&] {
+    const bool aligned = reinterpret_cast<std::uintptr_t>(bytes.data()) % cache_line == 0;
+    return make_model("the model in memory", [&](ModelImpl& model) {
+      load_dw(model, aligned ? SharedBytes{bytes, std::move(owner)} : copy_bytes(bytes));
+    });
+  });
+}
+
+const ModelInfo& Model::info() const noexcept { return impl_->info; }
+const Tokenizer& Model::tokenizer() const noexcept { return *impl_->tokenizer; }
+
+Result<ChatTemplate> Model::chat_template() const {
+  return guard([&] { return compile_chat_template(impl_->chat, impl_->name); });
+}
+
+Status Model::verify() const {
+  return guard([&] {
+    if (!impl_->file) {
+      fail(ErrorCode::unsupported, "{}: a Hugging Face folder has no checksums to verify",
+           impl_->name);
+    }
+    impl_->file->verify_all();
+  });
+}
+
+}  // namespace drywood

@@ -1,0 +1,57 @@
+// What stands behind a `Model`, whether it came from a `.dw` file or a Hugging Face folder.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+
+#include "drywood/model.hpp"
+#include "format/dw_file.hpp"
+#include "model/weights.hpp"
+#include "text/chat_source.hpp"
+
+namespace drywood {
+
+struct NamedMatrix {
+  TensorId id;
+  Matrix matrix;
+  SharedBytes stored;
+};
+
+struct NamedVector {
+  TensorId id;
+  std::span<const float> values;
+};
+
+/// What the publisher says about generating text.
+struct GenerationDefaults {
+  std::vector<Token> stop_tokens;
+  SamplingOptions sampling;
+};
+
+struct detail::ModelImpl {
+  std::string name;  ///< For messages.
+  Description description;
+  std::vector<NamedMatrix> matrices;
+  std::vector<NamedVector> vectors;
+  std::vector<std::vector<float>> converted;  ///< A folder's vectors, as f32.
+  Weights weights;
+  KvType kv_type = KvType::f32;
+  SharedBytes tokenizer_tables;
+  std::optional<Tokenizer> tokenizer;  ///< Set in every finished model.
+  ChatSource chat;
+  GenerationDefaults generation;
+  std::optional<DwFile> file;
+  ModelInfo info;
+};
+
+using detail::ModelImpl;
+
+/// Reads the keys of generation_config.json, which a `.dw` manifest uses too.
+SamplingOptions read_sampling(const JsonField& field);
+
+/// Each fills all but `info`.
+void load_folder(ModelImpl& model, const std::filesystem::path& folder, bool map);
+void load_dw(ModelImpl& model, const SharedBytes& bytes);
+
+}  // namespace drywood

@@ -1,0 +1,161 @@
+#include <algorithm>
+
+#include "base/access.hpp"
+#include "base/cpu.hpp"
+#include "base/error.hpp"
+#include "codec/weights.hpp"
+#include "model/runner_impl.hpp"
+
+namespace drywood {
+namespace {
+
+using detail::RunnerImpl;
+
+void require_feature(bool has, const Backend& backend, std::string_view feature) {
+  if (has) return;
+  fail(ErrorCode::unsupported, "the {} backend cannot run {}; the reference backend can",
+       quote(backend.name()), feature);
+}
+
+std::shared_ptr<Backend> choose_backend(const ModelImpl& model, std::shared_ptr<Backend> backend) {
+  if (!backend) backend = unwrap(make_backend({.isa = model.info.quantized ? "" : "reference"}));
+  const BackendFeatures features = backend->features();
+  for (const NamedMatrix& named : model.matrices) {
+    const Matrix& matrix = named.matrix;
+    const bool quantized = codec::is_quantized(matrix.format);
+    require_feature(quantized || features.float_weights, *backend, "float weights");
+    require_feature(!quantized || features.quantized_weights, *backend, "quantized weights");
+    require_feature(matrix.span == codec::group_size || features.long_spans, *backend,
+                    "long spans");
+    require_feature(matrix.column_factors == nullptr || features.conditioning, *backend,
+                    "conditioned weights");
+  }
+  return backend;
+}
+
+std::size_t choose_chunk(std::size_t chunk) {
+  if (chunk > max_chunk) {
+    fail(ErrorCode::invalid_argument, "chunk: expected at most {} tokens, found {}", max_chunk,
+         chunk);
+  }
+  return chunk == 0 ? default_chunk : chunk;
+}
+
+kv::PageSequence& pages_of(const PageItem& item) { return *item.sequence; }
+kv::PageSequence& pages_of(const ForwardItem& item) { return Access::impl(*item.sequence)->pages; }
+
+template <class Item>
+void check_items(const detail::KvCacheImpl& cache, std::span<const Item> items, std::size_t room) {
+  const std::size_t vocabulary = cache.model.info().vocabulary;
+  std::size_t rows = 0;
+  for (auto item = items.begin(); item != items.end(); ++item) {
+    if (item->tokens.empty() || item->logits > item->tokens.size()) {
+      fail(ErrorCode::invalid_argument,
+           "forward: an item needs a token, and one for each row of logits; found {} and {}",
+           item->tokens.size(), item->logits);
+    }
+    if (std::any_of(items.begin(), item,
+                    [&](const Item& other) { return other.sequence == item->sequence; })) {
+      fail(ErrorCode::invalid_argument, "forward: a sequence is in the list twice");
+    }
+    if (const std::size_t held = pages_of(*item).size();
+        item->tokens.size() > cache.context - held) {
+      fail(ErrorCode::context_full,
+           "{} tokens do not fit the context of {}. Shorten the text or raise the context",
+           held + item->tokens.size(), cache.context);
+    }
+    for (const Token token : item->tokens) {
+      if (token >= 0 && std::cmp_less(token, vocabulary)) continue;
+      fail(ErrorCode::invalid_argument, "expected token ids from 0 to {}, found {}", vocabulary - 1,
+           token);
+    }
+    rows += item->logits;
+  }
+  if (rows > room / vocabulary) {
+    fail(ErrorCode::invalid_argument, "forward: expected room for {} x {} logits, found {}", rows,
+         vocabulary, room);
+  }
+}
+
+/// Pages are taken first and lengths committed last, so a failure leaves the tokens as they were.
+template <class Item>
+void run_items(RunnerImpl& runner, const detail::KvCacheImpl& cache, std::span<const Item> items,
+               std::span<float> logits) {
+  runner.check_cache(cache);
+  check_items(cache, items, logits.size());
+  const FloatMode mode;
+  Decoder& decoder = runner.decoder;
+  try {
+    for (const Item& item : items) pages_of(item).reserve(item.tokens.size());
+    float* out = logits.data();
+    for (const Item& item : items) {
+      const kv::PageSequence& sequence = pages_of(item);
+      for (std::size_t i = 0; i < item.tokens.size(); ++i) {
+        decoder.add(item.tokens[i], {sequence.pages(), sequence.size() + i},
+                    i + item.logits >= item.tokens.size());
+        if (decoder.full()) out = decoder.run(cache.block, out);
+      }
+    }
+    decoder.run(cache.block, out);
+  } catch (...) {
+    decoder.clear();
+    for (const Item& item : items) pages_of(item).truncate(pages_of(item).size());
+    throw;
+  }
+  for (const Item& item : items) pages_of(item).commit(item.tokens);
+}
+
+}  // namespace
+
+RunnerImpl::RunnerImpl(const Model& owner, const RunnerOptions& options)
+    : model(owner),
+      backend(choose_backend(*Access::impl(model), options.backend)),
+      decoder(*Access::impl(model), *backend, choose_chunk(options.chunk)) {}
+
+void RunnerImpl::check_cache(const KvCacheImpl& cache) const {
+  const bool same =
+      Access::impl(cache.model) == Access::impl(model) ||
+      (model.info().quantized && cache.model.info().fingerprint == model.info().fingerprint);
+  if (!same) fail(ErrorCode::invalid_argument, "the KV cache was made for another model");
+  const BackendFeatures features = backend->features();
+  const KvType type = cache.block.type;
+  require_feature(type != KvType::int8 || features.int8_kv, *backend, "int8 KV pages");
+  require_feature(type != KvType::f16 || features.f16_kv, *backend, "f16 KV pages");
+  require_feature(type != KvType::f32 || features.f32_kv, *backend, "f32 KV pages");
+}
+
+void RunnerImpl::forward(const KvCacheImpl& cache, std::span<const PageItem> items,
+                         std::span<float> logits) {
+  run_items(*this, cache, items, logits);
+}
+
+Runner::Runner(std::unique_ptr<RunnerImpl> impl) noexcept : impl_(std::move(impl)) {}
+Runner::Runner(Runner&&) noexcept = default;
+Runner& Runner::operator=(Runner&&) noexcept = default;
+Runner::~Runner() = default;
+
+Result<Runner> Runner::create(const Model& model, const RunnerOptions& options) {
+  return guard([&] { return Access::make<Runner>(std::make_unique<RunnerImpl>(model, options)); });
+}
+
+Status Runner::forward(std::span<const ForwardItem> items, std::span<float> logits) {
+  return guard([&] {
+    const detail::KvCacheImpl* cache = nullptr;
+    for (const ForwardItem& item : items) {
+      if (item.sequence == nullptr || !Access::impl(*item.sequence)) {
+        fail(ErrorCode::invalid_argument, "forward: an item has no sequence");
+      }
+      const detail::KvCacheImpl* own = Access::impl(*item.sequence)->cache.get();
+      if (cache != nullptr && cache != own) {
+        fail(ErrorCode::invalid_argument, "forward: the sequences come from different caches");
+      }
+      cache = own;
+    }
+    if (cache != nullptr) run_items(*impl_, *cache, items, logits);
+  });
+}
+
+std::string_view Runner::backend_name() const noexcept { return impl_->backend->name(); }
+std::size_t Runner::scratch_bytes() const noexcept { return impl_->decoder.scratch_bytes(); }
+
+}  // namespace drywood

@@ -1,0 +1,36 @@
+// What stands behind a `Runner`. The engine calls it with sequences of its own.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "drywood/runner.hpp"
+#include "model/decoder.hpp"
+#include "model/kv_cache_impl.hpp"
+
+namespace drywood {
+
+constexpr std::size_t default_chunk = 256;
+constexpr std::size_t max_chunk = std::size_t{1} << 16;
+
+struct PageItem {
+  kv::PageSequence* sequence;
+  std::span<const Token> tokens;
+  std::size_t logits;
+};
+
+struct detail::RunnerImpl {
+  RunnerImpl(const Model& owner, const RunnerOptions& options);
+
+  /// Throws if the cache is another model's, or the backend cannot use its pages.
+  void check_cache(const KvCacheImpl& cache) const;
+
+  /// As `Runner::forward`, but throws.
+  void forward(const KvCacheImpl& cache, std::span<const PageItem> items, std::span<float> logits);
+
+  Model model;
+  std::shared_ptr<Backend> backend;
+  Decoder decoder;
+};
+
+}  // namespace drywood

@@ -1,0 +1,52 @@
+// Rounding a float matrix without data: each group gets the scale that loses least.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "codec/weights.hpp"
+
+namespace drywood {
+
+/// Denser near zero, as weights are. Scales are signed, so the longer end serves either sign.
+constexpr std::array<std::int8_t, 16> default_levels{-32, -26, -21, -16, -12, -9, -6, -3,
+                                                     0,   3,   6,   9,   13,  17, 22, 28};
+
+class Rounder {
+ public:
+  /// `target` gives the format, shape and levels, and must outlive the rounder.
+  explicit Rounder(const Matrix& target);
+
+  /// Rounds one tile of `source` into `out`, the zeroed bytes of the whole matrix. Threads may work
+  /// on different tiles. Returns false if a weight is not finite.
+  bool round_tile(const Matrix& source, std::size_t tile, std::byte* out) const;
+
+ private:
+  using Group = std::array<float, codec::group_size>;
+  using Cells = std::array<std::int32_t, codec::group_size>;
+
+  /// For weights w rounded to levels q.
+  struct Fit {
+    float wq = 0;
+    float qq = 0;
+  };
+
+  Cells cells(const Group& weights, float scale) const noexcept;
+  Fit fit(const Group& weights, float scale) const noexcept;
+  float search_scale(const Group& weights) const noexcept;
+  std::int8_t choose_group_scale(const Group& weights, float wanted,
+                                 float row_scale) const noexcept;
+
+  // Levels are integers, so the nearest one is the same across each half unit: a cell.
+  static constexpr std::size_t cell_count = 512;
+
+  const Matrix& target_;
+  std::array<float, cell_count> level_of_{};
+  std::array<std::int8_t, cell_count> code_of_{};
+  std::vector<float> landings_;  ///< Where a group's largest weight is tried.
+};
+
+}  // namespace drywood

@@ -1,0 +1,42 @@
+// A small Llama with seeded random weights, as a Hugging Face folder. Its tokenizer has one token
+// for each byte (ids 3 to 258) after <|endoftext|>, <|im_start|> and <|im_end|>, which is EOS.
+// The template is ChatML. The default sizes fill neither tiles nor groups.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "drywood/model.hpp"
+
+namespace drywood::test {
+
+struct TinyConfig {
+  std::size_t layers = 2;
+  std::size_t hidden = 72;
+  std::size_t ffn = 104;
+  std::size_t heads = 4;
+  std::size_t kv_heads = 2;
+  std::size_t head_size = 32;
+  std::size_t vocabulary = 259;  ///< At least 259.
+  std::size_t context = 2048;
+  bool tied = false;
+  bool bias = false;
+  std::string dtype = "F32";  ///< Or F16 or BF16. Every weight is exact in all three.
+  std::size_t shards = 1;
+  std::string extra{};  ///< More members for config.json, each followed by a comma.
+  std::uint64_t seed = 1;
+};
+
+/// "plain", or one of the shapes that tests/model/make_goldens.py gives to transformers.
+TinyConfig tiny_variant(std::string_view name);
+
+/// Creates `folder` if it is missing.
+void write_tiny_model(const std::filesystem::path& folder, const TinyConfig& config = {});
+
+/// The same model, quantized and held in memory.
+Model tiny_model(const TinyConfig& config = {}, int bits = 4);
+
+}  // namespace drywood::test
