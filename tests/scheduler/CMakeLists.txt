@@ -1,0 +1,1 @@
+drywood_test(scheduler policy_test.cpp simulation_test.cpp)

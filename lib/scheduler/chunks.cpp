@@ -1,0 +1,90 @@
+#include "scheduler/chunks.hpp"
+
+#include <algorithm>
+#include <limits>
+
+namespace drywood::scheduler {
+namespace {
+
+// Where the streams alone use up the target, a step may be this much longer, so prompts get on.
+constexpr double least_stretch = 1.25;
+// The oldest prompt goes first after this many steps of shorter ones going first.
+constexpr std::size_t max_passed_over = 3;
+
+}  // namespace
+
+ChunkSizer::ChunkSizer(const Settings& settings, const CostModel& cost)
+    : settings_(settings), cost_(cost) {
+  prompts_.reserve(settings.max_running);
+}
+
+void ChunkSizer::size(std::span<Job* const> running) noexcept {
+  StepShape shape;
+  prompts_.clear();
+  for (Job* job : running) {
+    if (job->phase == Phase::decode) {
+      job->chunk = 1;
+      shape = shape.with(job->sequence->size(), 1, true);
+    } else {
+      job->chunk = 0;
+      prompts_.push_back(job);
+    }
+  }
+  if (prompts_.empty()) return;
+
+  const std::size_t streams = shape.rows;
+  const Time limit = streams == 0
+                         ? std::numeric_limits<Time>::infinity()
+                         : std::max(settings_.step_target, least_stretch * cost_.predict(shape));
+  order_prompts();
+  for (Job* prompt : prompts_) {
+    Job* job = worker_for(*prompt);
+    if (job == nullptr) continue;
+    job->chunk = affordable(shape, *job, limit);
+    if (job->chunk == 0 && shape.rows > streams) return;
+    job->chunk = std::max<std::size_t>(job->chunk, 1);
+    shape = shape.with(job->sequence->size(), job->chunk, job->chunk == job->remaining());
+  }
+}
+
+// Within a priority the shortest goes first, so that a long prompt does not hold up first tokens.
+void ChunkSizer::order_prompts() noexcept {
+  Job* const oldest = prompts_.front();
+  const bool overdue = oldest->passed_over >= max_passed_over;
+  std::sort(prompts_.begin() + (overdue ? 1 : 0), prompts_.end(), [](const Job* a, const Job* b) {
+    const bool by_length = a->rank.priority == b->rank.priority && a->remaining() != b->remaining();
+    return by_length ? a->remaining() < b->remaining() : a->rank < b->rank;
+  });
+  oldest->passed_over = prompts_.front() == oldest ? 0 : oldest->passed_over + 1;
+}
+
+// Of the jobs that need the same page next, the one that is furthest computes it, in the turn of
+// whichever comes first, and the others find it in the cache. Null if it is being computed.
+Job* ChunkSizer::worker_for(Job& job) const noexcept {
+  if (!job.next_page) return &job;
+  Job* furthest = &job;
+  for (Job* twin : prompts_) {
+    if (twin->next_page != job.next_page) continue;
+    if (twin->chunk != 0) return nullptr;
+    if (twin->sequence->size() > furthest->sequence->size()) furthest = twin;
+  }
+  return furthest;
+}
+
+// The most of the job's tokens that fit the chunk and keep the step within `limit`.
+std::size_t ChunkSizer::affordable(const StepShape& shape, const Job& job,
+                                   Time limit) const noexcept {
+  std::size_t low = 0;
+  std::size_t high = std::min(job.remaining(), settings_.chunk - shape.rows);
+  while (low < high) {
+    const std::size_t count = high - (high - low) / 2;
+    if (cost_.predict(shape.with(job.sequence->size(), count, count == job.remaining())) <= limit) {
+      low = count;
+    } else {
+      high = count - 1;
+    }
+  }
+  return low;
+}
+
+}  // namespace drywood::scheduler

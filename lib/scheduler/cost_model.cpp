@@ -1,0 +1,73 @@
+#include "scheduler/cost_model.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace drywood::scheduler {
+namespace {
+
+// Variances of logarithms.
+constexpr double weight_doubt = 1.0;  // Of each weight against the others, before any step.
+constexpr double speed_drift = 0.01;  // Of all weights together, per step: heat, other programs.
+constexpr double step_noise = 0.04;   // Of one measurement.
+// The share of `weight_doubt` that comes back with each step.
+constexpr double forgetting = 0.001;
+// A step that a page fault or another program held up counts as no more than twice as slow.
+constexpr double max_surprise = 0.7;
+
+}  // namespace
+
+StepShape StepShape::with(std::size_t position, std::size_t count, bool logits) const noexcept {
+  const auto before = static_cast<double>(position);
+  const auto added = static_cast<double>(count);
+  return {rows + count, logit_rows + (logits ? 1 : 0),
+          attended + added * (before + (added + 1) / 2), read + before + added};
+}
+
+// Only the ratios matter, and those only at first: the first step sets the scale.
+CostModel::CostModel() noexcept : weights_{3, 1, 0.25, 0.0005, 0.001} {
+  for (std::size_t i = 0; i < terms; ++i) covariance_[i][i] = weight_doubt;
+}
+
+CostModel::Vector CostModel::parts(const StepShape& shape) const noexcept {
+  return {weights_[0], weights_[1] * static_cast<double>(shape.rows),
+          weights_[2] * static_cast<double>(shape.logit_rows), weights_[3] * shape.attended,
+          weights_[4] * shape.read};
+}
+
+Time CostModel::predict(const StepShape& shape) const noexcept {
+  const Vector all = parts(shape);
+  return std::accumulate(all.begin(), all.end(), 0.0);
+}
+
+void CostModel::observe(const StepShape& shape, Time elapsed) noexcept {
+  if (elapsed <= 0) return;  // Too short for the clock.
+  const Time predicted = predict(shape);
+  if (observations_++ == 0) {
+    for (double& weight : weights_) weight *= elapsed / predicted;
+    return;
+  }
+  // The derivative of log(time) by a log(weight) is that term's share of the time.
+  Vector shares = parts(shape);
+  for (double& share : shares) share /= predicted;
+
+  Vector spread{};
+  for (std::size_t i = 0; i < terms; ++i) {
+    for (double& entry : covariance_[i]) entry = entry * (1 - forgetting) + speed_drift;
+    covariance_[i][i] += forgetting * weight_doubt;
+    spread[i] = std::inner_product(shares.begin(), shares.end(), covariance_[i].begin(), 0.0);
+  }
+  const double variance =
+      std::inner_product(shares.begin(), shares.end(), spread.begin(), step_noise);
+  const double surprise = std::clamp(std::log(elapsed / predicted), -max_surprise, max_surprise);
+  for (std::size_t i = 0; i < terms; ++i) {
+    weights_[i] *= std::exp(spread[i] / variance * surprise);
+    for (std::size_t j = 0; j < terms; ++j) covariance_[i][j] -= spread[i] * spread[j] / variance;
+  }
+  // A weight that shrank to nothing would have no share left by which to grow again.
+  const double least = *std::max_element(weights_.begin(), weights_.end()) * 1e-7;
+  for (double& weight : weights_) weight = std::max(weight, least);
+}
+
+}  // namespace drywood::scheduler

@@ -1,0 +1,47 @@
+// Predicts how long a step takes on this machine, from the steps that ran on it.
+#pragma once
+
+#include <array>
+#include <cstddef>
+
+namespace drywood::scheduler {
+
+/// Milliseconds: a duration, or a point on a clock that only the caller reads.
+using Time = double;
+
+/// What a step's time depends on.
+struct StepShape {
+  std::size_t rows = 0;        ///< Tokens that pass through the layers.
+  std::size_t logit_rows = 0;  ///< Those that pass through the output head too.
+  double attended = 0;         ///< Pairs of a row and a position that it attends to.
+  double read = 0;             ///< Positions whose pages are read, once for each sequence.
+
+  /// This step, with `count` more tokens for a sequence that holds `position`.
+  [[nodiscard]] StepShape with(std::size_t position, std::size_t count, bool logits) const noexcept;
+};
+
+/// Time is a constant plus a weighted sum of the shape's fields. The logarithms of the weights are
+/// tracked by an extended Kalman filter, so that they stay positive, errors count in proportion,
+/// and an hour of decoding does not erase what was learned about prefill.
+class CostModel {
+ public:
+  CostModel() noexcept;
+
+  Time predict(const StepShape& shape) const noexcept;
+  void observe(const StepShape& shape, Time elapsed) noexcept;
+
+  /// Whether enough steps have run to trust a prediction within a factor of two.
+  bool calibrated() const noexcept { return observations_ >= 16; }
+
+ private:
+  static constexpr std::size_t terms = 5;
+  using Vector = std::array<double, terms>;
+
+  Vector parts(const StepShape& shape) const noexcept;
+
+  Vector weights_;
+  std::array<Vector, terms> covariance_{};
+  std::size_t observations_ = 0;
+};
+
+}  // namespace drywood::scheduler

@@ -1,0 +1,90 @@
+// Decides what runs in each step. It sees no model, clock, thread or text.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <span>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "scheduler/chunks.hpp"
+#include "scheduler/roster.hpp"
+
+namespace drywood::scheduler {
+
+/// Tokens to append to a sequence, whose pages are reserved.
+struct Item {
+  kv::PageSequence* sequence = nullptr;
+  std::span<const Token> tokens{};
+  std::size_t logits = 0;  ///< How many of the last tokens need logits: 0 or 1.
+};
+
+struct Counts {
+  std::uint64_t merged = 0;
+  std::uint64_t preemptions = 0;
+  std::uint64_t steps = 0;
+  std::uint64_t prefill_tokens = 0;
+  std::uint64_t cached_tokens = 0;
+  std::uint64_t generated_tokens = 0;
+};
+
+/// A step is `plan`; a forward pass that commits the items; `sample`; and `complete`. If the
+/// forward pass fails, `fail_step` takes the place of the rest. Callers come and go between steps.
+/// A step's cost does not depend on how many wait, and one that only decodes allocates nothing.
+/// For one thread at a time.
+class Scheduler {
+ public:
+  /// The pool is the scheduler's alone, and must outlive it.
+  Scheduler(kv::PagePool& pool, const Settings& settings);
+  Scheduler(const Scheduler&) = delete;
+  Scheduler& operator=(const Scheduler&) = delete;
+
+  /// The listener hears of any failure, even at once. A late caller first hears what it missed.
+  void add(const Caller& caller, Work work) noexcept;
+  /// The listener hears nothing more. An unknown id is ignored.
+  void remove(std::uint64_t id) noexcept;
+
+  bool idle() const noexcept { return seats_.empty(); }
+
+  /// The next forward pass; empty only when nothing is left to do.
+  std::span<const Item> plan(Time now) noexcept;
+  /// Chooses tokens from the rows of logits that the items asked for.
+  void sample(std::span<const float> logits) noexcept;
+  /// Hands out the tokens. `elapsed` is the time of the forward pass and the sampling.
+  void complete(Time elapsed) noexcept;
+  /// Ends the jobs that were in the step.
+  void fail_step(Status failure) noexcept;
+
+  Counts counts() const noexcept;
+  std::span<Job* const> running() const noexcept { return roster_.running(); }
+
+ private:
+  struct ByWork {
+    bool operator()(const Job* a, const Job* b) const noexcept;
+  };
+
+  void seat(const Caller& caller, Work work);
+  void expire(Time now) noexcept;
+  void admit(Time now) noexcept;
+  void refuse_hopeless(Job& job, Time now) noexcept;
+  void accept(Job& job, const Output& output);
+  void end(Job& job, const Ending& ending) noexcept;
+  void end(std::uint64_t id, Status failure) noexcept;
+
+  kv::PagePool& pool_;
+  Settings settings_;
+  CostModel cost_;
+  Roster roster_;
+  ChunkSizer sizer_;
+  std::unordered_map<std::uint64_t, Seat> seats_;
+  std::set<std::pair<Time, std::uint64_t>> deadlines_;
+  std::map<const Job*, std::weak_ptr<Job>, ByWork> mergeable_;
+  std::vector<Job*> batch_;  // The jobs of this step, and their items.
+  std::vector<Item> items_;
+  StepShape shape_;
+  Counts counts_;
+};
+
+}  // namespace drywood::scheduler

@@ -1,0 +1,86 @@
+// What a scheduler is asked to compute, and how it answers.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/hash.hpp"
+#include "drywood/result.hpp"
+#include "drywood/sampler.hpp"
+#include "scheduler/cost_model.hpp"
+
+namespace drywood::scheduler {
+
+struct Settings {
+  std::size_t vocabulary = 0;
+  std::size_t chunk = 0;        ///< The most tokens in a step.
+  std::size_t max_running = 0;  ///< From 1 to `chunk`.
+  Time step_target = 0;
+  bool prefix_cache = true;
+  bool merge = true;
+  Hash128 root{};  ///< Stands for all that a page's bytes depend on, apart from tokens.
+};
+
+/// All that decides a reply. Callers whose work is equal and repeatable share one computation.
+struct Work {
+  std::vector<Token> prompt{};  ///< Not empty.
+  std::size_t max_tokens = 0;   ///< With the prompt, within the context.
+  SamplingOptions sampling{};   ///< Every field is set.
+  bool seeded = false;          ///< The seed is the host's own.
+  std::vector<Token> stop_tokens{};
+  std::vector<std::string> stop{};  ///< Only compared: a caller leaves when it meets one.
+  bool logprobs = false;
+  std::string tenant{};
+};
+
+struct Output {
+  Token token = 0;
+  float logprob = 0;  ///< If asked for.
+  std::uint64_t logits_hash = 0;
+};
+
+/// Recomputing after a preemption is `prefill` too.
+enum class Phase { queued, prefill, decode };
+
+struct Ending {
+  Status status{};
+  bool stopped = false;  ///< At a stop token rather than at `max_tokens`.
+  std::uint64_t logits_hash = 0;
+};
+
+/// Hears what becomes of one caller's work. It must not call the scheduler.
+class Listener {
+ public:
+  virtual ~Listener() = default;
+  virtual void on_phase(Phase phase, std::size_t cached_tokens) noexcept = 0;
+  virtual void on_output(const Output& output) noexcept = 0;
+  /// The last call, unless the caller was removed before.
+  virtual void on_end(const Ending& ending) noexcept = 0;
+};
+
+/// The lesser rank goes first: by falling priority, then by arrival.
+struct Rank {
+  int priority = 0;
+  std::uint64_t id = 0;  ///< Names the caller, and rises with the time of arrival.
+
+  friend bool operator<(const Rank& a, const Rank& b) noexcept {
+    return a.priority != b.priority ? a.priority > b.priority : a.id < b.id;
+  }
+};
+
+struct Caller {
+  Rank rank{};
+  std::optional<Time> deadline{};
+  std::shared_ptr<Listener> listener{};
+};
+
+/// How many outputs a buffer makes room for at the start. A longer reply grows it by doubling.
+constexpr std::size_t reserved_outputs(const Work& work) noexcept {
+  return work.max_tokens < 4096 ? work.max_tokens : 4096;
+}
+
+}  // namespace drywood::scheduler

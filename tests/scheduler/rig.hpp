@@ -1,0 +1,149 @@
+// The real scheduler, pages and sampler around a fake model and a fake clock.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <memory>
+#include <vector>
+
+#include "base/error.hpp"
+#include "scheduler/scheduler.hpp"
+
+namespace drywood::scheduler::fake {
+
+constexpr std::size_t vocabulary = 16;
+using Cell = std::uint64_t;  // The keys and values of one position.
+using Logits = std::array<float, vocabulary>;
+
+/// Like real keys and values, a cell depends on all the tokens up to its own.
+inline Cell next_cell(Cell before, Token token) {
+  return (before ^ before >> 29) * 0x9E3779B97F4A7C15 + static_cast<Cell>(token) + 1;
+}
+
+inline Logits logits_of(const std::vector<Cell>& cells) {
+  const std::uint64_t hash = hash64(std::as_bytes(std::span(cells)));
+  Logits logits{};
+  for (std::size_t i = 0; i < vocabulary; ++i) logits[i] = static_cast<float>(hash >> 4 * i & 15);
+  return logits;
+}
+
+/// Greedy, unless the caller changes it.
+inline Work work(std::vector<Token> prompt, std::size_t max_tokens) {
+  return {.prompt = std::move(prompt),
+          .max_tokens = max_tokens,
+          .sampling = {0.0F, 0, 1.0F, 0.0F, 1.0F, 0}};
+}
+
+struct Record final : Listener {
+  void on_phase(Phase next, std::size_t cached_tokens) noexcept override {
+    phase = next;
+    cached = cached_tokens;
+  }
+  void on_output(const Output& output) noexcept override {
+    late_calls += ending ? 1 : 0;
+    outputs.push_back(output);
+  }
+  void on_end(const Ending& given) noexcept override {
+    late_calls += ending ? 1 : 0;
+    ending = given;
+  }
+  bool failed_with(ErrorCode code) const {
+    return ending && !ending->status && ending->status.error().code == code;
+  }
+
+  Phase phase = Phase::queued;
+  std::size_t cached = 0;
+  std::vector<Output> outputs;
+  std::optional<Ending> ending;
+  int late_calls = 0;
+};
+
+inline Settings settings() {
+  return {.vocabulary = vocabulary, .chunk = 256, .max_running = 8, .step_target = 100};
+}
+
+class Rig {
+ public:
+  explicit Rig(std::size_t pages, const Settings& given = settings())
+      : pool(kv::page_tokens * sizeof(Cell), pages), scheduler(pool, given) {}
+
+  /// Callers get the ids 0, 1, 2 and so on.
+  std::shared_ptr<Record> add(Work added, int priority = 0, std::optional<Time> deadline = {}) {
+    auto record = std::make_shared<Record>();
+    scheduler.add({{priority, next_id_++}, deadline, record}, std::move(added));
+    return record;
+  }
+
+  /// Returns how long the step took. One that fails has written rubbish to its reserved positions.
+  Time step(bool fails = false) {
+    const auto items = scheduler.plan(now);
+    last = {};
+    if (items.empty()) return 0;
+    for (const Item& item : items) {
+      last = last.with(item.sequence->size(), item.tokens.size(), item.logits != 0);
+      write(item, fails);
+    }
+    if (fails) {
+      scheduler.fail_step(Error{ErrorCode::io, "the backend failed"});
+      return 0;
+    }
+    std::vector<float> logits;
+    for (const Item& item : items) {
+      item.sequence->commit(item.tokens);
+      if (item.logits == 0) continue;
+      const Logits row = logits_of(read(*item.sequence));
+      logits.insert(logits.end(), row.begin(), row.end());
+    }
+    scheduler.sample(logits);
+    const Time elapsed = slowness * true_cost(last);
+    now += elapsed;
+    scheduler.complete(elapsed);
+    return elapsed;
+  }
+
+  void run() {
+    while (!scheduler.idle()) step();
+  }
+
+  /// Unlike the scheduler's model, a roofline: a few rows cost no more than one.
+  static Time true_cost(const StepShape& shape) {
+    return std::max(9.0, 2 + 1.6 * static_cast<double>(shape.rows)) +
+           0.2 * static_cast<double>(shape.logit_rows) + 0.002 * shape.attended +
+           0.0004 * shape.read;
+  }
+
+  kv::PagePool pool;
+  Scheduler scheduler;
+  Time now = 0;
+  double slowness = 1;
+  StepShape last;
+
+ private:
+  static Cell& cell(const kv::PageSequence& sequence, std::size_t position) {
+    std::byte* page = sequence.pages()[position / kv::page_tokens];
+    return reinterpret_cast<Cell*>(page)[position % kv::page_tokens];
+  }
+
+  static void write(const Item& item, bool rubbish) {
+    std::size_t position = item.sequence->size();
+    Cell value = position == 0 ? 0 : cell(*item.sequence, position - 1);
+    for (const Token token : item.tokens) {
+      value = next_cell(value, token);
+      cell(*item.sequence, position++) = rubbish ? ~value : value;
+    }
+  }
+
+  static std::vector<Cell> read(const kv::PageSequence& sequence) {
+    std::vector<Cell> cells(sequence.size());
+    for (std::size_t at = 0; at < cells.size(); at += kv::page_tokens) {
+      std::memcpy(&cells[at], &cell(sequence, at),
+                  std::min(kv::page_tokens, cells.size() - at) * sizeof(Cell));
+    }
+    return cells;
+  }
+
+  std::uint64_t next_id_ = 0;
+};
+
+}  // namespace drywood::scheduler::fake

@@ -1,0 +1,227 @@
+// Thousands of seeded mixes of arrival, merging, cancellation, preemption and failure.
+#include <map>
+#include <random>
+
+#include "base/checked.hpp"
+#include "sampling/logprob.hpp"
+#include "scheduler/rig.hpp"
+#include "support/test.hpp"
+
+namespace drywood::scheduler {
+namespace {
+
+// Catch2's own checks are too slow for a million of them.
+void expect(bool holds, const char* what) {
+  if (!holds) FAIL(what);
+}
+
+struct Solo {
+  std::vector<Output> outputs;
+  Ending ending;
+};
+
+// The same work with no scheduler and no pages.
+Solo run_solo(const Work& work) {
+  Sampler sampler = unwrap(Sampler::create(fake::vocabulary, work.sampling));
+  std::vector<Token> tokens = work.prompt;
+  std::vector<fake::Cell> cells;
+  Solo solo;
+  do {
+    while (cells.size() < tokens.size()) {
+      cells.push_back(fake::next_cell(cells.empty() ? 0 : cells.back(), tokens[cells.size()]));
+    }
+    const fake::Logits logits = fake::logits_of(cells);
+    const Token token = unwrap(sampler.sample(logits, tokens));
+    solo.ending.logits_hash = hash64(std::as_bytes(std::span(logits)));
+    if (work.max_tokens == 0) break;
+    solo.ending.stopped = !work.stop_tokens.empty() && work.stop_tokens[0] == token;
+    if (solo.ending.stopped) break;
+    tokens.push_back(token);
+    solo.outputs.push_back(
+        {token, work.logprobs ? log_probability(logits, token) : 0, solo.ending.logits_hash});
+  } while (solo.outputs.size() < work.max_tokens);
+  return solo;
+}
+
+struct Client {
+  Work work;
+  Solo solo;
+  std::vector<Token> transcript;  // The prompt and the solo outputs.
+  std::optional<Time> deadline;
+  std::shared_ptr<fake::Record> record;
+  std::optional<std::size_t> outputs_at_cancel;
+};
+
+using Tally = std::map<std::string, std::uint64_t>;
+
+class Mix {
+ public:
+  explicit Mix(unsigned seed)
+      : random_(seed), settings_(random_settings()), rig_(2 + below(12), settings_) {}
+
+  void run(Tally& tally) {
+    const std::size_t count = 2 + below(9);
+    for (std::size_t steps = 0; clients_.size() < count || !rig_.scheduler.idle(); ++steps) {
+      expect(steps < 3000, "no livelock");
+      while (clients_.size() < count && (rig_.scheduler.idle() || one_in(3))) arrive();
+      if (one_in(40)) cancel(below(clients_.size()));
+      const bool fails = one_in(150);
+      had_failure_ = had_failure_ || fails;
+      rig_.step(fails);
+      check_step();
+    }
+    expect(rig_.pool.used() == 0, "all pages come back");
+    for (const Client& client : clients_) ++tally[check(client)];
+    const Counts counts = rig_.scheduler.counts();
+    tally["merged"] += counts.merged;
+    tally["preempted"] += counts.preemptions;
+    tally["cached"] += counts.cached_tokens;
+  }
+
+ private:
+  std::size_t below(std::size_t limit) { return random_() % limit; }
+  bool one_in(std::size_t odds) { return below(odds) == 0; }
+
+  Settings random_settings() {
+    Settings settings = fake::settings();
+    settings.chunk = one_in(3) ? 7 + below(30) : 256;
+    settings.max_running = 1 + below(7);
+    settings.step_target = one_in(4) ? 25 : 100;
+    settings.prefix_cache = !one_in(6);
+    settings.merge = !one_in(6);
+    return settings;
+  }
+
+  // Often a repeat of earlier work, a near miss, or a prompt that shares its start.
+  Work random_work() {
+    Work work = fake::work({}, below(45));
+    if (!clients_.empty() && !one_in(4)) {
+      const Client& earlier = clients_[below(clients_.size())];
+      if (one_in(2)) return varied(earlier.work);
+      work.prompt = earlier.transcript;
+      if (one_in(2)) work.prompt.resize(below(work.prompt.size()));
+    }
+    for (std::size_t n = 1 + below(70); n > 0; --n) work.prompt.push_back(one_in(8) ? 1 : 0);
+    return varied(varied(std::move(work)));
+  }
+
+  Work varied(Work work) {
+    switch (below(16)) {
+      case 0: work.tenant += "x"; break;
+      case 1: ++work.max_tokens; break;
+      case 2: work.logprobs = !work.logprobs; break;
+      case 3: work.stop_tokens = {static_cast<Token>(below(fake::vocabulary))}; break;
+      case 4: work.sampling.repetition_penalty = 1 + static_cast<float>(below(3)); break;
+      case 5: work.sampling.top_k = below(4); break;
+      case 6: work.seeded = false; [[fallthrough]];
+      case 7: work.sampling.temperature = 2 + static_cast<float>(below(2)); break;
+      case 8:
+        work.seeded = true;
+        work.sampling.seed = below(2);
+        break;
+      default: break;
+    }
+    if (!work.seeded) work.sampling.seed = random_();
+    return work;
+  }
+
+  void arrive() {
+    Client& client = clients_.emplace_back(Client{random_work(), {}, {}, {}, {}, {}});
+    client.solo = run_solo(client.work);
+    client.transcript = client.work.prompt;
+    for (const Output& output : client.solo.outputs) client.transcript.push_back(output.token);
+    if (one_in(8)) client.deadline = rig_.now + static_cast<Time>(below(600));
+    const int priority = one_in(4) ? static_cast<int>(below(3)) - 1 : 0;
+    client.record = rig_.add(client.work, priority, client.deadline);
+  }
+
+  void cancel(std::size_t id) {
+    rig_.scheduler.remove(id);
+    Client& client = clients_[id];
+    if (!client.record->ending) client.outputs_at_cancel = client.record->outputs.size();
+  }
+
+  void check_step() {
+    held_.clear();
+    for (const Job* job : rig_.scheduler.running()) {
+      const kv::PageSequence& sequence = *job->sequence;
+      held_.insert(held_.end(), sequence.pages(),
+                   sequence.pages() + ceil_div(sequence.size(), kv::page_tokens));
+    }
+    std::sort(held_.begin(), held_.end());
+    held_.erase(std::unique(held_.begin(), held_.end()), held_.end());
+    expect(rig_.pool.used() == held_.size(), "the pages in use are those of the running jobs");
+    expect(rig_.last.rows <= settings_.chunk, "a step fits the chunk");
+    expect(rig_.scheduler.running().size() <= settings_.max_running, "few enough run");
+    expect(rig_.last.rows > 0 || rig_.scheduler.idle(), "a step does work if there is any");
+  }
+
+  // The longest start of the prompt that another client of the same tenant could have computed.
+  std::size_t shareable(const Client& client) const {
+    const std::vector<Token>& prompt = client.work.prompt;
+    std::ptrdiff_t longest = 0;
+    for (const Client& other : clients_) {
+      if (&other == &client || other.work.tenant != client.work.tenant) continue;
+      const auto ends = std::mismatch(prompt.begin(), prompt.end(), other.transcript.begin(),
+                                      other.transcript.end());
+      longest = std::max(longest, ends.first - prompt.begin());
+    }
+    return static_cast<std::size_t>(longest);
+  }
+
+  // Returns how the client ended.
+  const char* check(const Client& client) const {
+    const fake::Record& record = *client.record;
+    const std::vector<Output>& solo = client.solo.outputs;
+    const auto same = [](const Output& a, const Output& b) {
+      return a.token == b.token && a.logprob == b.logprob && a.logits_hash == b.logits_hash;
+    };
+    expect(record.outputs.size() <= solo.size() &&
+               std::equal(record.outputs.begin(), record.outputs.end(), solo.begin(), same),
+           "the outputs are those of the solo run");
+    expect(record.late_calls == 0, "nothing follows the end");
+    expect(record.cached <= shareable(client), "nothing is shared across tenants");
+    if (client.outputs_at_cancel) {
+      expect(!record.ending && record.outputs.size() == *client.outputs_at_cancel,
+             "nothing follows a cancellation");
+      return "cancelled";
+    }
+    expect(record.ending.has_value(), "every request ends");
+    if (client.deadline && record.failed_with(ErrorCode::deadline_exceeded)) return "late";
+    if (had_failure_ && record.failed_with(ErrorCode::io)) return "failed";
+    if (record.failed_with(ErrorCode::out_of_memory)) {
+      expect(client.work.prompt.size() + record.outputs.size() >
+                 rig_.pool.capacity() * kv::page_tokens,
+             "only a request that cannot fit alone runs out of memory");
+      return "too large";
+    }
+    expect(record.ending->status && record.outputs.size() == solo.size() &&
+               record.ending->stopped == client.solo.ending.stopped &&
+               record.ending->logits_hash == client.solo.ending.logits_hash,
+           "the end is that of the solo run");
+    return "finished";
+  }
+
+  std::mt19937 random_;
+  Settings settings_;
+  fake::Rig rig_;
+  std::vector<Client> clients_;
+  std::vector<const std::byte*> held_;
+  bool had_failure_ = false;
+};
+
+TEST_CASE("in any mix, pages balance and each request ends as it would alone or with its error") {
+  Tally tally;
+  for (unsigned seed = 0; seed < 2000; ++seed) {
+    INFO("seed " << seed);
+    Mix(seed).run(tally);
+  }
+  for (const char* event :
+       {"finished", "cancelled", "late", "failed", "too large", "merged", "preempted", "cached"}) {
+    INFO(event);
+    CHECK(tally[event] > 200);
+  }
+}
+
+}  // namespace
+}  // namespace drywood::scheduler
