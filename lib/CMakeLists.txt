@@ -20,9 +20,11 @@ get_target_property(fmt_includes fmt::fmt INTERFACE_INCLUDE_DIRECTORIES)
 target_include_directories(drywood_internals SYSTEM INTERFACE ${fmt_includes})
 
 # These are used as headers only, so the installed package does not ask for them.
-target_include_directories(drywood SYSTEM PRIVATE ${DRYWOOD_XXHASH_INCLUDE_DIR})
+# Debian's xsimd target asks for a library that does not exist, so only its path is taken.
+target_include_directories(drywood SYSTEM PRIVATE ${DRYWOOD_XXHASH_INCLUDE_DIR}
+                           $<TARGET_PROPERTY:xsimd,INTERFACE_INCLUDE_DIRECTORIES>)
 target_link_libraries(drywood PRIVATE Threads::Threads PkgConfig::drywood_text
-  "$<BUILD_INTERFACE:drywood_internals;Eigen3::Eigen;nlohmann_json::nlohmann_json;xsimd>")
+  "$<BUILD_INTERFACE:drywood_internals;Eigen3::Eigen;nlohmann_json::nlohmann_json>")
 
 # Lowest level first; tests/check_layers.sh holds the levels.
 foreach(folder base codec format kv sampling jinja kernels text scheduler backend model quantize
