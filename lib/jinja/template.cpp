@@ -1,0 +1,37 @@
+#include "jinja/template.hpp"
+
+#include "base/cpu.hpp"
+#include "jinja/interpreter.hpp"
+#include "jinja/parser.hpp"
+
+namespace drywood::jinja {
+
+Template::Template(std::string_view source, std::string name) : name_(std::move(name)) {
+  if (source.size() > max_source_bytes) {
+    fail(ErrorCode::limit_exceeded, "{}: expected a template of at most {} bytes, found {}", name_,
+         max_source_bytes, source.size());
+  }
+  const FloatMode mode;
+  int line = 1;
+  try {
+    Parser(lex(source, line), tree_, line).parse();
+  } catch (const Failure& failure) {
+    locate(failure, line);
+  }
+}
+
+Text Template::render(Budget& budget, const Dict& variables, std::time_t now) const {
+  const FloatMode mode;
+  int line = 1;
+  try {
+    return Interpreter(budget, variables, now, line).run(*tree_.root);
+  } catch (const Failure& failure) {
+    locate(failure, line);
+  }
+}
+
+void Template::locate(const Failure& failure, int line) const {
+  fail(failure.error().code, "{}: line {}: {}", name_, line, failure.error().message);
+}
+
+}  // namespace drywood::jinja
