@@ -106,12 +106,16 @@ Dict& Value::members() const {
 
 List::List(Budget& budget) : lease_(budget) { lease_.grow(list_overhead); }
 
-void List::push(Value value) {
+void List::admit(const Value& value) {
   // Printing, comparing and destroying all recurse over values.
   if (value.depth() >= max_nesting) {
     fail(ErrorCode::limit_exceeded, "lists and dicts nest more than {} deep", max_nesting);
   }
   depth_ = std::max(depth_, value.depth() + 1);
+}
+
+void List::push(Value value) {
+  admit(value);
   lease_.budget().copy(sizeof(Value));
   lease_.grow(sizeof(Value));
   items_.push_back(std::move(value));
@@ -119,7 +123,7 @@ void List::push(Value value) {
 
 void Dict::set(const Value& key, Value value) {
   if (const Value* old = find(key)) {
-    values_.depth_ = std::max(values_.depth_, value.depth() + 1);
+    values_.admit(value);
     values_.items_[static_cast<std::size_t>(old - &values_[0])] = std::move(value);
     return;
   }

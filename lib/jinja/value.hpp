@@ -103,6 +103,7 @@ class List {
  private:
   friend class Value;
   friend class Dict;
+  void admit(const Value& value);
 
   Lease lease_;
   std::vector<Value> items_;

@@ -1,6 +1,7 @@
 // A chat template as models ship it, before it is parsed.
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -22,5 +23,9 @@ ChatSource read_chat_source(const std::filesystem::path& folder);
 
 /// Throws if there is no template or it does not parse. `name` is for messages.
 ChatTemplate compile_chat_template(const ChatSource& source, std::string_view name);
+
+/// `ChatTemplate::render_json` at a given time.
+std::string render_json_at(const ChatTemplate& chat, std::string_view variables,
+                           std::chrono::system_clock::time_point now);
 
 }  // namespace drywood
