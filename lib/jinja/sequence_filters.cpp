@@ -11,18 +11,26 @@ namespace drywood::jinja {
 namespace {
 
 // Follows an `attribute` argument, which is an index or a path such as "function.name".
-Value follow(Budget& budget, Value item, const Value& path) {
-  if (!path.given()) return item;
-  if (!path.is(Kind::string)) return subscript(budget, item, path);
-  for (std::string_view rest = path.text().bytes;;) {
-    const std::string_view part = rest.substr(0, rest.find('.'));
-    const auto index = parse_number<std::size_t>(part);
+// `fallback` stands in for whatever is missing on the way.
+Value follow(Budget& budget, Value item, const Value& path, const Value& fallback = {}) {
+  const auto descend = [&](const Value& key) {
     budget.step();
-    budget.scan(part.size());
-    item = subscript(budget, item, index ? Value::of(*index) : Value(budget, part));
-    if (part.size() == rest.size()) return item;
-    rest.remove_prefix(part.size() + 1);
+    item = subscript(budget, item, key);
+    if (!item.defined() && fallback.given()) item = fallback;
+  };
+  if (path.is(Kind::string)) {
+    const std::string_view parts = path.text().bytes;
+    budget.scan(parts.size());
+    for (std::size_t at = 0; at <= parts.size();) {
+      const std::string_view part = parts.substr(at, parts.find('.', at) - at);
+      const auto index = parse_number<std::size_t>(part);
+      descend(index ? Value::of(*index) : Value(budget, part));
+      at += part.size() + 1;
+    }
+  } else if (path.given()) {
+    descend(path);
   }
+  return item;
 }
 
 // What each item is sorted or compared by.
@@ -160,13 +168,12 @@ Value map_filter(const Call& call) {
   const Value items = elements_if_any(call);
   List mapped(call.budget);
   for (const Value& item : items.list()) {
-    if (path == nullptr) {
-      mapped.push(
-          invoke(call.context, find_filter(call[0].text().bytes), item, arguments_from(call, 1)));
-      continue;
+    if (path != nullptr) {
+      mapped.push(follow(call.budget, item, *path, fallback != nullptr ? *fallback : Value()));
+    } else {
+      const Builtin& filter = find_filter(call[0].text().bytes);
+      mapped.push(invoke(call.context, filter, item, arguments_from(call, 1)));
     }
-    const Value found = follow(call.budget, item, *path);
-    mapped.push(found.defined() || fallback == nullptr || !fallback->given() ? found : *fallback);
   }
   return {std::move(mapped), Kind::generator};
 }

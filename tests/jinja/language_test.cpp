@@ -33,12 +33,17 @@ std::string repeated(std::string_view text, std::size_t times) {
   return result;
 }
 
-void on_small_stack(std::function<void()> body) {
+// Sanitizers pad every frame.
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-  constexpr std::size_t stack_bytes = std::size_t{4} << 20;  // Sanitizers pad every frame.
+constexpr bool sanitized = true;
+#elif defined(__has_feature)
+constexpr bool sanitized = __has_feature(address_sanitizer) || __has_feature(thread_sanitizer);
 #else
-  constexpr std::size_t stack_bytes = std::size_t{512} << 10;
+constexpr bool sanitized = false;
 #endif
+constexpr std::size_t stack_bytes = std::size_t{sanitized ? 4096 : 512} << 10;
+
+void on_small_stack(std::function<void()> body) {
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
   REQUIRE(pthread_attr_setstacksize(&attributes, stack_bytes) == 0);
@@ -116,7 +121,7 @@ TEST_CASE("hostile templates run into a budget") {
   };
   for (const auto& [source, words] : cases) {
     INFO(source.substr(0, 200));
-    require_error(run_template(source, {200'000, 1 << 20, 4 << 20}), ErrorCode::limit_exceeded,
+    require_error(run_template(source, {200'000, 1 << 20, 16 << 20}), ErrorCode::limit_exceeded,
                   words);
   }
   require_error(run_template(cases[0].first), ErrorCode::limit_exceeded, "10000000 steps");

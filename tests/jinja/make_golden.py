@@ -141,8 +141,7 @@ def write_published(data: Path, model: Path) -> None:
             cases.append([str(folder.relative_to(data)), hashes])
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
     head = {
-        "conversations": chats,
-        "file_tokens": FILE_TOKENS,
+        "conversations": [json.dumps(chat) for chat in chats],
         "model_texts": [fnv1a(apply(tokenizer, chat, False)) for chat in chats],
         "model_ids": [fnv1a(apply(tokenizer, chat, True)) for chat in chats[:4]],
     }
