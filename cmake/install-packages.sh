@@ -1,0 +1,58 @@
+#!/usr/bin/env bash
+# Installs the system packages that are missing from the named groups.
+# Usage: cmake/install-packages.sh GROUP...    where a group is build, test or lint
+set -euo pipefail
+
+usage() {
+  echo "usage: $0 GROUP...   (groups: build, test, lint)" >&2
+  exit 2
+}
+
+(($# > 0)) || usage
+packages=()
+for group in "$@"; do
+  case $group in
+    build)
+      packages+=(g++ cmake ninja-build pkg-config ca-certificates libeigen3-dev libfmt-dev
+        nlohmann-json3-dev libxsimd-dev libxxhash-dev libpcre2-dev libutf8proc-dev libcli11-dev
+        libcurl4-openssl-dev libssl-dev)
+      ;;
+    test) packages+=(catch2 libbenchmark-dev python3 xz-utils openssl) ;;
+    lint) packages+=(clang-format clang-tidy shellcheck python3-venv git) ;;
+    *) usage ;;
+  esac
+done
+
+if ! command -v dpkg-query >/dev/null || ! command -v apt-get >/dev/null; then
+  echo "This is not Debian or Ubuntu, so nothing is installed." >&2
+  echo "If a later step fails, install your system's versions of: ${packages[*]}" >&2
+  exit 0
+fi
+
+# What installed packages provide counts too: pkgconf stands in for pkg-config, and any of
+# libcurl's flavours will do.
+present=" $(dpkg-query -W -f '${db:Status-Status} ${Package} ${Provides}\n' |
+  sed -n 's/^installed //p' | tr ',\n' '  ') "
+[[ $present != *" libcurl-dev "* ]] || present+="libcurl4-openssl-dev "
+missing=()
+for package in "${packages[@]}"; do
+  [[ $present == *" $package "* ]] || missing+=("$package")
+done
+((${#missing[@]} > 0)) || exit 0
+
+as_root=()
+if ((EUID != 0)); then
+  as_root=(sudo)
+  # Without a terminal nobody could type a password.
+  [[ -t 0 ]] || as_root+=(--non-interactive)
+  if ! command -v sudo >/dev/null || ! "${as_root[@]}" true; then
+    echo "Packages are missing. As root, run: apt-get install ${missing[*]}" >&2
+    exit 1
+  fi
+fi
+
+echo "Installing ${missing[*]}" >&2
+apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+# One broken source fails the update, though the others may have all that is needed.
+"${apt[@]}" update >&2 </dev/null || echo "Going on with the package lists as they are" >&2
+"${apt[@]}" install --yes --no-install-recommends "${missing[@]}" >&2 </dev/null

@@ -1,0 +1,20 @@
+find_package(CLI11 REQUIRED)
+find_package(CURL REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(Threads REQUIRED)
+
+add_executable(drywood_cli
+  arguments.cpp bench.cpp console.cpp digest.cpp eval.cpp files.cpp
+  http.cpp hub.cpp hub_download.cpp hub_settings.cpp inspect.cpp interrupt.cpp json.cpp main.cpp
+  models.cpp numbers.cpp prepare.cpp)
+drywood_target_defaults(drywood_cli)
+set_target_properties(drywood_cli PROPERTIES OUTPUT_NAME drywood UNITY_BUILD_BATCH_SIZE 0
+                      RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_compile_definitions(drywood_cli PRIVATE DRYWOOD_VERSION="${PROJECT_VERSION}")
+# The hot loops are in the library; more optimisation here only slows the build.
+target_compile_options(drywood_cli PRIVATE $<$<CONFIG:Release,RelWithDebInfo>:-O1>)
+target_link_libraries(drywood_cli PRIVATE drywood::drywood CLI11::CLI11 CURL::libcurl fmt::fmt
+                      nlohmann_json::nlohmann_json OpenSSL::Crypto Threads::Threads)
+install(TARGETS drywood_cli COMPONENT tools)

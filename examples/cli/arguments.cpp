@@ -1,0 +1,207 @@
+// The command line. Only this file includes CLI11, which is slow to compile.
+#include <CLI/CLI.hpp>
+#include <functional>
+
+#include "commands.hpp"
+#include "console.hpp"
+#include "failure.hpp"
+#include "numbers.hpp"
+
+namespace drywood::cli {
+namespace {
+
+constexpr const char* model_help = "A .dw file, a Hugging Face folder, or hf:ORG/NAME";
+
+/// Declares one command's arguments. CLI11 hands every value over as text, because its own
+/// conversions wrap negative numbers, read 010 as 8 and split "[INST]" as a list.
+class Declaration {
+ public:
+  using Receiver = std::function<void(const std::string&)>;
+
+  Declaration(CLI::App& program, Options& options, const char* name, const char* summary,
+              const char* example, void (*command)(const Options&))
+      : app_(program.add_subcommand(name, summary)) {
+    app_->footer(std::string("Example:\n  ") + example);
+    app_->callback([&options, command] { command(options); });
+    flag("--json", options.json, "Print the result as JSON");
+  }
+
+  CLI::Option* flag(const char* name, bool& target, const char* help) {
+    return app_->add_flag_callback(
+        name, [&target] { target = true; }, help);
+  }
+
+  CLI::Option* value(const char* name, const char* kind, const char* help,
+                     const Receiver& receive) {
+    const CLI::callback_t callback = [name, receive](const CLI::results_t& texts) {
+      try {
+        for (const std::string& text : texts) receive(text);
+      } catch (const Failure& problem) {
+        fail<UsageError>("{}: {}", name, problem.what());
+      }
+      return true;
+    };
+    return app_->add_option(name, callback, help)->type_name(kind);
+  }
+
+  template <class Target>
+  CLI::Option* text(const char* name, const char* kind, Target& target, const char* help) {
+    return value(name, kind, help, [&target](const std::string& given) { target = given; });
+  }
+
+  void operand(const char* name, std::string& target, const char* help) {
+    text(name, "", target, help)->required();
+  }
+
+  template <class Target>
+  void whole(const char* name, Target& target, WholeRange range, const char* help) {
+    value(name, "N", help,
+          [&target, range](const std::string& given) { target = parse_whole(given, range); });
+  }
+
+  void real(const char* name, std::optional<float>& target, RealRange range, const char* help) {
+    value(name, "X", help, [&target, range](const std::string& given) {
+      target = static_cast<float>(parse_real(given, range));
+    });
+  }
+
+  template <class Target, class Value>
+  CLI::Option* choice(const char* name, Target& target,
+                      const std::vector<std::pair<std::string, Value>>& choices, const char* help) {
+    std::string names;
+    for (const auto& entry : choices) names += (names.empty() ? "" : "|") + entry.first;
+    return value(name, names.c_str(), help, [&target, choices, names](const std::string& given) {
+      for (const auto& entry : choices) {
+        if (entry.first != given) continue;
+        target = entry.second;
+        return;
+      }
+      fail("expected {}, found \"{}\"", names, given);
+    });
+  }
+
+ private:
+  CLI::App* app_;
+};
+
+void declare_threads(Declaration& command, ComputeOptions& compute) {
+  command.whole("--threads", compute.threads, {0, 1024}, "Threads (default: one for each CPU)");
+}
+
+CLI::Option* declare_float(Declaration& command, ComputeOptions& compute) {
+  return command.flag("--float", compute.use_float, "Use the original weights: no quantization");
+}
+
+void declare_compute(Declaration& command, ComputeOptions& compute) {
+  declare_threads(command, compute);
+  CLI::Option* isa = command.text("--isa", "NAME", compute.isa,
+                                  "Kernel set, such as portable or avx2 (default: the fastest)");
+  command.whole("--chunk", compute.chunk, {1, most_tokens}, "Most tokens in one pass");
+  command.value("--kv-memory", "SIZE", "Budget for the KV cache, such as 64M or 1Gi",
+                [&compute](const std::string& given) { compute.kv_memory = parse_size(given); });
+  CLI::Option* kv_type = command.choice<std::optional<KvType>, KvType>(
+      "--kv-type", compute.kv_type, {{"int8", KvType::int8}, {"f16", KvType::f16}},
+      "Type of the KV cache (default: the model's)");
+  declare_float(command, compute)->excludes(isa)->excludes(kv_type);
+}
+
+void declare_pull(CLI::App& program, Options& options) {
+  Declaration command(program, options, "pull", "Download a model and print its folder",
+                      "drywood pull HuggingFaceTB/SmolLM2-360M-Instruct", pull_command);
+  command.operand("REPOSITORY", options.model, "ORG/NAME on Hugging Face");
+}
+
+void declare_quantize(CLI::App& program, Options& options) {
+  Declaration command(program, options, "quantize", "Make a .dw file",
+                      "drywood quantize hf:HuggingFaceTB/SmolLM2-360M-Instruct smollm2.dw",
+                      quantize_command);
+  command.operand("SOURCE", options.model, "A Hugging Face folder, or hf:ORG/NAME");
+  command.operand("OUTPUT", options.output, "The .dw file to write");
+  const std::vector<std::pair<std::string, int>> widths{{"4", 4}, {"6", 6}, {"8", 8}};
+  command.choice("--bits", options.quantize.bits, widths, "Bits of a weight (default: 4)");
+  command.choice("--head-bits", options.quantize.head_bits, widths,
+                 "The same for the embedding and head (default: --bits, but at least 6)");
+  command.choice<Effort, Effort>("--effort", options.quantize.effort, {{"fast", Effort::fast}},
+                                 "How weights are rounded");
+  declare_threads(command, options.compute);
+}
+
+void declare_eval(CLI::App& program, Options& options) {
+  Declaration command(program, options, "eval", "Measure perplexity, and the loss of quantizing",
+                      "drywood eval smollm2.dw --text wiki.test.raw --chunks 16 --against smollm2/",
+                      eval_command);
+  command.operand("MODEL", options.model, model_help);
+  command.text("--text", "FILE", options.text, "The text to score")->required();
+  command.whole("--chunks", options.chunks, {1, most_tokens},
+                "Score only the first N chunks of 512 tokens");
+  command.text("--against", "FLOAT_MODEL", options.against, "The model to compare with");
+  declare_compute(command, options.compute);
+}
+
+void declare_bench(CLI::App& program, Options& options) {
+  Declaration command(program, options, "bench", "Measure tokens a second",
+                      "drywood bench smollm2.dw --prompt 0 --depth 128 --streams 8", bench_command);
+  command.operand("MODEL", options.model, model_help);
+  command.whole("--prompt", options.prompt_tokens, token_count_range,
+                "Tokens to prefill in each stream; 0 skips this (default: 512)");
+  command.whole("--generate", options.generate_tokens, token_count_range,
+                "Tokens to decode in each stream; 0 skips this (default: 128)");
+  command.whole("--depth", options.depth, token_count_range,
+                "Tokens that each stream holds before the clock starts (default: 0)");
+  command.whole("--streams", options.streams, {1, 1024}, "Sequences at once (default: 1)");
+  command.whole("--repeat", options.repeat, {1, 1000}, "Runs to take the median of (default: 3)");
+  declare_compute(command, options.compute);
+}
+
+void declare_tokenize(CLI::App& program, Options& options) {
+  Declaration command(program, options, "tokenize", "Print the token ids of stdin",
+                      "printf 'Dry wood' | drywood tokenize smollm2.dw", tokenize_command);
+  command.operand("MODEL", options.model, model_help);
+}
+
+void declare_template(CLI::App& program, Options& options) {
+  Declaration command(
+      program, options, "template", "Render a chat template with the variables on stdin",
+      R"(echo '{"messages": [{"role": "user", "content": "Hi"}]}' | drywood template smollm2.dw)",
+      template_command);
+  command.operand("MODEL", options.model, "A model, or a .jinja file");
+}
+
+void declare_info(CLI::App& program, Options& options) {
+  Declaration command(program, options, "info", "Describe a model",
+                      "drywood info smollm2.dw --verify", info_command);
+  command.operand("MODEL", options.model, model_help);
+  CLI::Option* verify = command.flag("--verify", options.verify, "Check every byte of the file");
+  declare_threads(command, options.compute);
+  declare_float(command, options.compute)->excludes(verify);
+}
+
+}  // namespace
+
+void dispatch(int argc, const char* const* argv) {
+  CLI::App program("Runs language models on CPUs with INT4 weights", "drywood");
+  program.set_version_flag("--version", std::string("drywood " DRYWOOD_VERSION));
+  program.require_subcommand(0, 1);
+  Options options;
+  for (const auto declare : {declare_pull, declare_quantize, declare_eval, declare_bench,
+                             declare_tokenize, declare_template, declare_info}) {
+    declare(program, options);
+  }
+  program.footer("Example:\n  drywood run hf:HuggingFaceTB/SmolLM2-360M-Instruct \"Hello\"");
+  try {
+    program.parse(argc, argv);
+  } catch (const CLI::CallForVersion& version) {
+    return print(std::string(version.what()) + '\n');
+  } catch (const CLI::CallForHelp&) {
+    return print(program.help());
+  } catch (const CLI::ParseError& error) {
+    const auto chosen = program.get_subcommands();
+    fail<UsageError>("{}. See `drywood {}--help`", error.what(),
+                     chosen.empty() ? "" : chosen.front()->get_name() + " ");
+  }
+  if (program.get_subcommands().empty()) {
+    fail<UsageError>("a command is required. See `drywood --help`");
+  }
+}
+
+}  // namespace drywood::cli

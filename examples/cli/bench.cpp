@@ -1,0 +1,125 @@
+// The speed of the forward pass alone, measured as llama.cpp's llama-bench measures it.
+#include <algorithm>
+#include <chrono>
+#include <random>
+
+#include "commands.hpp"
+#include "console.hpp"
+#include "drywood/runner.hpp"
+#include "failure.hpp"
+#include "json.hpp"
+#include "models.hpp"
+
+namespace drywood::cli {
+namespace {
+
+/// By default, with room for every stream.
+KvCache bench_cache(const Model& model, const Options& options, std::size_t length) {
+  KvCacheOptions cache{.context = length, .type = options.compute.kv_type};
+  const KvCacheInfo one = need(KvCache::create(model, cache)).info();
+  cache.memory = options.compute.kv_memory.value_or(options.streams * one.pages * one.page_bytes);
+  return need(KvCache::create(model, cache));
+}
+
+/// Sequences of different random tokens, which advance together.
+class Streams {
+ public:
+  Streams(const Model& model, std::shared_ptr<Backend> backend, const Options& options,
+          std::size_t length)
+      : runner_(need(Runner::create(model, {std::move(backend), options.compute.chunk}))),
+        cache_(bench_cache(model, options, length)),
+        depth_(options.depth),
+        length_(length),
+        tokens_(options.streams * length),
+        items_(options.streams),
+        logits_(options.streams * model.info().vocabulary) {
+    std::minstd_rand random;
+    for (Token& token : tokens_) token = static_cast<Token>(random() % model.info().vocabulary);
+    for (std::size_t i = 0; i < options.streams; ++i) sequences_.push_back(need(cache_.sequence()));
+  }
+
+  /// Tokens a second over all streams, for `steps` passes of `width` tokens each from the depth on.
+  double measure(std::size_t steps, std::size_t width) {
+    rewind();
+    const auto start = std::chrono::steady_clock::now();
+    for (std::size_t step = 0; step < steps; ++step) {
+      for (std::size_t i = 0; i < items_.size(); ++i) items_[i] = next_tokens(i, width);
+      need(runner_.forward(items_, logits_));
+    }
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    return static_cast<double>(steps * width * items_.size()) / elapsed.count();
+  }
+
+  std::string_view isa() const { return runner_.backend_name(); }
+  KvType kv_type() const { return cache_.info().type; }
+
+ private:
+  ForwardItem next_tokens(std::size_t stream, std::size_t count) {
+    Sequence& sequence = sequences_[stream];
+    return {&sequence, std::span(tokens_).subspan(stream * length_ + sequence.size(), count), 1};
+  }
+
+  void rewind() {
+    for (std::size_t i = 0; i < sequences_.size(); ++i) {
+      const std::size_t kept = sequences_[i].truncate(depth_);
+      if (kept == depth_) continue;
+      const ForwardItem fill = next_tokens(i, depth_ - kept);
+      need(runner_.forward({&fill, 1}, logits_));
+    }
+  }
+
+  Runner runner_;
+  KvCache cache_;
+  std::size_t depth_;
+  std::size_t length_;
+  std::vector<Token> tokens_;  ///< `length_` for each stream.
+  std::vector<Sequence> sequences_;
+  std::vector<ForwardItem> items_;
+  std::vector<float> logits_;
+};
+
+std::optional<double> median_rate(Streams& streams, const char* title, std::size_t repeat,
+                                  std::size_t steps, std::size_t width) {
+  if (steps == 0 || width == 0) return std::nullopt;
+  ProgressBar bar(title);
+  bar.update(0, repeat);
+  streams.measure(1, width);  // Pages in the weights and wakes the threads.
+  std::vector<double> rates;
+  while (rates.size() < repeat) {
+    rates.push_back(streams.measure(steps, width));
+    bar.update(rates.size(), repeat);
+  }
+  std::sort(rates.begin(), rates.end());
+  return (rates[(repeat - 1) / 2] + rates[repeat / 2]) / 2;
+}
+
+}  // namespace
+
+void bench_command(const Options& options) {
+  const std::size_t timed = std::max(options.prompt_tokens, options.generate_tokens);
+  if (timed == 0) fail<UsageError>("--prompt and --generate are both 0: nothing to measure");
+  auto backend = open_backend(options.compute);
+  const Model model = open_model(options.model, options.compute);
+  const std::size_t length = options.depth + timed;
+  if (length > model.info().context) {
+    fail("{} tokens do not fit the model's context of {}. Lower --depth, --prompt or --generate",
+         length, model.info().context);
+  }
+  Streams streams(model, std::move(backend), options, length);
+  const std::size_t repeat = options.repeat;
+  const auto prefill = median_rate(streams, "Timing prefill", repeat, 1, options.prompt_tokens);
+  const auto decode = median_rate(streams, "Timing decode", repeat, options.generate_tokens, 1);
+  Record()
+      .add("prefill_tps", prefill)
+      .add("decode_tps", decode)
+      .add("prompt", options.prompt_tokens)
+      .add("generate", options.generate_tokens)
+      .add("depth", options.depth)
+      .add("streams", options.streams)
+      .add("repeat", repeat)
+      .add("isa", streams.isa())
+      .add("kv_type", kv_type_name(streams.kv_type()))
+      .print(options.json);
+}
+
+}  // namespace drywood::cli

@@ -1,0 +1,74 @@
+// The commands, and what the command line can tell them. docs/command.md is their manual.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+
+#include "drywood/engine.hpp"
+#include "drywood/model.hpp"
+#include "drywood/quantizer.hpp"
+
+namespace drywood::cli {
+
+/// How a model is run.
+struct ComputeOptions {
+  bool use_float = false;
+  std::size_t threads = 0;
+  std::string isa{};
+  std::size_t chunk = 0;
+  std::optional<std::size_t> context{};
+  std::optional<std::size_t> kv_memory{};
+  std::optional<KvType> kv_type{};
+};
+
+struct Options {
+  std::string model{};
+  bool json = false;
+  ComputeOptions compute{};
+  GenerateOptions generate{};
+
+  // quantize
+  std::string output{};
+  QuantizeOptions quantize{};
+
+  // run
+  std::optional<std::string> prompt{};
+  std::optional<std::string> prompt_file{};
+  std::string system{};
+  bool raw = false;
+
+  // batch
+  std::string requests{};
+  std::size_t concurrency = EngineOptions{}.max_running;
+
+  // eval
+  std::string text{};
+  std::optional<std::size_t> chunks{};
+  std::optional<std::string> against{};
+
+  // bench
+  std::size_t prompt_tokens = 512;
+  std::size_t generate_tokens = 128;
+  std::size_t depth = 0;
+  std::size_t streams = 1;
+  std::size_t repeat = 3;
+
+  // info
+  bool verify = false;
+};
+
+void pull_command(const Options& options);
+void quantize_command(const Options& options);
+void run_command(const Options& options);
+void batch_command(const Options& options);
+void eval_command(const Options& options);
+void bench_command(const Options& options);
+void tokenize_command(const Options& options);
+void template_command(const Options& options);
+void info_command(const Options& options);
+
+/// Parses the command line, and does what it asks.
+void dispatch(int argc, const char* const* argv);
+
+}  // namespace drywood::cli

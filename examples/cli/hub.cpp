@@ -1,0 +1,167 @@
+// A repository's folder in the cache holds:
+//   blobs/HASH              the content of a file
+//   snapshots/COMMIT/NAME   a link to its blob
+//   .no_exist/COMMIT/NAME   an empty file: the commit has no such file
+//   refs/main               the commit
+#include "hub.hpp"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "console.hpp"
+#include "files.hpp"
+#include "hub_download.hpp"
+#include "hub_settings.hpp"
+#include "interrupt.hpp"
+#include "json.hpp"
+
+namespace drywood::cli {
+namespace {
+
+constexpr std::array required_files{"config.json", "tokenizer.json"};
+constexpr std::array optional_files{"generation_config.json", "tokenizer_config.json",
+                                    "special_tokens_map.json", "chat_template.jinja"};
+constexpr const char* weights_file = "model.safetensors";
+constexpr const char* index_file = "model.safetensors.index.json";
+
+std::string repository_folder_name(const std::string& repository) {
+  const std::size_t slash = repository.find('/');
+  const std::string owner = repository.substr(0, slash);
+  const std::string name = slash == std::string::npos ? "" : repository.substr(slash + 1);
+  if (!is_plain_name(owner) || !is_plain_name(name) || repository.find("--") != std::string::npos) {
+    fail<UsageError>("expected ORG/NAME, such as HuggingFaceTB/SmolLM2-360M-Instruct, found \"{}\"",
+                     repository);
+  }
+  return fmt::format("models--{}--{}", owner, name);
+}
+
+std::set<std::string> shard_names(const fs::path& index) {
+  const Json map = Json::parse(read_lines(index), index_file).at("weight_map");
+  std::set<std::string> names;
+  for (const std::string& tensor : map.keys()) {
+    const std::string name = map.at(tensor).string();
+    if (!is_plain_name(name) || !name.ends_with(".safetensors")) {
+      map.reject(fmt::format("expected plain .safetensors file names, found \"{:.100}\"", name));
+    }
+    names.insert(name);
+  }
+  return names;
+}
+
+class CachedRepository {
+ public:
+  explicit CachedRepository(const std::string& name)
+      : name_(name),
+        folder_(hub_cache_folder() / repository_folder_name(name)),
+        locks_(folder_.parent_path() / ".locks" / folder_.filename()) {
+    if (fs::exists(folder_ / "refs/main")) commit_ = trimmed(read_bytes(folder_ / "refs/main"));
+  }
+
+  fs::path snapshot() const { return folder_ / "snapshots" / commit_; }
+
+  /// Whether the files that a model cannot do without are here.
+  bool usable(Parts parts) const {
+    const auto here = [&](const std::string& file) { return fs::exists(snapshot() / file); };
+    if (!is_hex(commit_, 40) || !std::all_of(required_files.begin(), required_files.end(), here)) {
+      return false;
+    }
+    if (parts == Parts::text || here(weights_file)) return true;
+    if (!here(index_file)) return false;
+    const auto shards = shard_names(snapshot() / index_file);
+    return std::all_of(shards.begin(), shards.end(), here);
+  }
+
+  /// Whether the others are too. Another program may have fetched only some.
+  bool complete(Parts parts) const {
+    return usable(parts) &&
+           std::all_of(optional_files.begin(), optional_files.end(), [&](const char* file) {
+             return fs::exists(snapshot() / file) || fs::exists(absence_mark(file));
+           });
+  }
+
+  fs::path offline_snapshot(Parts parts) const {
+    if (usable(parts)) return snapshot();
+    fail("{} is not in {}, and HF_HUB_OFFLINE is set. Unset it to download the model", name_,
+         folder_.parent_path().string());
+  }
+
+  fs::path update(Parts parts) {
+    const InterruptScope scope;
+    HubRepository hub(name_);
+    commit_ = hub.commit();
+    if (parts == Parts::all && !hub.has(weights_file) && !hub.has(index_file)) {
+      fail("{} has no {}. Choose a repository with safetensors weights", name_, weights_file);
+    }
+    for (const char* file : required_files) fetch(hub, file);
+    for (const char* file : optional_files) {
+      if (hub.has(file)) fetch(hub, file);
+    }
+    if (parts == Parts::all) {
+      const auto shards = hub.has(weights_file) ? std::set<std::string>{weights_file}
+                                                : shard_names(fetch(hub, index_file));
+      for (const std::string& shard : shards) fetch(hub, shard);
+    }
+    publish(hub);
+    throw_if_interrupted();
+    return snapshot();
+  }
+
+ private:
+  fs::path absence_mark(const char* file) const { return folder_ / ".no_exist" / commit_ / file; }
+
+  /// Returns where the checked content is. The snapshot does not show a new file before `publish`.
+  fs::path fetch(HubRepository& hub, const std::string& name) {
+    const HubFile& file = hub.file(name);
+    if (file.matches(snapshot() / name)) return snapshot() / name;
+    const fs::path blob = folder_ / "blobs" / file.hash;
+    const FileLock lock(locks_ / (file.hash + ".lock"));
+    if (!file.matches(blob)) hub.download(file, blob);
+    new_files_.push_back(file);
+    return blob;
+  }
+
+  /// Writes only what differs, so that a read-only cache that is up to date still works.
+  void publish(const HubRepository& hub) const {
+    for (const HubFile& file : new_files_) {
+      replace_link(snapshot() / file.name, fs::path("../../blobs") / file.hash);
+    }
+    for (const char* file : optional_files) {
+      if (hub.has(file) || fs::exists(absence_mark(file))) continue;
+      // Without the mark, the next run only asks the hub again.
+      std::error_code error;
+      fs::create_directories(absence_mark(file).parent_path(), error);
+      if (!error) replace_file(absence_mark(file), "");
+    }
+    const fs::path ref = folder_ / "refs/main";
+    if (!fs::exists(ref) || read_bytes(ref) != commit_) replace_file(ref, commit_);
+  }
+
+  std::string name_;
+  fs::path folder_;
+  fs::path locks_;
+  std::string commit_;
+  std::vector<HubFile> new_files_;
+};
+
+}  // namespace
+
+fs::path update_snapshot(const std::string& repository) {
+  CachedRepository cached(repository);
+  return hub_is_offline() ? cached.offline_snapshot(Parts::all) : cached.update(Parts::all);
+}
+
+fs::path find_snapshot(const std::string& repository, Parts parts) {
+  const CachedRepository cached(repository);
+  if (hub_is_offline()) return cached.offline_snapshot(parts);
+  if (cached.complete(parts)) return cached.snapshot();
+  try {
+    return CachedRepository(cached).update(parts);
+  } catch (const Unreachable& problem) {
+    if (!cached.usable(parts)) throw;
+    note(fmt::format("Using the cached files of {}: {}", repository, problem.what()));
+    return cached.snapshot();
+  }
+}
+
+}  // namespace drywood::cli

@@ -1,0 +1,21 @@
+// Models from Hugging Face, kept in the cache that huggingface_hub uses.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+namespace drywood::cli {
+
+enum class Parts {
+  text,  ///< The configuration, tokenizer and chat template.
+  all,   ///< Those and the weights.
+};
+
+/// Brings the cache up to the newest commit of "ORG/NAME", replacing files that are damaged,
+/// and returns the snapshot's folder.
+std::filesystem::path update_snapshot(const std::string& repository);
+
+/// The cached snapshot if it has `parts`, with no use of the network. Otherwise downloads them.
+std::filesystem::path find_snapshot(const std::string& repository, Parts parts);
+
+}  // namespace drywood::cli

@@ -1,0 +1,55 @@
+// One repository on the hub: what it holds, and its files as checked blobs.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "http.hpp"
+
+namespace drywood::cli {
+
+/// Whether `text` is exactly so many lower-case hex digits.
+bool is_hex(std::string_view text, std::size_t digits);
+
+/// Whether `name` is safe as one part of a path and of an address.
+bool is_plain_name(std::string_view name);
+
+struct HubFile {
+  std::string name;
+  std::uint64_t size = 0;
+  bool lfs = false;
+  std::string hash;  ///< Names the blob: SHA-256 for an LFS file, else Git's SHA-1 of it.
+
+  /// Whether the file at `path` has this size and hash.
+  bool matches(const std::filesystem::path& path) const;
+};
+
+/// The newest commit of a repository's main branch.
+class HubRepository {
+ public:
+  explicit HubRepository(std::string name);
+
+  const std::string& commit() const { return commit_; }
+  bool has(const std::string& file) const { return files_.contains(file); }
+  /// Fails if the file is missing, or its hash is not fit to be a file name.
+  const HubFile& file(const std::string& name) const;
+
+  /// Puts the file at `blob` once it is whole and checked. Until then its bytes are in
+  /// "`blob`.incomplete", where a later call finds them. The caller holds the blob's lock.
+  void download(const HubFile& file, const std::filesystem::path& blob);
+
+ private:
+  HttpResponse get(const std::string& url, HttpSink& sink);
+  void list_files();
+
+  std::string name_;
+  std::string endpoint_;
+  HttpClient http_;
+  std::string commit_;
+  std::map<std::string, HubFile> files_;
+};
+
+}  // namespace drywood::cli

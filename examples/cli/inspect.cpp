@@ -1,0 +1,70 @@
+// The commands that look into a model without running it: tokenize, template and info.
+#include "commands.hpp"
+#include "console.hpp"
+#include "failure.hpp"
+#include "files.hpp"
+#include "json.hpp"
+#include "models.hpp"
+
+namespace drywood::cli {
+namespace {
+
+Tokenizer open_tokenizer(const fs::path& path) {
+  if (fs::is_directory(path)) return need(Tokenizer::open(path));
+  return need(Model::open(path)).tokenizer();
+}
+
+ChatTemplate open_template(const fs::path& path) {
+  if (!fs::is_directory(path)) {
+    Result<Model> model = Model::open(path);
+    if (model || path.extension() == ".dw") return need(need(std::move(model)).chat_template());
+  }
+  return need(ChatTemplate::open(path));
+}
+
+}  // namespace
+
+void tokenize_command(const Options& options) {
+  const Tokenizer tokenizer = open_tokenizer(locate_model(options.model, Parts::text));
+  const std::vector<Token> tokens = need(tokenizer.encode(read_bytes("-")));
+  if (options.json) return Record().add("tokens", tokens).print(true);
+  std::string line;
+  for (const Token token : tokens) line += (line.empty() ? "" : " ") + std::to_string(token);
+  print(line + '\n');
+}
+
+void template_command(const Options& options) {
+  const ChatTemplate chat = open_template(locate_model(options.model, Parts::text));
+  const std::string text = need(chat.render_json(read_text("-")));
+  if (options.json) return Record().add("text", text).print(true);
+  print(text);
+}
+
+void info_command(const Options& options) {
+  const Model model = open_model(options.model, options.compute);
+  if (options.verify) need(model.verify());
+  const ModelInfo& info = model.info();
+  Record()
+      .add("family", info.family)
+      .add("parameters", info.parameters)
+      .add("weight_bytes", info.weight_bytes)
+      .add("bits_per_weight",
+           8 * static_cast<double>(info.weight_bytes) / static_cast<double>(info.parameters))
+      .add("quantized", info.quantized)
+      .add("layers", info.layers)
+      .add("hidden", info.hidden)
+      .add("ffn", info.ffn)
+      .add("heads", info.heads)
+      .add("kv_heads", info.kv_heads)
+      .add("head_size", info.head_size)
+      .add("vocabulary", info.vocabulary)
+      .add("context", info.context)
+      .add("kv_type", kv_type_name(info.kv_type))
+      .add("stop_tokens", info.stop_tokens)
+      .add("chat_template", static_cast<bool>(model.chat_template()))
+      .add("fingerprint", info.fingerprint)
+      .add("verified", options.verify)
+      .print(options.json);
+}
+
+}  // namespace drywood::cli

@@ -1,0 +1,48 @@
+#include "interrupt.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <thread>
+
+namespace drywood::cli {
+namespace {
+
+std::atomic<int> noted_signal{0};
+
+void note_signal(int number) { noted_signal = number; }
+
+}  // namespace
+
+InterruptScope::InterruptScope(std::initializer_list<int> signals) {
+  struct sigaction action {};
+  action.sa_handler = note_signal;
+  action.sa_flags = SA_RESTART;
+  for (const int number : signals) {
+    struct sigaction old {};
+    sigaction(number, nullptr, &old);
+    if (old.sa_handler == SIG_IGN) continue;  // As `nohup` asked.
+    previous_.emplace_back(number, old);
+    sigaction(number, &action, nullptr);
+  }
+}
+
+InterruptScope::~InterruptScope() {
+  for (const auto& [number, old] : previous_) sigaction(number, &old, nullptr);
+  noted_signal = 0;
+}
+
+bool interrupted() noexcept { return noted_signal != 0; }
+
+void throw_if_interrupted() {
+  if (interrupted()) throw Interrupted(noted_signal);
+}
+
+void pause_for(std::chrono::milliseconds duration) {
+  constexpr std::chrono::milliseconds slice{50};
+  for (; duration.count() > 0; duration -= slice) {
+    throw_if_interrupted();
+    std::this_thread::sleep_for(std::min(duration, slice));
+  }
+}
+
+}  // namespace drywood::cli

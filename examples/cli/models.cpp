@@ -1,0 +1,128 @@
+#include "models.hpp"
+
+#include <sys/stat.h>
+
+#include <set>
+
+#include "console.hpp"
+#include "digest.hpp"
+#include "failure.hpp"
+#include "files.hpp"
+#include "interrupt.hpp"
+
+namespace drywood::cli {
+namespace {
+
+std::string short_hash(std::string_view text) {
+  return Digest::sha256().add(text).hex().substr(0, 24);
+}
+
+/// Changes whenever the file does. The inode and change time catch copies that keep the date.
+std::string file_stamp(const fs::path& path) {
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0) return {};
+  std::error_code ignored;
+  return fmt::format(
+      "{} {} {} {}", status.st_size, status.st_ino, status.st_ctime,
+      static_cast<std::int64_t>(fs::last_write_time(path, ignored).time_since_epoch().count()));
+}
+
+/// The name for `source` as this build quantizes it. Two builds of one version may differ.
+std::string cache_entry_name(const fs::path& source) {
+  std::set<std::string> stamps;
+  for (const fs::path& file : fs::directory_iterator(source)) {
+    const fs::path kind = file.extension();
+    if (kind != ".safetensors" && kind != ".json" && kind != ".jinja") continue;
+    stamps.insert(file.filename().string() + '/' + file_stamp(file));
+  }
+  std::string key = DRYWOOD_VERSION " " + file_stamp("/proc/self/exe");
+  for (const std::string& stamp : stamps) key += '\n' + stamp;
+  return short_hash(key) + ".dw";
+}
+
+/// Each source has a folder of its own in the cache, which holds its one current entry.
+fs::path cache_slot(const std::string& name) {
+  const auto chosen = environment_path("DRYWOOD_CACHE");
+  const fs::path source = name.starts_with("hf:") ? fs::path(name) : fs::canonical(name);
+  return (chosen ? *chosen : user_cache_folder() / "drywood") /
+         fmt::format("{}-{}", source.filename().string().substr(0, 96),
+                     short_hash(source.string()));
+}
+
+std::optional<Model> open_if_intact(const fs::path& entry) {
+  Result<Model> model = Model::open(entry);
+  if (!model || !model->verify()) return std::nullopt;
+  return *std::move(model);
+}
+
+Model open_through_cache(const fs::path& source, const fs::path& slot, std::size_t threads) {
+  const fs::path entry = slot / cache_entry_name(source);
+  if (auto model = open_if_intact(entry)) return *std::move(model);
+  need(Model::open(source));  // A folder that holds no model gets no slot.
+
+  const fs::path lock_file = slot / "lock";
+  const FileLock lock(lock_file);
+  if (auto model = open_if_intact(entry)) return *std::move(model);  // Made while we waited.
+  if (fs::exists(entry)) note(fmt::format("{} is damaged, and is made again", entry.string()));
+  // A process that has an old entry mapped keeps its content.
+  for (const fs::path& old : fs::directory_iterator(slot)) {
+    if (old != lock_file) fs::remove(old);
+  }
+  quantize_with_progress(source, entry, {.threads = threads});
+  if (entry.filename() != cache_entry_name(source)) {
+    fs::remove(entry);
+    fail("{} changed while it was being quantized. Try again", source.string());
+  }
+  return need(Model::open(entry));
+}
+
+}  // namespace
+
+fs::path locate_model(const std::string& name, Parts parts) {
+  if (name.starts_with("hf:")) return find_snapshot(name.substr(3), parts);
+  std::error_code error;
+  if (fs::symlink_status(name, error).type() == fs::file_type::not_found) {
+    fail("{}: no such file or folder. For a model on Hugging Face, write hf:ORG/NAME", name);
+  }
+  return name;
+}
+
+QuantizeReport quantize_with_progress(const fs::path& source, const fs::path& output,
+                                      QuantizeOptions options) {
+  const InterruptScope scope;
+  ProgressBar bar("Quantizing to " + output.string());
+  options.progress = [&bar](const Progress& progress) {
+    bar.update(progress.done, progress.total);
+    return !interrupted();
+  };
+  Result<QuantizeReport> report = Quantizer(std::move(options)).run(source, output);
+  throw_if_interrupted();
+  return need(std::move(report));
+}
+
+Model open_model(const std::string& name, const ComputeOptions& compute) {
+  const fs::path path = locate_model(name, Parts::all);
+  if (fs::is_directory(path) && !compute.use_float) {
+    return open_through_cache(path, cache_slot(name), compute.threads);
+  }
+  Model model = need(Model::open(path));
+  if (compute.use_float && model.info().quantized) {
+    fail("{} is quantized. --float needs a Hugging Face folder or hf:ORG/NAME", name);
+  }
+  return model;
+}
+
+std::shared_ptr<Backend> open_backend(const ComputeOptions& compute) {
+  auto backend = make_backend(
+      {.isa = compute.use_float ? "reference" : compute.isa, .threads = compute.threads});
+  if (!backend && backend.error().code == ErrorCode::invalid_argument) {
+    throw UsageError(backend.error().message);
+  }
+  return need(std::move(backend));
+}
+
+const char* kv_type_name(KvType type) {
+  return type == KvType::int8 ? "int8" : type == KvType::f16 ? "f16" : "f32";
+}
+
+}  // namespace drywood::cli

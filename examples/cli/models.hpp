@@ -1,0 +1,31 @@
+// From the MODEL that a user names to an open model.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "commands.hpp"
+#include "drywood/backend.hpp"
+#include "drywood/model.hpp"
+#include "drywood/quantizer.hpp"
+#include "hub.hpp"
+
+namespace drywood::cli {
+
+/// The file or folder that `name` stands for. For "hf:ORG/NAME", downloads `parts` if need be.
+std::filesystem::path locate_model(const std::string& name, Parts parts);
+
+/// Shows progress, and leaves nothing behind after Ctrl-C.
+QuantizeReport quantize_with_progress(const std::filesystem::path& source,
+                                      const std::filesystem::path& output, QuantizeOptions options);
+
+/// Unless float is asked for, a folder is quantized on first use and the result cached.
+Model open_model(const std::string& name, const ComputeOptions& compute);
+
+/// Call it before `open_model`, so that a wrong --isa shows before a download.
+std::shared_ptr<Backend> open_backend(const ComputeOptions& compute);
+
+const char* kv_type_name(KvType type);
+
+}  // namespace drywood::cli

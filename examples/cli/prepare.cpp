@@ -1,0 +1,34 @@
+// The commands that get a model ready: pull and quantize.
+#include "commands.hpp"
+#include "console.hpp"
+#include "failure.hpp"
+#include "files.hpp"
+#include "json.hpp"
+#include "models.hpp"
+
+namespace drywood::cli {
+
+void pull_command(const Options& options) {
+  const std::string& name = options.model;
+  const std::string folder = update_snapshot(name.substr(name.starts_with("hf:") ? 3 : 0)).string();
+  if (options.json) return Record().add("folder", folder).print(true);
+  print(folder + '\n');
+}
+
+void quantize_command(const Options& options) {
+  const fs::path output = options.output;
+  if (output.extension() == ".safetensors" || output.extension() == ".json") {
+    fail<UsageError>("{}: that could replace a source file. End the name in .dw", options.output);
+  }
+  QuantizeOptions quantize = options.quantize;
+  quantize.threads = options.compute.threads;
+  const QuantizeReport report =
+      quantize_with_progress(locate_model(options.model, Parts::all), output, quantize);
+  Record()
+      .add("bytes", report.bytes)
+      .add("parameters", report.parameters)
+      .add("bits_per_weight", report.bits_per_weight)
+      .print(options.json);
+}
+
+}  // namespace drywood::cli

@@ -1,0 +1,222 @@
+"""`pull`, against a mock hub."""
+
+import fcntl
+import json
+import os
+import pty
+import random
+import signal
+import ssl
+import subprocess
+import time
+from pathlib import Path
+
+from harness import PATIENCE, CommandTest, limit_file_size
+from mock_hub import REPOSITORY, MockHub, blob_name
+
+WEIGHTS = random.Random(1).randbytes(100_000)
+NEEDED = {
+    "config.json": b'{"model_type": "llama"}',
+    "tokenizer.json": b"{}",
+    "chat_template.jinja": b"",
+    "model.safetensors": WEIGHTS,
+}
+UNNEEDED = {"README.md": b"Read me", "pytorch_model.bin": b"pickle", "other.safetensors": b"other"}
+TOKEN = "hf_madeUpForThisTest"
+
+
+def contents(folder: Path) -> dict[str, bytes]:
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+class Pull(CommandTest):
+    def setUp(self) -> None:
+        super().setUp()
+        self.hub = MockHub(self, NEEDED | UNNEEDED)
+        self.cache = self.home / ".cache/huggingface/hub"
+        self.repository = self.cache / "models--acme--tiny"
+        self.blob = self.repository / "blobs" / blob_name("model.safetensors", WEIGHTS)
+        self.partial = self.blob.with_suffix(".incomplete")
+
+    def pull(self) -> Path:
+        return Path(self.output("pull", REPOSITORY).removesuffix("\n"))
+
+    def assert_refused(self, words: str) -> None:
+        self.assert_fails(self.call("pull", REPOSITORY), words)
+        self.assert_unpublished()
+
+    def assert_unpublished(self) -> None:
+        self.assertFalse(self.blob.exists())
+        self.assertEqual({path.name for path in self.repository.glob("*")} - {"blobs"}, set())
+
+    def ranges(self) -> list[object]:
+        return [seen.range for seen in self.hub.large_requests()]
+
+    def use_shards(self, *names: str) -> None:
+        index = {"weight_map": {f"tensor{i}": name for i, name in enumerate(names)}}
+        self.hub.files.pop("model.safetensors", None)
+        self.hub.files["model.safetensors.index.json"] = json.dumps(index).encode()
+        self.hub.files.update({name: name.encode() for name in names})
+
+    def test_writes_the_standard_layout_with_only_the_needed_files(self) -> None:
+        snapshot = self.pull()
+        self.assertEqual(snapshot, self.repository / "snapshots" / self.hub.commit)
+        self.assertEqual(contents(snapshot), NEEDED)
+        self.assertEqual((self.repository / "refs/main").read_text(), self.hub.commit)
+        for name, content in NEEDED.items():
+            self.assertEqual(
+                os.readlink(snapshot / name), "../../blobs/" + blob_name(name, content)
+            )
+        self.assertEqual(len(contents(self.blob.parent)), len(NEEDED))
+
+    def test_cache_variables_in_rising_priority(self) -> None:
+        for name, below in (
+            ("XDG_CACHE_HOME", "huggingface/hub"),
+            ("HF_HOME", "hub"),
+            ("HF_HUB_CACHE", ""),
+        ):
+            self.env[name] = f"~/{name}"
+            self.assertEqual(self.pull().parents[2], self.home / name / below)
+
+    def test_downloads_again_only_what_is_new_or_damaged(self) -> None:
+        self.pull()
+        self.hub.commit = "d" * 40
+        self.hub.files["config.json"] = b"{ }"
+        self.assertEqual(contents(self.pull()), NEEDED | {"config.json": b"{ }"})
+        self.assertEqual((self.repository / "refs/main").read_text(), "d" * 40)
+        self.assertEqual(self.ranges(), [None])
+        self.blob.write_bytes(WEIGHTS[::-1])
+        self.assertEqual(contents(self.pull())["model.safetensors"], WEIGHTS)
+
+    def test_follows_the_index_of_shards(self) -> None:
+        self.use_shards("a.safetensors", "b.safetensors", "a.safetensors")
+        names = {name for name in contents(self.pull()) if name.endswith(".safetensors")}
+        self.assertEqual(names, {"a.safetensors", "b.safetensors"})
+
+    def test_retries_and_resumes(self) -> None:
+        self.hub.faults = ["busy", "cut", "cut"]
+        self.assertEqual(contents(self.pull()), NEEDED)
+        self.assertEqual(self.ranges(), [None, None, "bytes=50000-", "bytes=75000-"])
+
+    def test_starts_over_if_the_server_ignores_the_range(self) -> None:
+        self.hub.faults = ["cut", "no range"]
+        self.assertEqual(contents(self.pull()), NEEDED)
+        self.assertEqual(self.ranges(), [None, "bytes=50000-"])
+
+    def test_starts_over_if_the_kept_part_was_bad(self) -> None:
+        self.write(str(self.partial), b"not the weights")
+        self.assertEqual(contents(self.pull()), NEEDED)
+        self.assertEqual(self.ranges(), ["bytes=15-", None])
+
+    def test_ctrl_c_publishes_nothing_and_the_next_pull_resumes(self) -> None:
+        self.hub.faults = ["stall"]
+        process = self.start("pull", REPOSITORY)
+        self.assertTrue(self.hub.stalled.wait(PATIENCE))
+        while process.poll() is None and self.partial.stat().st_size < 50_000:
+            time.sleep(0.01)
+        process.send_signal(signal.SIGINT)
+        outcome = self.finish(process)
+        self.assertEqual((outcome.returncode, outcome.stdout), (-signal.SIGINT, b""))
+        self.assert_unpublished()
+        self.assertEqual(contents(self.pull()), NEEDED)
+        self.assertEqual(self.ranges(), [None, "bytes=50000-"])
+
+    def test_keeps_no_wrong_content(self) -> None:
+        for faults, words in (
+            (["damage"] * 2, "hash"),
+            (["excess"], "more than the 100000 bytes"),
+            (["circle"] * 20, "redirected"),
+        ):
+            self.hub.faults = faults
+            self.assert_refused(words)
+            self.assertFalse(self.partial.exists())
+        self.hub.hashes["config.json"] = "e" * 40
+        self.assert_refused("config.json")
+
+    def test_a_full_disk_leaves_no_partial_file(self) -> None:
+        outcome = self.call("pull", REPOSITORY, preexec_fn=limit_file_size)
+        self.assert_fails(outcome, "Free some space")
+        self.assertFalse(self.partial.exists())
+        self.assert_unpublished()
+
+    def test_refuses_names_that_would_leave_the_cache(self) -> None:
+        self.hub.commit = "../../outside"
+        self.assert_refused("40 hex digits")
+        self.hub.commit = "c" * 40
+        self.hub.hashes["model.safetensors"] = "../../../outside"
+        self.assert_refused("no valid hash")
+        self.use_shards("../../outside.safetensors")
+        self.assert_refused("plain .safetensors file names")
+        self.assertEqual(list(self.home.rglob("*outside*")), [])
+
+    def test_says_what_is_missing(self) -> None:
+        self.assert_fails(self.call("pull", "acme/other"), "acme/other: not found")
+        del self.hub.files["tokenizer.json"]
+        self.assert_refused("has no tokenizer.json")
+        del self.hub.files["model.safetensors"]
+        self.assert_refused("safetensors weights")
+
+    def test_the_token_opens_a_gate_and_goes_nowhere_else(self) -> None:
+        self.hub.gate = TOKEN
+        self.assert_refused("is gated")
+        self.write(".cache/huggingface/token", TOKEN.encode() + b"\r\n")
+        outcomes = [self.call("pull", REPOSITORY)]
+        self.assertEqual(outcomes[0].returncode, 0)
+        self.assertEqual([seen.authorization for seen in self.hub.large_requests()], [None])
+
+        self.blob.unlink()
+        for token, words in ((TOKEN + "2", "is gated"), (TOKEN + "\r\nX-More: 1", "HF_TOKEN")):
+            self.env["HF_TOKEN"] = token
+            outcomes.append(self.call("pull", REPOSITORY))
+            self.assert_fails(outcomes[-1], words)
+        self.assertFalse([o for o in outcomes if TOKEN.encode() in o.stdout + o.stderr])
+
+    def test_offline_mode_asks_nobody(self) -> None:
+        self.env["HF_HUB_OFFLINE"] = "True"
+        self.assert_refused("HF_HUB_OFFLINE")
+        self.assertEqual(self.hub.seen, [])
+        self.env["HF_HUB_OFFLINE"] = "0"
+        snapshot = self.pull()
+        self.hub.seen.clear()
+        self.env["HF_HUB_OFFLINE"] = "1"
+        self.assertEqual((self.pull(), self.hub.seen), (snapshot, []))
+
+    def test_waits_for_another_downloader_and_uses_its_blob(self) -> None:
+        path = self.cache / ".locks" / self.repository.name / f"{self.blob.name}.lock"
+        with self.write(str(path), b"").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            process = self.start("pull", REPOSITORY)
+            assert process.stderr
+            self.assertTrue(any(b"Waiting" in line for line in process.stderr))
+            self.blob.write_bytes(WEIGHTS)
+        self.assertEqual(self.finish(process).returncode, 0)
+        self.assertEqual(self.ranges(), [])
+
+    def test_draws_a_bar_only_on_a_terminal(self) -> None:
+        self.assertNotIn(b"%", self.call("pull", REPOSITORY).stderr)
+        self.blob.unlink()
+        screen, terminal = pty.openpty()
+        self.assertEqual(self.call("pull", REPOSITORY, stderr=terminal).returncode, 0)
+        os.close(terminal)
+        self.assertRegex(os.read(screen, 4096), rb"\[[# ]+\] +\d+%")
+        os.close(screen)
+
+    def test_checks_certificates_against_the_usual_variables(self) -> None:
+        key, certificate = self.home / "key.pem", self.home / "certificate.pem"
+        request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1"
+        request += " -subj /CN=mock -addext subjectAltName=IP:127.0.0.1"
+        subprocess.run(
+            [*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True
+        )
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(certificate, key)
+        secure = MockHub(self, NEEDED, tls)
+        self.assert_refused("SSL_CERT_FILE")
+        for name in ("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"):
+            self.env[name] = str(certificate)
+            self.assertEqual(contents(self.pull()), NEEDED)
+            self.env[name] = ""
+        self.env["SSL_CERT_FILE"] = str(certificate)
+        self.blob.unlink()
+        secure.cdn_url = self.hub.cdn_url
+        self.assert_fails(self.call("pull", REPOSITORY), "not https")
