@@ -1,0 +1,1 @@
+drywood_test(backend attention_test.cpp linear_test.cpp)

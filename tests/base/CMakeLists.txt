@@ -1,0 +1,1 @@
+drywood_test(base base_test.cpp)

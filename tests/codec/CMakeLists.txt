@@ -1,0 +1,1 @@
+drywood_test(codec codec_test.cpp)

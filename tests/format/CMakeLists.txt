@@ -1,0 +1,1 @@
+drywood_test(format format_test.cpp)

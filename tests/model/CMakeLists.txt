@@ -1,0 +1,1 @@
+drywood_test(model exactness_test.cpp model_test.cpp runner_test.cpp)

@@ -1,0 +1,1 @@
+drywood_test(quantize quantizer_test.cpp)

@@ -1,0 +1,115 @@
+#include <algorithm>
+#include <cmath>
+
+#include "backend/each_backend.hpp"
+#include "base/checked.hpp"
+#include "base/memory.hpp"
+#include "codec/kv_block.hpp"
+#include "support/random.hpp"
+
+using namespace drywood;
+using namespace drywood::test;
+
+namespace {
+
+struct AttentionCase {
+  KvType type;
+  std::size_t heads;
+  std::size_t kv_heads;
+  std::size_t head_size;
+  std::size_t length;
+  std::size_t queried;  ///< The last so many positions.
+  std::vector<float> keys{};
+  std::vector<float> values{};
+  std::vector<float> queries{};
+
+  void randomize(Random& random, float sharpness) {
+    keys = random.reals(length * kv_heads * head_size);
+    values = random.reals(keys.size());
+    queries = random.reals(queried * heads * head_size, sharpness);
+  }
+
+  std::vector<float> run(Backend& backend) const {
+    const std::size_t head_bytes = codec::KvBlock{type, head_size}.bytes();
+    std::vector<Buffer> buffers;
+    std::vector<std::byte*> pages;
+    while (pages.size() < ceil_div(length, codec::block_size)) {
+      const Buffer& page = buffers.emplace_back(kv_heads * head_bytes);
+      std::memset(page.data(), 0xFF, page.size());  // What was never written is NaN.
+      pages.push_back(page.data());
+    }
+    std::vector<KvRow> rows(length);
+    for (std::size_t p = 0; p < length; ++p) rows[p] = {pages.data(), p};
+    KvLayer cache{type, kv_heads, head_size, codec::block_size, 0, head_bytes, rows};
+    unwrap(backend.kv_write({cache, keys.data(), values.data()}));
+    cache.rows = cache.rows.last(queried);
+    std::vector<float> out(queries.size());
+    unwrap(backend.attention({cache, heads, 0.25F, queries.data(), out.data()}));
+    return out;
+  }
+
+  /// The largest difference of the last query's output from the textbook formula.
+  double error(const std::vector<float>& out) const {
+    const float* query = &queries[queries.size() - head_size];
+    std::vector<double> totals(head_size);
+    double sum = 0;
+    for (std::size_t p = 0; p < length; ++p) {
+      const std::size_t at = ((p + 1) * kv_heads - 1) * head_size;
+      double score = 0;
+      for (std::size_t c = 0; c < head_size; ++c) score += double{query[c]} * keys[at + c];
+      const double weight = std::exp(score / 4);
+      sum += weight;
+      for (std::size_t c = 0; c < head_size; ++c) totals[c] += weight * values[at + c];
+    }
+    double worst = 0;
+    for (std::size_t c = 0; c < head_size; ++c) {
+      worst = std::max(worst, std::abs(totals[c] / sum - out[out.size() - head_size + c]));
+    }
+    return worst;
+  }
+};
+
+}  // namespace
+
+TEST_CASE("attention gives the same bits across blocks, segments and head layouts") {
+  Random random(1);
+  const KvType type = GENERATE(KvType::int8, KvType::f16);
+  for (AttentionCase test : {AttentionCase{type, 1, 1, 16, 1, 1},
+                             {type, 2, 2, 32, 35, 35},
+                             {type, 4, 2, 96, 259, 6},
+                             {type, 3, 1, 64, 256, 1},
+                             {type, 7, 1, 256, 70, 2},
+                             {type, 1, 1, 48, 770, 7}}) {
+    CAPTURE(type, test.heads, test.head_size, test.length);
+    test.randomize(random, 3);
+    const auto out = same_on_all_backends([&](Backend& backend) { return test.run(backend); });
+    CHECK(test.error(out) < (type == KvType::int8 ? 0.02 : 0.002));
+  }
+}
+
+TEST_CASE("float attention is the textbook formula") {
+  Random random(2);
+  AttentionCase test{KvType::f32, 4, 2, 32, 300, 3};
+  test.randomize(random, 3);
+  CHECK(test.error(test.run(*unwrap(make_backend({.isa = "reference"})))) < 1e-5);
+}
+
+TEST_CASE("attention survives extreme keys, values and scores") {
+  Random random(3);
+  AttentionCase test{GENERATE(KvType::int8, KvType::f16), 2, 1, 256, 300, 2};
+  const auto run = [&](Backend& backend) { return test.run(backend); };
+
+  test.randomize(random, 1e6F);                    // One position takes all the weight.
+  for (float& value : test.values) value *= 1e6F;  // Past the largest half.
+  const auto sharp = same_on_all_backends(run);
+  CHECK(std::all_of(sharp.begin(), sharp.end(), [](float x) { return std::abs(x) < 1.01e6F; }));
+
+  // Every byte and every probability is at its limit.
+  std::fill(test.keys.begin(), test.keys.end(), -1.0F);
+  std::fill(test.queries.begin(), test.queries.end(), -1.0F);
+  std::fill(test.values.begin(), test.values.end(), -2.0F);
+  CHECK(std::abs(same_on_all_backends(run).back() + 2) < 1e-5);
+
+  std::fill(test.values.begin(), test.values.end(), 0.0F);
+  CHECK(same_on_all_backends(run).back() == 0.0F);
+}

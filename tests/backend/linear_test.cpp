@@ -1,0 +1,164 @@
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "backend/each_backend.hpp"
+#include "support/random_matrix.hpp"
+
+using namespace drywood;
+using namespace drywood::test;
+
+namespace {
+
+std::vector<float> multiply(Backend& backend, const Matrix& matrix, const std::vector<float>& in,
+                            bool accumulate = false) {
+  const std::size_t rows = in.size() / matrix.columns;
+  std::vector<float> out(rows * matrix.rows, 0.25F);
+  unwrap(backend.linear({&matrix, rows, in.data(), out.data(), accumulate}));
+  return out;
+}
+
+/// Requires the product in double precision, up to what rounding the input to int8 can change.
+void require_near_product(const Matrix& matrix, const std::vector<float>& in, double largest_input,
+                          const std::vector<float>& out) {
+  std::vector<float> weights(matrix.columns);
+  double worst = 0;
+  for (std::size_t output = 0; output < matrix.rows; ++output) {
+    codec::decode_row(matrix, output, weights.data());
+    double exact = 0;
+    double bound = 1e-9;
+    for (std::size_t c = 0; c < matrix.columns; ++c) {
+      exact += double{weights[c]} * in[c];
+      bound += std::abs(weights[c]) * largest_input / 253;
+    }
+    worst = std::max(worst, std::abs(out[output] - exact) / bound);
+  }
+  REQUIRE(worst <= 1);
+}
+
+}  // namespace
+
+TEST_CASE("linear gives the same bits on ragged shapes") {
+  Random random(1);
+  const auto format = GENERATE(WeightFormat::int4, WeightFormat::int6, WeightFormat::int8);
+  for (const std::size_t rows : {1, 2, 3, 4, 5, 6, 7, 8, 9, 131}) {
+    RandomMatrix matrix(format, 1 + random.below(70), 1 + random.below(rows < 100 ? 1100 : 100),
+                        random);
+    CAPTURE(format, rows, matrix.view.rows, matrix.view.columns);
+    const std::vector<float> in = random.reals(rows * matrix.view.columns);
+    require_near_product(matrix.view, in, 1, same_on_all_backends([&](Backend& backend) {
+                           return multiply(backend, matrix.view, in);
+                         }));
+    const std::vector<float> bias = random.reals(matrix.view.rows);
+    matrix.view.bias = bias.data();
+    same_on_all_backends(
+        [&](Backend& backend) { return multiply(backend, matrix.view, in, true); });
+  }
+}
+
+TEST_CASE("the 16-bit sums do not saturate at the extremes") {
+  struct Extreme {
+    WeightFormat format;
+    int byte;
+    int level;
+  };
+  const Extreme extreme =
+      GENERATE(Extreme{WeightFormat::int4, 0, -32}, Extreme{WeightFormat::int4, 255, 31},
+               Extreme{WeightFormat::int6, 0, -32}, Extreme{WeightFormat::int6, 255, 31},
+               Extreme{WeightFormat::int8, 128, -128}, Extreme{WeightFormat::int8, 127, 127});
+  Random random(2);
+  RandomMatrix matrix(extreme.format, 16, 64, random);
+  matrix.view.levels[15] = 31;
+  std::memset(matrix.bytes.data(), extreme.byte, matrix.layout.group_scales_at);
+  for (const int scale : {-128, 127}) {
+    std::memset(matrix.bytes.data() + matrix.layout.group_scales_at, scale, 32);
+    for (const int input : {-127, 127}) {
+      for (const std::size_t rows : {1, 9}) {
+        CAPTURE(extreme.format, extreme.level, scale, input, rows);
+        const std::vector<float> in(rows * 64, static_cast<float>(input));
+        const auto out =
+            same_on_all_backends([&](Backend& b) { return multiply(b, matrix.view, in); });
+        REQUIRE(out.back() == static_cast<float>(64 * extreme.level * scale * input) *
+                                  matrix.view.row_scales[15]);
+      }
+    }
+  }
+}
+
+TEST_CASE("zero, subnormal and huge inputs give the same bits") {
+  Random random(3);
+  const RandomMatrix matrix(WeightFormat::int4, 20, 70, random);
+  for (const float size : {0.0F, 1e-42F, 1e-30F, 1e28F}) {
+    const std::vector<float> in = random.reals(140, size);
+    const auto out = same_on_all_backends([&](Backend& b) { return multiply(b, matrix.view, in); });
+    CHECK(std::all_of(out.begin(), out.end(), [](float x) { return std::isfinite(x); }));
+  }
+}
+
+TEST_CASE("the reference conditions its input and shares a scale over a long span") {
+  Random random(4);
+  RandomMatrix matrix(WeightFormat::int4, 16, 96, random);
+  const std::vector<float> in = random.reals(96);
+  const std::vector<float> factors = random.reals(96);
+  std::vector<float> turned(96);
+  for (std::size_t i = 0; i < 96; ++i) {
+    for (std::size_t j = i / 32 * 32; j < i / 32 * 32 + 32; ++j) {
+      turned[i] += (std::popcount(i & j & 31) % 2 == 0 ? 1.0F : -1.0F) * in[j] * factors[j];
+    }
+  }
+  matrix.view.column_factors = factors.data();
+  matrix.view.span = 64;
+  const auto [low, high] = std::minmax_element(turned.begin(), turned.end());
+  require_near_product(matrix.view, turned, std::max(-*low, *high),
+                       multiply(*unwrap(make_backend({.isa = "reference"})), matrix.view, in));
+}
+
+TEST_CASE("norm, rope and gate give the same bits at every length") {
+  Random random(5);
+  for (const std::size_t size : {1, 15, 16, 24, 100}) {
+    CAPTURE(size);
+    const std::vector<float> a = random.reals(10 * size, size == 100 ? 200 : 4);
+    const std::vector<float> b = random.reals(10 * size);
+    same_on_all_backends([&](Backend& backend) {
+      std::vector<float> out(a.size());
+      unwrap(backend.norm({{{b.data(), size}, 1e-5F}, 10, a.data(), out.data()}));
+      return out;
+    });
+    same_on_all_backends([&](Backend& backend) {
+      std::vector<float> out = a;
+      unwrap(backend.rope({2, 2, 2 * size + size / 2, size, b.data(), out.data()}));
+      return out;
+    });
+    same_on_all_backends([&](Backend& backend) {
+      std::vector<float> out = a;
+      unwrap(backend.gate({out.size(), out.data(), b.data()}));
+      return out;
+    });
+  }
+}
+
+TEST_CASE("the fused feed-forward equals its primitives") {
+  Random random(6);
+  for (const std::size_t rows : {1, 3, 11}) {
+    const std::size_t hidden = 1 + random.below(90);
+    const std::size_t channels = 1 + random.below(200);
+    const RandomMatrix gate(WeightFormat::int4, channels, hidden, random);
+    const RandomMatrix up(WeightFormat::int6, channels, hidden, random);
+    const RandomMatrix down(WeightFormat::int8, hidden, channels, random);
+    const std::vector<float> gain = random.reals(hidden);
+    const std::vector<float> start = random.reals(rows * hidden);
+    const auto out = same_on_all_backends([&](Backend& backend) {
+      std::vector<float> state = start;
+      std::vector<float> scratch(rows * (hidden + 2 * channels));
+      unwrap(backend.ffn(
+          {{gain, 1e-5F}, &gate.view, &up.view, &down.view, rows, state.data(), scratch.data()}));
+      return state;
+    });
+    CHECK_FALSE(same_bits(out, start));
+  }
+}
+
+TEST_CASE("a wrong backend option names the choices") {
+  require_error(make_backend({.isa = "mmx"}), ErrorCode::unsupported, "portable, reference");
+  require_error(make_backend({.threads = 100000}), ErrorCode::invalid_argument, "1 to 1024");
+}
