@@ -1,0 +1,4 @@
+find_package(benchmark REQUIRED)
+
+add_subdirectory(kernels)
+add_subdirectory(model)

@@ -1,0 +1,3 @@
+add_executable(bench_memory memory_bench.cpp)
+drywood_target_defaults(bench_memory)
+target_link_libraries(bench_memory PRIVATE drywood drywood_internals benchmark::benchmark_main)
