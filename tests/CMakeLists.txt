@@ -1,4 +1,5 @@
 find_package(Catch2 REQUIRED)
+set(DRYWOOD_TEST_FILTER "" CACHE STRING "Which Catch2 tests run, such as ~[large]")
 
 add_library(drywood_test_support STATIC support/files.cpp support/tiny_model.cpp)
 drywood_target_defaults(drywood_test_support)
@@ -18,7 +19,8 @@ function(drywood_test name)
   set_target_properties(test_${name} PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
   # Optimising Catch2's macros takes far longer than the tests save by it.
   target_compile_options(test_${name} PRIVATE -O0)
-  add_test(NAME ${name} COMMAND test_${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/tests)
+  add_test(NAME ${name} COMMAND test_${name} ${DRYWOOD_TEST_FILTER}
+           WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/tests)
 endfunction()
 
 foreach(folder base codec format kv sampling jinja kernels text scheduler backend model quantize
@@ -27,4 +29,7 @@ foreach(folder base codec format kv sampling jinja kernels text scheduler backen
 endforeach()
 if(DRYWOOD_BUILD_TOOLS)
   add_subdirectory(cli)
+  add_test(NAME package COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_package.sh ${PROJECT_BINARY_DIR}
+                                ${CMAKE_CXX_COMPILER} "${CMAKE_CXX_FLAGS}")
 endif()
+add_test(NAME layers COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_layers.sh)

@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# A folder of lib/ may include only itself, lower levels and the public headers. The public headers
+# may include only each other and the standard library, and examples/ nothing of lib/.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+level() {
+  case $1 in
+    base) echo 0 ;;
+    codec | format | kv | sampling | jinja) echo 1 ;;
+    kernels | text | scheduler) echo 2 ;;
+    backend) echo 3 ;;
+    model) echo 4 ;;
+    quantize) echo 5 ;;
+    engine) echo 6 ;;
+  esac
+}
+
+status=0
+complain() {
+  echo "$1: $2" >&2
+  status=1
+}
+
+for folder in lib/*/; do
+  [[ -n $(level "$(basename "$folder")") ]] || complain "$folder" "has no level in $0"
+done
+
+while read -r file header; do
+  name=${header:1:${#header}-2}
+  used=${name%%/*}
+  if [[ $name == *..* ]]; then
+    complain "$file" "includes $header by a relative path"
+  elif [[ $file == include/* ]]; then
+    [[ $used == drywood || $name =~ ^[a-z_]+$ ]] || complain "$file" "includes $header"
+  elif [[ -d lib/$used && $file != lib/$used/* ]]; then
+    own=${file#lib/}
+    [[ $file == lib/* && $(level "$used") -lt $(level "${own%%/*}") ]] ||
+      complain "$file" "includes $header, which is not on a lower level"
+  fi
+done < <(grep -roE --include='*.[ch]pp' '^#include ["<][^">]+[">]' include lib examples |
+  sed 's/:#include//')
+exit "$status"

@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Installs what is missing, builds everything and runs the tests. Arguments go to ctest.
+# Tests on real files run when these are set, and say so when they are not:
+#   DRYWOOD_TEST_MODEL  the folder that `drywood pull HuggingFaceTB/SmolLM2-135M-Instruct` prints
+#   DRYWOOD_TEST_DATA   published tokenizers and templates (see docs/development.md)
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+cmake/install-packages.sh build test
+cmake --preset release -DDRYWOOD_BUILD_TESTS=ON -DDRYWOOD_BUILD_BENCHMARKS=ON
+cmake --build --preset release
+for variable in DRYWOOD_TEST_MODEL DRYWOOD_TEST_DATA; do
+  [[ -n ${!variable:-} ]] || echo "$variable is not set: the tests that need it are skipped"
+done
+ctest --test-dir build --output-on-failure --no-tests=error \
+  --parallel "$(getconf _NPROCESSORS_ONLN)" "$@"
