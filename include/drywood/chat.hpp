@@ -30,7 +30,7 @@ struct ChatOptions {
 };
 
 /// Keeps the history, and its engine alive. Each turn computes only what is new.
-/// For one thread at a time, with one reply in flight.
+/// For one thread at a time, with one reply in flight: a second is refused as `busy`.
 class Chat {
  public:
   /// A failure here is reported by the first reply.

@@ -69,7 +69,9 @@ struct GenerateOptions {
   std::optional<Milliseconds> deadline{};  ///< For the whole reply, from submission.
   std::stop_token cancel{};
   std::string tenant{};  ///< Requests share cached pages and work only within one tenant.
-  /// Called with each piece of text, and once at the end, in order and never in a compute step.
+  /// Called with each piece of text, and once at the end: in order, one at a time, never in a
+  /// compute step, and perhaps before `submit` returns. They may call the engine and any reply.
+  /// An exception from `on_text` ends the request with an error; one from `on_done` is logged.
   std::function<void(std::string_view)> on_text{};
   std::function<void(const Completion&)> on_done{};
 };
@@ -87,7 +89,8 @@ struct Request {
 
 /// A request in flight. A failure, even to be accepted, ends the text and shows in `wait()`.
 /// One thread at a time reads a reply, and any may cancel it. Text waits here until it is read, so
-/// a slow reader holds up nobody. Destroying a reply cancels it.
+/// a slow reader holds up nobody. A reply may outlive its engine. Destroying it cancels it and
+/// waits for a callback that another thread is in; no other follows, not even `on_done`.
 class Reply {
  public:
   /// Walks over the pieces of text, waiting for each.
@@ -121,10 +124,11 @@ class Reply {
   std::string_view next() noexcept;
   /// The same without waiting: empty if there is nothing new.
   std::string_view poll() noexcept;
-  /// Whether the request has ended. Text may still be unread.
+  /// Whether the request has ended and its callbacks have returned. Text may still be unread.
   bool done() const noexcept;
-  /// Waits for the end. Valid while the reply lives.
+  /// Waits until `done()`. Valid while the reply lives.
   const Completion& wait() noexcept;
+  /// Ends the request at once, with the text that it has.
   void cancel() noexcept;
 
  private:
@@ -134,12 +138,13 @@ class Reply {
 };
 
 struct EngineOptions {
-  std::size_t threads = 0;                 ///< As in `BackendOptions`.
-  std::string isa{};                       ///< As in `BackendOptions`.
-  std::shared_ptr<Executor> executor{};    ///< As in `BackendOptions`.
-  std::shared_ptr<Backend> backend{};      ///< Used instead of the three above.
-  std::optional<std::size_t> context{};    ///< The most tokens in a request, its reply included.
-  std::optional<std::size_t> kv_memory{};  ///< The budget for pages, in bytes.
+  std::size_t threads = 0;               ///< As in `BackendOptions`.
+  std::string isa{};                     ///< As in `BackendOptions`.
+  std::shared_ptr<Executor> executor{};  ///< As in `BackendOptions`.
+  std::shared_ptr<Backend> backend{};    ///< Used instead of the three above.
+  std::optional<std::size_t> context{};  ///< The most tokens in a request, its reply included.
+  /// The budget for pages, in bytes; by default 256 MiB, or one full context if that is more.
+  std::optional<std::size_t> kv_memory{};
   std::optional<KvType> kv_type{};
   std::size_t chunk = 0;  ///< The most tokens in a step; 0 is 256.
   /// While replies are streaming, prompts are read in pieces that keep a step within this time.
@@ -165,7 +170,7 @@ struct EngineStats {
   std::uint64_t generated_tokens = 0;
   Milliseconds compute_time{};
   Milliseconds scheduling_time{};
-  std::size_t queued = 0;
+  std::size_t queued = 0;  ///< Requests that wait to start, or to resume after a preemption.
   std::size_t running = 0;
   std::size_t pages = 0;
   std::size_t used_pages = 0;
@@ -181,6 +186,7 @@ class Engine {
   Reply submit(Request request) noexcept;
 
   /// Without `own_thread`: does one step of work, and returns whether any is left.
+  /// With it: does nothing, and returns false.
   bool step() noexcept;
 
   EngineStats stats() const noexcept;

@@ -1,0 +1,128 @@
+#include "drywood/chat.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/access.hpp"
+#include "base/error.hpp"
+#include "engine/engine_impl.hpp"
+#include "engine/reply_impl.hpp"
+
+namespace drywood {
+
+/// A chat holds no pages: each turn submits the whole conversation, and the prefix cache supplies
+/// what earlier turns computed. So a turn's result is that of a fresh run of the same messages.
+struct detail::ChatImpl {
+  struct Turn {
+    std::vector<Message> messages;  // What the history becomes, but for the answer.
+    std::shared_ptr<const ReplyImpl> reply;
+  };
+
+  std::shared_ptr<EngineImpl> engine;
+  ChatOptions options;  // With the history so far.
+  std::optional<Turn> turn;
+};
+
+namespace {
+
+using detail::ChatImpl;
+
+// These are never dropped, also where they lead a history that the host gave.
+std::ptrdiff_t leading_system_messages(const std::vector<Message>& messages) {
+  const auto is_system = [](const Message& message) { return message.role == "system"; };
+  return std::find_if_not(messages.begin(), messages.end(), is_system) - messages.begin();
+}
+
+// A reply joins the history at the chat's next call, so no thread of the engine touches a chat.
+ChatImpl& settled(ChatImpl* chat) {
+  if (chat == nullptr || !chat->engine) {
+    fail(ErrorCode::invalid_argument,
+         "this Chat has no engine: it or its Engine was moved from, or memory ran out");
+  }
+  const Completion* outcome = chat->turn ? chat->turn->reply->outcome() : nullptr;
+  if (outcome == nullptr) return *chat;
+  if (outcome->status || (outcome->finish == Finish::cancelled && !outcome->text.empty())) {
+    std::vector<Message>& messages = chat->turn->messages;
+    messages.push_back({"assistant", outcome->text});
+    const auto first = messages.begin() + leading_system_messages(messages);
+    messages.erase(first,
+                   first + static_cast<std::ptrdiff_t>(chat->turn->reply->dropped_messages()));
+    chat->options.history = std::move(messages);
+  }
+  chat->turn.reset();
+  return *chat;
+}
+
+void describe_turn(const ChatOptions& options, const std::vector<Message>& messages,
+                   engine::Submission& submission) {
+  Request& request = submission.request;
+  if (!options.system.empty()) request.messages.push_back({"system", options.system});
+  request.messages.insert(request.messages.end(), messages.begin(), messages.end());
+  request.render.variables = options.variables;
+  if (options.overflow == Overflow::drop_oldest) {
+    submission.pinned_messages = leading_system_messages(request.messages);
+  }
+}
+
+// Asks for an answer to a copy of the history that `edit` has changed.
+template <class Edit>
+Reply ask(ChatImpl* chat, const GenerateOptions& options, const Edit& edit) noexcept {
+  engine::Submission submission;
+  std::vector<Message> messages;
+  Status status = guard([&] {
+    submission.request.options = options;
+    if (settled(chat).turn) {
+      fail(ErrorCode::busy, "this Chat has a reply in flight; wait for it or cancel it first");
+    }
+    messages = chat->options.history;
+    edit(messages);
+    describe_turn(chat->options, messages, submission);
+  });
+  if (chat == nullptr || !chat->engine) return engine::orphan_reply(options, std::move(status));
+  const auto reply = chat->engine->make_reply(submission.request.options);
+  // Before the request can run: its `on_done` may send the next message.
+  if (status && reply) chat->turn = ChatImpl::Turn{std::move(messages), reply};
+  return chat->engine->submit(reply, std::move(submission), std::move(status));
+}
+
+}  // namespace
+
+Chat::Chat(const Engine& engine, const ChatOptions& options) noexcept {
+  const auto made = guard([&] {
+    return std::make_shared<ChatImpl>(ChatImpl{Access::impl(engine), options, {}});
+  });
+  if (made) impl_ = *made;
+}
+
+Chat::Chat(std::shared_ptr<ChatImpl> impl) noexcept : impl_(std::move(impl)) {}
+Chat::Chat(Chat&&) noexcept = default;
+Chat& Chat::operator=(Chat&&) noexcept = default;
+Chat::~Chat() = default;
+
+Reply Chat::send(std::string_view message, const GenerateOptions& options) noexcept {
+  return ask(impl_.get(), options, [&](std::vector<Message>& messages) {
+    messages.push_back({"user", std::string(message)});
+  });
+}
+
+Reply Chat::regenerate(const GenerateOptions& options) noexcept {
+  return ask(impl_.get(), options, [](std::vector<Message>& messages) {
+    while (!messages.empty() && messages.back().role == "assistant") messages.pop_back();
+    if (messages.empty() || messages.back().role == "system") {
+      fail(ErrorCode::invalid_argument, "this Chat has no message to answer again; send one first");
+    }
+  });
+}
+
+Result<Chat> Chat::fork() const {
+  return guard([&] {
+    const ChatImpl& chat = settled(impl_.get());
+    return Chat(std::make_shared<ChatImpl>(ChatImpl{chat.engine, chat.options, {}}));
+  });
+}
+
+Result<std::vector<Message>> Chat::history() const {
+  return guard([&] { return settled(impl_.get()).options.history; });
+}
+
+}  // namespace drywood

@@ -1,0 +1,45 @@
+#include "drywood/engine.hpp"
+
+#include <utility>
+
+#include "base/access.hpp"
+#include "base/error.hpp"
+#include "engine/engine_impl.hpp"
+
+namespace drywood {
+
+Engine::Engine(std::shared_ptr<detail::EngineImpl> impl) noexcept : impl_(std::move(impl)) {}
+
+Result<Engine> Engine::create(const Model& model, const EngineOptions& options) {
+  return guard([&] {
+    if (!Access::impl(model)) fail(ErrorCode::invalid_argument, "this Model has been moved from");
+    auto impl = std::make_shared<detail::EngineImpl>(model, options);
+    impl->start();
+    return Engine(std::move(impl));
+  });
+}
+
+Reply Engine::submit(Request request) noexcept {
+  if (!impl_) {
+    const auto refuse = [] {
+      fail(ErrorCode::invalid_argument, "this Engine has been moved from");
+    };
+    return engine::orphan_reply(request.options, guard(refuse));
+  }
+  const auto reply = impl_->make_reply(request.options);
+  return impl_->submit(reply, {std::move(request)});
+}
+
+bool Engine::step() noexcept {
+  if (!impl_ || !impl_->hub()->stepped) return false;
+  const std::shared_ptr<engine::Hub> hub = impl_->hub();  // A callback may destroy the engine.
+  engine::Lock lock(hub->mutex);
+  hub->step(lock);
+  return !hub->live.empty() || !hub->ended.empty() || !hub->callbacks->empty();
+}
+
+EngineStats Engine::stats() const noexcept { return impl_ ? impl_->stats() : EngineStats(); }
+
+const Model& Engine::model() const noexcept { return impl_->model(); }
+
+}  // namespace drywood

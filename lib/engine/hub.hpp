@@ -1,0 +1,60 @@
+// What an engine and its replies share. It outlives the engine, and holds no model or pages.
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "drywood/engine.hpp"
+#include "engine/lane.hpp"
+
+namespace drywood::engine {
+
+using Clock = std::chrono::steady_clock;
+using Lock = std::unique_lock<std::mutex>;
+using ReplyList = std::list<std::shared_ptr<detail::ReplyImpl>>;
+
+/// A thread that is blocked on a reply; a node on that thread's stack.
+struct Waiter {
+  std::thread::id thread;
+  const detail::ReplyImpl* reply;
+  Waiter* next;
+};
+
+struct Hub {
+  Hub(bool own_thread, LogSink sink);
+
+  /// Without an own thread: runs one step, after any that another thread is in, and then the
+  /// callbacks that are due. The lock is released meanwhile.
+  void step(Lock& lock) noexcept;
+  void run_callbacks(Lock& lock) const noexcept;
+
+  /// Call it with no lock held.
+  void log(LogLevel level, std::string_view line) const noexcept;
+
+  const bool stepped;  ///< By the host.
+  const LogSink log_sink;
+  const std::shared_ptr<Lane> callbacks;
+
+  /// Guards the rest, and the state of every reply. No code of the host runs under it. It is taken
+  /// after the stepper's mutex and before a lane's.
+  std::mutex mutex;
+  /// Wakes the compute thread. If there is none, it wakes every host that waits for anything.
+  std::condition_variable changed;
+  ReplyList live;
+  ReplyList ended;  ///< Those that the scheduler may still be working for.
+  Waiter* waiters = nullptr;
+  std::uint64_t submitted = 0;
+  std::uint64_t finished = 0;
+  std::size_t queued = 0;  ///< Live replies that are not being computed.
+  bool closing = false;
+  bool stepping = false;
+  std::function<void()> engine_step;  ///< Not called once `closing` is set.
+};
+
+}  // namespace drywood::engine

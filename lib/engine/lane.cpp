@@ -1,0 +1,104 @@
+#include "engine/lane.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.hpp"
+
+namespace drywood::engine {
+
+void Lane::open() {
+  const std::lock_guard lock(mutex_);
+  if (max_threads_ != 0) start_thread();
+}
+
+void Lane::start_thread() {
+  threads_.emplace_back([self = shared_from_this()] { self->serve(); });
+  ++idle_;
+  if (detached_) threads_.back().detach();
+}
+
+// Makes sure that a thread will come for the first task, if there may be one more.
+void Lane::summon() noexcept {
+  if (idle_ != 0) {
+    posted_.notify_one();
+  } else if (threads_.size() < max_threads_) {
+    static_cast<void>(guard([&] { start_thread(); }));  // Else a busy thread will get to it.
+  }
+}
+
+void Lane::append(std::shared_ptr<Task> task) noexcept {
+  Task* const added = task.get();
+  (first_ ? last_->next_ : first_) = std::move(task);
+  last_ = added;
+}
+
+void Lane::post(std::shared_ptr<Task> task) noexcept {
+  const std::lock_guard lock(mutex_);
+  if (std::exchange(task->wanted_, true) || task->running_) return;
+  append(std::move(task));
+  summon();
+}
+
+void Lane::run_first(std::unique_lock<std::mutex>& lock) noexcept {
+  std::shared_ptr<Task> task = std::move(first_);
+  first_ = std::move(task->next_);
+  task->wanted_ = false;
+  task->running_ = true;
+  if (first_) summon();  // This task may be slow.
+  lock.unlock();
+  task->body_();
+  lock.lock();
+  task->running_ = false;
+  if (task->wanted_) {
+    append(std::move(task));
+  } else {
+    lock.unlock();
+    task.reset();
+    lock.lock();
+  }
+}
+
+void Lane::serve() noexcept {
+  std::unique_lock lock(mutex_);
+  while (true) {
+    posted_.wait(lock, [&] { return first_ || closing_; });
+    --idle_;
+    if (!first_) return;
+    run_first(lock);
+    ++idle_;
+  }
+}
+
+bool Lane::empty() const noexcept {
+  const std::lock_guard lock(mutex_);
+  return !first_;
+}
+
+void Lane::drain() noexcept {
+  std::unique_lock lock(mutex_);
+  while (first_) run_first(lock);
+}
+
+void Lane::close() noexcept {
+  if (max_threads_ == 0) drain();
+  std::unique_lock lock(mutex_);
+  closing_ = true;
+  posted_.notify_all();
+  detached_ = std::any_of(threads_.begin(), threads_.end(), [](const std::thread& thread) {
+    return thread.get_id() == std::this_thread::get_id();
+  });
+  if (detached_) {
+    for (std::thread& thread : threads_) thread.detach();
+    return;
+  }
+  while (!threads_.empty()) {  // The remaining tasks may start more.
+    std::thread thread = std::move(threads_.back());
+    threads_.pop_back();
+    lock.unlock();
+    thread.join();
+    lock.lock();
+  }
+}
+
+}  // namespace drywood::engine

@@ -1,0 +1,178 @@
+#include "engine/stepper.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/access.hpp"
+#include "base/checked.hpp"
+#include "base/cpu.hpp"
+#include "engine/reply_impl.hpp"
+#include "model/kv_cache_impl.hpp"
+
+namespace drywood::engine {
+namespace {
+
+// The default budget where one context needs less: room for a few requests and their prefixes.
+constexpr std::size_t least_default_kv_memory = std::size_t{256} << 20;
+
+void check_options(const EngineOptions& options) {
+  if (options.max_running == 0) {
+    fail(ErrorCode::invalid_argument, "max_running: expected at least 1, found 0");
+  }
+  if (options.max_queued == 0) {
+    fail(ErrorCode::invalid_argument, "max_queued: expected at least 1, found 0");
+  }
+  if (!(options.step_target.count() > 0)) {
+    fail(ErrorCode::invalid_argument, "step_target: expected more than 0 ms, found {}",
+         options.step_target.count());
+  }
+}
+
+std::shared_ptr<Backend> choose_backend(const Model& model, const EngineOptions& options) {
+  check_options(options);
+  if (options.backend) return options.backend;
+  const bool reference = options.isa.empty() && !model.info().quantized;
+  return unwrap(make_backend({.isa = reference ? "reference" : options.isa,
+                              .threads = options.threads,
+                              .executor = options.executor}));
+}
+
+KvCache make_cache(const Model& model, const EngineOptions& options) {
+  KvCacheOptions wanted{options.kv_memory, options.context, options.kv_type};
+  KvCache cache = unwrap(KvCache::create(model, wanted));
+  const KvCacheInfo info = cache.info();
+  if (wanted.memory || info.pages * info.page_bytes >= least_default_kv_memory) return cache;
+  wanted.memory = least_default_kv_memory;
+  return unwrap(KvCache::create(model, wanted));
+}
+
+scheduler::Settings make_settings(const Model& model, const EngineOptions& options,
+                                  const KvCache& cache, const Backend& backend) {
+  const std::size_t chunk = options.chunk != 0 ? options.chunk : default_chunk;
+  const Hash128& identity = Access::impl(cache)->identity;
+  const bool exact = model.info().quantized && backend.features().exact;
+  return {.vocabulary = model.info().vocabulary,
+          .chunk = chunk,
+          // A running request takes a token of each step, and a page.
+          .max_running = std::min({options.max_running, chunk, cache.info().pages}),
+          .step_target = options.step_target.count(),
+          .prefix_cache = options.prefix_cache,
+          .merge = options.merge_requests,
+          .root = exact ? identity
+                        : kv::salted_key(kv::salted_key(identity, "inexact"), backend.name())};
+}
+
+}  // namespace
+
+Stepper::Stepper(Hub& hub, const Model& model, const EngineOptions& options)
+    : Stepper(hub, model, options, choose_backend(model, options)) {}
+
+Stepper::Stepper(Hub& hub, const Model& model, const EngineOptions& options,
+                 const std::shared_ptr<Backend>& backend)
+    : hub_(hub),
+      cache_(make_cache(model, options)),
+      cache_info_(cache_.info()),
+      settings_(make_settings(model, options, cache_, *backend)),
+      runner_(unwrap(Runner::create(model, {.backend = backend, .chunk = settings_.chunk}))),
+      logits_(checked_mul(settings_.max_running, settings_.vocabulary * sizeof(float))),
+      scheduler_(Access::impl(cache_)->pool, settings_) {
+  Access::impl(runner_)->check_cache(*Access::impl(cache_));
+  items_.reserve(settings_.max_running);
+}
+
+void Stepper::add(const detail::ReplyImpl& reply, scheduler::Caller caller, scheduler::Work work) {
+  std::list<Arrival> node;
+  node.push_back({std::move(caller), std::move(work)});
+  const Lock lock(hub_.mutex);
+  if (reply.ended(lock)) return;
+  arrivals_.splice(arrivals_.end(), node);
+  hub_.changed.notify_all();
+}
+
+void Stepper::run() noexcept {
+  Lock lock(hub_.mutex);
+  while (true) {
+    hub_.changed.wait(lock, [&] {
+      return hub_.closing || !arrivals_.empty() || !hub_.ended.empty() || !scheduler_.idle();
+    });
+    if (hub_.closing) return;
+    lock.unlock();
+    step();
+    lock.lock();
+  }
+}
+
+void Stepper::catch_up() noexcept {
+  const auto start = Clock::now();
+  std::list<Arrival> came;
+  ReplyList went;
+  const std::lock_guard lock(mutex_);
+  {
+    const Lock hub_lock(hub_.mutex);
+    came.swap(arrivals_);
+    went.swap(hub_.ended);
+  }
+  // In this order, since a caller may be in both lists.
+  for (Arrival& arrival : came) scheduler_.add(arrival.caller, std::move(arrival.work));
+  for (const auto& reply : went) scheduler_.remove(reply->id());
+  used_pages_ = cache_.info().used_pages;
+  scheduling_time_ += Clock::now() - start;
+}
+
+bool Stepper::plan() noexcept {
+  const auto start = Clock::now();
+  const std::lock_guard lock(mutex_);
+  items_.clear();
+  for (const scheduler::Item& item : scheduler_.plan(scheduler_time(start))) {
+    items_.push_back({item.sequence, item.tokens, item.logits});
+  }
+  used_pages_ = cache_.info().used_pages;
+  scheduling_time_ += Clock::now() - start;
+  return !items_.empty();
+}
+
+void Stepper::step() noexcept {
+  const FloatMode mode;
+  catch_up();
+  if (!plan()) return;
+
+  const auto start = Clock::now();
+  const std::span logits(logits_.as<float>(), logits_.size() / sizeof(float));
+  Status status =
+      guard([&] { Access::impl(runner_)->forward(*Access::impl(cache_), items_, logits); });
+  if (status) scheduler_.sample(logits);
+  const auto computed = Clock::now();
+  const Milliseconds elapsed = computed - start;
+
+  const std::lock_guard lock(mutex_);
+  if (status) {
+    scheduler_.complete(elapsed.count());
+  } else {
+    scheduler_.fail_step(std::move(status));
+  }
+  used_pages_ = cache_.info().used_pages;
+  compute_time_ += elapsed;
+  scheduling_time_ += Clock::now() - computed;
+}
+
+EngineStats Stepper::stats() const noexcept {
+  const std::lock_guard lock(mutex_);
+  const scheduler::Counts counts = scheduler_.counts();
+  const Lock hub_lock(hub_.mutex);
+  return {.submitted = hub_.submitted,
+          .finished = hub_.finished,
+          .merged = counts.merged,
+          .preemptions = counts.preemptions,
+          .steps = counts.steps,
+          .prefill_tokens = counts.prefill_tokens,
+          .cached_tokens = counts.cached_tokens,
+          .generated_tokens = counts.generated_tokens,
+          .compute_time = compute_time_,
+          .scheduling_time = scheduling_time_,
+          .queued = hub_.queued,
+          .running = hub_.live.size() - hub_.queued,
+          .pages = cache_info_.pages,
+          .used_pages = used_pages_};
+}
+
+}  // namespace drywood::engine

@@ -1,0 +1,68 @@
+// The compute step: the scheduler, joined to a model, its pages and the clock.
+#pragma once
+
+#include <list>
+#include <mutex>
+#include <vector>
+
+#include "base/memory.hpp"
+#include "drywood/runner.hpp"
+#include "engine/hub.hpp"
+#include "model/runner_impl.hpp"
+#include "scheduler/scheduler.hpp"
+
+namespace drywood::engine {
+
+inline scheduler::Time scheduler_time(Clock::time_point time) noexcept {
+  return Milliseconds(time.time_since_epoch()).count();
+}
+
+/// `run`, `step` and `catch_up` are for one thread at a time, and the rest for any.
+class Stepper {
+ public:
+  /// Checks the options. The hub must outlive the stepper.
+  Stepper(Hub& hub, const Model& model, const EngineOptions& options);
+
+  /// The caller joins the next step, unless its reply has ended.
+  void add(const detail::ReplyImpl& reply, scheduler::Caller caller, scheduler::Work work);
+
+  /// Steps while there is work and sleeps while there is none, until the hub closes.
+  void run() noexcept;
+  void step() noexcept;
+  /// Tells the scheduler who came and who went.
+  void catch_up() noexcept;
+
+  /// Waits for the scheduler, but never for a forward pass.
+  EngineStats stats() const noexcept;
+
+  const KvCacheInfo& cache_info() const noexcept { return cache_info_; }
+  std::string_view backend_name() const noexcept { return runner_.backend_name(); }
+
+ private:
+  struct Arrival {
+    scheduler::Caller caller;
+    scheduler::Work work;
+  };
+
+  Stepper(Hub& hub, const Model& model, const EngineOptions& options,
+          const std::shared_ptr<Backend>& backend);
+  bool plan() noexcept;
+
+  Hub& hub_;
+  std::list<Arrival> arrivals_;  // Under the hub's mutex.
+  KvCache cache_;
+  const KvCacheInfo cache_info_;
+  const scheduler::Settings settings_;
+  Runner runner_;
+  Buffer logits_;  // A row for each request that may run.
+  std::vector<PageItem> items_;
+
+  // Held while the scheduler works, so that a host that has seen a reply end sees it counted.
+  mutable std::mutex mutex_;
+  scheduler::Scheduler scheduler_;
+  std::size_t used_pages_ = 0;
+  Milliseconds compute_time_{};
+  Milliseconds scheduling_time_{};
+};
+
+}  // namespace drywood::engine

@@ -1,0 +1,99 @@
+// Counts allocations, and makes them fail, by replacing operator new for the whole program.
+#include <atomic>
+#include <cstdlib>
+#include <new>
+
+#include "drywood/chat.hpp"
+#include "engine/fixture.hpp"
+
+namespace {
+
+std::atomic<long> allocations{0};
+std::atomic<long> failing_allocation{-1};
+
+// Not inlined, or the compiler takes the pairs below for a mix of new and free.
+[[gnu::noinline]] void* allocate(std::size_t size) noexcept {
+  return allocations++ == failing_allocation ? nullptr : std::malloc(size + (size == 0 ? 1 : 0));
+}
+[[gnu::noinline]] void deallocate(void* memory) noexcept { std::free(memory); }
+
+}  // namespace
+
+void* operator new(std::size_t size) {
+  if (void* memory = allocate(size)) return memory;
+  throw std::bad_alloc();
+}
+void* operator new[](std::size_t size) { return operator new(size); }
+void* operator new(std::size_t size, const std::nothrow_t&) noexcept { return allocate(size); }
+void* operator new[](std::size_t size, const std::nothrow_t&) noexcept { return allocate(size); }
+void operator delete(void* memory) noexcept { deallocate(memory); }
+void operator delete[](void* memory) noexcept { deallocate(memory); }
+void operator delete(void* memory, std::size_t) noexcept { deallocate(memory); }
+void operator delete[](void* memory, std::size_t) noexcept { deallocate(memory); }
+
+namespace drywood::test {
+namespace {
+
+TEST_CASE("decoding allocates nothing") {
+  const bool own_thread = GENERATE(false, true);
+  const auto backend = std::make_shared<HookedBackend>();
+  Engine engine = make_engine({.backend = backend, .max_running = 3, .own_thread = own_thread});
+  long counted = -1;
+  backend->before_step = [&, steps = 0, start = 0L]() mutable {
+    if (++steps == 2) start = allocations;
+    if (steps == 240) counted = allocations - start;
+    return Status();
+  };
+  // Three streams and one that waits. With threads there is only one, and no callback: the others
+  // might be tokenized at any step, and a callback may start one more thread.
+  std::vector<Reply> replies;
+  replies.reserve(4);
+  for (std::uint64_t seed = 0; seed < (own_thread ? 1 : 4); ++seed) {
+    GenerateOptions options = sampled(250, seed);
+    options.stop = {"never seen"};
+    if (!own_thread) options.on_text = [](std::string_view) {};
+    replies.push_back(engine.submit(ask("Hello", options)));
+  }
+  for (Reply& reply : replies) {
+    while (!reply.next().empty()) {
+    }
+  }
+  CHECK(counted == 0);
+}
+
+TEST_CASE("whichever allocation fails, a reply is right or out of memory, and the engine goes on") {
+  const Request request = ask("Hello", sampled(3));
+  const Completion expected = solo(request);
+  Engine engine = make_engine({.own_thread = false});
+  Chat chat(engine);
+  const Completion expected_answer = unwrap(chat.fork()).send("Hi", request.options).wait();
+  long failures = 0;
+  for (long skip = 0;; ++skip) {
+    Request one = request;
+    Request two = request;
+    one.options.deadline = Milliseconds(1e9);
+    Chat forked = unwrap(chat.fork());
+    failing_allocation = allocations + skip;
+    Reply replies[] = {engine.submit(std::move(one)), engine.submit(std::move(two)),
+                       forked.send("Hi", request.options)};
+    while (engine.step()) {
+    }
+    const bool reached = failing_allocation.exchange(-1) < allocations;
+    for (Reply& reply : replies) {
+      const Completion& found = reply.wait();
+      if (found.status) {
+        require_same(found, &reply == &replies[2] ? expected_answer : expected);
+      } else {
+        require_error(found.status, ErrorCode::out_of_memory, "");
+        ++failures;
+      }
+    }
+    REQUIRE(unwrap(forked.history()).size() == (replies[2].wait().status ? 2 : 0));
+    REQUIRE(engine.stats().used_pages + engine.stats().queued + engine.stats().running == 0);
+    if (!reached) break;
+  }
+  CHECK(failures > 50);
+}
+
+}  // namespace
+}  // namespace drywood::test
