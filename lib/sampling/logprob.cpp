@@ -15,16 +15,10 @@ float log_probability(std::span<const float> logits, Token token) noexcept {
   const auto index = static_cast<std::size_t>(token);
   if (index >= logits.size()) return not_a_number;
   const FloatMode mode;
-  const double top = find_leader(logits).score;
-  if (!std::isfinite(top)) return not_a_number;
-
-  const WeightTable& table = WeightTable::get();
-  double total = 0;
-  for (const float logit : logits) {
-    const double gap = top - logit;
-    if (gap <= max_score_gap) total += table.weight(gap);
-  }
-  const double result = (logits[index] - top) - exact::log(total);
+  const Field field{logits, find_leader(logits), 1, cut_below()};
+  if (!std::isfinite(field.leader.score)) return not_a_number;
+  const double result =
+      0 - field.gap(logits[index]) - exact::log(total_weight(field, max_score_gap));
   return result < std::numeric_limits<float>::lowest() ? -std::numeric_limits<float>::infinity()
                                                        : static_cast<float>(result);
 }

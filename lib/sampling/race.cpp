@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/exact_math.hpp"
+#include "sampling/weight_table.hpp"
 
 namespace drywood {
 
@@ -25,16 +26,23 @@ double Noise::gumbel(std::uint64_t bits) noexcept {
   return -exact::log(-exact::log(1 - uniform));
 }
 
-Candidate race(std::span<const Candidate> candidates, const Gaps& gaps, double widest,
-               const Noise& noise) noexcept {
-  Candidate winner = gaps.leader;
+Candidate race(const Field& field, double widest, const Noise& noise) noexcept {
+  // -log(1 - u) >= u >= 2^-(zeros + 1), so the noise is below 0.7 (zeros + 1). That settles nearly
+  // every token without a logarithm, and most of them without counting the zeros.
+  const auto noise_bound = [](int zeros) { return 0.7 * (zeros + 1); };
+  constexpr int few_zeros = 7;
+  Candidate winner = field.leader;
   double best = Noise::gumbel(noise.bits(winner.token));
-  for (const Candidate& candidate : candidates) {
-    const double gap = gaps.of(candidate.score);
+  for (std::size_t i = 0; i < field.scores.size(); ++i) {
+    const Candidate candidate{field.scores[i], static_cast<Token>(i)};
+    if (candidate.score < field.cut.score) continue;
+    const double gap = field.gap(candidate.score);
+    if (gap > widest) continue;
     const std::uint64_t bits = noise.bits(candidate.token);
-    // -log(1 - u) >= u >= 2^-(zeros + 1), so the noise is below 0.7 (zeros + 1). That settles
-    // nearly every token without a logarithm.
-    if (0.7 * (std::countl_zero(bits) + 1) - gap < best || gap > widest) [[likely]]
+    if (bits >> (63 - few_zeros) != 0 && noise_bound(few_zeros) - gap < best) [[likely]] {
+      continue;
+    }
+    if (noise_bound(std::countl_zero(bits)) - gap < best || !candidate.ahead_of(field.cut))
       continue;
     const double sum = Noise::gumbel(bits) - gap;
     if (sum > best || (sum == best && candidate.token < winner.token)) {
@@ -43,6 +51,18 @@ Candidate race(std::span<const Candidate> candidates, const Gaps& gaps, double w
     }
   }
   return winner;
+}
+
+double total_weight(const Field& field, double widest) noexcept {
+  const WeightTable& table = WeightTable::get();
+  double sum = 0;
+  for (std::size_t i = 0; i < field.scores.size(); ++i) {
+    const Candidate candidate{field.scores[i], static_cast<Token>(i)};
+    if (candidate.score < field.cut.score) continue;
+    const double gap = field.gap(candidate.score);
+    if (gap <= widest && candidate.ahead_of(field.cut)) sum += table.weight(gap);
+  }
+  return sum;
 }
 
 }  // namespace drywood

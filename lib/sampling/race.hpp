@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <span>
 
 #include "drywood/tokenizer.hpp"
@@ -19,15 +20,23 @@ struct Candidate {
   }
 };
 
+/// The cut that keeps every score of at least `floor`.
+constexpr Candidate cut_below(float floor = std::numeric_limits<float>::lowest()) noexcept {
+  return {floor, std::numeric_limits<Token>::max()};
+}
+
 /// The first in rank order, or the first NaN if there is one.
 Candidate find_leader(std::span<const float> scores) noexcept;
 
-/// How far scores lie below the leader's, after the temperature.
-struct Gaps {
+/// The tokens that are still in the draw.
+struct Field {
+  std::span<const float> scores;  ///< Of the whole vocabulary.
   Candidate leader;
   double inverse_temperature;
+  Candidate cut;  ///< Only tokens ahead of this are in.
 
-  double of(float score) const noexcept {
+  /// How far a score lies below the leader's, after the temperature.
+  double gap(float score) const noexcept {
     return (static_cast<double>(leader.score) - score) * inverse_temperature;
   }
 };
@@ -58,8 +67,10 @@ class Noise {
   std::uint64_t key_;
 };
 
-/// The winner among the leader and the candidates with a gap of at most `widest`.
-Candidate race(std::span<const Candidate> candidates, const Gaps& gaps, double widest,
-               const Noise& noise) noexcept;
+/// The winner among the leader and the tokens with a gap of at most `widest`.
+Candidate race(const Field& field, double widest, const Noise& noise) noexcept;
+
+/// The sum of exp(-gap), by ascending id, over gaps of at most `widest` <= `max_score_gap`.
+double total_weight(const Field& field, double widest) noexcept;
 
 }  // namespace drywood

@@ -54,7 +54,6 @@ struct detail::SamplerImpl {
       : vocabulary(size), options(resolved) {
     if (*options.repetition_penalty != 1) penalized.resize(size);
     if (*options.temperature == 0) return;
-    candidates.resize(size);
     if (*options.top_k != 0 && *options.top_k < size) highest.resize(2 * *options.top_k + 64);
   }
 
@@ -71,8 +70,9 @@ struct detail::SamplerImpl {
            leader.token);
     }
     if (*options.temperature == 0) return leader.token;
-    const Gaps gaps{leader, 1 / static_cast<double>(*options.temperature)};
-    return draw(gather(scores, gaps), gaps, Noise(*options.seed, context.size()));
+    const Candidate cut = highest.empty() ? cut_below() : cut_below(top_k_floor(scores));
+    return draw({scores, leader, 1 / static_cast<double>(*options.temperature), cut},
+                Noise(*options.seed, context.size()));
   }
 
   std::span<const float> penalize(std::span<const float> logits, std::span<const Token> context) {
@@ -108,40 +108,26 @@ struct detail::SamplerImpl {
     return floor;
   }
 
-  /// The tokens that pass top-k and are not impossible, by ascending id.
-  std::span<Candidate> gather(std::span<const float> scores, const Gaps& gaps) {
-    const float floor = highest.empty() ? -largest_float : top_k_floor(scores);
-    Candidate* out = candidates.data();
-    for (std::size_t i = 0; i < scores.size(); ++i) {
-      if (scores[i] < floor) continue;
-      *out = {scores[i], static_cast<Token>(i)};
-      out += gaps.of(scores[i]) <= max_score_gap ? 1 : 0;
-    }
-    return {candidates.data(), out};
-  }
-
-  static double mass(std::span<const Candidate> field, const Gaps& gaps) {
-    const WeightTable& table = WeightTable::get();
-    double sum = 0;
-    for (const Candidate& candidate : field) sum += table.weight(gaps.of(candidate.score));
-    return sum;
-  }
-
   /// Top-p needs no sorting: a winner inside the nucleus would also have won among the nucleus
   /// alone, and one outside it takes with it all that rank lower.
-  Token draw(std::span<Candidate> field, const Gaps& gaps, const Noise& noise) const {
-    const double widest = *options.min_p > 0 ? -exact::log(*options.min_p) : max_score_gap;
-    Candidate winner = race(field, gaps, widest, noise);
-    if (*options.top_p == 1 || winner.token == gaps.leader.token) return winner.token;
-    const double nucleus = *options.top_p * mass(field, gaps);
-    while (true) {
-      const auto end = std::remove_if(field.begin(), field.end(), [&](const Candidate& candidate) {
-        return !candidate.ahead_of(winner);
-      });
-      field = {field.begin(), end};
-      if (mass(field, gaps) < nucleus) return winner.token;
-      winner = race(field, gaps, widest, noise);
+  Token draw(const Field& all, const Noise& noise) const {
+    const double min_p_gap = *options.min_p > 0 ? -exact::log(*options.min_p) : max_score_gap;
+    const double widest = std::min(min_p_gap, max_score_gap);
+    const Candidate winner = race(all, widest, noise);
+    if (*options.top_p == 1 || winner.token == all.leader.token) return winner.token;
+
+    Field ahead = all;
+    ahead.cut = winner;
+    double weight_ahead = total_weight(ahead, max_score_gap);
+    // The few likely tokens give a lower bound on the total, which usually suffices.
+    constexpr double likely_gap = 7;
+    if (weight_ahead < *options.top_p * total_weight(all, likely_gap)) return winner.token;
+    const double nucleus = *options.top_p * total_weight(all, max_score_gap);
+    while (weight_ahead >= nucleus) {
+      ahead.cut = race(ahead, widest, noise);
+      weight_ahead = total_weight(ahead, max_score_gap);
     }
+    return ahead.cut.token;
   }
 
   std::size_t vocabulary;
@@ -149,7 +135,6 @@ struct detail::SamplerImpl {
   // Scratch; each is empty if its step is off.
   std::vector<float> penalized;
   std::vector<float> highest;
-  std::vector<Candidate> candidates;
 };
 
 Result<Sampler> Sampler::create(std::size_t vocabulary, const SamplingOptions& options,

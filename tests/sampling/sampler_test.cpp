@@ -108,11 +108,12 @@ TEST_CASE("the shortcuts choose what sorting and a full race choose") {
     Logits logits(1 + random() % 600);
     const float spread = 0.01F * static_cast<float>(1 << random() % 8);
     for (float& logit : logits) logit = spread * static_cast<float>(random() % 97);  // Many ties.
-    const SamplingOptions options{.temperature = seed % 2 == 0 ? 0.7F : 1.9F,
-                                  .top_k = seed % 3 == 0 ? 1 + random() % 200 : 0,
-                                  .top_p = seed % 5 < 3 ? 0.0371F + 0.31F * (seed % 4) : 1.0F,
-                                  .min_p = seed % 7 == 0 ? 0.2F : 0.0F,
-                                  .seed = seed};
+    const SamplingOptions options{
+        .temperature = seed % 2 == 0 ? 0.7F : 1.9F,
+        .top_k = seed % 3 == 0 ? 1 + random() % 200 : 0,
+        .top_p = seed % 5 < 3 ? 0.0371F + 0.31F * static_cast<float>(seed % 4) : 1.0F,
+        .min_p = seed % 7 == 0 ? 0.2F : 0.0F,
+        .seed = seed};
     INFO("seed " << seed);
     REQUIRE(draw_once(logits, options) == draw_slowly(logits, options));
   }
