@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <deque>
 #include <map>
 #include <memory>
 #include <string_view>
@@ -61,7 +62,7 @@ class Interpreter {
   void assign(const Node& target, const Value& value, const ScopePtr& scope);
   Value capture(const Node& block, const ScopePtr& scope);
   Value define_macro(const Node& node, const ScopePtr& scope);
-  Value call_macro(Macro macro, const Arguments& arguments);
+  Value call_macro(const Macro& macro, const Arguments& arguments);
   ScopePtr inner_scope(const ScopePtr& outer);
 
   // loops.cpp
@@ -91,7 +92,7 @@ class Interpreter {
   const Dict& variables_;
   int& line_;
   Context context_;
-  std::vector<Macro> macros_;
+  std::deque<Macro> macros_;  // A running macro stays in place while others are defined.
   std::vector<Loop*> loops_;  // Innermost last. They live on the stack.
   std::size_t loops_started_ = 0;
   std::size_t call_depth_ = 0;

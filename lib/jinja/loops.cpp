@@ -1,4 +1,6 @@
 // The `for` statement and its `loop` variable.
+#include <algorithm>
+
 #include "jinja/interpreter.hpp"
 #include "jinja/lookup.hpp"
 
@@ -34,9 +36,10 @@ bool Interpreter::reach(Loop& loop, std::size_t index) {
 }
 
 Interpreter::Loop& Interpreter::find_loop(const Value& handle) {
-  for (auto loop = loops_.rbegin(); loop != loops_.rend(); ++loop) {
-    if ((*loop)->number == handle.number()) return **loop;
-  }
+  const auto found = std::find_if(loops_.rbegin(), loops_.rend(), [&](const Loop* loop) {
+    return loop->number == handle.number();
+  });
+  if (found != loops_.rend()) return **found;
   fail(ErrorCode::unsupported, "a loop variable cannot be used after its loop");
 }
 

@@ -90,7 +90,7 @@ Value Interpreter::define_macro(const Node& node, const ScopePtr& scope) {
   return Value::handle(Kind::macro, macros_.size() - 1);
 }
 
-Value Interpreter::call_macro(Macro macro, const Arguments& arguments) {
+Value Interpreter::call_macro(const Macro& macro, const Arguments& arguments) {
   const Level level(call_depth_, max_call_depth, "calls");
   const Node& node = *macro.node;
   const std::size_t parameters = node.size() - 1;

@@ -13,11 +13,13 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import jinja2
 import transformers
 from transformers.utils import chat_template_utils
 
 HERE = Path(__file__).parent
 NOW = datetime.datetime(2025, 3, 7, 14, 5, 9)
+REFUSALS = (jinja2.TemplateError, ArithmeticError, SyntaxError, TypeError, ValueError)
 VARIABLES = {
     "word": "héllo🔥",
     "numbers": [3, 1, 2],
@@ -29,7 +31,7 @@ TOOL = {
     "type": "function",
     "function": {
         "name": "weather",
-        "description": "Says what it's like <outside> in \"Zürich\" or 東京.",
+        "description": 'Says what it\'s like <outside> in "Zürich" or 東京.',
         "parameters": {
             "type": "object",
             "properties": {
@@ -79,7 +81,7 @@ def render(source: str, variables: dict[str, Any]) -> str | None:
     try:
         template = chat_template_utils._compile_jinja_template(source)
         return str(template.render(defaults | variables))
-    except Exception:
+    except REFUSALS:
         return None
 
 
@@ -98,7 +100,7 @@ def apply(tokenizer: Any, conversation: dict[str, Any], tokenize: bool) -> str |
         result = tokenizer.apply_chat_template(
             conversation["messages"], tokenize=tokenize, return_dict=False, **options
         )
-    except Exception:
+    except REFUSALS:
         return None
     return "".join(f"{token} " for token in result) if tokenize else str(result)
 
