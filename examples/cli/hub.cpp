@@ -21,7 +21,8 @@ namespace {
 
 constexpr std::array required_files{"config.json", "tokenizer.json"};
 constexpr std::array optional_files{"generation_config.json", "tokenizer_config.json",
-                                    "special_tokens_map.json", "chat_template.jinja"};
+                                    "special_tokens_map.json", "chat_template.jinja",
+                                    tool_template_file};
 constexpr const char* weights_file = "model.safetensors";
 constexpr const char* index_file = "model.safetensors.index.json";
 
@@ -90,6 +91,7 @@ class CachedRepository {
     const InterruptScope scope;
     HubRepository hub(name_);
     commit_ = hub.commit();
+    hub.list_subfolder(fs::path(tool_template_file).parent_path().string());
     if (parts == Parts::all && !hub.has(weights_file) && !hub.has(index_file)) {
       fail("{} has no {}. Choose a repository with safetensors weights", name_, weights_file);
     }
@@ -124,7 +126,8 @@ class CachedRepository {
   /// Writes only what differs, so that a read-only cache that is up to date still works.
   void publish(const HubRepository& hub) const {
     for (const HubFile& file : new_files_) {
-      replace_link(snapshot() / file.name, fs::path("../../blobs") / file.hash);
+      const fs::path link = snapshot() / file.name;
+      replace_link(link, (folder_ / "blobs" / file.hash).lexically_relative(link.parent_path()));
     }
     for (const char* file : optional_files) {
       if (hub.has(file) || fs::exists(absence_mark(file))) continue;

@@ -6,6 +6,9 @@
 
 namespace drywood::cli {
 
+/// The only file of a model that is not at the top of its folder.
+constexpr const char* tool_template_file = "additional_chat_templates/tool_use.jinja";
+
 enum class Parts {
   text,  ///< The configuration, tokenizer and chat template.
   all,   ///< Those and the weights.

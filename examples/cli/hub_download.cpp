@@ -133,7 +133,11 @@ HubRepository::HubRepository(std::string name)
   const Json sha = Json::parse(answer.text, "the answer of " + http_.host()).at("sha");
   commit_ = sha.string();
   if (!is_hex(commit_, 40)) sha.reject("expected 40 hex digits. Check HF_ENDPOINT");
-  list_files();
+  list_files("");
+}
+
+void HubRepository::list_subfolder(const std::string& folder) {
+  if (folders_.contains(folder)) list_files('/' + folder);
 }
 
 HttpResponse HubRepository::get(const std::string& url, HttpSink& sink) {
@@ -151,17 +155,20 @@ HttpResponse HubRepository::get(const std::string& url, HttpSink& sink) {
   fail("{}: {} answered HTTP {}. Try again later", name_, http_.host(), response.status);
 }
 
-void HubRepository::list_files() {
-  std::string url = fmt::format("{}/api/models/{}/tree/{}", endpoint_, name_, commit_);
+void HubRepository::list_files(const std::string& folder) {
+  std::string url = fmt::format("{}/api/models/{}/tree/{}{}", endpoint_, name_, commit_, folder);
   for (int pages = 0; !url.empty(); ++pages) {
     if (pages == most_listing_pages) fail("{}: its list of files passes {} pages", name_, pages);
     AnswerSink answer;
     url = next_page(get(url, answer).header("link"));
     for (const Json& entry : Json::parse(answer.text, "the file list of " + name_).items()) {
-      if (entry.at("type").string() != "file") continue;
+      const std::string path = entry.at("path").string();
+      if (entry.at("type").string() != "file") {
+        folders_.insert(path);
+        continue;
+      }
       const std::optional<Json> lfs = entry.find("lfs");
       const Json& content = lfs ? *lfs : entry;
-      const std::string path = entry.at("path").string();
       files_[path] = {path, content.at("size").whole(), lfs.has_value(),
                       content.at("oid").string()};
     }

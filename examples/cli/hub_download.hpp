@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -33,6 +34,8 @@ class HubRepository {
   explicit HubRepository(std::string name);
 
   const std::string& commit() const { return commit_; }
+  /// At first only the top folder's files are known. This adds a subfolder's, if it exists.
+  void list_subfolder(const std::string& folder);
   bool has(const std::string& file) const { return files_.contains(file); }
   /// Fails if the file is missing, or its hash is not fit to be a file name.
   const HubFile& file(const std::string& name) const;
@@ -43,13 +46,14 @@ class HubRepository {
 
  private:
   HttpResponse get(const std::string& url, HttpSink& sink);
-  void list_files();
+  void list_files(const std::string& folder);
 
   std::string name_;
   std::string endpoint_;
   HttpClient http_;
   std::string commit_;
   std::map<std::string, HubFile> files_;
+  std::set<std::string> folders_;
 };
 
 }  // namespace drywood::cli

@@ -36,6 +36,7 @@ std::string cache_entry_name(const fs::path& source) {
     stamps.insert(file.filename().string() + '/' + file_stamp(file));
   }
   std::string key = DRYWOOD_VERSION " " + file_stamp("/proc/self/exe");
+  stamps.insert(file_stamp(source / tool_template_file));
   for (const std::string& stamp : stamps) key += '\n' + stamp;
   return short_hash(key) + ".dw";
 }
@@ -115,7 +116,7 @@ Model open_model(const std::string& name, const ComputeOptions& compute) {
 std::shared_ptr<Backend> open_backend(const ComputeOptions& compute) {
   auto backend = make_backend(
       {.isa = compute.use_float ? "reference" : compute.isa, .threads = compute.threads});
-  if (!backend && backend.error().code == ErrorCode::invalid_argument) {
+  if (!backend && backend.error().code == ErrorCode::unsupported) {
     throw UsageError(backend.error().message);
   }
   return need(std::move(backend));

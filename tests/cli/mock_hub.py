@@ -6,6 +6,7 @@ import ssl
 import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from posixpath import dirname
 from typing import Any
 
 from harness import PATIENCE, CommandTest
@@ -59,9 +60,12 @@ class MockHub:
         test.addCleanup(server.shutdown)
         return f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
 
-    def listing(self) -> list[dict[str, Any]]:
-        entries: list[dict[str, Any]] = [{"type": "directory", "path": "onnx"}]
+    def listing(self, folder: str = "") -> list[dict[str, Any]]:
+        below = {dirname(name) for name in self.files} - {""} if not folder else set()
+        entries: list[dict[str, Any]] = [{"type": "directory", "path": name} for name in below]
         for name, content in self.files.items():
+            if dirname(name) != folder:
+                continue
             facts = {"oid": self.hashes.get(name, blob_name(name, content)), "size": len(content)}
             pointer = {"oid": "0" * 40, "lfs": facts} if is_large(name) else {}
             entries.append({"type": "file", "path": name, **facts, **pointer})
@@ -89,7 +93,8 @@ class Handler(BaseHTTPRequestHandler):
         hub = self.hub
         authorization = self.headers["Authorization"]
         hub.seen.append(Seen(self.host, self.path, authorization, self.headers["Range"]))
-        folder, name = self.path.rsplit("/", 1)
+        resolve = f"/{REPOSITORY}/resolve/{hub.commit}/"
+        name = self.path.removeprefix(resolve).removeprefix("/")
         tree = f"/api/models/{REPOSITORY}/tree/{hub.commit}"
         if self.host == "cdn":
             self.send_large(hub.files[name], hub.faults.pop(0) if hub.faults else "")
@@ -100,7 +105,9 @@ class Handler(BaseHTTPRequestHandler):
             self.answer(200, json.dumps(hub.listing()[:2]).encode(), Link=link)
         elif self.path == tree + "?cursor=2":
             self.answer(200, json.dumps(hub.listing()[2:]).encode())
-        elif folder != f"/{REPOSITORY}/resolve/{hub.commit}":
+        elif self.path.startswith(tree + "/"):
+            self.answer(200, json.dumps(hub.listing(self.path.removeprefix(tree + "/"))).encode())
+        elif not self.path.startswith(resolve):
             self.answer(401, b"Invalid username or password.")
         elif hub.gate and authorization != f"Bearer {hub.gate}":
             self.answer(401, b"Restricted.", X_Error_Code="GatedRepo")

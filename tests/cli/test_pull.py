@@ -21,7 +21,7 @@ NEEDED = {
     "chat_template.jinja": b"",
     "model.safetensors": WEIGHTS,
 }
-UNNEEDED = {"README.md": b"Read me", "pytorch_model.bin": b"pickle", "other.safetensors": b"other"}
+UNNEEDED = {"README.md": b"Read me", "pytorch_model.bin": b"pickle", "onnx/x.safetensors": b"other"}
 TOKEN = "hf_madeUpForThisTest"
 
 
@@ -92,6 +92,11 @@ class Pull(CommandTest):
         self.use_shards("a.safetensors", "b.safetensors", "a.safetensors")
         names = {name for name in contents(self.pull()) if name.endswith(".safetensors")}
         self.assertEqual(names, {"a.safetensors", "b.safetensors"})
+
+    def test_fetches_the_template_for_tools_from_its_subfolder(self) -> None:
+        name = "additional_chat_templates/tool_use.jinja"
+        self.hub.files[name] = b"{{ tools }}"
+        self.assertEqual((self.pull() / name).read_bytes(), b"{{ tools }}")
 
     def test_retries_and_resumes(self) -> None:
         self.hub.faults = ["busy", "cut", "cut"]
