@@ -1,1 +1,3 @@
 add_subdirectory(cli)
+add_subdirectory(hello)
+drywood_target_defaults(hello)

@@ -105,6 +105,27 @@ void declare_compute(Declaration& command, ComputeOptions& compute) {
   declare_float(command, compute)->excludes(isa)->excludes(kv_type);
 }
 
+void declare_generation(Declaration& command, Options& options) {
+  GenerateOptions& generate = options.generate;
+  SamplingOptions& sampling = generate.sampling;
+  command.whole("--max-tokens", generate.max_tokens, token_count_range, "Longest answer");
+  command.real("--temperature", sampling.temperature, temperature_range,
+               "0 takes the likeliest token (sampling defaults are the model's)");
+  command.whole("--top-k", sampling.top_k, token_count_range, "Keep the N likeliest; 0 is off");
+  command.real("--top-p", sampling.top_p, top_p_range, "Keep this much probability; 1 is off");
+  command.real("--min-p", sampling.min_p, min_p_range, "Least share of the top token; 0 is off");
+  command.real("--repetition-penalty", sampling.repetition_penalty, penalty_range, "1 is off");
+  command.whole("--seed", sampling.seed, {}, "The same seed gives the same text");
+  const auto add_stop = [&generate](const std::string& given) {
+    if (given.empty()) fail("expected some text, found none");
+    generate.stop.push_back(given);
+  };
+  command.value("--stop", "TEXT", "End before this text; may be repeated", add_stop)->take_all();
+  command.whole("--context", options.compute.context, {1, most_tokens},
+                "Most tokens in a prompt and its answer (default: the model's)");
+  declare_compute(command, options.compute);
+}
+
 void declare_pull(CLI::App& program, Options& options) {
   Declaration command(program, options, "pull", "Download a model and print its folder",
                       "drywood pull HuggingFaceTB/SmolLM2-360M-Instruct", pull_command);
@@ -124,6 +145,30 @@ void declare_quantize(CLI::App& program, Options& options) {
   command.choice<Effort, Effort>("--effort", options.quantize.effort, {{"fast", Effort::fast}},
                                  "How weights are rounded");
   declare_threads(command, options.compute);
+}
+
+void declare_run(CLI::App& program, Options& options) {
+  Declaration command(program, options, "run", "Answer a prompt, or chat",
+                      "drywood run smollm2.dw \"Why does dry wood burn better?\"", run_command);
+  command.operand("MODEL", options.model, model_help);
+  CLI::Option* prompt = command.text("PROMPT", "", options.prompt, "Leave it out to chat");
+  command.text("--prompt-file", "FILE", options.prompt_file, "Read the prompt here; - is stdin")
+      ->excludes(prompt);
+  CLI::Option* system = command.text("--system", "TEXT", options.system, "The system prompt");
+  command.flag("--raw", options.raw, "Continue the prompt, with no chat template")
+      ->excludes(system);
+  declare_generation(command, options);
+}
+
+void declare_batch(CLI::App& program, Options& options) {
+  Declaration command(
+      program, options, "batch", "Answer a file of requests together",
+      R"(echo '{"prompt": "Oak is", "max_tokens": 9}' | drywood batch smollm2.dw -)",
+      batch_command);
+  command.operand("MODEL", options.model, model_help);
+  command.operand("REQUESTS", options.requests, "One JSON object a line; - is stdin");
+  command.whole("--concurrency", options.concurrency, {1, 65536}, "Most requests that run at once");
+  declare_generation(command, options);
 }
 
 void declare_eval(CLI::App& program, Options& options) {
@@ -183,8 +228,9 @@ void dispatch(int argc, const char* const* argv) {
   program.set_version_flag("--version", std::string("drywood " DRYWOOD_VERSION));
   program.require_subcommand(0, 1);
   Options options;
-  for (const auto declare : {declare_pull, declare_quantize, declare_eval, declare_bench,
-                             declare_tokenize, declare_template, declare_info}) {
+  for (const auto declare :
+       {declare_pull, declare_quantize, declare_run, declare_batch, declare_eval, declare_bench,
+        declare_tokenize, declare_template, declare_info}) {
     declare(program, options);
   }
   program.footer("Example:\n  drywood run hf:HuggingFaceTB/SmolLM2-360M-Instruct \"Hello\"");

@@ -1,9 +1,9 @@
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 
-foreach(name pull models measure)
+foreach(name usage pull models measure generate)
   add_test(NAME cli_${name} COMMAND Python3::Interpreter -B -m unittest test_${name}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_property(TEST cli_${name} PROPERTY ENVIRONMENT
-               DRYWOOD=$<TARGET_FILE:drywood_cli>
+               DRYWOOD=$<TARGET_FILE:drywood_cli> DRYWOOD_HELLO=$<TARGET_FILE:hello>
                MAKE_TINY_MODEL=$<TARGET_FILE:make_tiny_model>)
 endforeach()

@@ -1,0 +1,52 @@
+#include "generation.hpp"
+
+#include <cmath>
+
+#include "failure.hpp"
+#include "models.hpp"
+
+namespace drywood::cli {
+namespace {
+
+const char* finish_name(Finish finish) {
+  switch (finish) {
+    case Finish::stop: return "stop";
+    case Finish::length: return "length";
+    case Finish::cancelled: return "cancelled";
+    default: return "error";
+  }
+}
+
+double to_the_microsecond(Milliseconds time) { return std::round(time.count() * 1000) / 1000; }
+
+}  // namespace
+
+Engine start_engine(const Options& options, EngineOptions engine) {
+  const ComputeOptions& compute = options.compute;
+  engine.backend = open_backend(compute);
+  engine.context = compute.context;
+  engine.kv_memory = compute.kv_memory;
+  engine.kv_type = compute.kv_type;
+  engine.chunk = compute.chunk;
+  return need(Engine::create(open_model(options.model, compute), engine));
+}
+
+Record completion_record(const Completion& completion) {
+  const Timings& timings = completion.timings;
+  return Record()
+      .add("text", completion.text)
+      .add("tokens", completion.tokens)
+      .add("finish", finish_name(completion.finish))
+      .add("prompt_tokens", completion.prompt_tokens)
+      .add("cached_tokens", completion.cached_tokens)
+      .add("logits_hash", fmt::format("{:016x}", completion.logits_hash))
+      .add("seed", completion.seed)
+      .add("ms", Record()
+                     .add("queue", to_the_microsecond(timings.queue))
+                     .add("io", to_the_microsecond(timings.io))
+                     .add("prefill", to_the_microsecond(timings.prefill))
+                     .add("decode", to_the_microsecond(timings.decode))
+                     .add("first_token", to_the_microsecond(timings.first_token)));
+}
+
+}  // namespace drywood::cli

@@ -1,0 +1,80 @@
+"""Help, wrong usage and exit statuses. None of this needs a model."""
+
+import os
+import shlex
+
+from harness import CommandTest
+
+COMMANDS = ["pull", "quantize", "run", "batch", "eval", "bench", "tokenize", "template", "info"]
+
+WRONG = {
+    "": "a command is required",
+    "burn": "burn",
+    "run": "MODEL",
+    "run m hi --flame": "--flame",
+    "run m one two": "two",
+    "run m ''": "empty",
+    "run m --raw": "--raw",
+    "run m hi --prompt-file f": "--prompt-file",
+    "run m hi --raw --system s": "--system",
+    "run m hi --float --kv-type f16": "--float",
+    "run m hi --max-tokens -1": "--max-tokens",
+    "run m hi --max-tokens 1.5": "--max-tokens",
+    "run m hi --seed 18446744073709551616": "--seed",
+    "run m hi --threads 100000": "--threads",
+    "run m hi --context 0": "--context",
+    "run m hi --temperature nan": "--temperature",
+    "run m hi --temperature=-0.5": "--temperature",
+    "run m hi --top-p 0": "--top-p",
+    "run m hi --min-p 0,5": "--min-p",
+    "run m hi --stop ''": "--stop",
+    "run m hi --kv-type int4": "int8|f16",
+    "run m hi --kv-memory 64Q": "64M",
+    "run m hi --kv-memory -64M": "--kv-memory",
+    "run m hi --kv-memory 99999999999999G": "--kv-memory",
+    "run m hi --isa abacus": "abacus",
+    "quantize m out.dw --bits 5": "4|6|8",
+    "quantize m out.dw --effort great": "fast",
+    "quantize m m/model.safetensors": ".dw",
+    "batch m f --concurrency 0": "--concurrency",
+    "eval m": "--text",
+    "eval m --text f --chunks 0": "--chunks",
+    "bench m --prompt 0 --generate 0": "nothing to measure",
+    "bench m --streams 0": "--streams",
+    "pull tiny": "ORG/NAME",
+    "pull ../tiny": "ORG/NAME",
+    "pull a/b/c": "ORG/NAME",
+    "info hf:a--b/c": "ORG/NAME",
+}
+
+
+class Usage(CommandTest):
+    def test_each_help_has_an_example(self) -> None:
+        overview = self.output("--help")
+        for command in COMMANDS:
+            self.assertIn(command, overview)
+            example = self.output(command, "--help").split("Example:")[1]
+            self.assertIn(f"drywood {command} ", " ".join(example.split()))
+
+    def test_version(self) -> None:
+        self.assertRegex(self.output("--version"), r"^drywood \d+\.\d+\.\d+\n$")
+
+    def test_wrong_usage_is_one_line_and_status_2(self) -> None:
+        for line, words in WRONG.items():
+            with self.subTest(line):
+                outcome = self.call(*shlex.split(line))
+                self.assert_fails(outcome, words, status=2)
+                self.assertEqual(outcome.stderr.count(b"\n"), 1)
+
+    def test_a_missing_model_is_named_on_one_line(self) -> None:
+        self.assert_fails(self.call("info", "acme/tiny"), "hf:ORG/NAME")
+        self.assert_fails(self.call("info", "two\nlines"), "two\\x0alines")
+
+    def test_a_failed_write_is_status_1(self) -> None:
+        with open("/dev/full", "wb") as full:
+            self.assert_fails(self.call("--help", stdout=full), "stdout")
+        self.assert_fails(self.call("--version", preexec_fn=lambda: os.close(1)), "stdout")
+        reader, writer = os.pipe()
+        os.close(reader)
+        self.assert_fails(self.call("--version", stdout=writer), "stdout")
+        os.close(writer)
