@@ -125,9 +125,10 @@ std::string read_lines(const fs::path& path) {
 
 std::string read_text(const fs::path& path) {
   std::string text = read_lines(path);
-  if (text.find('\0') != std::string::npos || !is_utf8(text)) {
-    fail("{}: not UTF-8 text. Save it as UTF-8", input_name(path));
+  if (const std::size_t zero = text.find('\0'); zero != std::string::npos) {
+    fail("{}: not text: it has a zero byte near offset {}. Remove it", input_name(path), zero);
   }
+  if (!is_utf8(text)) fail("{}: not UTF-8 text. Save it as UTF-8", input_name(path));
   return text;
 }
 

@@ -34,6 +34,9 @@ Json Json::parse(std::string_view text, const std::string& origin) {
   } catch (const nlohmann::json::exception& error) {
     std::string_view cause = error.what();  // "[json.exception.NAME] CAUSE; last read: 'TEXT'"
     cause = cause.substr(cause.find(' ') + 1);
+    // The origin of a single line has that line's true number.
+    constexpr std::string_view first_line = "parse error at line 1, ";
+    if (cause.starts_with(first_line)) cause.remove_prefix(first_line.size());
     fail("{}: not JSON: {}", origin, cause.substr(0, cause.find("; last read")).substr(0, 200));
   }
 }

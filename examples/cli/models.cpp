@@ -56,7 +56,8 @@ std::optional<Model> open_if_intact(const fs::path& entry) {
   return *std::move(model);
 }
 
-Model open_through_cache(const fs::path& source, const fs::path& slot, std::size_t threads) {
+Model open_through_cache(const std::string& name, const fs::path& source, std::size_t threads) {
+  const fs::path slot = cache_slot(name);
   const fs::path entry = slot / cache_entry_name(source);
   if (auto model = open_if_intact(entry)) return *std::move(model);
   need(Model::open(source));  // A folder that holds no model gets no slot.
@@ -69,7 +70,7 @@ Model open_through_cache(const fs::path& source, const fs::path& slot, std::size
   for (const fs::path& old : fs::directory_iterator(slot)) {
     if (old != lock_file) fs::remove(old);
   }
-  quantize_with_progress(source, entry, {.threads = threads});
+  quantize_with_progress(name, source, entry, {.threads = threads});
   if (entry.filename() != cache_entry_name(source)) {
     fs::remove(entry);
     fail("{} changed while it was being quantized. Try again", source.string());
@@ -88,10 +89,10 @@ fs::path locate_model(const std::string& name, Parts parts) {
   return name;
 }
 
-QuantizeReport quantize_with_progress(const fs::path& source, const fs::path& output,
-                                      QuantizeOptions options) {
+QuantizeReport quantize_with_progress(const std::string& name, const fs::path& source,
+                                      const fs::path& output, QuantizeOptions options) {
   const InterruptScope scope;
-  ProgressBar bar("Quantizing to " + output.string());
+  ProgressBar bar("Quantizing " + name);
   options.progress = [&bar](const Progress& progress) {
     bar.update(progress.done, progress.total);
     return !interrupted();
@@ -104,7 +105,7 @@ QuantizeReport quantize_with_progress(const fs::path& source, const fs::path& ou
 Model open_model(const std::string& name, const ComputeOptions& compute) {
   const fs::path path = locate_model(name, Parts::all);
   if (fs::is_directory(path) && !compute.use_float) {
-    return open_through_cache(path, cache_slot(name), compute.threads);
+    return open_through_cache(name, path, compute.threads);
   }
   Model model = need(Model::open(path));
   if (compute.use_float && model.info().quantized) {

@@ -16,8 +16,8 @@ namespace drywood::cli {
 /// The file or folder that `name` stands for. For "hf:ORG/NAME", downloads `parts` if need be.
 std::filesystem::path locate_model(const std::string& name, Parts parts);
 
-/// Shows progress, and leaves nothing behind after Ctrl-C.
-QuantizeReport quantize_with_progress(const std::filesystem::path& source,
+/// Shows progress under `name`, and leaves nothing behind after Ctrl-C.
+QuantizeReport quantize_with_progress(const std::string& name, const std::filesystem::path& source,
                                       const std::filesystem::path& output, QuantizeOptions options);
 
 /// Unless float is asked for, a folder is quantized on first use and the result cached.

@@ -22,8 +22,8 @@ void quantize_command(const Options& options) {
   }
   QuantizeOptions quantize = options.quantize;
   quantize.threads = options.compute.threads;
-  const QuantizeReport report =
-      quantize_with_progress(locate_model(options.model, Parts::all), output, quantize);
+  const QuantizeReport report = quantize_with_progress(
+      options.model, locate_model(options.model, Parts::all), output, quantize);
   Record()
       .add("bytes", report.bytes)
       .add("parameters", report.parameters)

@@ -79,6 +79,7 @@ class Generate(ModelTest):
         for content, words in (
             ("Oak".encode("utf-16"), "UTF-16"),
             ("Oak".encode("utf-16-le"), "UTF-16"),
+            (b"Oak\0", "zero byte"),
             (b"\n\n", "is empty"),
             (b"0" * 3000, "2048"),
         ):
@@ -124,7 +125,7 @@ class Generate(ModelTest):
 
     def test_a_bad_line_fails_only_itself(self) -> None:
         bad = {
-            b'{"prompt": "Oak"': "not JSON",
+            b'{"prompt": "Oak"': "not JSON: column 17",
             b'{"prompt": "caf\xe9"}': "UTF-8",
             b'{"prompt": "Oak"}\0': "zero byte",
             b"[" * 50_000 + b"]" * 50_000: "expected an object",
