@@ -44,7 +44,8 @@ BENCHMARK(first_token)
     ->ArgsProduct({{0}, {8, 32}, {4, 8}})
     ->ArgsProduct({{1024}, {8, 32}, {0, 4, 8}});
 
-// How many steps that ended after the cancellation still computed some of the prompt.
+// How many steps that ended after the cancellation still computed some of the prompt. It is too
+// high if steps are shorter than the millisecond between looks.
 double steps_until_cancelled(Engine& engine) {
   const std::uint64_t idle_prefill = engine.stats().prefill_tokens;
   Reply reply = engine.submit(request(fresh_tokens(4096), 1));

@@ -5,6 +5,7 @@
 #include "base/hash.hpp"
 #include "drywood/runner.hpp"
 #include "engine/fixture.hpp"
+#include "engine/reply_impl.hpp"
 #include "support/files.hpp"
 
 namespace drywood::test {
@@ -142,15 +143,20 @@ TEST_CASE("a stop string ends the text, however it is read and however far compu
 }
 
 TEST_CASE("text that was read stays valid while the reply grows") {
-  // Each stray byte becomes three, so the text outgrows what was reserved for 4,096 tokens.
-  const Model model =
-      tiny_model({.layers = 1, .hidden = 32, .heads = 1, .kv_heads = 1, .context = 12000});
-  Engine engine =
-      unwrap(Engine::create(model, {.backend = scripted("a\xFF"), .own_thread = false}));
-  Reply reply = engine.submit(ask("Q", {}));
-  const std::string_view first = reply.next();
-  CHECK(reply.wait().text.size() == 1 + 3 * 11998);
-  CHECK(first == "a");
+  GenerateOptions options;
+  const auto reply =
+      std::make_shared<detail::ReplyImpl>(std::make_shared<engine::Hub>(false, nullptr), options);
+  reply->begin({.max_tokens = 1, .sampling = {.seed = 0}}, 0);
+  std::vector<std::string_view> pieces;
+  for (char letter = 'a'; letter <= 'z'; ++letter) {
+    reply->append(nullptr, std::string(10, letter));
+    pieces.push_back(reply->read(false));
+  }
+  reply->succeed(Finish::length, 0);
+  std::string joined;
+  for (const std::string_view piece : pieces) joined += piece;
+  CHECK(joined.size() == 260);
+  CHECK(joined == reply->wait().text);
 }
 
 TEST_CASE("a reply ends at its limits") {
