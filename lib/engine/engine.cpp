@@ -21,10 +21,9 @@ Result<Engine> Engine::create(const Model& model, const EngineOptions& options) 
 
 Reply Engine::submit(Request request) noexcept {
   if (!impl_) {
-    const auto refuse = [] {
-      fail(ErrorCode::invalid_argument, "this Engine has been moved from");
-    };
-    return engine::orphan_reply(request.options, guard(refuse));
+    Status moved =
+        guard([] { fail(ErrorCode::invalid_argument, "this Engine has been moved from"); });
+    return engine::orphan_reply(request.options, std::move(moved));
   }
   const auto reply = impl_->make_reply(request.options);
   return impl_->submit(reply, {std::move(request)});

@@ -43,7 +43,7 @@ TEST_CASE("the cost model learns from noisy steps, and follows a machine that sl
     }
     return worst;
   };
-  const double tolerance = 1.0 / 3;  // Beyond it, a step sized for 100 ms may pass 150.
+  const double tolerance = 1.0 / 3;   // Beyond it, a step sized for 100 ms may pass 150.
   model.observe(shape(true), 20000);  // The first step faults the weights in.
   train(100, true, 1);
   CHECK(worst_error(1) < tolerance);
@@ -127,7 +127,7 @@ TEST_CASE("requests that arrive with one cold prefix compute it once") {
   }
   rig.run();
   CHECK(rig.scheduler.counts().prefill_tokens == 1024 + (18 + 11) * 4);
-  CHECK(rig.scheduler.counts().cached_tokens == 7 * 1024);
+  CHECK(rig.scheduler.counts().cached_tokens == std::uint64_t{7} * 1024);
 }
 
 TEST_CASE("a higher priority takes the place of a lower one, which resumes from the cache") {
