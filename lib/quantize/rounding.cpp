@@ -1,6 +1,7 @@
 #include "quantize/rounding.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 
@@ -12,13 +13,18 @@ using codec::group_size;
 /// Smaller weights and scales count as zero, so that their inverses stay finite.
 constexpr float negligible = 1e-30F;
 
-/// The first of the values with the largest magnitude.
+/// The value with the largest magnitude; NaN counts as larger than all. Comparing the bits, with
+/// the sign rotated to the bottom, needs no branch.
 float extreme(std::span<const float> values) noexcept {
-  float result = 0;
-  for (const float value : values) {
-    if (std::abs(value) > std::abs(result)) result = value;
-  }
-  return result;
+  std::uint32_t key = 0;
+  for (const float value : values)
+    key = std::max(key, std::rotl(std::bit_cast<std::uint32_t>(value), 1));
+  return std::bit_cast<float>(std::rotr(key, 1));
+}
+
+/// The nearest integer to a value from 0 to 65535.
+std::uint32_t nearest_index(float value) noexcept {
+  return std::bit_cast<std::uint32_t>(value + codec::rounding_shift) & 0xFFFFU;
 }
 
 }  // namespace
@@ -33,7 +39,8 @@ Rounder::Rounder(const Matrix& target) : target_(target) {
       levels.push_back(level);
   }
   for (std::size_t cell = 0; cell < cell_count; ++cell) {
-    const int quarters = 2 * static_cast<int>(cell) - 511;  // The cell's middle, times 4.
+    // The cell's middle, times 4.
+    const int quarters = 2 * static_cast<int>(cell) + 1 - static_cast<int>(cell_count);
     const auto nearest = std::min_element(levels.begin(), levels.end(), [&](int a, int b) {
       return std::abs(4 * a - quarters) < std::abs(4 * b - quarters);
     });
@@ -41,31 +48,29 @@ Rounder::Rounder(const Matrix& target) : target_(target) {
     code_of_[cell] = static_cast<std::int8_t>(table ? nearest - levels.begin() : *nearest);
   }
 
-  const auto [lowest, highest] = std::minmax_element(levels.begin(), levels.end());
-  const auto try_around = [&](int end, float from, float step, int count) {
-    for (int i = 0; i < count; ++i) {
-      landings_.push_back(static_cast<float>(end) * (from + step * static_cast<float>(i)));
-    }
+  // A landing is the level, give or take, on which a group's largest weight is tried.
+  const auto landing = [&](std::size_t trial) {
+    if (!table) return -32 * (0.82F + 0.0115F * static_cast<float>(trial));
+    const int end = trial % 2 == 0 ? levels.front() : levels.back();
+    const std::size_t step = trial / 2;
+    return static_cast<float>(end) * (0.88F + 0.036F * static_cast<float>(step));
   };
-  if (table) {
-    try_around(*lowest, 0.88F, 0.04F, 9);
-    try_around(*highest, 0.88F, 0.04F, 9);
-  } else if (target.format == WeightFormat::int6) {
-    try_around(*lowest, 0.86F, 0.0125F, 14);
-  } else {
-    try_around(*highest, 1, 0, 1);
+  for (int step = -share_steps; step <= share_steps; ++step) {
+    Trials& row = trial_levels_.emplace_back();
+    for (std::size_t trial = 0; trial < row.size(); ++trial) {
+      row[trial] = level_of_[cell_of(static_cast<float>(2 * step) / share_steps * landing(trial))];
+    }
   }
+}
+
+std::uint32_t Rounder::cell_of(float halves) noexcept {
+  return nearest_index(halves + (cell_count - 1) / 2.0F) % cell_count;
 }
 
 Rounder::Cells Rounder::cells(const Group& weights, float scale) const noexcept {
   const float inverse = std::abs(scale) < negligible ? 0 : 2 / scale;
   Cells result;
-  for (std::size_t i = 0; i < group_size; ++i) {
-    // Clamping the integer instead would be undefined for huge values.
-    const float cell = weights[i] * inverse + 256;
-    const float above = cell > 0 ? cell : 0;
-    result[i] = static_cast<std::int32_t>(above < 511 ? above : 511);
-  }
+  for (std::size_t i = 0; i < group_size; ++i) result[i] = cell_of(weights[i] * inverse);
   return result;
 }
 
@@ -76,7 +81,7 @@ Rounder::Fit Rounder::fit(const Group& weights, float scale) const noexcept {
   std::array<float, 4> qq{};
   for (std::size_t i = 0; i < group_size; i += 4) {
     std::array<float, 4> levels;
-    for (std::size_t j = 0; j < 4; ++j) levels[j] = level_of_[static_cast<std::size_t>(at[i + j])];
+    for (std::size_t j = 0; j < 4; ++j) levels[j] = level_of_[at[i + j]];
     for (std::size_t j = 0; j < 4; ++j) wq[j] += weights[i + j] * levels[j];
     for (std::size_t j = 0; j < 4; ++j) qq[j] += levels[j] * levels[j];
   }
@@ -86,18 +91,36 @@ Rounder::Fit Rounder::fit(const Group& weights, float scale) const noexcept {
 /// With levels q the best scale is wq / qq, and it removes wq^2 / qq of the squared error.
 float Rounder::search_scale(const Group& weights) const noexcept {
   const float largest = extreme(weights);
-  float best_scale = 0;
-  double best_gain = 0;
-  for (const float landing : landings_) {
-    const Fit tried = fit(weights, largest / landing);
-    if (tried.qq == 0) continue;
-    const float scale = tried.wq / tried.qq;
-    if (const double gain = double{scale} * tried.wq; gain > best_gain) {
-      best_gain = gain;
-      best_scale = scale;
-    }
+  if (std::abs(largest) < negligible) return 0;
+  if (target_.format == WeightFormat::int8) return largest / 127;  // A search gains nothing.
+  const float inverse = 1 / largest;
+  Group shares;
+  std::array<const float*, group_size> rows;
+  for (std::size_t i = 0; i < group_size; ++i) {
+    shares[i] = weights[i] * inverse;
+    rows[i] = trial_levels_[nearest_index(shares[i] * share_steps + share_steps)].data();
   }
-  return best_scale;
+  Trials wq;
+  Trials qq;
+  // Four trials at a time, which compilers keep in vector registers.
+  for (std::size_t first = 0; first < wq.size(); first += 4) {
+    std::array<float, 4> products{};
+    std::array<float, 4> squares{};
+    for (std::size_t i = 0; i < group_size; ++i) {
+      const float* levels = rows[i] + first;
+      for (std::size_t j = 0; j < 4; ++j) products[j] += shares[i] * levels[j];
+      for (std::size_t j = 0; j < 4; ++j) squares[j] += levels[j] * levels[j];
+    }
+    std::copy_n(products.begin(), 4, &wq[first]);
+    std::copy_n(squares.begin(), 4, &qq[first]);
+  }
+  Trials gains;
+  for (std::size_t trial = 0; trial < gains.size(); ++trial) {
+    gains[trial] = wq[trial] * wq[trial] / qq[trial];
+  }
+  const auto best =
+      static_cast<std::size_t>(std::max_element(gains.begin(), gains.end()) - gains.begin());
+  return wq[best] / qq[best] * largest;
 }
 
 /// The better of the two integers around `wanted / row_scale`.
@@ -127,9 +150,7 @@ bool Rounder::round_tile(const Matrix& source, std::size_t tile, std::byte* out)
   for (std::size_t row = first; row < std::min(first + codec::lanes, target_.rows); ++row) {
     codec::decode_row(source, row, values.data());
     // The bound is far above any real weight, and keeps the sums of products finite.
-    if (!std::all_of(values.begin(), values.end(), [](float x) { return std::abs(x) < 1e30F; })) {
-      return false;
-    }
+    if (!(std::abs(extreme(values)) < 1e30F)) return false;
     for (std::size_t g = 0; g < layout.groups; ++g) wanted[g] = search_scale(group(g));
     const float row_scale = std::abs(extreme(wanted)) / 127;
     std::memcpy(out + layout.row_scales_at + row * sizeof(float), &row_scale, sizeof(float));
@@ -140,7 +161,7 @@ bool Rounder::round_tile(const Matrix& source, std::size_t tile, std::byte* out)
       const Cells at = cells(weights, static_cast<float>(multiple) * row_scale);
       codec::Levels codes;
       for (std::size_t i = 0; i < group_size; ++i) {
-        codes[i] = code_of_[static_cast<std::size_t>(at[i])];
+        codes[i] = code_of_[at[i]];
       }
       codec::write_codes(target_, out, row, g, codes);
       out[layout.group_scales_at + codec::group_scale_index(target_, row, g)] =

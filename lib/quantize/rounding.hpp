@@ -17,7 +17,7 @@ constexpr std::array<std::int8_t, 16> default_levels{-32, -26, -21, -16, -12, -9
 
 class Rounder {
  public:
-  /// `target` gives the format, shape and levels, and must outlive the rounder.
+  /// `target` gives the format, shape and ascending levels, and must outlive the rounder.
   explicit Rounder(const Matrix& target);
 
   /// Rounds one tile of `source` into `out`, the zeroed bytes of the whole matrix. Threads may work
@@ -26,7 +26,9 @@ class Rounder {
 
  private:
   using Group = std::array<float, codec::group_size>;
-  using Cells = std::array<std::int32_t, codec::group_size>;
+  using Cells = std::array<std::uint32_t, codec::group_size>;
+
+  using Trials = std::array<float, 20>;  ///< One value for each scale that is tried.
 
   /// For weights w rounded to levels q.
   struct Fit {
@@ -34,6 +36,7 @@ class Rounder {
     float qq = 0;
   };
 
+  static std::uint32_t cell_of(float halves) noexcept;
   Cells cells(const Group& weights, float scale) const noexcept;
   Fit fit(const Group& weights, float scale) const noexcept;
   float search_scale(const Group& weights) const noexcept;
@@ -41,12 +44,16 @@ class Rounder {
                                  float row_scale) const noexcept;
 
   // Levels are integers, so the nearest one is the same across each half unit: a cell.
-  static constexpr std::size_t cell_count = 512;
+  // These reach to ±512, twice as far as any scale that is tried can throw a weight.
+  static constexpr std::size_t cell_count = 2048;
+  static constexpr int share_steps = 256;
 
   const Matrix& target_;
   std::array<float, cell_count> level_of_{};
   std::array<std::int8_t, cell_count> code_of_{};
-  std::vector<float> landings_;  ///< Where a group's largest weight is tried.
+  /// A weight's level in every trial, by its share of the group's largest weight, from -1 to 1.
+  /// One look-up then serves all trials.
+  std::vector<Trials> trial_levels_;
 };
 
 }  // namespace drywood
