@@ -39,7 +39,7 @@ class StoredBlocks {
 
   [[gnu::always_inline]] void advance() {
     // Hardware prefetchers stop at page boundaries, and fall behind a loop this busy.
-    constexpr std::size_t blocks_ahead = 8;
+    constexpr std::size_t blocks_ahead = 12;
     for (std::size_t line = 0; line < block_bytes; line += 64) {
       __builtin_prefetch(codes_ + blocks_ahead * block_bytes + line);
     }
@@ -184,13 +184,17 @@ void matmul_at(const MatmulTask& task) {
     for (std::size_t t = 0; t < task.tiles; ++t) {
       const std::size_t tile = task.first_tile + t;
       const StoredBlocks<Isa, Bits> stored(*task.weights, tile * groups);
+      float* out = task.out + first * task.out_stride + t * lanes;
+      // `finish_tile` would otherwise wait for these: one is in memory, one in another core.
+      __builtin_prefetch(task.weights->row_scales + tile * lanes);
+      __builtin_prefetch(out, 1);
       for (std::size_t r = 0; r < rows; ++r) totals[r] = Isa::splat(0);
       if (rows <= Isa::direct_rows) {
         multiply_all_rows<Isa, Isa::direct_rows>(stored, groups, in, groups, rows, totals);
       } else {
         multiply_through_panel(stored, groups, in, rows, totals);
       }
-      finish_tile<Isa>(task, tile, totals, rows, task.out + first * task.out_stride + t * lanes);
+      finish_tile<Isa>(task, tile, totals, rows, out);
     }
   }
 }
