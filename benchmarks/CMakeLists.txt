@@ -1,4 +1,5 @@
 find_package(benchmark REQUIRED)
 
+add_subdirectory(engine)
 add_subdirectory(kernels)
 add_subdirectory(model)
