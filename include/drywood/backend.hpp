@@ -56,6 +56,9 @@ struct KvLayer {
   std::size_t offset = 0;
   std::size_t head_bytes = 0;
   std::span<const KvRow> rows{};
+  /// A row sees only the last `window` positions, its own included; 0 is no limit. The pointer to
+  /// a page that lies wholly before the window may be null.
+  std::size_t window = 0;
 };
 
 // In the operations, activations are packed rows of floats, and buffers do not overlap.

@@ -72,7 +72,8 @@ void Decoder::run_layer(std::size_t index, const codec::KvBlock& block) {
                 .page_tokens = codec::block_size,
                 .offset = index * d.kv_heads * block.bytes(),
                 .head_bytes = block.bytes(),
-                .rows = places_};
+                .rows = places_,
+                .window = d.windows[index]};
   unwrap(backend_.qkv({layer.attention_norm, &layer.query, &layer.key, &layer.value,
                        d.rope_frequencies.size(), turns_, cache, state_, queries_, scratch_}));
   if (index + 1 == d.layers) {

@@ -74,6 +74,9 @@ Json description_to_json(const Description& d) {
   Json::Array frequencies;
   for (const float frequency : d.rope_frequencies) frequencies.emplace_back(double{frequency});
   object.emplace_back("rope_frequencies", std::move(frequencies));
+  Json::Array windows;
+  for (const std::size_t size : d.windows) windows.emplace_back(static_cast<std::int64_t>(size));
+  object.emplace_back("windows", std::move(windows));
   return object;
 }
 
@@ -85,6 +88,12 @@ Description description_from_json(const JsonField& field) {
   for (const FlagField& flag : flag_fields) d.*flag.member = field[flag.key].boolean();
   for (const JsonField& item : field["rope_frequencies"].items()) {
     d.rope_frequencies.push_back(item.number() == 0 ? 0 : positive_float(item));
+  }
+  d.windows.resize(d.layers);
+  if (const JsonField windows = field["windows"]) {
+    if (windows.array().size() != d.layers) windows.expected("one entry for each layer");
+    std::size_t layer = 0;
+    for (const JsonField& item : windows.items()) d.windows[layer++] = item.integer(0, max_context);
   }
   check_description(d, field.where());
   return d;

@@ -30,6 +30,8 @@ struct Description {
   std::size_t context = 0;
   float norm_epsilon = 0;
   std::vector<float> rope_frequencies;  ///< Radians a position, for each turned pair of channels.
+  /// For each layer, how many positions a query sees, its own included. 0 is no limit.
+  std::vector<std::size_t> windows;
   bool tied_head = false;
   bool attention_bias = false;
   bool ffn_bias = false;

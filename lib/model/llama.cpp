@@ -28,6 +28,7 @@ Description describe_llama(const JsonField& config) {
   d.context = size_or("max_position_embeddings", max_context, 2048);
   d.norm_epsilon = config["rms_norm_eps"] ? positive_float(config["rms_norm_eps"]) : 1e-6F;
   d.rope_frequencies = rope_frequencies(config, d.head_size, d.context);
+  d.windows.resize(d.layers);
   d.tied_head = config["tie_word_embeddings"].boolean_or(false);
   d.attention_bias = config["attention_bias"].boolean_or(false);
   d.ffn_bias = config["mlp_bias"].boolean_or(false);
