@@ -24,7 +24,7 @@ function(drywood_test name)
 endfunction()
 
 foreach(folder base codec format kv sampling jinja kernels text scheduler backend model quantize
-               engine)
+               gguf engine)
   add_subdirectory(${folder})
 endforeach()
 if(DRYWOOD_BUILD_TOOLS)

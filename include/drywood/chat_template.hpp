@@ -36,7 +36,8 @@ struct RenderOptions {
 /// files nor the environment. Immutable, cheap to copy, and safe to share between threads.
 class ChatTemplate {
  public:
-  /// Reads a template file, or the template and special tokens of a Hugging Face folder.
+  /// Reads a template file, or the template and special tokens of a Hugging Face folder or a
+  /// GGUF file.
   static Result<ChatTemplate> open(const std::filesystem::path& path);
   static Result<ChatTemplate> parse(std::string_view source);
 

@@ -38,9 +38,9 @@ struct DecodeOptions {
 /// Immutable, cheap to copy, and safe to share between threads.
 class Tokenizer {
  public:
-  /// Reads the tokenizer of a Hugging Face folder, which needs no weights.
+  /// Reads the tokenizer of a Hugging Face folder or a GGUF file, which need no weights.
   /// `Model::tokenizer` gives the one of an open model.
-  static Result<Tokenizer> open(const std::filesystem::path& folder);
+  static Result<Tokenizer> open(const std::filesystem::path& path);
 
   /// Bytes that are not valid UTF-8 are encoded as bytes.
   Result<std::vector<Token>> encode(std::string_view text, const EncodeOptions& options = {}) const;

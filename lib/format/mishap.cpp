@@ -10,7 +10,7 @@ void reject_known_mishap(std::string_view content, std::string_view name) {
   if (content.empty()) fail(ErrorCode::corrupt, "{}: it is empty", name);
   if (content.starts_with("GGUF")) {
     fail(ErrorCode::unsupported,
-         "{}: this is a GGUF file, which drywood does not read. Use the safetensors version", name);
+         "{}: this is a GGUF file. Open it by its own path, in place of a folder or bytes", name);
   }
   if (content.starts_with("PK\x03\x04")) {
     fail(ErrorCode::unsupported,
@@ -35,6 +35,12 @@ void reject_known_mishap(std::string_view content, std::string_view name) {
          "gated models need a login",
          name);
   }
+}
+
+void fail_truncated(std::string_view name, std::uint64_t expected, std::size_t found) {
+  fail(ErrorCode::corrupt,
+       "{}: the file is truncated: expected at least {} bytes, found {}. Download or copy it again",
+       name, expected, found);
 }
 
 }  // namespace drywood

@@ -25,13 +25,6 @@ std::optional<std::size_t> element_bytes(std::string_view dtype) {
   return std::nullopt;
 }
 
-[[noreturn]] void fail_incomplete(std::string_view name, std::uint64_t expected,
-                                  std::size_t found) {
-  fail(ErrorCode::corrupt,
-       "{}: the file is truncated: expected at least {} bytes, found {}. Download or copy it again",
-       name, expected, found);
-}
-
 std::string_view header_text(std::string_view file, std::string_view name) {
   std::uint64_t size = 0;
   if (file.size() >= sizeof size) {
@@ -47,7 +40,7 @@ std::string_view header_text(std::string_view file, std::string_view name) {
          "most {} bytes",
          name, max_header_bytes);
   }
-  fail_incomplete(name, std::min(size, max_header_bytes) + sizeof size + 1, file.size());
+  fail_truncated(name, std::min(size, max_header_bytes) + sizeof size + 1, file.size());
 }
 
 struct Extent {
@@ -141,7 +134,7 @@ Safetensors parse_safetensors(const SharedBytes& file, const std::string& name) 
   });
   const std::size_t start = sizeof(std::uint64_t) + result.header.size();
   const std::size_t size = start + (extents.empty() ? 0 : extents.back().end);
-  if (size > file.bytes.size()) fail_incomplete(name, size, file.bytes.size());
+  if (size > file.bytes.size()) fail_truncated(name, size, file.bytes.size());
   if (size < file.bytes.size()) {
     fail(ErrorCode::corrupt, "{}: expected {} bytes, found {}. Download or copy it again", name,
          size, file.bytes.size());

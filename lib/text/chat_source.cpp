@@ -43,7 +43,8 @@ std::string template_in_file(const std::filesystem::path& path) {
   return file_present(path) ? read_text_file(path, max_json_bytes) : std::string();
 }
 
-// One template that chooses between two as transformers does, so that a model file stores one text.
+}  // namespace
+
 std::string choose_by_tools(std::string plain, std::string with_tools) {
   if (with_tools.empty()) return plain;
   if (plain.empty()) plain = "{{ raise_exception('this model has a template only for tool use') }}";
@@ -53,8 +54,6 @@ std::string choose_by_tools(std::string plain, std::string with_tools) {
   }
   return "{% if tools is none %}\n" + plain + "{%+ else %}\n" + with_tools + "{%+ endif %}";
 }
-
-}  // namespace
 
 ChatSource read_chat_source(const std::filesystem::path& folder) {
   const std::filesystem::path config_path = folder / "tokenizer_config.json";

@@ -21,6 +21,10 @@ struct ChatSource {
 /// Reads it from a Hugging Face folder. A missing or unparsable template is no error here.
 ChatSource read_chat_source(const std::filesystem::path& folder);
 
+/// One template that chooses between two as transformers does, so that a model file stores one
+/// text.
+std::string choose_by_tools(std::string plain, std::string with_tools);
+
 /// Throws if there is no template or it does not parse. `name` is for messages.
 ChatTemplate compile_chat_template(const ChatSource& source, std::string_view name);
 

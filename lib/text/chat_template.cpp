@@ -9,6 +9,7 @@
 #include "format/mishap.hpp"
 #include "jinja/template.hpp"
 #include "text/chat_source.hpp"
+#include "text/gguf_text.hpp"
 #include "text/tokenizer_tables.hpp"
 
 namespace drywood {
@@ -162,6 +163,9 @@ Result<ChatTemplate> ChatTemplate::open(const std::filesystem::path& path) {
     std::error_code ignored;
     if (std::filesystem::is_directory(path, ignored)) {
       return compile_chat_template(read_chat_source(path), display(path));
+    }
+    if (is_gguf(path)) {
+      return compile_chat_template(read_gguf_chat_source(open_gguf(path, true)), display(path));
     }
     if (path.extension() == ".json") {
       fail(ErrorCode::invalid_argument, "{}: expected a Jinja file, found JSON. Pass its folder",

@@ -100,9 +100,11 @@ class Builder {
   }
 
   void add_merges() {
-    std::vector<std::tuple<Token, Token, std::size_t>> sorted;  // Left, right, rank.
+    std::vector<std::tuple<Token, Token, std::size_t>> sorted;  // Left, right, position.
     sorted.reserve(in_.merges.size());
+    std::vector<std::size_t> ranks;
     for (const BpeMerge& merge : in_.merges) {
+      ranks.push_back(merge.tied ? ranks.back() : ranks.size());
       sorted.emplace_back(merge.left, merge.right, sorted.size());
     }
     std::sort(sorted.begin(), sorted.end());
@@ -110,14 +112,14 @@ class Builder {
     ends.resize(in_.spellings.size());
     columns_[junction_bits].resize(256 * 256 / 8);
     for (std::size_t i = 0; i < sorted.size(); ++i) {
-      const auto [left, right, rank] = sorted[i];
+      const auto [left, right, position] = sorted[i];
       const bool repeated = i + 1 < sorted.size() && std::get<0>(sorted[i + 1]) == left &&
                             std::get<1>(sorted[i + 1]) == right;
       if (repeated) continue;
       ++ends[static_cast<std::size_t>(left)];
       add(merge_rights, right);
-      add(merge_ranks, rank);
-      add(merge_results, in_.merges[rank].result);
+      add(merge_ranks, ranks[position]);
+      add(merge_results, in_.merges[position].result);
       set_bit(junction_bits, junction(spelling(left).back(), spelling(right).front()));
     }
     std::partial_sum(ends.begin(), ends.end(), ends.begin());

@@ -3,6 +3,7 @@
 
 #include "base/access.hpp"
 #include "base/error.hpp"
+#include "text/gguf_text.hpp"
 #include "text/tokenizer_impl.hpp"
 
 namespace drywood {
@@ -52,7 +53,7 @@ DecoderRules load_decoder(const tables::View& view, std::string_view name) {
   std::error_code ignored;
   std::string_view remedy = "download it from the model's repository";
   if (!std::filesystem::is_directory(folder, ignored)) {
-    remedy = "give the folder of a Hugging Face model";
+    remedy = "give the folder of a Hugging Face model, or a GGUF file";
   } else if (file_present(folder / "snapshots")) {
     remedy = "give one of the folders in its \"snapshots\" folder";
   } else if (file_present(folder / "tokenizer.model") || file_present(folder / "vocab.json")) {
@@ -126,10 +127,12 @@ std::vector<Token> encode_protected(const Tokenizer& tokenizer, std::string_view
 
 Tokenizer::Tokenizer(std::shared_ptr<const TokenizerImpl> impl) noexcept : impl_(std::move(impl)) {}
 
-Result<Tokenizer> Tokenizer::open(const std::filesystem::path& folder) {
+Result<Tokenizer> Tokenizer::open(const std::filesystem::path& path) {
   return guard([&] {
-    const auto bytes = std::make_shared<const std::vector<std::byte>>(compile_tokenizer(folder));
-    return open_tokenizer({*bytes, bytes}, display(folder / "tokenizer.json"));
+    const bool gguf = is_gguf(path);
+    const auto bytes = std::make_shared<const std::vector<std::byte>>(
+        gguf ? compile_gguf_tokenizer(open_gguf(path, true)) : compile_tokenizer(path));
+    return open_tokenizer({*bytes, bytes}, display(gguf ? path : path / "tokenizer.json"));
   });
 }
 

@@ -20,6 +20,10 @@ constexpr std::size_t max_decoder_content_bytes = 64;
 
 constexpr Token no_token = -1;
 
+/// How GPT-2 splits text into words.
+constexpr const char* byte_level_pattern =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+
 /// One step on the way from text to words. The tables store these numbers: only append to them.
 struct TextStep {
   enum class Kind : std::uint8_t {
@@ -74,7 +78,8 @@ struct AddedToken {
 struct BpeMerge {
   Token left = 0;
   Token right = 0;
-  Token result = 0;  ///< Spelled as `left` followed by `right`.
+  Token result = 0;   ///< Spelled as `left` followed by `right`.
+  bool tied = false;  ///< It shares the rank of the merge before it, so the leftmost goes first.
 };
 
 /// What becomes of a character that has neither a token nor byte tokens. Stored, as above.

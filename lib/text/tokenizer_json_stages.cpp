@@ -11,9 +11,6 @@ namespace {
 
 using StepKind = TextStep::Kind;
 
-constexpr const char* byte_level_pattern =
-    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
-
 /// Appends the stage, or all that its nested sequences hold under the key `children`.
 void flatten_stage(const JsonField& stage, std::string_view children, std::vector<JsonField>& out) {
   if (!stage) return;

@@ -1,0 +1,1 @@
+drywood_test(gguf container_test.cpp vocabulary_test.cpp)
