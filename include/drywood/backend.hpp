@@ -32,12 +32,21 @@ struct Matrix {
   std::size_t span = 32;                 ///< Inputs that share an int8 scale.
   /// If set, the input is multiplied by these and turned by a 32-point Hadamard transform.
   const float* column_factors = nullptr;
+  /// If not 0, the floats lie by column instead, and the columns start this many floats apart.
+  std::size_t column_stride = 0;
 };
 
 /// RMS normalization.
 struct Norm {
   std::span<const float> gain{};
   float epsilon = 0;
+  /// If set, this is LayerNorm: the mean is subtracted first, and these are added last.
+  const float* bias = nullptr;
+};
+
+enum class Activation {
+  silu,
+  gelu  ///< In its tanh form.
 };
 
 /// Where a row's token stands, and the pages of its sequence up to there.
@@ -94,11 +103,12 @@ struct RopeOp {
   float* data = nullptr;
 };
 
-/// gate = silu(gate) * up.
+/// gate = activation(gate) * up.
 struct GateOp {
   std::size_t count = 0;
   float* gate = nullptr;
-  const float* up = nullptr;
+  const float* up = nullptr;  ///< If null, there is no multiplication.
+  Activation activation = Activation::silu;
 };
 
 struct KvWriteOp {
@@ -107,7 +117,7 @@ struct KvWriteOp {
   const float* values = nullptr;
 };
 
-/// Each row attends to the positions up to its own, all of which are in the pages.
+/// Each row attends to the positions of its window up to its own, all of which are in the pages.
 struct AttentionOp {
   KvLayer cache{};
   std::size_t heads = 0;
@@ -128,17 +138,22 @@ struct QkvOp {
   const float* in = nullptr;
   float* queries = nullptr;
   float* scratch = nullptr;  ///< Room for the normed input, the keys and the values.
+  /// If they have gains, these norm each head before RoPE.
+  Norm query_norm{};
+  Norm key_norm{};
 };
 
-/// state += down(silu(gate(n)) * up(n)), where n is the normed state.
+/// state += down(activation(gate(n)) * up(n)), where n is the normed state.
 struct FfnOp {
   Norm norm{};
-  const Matrix* gate = nullptr;
+  const Matrix* gate = nullptr;  ///< If null, the input of down is activation(up(n)).
   const Matrix* up = nullptr;
   const Matrix* down = nullptr;
   std::size_t rows = 0;
   float* state = nullptr;
   float* scratch = nullptr;  ///< Room for the normed state and the outputs of gate and up.
+  Activation activation = Activation::silu;
+  float* out = nullptr;  ///< If set, the output of down goes here, and the state stays as it is.
 };
 
 /// The final norm and the output head.
@@ -161,6 +176,13 @@ struct BackendFeatures {
   bool int8_kv = false;
   bool f16_kv = false;
   bool f32_kv = false;
+  bool column_strides = false;  ///< `Matrix::column_stride`.
+  bool windows = false;         ///< `KvLayer::window`.
+  bool layer_norm = false;      ///< `Norm::bias`.
+  bool head_norms = false;      ///< Those of `QkvOp`, and a `NormOp` whose `out` is its `in`.
+  bool gelu = false;
+  bool ungated_ffn = false;  ///< A null `FfnOp::gate` or `GateOp::up`.
+  bool ffn_out = false;      ///< `FfnOp::out`.
 };
 
 /// The largest operation that will follow.

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -32,7 +33,7 @@ struct ModelInfo {
   std::size_t kv_heads = 0;
   std::size_t head_size = 0;
   std::size_t vocabulary = 0;  ///< Logits in a row.
-  std::size_t context = 0;     ///< The most tokens that the model was made for.
+  std::size_t context = 0;     ///< The most tokens in a sequence. See `ModelOptions::context`.
   std::uint64_t parameters = 0;
   std::uint64_t weight_bytes = 0;
   bool quantized = false;         ///< False for a Hugging Face folder, which runs in float.
@@ -47,6 +48,9 @@ struct ModelOptions {
   /// Map the file, so that only the parts in use take memory and processes share them. A mapped
   /// file must not shrink or vanish with its drive; where it might, turn this off to read a copy.
   bool map = true;
+  /// The most tokens in a sequence; by default, all that the model was made for. A LongRoPE model
+  /// has by default its original, short context, and asking for more changes all its logits.
+  std::optional<std::size_t> context{};
 };
 
 /// Immutable, cheap to copy, and safe to share between threads. Whatever is made from a model
@@ -60,7 +64,8 @@ class Model {
   /// Opens the bytes of a `.dw` file. They must stay unchanged while the model lives; it holds on
   /// to `owner` until then. Bytes on a 64-byte boundary are used in place, others are copied.
   static Result<Model> from_bytes(std::span<const std::byte> bytes,
-                                  std::shared_ptr<const void> owner = {});
+                                  std::shared_ptr<const void> owner = {},
+                                  const ModelOptions& options = {});
 
   const ModelInfo& info() const noexcept;
   const Tokenizer& tokenizer() const noexcept;

@@ -19,8 +19,12 @@ Status Backend::qkv(const QkvOp& op) {
     unwrap(linear({op.query, rows, normed, op.queries}));
     unwrap(linear({op.key, rows, normed, keys}));
     unwrap(linear({op.value, rows, normed, values}));
-    unwrap(rope({rows, op.query->rows / size, size, op.pairs, op.turns, op.queries}));
-    unwrap(rope({rows, op.cache.heads, size, op.pairs, op.turns, keys}));
+    const auto turn = [&](const Norm& head_norm, std::size_t heads, float* data) {
+      if (!head_norm.gain.empty()) unwrap(norm({head_norm, rows * heads, data, data}));
+      if (op.pairs > 0) unwrap(rope({rows, heads, size, op.pairs, op.turns, data}));
+    };
+    turn(op.query_norm, op.query->rows / size, op.queries);
+    turn(op.key_norm, op.cache.heads, keys);
     unwrap(kv_write({op.cache, keys, values}));
   });
 }
@@ -29,12 +33,14 @@ Status Backend::ffn(const FfnOp& op) {
   return guard([&] {
     float* normed = op.scratch;
     float* gated = normed + op.rows * op.norm.gain.size();
-    float* up = gated + op.rows * op.gate->rows;
+    const std::size_t count = op.rows * op.up->rows;
+    float* up = op.gate != nullptr ? gated + count : nullptr;
     unwrap(norm({op.norm, op.rows, op.state, normed}));
-    unwrap(linear({op.gate, op.rows, normed, gated}));
-    unwrap(linear({op.up, op.rows, normed, up}));
-    unwrap(gate({op.rows * op.gate->rows, gated, up}));
-    unwrap(linear({op.down, op.rows, gated, op.state, true}));
+    if (op.gate != nullptr) unwrap(linear({op.gate, op.rows, normed, gated}));
+    unwrap(linear({op.up, op.rows, normed, up != nullptr ? up : gated}));
+    unwrap(gate({count, gated, up, op.activation}));
+    unwrap(linear(
+        {op.down, op.rows, gated, op.out != nullptr ? op.out : op.state, op.out == nullptr}));
   });
 }
 

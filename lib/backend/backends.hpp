@@ -19,6 +19,11 @@ inline std::byte* kv_block_at(const KvLayer& cache, const KvRow& row, std::size_
   return row.pages[position / codec::block_size] + cache.offset + head * cache.head_bytes;
 }
 
+/// The first position that a row sees.
+inline std::size_t window_start(const KvLayer& cache, const KvRow& row) noexcept {
+  return cache.window == 0 || row.position < cache.window ? 0 : row.position + 1 - cache.window;
+}
+
 /// What both backends do for `Backend::embed`.
 void embed_rows(const EmbedOp& op) noexcept;
 

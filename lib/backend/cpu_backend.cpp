@@ -21,7 +21,16 @@ class CpuBackend final : public Backend {
   std::string_view name() const noexcept override { return kernels_.name; }
 
   BackendFeatures features() const noexcept override {
-    return {.exact = true, .quantized_weights = true, .int8_kv = true, .f16_kv = true};
+    return {.exact = true,
+            .quantized_weights = true,
+            .int8_kv = true,
+            .f16_kv = true,
+            .windows = true,
+            .layer_norm = true,
+            .head_norms = true,
+            .gelu = true,
+            .ungated_ffn = true,
+            .ffn_out = true};
   }
 
   Result<std::size_t> reserve(const BackendLimits& limits) override {
@@ -39,8 +48,7 @@ class CpuBackend final : public Backend {
   Status norm(const NormOp& op) override {
     const std::size_t size = op.norm.gain.size();
     for_rows(op.rows, [&](std::size_t r, std::size_t /*worker*/) {
-      kernels_.norm(op.in + r * size, op.norm.gain.data(), size, op.norm.epsilon,
-                    op.out + r * size);
+      norm_row(op.norm, op.in + r * size, op.out + r * size);
     });
     return {};
   }
@@ -64,7 +72,7 @@ class CpuBackend final : public Backend {
 
   Status gate(const GateOp& op) override {
     const FloatMode mode;
-    kernels_.gate(op.gate, op.up, op.count);
+    kernels_.gate(op.gate, op.up, op.count, op.activation);
     return {};
   }
 
@@ -98,24 +106,27 @@ class CpuBackend final : public Backend {
       const std::size_t heads = op.query->rows / size;
       float* keys = op.scratch;
       float* values = keys + rows * op.key->rows;
-      const auto project = [&](const Matrix& matrix, std::size_t head, float* out, bool turn) {
+      const auto project = [&](const Matrix& matrix, std::size_t head, float* out,
+                               const Norm* head_norm) {
         out += head * size;
         kernels_.matmul(
             {&matrix, head * size / lanes, size / lanes, input_, rows, out, matrix.rows, false});
-        for (std::size_t r = 0; turn && r < rows; ++r) {
-          kernels_.rope(out + r * matrix.rows, op.turns + r * 2 * op.pairs, op.pairs);
+        if (head_norm == nullptr) return;  // Values are neither normed nor turned.
+        for (std::size_t r = 0; r < rows; ++r, out += matrix.rows) {
+          if (!head_norm->gain.empty()) norm_row(*head_norm, out, out);
+          kernels_.rope(out, op.turns + r * 2 * op.pairs, op.pairs);
         }
       };
       quantize_input(op.in, rows, op.query->columns, &op.norm);
       for_ranges(heads + 2 * cache.heads, [&](std::size_t first, std::size_t end, std::size_t) {
         for (std::size_t task = first; task < end; ++task) {
           if (task < heads) {
-            project(*op.query, task, op.queries, true);
+            project(*op.query, task, op.queries, &op.query_norm);
           } else if (const std::size_t head = task - heads; head < cache.heads) {
-            project(*op.key, head, keys, true);
+            project(*op.key, head, keys, &op.key_norm);
             write_head(kernels_.write_key, cache, head, keys);
           } else {
-            project(*op.value, head - cache.heads, values, false);
+            project(*op.value, head - cache.heads, values, nullptr);
             write_head(kernels_.write_value, cache, head - cache.heads, values);
           }
         }
@@ -127,26 +138,29 @@ class CpuBackend final : public Backend {
   /// written out as floats.
   Status ffn(const FfnOp& op) override {
     return guard([&] {
-      const std::size_t channels = op.gate->rows;
+      const std::size_t channels = op.up->rows;
       const std::size_t groups = ceil_div(channels, group_size);
       make_room(op.rows, channels);
-      quantize_input(op.state, op.rows, op.gate->columns, &op.norm);
+      quantize_input(op.state, op.rows, op.up->columns, &op.norm);
       for_ranges(groups, [&](std::size_t first, std::size_t end, std::size_t worker) {
         float* gated = worker_floats(worker);
-        float* up = gated + op.rows * group_size;
+        float* up = op.gate != nullptr ? gated + op.rows * group_size : nullptr;
         for (std::size_t g = first; g < end; ++g) {
           const std::size_t width = std::min(group_size, channels - g * group_size);
           const std::size_t tile = g * group_size / lanes;
           const std::size_t tiles = ceil_div(width, lanes);
-          kernels_.matmul({op.gate, tile, tiles, input_, op.rows, gated, width, false});
-          kernels_.matmul({op.up, tile, tiles, input_, op.rows, up, width, false});
-          kernels_.gate(gated, up, op.rows * width);
+          const auto project = [&](const Matrix* matrix, float* out) {
+            kernels_.matmul({matrix, tile, tiles, input_, op.rows, out, width, false});
+          };
+          if (op.gate != nullptr) project(op.gate, gated);
+          project(op.up, up != nullptr ? up : gated);
+          kernels_.gate(gated, up, op.rows * width, op.activation);
           for (std::size_t r = 0; r < op.rows; ++r) {
             kernels_.quantize(gated + r * width, width, inner_ + r * groups + g);
           }
         }
       });
-      multiply(*op.down, inner_, op.rows, op.state, true);
+      multiply(*op.down, inner_, op.rows, op.out != nullptr ? op.out : op.state, op.out == nullptr);
     });
   }
 
@@ -204,13 +218,21 @@ class CpuBackend final : public Backend {
     });
   }
 
+  void norm_row(const Norm& norm, const float* in, float* out) const {
+    if (norm.bias == nullptr) {
+      kernels_.norm(in, norm.gain.data(), norm.gain.size(), norm.epsilon, out);
+    } else {
+      kernels_.layer_norm(in, norm.gain.data(), norm.bias, norm.gain.size(), norm.epsilon, out);
+    }
+  }
+
   /// Fills `input_`, once for all the matrices that read it.
   void quantize_input(const float* in, std::size_t rows, std::size_t columns, const Norm* norm) {
     make_room(rows, columns);
     for_rows(rows, [&](std::size_t r, std::size_t worker) {
       const float* row = in + r * columns;
       if (norm != nullptr) {
-        kernels_.norm(row, norm->gain.data(), columns, norm->epsilon, worker_floats(worker));
+        norm_row(*norm, row, worker_floats(worker));
         row = worker_floats(worker);
       }
       kernels_.quantize(row, columns, input_ + r * ceil_div(columns, group_size));
@@ -234,7 +256,7 @@ class CpuBackend final : public Backend {
     }
   }
 
-  /// Gathers the queries that read `kv_head` into kernel calls, each within one sequence.
+  /// Gathers the queries that read `kv_head` into kernel calls, each over one run of pages.
   void attend_rows(const AttentionOp& op, std::size_t kv_head, std::size_t first,
                    std::size_t end) const {
     const KvLayer& cache = op.cache;
@@ -244,14 +266,17 @@ class CpuBackend final : public Backend {
     task.offset = cache.offset + kv_head * cache.head_bytes;
     task.scale = op.scale;
     for (std::size_t r = first; r < end; ++r) {
+      const std::size_t hidden = window_start(cache, cache.rows[r]);
       for (std::size_t h = kv_head * shared; h < (kv_head + 1) * shared; ++h) {
         if (task.count == kernels::max_queries ||
-            (task.count > 0 && task.pages != cache.rows[r].pages)) {
+            (task.count > 0 &&
+             (task.pages != cache.rows[r].pages || hidden > task.visible[task.count - 1]))) {
           kernels_.attend(task);
           task.count = 0;
         }
         const std::size_t at = (r * op.heads + h) * cache.head_size;
         task.pages = cache.rows[r].pages;
+        task.hidden[task.count] = hidden;
         task.visible[task.count] = cache.rows[r].position + 1;
         task.queries[task.count] = op.queries + at;
         task.out[task.count++] = op.out + at;

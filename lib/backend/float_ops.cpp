@@ -47,26 +47,30 @@ void float_attention(const AttentionOp& op, Executor& executor) {
     const std::size_t head = task / cache.rows.size();
     const std::size_t r = task % cache.rows.size();
     const KvRow& row = cache.rows[r];
+    const std::size_t start = window_start(cache, row);
+    const auto next = [](std::size_t position) {
+      return round_up(position + 1, codec::block_size);
+    };
     const auto block = [&](std::size_t first, std::size_t part) {
       const std::byte* at = kv_block_at(cache, row, head * cache.heads / op.heads, first) + part;
-      return Eigen::Map<const Rows>(reinterpret_cast<const float*>(at),
-                                    as_index(std::min(codec::block_size, row.position + 1 - first)),
-                                    size);
+      return Eigen::Map<const Rows>(
+          reinterpret_cast<const float*>(at) + first % codec::block_size * cache.head_size,
+          as_index(std::min(next(first), row.position + 1) - first), size);
     };
     const std::size_t at = (r * op.heads + head) * cache.head_size;
     const Eigen::Map<const Eigen::VectorXf> query(op.queries + at, size);
     Eigen::Map<Eigen::VectorXf> out(op.out + at, size);
 
-    Eigen::VectorXf weights(row.position + 1);
-    for (std::size_t first = 0; first <= row.position; first += codec::block_size) {
+    Eigen::VectorXf weights(row.position + 1 - start);
+    for (std::size_t first = start; first <= row.position; first = next(first)) {
       const auto keys = block(first, 0);
-      weights.segment(as_index(first), keys.rows()).noalias() = keys * query;
+      weights.segment(as_index(first - start), keys.rows()).noalias() = keys * query;
     }
     weights = ((weights.array() - weights.maxCoeff()) * op.scale).max(-codec::exp_limit).exp();
     out.setZero();
-    for (std::size_t first = 0; first <= row.position; first += codec::block_size) {
+    for (std::size_t first = start; first <= row.position; first = next(first)) {
       const auto values = block(first, values_at);
-      out.noalias() += values.transpose() * weights.segment(as_index(first), values.rows());
+      out.noalias() += values.transpose() * weights.segment(as_index(first - start), values.rows());
     }
     out /= weights.sum();
   });

@@ -42,15 +42,16 @@ class QueryAttention {
   QueryAttention(const AttentionOp& op, std::size_t row, std::size_t head)
       : op_(op),
         row_(op.cache.rows[row]),
+        start_(window_start(op.cache, row_)),
         kv_head_(head * op.cache.heads / op.heads),
         block_{op.cache.type, op.cache.head_size},
         query_(op.queries + (row * op.heads + head) * block_.head_size, block_.head_size),
         query_scale_(codec::quantize_span(query_, rounded_.data()) * op.scale) {}
 
   void run(float* out) const {
-    Partial whole = segment(0);
-    for (std::size_t first = codec::segment_size; first <= row_.position;
-         first += codec::segment_size) {
+    std::size_t first = start_ / codec::segment_size * codec::segment_size;
+    Partial whole = segment(first);
+    while ((first += codec::segment_size) <= row_.position) {
       const Partial next = segment(first);
       const float maximum = std::max(whole.maximum, next.maximum);
       const float old_factor = codec::clamped_exp(whole.maximum - maximum);
@@ -79,12 +80,14 @@ class QueryAttention {
   Partial segment(std::size_t first) const {
     std::array<float, codec::segment_size> storage{};
     const std::span weights(storage.data(), std::min(storage.size(), row_.position + 1 - first));
-    for (std::size_t i = 0; i < weights.size(); ++i) weights[i] = score(first + i);
+    const std::size_t hidden = std::max(start_, first) - first;  // These keep the weight 0.
+    for (std::size_t i = hidden; i < weights.size(); ++i) weights[i] = score(first + i);
+    const std::span seen = weights.subspan(hidden);
     Partial partial;
-    partial.maximum = *std::max_element(weights.begin(), weights.end());
-    for (float& weight : weights) weight = codec::clamped_exp(weight - partial.maximum);
+    partial.maximum = *std::max_element(seen.begin(), seen.end());
+    for (float& weight : seen) weight = codec::clamped_exp(weight - partial.maximum);
     partial.sum = codec::lane_sum(weights);
-    for (std::size_t i = 0; i < weights.size(); i += block_size) {
+    for (std::size_t i = hidden / block_size * block_size; i < weights.size(); i += block_size) {
       const auto block = weights.subspan(i, std::min(block_size, weights.size() - i));
       if (block_.type == KvType::f16) {
         mix_halves(first + i, block, partial.totals);
@@ -145,6 +148,7 @@ class QueryAttention {
 
   const AttentionOp& op_;
   const KvRow& row_;
+  std::size_t start_;
   std::size_t kv_head_;
   KvBlock block_;
   std::span<const float> query_;

@@ -89,7 +89,14 @@ class ReferenceBackend final : public Backend {
             .conditioning = true,
             .int8_kv = true,
             .f16_kv = true,
-            .f32_kv = true};
+            .f32_kv = true,
+            .column_strides = true,
+            .windows = true,
+            .layer_norm = true,
+            .head_norms = true,
+            .gelu = true,
+            .ungated_ffn = true,
+            .ffn_out = true};
   }
 
   Status embed(const EmbedOp& op) override {
@@ -102,10 +109,16 @@ class ReferenceBackend final : public Backend {
     const std::size_t size = op.norm.gain.size();
     for (std::size_t r = 0; r < op.rows; ++r) {
       const std::span in(op.in + r * size, size);
-      const float mean = codec::lane_sum_of_squares(in) / static_cast<float>(size);
-      const float factor = 1 / std::sqrt(mean + op.norm.epsilon);
-      for (std::size_t c = 0; c < size; ++c)
-        op.out[r * size + c] = in[c] * factor * op.norm.gain[c];
+      const std::span out(op.out + r * size, size);
+      const float* bias = op.norm.bias;
+      const float mean = bias != nullptr ? codec::lane_sum(in) / static_cast<float>(size) : 0;
+      for (std::size_t c = 0; c < size; ++c) out[c] = in[c] - mean;
+      const float variance = codec::lane_sum_of_squares(out) / static_cast<float>(size);
+      const float factor = 1 / std::sqrt(variance + op.norm.epsilon);
+      for (std::size_t c = 0; c < size; ++c) {
+        out[c] = out[c] * factor * op.norm.gain[c];
+        if (bias != nullptr) out[c] += bias[c];
+      }
     }
     return {};
   }
@@ -137,7 +150,12 @@ class ReferenceBackend final : public Backend {
     constexpr std::size_t step = 4096;
     parallel_for(*executor_, ceil_div(op.count, step), [&](std::size_t task, std::size_t) {
       for (std::size_t i = task * step; i < std::min(op.count, (task + 1) * step); ++i) {
-        op.gate[i] = op.gate[i] / (1 + codec::clamped_exp(-op.gate[i])) * op.up[i];
+        const float x = op.gate[i];
+        const float z = op.activation == Activation::gelu
+                            ? x * std::fma(x * x, codec::gelu_cubic, codec::gelu_linear)
+                            : x;
+        op.gate[i] = x / (1 + codec::clamped_exp(-z));
+        if (op.up != nullptr) op.gate[i] *= op.up[i];
       }
     });
     return {};

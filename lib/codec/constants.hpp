@@ -33,4 +33,8 @@ constexpr float ln2_high = 0x1.62e4p-1F;
 constexpr float ln2_low = 0x1.7f7d1cp-20F;
 constexpr float exp_series[] = {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F};
 
+// GELU's tanh form is x / (1 + exp(-x (linear + cubic x^2))).
+constexpr float gelu_linear = 1.5957691216F;  ///< 2 sqrt(2 / pi).
+constexpr float gelu_cubic = 0.0713548163F;   ///< 0.044715 times that.
+
 }  // namespace drywood::codec

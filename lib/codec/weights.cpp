@@ -47,25 +47,28 @@ int read_sextet(const std::uint8_t* block, const Place& at) noexcept {
          block[at.sextet_byte(2)] >> 6 << 4;
 }
 
-void decode_float_row(const Matrix& matrix, std::size_t row, float* out) noexcept {
-  if (matrix.format == WeightFormat::f32) {
-    std::memcpy(out, matrix.data + row * matrix.columns * sizeof(float),
-                matrix.columns * sizeof(float));
-    return;
-  }
+/// `step` is in elements. Inlined, so that the usual step of 1 is a constant.
+[[gnu::always_inline]] inline void decode_floats(const Matrix& matrix, std::size_t first,
+                                                 std::size_t step, float* out) noexcept {
   const std::size_t columns = matrix.columns;
-  const auto half = [source = matrix.data + row * columns * 2](std::size_t column) {
-    std::uint16_t bits = 0;
-    std::memcpy(&bits, source + 2 * column, 2);
+  const auto read = [data = matrix.data, first, step](std::size_t column, auto bits) {
+    std::memcpy(&bits, data + (first + column * step) * sizeof bits, sizeof bits);
     return bits;
   };
-  if (matrix.format == WeightFormat::f16) {
-    for (std::size_t c = 0; c < columns; ++c) out[c] = exact::from_half(half(c));
+  if (matrix.format == WeightFormat::f32) {
+    for (std::size_t c = 0; c < columns; ++c) out[c] = read(c, float{});
+  } else if (matrix.format == WeightFormat::f16) {
+    for (std::size_t c = 0; c < columns; ++c) out[c] = exact::from_half(read(c, std::uint16_t{}));
   } else {
     for (std::size_t c = 0; c < columns; ++c) {
-      out[c] = std::bit_cast<float>(std::uint32_t{half(c)} << 16);
+      out[c] = std::bit_cast<float>(std::uint32_t{read(c, std::uint16_t{})} << 16);
     }
   }
+}
+
+void decode_float_row(const Matrix& matrix, std::size_t row, float* out) noexcept {
+  if (matrix.column_stride != 0) return decode_floats(matrix, row, matrix.column_stride, out);
+  decode_floats(matrix, row * matrix.columns, 1, out);
 }
 
 }  // namespace

@@ -148,7 +148,7 @@ class HalfProducts {
     for (std::size_t q = 0; q < Count; ++q) scores[q] = sums[q] * Isa::splat(task_.scale);
   }
 
-  /// Slots that only a later query sees have weight 0 and finite values, so they add nothing.
+  /// Slots that a query does not see have weight 0 and finite values, so they add nothing.
   void mix(const std::byte* at, const float* const (&weights)[Count],
            const std::size_t (&seen)[Count], float (&totals)[Count][max_head_size]) const {
     const auto* values = reinterpret_cast<const std::uint16_t*>(at + block_.values_at());
@@ -176,8 +176,11 @@ template <class Isa>
 struct Softmax {
   using Floats = typename Isa::Floats;
 
-  /// Turns the first `seen` scores into weights, and the rest of the `size` into zeros.
-  static Softmax of(float* scores, std::size_t seen, std::size_t size) {
+  /// Turns the scores from `hidden` and below `seen` into weights, and the rest of the `size` into
+  /// zeros.
+  static Softmax of(float* scores, std::size_t hidden, std::size_t seen, std::size_t size) {
+    if (hidden >= seen) hidden = seen = 0;
+    for (std::size_t i = 0; i < hidden; ++i) scores[i] = scores[hidden];
     for (std::size_t i = seen; i % lanes != 0; ++i) scores[i] = scores[0];
     Floats highest = Isa::splat(scores[0]);
     for (std::size_t i = 0; i < seen; i += lanes)
@@ -187,6 +190,7 @@ struct Softmax {
     std::size_t i = 0;
     for (; i < seen; i += lanes) {
       Floats weights = Elementwise<Isa>::exp(Isa::load(scores + i) - Isa::splat(maximum));
+      if (i < hidden) weights = weights - Isa::keep_first(weights, hidden - i);
       if (seen - i < lanes) weights = Isa::keep_first(weights, seen - i);
       Isa::store(scores + i, weights);
       sums = sums + weights;
@@ -210,8 +214,8 @@ struct Softmax {
 
 template <class Isa, std::size_t Count, class Products>
 void attend_with(const AttentionTask& task) {
-  const auto seen_from = [&](std::size_t q, std::size_t first, std::size_t most) {
-    const std::size_t left = task.visible[q] > first ? task.visible[q] - first : 0;
+  const auto count_below = [](std::size_t limit, std::size_t first, std::size_t most) {
+    const std::size_t left = limit > first ? limit - first : 0;
     return left < most ? left : most;
   };
   const auto block_at = [&](std::size_t position) {
@@ -222,8 +226,10 @@ void attend_with(const AttentionTask& task) {
   const std::size_t end = task.visible[Count - 1];
   Softmax<Isa> whole[Count] = {};
 
-  for (std::size_t first = 0; first < end; first += segment_size) {
-    const std::size_t length = end - first < segment_size ? end - first : segment_size;
+  // A turn takes one segment, less the blocks that lie before every window.
+  for (std::size_t first = task.hidden[0] / block_size * block_size, length = 0; first < end;
+       first += length) {
+    length = count_below(end, first, segment_size - first % segment_size);
     alignas(64) float weights[Count][segment_size];
     for (std::size_t i = 0; i < length; i += lanes) {
       // Pages lie far apart, so no hardware prefetcher finds the next one.
@@ -240,7 +246,8 @@ void attend_with(const AttentionTask& task) {
     Softmax<Isa> part[Count];
     alignas(64) float totals[Count][max_head_size];
     for (std::size_t q = 0; q < Count; ++q) {
-      part[q] = Softmax<Isa>::of(weights[q], seen_from(q, first, segment_size),
+      part[q] = Softmax<Isa>::of(weights[q], count_below(task.hidden[q], first, length),
+                                 count_below(task.visible[q], first, length),
                                  (length + block_size - 1) / block_size * block_size);
       std::memset(totals[q], 0, size * sizeof(float));
     }
@@ -249,13 +256,13 @@ void attend_with(const AttentionTask& task) {
       std::size_t seen[Count];
       for (std::size_t q = 0; q < Count; ++q) {
         block_weights[q] = weights[q] + i;
-        seen[q] = seen_from(q, first + i, block_size);
+        seen[q] = count_below(task.visible[q], first + i, block_size);
       }
       products.mix(block_at(first + i), block_weights, seen, totals);
     }
 
     for (std::size_t q = 0; q < Count; ++q) {
-      if (first == 0) {
+      if (first <= task.hidden[q]) {
         whole[q] = part[q];
         std::memcpy(task.out[q], totals[q], size * sizeof(float));
       } else if (task.visible[q] > first) {

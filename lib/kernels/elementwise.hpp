@@ -96,6 +96,16 @@ struct Elementwise {
     for (std::size_t i = 0; i < size; ++i) out[i] = in[i] * factor * gain[i];
   }
 
+  static void layer_norm(const float* in, const float* gain, const float* bias, std::size_t size,
+                         float epsilon, float* out) {
+    Floats sums = Isa::splat(0);
+    for (std::size_t i = 0; i < size; i += lanes) sums = sums + load_up_to(in + i, size - i);
+    const float mean = Isa::sum(sums) / static_cast<float>(size);
+    for (std::size_t i = 0; i < size; ++i) out[i] = in[i] - mean;
+    norm(out, gain, size, epsilon, out);
+    for (std::size_t i = 0; i < size; ++i) out[i] += bias[i];
+  }
+
   static void rope(float* head, const float* turns, std::size_t pairs) {
     for (std::size_t i = 0; i < pairs; i += lanes) {
       const std::size_t left = pairs - i;
@@ -108,11 +118,16 @@ struct Elementwise {
     }
   }
 
-  static void gate(float* gate, const float* up, std::size_t size) {
+  static void gate(float* gate, const float* up, std::size_t size, Activation activation) {
     for (std::size_t i = 0; i < size; i += lanes) {
       const Floats x = load_up_to(gate + i, size - i);
-      const Floats silu = x / (Isa::splat(1) + exp(Isa::splat(0) - x));
-      store_up_to(gate + i, size - i, silu * load_up_to(up + i, size - i));
+      Floats z = x;
+      if (activation == Activation::gelu) {
+        z = x * Isa::fma(x * x, Isa::splat(codec::gelu_cubic), Isa::splat(codec::gelu_linear));
+      }
+      Floats result = x / (Isa::splat(1) + exp(Isa::splat(0) - z));
+      if (up != nullptr) result = result * load_up_to(up + i, size - i);
+      store_up_to(gate + i, size - i, result);
     }
   }
 };

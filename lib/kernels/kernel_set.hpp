@@ -25,6 +25,7 @@ template <class Isa>
 constexpr KernelSet make_kernel_set(const char* name) {
   return {.name = name,
           .norm = Elementwise<Isa>::norm,
+          .layer_norm = Elementwise<Isa>::layer_norm,
           .quantize = Elementwise<Isa>::quantize,
           .matmul = matmul<Isa>,
           .rope = Elementwise<Isa>::rope,

@@ -41,7 +41,10 @@ struct AttentionTask {
   std::size_t offset;  ///< Of the head's block in each page.
   float scale;
   std::size_t count;
-  std::size_t visible[max_queries];  ///< Positions that each query sees; ascending.
+  /// A query sees the positions from `hidden` and below `visible`. Both ascend, and every position
+  /// from the first `hidden` to the last `visible` is in the pages.
+  std::size_t hidden[max_queries];
+  std::size_t visible[max_queries];
   const float* queries[max_queries];
   float* out[max_queries];
 };
@@ -49,11 +52,13 @@ struct AttentionTask {
 struct KernelSet {
   const char* name;
   void (*norm)(const float* in, const float* gain, std::size_t size, float epsilon, float* out);
+  void (*layer_norm)(const float* in, const float* gain, const float* bias, std::size_t size,
+                     float epsilon, float* out);
   /// Fills ceil(size / 32) groups.
   void (*quantize)(const float* in, std::size_t size, ActivationGroup* out);
   void (*matmul)(const MatmulTask& task);
   void (*rope)(float* head, const float* turns, std::size_t pairs);
-  void (*gate)(float* gate, const float* up, std::size_t size);
+  void (*gate)(float* gate, const float* up, std::size_t size, Activation activation);
   void (*write_key)(const codec::KvBlock& block, std::byte* at, std::size_t slot, const float* key);
   void (*write_value)(const codec::KvBlock& block, std::byte* at, std::size_t slot,
                       const float* value);

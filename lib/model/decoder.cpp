@@ -1,13 +1,21 @@
 #include "model/decoder.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 
 #include "base/checked.hpp"
+#include "base/exact_math.hpp"
 #include "model/rope.hpp"
 
 namespace drywood {
+namespace {
+
+/// cap * tanh(x / cap).
+void cap_logits(std::span<float> logits, double cap) noexcept {
+  for (float& x : logits) x = static_cast<float>(cap * (1 - 2 / (exact::exp(2 * (x / cap)) + 1)));
+}
+
+}  // namespace
 
 Decoder::Decoder(const ModelImpl& model, Backend& backend, std::size_t max_rows)
     : model_(model), backend_(backend), max_rows_(max_rows) {
@@ -15,12 +23,15 @@ Decoder::Decoder(const ModelImpl& model, Backend& backend, std::size_t max_rows)
   const std::size_t queries = d.heads * d.head_size;
   backend_bytes_ = unwrap(backend.reserve({max_rows, std::max({d.hidden, d.ffn, queries})}));
   tokens_.reserve(max_rows);
+  positions_.reserve(max_rows);
   places_.reserve(max_rows);
   logit_rows_.reserve(max_rows);
 
   const std::pair<float**, std::size_t> widths[] = {
       {&state_, d.hidden},
-      {&turns_, 2 * d.rope_frequencies.size()},
+      {&branch_, d.post_norms ? d.hidden : 0},
+      {&turns_[0], 2 * d.ropes[0].frequencies.size()},
+      {&turns_[1], 2 * d.ropes[1].frequencies.size()},
       {&queries_, queries},
       {&attended_, queries},
       {&scratch_, d.hidden + 2 * std::max(d.ffn, d.kv_heads * d.head_size)}};
@@ -38,13 +49,19 @@ Decoder::Decoder(const ModelImpl& model, Backend& backend, std::size_t max_rows)
 
 void Decoder::clear() noexcept {
   tokens_.clear();
+  positions_.clear();
   places_.clear();
   logit_rows_.clear();
 }
 
 void Decoder::add(Token token, const KvRow& place, bool needs_logits) {
-  const std::vector<float>& frequencies = model_.description.rope_frequencies;
-  rope_turns(frequencies, place.position, turns_ + tokens_.size() * 2 * frequencies.size());
+  for (std::size_t i = 0; i < turns_.size(); ++i) {
+    const Rope& rope = model_.description.ropes[i];
+    const auto& frequencies = i == 0 && model_.long_rope ? rope.long_frequencies : rope.frequencies;
+    rope_turns(frequencies, rope.scale, place.position,
+               turns_[i] + tokens_.size() * 2 * frequencies.size());
+  }
+  positions_.push_back(static_cast<Token>(place.position));
   if (needs_logits) logit_rows_.push_back(tokens_.size());
   tokens_.push_back(token);
   places_.push_back(place);
@@ -53,14 +70,29 @@ void Decoder::add(Token token, const KvRow& place, bool needs_logits) {
 float* Decoder::run(const codec::KvBlock& block, float* logits) {
   if (tokens_.empty()) return logits;
   const Weights& weights = model_.weights;
-  unwrap(backend_.embed({&weights.embedding, tokens_, state_}));
+  embed();
   for (std::size_t i = 0; i < weights.layers.size(); ++i) run_layer(i, block);
   const std::size_t rows = logit_rows_.size();
   if (rows > 0) {
     unwrap(backend_.logits({weights.final_norm, &weights.head, rows, state_, logits, scratch_}));
   }
+  if (const float cap = model_.description.logit_cap; cap != 0) {
+    cap_logits({logits, rows * weights.head.rows}, cap);
+  }
   clear();
   return logits + rows * weights.head.rows;
+}
+
+void Decoder::embed() {
+  const Description& d = model_.description;
+  unwrap(backend_.embed({&model_.weights.embedding, tokens_, state_}));
+  if (const float scale = d.embedding_scale; scale != 1) {
+    for (float& x : std::span(state_, tokens_.size() * d.hidden)) x *= scale;
+  }
+  if (d.learned_positions) {
+    unwrap(backend_.embed({&model_.weights.positions, positions_, scratch_}));
+    add_scratch();
+  }
 }
 
 void Decoder::run_layer(std::size_t index, const codec::KvBlock& block) {
@@ -74,19 +106,41 @@ void Decoder::run_layer(std::size_t index, const codec::KvBlock& block) {
                 .head_bytes = block.bytes(),
                 .rows = places_,
                 .window = d.windows[index]};
+  const std::size_t rope = d.layer_ropes[index];
   unwrap(backend_.qkv({layer.attention_norm, &layer.query, &layer.key, &layer.value,
-                       d.rope_frequencies.size(), turns_, cache, state_, queries_, scratch_}));
+                       d.ropes[rope].frequencies.size(), turns_[rope], cache, state_, queries_,
+                       scratch_, layer.query_norm, layer.key_norm}));
   if (index + 1 == d.layers) {
     keep_logit_rows();
     if (places_.empty()) return;
     cache.rows = places_;
   }
   const std::size_t rows = places_.size();
-  const float scale = 1 / std::sqrt(static_cast<float>(d.head_size));
+  const float scale = d.attention_scale / static_cast<float>(d.scale_by_layer ? index + 1 : 1);
   unwrap(backend_.attention({cache, d.heads, scale, queries_, attended_}));
-  unwrap(backend_.linear({&layer.output, rows, attended_, state_, true}));
-  unwrap(
-      backend_.ffn({layer.ffn_norm, &layer.gate, &layer.up, &layer.down, rows, state_, scratch_}));
+  unwrap(backend_.linear(
+      {&layer.output, rows, attended_, d.post_norms ? branch_ : state_, !d.post_norms}));
+  if (d.post_norms) add_branch(layer.post_attention_norm);
+  unwrap(backend_.ffn({.norm = layer.ffn_norm,
+                       .gate = d.ungated_ffn ? nullptr : &layer.gate,
+                       .up = &layer.up,
+                       .down = &layer.down,
+                       .rows = rows,
+                       .state = state_,
+                       .scratch = scratch_,
+                       .activation = d.gelu ? Activation::gelu : Activation::silu,
+                       .out = d.post_norms ? branch_ : nullptr}));
+  if (d.post_norms) add_branch(layer.post_ffn_norm);
+}
+
+void Decoder::add_branch(const Norm& norm) {
+  unwrap(backend_.norm({norm, places_.size(), branch_, scratch_}));
+  add_scratch();
+}
+
+void Decoder::add_scratch() noexcept {
+  const std::size_t count = places_.size() * model_.description.hidden;
+  for (std::size_t i = 0; i < count; ++i) state_[i] += scratch_[i];
 }
 
 /// Once the last layer has their keys and values, the other rows have no more effect.

@@ -1,6 +1,7 @@
 // The one decoder loop: a pass over the weights for a batch of rows.
 #pragma once
 
+#include <array>
 #include <span>
 #include <vector>
 
@@ -27,7 +28,10 @@ class Decoder {
   float* run(const codec::KvBlock& block, float* logits);
 
  private:
+  void embed();
   void run_layer(std::size_t index, const codec::KvBlock& block);
+  void add_branch(const Norm& norm);
+  void add_scratch() noexcept;
   void keep_logit_rows() noexcept;
 
   const ModelImpl& model_;
@@ -35,11 +39,13 @@ class Decoder {
   std::size_t max_rows_;
   std::size_t backend_bytes_;
   std::vector<Token> tokens_;
+  std::vector<Token> positions_;
   std::vector<KvRow> places_;
   std::vector<std::size_t> logit_rows_;
   Buffer buffer_;
-  float* state_ = nullptr;  ///< The residual stream.
-  float* turns_ = nullptr;
+  float* state_ = nullptr;         ///< The residual stream.
+  float* branch_ = nullptr;        ///< An output that is normed before it joins the state.
+  std::array<float*, 2> turns_{};  ///< For each of `Description::ropes`.
   float* queries_ = nullptr;
   float* attended_ = nullptr;
   float* scratch_ = nullptr;

@@ -1,6 +1,7 @@
 #include "model/description.hpp"
 
 #include <array>
+#include <cmath>
 #include <limits>
 
 #include "base/error.hpp"
@@ -29,8 +30,65 @@ struct FlagField {
   bool Description::*member;
 };
 constexpr std::array flag_fields{FlagField{"tied_head", &Description::tied_head},
-                                 FlagField{"attention_bias", &Description::attention_bias},
-                                 FlagField{"ffn_bias", &Description::ffn_bias}};
+                                 FlagField{"qkv_bias", &Description::qkv_bias},
+                                 FlagField{"output_bias", &Description::output_bias},
+                                 FlagField{"ffn_bias", &Description::ffn_bias},
+                                 FlagField{"layer_norm", &Description::layer_norm},
+                                 FlagField{"head_norms", &Description::head_norms},
+                                 FlagField{"post_norms", &Description::post_norms},
+                                 FlagField{"gelu", &Description::gelu},
+                                 FlagField{"ungated_ffn", &Description::ungated_ffn},
+                                 FlagField{"learned_positions", &Description::learned_positions},
+                                 FlagField{"scale_by_layer", &Description::scale_by_layer}};
+
+constexpr std::array rope_prefixes{"rope_", "second_rope_"};
+
+template <class Stored, class T>
+Json list_to_json(const std::vector<T>& values) {
+  Json::Array list;
+  for (const T value : values) list.emplace_back(static_cast<Stored>(value));
+  return list;
+}
+
+std::vector<float> frequencies_from_json(const JsonField& field) {
+  std::vector<float> frequencies;
+  if (!field) return frequencies;
+  for (const JsonField& item : field.items()) {
+    frequencies.push_back(item.number() == 0 ? 0 : positive_float(item));
+  }
+  return frequencies;
+}
+
+std::vector<std::size_t> layer_list_from_json(const JsonField& field, std::size_t layers,
+                                              std::size_t limit) {
+  std::vector<std::size_t> values;
+  if (field) {
+    for (const JsonField& item : counted_items(field, layers))
+      values.push_back(item.integer(0, limit));
+  }
+  values.resize(layers);
+  return values;
+}
+
+void check_rope(const Rope& rope, std::size_t head_size, std::string_view name) {
+  if (2 * rope.frequencies.size() > head_size) {
+    fail(ErrorCode::corrupt, "{}: RoPE turns {} channels, but a head has {}", name,
+         2 * rope.frequencies.size(), head_size);
+  }
+  if (!rope.long_frequencies.empty() &&
+      (rope.long_frequencies.size() != rope.frequencies.size() || rope.short_context == 0)) {
+    fail(ErrorCode::corrupt, "{}: LongRoPE needs two tables of one length and a short context",
+         name);
+  }
+  // This keeps every angle in the range of `exact::sine_cosine`.
+  for (const std::vector<float>* table : {&rope.frequencies, &rope.long_frequencies}) {
+    for (const float frequency : *table) {
+      if (frequency >= 0 && frequency <= 4) continue;
+      fail(ErrorCode::unsupported, "{}: expected RoPE frequencies from 0 to 4, found {}", name,
+           frequency);
+    }
+  }
+}
 
 }  // namespace
 
@@ -40,6 +98,22 @@ float positive_float(const JsonField& field) {
     field.expected("a number above 0 that fits a float");
   }
   return static_cast<float>(value);
+}
+
+float positive_or(const JsonField& field, float fallback) {
+  return field ? positive_float(field) : fallback;
+}
+
+std::size_t size_or(const JsonField& field, std::size_t limit, std::size_t fallback) {
+  return field ? field.integer(1, limit) : fallback;
+}
+
+std::vector<JsonField> counted_items(const JsonField& field, std::size_t count) {
+  if (field.array().size() != count) {
+    fail(ErrorCode::corrupt, "{}: expected {} entries, found {}", field.where(), count,
+         field.array().size());
+  }
+  return field.items();
 }
 
 void check_description(const Description& d, std::string_view name) {
@@ -52,48 +126,55 @@ void check_description(const Description& d, std::string_view name) {
          "{}: expected a head size that is a multiple of {} up to {}, found {}", name, codec::lanes,
          codec::max_head_size, d.head_size);
   }
-  if (2 * d.rope_frequencies.size() > d.head_size) {
-    fail(ErrorCode::corrupt, "{}: RoPE turns {} channels, but a head has {}", name,
-         2 * d.rope_frequencies.size(), d.head_size);
-  }
-  // This keeps every angle in the range of `exact::sine_cosine`.
-  for (const float frequency : d.rope_frequencies) {
-    if (!(frequency >= 0 && frequency <= 4)) {
-      fail(ErrorCode::unsupported, "{}: expected RoPE frequencies from 0 to 4, found {}", name,
-           frequency);
-    }
+  for (const Rope& rope : d.ropes) check_rope(rope, d.head_size, name);
+  if (!d.ropes[1].long_frequencies.empty()) {
+    fail(ErrorCode::unsupported, "{}: LongRoPE on sliding-window layers is not supported", name);
   }
 }
 
 Json description_to_json(const Description& d) {
-  Json::Object object{{"family", d.family}, {"norm_epsilon", double{d.norm_epsilon}}};
+  Json::Object object{{"family", d.family},
+                      {"norm_epsilon", double{d.norm_epsilon}},
+                      {"attention_scale", double{d.attention_scale}},
+                      {"embedding_scale", double{d.embedding_scale}},
+                      {"windows", list_to_json<std::int64_t>(d.windows)},
+                      {"layer_ropes", list_to_json<std::int64_t>(d.layer_ropes)}};
+  if (d.logit_cap != 0) object.emplace_back("logit_cap", double{d.logit_cap});
   for (const SizeField& field : size_fields) {
     object.emplace_back(field.key, static_cast<std::int64_t>(d.*field.member));
   }
   for (const FlagField& field : flag_fields) object.emplace_back(field.key, d.*field.member);
-  Json::Array frequencies;
-  for (const float frequency : d.rope_frequencies) frequencies.emplace_back(double{frequency});
-  object.emplace_back("rope_frequencies", std::move(frequencies));
-  Json::Array windows;
-  for (const std::size_t size : d.windows) windows.emplace_back(static_cast<std::int64_t>(size));
-  object.emplace_back("windows", std::move(windows));
+  for (std::size_t i = 0; i < d.ropes.size(); ++i) {
+    const Rope& rope = d.ropes[i];
+    const std::string prefix = rope_prefixes[i];
+    if (rope.frequencies.empty()) continue;
+    object.emplace_back(prefix + "frequencies", list_to_json<double>(rope.frequencies));
+    object.emplace_back(prefix + "scale", double{rope.scale});
+    if (rope.long_frequencies.empty()) continue;
+    object.emplace_back(prefix + "long_frequencies", list_to_json<double>(rope.long_frequencies));
+    object.emplace_back(prefix + "short_context", static_cast<std::int64_t>(rope.short_context));
+  }
   return object;
 }
 
 Description description_from_json(const JsonField& field) {
   Description d;
   d.family = field["family"].string();
-  d.norm_epsilon = positive_float(field["norm_epsilon"]);
   for (const SizeField& size : size_fields) d.*size.member = field[size.key].integer(1, size.limit);
-  for (const FlagField& flag : flag_fields) d.*flag.member = field[flag.key].boolean();
-  for (const JsonField& item : field["rope_frequencies"].items()) {
-    d.rope_frequencies.push_back(item.number() == 0 ? 0 : positive_float(item));
-  }
-  d.windows.resize(d.layers);
-  if (const JsonField windows = field["windows"]) {
-    if (windows.array().size() != d.layers) windows.expected("one entry for each layer");
-    std::size_t layer = 0;
-    for (const JsonField& item : windows.items()) d.windows[layer++] = item.integer(0, max_context);
+  for (const FlagField& flag : flag_fields) d.*flag.member = field[flag.key].boolean_or(false);
+  d.norm_epsilon = positive_float(field["norm_epsilon"]);
+  d.attention_scale =
+      positive_or(field["attention_scale"], 1 / std::sqrt(static_cast<float>(d.head_size)));
+  d.embedding_scale = positive_or(field["embedding_scale"], 1);
+  d.logit_cap = positive_or(field["logit_cap"], 0);
+  d.windows = layer_list_from_json(field["windows"], d.layers, max_context);
+  d.layer_ropes = layer_list_from_json(field["layer_ropes"], d.layers, d.ropes.size() - 1);
+  for (std::size_t i = 0; i < d.ropes.size(); ++i) {
+    const std::string prefix = rope_prefixes[i];
+    d.ropes[i] = {.frequencies = frequencies_from_json(field[prefix + "frequencies"]),
+                  .scale = positive_or(field[prefix + "scale"], 1),
+                  .long_frequencies = frequencies_from_json(field[prefix + "long_frequencies"]),
+                  .short_context = size_or(field[prefix + "short_context"], max_context, 0)};
   }
   check_description(d, field.where());
   return d;

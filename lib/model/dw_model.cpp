@@ -126,7 +126,7 @@ std::unique_ptr<DwWriter> begin_dw(const std::filesystem::path& path, const Mode
   }
   Json::Object special_tokens(model.chat.special_tokens.begin(), model.chat.special_tokens.end());
   Json::Object manifest{{"decoder", description_to_json(model.description)},
-                        {"kv_type", "int8"},
+                        {"kv_type", model.description.kv_type == KvType::f16 ? "f16" : "int8"},
                         {"generation", generation_to_json(model.generation)},
                         {"chat_template_bytes", to_json(model.chat.text.size())},
                         {"special_tokens", std::move(special_tokens)},
@@ -157,7 +157,7 @@ void load_dw(ModelImpl& model, const SharedBytes& bytes) {
   }
   const std::string& kv_type = manifest["kv_type"].string();
   if (kv_type != "int8" && kv_type != "f16") manifest["kv_type"].expected("int8 or f16");
-  model.kv_type = kv_type == "int8" ? KvType::int8 : KvType::f16;
+  model.kv_type = model.description.kv_type = kv_type == "int8" ? KvType::int8 : KvType::f16;
 }
 
 }  // namespace drywood

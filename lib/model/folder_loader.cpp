@@ -20,52 +20,77 @@ std::string shape_text(const std::vector<std::size_t>& shape) {
   return '[' + text + ']';
 }
 
+WeightFormat float_format(const std::string& name, const StoredTensor& tensor) {
+  if (tensor.dtype == "F32") return WeightFormat::f32;
+  if (tensor.dtype == "F16") return WeightFormat::f16;
+  if (tensor.dtype == "BF16") return WeightFormat::bf16;
+  fail(ErrorCode::unsupported, "{}: tensor {} has the type {}. Supported: F32, F16, BF16",
+       tensor.file, quote(name), quote(tensor.dtype));
+}
+
 class FolderSource final : public WeightSource {
  public:
   FolderSource(ModelImpl& model, const Family& family, TensorMap tensors)
       : model_(model), family_(family), tensors_(std::move(tensors)) {}
 
   Matrix matrix(const TensorId& id, std::size_t rows, std::size_t columns) override {
-    return model_.matrices.emplace_back(find(id, {rows, columns})).matrix;
+    const TensorPlace place = family_.locate(id, model_.description);
+    const std::size_t all_rows = place.fused_rows != 0 ? place.fused_rows : rows;
+    const auto& [name, tensor] = find(
+        place, place.transposed ? std::vector{columns, all_rows} : std::vector{all_rows, columns});
+    const std::span<const std::byte> bytes = tensor.data.bytes;
+    const std::size_t row_bytes = bytes.size() / all_rows;
+    NamedMatrix named{
+        id, {.format = float_format(name, tensor), .rows = rows, .columns = columns}, tensor.data};
+    if (place.transposed) {
+      named.matrix.data = bytes.data() + place.first_row * (row_bytes / columns);
+      named.matrix.column_stride = all_rows;
+    } else {
+      named.stored.bytes = bytes.subspan(place.first_row * row_bytes, rows * row_bytes);
+      named.matrix.data = named.stored.bytes.data();
+    }
+    return model_.matrices.emplace_back(std::move(named)).matrix;
   }
 
   std::span<const float> vector(const TensorId& id, std::size_t size) override {
-    const NamedMatrix found = find(id, {size});
+    const TensorPlace place = family_.locate(id, model_.description);
+    const auto& [name, tensor] = find(place, {place.fused_rows != 0 ? place.fused_rows : size});
+    const std::span<const std::byte> bytes = tensor.data.bytes;
     std::vector<float>& values = model_.converted.emplace_back(size);
-    codec::decode_row(found.matrix, 0, values.data());
+    codec::decode_row({.format = float_format(name, tensor),
+                       .rows = 1,
+                       .columns = size,
+                       .data = bytes.data() + place.first_row * (bytes.size() / tensor.shape[0])},
+                      0, values.data());
     if (!std::all_of(values.begin(), values.end(), [](float x) { return std::isfinite(x); })) {
       fail(ErrorCode::corrupt, "{}: tensor {} holds a value that is not finite", model_.name,
-           quote(family_.tensor_name(id)));
+           quote(name));
     }
-    found.stored.release(found.stored.bytes);
+    if (family_.gains_less_one && !id.bias) {
+      for (float& value : values) value += 1;
+    }
+    tensor.data.release(bytes);
     model_.vectors.push_back({id, values});
     return values;
   }
 
  private:
-  NamedMatrix find(const TensorId& id, const std::vector<std::size_t>& shape) const {
-    const std::string name = family_.tensor_name(id);
-    const auto found = tensors_.find(name);
+  const TensorMap::value_type& find(const TensorPlace& place,
+                                    const std::vector<std::size_t>& shape) const {
+    auto found = tensors_.end();
+    for (const std::string& name : place.names) {
+      if (found == tensors_.end()) found = tensors_.find(name);
+    }
     if (found == tensors_.end()) {
       fail(ErrorCode::corrupt, "{}: config.json calls for tensor {}, but the weights lack it",
-           model_.name, quote(name));
+           model_.name, quote(place.names.front()));
     }
-    const StoredTensor& tensor = found->second;
+    const auto& [name, tensor] = *found;
     if (tensor.shape != shape) {
       fail(ErrorCode::corrupt, "{}: tensor {}: config.json calls for the shape {}, found {}",
            tensor.file, quote(name), shape_text(shape), shape_text(tensor.shape));
     }
-    if (tensor.dtype != "F32" && tensor.dtype != "F16" && tensor.dtype != "BF16") {
-      fail(ErrorCode::unsupported, "{}: tensor {} has the type {}. Supported: F32, F16, BF16",
-           tensor.file, quote(name), quote(tensor.dtype));
-    }
-    const Matrix matrix{.format = tensor.dtype == "F32"   ? WeightFormat::f32
-                                  : tensor.dtype == "F16" ? WeightFormat::f16
-                                                          : WeightFormat::bf16,
-                        .rows = shape.size() == 2 ? shape[0] : 1,
-                        .columns = shape.back(),
-                        .data = tensor.data.bytes.data()};
-    return {id, matrix, tensor.data};
+    return *found;
   }
 
   ModelImpl& model_;
@@ -108,7 +133,8 @@ GenerationDefaults read_generation(const fs::path& folder, const JsonField& conf
 
   GenerationDefaults defaults{.stop_tokens = {}, .sampling = read_sampling(generation)};
   std::vector<Token>& stops = defaults.stop_tokens;
-  for (const JsonField& ids : {config["eos_token_id"], generation["eos_token_id"]}) {
+  for (const JsonField& ids : {config["eos_token_id"], config["text_config"]["eos_token_id"],
+                               generation["eos_token_id"]}) {
     if (!ids) continue;
     for (const JsonField& id : ids.is<Json::Array>() ? ids.items() : std::vector{ids}) {
       stops.push_back(static_cast<Token>(id.integer(0, max_vocabulary)));
@@ -153,6 +179,7 @@ void load_folder(ModelImpl& model, const fs::path& folder, bool map) {
   const Json json = read_config(folder);
   const JsonField config(json, display(folder / "config.json"));
   reject_quantized_checkpoint(config);
+  reject_quantized_checkpoint(config["text_config"]);
   const Family& family = find_family(config);
   model.description = family.describe(config);
   check_description(model.description, config.where());

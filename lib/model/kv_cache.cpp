@@ -42,7 +42,7 @@ KvCacheImpl::KvCacheImpl(const Model& owner, const KvCacheOptions& options)
     : model(owner),
       block{options.type.value_or(owner.info().kv_type), owner.info().head_size},
       context(choose_context(owner.info(), options)),
-      identity(hash128(text_bytes(format_text("{} {} {} {}", owner.info().fingerprint,
+      identity(hash128(text_bytes(format_text("{} {} {} {}", to_hex(Access::impl(owner)->identity),
                                               static_cast<int>(block.type), kv::page_tokens,
                                               codec::arithmetic_version)))),
       pool(make_pool(*this, options)) {}

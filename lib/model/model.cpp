@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "base/access.hpp"
 #include "base/cpu.hpp"
 #include "base/error.hpp"
@@ -7,7 +9,18 @@
 namespace drywood {
 namespace {
 
-ModelInfo summarize(const ModelImpl& model) {
+std::size_t opened_context(const Description& d, const ModelOptions& options) {
+  const Rope& rope = d.ropes[0];
+  const std::size_t context = options.context.value_or(
+      rope.long_frequencies.empty() ? d.context : std::min(rope.short_context, d.context));
+  if (context == 0 || context > d.context) {
+    fail(ErrorCode::invalid_argument, "context: expected 1 to {} tokens for this model, found {}",
+         d.context, context);
+  }
+  return context;
+}
+
+ModelInfo summarize(const ModelImpl& model, const ModelOptions& options) {
   const Description& d = model.description;
   ModelInfo info{.family = d.family,
                  .layers = d.layers,
@@ -17,7 +30,7 @@ ModelInfo summarize(const ModelImpl& model) {
                  .kv_heads = d.kv_heads,
                  .head_size = d.head_size,
                  .vocabulary = d.vocabulary,
-                 .context = d.context,
+                 .context = opened_context(d, options),
                  .quantized = model.file.has_value(),
                  .kv_type = model.kv_type,
                  .fingerprint = model.file ? model.file->fingerprint() : "",
@@ -25,7 +38,9 @@ ModelInfo summarize(const ModelImpl& model) {
                  .sampling = model.generation.sampling};
   for (const NamedMatrix& named : model.matrices) {
     info.parameters += named.matrix.rows * named.matrix.columns;
-    info.weight_bytes += named.stored.bytes.size();
+    const std::size_t bytes = named.stored.bytes.size();
+    const std::size_t stride = named.matrix.column_stride;
+    info.weight_bytes += stride == 0 ? bytes : bytes / stride * named.matrix.rows;
   }
   for (const NamedVector& named : model.vectors) {
     info.parameters += named.values.size();
@@ -35,12 +50,16 @@ ModelInfo summarize(const ModelImpl& model) {
 }
 
 template <class Load>
-Model make_model(std::string name, const Load& load) {
+Model make_model(std::string name, const ModelOptions& options, const Load& load) {
   const FloatMode mode;
   auto model = std::make_shared<ModelImpl>();
   model->name = std::move(name);
   load(*model);
-  model->info = summarize(*model);
+  model->info = summarize(*model, options);
+  const Rope& rope = model->description.ropes[0];
+  model->long_rope = !rope.long_frequencies.empty() && model->info.context > rope.short_context;
+  model->identity =
+      hash128(text_bytes(format_text("{} {}", model->info.fingerprint, model->long_rope)));
   return Access::make<Model>(std::move(model));
 }
 
@@ -50,7 +69,7 @@ Model::Model(std::shared_ptr<const ModelImpl> impl) noexcept : impl_(std::move(i
 
 Result<Model> Model::open(const std::filesystem::path& path, const ModelOptions& options) {
   return guard([&] {
-    return make_model(display(path), [&](ModelImpl& model) {
+    return make_model(display(path), options, [&](ModelImpl& model) {
       if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) {
         load_folder(model, path, options.map);
       } else {
@@ -60,11 +79,11 @@ Result<Model> Model::open(const std::filesystem::path& path, const ModelOptions&
   });
 }
 
-Result<Model> Model::from_bytes(std::span<const std::byte> bytes,
-                                std::shared_ptr<const void> owner) {
+Result<Model> Model::from_bytes(std::span<const std::byte> bytes, std::shared_ptr<const void> owner,
+                                const ModelOptions& options) {
   return guard([&] {
     const bool aligned = reinterpret_cast<std::uintptr_t>(bytes.data()) % cache_line == 0;
-    return make_model("the model in memory", [&](ModelImpl& model) {
+    return make_model("the model in memory", options, [&](ModelImpl& model) {
       load_dw(model, aligned ? SharedBytes{bytes, std::move(owner)} : copy_bytes(bytes));
     });
   });

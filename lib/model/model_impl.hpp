@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 
+#include "base/hash.hpp"
 #include "drywood/model.hpp"
 #include "format/dw_file.hpp"
 #include "model/weights.hpp"
@@ -15,7 +16,7 @@ namespace drywood {
 struct NamedMatrix {
   TensorId id;
   Matrix matrix;
-  SharedBytes stored;
+  SharedBytes stored;  ///< With a column stride, these also hold the matrices fused with it.
 };
 
 struct NamedVector {
@@ -43,6 +44,8 @@ struct detail::ModelImpl {
   GenerationDefaults generation;
   std::optional<DwFile> file;
   ModelInfo info;
+  bool long_rope = false;  ///< It was opened with a context that needs `Rope::long_frequencies`.
+  Hash128 identity;        ///< Quantized models with the same identity give the same bits.
 };
 
 using detail::ModelImpl;
@@ -50,7 +53,7 @@ using detail::ModelImpl;
 /// Reads the keys of generation_config.json, which a `.dw` manifest uses too.
 SamplingOptions read_sampling(const JsonField& field);
 
-/// Each fills all but `info`.
+/// Each fills all before `info`.
 void load_folder(ModelImpl& model, const std::filesystem::path& folder, bool map);
 void load_dw(ModelImpl& model, const SharedBytes& bytes);
 

@@ -1,62 +1,169 @@
 #include "model/rope.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <numbers>
 
 #include "base/error.hpp"
 #include "base/exact_math.hpp"
-#include "model/description.hpp"
 
 namespace drywood {
+namespace {
 
-std::vector<float> rope_frequencies(const JsonField& config, std::size_t head_size,
-                                    std::size_t context) {
-  const JsonField older = config["rope_scaling"];
-  const JsonField rope = older && !older.object().empty() ? older : config["rope_parameters"];
-  const auto first_of = [](const JsonField& a, const JsonField& b, double fallback) -> double {
-    return a ? positive_float(a) : b ? positive_float(b) : fallback;
-  };
-  const double theta = first_of(rope["rope_theta"], config["rope_theta"], 10000);
-  if (first_of(rope["partial_rotary_factor"], config["partial_rotary_factor"], 1) != 1) {
-    fail(ErrorCode::unsupported, "{}: a partial_rotary_factor other than 1 is not supported",
-         config.where());
+constexpr double full_turn = 2 * std::numbers::pi;
+constexpr const char* original_key = "original_max_position_embeddings";
+
+std::string rope_kind(const RopeConfig& source) {
+  const JsonField& rope = source.parameters;
+  if (rope["full_attention"] || rope["sliding_attention"]) {
+    rope.expected("one set of parameters for all layers");
   }
   const std::string kind = rope["rope_type"].string_or(rope["type"].string_or("default"));
-  if (kind != "default" && kind != "linear" && kind != "llama3") {
-    fail(ErrorCode::unsupported,
-         "{}: the RoPE kind {} is not supported. Supported: default, linear, llama3", rope.where(),
-         quote(kind));
-  }
-
-  // A frequency is divided by `factor`, except for the share of it that `kept` gives.
-  const double factor = kind == "default" ? 1 : positive_float(rope["factor"]);
-  const auto kept = [&](double frequency) {
-    if (kind != "llama3") return 0.0;
-    const char* key = "original_max_position_embeddings";
-    const double length = first_of(config[key], rope[key], static_cast<double>(context));
-    const double low = positive_float(rope["low_freq_factor"]);
-    const double high = positive_float(rope["high_freq_factor"]);
-    if (high <= low) rope["high_freq_factor"].expected("a number above low_freq_factor");
-    return std::clamp((length * frequency / (2 * std::numbers::pi) - low) / (high - low), 0.0, 1.0);
-  };
-
-  std::vector<float> frequencies;
-  for (std::size_t i = 0; i < head_size / 2; ++i) {
-    // Rounded to float where transformers rounds, since a position multiplies any difference.
-    const float exponent = static_cast<float>(2 * i) / static_cast<float>(head_size);
-    const double plain = 1 / static_cast<float>(exact::exp(exponent * exact::log(theta)));
-    const double share = kept(plain);
-    frequencies.push_back(
-        static_cast<float>(std::min(share * plain + (1 - share) * plain / factor, 1e30)));
-  }
-  return frequencies;
+  return source.phi && (kind == "su" || kind == "yarn") ? "longrope" : kind;
 }
 
-void rope_turns(std::span<const float> frequencies, std::size_t position, float* out) noexcept {
+/// The context before it was stretched.
+std::size_t original_context(const RopeConfig& source) {
+  return size_or(source.config[original_key], max_context,
+                 size_or(source.parameters[original_key], max_context, source.context));
+}
+
+double stretch_factor(const RopeConfig& source) {
+  const JsonField factor = source.parameters["factor"];
+  return factor
+             ? positive_float(factor)
+             : static_cast<double>(source.context) / static_cast<double>(original_context(source));
+}
+
+std::size_t turned_pairs(const RopeConfig& source, std::size_t head_size) {
+  const JsonField nested = source.parameters["partial_rotary_factor"];
+  const JsonField field = nested ? nested : source.config["partial_rotary_factor"];
+  const double share = field.number_or(1);
+  if (share == 1) return head_size / 2;
+  if (!source.phi) {
+    fail(ErrorCode::unsupported, "{}: a factor other than 1 is supported only for phi3",
+         field.where());
+  }
+  const auto channels =
+      static_cast<std::size_t>(static_cast<double>(head_size) * std::clamp(share, 0.0, 1.0));
+  if (share > 1 || channels == 0 || channels % 2 != 0) {
+    field.expected(format_text("a share of the {} channels that is an even number", head_size));
+  }
+  return channels / 2;
+}
+
+/// Divides a frequency by `factor`, except for the share of it that is `kept`.
+void slow_down(float& frequency, double factor, double kept = 0) {
+  const double plain = frequency;
+  frequency = static_cast<float>(std::min(kept * plain + (1 - kept) * plain / factor, 1e30));
+}
+
+void apply_llama3(const RopeConfig& source, Rope& rope) {
+  const JsonField& field = source.parameters;
+  const auto length = static_cast<double>(original_context(source));
+  const double factor = positive_float(field["factor"]);
+  const double low = positive_float(field["low_freq_factor"]);
+  const double high = positive_float(field["high_freq_factor"]);
+  if (high <= low) field["high_freq_factor"].expected("a number above low_freq_factor");
+  for (float& frequency : rope.frequencies) {
+    slow_down(frequency, factor,
+              std::clamp((length * frequency / full_turn - low) / (high - low), 0.0, 1.0));
+  }
+}
+
+void apply_yarn(const RopeConfig& source, double theta, Rope& rope) {
+  const JsonField& field = source.parameters;
+  if (field["mscale"] && field["mscale_all_dim"]) {
+    fail(ErrorCode::unsupported, "{}: YaRN with mscale and mscale_all_dim is not supported",
+         field.where());
+  }
+  if (theta <= 1)
+    fail(ErrorCode::corrupt, "{}: expected a rope_theta above 1, found {}", field.where(), theta);
+  const auto pairs = static_cast<double>(rope.frequencies.size());
+  const auto length = static_cast<double>(original_context(source));
+  const auto pair_that_turns = [&](double turns) {
+    return pairs * exact::log(length / (full_turn * turns)) / exact::log(theta);
+  };
+  double low = pair_that_turns(positive_or(field["beta_fast"], 32));
+  double high = pair_that_turns(positive_or(field["beta_slow"], 1));
+  const bool truncate = field["truncate"].boolean_or(true);
+  low = std::max(truncate ? std::floor(low) : low, 0.0);
+  high = std::min(truncate ? std::ceil(high) : high, 2 * pairs - 1);
+  if (high == low) high += 0.001;
+
+  const double factor = stretch_factor(source);
+  for (std::size_t i = 0; i < rope.frequencies.size(); ++i) {
+    slow_down(rope.frequencies[i], factor,
+              1 - std::clamp((static_cast<double>(i) - low) / (high - low), 0.0, 1.0));
+  }
+  rope.scale = positive_or(field["attention_factor"],
+                           static_cast<float>(1 + 0.1 * exact::log(std::max(factor, 1.0))));
+}
+
+void apply_longrope(const RopeConfig& source, Rope& rope) {
+  const JsonField& field = source.parameters;
+  const auto divided = [&](const JsonField& list) {
+    std::vector<float> table = rope.frequencies;
+    const std::vector<JsonField> factors = counted_items(list, table.size());
+    for (std::size_t i = 0; i < table.size(); ++i) slow_down(table[i], positive_float(factors[i]));
+    return table;
+  };
+  rope.long_frequencies = divided(field["long_factor"]);
+  rope.frequencies = divided(field["short_factor"]);
+  rope.short_context = original_context(source);
+  const auto length = static_cast<double>(std::max<std::size_t>(rope.short_context, 2));
+  const double growth = exact::log(std::max(stretch_factor(source), 1.0)) / exact::log(length);
+  rope.scale = positive_or(field["attention_factor"], static_cast<float>(std::sqrt(1 + growth)));
+}
+
+}  // namespace
+
+JsonField rope_parameters(const JsonField& config, const JsonField& newer) {
+  const JsonField older = config["rope_scaling"];
+  return older && !older.object().empty() ? older : newer;
+}
+
+Rope read_rope(const RopeConfig& source, std::size_t head_size) {
+  const double theta = positive_or(source.parameters["rope_theta"], source.theta);
+  const std::size_t pairs = turned_pairs(source, head_size);
+  Rope rope;
+  for (std::size_t i = 0; i < pairs; ++i) {
+    // Rounded to float where transformers rounds, since a position multiplies any difference.
+    const float exponent = static_cast<float>(i) / static_cast<float>(pairs);
+    rope.frequencies.push_back(1 / static_cast<float>(exact::exp(exponent * exact::log(theta))));
+  }
+  const std::string kind = rope_kind(source);
+  if (kind == "linear") {
+    const double factor = positive_float(source.parameters["factor"]);
+    for (float& frequency : rope.frequencies) slow_down(frequency, factor);
+  } else if (kind == "llama3") {
+    apply_llama3(source, rope);
+  } else if (kind == "yarn") {
+    apply_yarn(source, theta, rope);
+  } else if (kind == "longrope") {
+    apply_longrope(source, rope);
+  } else if (kind != "default") {
+    fail(
+        ErrorCode::unsupported,
+        "{}: the RoPE kind {} is not supported. Supported: default, linear, llama3, yarn, longrope",
+        source.parameters.where(), quote(kind));
+  }
+  return rope;
+}
+
+std::size_t rope_context(const RopeConfig& source) {
+  if (rope_kind(source) != "yarn") return source.context;
+  const double stretched = stretch_factor(source) * static_cast<double>(original_context(source));
+  return static_cast<std::size_t>(
+      std::clamp(stretched, static_cast<double>(source.context), double{max_context}));
+}
+
+void rope_turns(std::span<const float> frequencies, float scale, std::size_t position,
+                float* out) noexcept {
   for (std::size_t i = 0; i < frequencies.size(); ++i) {
     const auto turn = exact::sine_cosine(static_cast<float>(position) * frequencies[i]);
-    out[i] = static_cast<float>(turn.cosine);
-    out[frequencies.size() + i] = static_cast<float>(turn.sine);
+    out[i] = static_cast<float>(turn.cosine) * scale;
+    out[frequencies.size() + i] = static_cast<float>(turn.sine) * scale;
   }
 }
 

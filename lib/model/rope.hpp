@@ -3,17 +3,31 @@
 
 #include <cstddef>
 #include <span>
-#include <vector>
 
-#include "format/json.hpp"
+#include "model/description.hpp"
 
 namespace drywood {
 
-/// The frequencies that a Hugging Face config asks for, in its older or newer spelling.
-std::vector<float> rope_frequencies(const JsonField& config, std::size_t head_size,
-                                    std::size_t context);
+/// Where a Hugging Face config describes one RoPE.
+struct RopeConfig {
+  JsonField config;
+  JsonField parameters;
+  float theta;          ///< Unless `parameters` has one.
+  std::size_t context;  ///< `max_position_embeddings`.
+  /// Phi-3 may turn only a part of each head, and also calls LongRoPE "su" and "yarn".
+  bool phi = false;
+};
+
+/// `rope_scaling` if the config has it, or else `newer`.
+JsonField rope_parameters(const JsonField& config, const JsonField& newer);
+
+Rope read_rope(const RopeConfig& source, std::size_t head_size);
+
+/// The context with this RoPE: YaRN stretches it even if `max_position_embeddings` was not raised.
+std::size_t rope_context(const RopeConfig& source);
 
 /// One position's cosines and then its sines.
-void rope_turns(std::span<const float> frequencies, std::size_t position, float* out) noexcept;
+void rope_turns(std::span<const float> frequencies, float scale, std::size_t position,
+                float* out) noexcept;
 
 }  // namespace drywood

@@ -3,7 +3,7 @@
 #include "base/access.hpp"
 #include "base/cpu.hpp"
 #include "base/error.hpp"
-#include "codec/weights.hpp"
+#include "model/features.hpp"
 #include "model/runner_impl.hpp"
 
 namespace drywood {
@@ -11,25 +11,9 @@ namespace {
 
 using detail::RunnerImpl;
 
-void require_feature(bool has, const Backend& backend, std::string_view feature) {
-  if (has) return;
-  fail(ErrorCode::unsupported, "the {} backend cannot run {}; the reference backend can",
-       quote(backend.name()), feature);
-}
-
 std::shared_ptr<Backend> choose_backend(const ModelImpl& model, std::shared_ptr<Backend> backend) {
   if (!backend) backend = unwrap(make_backend({.isa = model.info.quantized ? "" : "reference"}));
-  const BackendFeatures features = backend->features();
-  for (const NamedMatrix& named : model.matrices) {
-    const Matrix& matrix = named.matrix;
-    const bool quantized = codec::is_quantized(matrix.format);
-    require_feature(quantized || features.float_weights, *backend, "float weights");
-    require_feature(!quantized || features.quantized_weights, *backend, "quantized weights");
-    require_feature(matrix.span == codec::group_size || features.long_spans, *backend,
-                    "long spans");
-    require_feature(matrix.column_factors == nullptr || features.conditioning, *backend,
-                    "conditioned weights");
-  }
+  require_model_features(model, *backend);
   return backend;
 }
 
@@ -113,9 +97,9 @@ RunnerImpl::RunnerImpl(const Model& owner, const RunnerOptions& options)
       decoder(*Access::impl(model), *backend, choose_chunk(options.chunk)) {}
 
 void RunnerImpl::check_cache(const KvCacheImpl& cache) const {
-  const bool same =
-      Access::impl(cache.model) == Access::impl(model) ||
-      (model.info().quantized && cache.model.info().fingerprint == model.info().fingerprint);
+  const bool same = Access::impl(cache.model) == Access::impl(model) ||
+                    (model.info().quantized &&
+                     Access::impl(cache.model)->identity == Access::impl(model)->identity);
   if (!same) fail(ErrorCode::invalid_argument, "the KV cache was made for another model");
   const BackendFeatures features = backend->features();
   const KvType type = cache.block.type;

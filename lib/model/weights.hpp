@@ -12,20 +12,26 @@
 
 namespace drywood {
 
+/// Whatever the description does not call for is empty.
 struct LayerWeights {
   Norm attention_norm;
   Matrix query;
   Matrix key;
   Matrix value;
+  Norm query_norm;
+  Norm key_norm;
   Matrix output;
+  Norm post_attention_norm;  ///< Of the output of attention.
   Norm ffn_norm;
   Matrix gate;
   Matrix up;
   Matrix down;
+  Norm post_ffn_norm;
 };
 
 struct Weights {
   Matrix embedding;
+  Matrix positions;
   std::vector<LayerWeights> layers;
   Norm final_norm;
   Matrix head;

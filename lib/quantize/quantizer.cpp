@@ -56,6 +56,8 @@ Buffer round_matrix(const ModelImpl& model, const NamedMatrix& source, const Mat
     source.stored.release(source.stored.bytes.subspan(row * row_bytes, rows * row_bytes));
     meter.advance(name, rows * target.columns);
   }
+  // Each band of a matrix that lies by column reads all of it back in.
+  source.stored.release(source.stored.bytes);
   return out;
 }
 

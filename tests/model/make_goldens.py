@@ -12,7 +12,11 @@ from pathlib import Path
 import torch
 from transformers import AutoModelForCausalLM
 
-VARIANTS = ["plain", "tied-bf16-llama3", "biased-f16-sharded-linear"]
+
+def variants(program: str) -> list[str]:
+    """The program lists them after its usage."""
+    usage = subprocess.run([program], capture_output=True, text=True, check=False).stderr
+    return usage.split("variants:")[1].split()
 
 
 def sample(name: str, length: int) -> dict[str, object]:
@@ -20,7 +24,7 @@ def sample(name: str, length: int) -> dict[str, object]:
     model = AutoModelForCausalLM.from_pretrained(
         name, dtype=torch.float32, attn_implementation="eager"
     )
-    vocabulary = model.config.vocab_size
+    vocabulary = model.config.get_text_config().vocab_size
     tokens = [(i * i * 37 + i * 1009 + 11) % vocabulary for i in range(length)]
     with torch.no_grad():
         logits = model(torch.tensor([tokens])).logits[0]
@@ -29,7 +33,7 @@ def sample(name: str, length: int) -> dict[str, object]:
         "length": length,
         "logits": [
             [position, token, round(float(logits[position, token]), 6)]
-            for position in (0, 1, 31, 32, length - 1)
+            for position in (0, 1, 31, 32, length * 2 // 3, length - 1)
             for token in ids
         ],
     }
@@ -37,7 +41,7 @@ def sample(name: str, length: int) -> dict[str, object]:
 
 def main() -> None:
     golden = {"SmolLM2-135M-Instruct": sample("HuggingFaceTB/SmolLM2-135M-Instruct", 40)}
-    for variant in VARIANTS:
+    for variant in variants(sys.argv[1]):
         with tempfile.TemporaryDirectory() as folder:
             subprocess.run([sys.argv[1], folder, variant], check=True)
             golden[variant] = sample(folder, 300)

@@ -19,9 +19,9 @@ namespace {
 double distance_from_transformers(const std::filesystem::path& folder, const std::string& name) {
   const Json file = read_json_file("model/golden.json");
   const JsonField golden = JsonField(file, "golden.json")[name];
-  const Model model = unwrap(Model::open(folder));
-  const std::size_t vocabulary = model.info().vocabulary;
   std::vector<Token> tokens(golden["length"].integer(1, 1000));
+  const Model model = unwrap(Model::open(folder, {.context = tokens.size()}));
+  const std::size_t vocabulary = model.info().vocabulary;
   for (std::size_t i = 0; i < tokens.size(); ++i) {
     tokens[i] = static_cast<Token>((i * i * 37 + i * 1009 + 11) % vocabulary);
   }
@@ -46,7 +46,7 @@ void replace_in_file(const std::filesystem::path& path, std::string_view from,
 }  // namespace
 
 TEST_CASE("float logits of tiny models match transformers") {
-  const std::string variant = GENERATE("plain", "tied-bf16-llama3", "biased-f16-sharded-linear");
+  const std::string variant = GENERATE(from_range(tiny_variant_names()));
   CAPTURE(variant);
   const TempDir folder;
   write_tiny_model(folder.path(), tiny_variant(variant));

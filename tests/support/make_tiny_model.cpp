@@ -5,7 +5,9 @@
 
 int main(int argc, char** argv) {
   if (argc != 2 && argc != 3) {
-    std::cerr << "usage: make_tiny_model FOLDER [VARIANT]\n";
+    std::cerr << "usage: make_tiny_model FOLDER [VARIANT]\nvariants:";
+    for (const std::string& name : drywood::test::tiny_variant_names()) std::cerr << ' ' << name;
+    std::cerr << '\n';
     return 2;
   }
   try {

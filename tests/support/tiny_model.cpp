@@ -75,31 +75,95 @@ class TinyWeights {
   std::size_t count_ = 0;
 };
 
-void write_tiny_weights(const std::filesystem::path& folder, const TinyConfig& c) {
-  TinyWeights weights(c);
+void add_gpt2_weights(TinyWeights& weights, const TinyConfig& c) {
+  const std::string root = c.tied ? "" : "transformer.";  // Both spellings are in use.
   const auto norm = [&](const std::string& name) {
     weights.add(name + ".weight", c.hidden, 0, 1.0F / 64, 1);
+    weights.add(name + ".bias", c.hidden, 0, 1.0F / 256);
   };
-  const auto linear = [&](const std::string& name, std::size_t rows, std::size_t columns) {
-    weights.add(name + ".weight", rows, columns, 1.0F / 512);
-    if (c.bias) weights.add(name + ".bias", rows, 0, 1.0F / 256);
+  const auto conv = [&](const std::string& name, std::size_t inputs, std::size_t outputs) {
+    weights.add(name + ".weight", inputs, outputs, 1.0F / 512);
+    weights.add(name + ".bias", outputs, 0, 1.0F / 256);
   };
-  weights.add("model.embed_tokens.weight", c.vocabulary, c.hidden, 1.0F / 256);
+  weights.add(root + "wte.weight", c.vocabulary, c.hidden, 1.0F / 256);
+  weights.add(root + "wpe.weight", c.context, c.hidden, 1.0F / 256);
   for (std::size_t i = 0; i < c.layers; ++i) {
-    const std::string layer = format_text("model.layers.{}.", i);
-    norm(layer + "input_layernorm");
-    linear(layer + "self_attn.q_proj", c.heads * c.head_size, c.hidden);
-    linear(layer + "self_attn.k_proj", c.kv_heads * c.head_size, c.hidden);
-    linear(layer + "self_attn.v_proj", c.kv_heads * c.head_size, c.hidden);
-    linear(layer + "self_attn.o_proj", c.hidden, c.heads * c.head_size);
-    norm(layer + "post_attention_layernorm");
-    linear(layer + "mlp.gate_proj", c.ffn, c.hidden);
-    linear(layer + "mlp.up_proj", c.ffn, c.hidden);
+    const std::string layer = format_text("{}h.{}.", root, i);
+    norm(layer + "ln_1");
+    conv(layer + "attn.c_attn", c.hidden, 3 * c.hidden);
+    conv(layer + "attn.c_proj", c.hidden, c.hidden);
+    norm(layer + "ln_2");
+    conv(layer + "mlp.c_fc", c.hidden, c.ffn);
+    conv(layer + "mlp.c_proj", c.ffn, c.hidden);
+  }
+  norm(root + "ln_f");
+  if (!c.tied) weights.add("lm_head.weight", c.vocabulary, c.hidden, 1.0F / 256);
+}
+
+void add_llama_like_weights(TinyWeights& weights, const TinyConfig& c) {
+  const bool gemma = c.family.starts_with("gemma3");
+  const std::string root = c.family == "gemma3" ? "language_model." : "";
+  const auto norm = [&](const std::string& name, std::size_t size) {
+    weights.add(name + ".weight", size, 0, gemma ? 1.0F / 256 : 1.0F / 64, gemma ? 0 : 1);
+  };
+  const auto linear = [&](const std::string& name, std::size_t rows, std::size_t columns,
+                          bool bias = false) {
+    weights.add(name + ".weight", rows, columns, 1.0F / 512);
+    if (bias || c.bias) weights.add(name + ".bias", rows, 0, 1.0F / 256);
+  };
+  const std::size_t queries = c.heads * c.head_size;
+  const std::size_t keys = c.kv_heads * c.head_size;
+  weights.add(root + "model.embed_tokens.weight", c.vocabulary, c.hidden, 1.0F / 256);
+  for (std::size_t i = 0; i < c.layers; ++i) {
+    const std::string layer = format_text("{}model.layers.{}.", root, i);
+    norm(layer + "input_layernorm", c.hidden);
+    if (c.family == "phi3") {
+      linear(layer + "self_attn.qkv_proj", queries + 2 * keys, c.hidden);
+    } else {
+      linear(layer + "self_attn.q_proj", queries, c.hidden, c.family == "qwen2");
+      linear(layer + "self_attn.k_proj", keys, c.hidden, c.family == "qwen2");
+      linear(layer + "self_attn.v_proj", keys, c.hidden, c.family == "qwen2");
+    }
+    if (gemma || c.family == "qwen3") {
+      norm(layer + "self_attn.q_norm", c.head_size);
+      norm(layer + "self_attn.k_norm", c.head_size);
+    }
+    linear(layer + "self_attn.o_proj", c.hidden, queries);
+    norm(layer + "post_attention_layernorm", c.hidden);
+    if (gemma) {
+      norm(layer + "pre_feedforward_layernorm", c.hidden);
+      norm(layer + "post_feedforward_layernorm", c.hidden);
+    }
+    if (c.family == "phi3") {
+      linear(layer + "mlp.gate_up_proj", 2 * c.ffn, c.hidden);
+    } else {
+      linear(layer + "mlp.gate_proj", c.ffn, c.hidden);
+      linear(layer + "mlp.up_proj", c.ffn, c.hidden);
+    }
     linear(layer + "mlp.down_proj", c.hidden, c.ffn);
   }
-  norm("model.norm");
-  if (!c.tied) weights.add("lm_head.weight", c.vocabulary, c.hidden, 1.0F / 256);
-  weights.write(folder);
+  norm(root + "model.norm", c.hidden);
+  if (!c.tied) weights.add(root + "lm_head.weight", c.vocabulary, c.hidden, 1.0F / 256);
+}
+
+std::string tiny_config_text(const TinyConfig& c) {
+  const std::string sizes =
+      c.family == "gpt2"
+          ? format_text(R"("n_layer":{},"n_embd":{},"n_inner":{},"n_head":{},"n_positions":{},)",
+                        c.layers, c.hidden, c.ffn, c.heads, c.context)
+          : format_text(R"("num_hidden_layers":{},"hidden_size":{},"intermediate_size":{},)"
+                        R"("num_attention_heads":{},"num_key_value_heads":{},"head_dim":{},)"
+                        R"("max_position_embeddings":{},"attention_bias":{},"mlp_bias":{},)",
+                        c.layers, c.hidden, c.ffn, c.heads, c.kv_heads, c.head_size, c.context,
+                        c.bias, c.bias);
+  const bool wrapped = c.family == "gemma3";
+  const std::string text = format_text(
+      R"({{"model_type":"{}",{}"vocab_size":{},"tie_word_embeddings":{},{}"eos_token_id":2}})",
+      wrapped ? "gemma3_text" : c.family, sizes, c.vocabulary, c.tied, c.extra);
+  if (!wrapped) return text;
+  return format_text(R"({{"model_type":"gemma3","text_config":{},"vision_config":{{)"
+                     R"("num_hidden_layers":1,"hidden_size":24,"intermediate_size":8}}}})",
+                     text);
 }
 
 void write_tiny_tokenizer(const std::filesystem::path& folder) {
@@ -131,48 +195,20 @@ void write_tiny_tokenizer(const std::filesystem::path& folder) {
 
 }  // namespace
 
-TinyConfig tiny_variant(std::string_view name) {
-  if (name == "plain") return {};
-  if (name == "tied-bf16-llama3") {
-    return {.heads = 6,
-            .head_size = 48,
-            .tied = true,
-            .dtype = "BF16",
-            .extra = R"("rope_theta":500000,"rms_norm_eps":0.01,"rope_scaling":{)"
-                     R"("rope_type":"llama3","factor":8.0,"low_freq_factor":1.0,)"
-                     R"("high_freq_factor":4.0,"original_max_position_embeddings":128},)"};
-  }
-  if (name == "biased-f16-sharded-linear") {
-    return {
-        .kv_heads = 4,
-        .head_size = 16,
-        .bias = true,
-        .dtype = "F16",
-        .shards = 3,
-        .extra = R"("rope_parameters":{"rope_type":"linear","factor":2.0,"rope_theta":300.0},)"};
-  }
-  fail(ErrorCode::invalid_argument, "there is no tiny model called {}", quote(name));
-}
-
-void write_tiny_model(const std::filesystem::path& folder, const TinyConfig& c) {
+void write_tiny_model(const std::filesystem::path& folder, const TinyConfig& config) {
   std::filesystem::create_directories(folder);
-  write_file(folder / "config.json",
-             format_text(R"({{"model_type":"llama","num_hidden_layers":{},"hidden_size":{},)"
-                         R"("intermediate_size":{},"num_attention_heads":{},)"
-                         R"("num_key_value_heads":{},"head_dim":{},"vocab_size":{},)"
-                         R"("max_position_embeddings":{},"tie_word_embeddings":{},)"
-                         R"("attention_bias":{},"mlp_bias":{},{}"eos_token_id":2}})",
-                         c.layers, c.hidden, c.ffn, c.heads, c.kv_heads, c.head_size, c.vocabulary,
-                         c.context, c.tied, c.bias, c.bias, c.extra));
-  write_tiny_weights(folder, c);
+  write_file(folder / "config.json", tiny_config_text(config));
+  TinyWeights weights(config);
+  (config.family == "gpt2" ? add_gpt2_weights : add_llama_like_weights)(weights, config);
+  weights.write(folder);
   write_tiny_tokenizer(folder);
 }
 
-Model tiny_model(const TinyConfig& config, int bits) {
+Model tiny_model(const TinyConfig& config, int bits, std::optional<std::size_t> context) {
   const TempDir folder;
   write_tiny_model(folder.path(), config);
   unwrap(Quantizer({.bits = bits, .threads = 1}).run(folder.path(), folder / "tiny.dw"));
-  return unwrap(Model::open(folder / "tiny.dw", {.map = false}));
+  return unwrap(Model::open(folder / "tiny.dw", {.map = false, .context = context}));
 }
 
 }  // namespace drywood::test
