@@ -19,6 +19,7 @@ struct AttentionCase {
   std::size_t head_size;
   std::size_t length;
   std::size_t queried;  ///< The last so many positions.
+  std::size_t window = 0;
   std::vector<float> keys{};
   std::vector<float> values{};
   std::vector<float> queries{};
@@ -27,6 +28,10 @@ struct AttentionCase {
     keys = random.reals(length * kv_heads * head_size);
     values = random.reals(keys.size());
     queries = random.reals(queried * heads * head_size, sharpness);
+  }
+
+  std::size_t first_seen(std::size_t position) const {
+    return window == 0 ? 0 : position + 1 - std::min(window, position + 1);
   }
 
   std::vector<float> run(Backend& backend) const {
@@ -40,9 +45,10 @@ struct AttentionCase {
     }
     std::vector<KvRow> rows(length);
     for (std::size_t p = 0; p < length; ++p) rows[p] = {pages.data(), p};
-    KvLayer cache{type, kv_heads, head_size, codec::block_size, 0, head_bytes, rows};
+    KvLayer cache{type, kv_heads, head_size, codec::block_size, 0, head_bytes, rows, window};
     unwrap(backend.kv_write({cache, keys.data(), values.data()}));
     cache.rows = cache.rows.last(queried);
+    std::fill_n(pages.begin(), first_seen(length - queried) / codec::block_size, nullptr);
     std::vector<float> out(queries.size());
     unwrap(backend.attention({cache, heads, 0.25F, queries.data(), out.data()}));
     return out;
@@ -53,7 +59,7 @@ struct AttentionCase {
     const float* query = &queries[queries.size() - head_size];
     std::vector<double> totals(head_size);
     double sum = 0;
-    for (std::size_t p = 0; p < length; ++p) {
+    for (std::size_t p = first_seen(length - 1); p < length; ++p) {
       const std::size_t at = ((p + 1) * kv_heads - 1) * head_size;
       double score = 0;
       for (std::size_t c = 0; c < head_size; ++c) score += double{query[c]} * keys[at + c];
@@ -79,8 +85,12 @@ TEST_CASE("attention gives the same bits across blocks, segments and head layout
                              {type, 4, 2, 96, 259, 6},
                              {type, 3, 1, 64, 256, 1},
                              {type, 7, 1, 256, 70, 2},
-                             {type, 1, 1, 48, 770, 7}}) {
-    CAPTURE(type, test.heads, test.head_size, test.length);
+                             {type, 1, 1, 48, 770, 7},
+                             {type, 1, 1, 16, 70, 70, 1},
+                             {type, 1, 1, 32, 300, 51, 3},
+                             {type, 2, 1, 128, 300, 15, 33},
+                             {type, 3, 1, 16, 600, 10, 340}}) {
+    CAPTURE(type, test.heads, test.head_size, test.length, test.window);
     test.randomize(random, 3);
     const auto out = same_on_all_backends([&](Backend& backend) { return test.run(backend); });
     CHECK(test.error(out) < (type == KvType::int8 ? 0.02 : 0.002));
@@ -89,7 +99,7 @@ TEST_CASE("attention gives the same bits across blocks, segments and head layout
 
 TEST_CASE("float attention is the textbook formula") {
   Random random(2);
-  AttentionCase test{KvType::f32, 4, 2, 32, 300, 3};
+  AttentionCase test{KvType::f32, 4, 2, 32, 300, 3, GENERATE(0U, 1U, 50U)};
   test.randomize(random, 3);
   CHECK(test.error(test.run(*unwrap(make_backend({.isa = "reference"})))) < 1e-5);
 }

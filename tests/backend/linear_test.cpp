@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numbers>
 
 #include "backend/each_backend.hpp"
 #include "support/random_matrix.hpp"
@@ -119,11 +120,13 @@ TEST_CASE("norm, rope and gate give the same bits at every length") {
     CAPTURE(size);
     const std::vector<float> a = random.reals(10 * size, size == 100 ? 200 : 4);
     const std::vector<float> b = random.reals(10 * size);
-    same_on_all_backends([&](Backend& backend) {
-      std::vector<float> out(a.size());
-      unwrap(backend.norm({{{b.data(), size}, 1e-5F}, 10, a.data(), out.data()}));
-      return out;
-    });
+    for (const float* bias : {&b[size], static_cast<const float*>(nullptr)}) {
+      same_on_all_backends([&](Backend& backend) {
+        std::vector<float> out(a.size());
+        unwrap(backend.norm({{{b.data(), size}, 1e-5F, bias}, 10, a.data(), out.data()}));
+        return out;
+      });
+    }
     same_on_all_backends([&](Backend& backend) {
       std::vector<float> out = a;
       unwrap(backend.rope({2, 2, 2 * size + size / 2, size, b.data(), out.data()}));
@@ -134,6 +137,18 @@ TEST_CASE("norm, rope and gate give the same bits at every length") {
       unwrap(backend.gate({out.size(), out.data(), b.data()}));
       return out;
     });
+    const auto gelu = same_on_all_backends([&](Backend& backend) {
+      std::vector<float> out = a;
+      unwrap(backend.gate({out.size(), out.data(), nullptr, Activation::gelu}));
+      return out;
+    });
+    double worst = 0;
+    for (std::size_t i = 0; i < a.size(); ++i) {
+      const double x = a[i];
+      const double inner = std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x);
+      worst = std::max(worst, std::abs(gelu[i] - x / 2 * (1 + std::tanh(inner))));
+    }
+    CHECK(worst < 1e-6);
   }
 }
 

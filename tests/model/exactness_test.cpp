@@ -50,6 +50,18 @@ TEST_CASE("logits are the same for every kernel set, thread count and chunk") {
   require_one_result(tiny_model(tiny_variant("biased-f16-sharded-linear"), 8), 70, KvType::f16);
 }
 
+TEST_CASE("the same holds for every family") {
+  const std::string variant = GENERATE(from_range(tiny_variant_names()));
+  CAPTURE(variant);
+  const Model model = tiny_model(tiny_variant(variant), 4, 300);
+  // Long enough for a page to leave the smaller windows.
+  require_one_result(model, 75, model.info().kv_type);
+}
+
+TEST_CASE("the same holds as windows leave a segment", "[large]") {
+  require_one_result(tiny_model(tiny_variant("gemma3")), 330, GENERATE(KvType::int8, KvType::f16));
+}
+
 TEST_CASE("the same holds past 1,000 tokens", "[large]") {
   require_one_result(tiny_model(), 1100, GENERATE(KvType::int8, KvType::f16));
 }

@@ -38,6 +38,16 @@ class HostBackend final : public Backend {
 
 }  // namespace
 
+TEST_CASE("a host's backend is refused for a family that needs more than it declares") {
+  for (const auto& needs : {std::pair{"mistral", "sliding windows"},
+                            {"qwen3", "norms of queries"},
+                            {"gpt2", "LayerNorm"}}) {
+    require_error(
+        Runner::create(tiny_model(tiny_variant(needs.first)), {std::make_shared<HostBackend>()}),
+        ErrorCode::unsupported, needs.second);
+  }
+}
+
 TEST_CASE("a cache with no room is refused") {
   const Model model = tiny_model();
   require_error(KvCache::create(model, {.context = 0}), ErrorCode::invalid_argument,

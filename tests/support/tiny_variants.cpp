@@ -49,7 +49,8 @@ std::vector<std::pair<std::string, TinyConfig>> tiny_variants() {
       R"("sliding_window":64,"layer_types":["full_attention","sliding_attention"],)"
       R"("rope_parameters":{"sliding_attention":{"rope_type":"default","rope_theta":700.0},)"
       R"("full_attention":{"rope_type":"linear","factor":4.0,"rope_theta":50000.0}},)");
-  add("phi3", {.family = "phi3", .heads = 2, .head_size = 96, .dtype = "F16"},
+  add("phi3",
+      {.family = "phi3", .hidden = 96, .heads = 1, .kv_heads = 1, .head_size = 96, .dtype = "F16"},
       R"("pad_token_id":0,"sliding_window":100,"original_max_position_embeddings":128,)"
       R"("rope_scaling":{"type":"longrope",)" +
           long_rope_factors(48) + "},");

@@ -1,0 +1,185 @@
+// What each family makes of a config, and what follows from it.
+#include "model/family.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "drywood/quantizer.hpp"
+#include "support/bits.hpp"
+#include "support/files.hpp"
+#include "support/forward.hpp"
+#include "support/random.hpp"
+#include "support/test.hpp"
+#include "support/tiny_model.hpp"
+
+using namespace drywood;
+using namespace drywood::test;
+
+namespace {
+
+Result<Description> try_describe(const Json& json) {
+  return guard([&] {
+    const JsonField config(json, "config.json");
+    Description d = find_family(config).describe(config);
+    check_description(d, "config.json");
+    return d;
+  });
+}
+
+/// A config with the sizes that have no default, and `members`.
+Result<Description> describe_sparse(std::string_view type, std::string_view members) {
+  return try_describe(
+      parse_json(format_text(R"({{"num_hidden_layers":6,"hidden_size":1024,"intermediate_size":64,)"
+                             R"("num_attention_heads":32,"vocab_size":300,{}"model_type":"{}"}})",
+                             members, type),
+                 "config.json"));
+}
+
+/// Counts the weights that a description calls for.
+struct CountingSource final : WeightSource {
+  Matrix matrix(const TensorId& /*id*/, std::size_t rows, std::size_t columns) override {
+    count += rows * columns;
+    return {};
+  }
+  std::span<const float> vector(const TensorId& /*id*/, std::size_t size) override {
+    count += size;
+    return {};
+  }
+  std::uint64_t count = 0;
+};
+
+std::string summary_of(const Description& d) {
+  CountingSource source;
+  load_weights(d, source);
+  return format_text(
+      "{} {} head {} turns {} context {} window {}x{}", d.family, source.count, d.head_size,
+      2 * d.ropes[0].frequencies.size(), d.context, d.windows[0],
+      std::count_if(d.windows.begin(), d.windows.end(), [](std::size_t w) { return w != 0; }));
+}
+
+}  // namespace
+
+TEST_CASE("published configs have their models' numbers of weights, or are refused by name") {
+  const auto data = test_data();
+  if (!data) return;
+  const std::map<std::string, std::string> expected{
+      {"gemma2/config", "gemma2"},
+      {"gemma3/config", "gemma3 999885952 head 256 turns 256 context 32768 window 512x22"},
+      {"gemma3/config.4b", "gemma3 3880263168 head 256 turns 256 context 131072 window 1024x29"},
+      {"gemma3/config.27b", "gemma3 27009346304 head 128 turns 128 context 131072 window 1024x52"},
+      {"llama2/config", "llama 6738415616 head 128 turns 128 context 4096 window 0x0"},
+      {"llama3.2/config", "llama 3212749824 head 128 turns 128 context 131072 window 0x0"},
+      {"llama3.2/config.1b", "llama 1235814400 head 64 turns 64 context 131072 window 0x0"},
+      {"llama3.2/config.3.1-70b", "llama 70553706496 head 128 turns 128 context 131072 window 0x0"},
+      {"mistral-7b-v0.2/config", "mistral 7241732096 head 128 turns 128 context 32768 window 0x0"},
+      {"mistral-7b-v0.2/config.v0.1",
+       "mistral 7241732096 head 128 turns 128 context 32768 window 4096x32"},
+      {"mistral-7b-v0.3/config", "mistral 7248023552 head 128 turns 128 context 32768 window 0x0"},
+      {"mistral-nemo/config", "mistral 12247782400 head 128 turns 128 context 131072 window 0x0"},
+      {"phi-3-mini/config", "phi3 3821079552 head 96 turns 96 context 4096 window 2047x32"},
+      {"phi-3-mini/config.128k", "phi3 3821079552 head 96 turns 96 context 131072 window 0x0"},
+      {"phi-4-mini/config", "phi3 3836021760 head 128 turns 96 context 131072 window 0x0"},
+      {"qwen2.5/config", "qwen2 7615616512 head 128 turns 128 context 32768 window 0x0"},
+      {"qwen2.5/config.0.5b", "qwen2 494032768 head 64 turns 64 context 32768 window 0x0"},
+      {"qwen3/config", "qwen3 4022468096 head 128 turns 128 context 40960 window 0x0"},
+      {"qwen3/config.0.6b", "qwen3 596049920 head 128 turns 128 context 40960 window 0x0"},
+      {"qwen3.5/config", "qwen3_5"},
+      {"tinyllama/config", "llama 1100048384 head 64 turns 64 context 2048 window 0x0"}};
+  for (const auto& entry : expected) {
+    INFO(entry.first);
+    const auto found = try_describe(read_json_file(*data / "families" / (entry.first + ".json")));
+    if (entry.second.find(' ') == std::string::npos) {
+      require_error(found, ErrorCode::unsupported, quote(entry.second) + " is not supported");
+    } else {
+      CHECK(summary_of(unwrap(found)) == entry.second);
+    }
+  }
+}
+
+TEST_CASE("an absent key takes its family's default, which null does not") {
+  const Description mistral = unwrap(describe_sparse("mistral", ""));
+  CHECK((mistral.kv_heads == 8 && mistral.windows[5] == 4096));
+  const Description nulled =
+      unwrap(describe_sparse("mistral", R"("num_key_value_heads":null,"sliding_window":null,)"));
+  CHECK((nulled.kv_heads == 32 && nulled.windows[5] == 0));
+  CHECK(unwrap(describe_sparse("qwen3", "")).head_size == 128);
+  CHECK(unwrap(describe_sparse("smollm3", "")).tied_head);
+  CHECK(unwrap(describe_sparse("gemma3_text", R"("_sliding_window_pattern":3,)")).windows ==
+        std::vector<std::size_t>{4096, 4096, 0, 4096, 4096, 0});
+  CHECK(unwrap(describe_sparse("qwen2", R"("rope_scaling":{"type":"yarn","factor":4},)")).context ==
+        131072);
+}
+
+TEST_CASE("a config that asks for what is not supported, or contradicts itself, is refused") {
+  const auto refused = [](const char* type, const char* members, ErrorCode code,
+                          const char* words) {
+    require_error(describe_sparse(type, members), code, words);
+  };
+  const ErrorCode unsupported = ErrorCode::unsupported;
+  const ErrorCode corrupt = ErrorCode::corrupt;
+  refused("gemma3_text", R"("attn_logit_softcapping":50,)", unsupported, "attn_logit_softcapping");
+  refused("gemma3_text", R"("use_bidirectional_attention":true,)", unsupported, "bidirectional");
+  refused("gemma3_text", R"("hidden_activation":"gelu",)", unsupported, "\"gelu\"");
+  refused("gemma3_text", R"("rope_parameters":{"rope_theta":5},)", corrupt, "full_attention");
+  refused("gemma3_text", R"("sliding_window_pattern":0,)", corrupt, "sliding_window_pattern");
+  refused("gemma3", "", corrupt, "text_config");
+  refused("llama", R"("rope_parameters":{"full_attention":{}},)", corrupt, "for all layers");
+  refused("llama", R"("partial_rotary_factor":0.5,)", unsupported, "partial_rotary_factor");
+  refused("llama", R"("rope_scaling":{"type":"yarn","mscale":1,"mscale_all_dim":1},)", unsupported,
+          "mscale");
+  refused("mistral", R"("sliding_window":0,)", corrupt, "sliding_window");
+  refused("qwen2", R"("layer_types":["full_attention"],)", corrupt, "expected 6 entries, found 1");
+  refused("qwen3", R"("num_hidden_layers":1,"layer_types":["linear_attention"],)", unsupported,
+          "\"linear_attention\"");
+  refused("phi3", R"("partial_rotary_factor":0.1,)", corrupt, "even");
+  refused("phi3", R"("rope_scaling":{"type":"su","long_factor":[1]},)", corrupt, "16 entries");
+  refused("gpt2", R"("n_layer":1,"n_embd":100,"n_head":3,)", corrupt, "a multiple of n_head");
+}
+
+TEST_CASE("a .dw file of any family computes what its folder does") {
+  const std::string variant = GENERATE(from_range(tiny_variant_names()));
+  CAPTURE(variant);
+  const TempDir dir;
+  write_tiny_model(dir / "hf", tiny_variant(variant));
+  unwrap(Quantizer({.bits = 8, .threads = 1}).run(dir / "hf", dir / "m.dw"));
+  const Model folder = unwrap(Model::open(dir / "hf", {.context = 300}));
+  const Model file = unwrap(Model::open(dir / "m.dw", {.context = 300}));
+  CHECK(file.info().kv_type == (variant == "qwen2" ? KvType::f16 : KvType::int8));
+  CHECK(folder.info().weight_bytes <= 4 * folder.info().parameters);
+  const std::vector<Token> tokens = Random(1).tokens(70, 259);
+  const std::vector<float> expected = all_logits(folder, tokens);
+  const std::vector<float> found = all_logits(file, tokens);
+  double error = 0;
+  double size = 0;
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    error += (found[i] - expected[i]) * (found[i] - expected[i]);
+    size += expected[i] * expected[i];
+  }
+  CHECK(error < 0.01 * size);
+}
+
+TEST_CASE("the context given at open chooses LongRoPE's table, and pages do not cross over") {
+  const TempDir dir;
+  write_tiny_model(dir / "hf", tiny_variant("phi4"));
+  unwrap(Quantizer({.threads = 1}).run(dir / "hf", dir / "m.dw"));
+  const auto open = [&](std::size_t context) {
+    return Model::open(dir / "m.dw", {.context = context});
+  };
+  const Model original = unwrap(Model::open(dir / "m.dw"));
+  const Model longer = unwrap(open(513));
+  CHECK((original.info().context == 512 && longer.info().context == 513));
+  require_error(open(2049), ErrorCode::invalid_argument, "expected 1 to 2048 tokens");
+  require_error(open(0), ErrorCode::invalid_argument, "expected 1 to 2048 tokens");
+
+  const std::vector<Token> tokens = Random(1).tokens(9, 259);
+  const std::vector<float> expected = all_logits(original, tokens);
+  CHECK_FALSE(same_bits(all_logits(longer, tokens), expected));
+  CHECK(same_bits(all_logits(longer, tokens), all_logits(unwrap(open(2048)), tokens)));
+
+  Sequence sequence = unwrap(unwrap(KvCache::create(original)).sequence());
+  const ForwardItem item{&sequence, tokens, 0};
+  require_error(unwrap(Runner::create(longer)).forward({&item, 1}, {}), ErrorCode::invalid_argument,
+                "another model");
+  Runner shorter = unwrap(Runner::create(unwrap(open(100))));
+  CHECK(same_bits(extend(original, shorter, sequence, tokens), expected));
+}
