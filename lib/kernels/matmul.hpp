@@ -189,7 +189,8 @@ void matmul_at(const MatmulTask& task) {
       __builtin_prefetch(task.weights->row_scales + tile * lanes);
       __builtin_prefetch(out, 1);
       for (std::size_t r = 0; r < rows; ++r) totals[r] = Isa::splat(0);
-      if (rows <= Isa::direct_rows) {
+      // Unpacking a tile twice, the second time from cache, still beats making a panel.
+      if (rows <= 2 * Isa::direct_rows) {
         multiply_all_rows<Isa, Isa::direct_rows>(stored, groups, in, groups, rows, totals);
       } else {
         multiply_through_panel(stored, groups, in, rows, totals);
