@@ -5,6 +5,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "base/cpu.hpp"
+
 namespace drywood {
 namespace {
 
@@ -30,6 +32,7 @@ std::uint32_t nearest_index(float value) noexcept {
 }  // namespace
 
 Rounder::Rounder(const Matrix& target) : target_(target) {
+  const FloatMode mode;
   const bool table = target.format == WeightFormat::int4;
   std::vector<int> levels(target.levels.begin(), target.levels.end());
   if (!table) {

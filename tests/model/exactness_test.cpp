@@ -62,17 +62,19 @@ TEST_CASE("the same holds for SmolLM2", "[large]") {
   require_one_result(unwrap(Model::open(dir / "m.dw")), 12, KvType::int8);
 }
 
-// Stored pages and seeded texts rely on these bits. If they must change, raise
-// `arithmetic_version`.
-TEST_CASE("logits are the same on every machine, in any rounding mode of the host") {
+// Stored pages and seeded texts rely on these bits. If a change to anything but the quantizer moves
+// them, raise `arithmetic_version`.
+TEST_CASE(
+    "quantizing and running give the same bits on every machine, in any rounding mode of the "
+    "host") {
   std::fesetround(GENERATE(FE_TONEAREST, FE_UPWARD));
   const Model model = tiny_model();
   const std::vector<Token> tokens = Random(1).tokens(300, 259);
   const std::vector<float> bytes = all_logits(model, tokens, {}, KvType::int8);
   const std::vector<float> halves = all_logits(model, tokens, {}, KvType::f16);
   std::fesetround(FE_TONEAREST);
-  CHECK(hash64(std::as_bytes(std::span(bytes))) == 0x27aa73ed44360770U);
-  CHECK(hash64(std::as_bytes(std::span(halves))) == 0x9b0285207d7f1ae8U);
+  CHECK(hash64(std::as_bytes(std::span(bytes))) == 0x77b4a0798c84626aU);
+  CHECK(hash64(std::as_bytes(std::span(halves))) == 0x542e53536995c7a2U);
 }
 
 TEST_CASE("a host's executor gives the same logits") {
