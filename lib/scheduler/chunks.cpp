@@ -1,13 +1,15 @@
 #include "scheduler/chunks.hpp"
 
 #include <algorithm>
-#include <limits>
 
 namespace drywood::scheduler {
 namespace {
 
 // Where the streams alone use up the target, a step may be this much longer, so prompts get on.
 constexpr double least_stretch = 1.25;
+// With no stream to keep going, a step has this many rows however slow the machine is: fewer would
+// spend most of their time reading the weights.
+constexpr std::size_t least_rows_alone = 32;
 // The oldest prompt goes first after this many steps of shorter ones going first.
 constexpr std::size_t max_passed_over = 3;
 
@@ -33,16 +35,18 @@ void ChunkSizer::size(std::span<Job* const> running) noexcept {
   if (prompts_.empty()) return;
 
   const std::size_t streams = shape.rows;
-  const Time limit = streams == 0
-                         ? std::numeric_limits<Time>::infinity()
-                         : std::max(settings_.step_target, least_stretch * cost_.predict(shape));
+  const Time limit =
+      std::max(settings_.step_target, streams == 0 ? 0 : least_stretch * cost_.predict(shape));
   order_prompts();
   for (Job* prompt : prompts_) {
     Job* job = worker_for(*prompt);
     if (job == nullptr) continue;
     job->chunk = affordable(shape, *job, limit);
-    if (job->chunk == 0 && shape.rows > streams) return;
-    job->chunk = std::max<std::size_t>(job->chunk, 1);
+    if (shape.rows == streams) {
+      const std::size_t least = streams == 0 ? least_rows_alone : 1;
+      job->chunk = std::max(job->chunk, std::min({least, job->remaining(), settings_.chunk}));
+    }
+    if (job->chunk == 0) return;
     shape = shape.with(job->sequence->size(), job->chunk, job->chunk == job->remaining());
   }
 }

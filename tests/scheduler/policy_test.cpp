@@ -53,11 +53,28 @@ TEST_CASE("the cost model learns from noisy steps, and follows a machine that sl
   CHECK(worst_error(3) < tolerance);
 }
 
-TEST_CASE("with no stream, prefill takes whole chunks") {
+TEST_CASE("with no stream, steps keep to the target between 32 rows and a whole chunk") {
+  const auto third_step = [](double slowness) {
+    Rig rig(200);
+    rig.slowness = slowness;
+    rig.add(marked(1, 1024, 1));
+    rig.step();
+    rig.step();
+    const Time elapsed = rig.step();
+    return std::pair(rig.last.rows, elapsed);
+  };
+  CHECK(third_step(0.01).first == 256);
+  CHECK(third_step(100).first == 32);
+  CHECK(std::abs(third_step(1).second - 100) < 25);
+}
+
+TEST_CASE("a short prompt behind a long one gets its token within a step near the target") {
   Rig rig(200);
   rig.add(marked(1, 1024, 1));
-  rig.run();
-  CHECK(rig.scheduler.counts().steps == 4);
+  rig.step();
+  const auto quick = rig.add(marked(2, 4, 1));
+  CHECK(rig.step() < 150);
+  CHECK(quick->ending);
 }
 
 TEST_CASE("a long prompt among streams keeps steps near the target and still gets on") {
@@ -92,6 +109,7 @@ TEST_CASE("a prompt gets on where the streams alone pass the target") {
 
 TEST_CASE("short prompts overtake a long one but cannot starve it") {
   Rig rig(400);
+  rig.slowness = 0.01;  // So that every step is a whole chunk.
   const auto slow = rig.add(marked(1, 2048, 1));
   rig.step();
   const auto quick = rig.add(marked(2, 40, 1));
@@ -106,6 +124,7 @@ TEST_CASE("short prompts overtake a long one but cannot starve it") {
 
 TEST_CASE("a request that needs the whole pool is not starved by small ones") {
   Rig rig(10);
+  rig.slowness = 0.01;
   for (Token mark = 2; mark < 5; ++mark) rig.add(marked(mark, 20, 10));
   rig.step();
   const auto large = rig.add(marked(1, 300, 20));
