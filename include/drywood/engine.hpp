@@ -91,7 +91,7 @@ struct Request {
 /// One thread at a time reads a reply, and any may cancel it. Text waits here until it is read, so
 /// a slow reader holds up nobody. A reply may outlive its engine. Destroying it cancels it and
 /// waits for a callback that another thread is in; no other follows, not even `on_done`.
-class Reply {
+class [[nodiscard]] Reply {
  public:
   /// Walks over the pieces of text, waiting for each.
   class Iterator {
@@ -127,7 +127,9 @@ class Reply {
   /// Whether the request has ended and its callbacks have returned. Text may still be unread.
   bool done() const noexcept;
   /// Waits until `done()`. Valid while the reply lives.
-  const Completion& wait() noexcept;
+  const Completion& wait() & noexcept;
+  /// The same for a reply that is about to go, as in `engine.submit(request).wait()`.
+  Completion wait() && noexcept;
   /// Ends the request at once, with the text that it has.
   void cancel() noexcept;
 
@@ -147,10 +149,10 @@ struct EngineOptions {
   std::optional<std::size_t> kv_memory{};
   std::optional<KvType> kv_type{};
   std::size_t chunk = 0;  ///< The most tokens in a step; 0 is 256.
-  /// While replies are streaming, prompts are read in pieces that keep a step within this time.
+  /// Prompts are read in pieces that keep a step within this time.
   Milliseconds step_target{100};
   std::size_t max_running = 32;   ///< Requests computed at once; the others wait.
-  std::size_t max_queued = 1024;  ///< Waiting requests; one more is refused as `busy`.
+  std::size_t max_queued = 1024;  ///< Requests beyond those; one more is refused as `busy`.
   bool prefix_cache = true;
   bool merge_requests = true;  ///< Identical greedy or seeded requests are computed once.
   /// If false, the engine works only inside `step()` and while a host waits on a reply.

@@ -4,7 +4,7 @@
 #include <condition_variable>
 #include <cstdint>
 #include <mutex>
-#include <thread>
+#include <system_error>
 #include <vector>
 
 #include "base/error.hpp"
@@ -56,7 +56,7 @@ class ThreadPool final : public Executor {
   explicit ThreadPool(std::size_t threads) {
     workers_.reserve(threads - 1);
     try {
-      while (workers_.size() + 1 < threads) workers_.emplace_back([this] { work(); });
+      while (workers_.size() + 1 < threads) workers_.push_back(start_thread([this] { work(); }));
     } catch (...) {
       stop();
       throw;
@@ -109,6 +109,15 @@ class ThreadPool final : public Executor {
 };
 
 }  // namespace
+
+std::thread start_thread(std::function<void()> body) {
+  try {
+    return std::thread(std::move(body));
+  } catch (const std::system_error& error) {
+    fail(ErrorCode::out_of_memory,
+         "the system refused to start a thread: {}. Ask for fewer threads", error.what());
+  }
+}
 
 std::shared_ptr<Executor> choose_executor(std::shared_ptr<Executor> given, std::size_t threads) {
   if (given) threads = given->concurrency();

@@ -5,7 +5,9 @@
 #include <atomic>
 #include <cstddef>
 #include <exception>
+#include <functional>
 #include <memory>
+#include <thread>
 
 #include "base/cpu.hpp"
 #include "drywood/host.hpp"
@@ -13,6 +15,9 @@
 namespace drywood {
 
 constexpr std::size_t max_threads = 1024;
+
+/// Throws an error that names the remedy if the system refuses.
+std::thread start_thread(std::function<void()> body);
 
 /// `given` if there is one. Otherwise a pool of `threads` (0: one for each usable CPU), the caller
 /// counted, whose workers spin briefly between jobs and then sleep.

@@ -4,6 +4,7 @@
 
 #include "base/access.hpp"
 #include "base/error.hpp"
+#include "base/thread_pool.hpp"
 #include "engine/ticket.hpp"
 
 namespace drywood {
@@ -17,7 +18,8 @@ constexpr std::size_t max_intake_threads = 4;
 using detail::EngineImpl;
 
 EngineImpl::EngineImpl(const Model& model, const EngineOptions& options)
-    : max_queued_(options.max_queued),
+    : max_running_(options.max_running),
+      max_queued_(options.max_queued),
       hub_(std::make_shared<engine::Hub>(options.own_thread, options.log)),
       stepper_(*hub_, model, options),
       intake_(model, stepper_.cache_info().context, stepper_.cache_info().pages * kv::page_tokens),
@@ -34,7 +36,7 @@ void EngineImpl::start() {
     };
   } else {
     for (const auto& lane : {intake_lane_, text_lane_, hub_->callbacks}) lane->open();
-    compute_thread_ = std::thread([this] { stepper_.run(); });
+    compute_thread_ = start_thread([this] { stepper_.run(); });
   }
   const KvCacheInfo& cache = stepper_.cache_info();
   hub_->log(LogLevel::info,
@@ -59,10 +61,11 @@ EngineImpl::~EngineImpl() {
 
 void EngineImpl::check_room(const engine::Lock& /*lock*/) const {
   if (hub_->closing) fail(ErrorCode::cancelled, "the engine is being destroyed");
-  if (hub_->queued >= max_queued_) {
+  if (const std::size_t live = hub_->live.size();
+      live >= max_running_ && live - max_running_ >= max_queued_) {
     fail(ErrorCode::busy,
-         "the engine is busy: {} requests are waiting; try again later or raise max_queued",
-         hub_->queued);
+         "the engine is busy: {} requests are unfinished; try again later or raise max_queued",
+         live);
   }
 }
 

@@ -37,6 +37,7 @@ struct detail::EngineImpl {
  private:
   void check_room(const engine::Lock& lock) const;
 
+  const std::size_t max_running_;
   const std::size_t max_queued_;
   const std::shared_ptr<engine::Hub> hub_;
   engine::Stepper stepper_;

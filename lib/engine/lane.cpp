@@ -1,19 +1,20 @@
 #include "engine/lane.hpp"
 
-#include <algorithm>
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/thread_pool.hpp"
 
 namespace drywood::engine {
 
 void Lane::open() {
   const std::lock_guard lock(mutex_);
-  if (max_threads_ != 0) start_thread();
+  if (max_threads_ != 0) add_thread();
 }
 
-void Lane::start_thread() {
-  threads_.emplace_back([self = shared_from_this()] { self->serve(); });
+void Lane::add_thread() {
+  threads_.reserve(threads_.size() + 1);  // A running thread must not be lost to a failure.
+  threads_.push_back(start_thread([self = shared_from_this()] { self->serve(); }));
   ++idle_;
   if (detached_) threads_.back().detach();
 }
@@ -23,7 +24,7 @@ void Lane::summon() noexcept {
   if (idle_ != 0) {
     posted_.notify_one();
   } else if (threads_.size() < max_threads_) {
-    static_cast<void>(guard([&] { start_thread(); }));  // Else a busy thread will get to it.
+    static_cast<void>(guard([&] { add_thread(); }));  // Else a busy thread will get to it.
   }
 }
 
@@ -31,6 +32,7 @@ void Lane::append(std::shared_ptr<Task> task) noexcept {
   Task* const added = task.get();
   (first_ ? last_->next_ : first_) = std::move(task);
   last_ = added;
+  ++waiting_;
 }
 
 void Lane::post(std::shared_ptr<Task> task) noexcept {
@@ -43,6 +45,9 @@ void Lane::post(std::shared_ptr<Task> task) noexcept {
 void Lane::run_first(std::unique_lock<std::mutex>& lock) noexcept {
   std::shared_ptr<Task> task = std::move(first_);
   first_ = std::move(task->next_);
+  --waiting_;
+  Visit visit{std::this_thread::get_id(), visits_};
+  visits_ = &visit;
   task->wanted_ = false;
   task->running_ = true;
   if (first_) summon();  // This task may be slow.
@@ -57,6 +62,16 @@ void Lane::run_first(std::unique_lock<std::mutex>& lock) noexcept {
     task.reset();
     lock.lock();
   }
+  Visit** link = &visits_;
+  while (*link != &visit) link = &(*link)->next;
+  *link = visit.next;
+  if (closing_) posted_.notify_all();
+}
+
+bool Lane::in_task() const noexcept {
+  const Visit* visit = visits_;
+  while (visit != nullptr && visit->thread != std::this_thread::get_id()) visit = visit->next;
+  return visit != nullptr;
 }
 
 void Lane::serve() noexcept {
@@ -77,17 +92,21 @@ bool Lane::empty() const noexcept {
 
 void Lane::drain() noexcept {
   std::unique_lock lock(mutex_);
-  while (first_) run_first(lock);
+  for (std::size_t left = waiting_; left > 0 && first_; --left) run_first(lock);
 }
 
 void Lane::close() noexcept {
-  if (max_threads_ == 0) drain();
   std::unique_lock lock(mutex_);
   closing_ = true;
   posted_.notify_all();
-  detached_ = std::any_of(threads_.begin(), threads_.end(), [](const std::thread& thread) {
-    return thread.get_id() == std::this_thread::get_id();
-  });
+  detached_ = in_task();
+  while (max_threads_ == 0 && (first_ || (visits_ != nullptr && !detached_))) {
+    if (first_) {
+      run_first(lock);
+    } else {
+      posted_.wait(lock);
+    }
+  }
   if (detached_) {
     for (std::thread& thread : threads_) thread.detach();
     return;

@@ -43,18 +43,26 @@ class Lane : public std::enable_shared_from_this<Lane> {
 
   bool empty() const noexcept;
 
-  /// Runs tasks on this thread until none waits.
+  /// Runs the tasks that wait now, on this thread. Those that they post are left, since a task
+  /// that posts itself anew would keep the caller here for ever.
   void drain() noexcept;
 
-  /// Finishes all tasks and ends the threads. Called from a task on one of them, it does not wait:
+  /// Finishes all tasks and ends the threads. Called from a task, it does not wait:
   /// the others might be waiting for that task.
   void close() noexcept;
 
  private:
+  /// A thread that is inside a task; a node on its stack.
+  struct Visit {
+    std::thread::id thread;
+    Visit* next;
+  };
+
   void post(std::shared_ptr<Task> task) noexcept;
   void append(std::shared_ptr<Task> task) noexcept;
   void summon() noexcept;
-  void start_thread();
+  void add_thread();
+  bool in_task() const noexcept;
   void serve() noexcept;
   void run_first(std::unique_lock<std::mutex>& lock) noexcept;
 
@@ -63,6 +71,8 @@ class Lane : public std::enable_shared_from_this<Lane> {
   std::condition_variable posted_;
   std::shared_ptr<Task> first_;
   Task* last_ = nullptr;
+  std::size_t waiting_ = 0;
+  Visit* visits_ = nullptr;
   std::vector<std::thread> threads_;
   std::size_t idle_ = 0;  // Threads that are not in a task, those still starting included.
   bool closing_ = false;

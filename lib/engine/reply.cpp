@@ -1,5 +1,6 @@
 #include <utility>
 
+#include "base/error.hpp"
 #include "engine/reply_impl.hpp"
 
 namespace drywood {
@@ -28,11 +29,16 @@ std::string_view Reply::poll() noexcept { return impl_ ? impl_->read(false) : st
 
 bool Reply::done() const noexcept { return !impl_ || impl_->done(); }
 
-const Completion& Reply::wait() noexcept {
+const Completion& Reply::wait() & noexcept {
   if (const auto impl = impl_) return impl->wait();
   // There was no memory for the reply itself, or it has been moved from.
   static const Completion missing{Error{ErrorCode::out_of_memory, "no reply"}};
   return missing;
+}
+
+Completion Reply::wait() && noexcept {
+  auto copy = guard([&] { return wait(); });
+  return copy ? *std::move(copy) : Completion{Error{ErrorCode::out_of_memory, "out of memory"}};
 }
 
 void Reply::cancel() noexcept {

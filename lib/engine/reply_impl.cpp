@@ -142,6 +142,7 @@ void ReplyImpl::cancel() noexcept { cancel(Lock(hub_->mutex)); }
 void ReplyImpl::cancel(const Lock& /*lock*/) noexcept {
   // The message fits a string's inline buffer, so this cannot fail.
   conclude(Finish::cancelled, Error{ErrorCode::cancelled, "cancelled"});
+  settled_ = true;  // Also where it had ended, but `on_text` is still at work.
 }
 
 void ReplyImpl::deliver() noexcept {
@@ -247,7 +248,6 @@ void ReplyImpl::abandon() noexcept {
   canceller_.reset();
   Lock lock(hub_->mutex);
   cancel(lock);
-  settled_ = true;
   closed_ = true;
   signal().notify_all();
   await(lock, false,

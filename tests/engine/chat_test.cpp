@@ -69,7 +69,7 @@ TEST_CASE("regenerating replaces the last answer, unless it fails") {
 
 TEST_CASE("a cancelled reply joins the history with the text that it had") {
   Chat chat(make_engine({.backend = scripted("x"), .own_thread = false}));
-  chat.send("Dropped at once");
+  static_cast<void>(chat.send("Dropped at once"));
   CHECK(lines_of(chat).empty());
   Reply reply = chat.send("Cut short", {.on_text = [](std::string_view) {}});
   CHECK(reply.next() == "x");

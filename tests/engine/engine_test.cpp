@@ -233,7 +233,7 @@ TEST_CASE("a backend that fails or throws ends that step's requests, and the eng
 }
 
 TEST_CASE("a stepped engine works only when told, by priority, behind a bounded queue") {
-  Engine engine = make_engine({.max_running = 1, .max_queued = 2, .own_thread = false});
+  Engine engine = make_engine({.max_running = 1, .max_queued = 1, .own_thread = false});
   std::stop_source source;
   GenerateOptions urgent = sampled(100);
   urgent.priority = 1;

@@ -2,9 +2,11 @@
 #include <atomic>
 #include <future>
 #include <latch>
+#include <list>
 #include <optional>
 #include <thread>
 
+#include "drywood/chat.hpp"
 #include "engine/fixture.hpp"
 
 namespace drywood::test {
@@ -215,9 +217,54 @@ TEST_CASE("an engine may go while another thread waits on its replies") {
     if (round % 2 == 0) reply.next();
     std::jthread waiter([&] { reply.wait(); });
     engine.reset();
-    waiter.join();
     REQUIRE(calls == 1);
   }
+}
+
+TEST_CASE("destroying an engine waits for a callback on another thread") {
+  std::optional<Engine> engine = talker(GENERATE(true, false));
+  std::atomic<bool> entered = false;
+  std::atomic<bool> left = false;
+  const auto linger = [&](const Completion&) {
+    entered = true;
+    entered.notify_all();
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    left = true;
+  };
+  Reply reply = engine->submit(ask("a", {.max_tokens = 1, .on_done = linger}));
+  const std::jthread waiter([&] { reply.wait(); });
+  entered.wait(false);
+  engine.reset();
+  CHECK(left);
+}
+
+TEST_CASE("a callback may retry a refused request until a stepped engine has room") {
+  std::list<Reply> tries;
+  Engine engine = make_engine({.max_running = 1, .max_queued = 1, .own_thread = false});
+  const Reply first = engine.submit(ask("a", sampled(3)));
+  const Reply second = engine.submit(ask("b", sampled(3)));
+  GenerateOptions options = sampled(3);
+  options.on_done = [&](const Completion& done) {
+    if (!done.status && tries.size() < 100) tries.push_back(engine.submit(ask("c", options)));
+  };
+  tries.push_back(engine.submit(ask("c", options)));
+  while (engine.step()) {
+  }
+  CHECK(tries.size() > 1);
+  CHECK(tries.back().wait().tokens.size() == 3);
+}
+
+TEST_CASE("a chat goes on after a cancel, though the last reply's callback is still at work") {
+  Chat chat(talker(true));
+  std::atomic<bool> go = false;
+  const auto slow = [&](std::string_view) { go.wait(false); };
+  Reply reply = chat.send("a", {.max_tokens = 1, .on_text = slow});
+  reply.next();
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));  // Most likely, it has ended.
+  reply.cancel();
+  CHECK(chat.send("b", {.max_tokens = 1}).wait().status);
+  go = true;
+  go.notify_all();
 }
 
 TEST_CASE("a callback that throws fails its own request at most") {
