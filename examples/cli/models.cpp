@@ -50,21 +50,23 @@ fs::path cache_slot(const std::string& name) {
                      short_hash(source.string()));
 }
 
-std::optional<Model> open_if_intact(const fs::path& entry) {
-  Result<Model> model = Model::open(entry);
+std::optional<Model> open_if_intact(const fs::path& entry, const ModelOptions& options) {
+  Result<Model> model = Model::open(entry, options);
   if (!model || !model->verify()) return std::nullopt;
   return *std::move(model);
 }
 
-Model open_through_cache(const std::string& name, const fs::path& source, std::size_t threads) {
+Model open_through_cache(const std::string& name, const fs::path& source, std::size_t threads,
+                         const ModelOptions& options) {
   const fs::path slot = cache_slot(name);
   const fs::path entry = slot / cache_entry_name(source);
-  if (auto model = open_if_intact(entry)) return *std::move(model);
-  need(Model::open(source));  // A folder that holds no model gets no slot.
+  if (auto model = open_if_intact(entry, options)) return *std::move(model);
+  need(Model::open(source, options));  // A folder that holds no model gets no slot.
 
   const fs::path lock_file = slot / "lock";
   const FileLock lock(lock_file);
-  if (auto model = open_if_intact(entry)) return *std::move(model);  // Made while we waited.
+  if (auto model = open_if_intact(entry, options))
+    return *std::move(model);  // Made while we waited.
   if (fs::exists(entry)) note(fmt::format("{} is damaged, and is made again", entry.string()));
   // A process that has an old entry mapped keeps its content.
   for (const fs::path& old : fs::directory_iterator(slot)) {
@@ -75,7 +77,7 @@ Model open_through_cache(const std::string& name, const fs::path& source, std::s
     fs::remove(entry);
     fail("{} changed while it was being quantized. Try again", source.string());
   }
-  return need(Model::open(entry));
+  return need(Model::open(entry, options));
 }
 
 }  // namespace
@@ -104,10 +106,11 @@ QuantizeReport quantize_with_progress(const std::string& name, const fs::path& s
 
 Model open_model(const std::string& name, const ComputeOptions& compute) {
   const fs::path path = locate_model(name, Parts::all);
+  const ModelOptions options{.context = compute.context};
   if (fs::is_directory(path) && !compute.use_float) {
-    return open_through_cache(name, path, compute.threads);
+    return open_through_cache(name, path, compute.threads, options);
   }
-  Model model = need(Model::open(path));
+  Model model = need(Model::open(path, options));
   if (compute.use_float && model.info().quantized) {
     fail("{} is quantized. --float needs a Hugging Face folder or hf:ORG/NAME", name);
   }
