@@ -9,8 +9,14 @@ namespace {
 using detail::KvCacheImpl;
 using detail::SequenceImpl;
 
-std::size_t choose_context(const ModelInfo& info, const KvCacheOptions& options) {
+std::size_t choose_context(const Model& model, const KvCacheOptions& options) {
+  const ModelInfo& info = model.info();
   const std::size_t context = options.context.value_or(info.context);
+  if (context > info.context && context <= Access::impl(model)->description.context) {
+    fail(ErrorCode::invalid_argument,
+         "context: the model was opened for {} tokens, found {}. Raise ModelOptions::context",
+         info.context, context);
+  }
   if (context == 0 || context > info.context) {
     fail(ErrorCode::invalid_argument, "context: expected 1 to {} tokens for this model, found {}",
          info.context, context);
@@ -41,7 +47,7 @@ Sequence make_sequence(const std::shared_ptr<KvCacheImpl>& cache, kv::PageSequen
 KvCacheImpl::KvCacheImpl(const Model& owner, const KvCacheOptions& options)
     : model(owner),
       block{options.type.value_or(owner.info().kv_type), owner.info().head_size},
-      context(choose_context(owner.info(), options)),
+      context(choose_context(owner, options)),
       identity(hash128(text_bytes(format_text("{} {} {} {}", to_hex(Access::impl(owner)->identity),
                                               static_cast<int>(block.type), kv::page_tokens,
                                               codec::arithmetic_version)))),

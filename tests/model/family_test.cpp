@@ -169,6 +169,8 @@ TEST_CASE("the context given at open chooses LongRoPE's table, and pages do not 
   const Model longer = unwrap(open(513));
   CHECK((original.info().context == 512 && longer.info().context == 513));
   require_error(open(2049), ErrorCode::invalid_argument, "expected 1 to 2048 tokens");
+  require_error(KvCache::create(original, {.context = 513}), ErrorCode::invalid_argument,
+                "Raise ModelOptions::context");
   require_error(open(0), ErrorCode::invalid_argument, "expected 1 to 2048 tokens");
 
   const std::vector<Token> tokens = Random(1).tokens(9, 259);
