@@ -25,6 +25,8 @@ struct KvCacheOptions {
   std::optional<KvType> type{};  ///< By default `ModelInfo::kv_type`.
 };
 
+/// A page holds `page_tokens` positions of all layers; or, where the layers differ in their sliding
+/// windows, of some of them, so that a sequence takes several pages for those positions.
 struct KvCacheInfo {
   KvType type = KvType::int8;
   std::size_t context = 0;
@@ -35,6 +37,7 @@ struct KvCacheInfo {
 };
 
 /// One run of tokens and its pages, which go back to the cache when the sequence ends.
+/// Pages that have left a layer's sliding window go back sooner.
 /// It keeps its cache alive. `Runner::forward` extends it.
 class Sequence {
  public:
@@ -49,7 +52,9 @@ class Sequence {
   /// A second sequence with the same tokens. The two share pages until one of them writes.
   Result<Sequence> fork() const;
 
-  /// Keeps at most the first `size` tokens and returns how many it kept, which may be fewer.
+  /// Keeps at most the first `size` tokens and returns how many it kept, which may be fewer:
+  /// none, if going on from there needs pages that a sliding window has given back. It is always
+  /// possible to go back 32 tokens from the greatest size that the sequence has had.
   std::size_t truncate(std::size_t size) noexcept;
 
  private:

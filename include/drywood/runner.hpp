@@ -45,6 +45,8 @@ class Runner {
   /// to the start of `logits`, in order. The sequences must differ and come from one cache of this
   /// model. For a quantized model a row's bits depend only on the tokens up to its own and on the
   /// KV type. Allocates nothing. After a failure every sequence holds the tokens that it held.
+  /// To that end a sliding window's old pages are kept until the call ends, beside at most a window
+  /// and a chunk of new ones. If those do not fit the cache, the passes are made shorter.
   Status forward(std::span<const ForwardItem> items, std::span<float> logits);
 
   std::string_view backend_name() const noexcept;

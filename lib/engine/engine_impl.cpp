@@ -22,7 +22,7 @@ EngineImpl::EngineImpl(const Model& model, const EngineOptions& options)
       max_queued_(options.max_queued),
       hub_(std::make_shared<engine::Hub>(options.own_thread, options.log)),
       stepper_(*hub_, model, options),
-      intake_(model, stepper_.cache_info().context, stepper_.cache_info().pages * kv::page_tokens),
+      intake_(model, stepper_.cache_info().context, stepper_.budget_tokens()),
       intake_lane_(std::make_shared<engine::Lane>(options.own_thread ? max_intake_threads : 0)),
       text_lane_(std::make_shared<engine::Lane>(options.own_thread ? 1 : 0)) {}
 

@@ -24,7 +24,7 @@ struct Prepared {
 /// Safe to share between threads.
 class Intake {
  public:
-  /// `budget_tokens` is what the whole pool of pages holds.
+  /// `budget_tokens` is the longest sequence that the whole pool of pages serves.
   Intake(Model model, std::size_t context, std::size_t budget_tokens) noexcept;
 
   Prepared prepare(Submission submission) const;

@@ -37,29 +37,38 @@ std::shared_ptr<Backend> choose_backend(const Model& model, const EngineOptions&
                               .executor = options.executor}));
 }
 
+std::size_t step_tokens(const EngineOptions& options) {
+  return options.chunk != 0 ? options.chunk : default_chunk;
+}
+
 KvCache make_cache(const Model& model, const EngineOptions& options) {
   KvCacheOptions wanted{options.kv_memory, options.context, options.kv_type};
   KvCache cache = unwrap(KvCache::create(model, wanted));
+  if (wanted.memory) return cache;
   const KvCacheInfo info = cache.info();
-  if (wanted.memory || info.pages * info.page_bytes >= least_default_kv_memory) return cache;
-  wanted.memory = least_default_kv_memory;
+  const std::size_t pages = Access::impl(cache)->pool.groups().pages_for(
+      info.context, std::min(step_tokens(options), info.context));
+  wanted.memory = std::max(checked_mul(pages, info.page_bytes), least_default_kv_memory);
+  if (wanted.memory == info.pages * info.page_bytes) return cache;
   return unwrap(KvCache::create(model, wanted));
 }
 
 scheduler::Settings make_settings(const Model& model, const EngineOptions& options,
                                   const KvCache& cache, const Backend& backend) {
-  const std::size_t chunk = options.chunk != 0 ? options.chunk : default_chunk;
+  const std::size_t chunk = step_tokens(options);
+  const kv::PagePool& pool = Access::impl(cache)->pool;
   const Hash128& identity = Access::impl(cache)->identity;
   const bool exact = model.info().quantized && backend.features().exact;
-  return {.vocabulary = model.info().vocabulary,
-          .chunk = chunk,
-          // A running request takes a token of each step, and a page.
-          .max_running = std::min({options.max_running, chunk, cache.info().pages}),
-          .step_target = options.step_target.count(),
-          .prefix_cache = options.prefix_cache,
-          .merge = options.merge_requests,
-          .root = exact ? identity
-                        : kv::salted_key(kv::salted_key(identity, "inexact"), backend.name())};
+  return {
+      .vocabulary = model.info().vocabulary,
+      .chunk = chunk,
+      // A running request takes a token of each step, and a page of each group.
+      .max_running = std::min({options.max_running, chunk, pool.capacity() / pool.groups().size()}),
+      .step_target = options.step_target.count(),
+      .prefix_cache = options.prefix_cache,
+      .merge = options.merge_requests,
+      .root =
+          exact ? identity : kv::salted_key(kv::salted_key(identity, "inexact"), backend.name())};
 }
 
 }  // namespace

@@ -36,6 +36,7 @@ class Stepper {
   EngineStats stats() const noexcept;
 
   const KvCacheInfo& cache_info() const noexcept { return cache_info_; }
+  std::size_t budget_tokens() const noexcept { return scheduler_.budget_tokens(); }
   std::string_view backend_name() const noexcept { return runner_.backend_name(); }
 
  private:

@@ -1,11 +1,14 @@
 #include "kv/page_pool.hpp"
 
+#include <utility>
+
 #include "base/checked.hpp"
 
 namespace drywood::kv {
 
-PagePool::PagePool(std::size_t page_bytes, std::size_t pages)
-    : page_bytes_(page_bytes),
+PagePool::PagePool(std::size_t page_bytes, std::size_t pages, PageGroups groups)
+    : groups_(std::move(groups)),
+      page_bytes_(page_bytes),
       capacity_(pages),
       pages_(checked_mul(page_bytes, pages)),
       states_(checked_mul(sizeof(State), pages)),

@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "base/memory.hpp"
+#include "kv/page_groups.hpp"
 #include "kv/prefix_index.hpp"
 
 namespace drywood::kv {
@@ -15,8 +16,9 @@ namespace drywood::kv {
 class PagePool {
  public:
   /// `page_bytes` is a multiple of 64. Throws if the system refuses the address space.
-  PagePool(std::size_t page_bytes, std::size_t pages);
+  PagePool(std::size_t page_bytes, std::size_t pages, PageGroups groups = PageGroups());
 
+  const PageGroups& groups() const noexcept { return groups_; }
   std::size_t page_bytes() const noexcept { return page_bytes_; }
   std::size_t capacity() const noexcept { return capacity_; }
   /// Held by sequences.
@@ -50,6 +52,7 @@ class PagePool {
   State& state(const std::byte* page) const noexcept { return states_.as<State>()[number(page)]; }
   void remove_from_cached(State& cached) noexcept;
 
+  PageGroups groups_;
   std::size_t page_bytes_;
   std::size_t capacity_;
   Buffer pages_;

@@ -8,12 +8,15 @@
 
 namespace drywood::kv {
 
-// The arrays are left uninitialised, so that a long context costs memory only as it fills.
+// Tokens and tables are left uninitialised, so that a long context costs memory only as it fills.
 PageSequence::PageSequence(PagePool& pool, std::size_t context)
     : pool_(&pool),
       context_(context),
       tokens_(new Token[context]),
-      pages_(new std::byte*[ceil_div(context, page_tokens)]) {}
+      keys_(new Hash128[context / page_tokens]),
+      tables_(pool.groups().size()) {
+  for (Table& table : tables_) table.pages.reset(new std::byte*[ceil_div(context, page_tokens)]);
+}
 
 PageSequence::PageSequence(PageSequence&& other) noexcept : pool_(other.pool_), context_(0) {
   *this = std::move(other);
@@ -25,135 +28,156 @@ PageSequence& PageSequence::operator=(PageSequence&& other) noexcept {
   pool_ = other.pool_;
   context_ = std::exchange(other.context_, 0);
   tokens_ = std::move(other.tokens_);
-  pages_ = std::move(other.pages_);
+  keys_ = std::move(other.keys_);
+  tables_ = std::exchange(other.tables_, {});
   size_ = std::exchange(other.size_, 0);
-  held_ = std::exchange(other.held_, 0);
+  blocks_ = std::exchange(other.blocks_, 0);
   published_ = std::exchange(other.published_, 0);
   return *this;
 }
 
 PageSequence::~PageSequence() { truncate(0); }
 
-bool PageSequence::must_copy_tail(std::size_t more) const noexcept {
-  return more != 0 && size_ % page_tokens != 0 && !pool_->writable(pages_[size_ / page_tokens]);
+std::size_t PageSequence::filled_blocks() const noexcept { return ceil_div(size_, page_tokens); }
+
+std::size_t PageSequence::pages_held() const noexcept {
+  std::size_t held = 0;
+  for (const Table& table : tables_) held += blocks_ - table.first - table.repeats;
+  return held;
 }
 
-std::size_t PageSequence::pages_needed(std::size_t more) const noexcept {
-  const std::size_t total = std::max(held_, ceil_div(size_ + more, page_tokens));
-  return total - held_ + (must_copy_tail(more) ? 1 : 0);
+bool PageSequence::must_copy_tail(const Table& table, std::size_t more) const noexcept {
+  return more != 0 && size_ % page_tokens != 0 &&
+         !pool_->writable(table.pages[size_ / page_tokens]);
 }
 
-void PageSequence::reserve(std::size_t more) {
+std::size_t PageSequence::new_pages(std::size_t group, std::size_t more,
+                                    std::size_t step) const noexcept {
+  const std::size_t filled = filled_blocks();
+  const std::size_t added = ceil_div(size_ + more, page_tokens) - filled;
+  return std::max(filled + groups().live_blocks(group, added, step), blocks_) - blocks_;
+}
+
+std::size_t PageSequence::pages_needed(std::size_t more, std::size_t step) const noexcept {
+  std::size_t needed = 0;
+  for (std::size_t group = 0; group < tables_.size(); ++group) {
+    needed += new_pages(group, more, step) + (must_copy_tail(tables_[group], more) ? 1 : 0);
+  }
+  return needed;
+}
+
+std::size_t PageSequence::growth(std::size_t more, std::size_t step) const noexcept {
+  const std::size_t end = ceil_div(size_ + more, page_tokens);
+  std::size_t pages = 0;
+  for (std::size_t group = 0; group < tables_.size(); ++group) {
+    const std::size_t first = tables_[group].first;
+    pages += std::max(first + groups().live_blocks(group, end - first, step), blocks_) - blocks_;
+  }
+  return pages;
+}
+
+std::byte* PageSequence::copy_of(const std::byte* page) noexcept {
+  std::byte* copy = pool_->take();
+  std::memcpy(copy, page, pool_->page_bytes());
+  return copy;
+}
+
+void PageSequence::reserve(std::size_t more, std::size_t step) {
   if (more > context_ - size_) {
     fail(ErrorCode::context_full,
          "{} more tokens after {} do not fit the context of {}; shorten the input or raise the "
          "context",
          more, size_, context_);
   }
-  if (const std::size_t needed = pages_needed(more); needed > pool_->available()) {
+  if (const std::size_t needed = pages_needed(more, step); needed > pool_->available()) {
     fail(ErrorCode::out_of_memory,
          "the KV cache needs {} more pages but has {} of {} left; end other sequences or raise its "
          "memory budget",
          needed, pool_->available(), pool_->capacity());
   }
-  if (must_copy_tail(more)) {
-    std::byte*& tail = pages_[size_ / page_tokens];
-    std::byte* copy = pool_->take();
-    std::memcpy(copy, tail, pool_->page_bytes());
-    pool_->release(std::exchange(tail, copy));
+  const std::size_t end = std::max(blocks_, ceil_div(size_ + more, page_tokens));
+  for (std::size_t group = 0; group < tables_.size(); ++group) {
+    Table& table = tables_[group];
+    if (must_copy_tail(table, more)) {
+      std::byte*& tail = table.pages[size_ / page_tokens];
+      pool_->release(std::exchange(tail, copy_of(tail)));
+    }
+    const std::size_t distinct_end = blocks_ + new_pages(group, more, step);
+    const std::size_t ring = distinct_end - filled_blocks();
+    for (std::size_t block = blocks_; block < end; ++block) {
+      table.pages[block] = block < distinct_end ? pool_->take() : table.pages[block - ring];
+    }
+    table.repeats = end - distinct_end;
   }
-  while (held_ * page_tokens < size_ + more) pages_[held_++] = pool_->take();
+  blocks_ = end;
 }
 
 void PageSequence::commit(std::span<const Token> tokens) noexcept {
+  for (Table& table : tables_) {
+    if (table.repeats == 0) continue;
+    // The first new blocks have been written over, so all before them are out of reach too.
+    release_before(table, filled_blocks());
+    for (; table.repeats > 0; --table.repeats) table.pages[table.first++] = nullptr;
+  }
   std::copy(tokens.begin(), tokens.end(), tokens_.get() + size_);
   size_ += tokens.size();
 }
 
+// `block` may lie past the table's end, for a sequence that is about to leap there.
+void PageSequence::release_before(Table& table, std::size_t block) noexcept {
+  for (; table.first < block; ++table.first) {
+    if (table.first < blocks_) pool_->release(table.pages[table.first]);
+    table.pages[table.first] = nullptr;
+  }
+}
+
+// From the end, so that the tail is evicted first: a page is no use without those before it.
+void PageSequence::release_from(std::size_t block) noexcept {
+  for (; blocks_ > block; --blocks_) {
+    for (Table& table : tables_) {
+      if (table.repeats > 0) {
+        --table.repeats;
+      } else if (table.first < blocks_) {
+        pool_->release(table.pages[blocks_ - 1]);
+      }
+    }
+  }
+  for (Table& table : tables_) table.first = std::min(table.first, blocks_);
+}
+
+void PageSequence::slide() noexcept {
+  const std::size_t position = size_ - std::min(size_, undo_tokens);
+  for (std::size_t group = 0; group < tables_.size(); ++group) {
+    release_before(tables_[group], groups().first_block(group, position));
+  }
+}
+
 std::size_t PageSequence::truncate(std::size_t size) noexcept {
   size_ = std::min(size_, size);
+  for (std::size_t group = 0; group < tables_.size(); ++group) {
+    // Any shorter run would lack that page or an earlier one.
+    if (groups().first_block(group, size_) < tables_[group].first) size_ = 0;
+  }
   published_ = std::min(published_, size_ / page_tokens);
-  // From the end, so that the tail is evicted first: a page is no use without those before it.
-  while (held_ > ceil_div(size_, page_tokens)) pool_->release(pages_[--held_]);
+  release_from(filled_blocks());
   return size_;
 }
 
 PageSequence PageSequence::fork() const {
   PageSequence copy(*pool_, context_);
   copy.commit(tokens());
+  copy.blocks_ = filled_blocks();
   copy.published_ = published_;
-  for (; copy.held_ * page_tokens < size_; ++copy.held_) {
-    copy.pages_[copy.held_] = pages_[copy.held_];
-    pool_->hold(pages_[copy.held_]);
+  std::copy_n(keys_.get(), published_, copy.keys_.get());
+  for (std::size_t group = 0; group < tables_.size(); ++group) {
+    const Table& table = tables_[group];
+    copy.tables_[group].first = table.first;
+    std::copy_n(table.pages.get(), copy.blocks_, copy.tables_[group].pages.get());
+    for (std::size_t block = table.first; block < copy.blocks_; ++block) {
+      pool_->hold(table.pages[block]);
+    }
   }
   return copy;
-}
-
-Hash128 PageSequence::last_key(const Hash128& root) const noexcept {
-  return published_ == 0 ? root : pool_->index_.key(pool_->number(pages_[published_ - 1]));
-}
-
-Hash128 PageSequence::next_key(const Hash128& root, std::span<const Token> wanted) const noexcept {
-  return page_key(last_key(root), wanted.subspan(published_ * page_tokens, page_tokens));
-}
-
-// Puts a page that we hold after the published ones, in place of any tail.
-void PageSequence::append_cached(std::byte* page, std::span<const Token> tokens) noexcept {
-  truncate(published_ * page_tokens);
-  pages_[held_++] = page;
-  commit(tokens);
-}
-
-std::size_t PageSequence::reuse(const Hash128& root, std::span<const Token> wanted) noexcept {
-  wanted = wanted.first(std::min(wanted.size(), context_));
-  for (publish(root);; ++published_) {
-    const std::size_t start = published_ * page_tokens;
-    const auto next = wanted.subspan(start, std::min(page_tokens, wanted.size() - start));
-    const PrefixIndex::Match match = pool_->index_.find_longest(last_key(root), next);
-    if (start + match.tokens <= size_) return size_;
-    std::byte* cached = pool_->address(match.page);
-    pool_->hold(cached);
-    if (match.tokens == page_tokens) {
-      append_cached(cached, next);
-      continue;
-    }
-    // Copying now rather than at the first write means that a sequence never needs more pages than
-    // its tokens fill, which the scheduler's guarantee of progress rests on.
-    if (pool_->available() != 0) {
-      std::byte* copy = pool_->take();
-      std::memcpy(copy, cached, pool_->page_bytes());
-      append_cached(copy, next.first(match.tokens));
-    }
-    pool_->release(cached);
-    return size_;
-  }
-}
-
-// Keys the page after the published ones by its first `count` tokens.
-void PageSequence::publish_page(const Hash128& root, std::size_t count) noexcept {
-  const Hash128 parent = last_key(root);
-  const auto content = tokens().subspan(published_ * page_tokens, count);
-  std::byte*& page = pages_[published_];
-  if (const auto twin = pool_->index_.find(parent, content)) {
-    pool_->hold(pool_->address(*twin));
-    pool_->release(std::exchange(page, pool_->address(*twin)));
-    return;
-  }
-  const std::size_t number = pool_->number(page);
-  if (pool_->index_.contains(number)) {
-    if (count < page_tokens) return;
-    pool_->index_.erase(number);  // A shorter fork keyed it by its first tokens only.
-  }
-  pool_->index_.insert(number, parent, content);
-}
-
-void PageSequence::publish(const Hash128& root) noexcept {
-  for (; published_ < size_ / page_tokens; ++published_) publish_page(root, page_tokens);
-}
-
-void PageSequence::publish_all(const Hash128& root) noexcept {
-  publish(root);
-  if (size_ % page_tokens != 0) publish_page(root, size_ % page_tokens);
 }
 
 }  // namespace drywood::kv

@@ -4,13 +4,14 @@
 #include <cstddef>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "kv/page_pool.hpp"
 
 namespace drywood::kv {
 
-/// To append: `reserve`, write to `pages()`, then `commit`. Only the constructor and `fork` use
-/// the heap.
+/// To append: `reserve`, write to `pages()`, `commit`, perhaps `publish`, then `slide`. Only the
+/// constructor and `fork` use the heap.
 class PageSequence {
  public:
   /// Empty, with room for `context` tokens.
@@ -20,23 +21,37 @@ class PageSequence {
   PageSequence& operator=(PageSequence&& other) noexcept;
   ~PageSequence();
 
+  const PageGroups& groups() const noexcept { return pool_->groups(); }
   std::span<const Token> tokens() const noexcept { return {tokens_.get(), size_}; }
   std::size_t size() const noexcept { return size_; }
 
-  /// Position `p` is in `pages()[p / page_tokens]`. The table stays where it is.
-  std::byte* const* pages() const noexcept { return pages_.get(); }
+  /// Position `p` is in `pages(group)[p / page_tokens]`, which is null if that page was given back.
+  /// The table stays where it is.
+  std::byte* const* pages(std::size_t group) const noexcept { return tables_[group].pages.get(); }
 
-  /// What `reserve(more)` would take: new pages, and a copy of a shared or keyed tail.
-  std::size_t pages_needed(std::size_t more) const noexcept;
+  /// In all groups, the reserved ones included.
+  std::size_t pages_held() const noexcept;
 
-  /// Makes the next `more` positions writable. Throws `context_full` or `out_of_memory` with
-  /// nothing changed.
-  void reserve(std::size_t more);
+  /// What `reserve(more, step)` would take: new pages, and copies of shared or keyed tails.
+  std::size_t pages_needed(std::size_t more, std::size_t step) const noexcept;
+
+  /// The most that `pages_held` grows if `more` tokens are appended at most `step` at a time.
+  std::size_t growth(std::size_t more, std::size_t step) const noexcept;
+
+  /// Makes the next `more` positions writable, if no more than `step` of them are computed at once.
+  /// Where they outrun a window, its new pages serve in turn for several blocks; then nothing more
+  /// may be reserved, and only all of them committed. The committed positions are left alone.
+  /// Throws `context_full` or `out_of_memory` with nothing changed.
+  void reserve(std::size_t more, std::size_t step);
 
   /// Appends tokens whose positions were reserved and have been written.
   void commit(std::span<const Token> tokens) noexcept;
 
-  /// Keeps at most `size` tokens and returns how many. Reserved pages go back too.
+  /// Gives back the pages that left their window more than `undo_tokens` ago.
+  void slide() noexcept;
+
+  /// Keeps at most `size` tokens and returns how many: none, if the token after them would read a
+  /// page that was given back. Reserved pages go back too.
   std::size_t truncate(std::size_t size) noexcept;
 
   /// Shares the committed pages.
@@ -45,33 +60,51 @@ class PageSequence {
   // The prefix cache. `root` starts the key chain, and is the same in all calls on one sequence.
   // No pages may be reserved during these calls.
 
-  /// Appends as much of `wanted`, which starts with `tokens()`, as cached pages hold, and returns
-  /// the new size. Full pages are shared; part of one is copied, if there is a page to copy it to.
+  /// Appends as much of `wanted`, which starts with `tokens()`, as cached pages let it go on from,
+  /// and returns the new size. Pages that have left their window by then need not be cached.
+  /// Full pages are shared; part of one is copied, if there is a page to copy it to.
   std::size_t reuse(const Hash128& root, std::span<const Token> wanted) noexcept;
 
   /// Enters the full pages in the index. One that is there already is shared in place of ours.
   void publish(const Hash128& root) noexcept;
 
-  /// The same with a partly filled last page too, which must then be copied to be extended.
+  /// The same with partly filled last pages too, which must then be copied to be extended.
   void publish_all(const Hash128& root) noexcept;
 
-  /// The key of the page that would hold the next token if the sequence went on as `wanted`, which
-  /// must fill that page. Requires that the full pages are published.
+  /// The key of the block that would hold the next token if the sequence went on as `wanted`, which
+  /// must fill that block. Requires that the full pages are published.
   Hash128 next_key(const Hash128& root, std::span<const Token> wanted) const noexcept;
 
  private:
-  bool must_copy_tail(std::size_t more) const noexcept;
-  Hash128 last_key(const Hash128& root) const noexcept;
-  void publish_page(const Hash128& root, std::size_t count) noexcept;
-  void append_cached(std::byte* page, std::span<const Token> tokens) noexcept;
+  // One group's pages, for the blocks from `first` to `blocks_`.
+  struct Table {
+    std::unique_ptr<std::byte*[]> pages;
+    std::size_t first = 0;
+    std::size_t repeats = 0;      // The last reserved entries, which repeat earlier reserved ones.
+    std::byte* source = nullptr;  // Only within `reuse_part`.
+  };
+
+  std::size_t filled_blocks() const noexcept;
+  bool must_copy_tail(const Table& table, std::size_t more) const noexcept;
+  std::size_t new_pages(std::size_t group, std::size_t more, std::size_t step) const noexcept;
+  std::byte* copy_of(const std::byte* page) noexcept;
+  void release_before(Table& table, std::size_t block) noexcept;
+  void release_from(std::size_t block) noexcept;
+
+  Hash128 parent_key(const Hash128& root, std::size_t block, std::size_t group) const noexcept;
+  std::size_t cached_blocks(const Hash128& root, std::span<const Token> wanted) noexcept;
+  void reuse_blocks(const Hash128& root, std::span<const Token> wanted) noexcept;
+  void reuse_part(const Hash128& root, std::span<const Token> part) noexcept;
+  void publish_block(const Hash128& root, std::span<const Token> content) noexcept;
 
   PagePool* pool_;
   std::size_t context_;
   std::unique_ptr<Token[]> tokens_;
-  std::unique_ptr<std::byte*[]> pages_;
+  std::unique_ptr<Hash128[]> keys_;  // Of the published blocks; a search writes on past them.
+  std::vector<Table> tables_;
   std::size_t size_ = 0;
-  std::size_t held_ = 0;       // Entries of `pages_`, the reserved ones included.
-  std::size_t published_ = 0;  // Leading pages that are full and in the index.
+  std::size_t blocks_ = 0;     // The end of each table, the reserved entries included.
+  std::size_t published_ = 0;  // Leading blocks that are full, with their pages in the index.
 };
 
 }  // namespace drywood::kv

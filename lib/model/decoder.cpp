@@ -24,6 +24,7 @@ Decoder::Decoder(const ModelImpl& model, Backend& backend, std::size_t max_rows)
   backend_bytes_ = unwrap(backend.reserve({max_rows, std::max({d.hidden, d.ffn, queries})}));
   tokens_.reserve(max_rows);
   positions_.reserve(max_rows);
+  sequences_.reserve(max_rows);
   places_.reserve(max_rows);
   logit_rows_.reserve(max_rows);
 
@@ -50,28 +51,31 @@ Decoder::Decoder(const ModelImpl& model, Backend& backend, std::size_t max_rows)
 void Decoder::clear() noexcept {
   tokens_.clear();
   positions_.clear();
+  sequences_.clear();
   places_.clear();
   logit_rows_.clear();
 }
 
-void Decoder::add(Token token, const KvRow& place, bool needs_logits) {
+void Decoder::add(Token token, const kv::PageSequence& sequence, std::size_t position,
+                  bool needs_logits) {
   for (std::size_t i = 0; i < turns_.size(); ++i) {
     const Rope& rope = model_.description.ropes[i];
     const auto& frequencies = i == 0 && model_.long_rope ? rope.long_frequencies : rope.frequencies;
-    rope_turns(frequencies, rope.scale, place.position,
+    rope_turns(frequencies, rope.scale, position,
                turns_[i] + tokens_.size() * 2 * frequencies.size());
   }
-  positions_.push_back(static_cast<Token>(place.position));
+  positions_.push_back(static_cast<Token>(position));
   if (needs_logits) logit_rows_.push_back(tokens_.size());
   tokens_.push_back(token);
-  places_.push_back(place);
+  sequences_.push_back(&sequence);
+  places_.push_back({nullptr, position});
 }
 
-float* Decoder::run(const codec::KvBlock& block, float* logits) {
+float* Decoder::run(const KvLayout& layout, float* logits) {
   if (tokens_.empty()) return logits;
   const Weights& weights = model_.weights;
   embed();
-  for (std::size_t i = 0; i < weights.layers.size(); ++i) run_layer(i, block);
+  for (std::size_t i = 0; i < weights.layers.size(); ++i) run_layer(i, layout);
   const std::size_t rows = logit_rows_.size();
   if (rows > 0) {
     unwrap(backend_.logits({weights.final_norm, &weights.head, rows, state_, logits, scratch_}));
@@ -95,15 +99,19 @@ void Decoder::embed() {
   }
 }
 
-void Decoder::run_layer(std::size_t index, const codec::KvBlock& block) {
+void Decoder::run_layer(std::size_t index, const KvLayout& layout) {
   const Description& d = model_.description;
   const LayerWeights& layer = model_.weights.layers[index];
-  KvLayer cache{.type = block.type,
+  const KvLayout::Place& place = layout.layers[index];
+  for (std::size_t row = 0; row < places_.size(); ++row) {
+    places_[row].pages = sequences_[row]->pages(place.group);
+  }
+  KvLayer cache{.type = layout.block.type,
                 .heads = d.kv_heads,
                 .head_size = d.head_size,
                 .page_tokens = codec::block_size,
-                .offset = index * d.kv_heads * block.bytes(),
-                .head_bytes = block.bytes(),
+                .offset = place.offset,
+                .head_bytes = layout.block.bytes(),
                 .rows = places_,
                 .window = d.windows[index]};
   const std::size_t rope = d.layer_ropes[index];

@@ -6,7 +6,8 @@
 #include <vector>
 
 #include "base/memory.hpp"
-#include "codec/kv_block.hpp"
+#include "kv/page_sequence.hpp"
+#include "model/kv_layout.hpp"
 #include "model/model_impl.hpp"
 
 namespace drywood {
@@ -16,20 +17,21 @@ class Decoder {
   /// Both must outlive the decoder.
   Decoder(const ModelImpl& model, Backend& backend, std::size_t max_rows);
 
-  bool full() const noexcept { return tokens_.size() == max_rows_; }
+  std::size_t rows() const noexcept { return tokens_.size(); }
+  std::size_t max_rows() const noexcept { return max_rows_; }
   std::size_t scratch_bytes() const noexcept { return buffer_.size() + backend_bytes_; }
 
   /// Forgets the rows that were added.
   void clear() noexcept;
-  void add(Token token, const KvRow& place, bool needs_logits);
+  void add(Token token, const kv::PageSequence& sequence, std::size_t position, bool needs_logits);
 
   /// Writes the rows' keys and values and the logits that they need, then clears the rows.
   /// Returns the end of the logits.
-  float* run(const codec::KvBlock& block, float* logits);
+  float* run(const KvLayout& layout, float* logits);
 
  private:
   void embed();
-  void run_layer(std::size_t index, const codec::KvBlock& block);
+  void run_layer(std::size_t index, const KvLayout& layout);
   void add_branch(const Norm& norm);
   void add_scratch() noexcept;
   void keep_logit_rows() noexcept;
@@ -40,7 +42,8 @@ class Decoder {
   std::size_t backend_bytes_;
   std::vector<Token> tokens_;
   std::vector<Token> positions_;
-  std::vector<KvRow> places_;
+  std::vector<const kv::PageSequence*> sequences_;
+  std::vector<KvRow> places_;  ///< With the pages of the layer that is running.
   std::vector<std::size_t> logit_rows_;
   Buffer buffer_;
   float* state_ = nullptr;         ///< The residual stream.

@@ -2,6 +2,7 @@
 #include "base/checked.hpp"
 #include "base/file.hpp"
 #include "model/kv_cache_impl.hpp"
+#include "model/model_impl.hpp"
 
 namespace drywood {
 namespace {
@@ -24,17 +25,39 @@ std::size_t choose_context(const Model& model, const KvCacheOptions& options) {
   return context;
 }
 
-kv::PagePool make_pool(const KvCacheImpl& cache, const KvCacheOptions& options) {
-  const ModelInfo& info = cache.model.info();
-  const std::size_t page_bytes = checked_mul(info.layers * info.kv_heads, cache.block.bytes());
-  const std::size_t pages =
-      options.memory ? *options.memory / page_bytes : ceil_div(cache.context, kv::page_tokens);
-  if (pages == 0) {
-    fail(ErrorCode::invalid_argument,
-         "KV memory: expected at least {} bytes, which hold {} tokens, found {}", page_bytes,
-         kv::page_tokens, options.memory.value_or(0));
+Hash128 make_identity(const KvCacheImpl& cache) {
+  const KvLayout& layout = cache.layout;
+  std::string text =
+      format_text("{} {} {} {}", to_hex(Access::impl(cache.model)->identity),
+                  static_cast<int>(layout.block.type), kv::page_tokens, codec::arithmetic_version);
+  for (std::size_t group = 0; group < layout.groups.size(); ++group) {
+    text += format_text(" {}", layout.groups.window(group));
   }
-  return {page_bytes, pages};
+  return hash128(text_bytes(text));
+}
+
+// A call that outruns a window keeps the old one beside the new until it has succeeded.
+std::size_t pages_for_context(const KvCacheImpl& cache) {
+  const kv::PageGroups& groups = cache.layout.groups;
+  const std::size_t blocks = ceil_div(cache.context, kv::page_tokens);
+  std::size_t pages = 0;
+  for (std::size_t group = 0; group < groups.size(); ++group) {
+    const std::size_t kept = groups.live_blocks(group, blocks, 0);
+    pages += kept + groups.live_blocks(group, blocks - kept, default_chunk);
+  }
+  return pages;
+}
+
+kv::PagePool make_pool(const KvCacheImpl& cache, const KvCacheOptions& options) {
+  const KvLayout& layout = cache.layout;
+  const std::size_t pages =
+      options.memory ? *options.memory / layout.page_bytes : pages_for_context(cache);
+  if (pages < layout.groups.size()) {
+    fail(ErrorCode::invalid_argument,
+         "KV memory: expected at least {} bytes, which hold {} tokens, found {}",
+         layout.groups.size() * layout.page_bytes, kv::page_tokens, options.memory.value_or(0));
+  }
+  return {layout.page_bytes, pages, layout.groups};
 }
 
 Sequence make_sequence(const std::shared_ptr<KvCacheImpl>& cache, kv::PageSequence pages) {
@@ -46,11 +69,10 @@ Sequence make_sequence(const std::shared_ptr<KvCacheImpl>& cache, kv::PageSequen
 
 KvCacheImpl::KvCacheImpl(const Model& owner, const KvCacheOptions& options)
     : model(owner),
-      block{options.type.value_or(owner.info().kv_type), owner.info().head_size},
       context(choose_context(owner, options)),
-      identity(hash128(text_bytes(format_text("{} {} {} {}", to_hex(Access::impl(owner)->identity),
-                                              static_cast<int>(block.type), kv::page_tokens,
-                                              codec::arithmetic_version)))),
+      layout({options.type.value_or(owner.info().kv_type), owner.info().head_size},
+             owner.info().kv_heads, Access::impl(owner)->description.windows, context),
+      identity(make_identity(*this)),
       pool(make_pool(*this, options)) {}
 
 KvCache::KvCache(std::shared_ptr<KvCacheImpl> impl) noexcept : impl_(std::move(impl)) {}
@@ -65,7 +87,7 @@ Result<Sequence> KvCache::sequence() {
 }
 
 KvCacheInfo KvCache::info() const noexcept {
-  return {.type = impl_->block.type,
+  return {.type = impl_->layout.block.type,
           .context = impl_->context,
           .page_tokens = kv::page_tokens,
           .page_bytes = impl_->pool.page_bytes(),

@@ -4,22 +4,23 @@
 #include <memory>
 
 #include "base/hash.hpp"
-#include "codec/kv_block.hpp"
 #include "drywood/kv_cache.hpp"
 #include "kv/page_pool.hpp"
 #include "kv/page_sequence.hpp"
+#include "model/kv_layout.hpp"
 
 namespace drywood {
 
 static_assert(kv::page_tokens == codec::block_size);
 
-/// A page holds one block for each layer and KV head, in that order.
+constexpr std::size_t default_chunk = 256;
+
 struct detail::KvCacheImpl {
   KvCacheImpl(const Model& owner, const KvCacheOptions& options);
 
   Model model;
-  codec::KvBlock block;
   std::size_t context;
+  KvLayout layout;
   /// The root of the page keys: it covers all but the tokens that a page's bits depend on.
   Hash128 identity;
   kv::PagePool pool;

@@ -61,6 +61,20 @@ void check_items(const detail::KvCacheImpl& cache, std::span<const Item> items, 
   }
 }
 
+/// The rows in a pass. Shorter passes need fewer pages for windows, so they stand in for memory.
+template <class Item>
+std::size_t choose_pass(const kv::PagePool& pool, std::span<const Item> items, std::size_t rows) {
+  const auto needed = [&](std::size_t step) {
+    std::size_t pages = 0;
+    for (const Item& item : items) pages += pages_of(item).pages_needed(item.tokens.size(), step);
+    return pages;
+  };
+  while (needed(rows) > pool.available() && needed(rows) > needed(kv::page_tokens)) {
+    rows = std::max(rows / 2, kv::page_tokens);
+  }
+  return rows;
+}
+
 /// Pages are taken first and lengths committed last, so a failure leaves the tokens as they were.
 template <class Item>
 void run_items(RunnerImpl& runner, const detail::KvCacheImpl& cache, std::span<const Item> items,
@@ -69,18 +83,19 @@ void run_items(RunnerImpl& runner, const detail::KvCacheImpl& cache, std::span<c
   check_items(cache, items, logits.size());
   const FloatMode mode;
   Decoder& decoder = runner.decoder;
+  const std::size_t pass = choose_pass(cache.pool, items, decoder.max_rows());
   try {
-    for (const Item& item : items) pages_of(item).reserve(item.tokens.size());
+    for (const Item& item : items) pages_of(item).reserve(item.tokens.size(), pass);
     float* out = logits.data();
     for (const Item& item : items) {
       const kv::PageSequence& sequence = pages_of(item);
       for (std::size_t i = 0; i < item.tokens.size(); ++i) {
-        decoder.add(item.tokens[i], {sequence.pages(), sequence.size() + i},
+        decoder.add(item.tokens[i], sequence, sequence.size() + i,
                     i + item.logits >= item.tokens.size());
-        if (decoder.full()) out = decoder.run(cache.block, out);
+        if (decoder.rows() == pass) out = decoder.run(cache.layout, out);
       }
     }
-    decoder.run(cache.block, out);
+    decoder.run(cache.layout, out);
   } catch (...) {
     decoder.clear();
     for (const Item& item : items) pages_of(item).truncate(pages_of(item).size());
@@ -102,7 +117,7 @@ void RunnerImpl::check_cache(const KvCacheImpl& cache) const {
                      Access::impl(cache.model)->identity == Access::impl(model)->identity);
   if (!same) fail(ErrorCode::invalid_argument, "the KV cache was made for another model");
   const BackendFeatures features = backend->features();
-  const KvType type = cache.block.type;
+  const KvType type = cache.layout.block.type;
   require_feature(type != KvType::int8 || features.int8_kv, *backend, "int8 KV pages");
   require_feature(type != KvType::f16 || features.f16_kv, *backend, "f16 KV pages");
   require_feature(type != KvType::f32 || features.f32_kv, *backend, "f32 KV pages");
@@ -136,6 +151,7 @@ Status Runner::forward(std::span<const ForwardItem> items, std::span<float> logi
       cache = own;
     }
     if (cache != nullptr) run_items(*impl_, *cache, items, logits);
+    for (const ForwardItem& item : items) pages_of(item).slide();
   });
 }
 

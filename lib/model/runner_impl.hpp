@@ -10,7 +10,6 @@
 
 namespace drywood {
 
-constexpr std::size_t default_chunk = 256;
 constexpr std::size_t max_chunk = std::size_t{1} << 16;
 
 struct PageItem {
@@ -25,7 +24,7 @@ struct detail::RunnerImpl {
   /// Throws if the cache is another model's, or the backend cannot use its pages.
   void check_cache(const KvCacheImpl& cache) const;
 
-  /// As `Runner::forward`, but throws.
+  /// As `Runner::forward`, but throws, and leaves it to the caller to `slide` the sequences.
   void forward(const KvCacheImpl& cache, std::span<const PageItem> items, std::span<float> logits);
 
   Model model;

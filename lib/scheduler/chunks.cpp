@@ -26,7 +26,7 @@ void ChunkSizer::size(std::span<Job* const> running) noexcept {
   for (Job* job : running) {
     if (job->phase == Phase::decode) {
       job->chunk = 1;
-      shape = shape.with(job->sequence->size(), 1, true);
+      shape = job->added_to(shape, 1);
     } else {
       job->chunk = 0;
       prompts_.push_back(job);
@@ -47,7 +47,7 @@ void ChunkSizer::size(std::span<Job* const> running) noexcept {
       job->chunk = std::max(job->chunk, std::min({least, job->remaining(), settings_.chunk}));
     }
     if (job->chunk == 0) return;
-    shape = shape.with(job->sequence->size(), job->chunk, job->chunk == job->remaining());
+    shape = job->added_to(shape, job->chunk);
   }
 }
 
@@ -82,7 +82,7 @@ std::size_t ChunkSizer::affordable(const StepShape& shape, const Job& job,
   std::size_t high = std::min(job.remaining(), settings_.chunk - shape.rows);
   while (low < high) {
     const std::size_t count = high - (high - low) / 2;
-    if (cost_.predict(shape.with(job.sequence->size(), count, count == job.remaining())) <= limit) {
+    if (cost_.predict(job.added_to(shape, count)) <= limit) {
       low = count;
     } else {
       high = count - 1;

@@ -18,11 +18,21 @@ constexpr double max_surprise = 0.7;
 
 }  // namespace
 
-StepShape StepShape::with(std::size_t position, std::size_t count, bool logits) const noexcept {
-  const auto before = static_cast<double>(position);
+StepShape StepShape::with(const kv::PageGroups& groups, std::size_t position, std::size_t count,
+                          bool logits) const noexcept {
   const auto added = static_cast<double>(count);
-  return {rows + count, logit_rows + (logits ? 1 : 0),
-          attended + added * (before + (added + 1) / 2), read + before + added};
+  const double share = 1 / static_cast<double>(groups.size());
+  StepShape shape{rows + count, logit_rows + (logits ? 1 : 0), attended, read};
+  for (std::size_t group = 0; group < groups.size(); ++group) {
+    const std::size_t window = groups.window(group) != 0 ? groups.window(group) : position + count;
+    const auto before = static_cast<double>(std::min(position, window));
+    // The rows that see one position more than the row before them; the rest see a whole window.
+    const double rising = std::min(added, static_cast<double>(window) - before);
+    shape.attended += share * (rising * (before + (rising + 1) / 2) +
+                               (added - rising) * static_cast<double>(window));
+    shape.read += share * (before + added);
+  }
+  return shape;
 }
 
 // Only the ratios matter, and those only at first: the first step sets the scale.

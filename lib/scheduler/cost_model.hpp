@@ -4,12 +4,14 @@
 #include <array>
 #include <cstddef>
 
+#include "kv/page_groups.hpp"
+
 namespace drywood::scheduler {
 
 /// Milliseconds: a duration, or a point on a clock that only the caller reads.
 using Time = double;
 
-/// What a step's time depends on.
+/// What a step's time depends on. Positions are averaged over the groups of layers.
 struct StepShape {
   std::size_t rows = 0;        ///< Tokens that pass through the layers.
   std::size_t logit_rows = 0;  ///< Those that pass through the output head too.
@@ -17,7 +19,8 @@ struct StepShape {
   double read = 0;             ///< Positions whose pages are read, once for each sequence.
 
   /// This step, with `count` more tokens for a sequence that holds `position`.
-  [[nodiscard]] StepShape with(std::size_t position, std::size_t count, bool logits) const noexcept;
+  [[nodiscard]] StepShape with(const kv::PageGroups& groups, std::size_t position,
+                               std::size_t count, bool logits) const noexcept;
 };
 
 /// Time is a constant plus a weighted sum of the shape's fields. The logarithms of the weights are

@@ -28,11 +28,16 @@ struct Job {
   Job(Work given, const Hash128& cache_root);
 
   /// Allocates what running takes, which a waiting job goes without.
-  void equip(kv::PagePool& pool, std::size_t vocabulary);
+  void equip(kv::PagePool& pool, std::size_t vocabulary, std::size_t budget_tokens);
   void enter(Phase next) noexcept;
 
   /// Tokens to compute before the next one can be chosen; at least 1.
   std::size_t remaining() const noexcept { return tokens.size() - sequence->size(); }
+
+  /// The step, with the job's next `count` tokens in it.
+  StepShape added_to(const StepShape& shape, std::size_t count) const noexcept {
+    return shape.with(sequence->groups(), sequence->size(), count, count == remaining());
+  }
 
   Work work;
   std::uint64_t prompt_hash;

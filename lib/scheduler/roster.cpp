@@ -3,16 +3,14 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/checked.hpp"
-
 namespace drywood::scheduler {
 namespace {
 
 // The pages that a job will soon take: for the tokens that it has, and for a page's worth more, so
 // that a job is not started only to be preempted by its neighbour's next token.
-std::size_t pages_claimed(const Job& job) noexcept {
+std::size_t pages_claimed(const Job& job, std::size_t chunk) noexcept {
   const std::size_t soon = std::min(job.tokens.size() + kv::page_tokens, job.max_size);
-  return job.sequence->pages_needed(soon - job.sequence->size());
+  return job.sequence->growth(soon - job.sequence->size(), chunk);
 }
 
 // The last token is always computed, for its logits.
@@ -65,20 +63,20 @@ Job* Roster::candidate() const noexcept {
 }
 
 bool Roster::fits(const Job& job) const noexcept {
-  std::size_t claimed = pages_claimed(job);
-  for (const Job* other : running_) claimed += pages_claimed(*other);
+  std::size_t claimed = pages_claimed(job, settings_.chunk);
+  for (const Job* other : running_) claimed += pages_claimed(*other, settings_.chunk);
   return running_.size() < settings_.max_running && claimed <= pool_.available();
 }
 
 // Whether preempting every job of lower priority might make room; shared pages count in full.
 bool Roster::could_fit(const Job& job) const noexcept {
-  std::size_t claimed = pages_claimed(job);
+  std::size_t claimed = pages_claimed(job, settings_.chunk);
   std::size_t room = pool_.available();
   for (const Job* other : running_) {
     if (other->rank.priority < job.rank.priority) {
-      room += ceil_div(other->sequence->size(), kv::page_tokens);
+      room += other->sequence->pages_held();
     } else {
-      claimed += pages_claimed(*other);
+      claimed += pages_claimed(*other, settings_.chunk);
     }
   }
   return claimed <= room;
@@ -125,14 +123,17 @@ void Roster::reserve_chunks() noexcept {
   for (std::size_t i = 0; i < running_.size(); ++i) {
     const std::size_t chunk = running_[i]->chunk;
     kv::PageSequence& sequence = *running_[i]->sequence;
-    while (i < running_.size() && sequence.pages_needed(chunk) > pool_.available()) preempt_last();
-    if (i < running_.size()) sequence.reserve(chunk);
+    while (i < running_.size() && sequence.pages_needed(chunk, chunk) > pool_.available()) {
+      preempt_last();
+    }
+    if (i < running_.size()) sequence.reserve(chunk, chunk);
   }
 }
 
 void Roster::computed(Job& job) noexcept {
   job.reached = std::max(job.reached, job.sequence->size());
   if (settings_.prefix_cache) job.sequence->publish(job.root);
+  job.sequence->slide();  // Only now, so that what leaves a window stays in the cache.
 }
 
 void Roster::release_pages(Job& job) const noexcept {

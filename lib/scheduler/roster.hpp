@@ -34,7 +34,8 @@ class Roster {
   /// Reserves each running job's chunk, preempting from the worst rank up when pages run out.
   void reserve_chunks() noexcept;
 
-  /// Accounts for a chunk that was computed, and offers its pages to other jobs.
+  /// Accounts for a chunk that was computed, offers its pages to other jobs, and gives back those
+  /// that have left a window.
   void computed(Job& job) noexcept;
 
   /// By rank.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
-#include "base/checked.hpp"
+#include "base/error.hpp"
 #include "sampling/logprob.hpp"
 
 namespace drywood::scheduler {
@@ -30,7 +30,11 @@ bool Scheduler::ByWork::operator()(const Job* a, const Job* b) const noexcept {
 }
 
 Scheduler::Scheduler(kv::PagePool& pool, const Settings& settings)
-    : pool_(pool), settings_(settings), roster_(pool, settings_), sizer_(settings_, cost_) {
+    : pool_(pool),
+      settings_(settings),
+      budget_tokens_(pool.groups().tokens_in(pool.capacity(), settings.chunk)),
+      roster_(pool, settings_),
+      sizer_(settings_, cost_) {
   batch_.reserve(settings.max_running);
   items_.reserve(settings.max_running);
 }
@@ -44,8 +48,8 @@ void Scheduler::add(const Caller& caller, Work work) noexcept {
 
 // Wherever this throws, `remove` can undo what it did.
 void Scheduler::seat(const Caller& caller, Work work) {
-  if (const std::size_t pages = ceil_div(work.prompt.size(), kv::page_tokens);
-      pages > pool_.capacity()) {
+  if (work.prompt.size() > budget_tokens_) {
+    const std::size_t pages = pool_.groups().pages_for(work.prompt.size(), settings_.chunk);
     fail(ErrorCode::out_of_memory,
          "the prompt of {} tokens needs {} bytes of KV pages, but the whole budget is {}; shorten "
          "it or raise the KV memory",
@@ -113,7 +117,8 @@ void Scheduler::expire(Time now) noexcept {
 
 void Scheduler::admit(Time now) noexcept {
   while (Job* job = roster_.candidate()) {
-    if (Status status = guard([&] { job->equip(pool_, settings_.vocabulary); }); !status) {
+    if (Status status = guard([&] { job->equip(pool_, settings_.vocabulary, budget_tokens_); });
+        !status) {
       end(*job, {std::move(status)});
     } else if (roster_.admit(*job)) {
       refuse_hopeless(*job, now);
@@ -127,7 +132,7 @@ void Scheduler::admit(Time now) noexcept {
 // so a model that has become too gloomy cannot refuse the very steps that would correct it.
 void Scheduler::refuse_hopeless(Job& job, Time now) noexcept {
   if (roster_.running().size() == 1 || !cost_.calibrated()) return;
-  const Time needed = cost_.predict(StepShape().with(job.sequence->size(), job.remaining(), true));
+  const Time needed = cost_.predict(job.added_to({}, job.remaining()));
   auto next = job.seats.begin();
   for (std::size_t left = job.seats.size(); left > 0; --left) {
     const Caller& caller = (next++)->second->caller;
@@ -161,7 +166,7 @@ std::span<const Item> Scheduler::plan(Time now) noexcept {
       batch_.push_back(job);
       items_.push_back(
           {&*job->sequence, std::span(job->tokens).subspan(position, job->chunk), logits ? 1U : 0});
-      shape_ = shape_.with(position, job->chunk, logits);
+      shape_ = job->added_to(shape_, job->chunk);
     }
   }
   return items_;

@@ -57,6 +57,9 @@ class Scheduler {
   /// Ends the jobs that were in the step.
   void fail_step(Status failure) noexcept;
 
+  /// The most tokens that a job may hold, so that it fits the pool alone. For any thread.
+  std::size_t budget_tokens() const noexcept { return budget_tokens_; }
+
   Counts counts() const noexcept;
   std::span<Job* const> running() const noexcept { return roster_.running(); }
 
@@ -75,6 +78,7 @@ class Scheduler {
 
   kv::PagePool& pool_;
   Settings settings_;
+  const std::size_t budget_tokens_;
   CostModel cost_;
   Roster roster_;
   ChunkSizer sizer_;

@@ -23,9 +23,10 @@ void start_streams(Rig& rig, int count) {
 TEST_CASE("the cost model learns from noisy steps, and follows a machine that slows down") {
   std::mt19937 random(1);
   const auto shape = [&](bool prefill) {
+    const kv::PageGroups groups;
     StepShape made;
-    for (int i = 0; i < 6; ++i) made = made.with(random() % 500, 1, true);
-    return prefill ? made.with(random() % 4000, 1 + random() % 100, false) : made;
+    for (int i = 0; i < 6; ++i) made = made.with(groups, random() % 500, 1, true);
+    return prefill ? made.with(groups, random() % 4000, 1 + random() % 100, false) : made;
   };
   CostModel model;
   const auto train = [&](int steps, bool prefill, double slowness) {
@@ -51,6 +52,25 @@ TEST_CASE("the cost model learns from noisy steps, and follows a machine that sl
   CHECK(worst_error(1) < tolerance);
   train(40, true, 3);
   CHECK(worst_error(3) < tolerance);
+}
+
+TEST_CASE("a step's cost counts only the positions in each window") {
+  // At positions 2 to 5, rows see 3, 4, 5 and 6 positions; or, in a window of 4, 3, 4, 4 and 4.
+  CHECK(StepShape().with(kv::PageGroups({0, 4}), 2, 4, true).attended == (18 + 15) / 2.0);
+  CHECK(StepShape().with(kv::PageGroups({4}), 1000, 10, true).attended == 40);
+}
+
+TEST_CASE("requests that are longer than the pool run side by side if their windows fit it") {
+  Settings settings = fake::settings();
+  settings.chunk = 32;
+  Rig rig(10, settings, kv::PageGroups({64}));
+  const auto first = rig.add(marked(1, 1000, 500));
+  const auto second = rig.add(marked(2, 1000, 500));
+  rig.step();
+  CHECK(rig.scheduler.running().size() == 2);
+  rig.run();
+  CHECK(first->outputs.size() + second->outputs.size() == 1000);
+  CHECK(rig.scheduler.counts().preemptions == 0);
 }
 
 TEST_CASE("with no stream, steps keep to the target between 32 rows and a whole chunk") {

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <memory>
 #include <vector>
 
@@ -16,13 +15,35 @@ constexpr std::size_t vocabulary = 16;
 using Cell = std::uint64_t;  // The keys and values of one position.
 using Logits = std::array<float, vocabulary>;
 
-/// Like real keys and values, a cell depends on all the tokens up to its own.
-inline Cell next_cell(Cell before, Token token) {
-  return (before ^ before >> 29) * 0x9E3779B97F4A7C15 + static_cast<Cell>(token) + 1;
+/// The first position that the token at `position` reads.
+inline std::size_t window_start(std::size_t window, std::size_t position) {
+  return window == 0 || position < window ? 0 : position + 1 - window;
 }
 
-inline Logits logits_of(const std::vector<Cell>& cells) {
-  const std::uint64_t hash = hash64(std::as_bytes(std::span(cells)));
+/// Like real keys and values, a cell depends on all the tokens up to its own, by way of both ends
+/// of its window. `cell(group, position)` is where one lies.
+template <class Cells>
+void write_cells(const kv::PageGroups& groups, const Cells& cell, std::size_t position,
+                 Token token) {
+  for (std::size_t group = 0; group < groups.size(); ++group) {
+    const std::size_t start = window_start(groups.window(group), position);
+    const Cell before =
+        start == position ? group : cell(group, position - 1) + 2 * cell(group, start);
+    cell(group, position) =
+        (before ^ before >> 29) * 0x9E3779B97F4A7C15 + static_cast<Cell>(token) + 1;
+  }
+}
+
+/// From exactly the cells in the windows of the token at `position`.
+template <class Cells>
+Logits logits_of(const kv::PageGroups& groups, const Cells& cell, std::size_t position) {
+  std::uint64_t hash = 0;
+  for (std::size_t group = 0; group < groups.size(); ++group) {
+    for (std::size_t at = window_start(groups.window(group), position); at <= position; ++at) {
+      hash = hash * 3 + cell(group, at);
+    }
+  }
+  hash = hash64(std::as_bytes(std::span(&hash, 1)));
   Logits logits{};
   for (std::size_t i = 0; i < vocabulary; ++i) logits[i] = static_cast<float>(hash >> 4 * i & 15);
   return logits;
@@ -65,8 +86,9 @@ inline Settings settings() {
 
 class Rig {
  public:
-  explicit Rig(std::size_t pages, const Settings& given = settings())
-      : pool(kv::page_tokens * sizeof(Cell), pages), scheduler(pool, given) {}
+  explicit Rig(std::size_t pages, const Settings& given = settings(),
+               const kv::PageGroups& groups = kv::PageGroups())
+      : pool(kv::page_tokens * sizeof(Cell), pages, groups), scheduler(pool, given) {}
 
   /// Callers get the ids 0, 1, 2 and so on.
   std::shared_ptr<Record> add(Work added, int priority = 0, std::optional<Time> deadline = {}) {
@@ -81,7 +103,7 @@ class Rig {
     last = {};
     if (items.empty()) return 0;
     for (const Item& item : items) {
-      last = last.with(item.sequence->size(), item.tokens.size(), item.logits != 0);
+      last = last.with(pool.groups(), item.sequence->size(), item.tokens.size(), item.logits != 0);
       write(item, fails);
     }
     if (fails) {
@@ -92,7 +114,7 @@ class Rig {
     for (const Item& item : items) {
       item.sequence->commit(item.tokens);
       if (item.logits == 0) continue;
-      const Logits row = logits_of(read(*item.sequence));
+      const Logits row = logits_of(pool.groups(), Cells{*item.sequence}, item.sequence->size() - 1);
       logits.insert(logits.end(), row.begin(), row.end());
     }
     scheduler.sample(logits);
@@ -120,27 +142,21 @@ class Rig {
   StepShape last;
 
  private:
-  static Cell& cell(const kv::PageSequence& sequence, std::size_t position) {
-    std::byte* page = sequence.pages()[position / kv::page_tokens];
-    return reinterpret_cast<Cell*>(page)[position % kv::page_tokens];
-  }
+  struct Cells {
+    const kv::PageSequence& sequence;
 
-  static void write(const Item& item, bool rubbish) {
+    Cell& operator()(std::size_t group, std::size_t position) const {
+      std::byte* page = sequence.pages(group)[position / kv::page_tokens];
+      if (page == nullptr) fail(ErrorCode::internal, "a page in the window was given back");
+      return reinterpret_cast<Cell*>(page)[position % kv::page_tokens];
+    }
+  };
+
+  void write(const Item& item, bool rubbish) const {
     std::size_t position = item.sequence->size();
-    Cell value = position == 0 ? 0 : cell(*item.sequence, position - 1);
     for (const Token token : item.tokens) {
-      value = next_cell(value, token);
-      cell(*item.sequence, position++) = rubbish ? ~value : value;
+      write_cells(pool.groups(), Cells{*item.sequence}, position++, rubbish ? ~token : token);
     }
-  }
-
-  static std::vector<Cell> read(const kv::PageSequence& sequence) {
-    std::vector<Cell> cells(sequence.size());
-    for (std::size_t at = 0; at < cells.size(); at += kv::page_tokens) {
-      std::memcpy(&cells[at], &cell(sequence, at),
-                  std::min(kv::page_tokens, cells.size() - at) * sizeof(Cell));
-    }
-    return cells;
   }
 
   std::uint64_t next_id_ = 0;

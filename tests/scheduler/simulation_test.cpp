@@ -21,16 +21,18 @@ struct Solo {
 };
 
 // The same work with no scheduler and no pages.
-Solo run_solo(const Work& work) {
+Solo run_solo(const Work& work, const kv::PageGroups& groups) {
   Sampler sampler = unwrap(Sampler::create(fake::vocabulary, work.sampling));
   std::vector<Token> tokens = work.prompt;
-  std::vector<fake::Cell> cells;
+  std::vector<fake::Cell> cells((tokens.size() + work.max_tokens) * groups.size());
+  const auto cell = [&](std::size_t group, std::size_t position) -> fake::Cell& {
+    return cells[position * groups.size() + group];
+  };
   Solo solo;
+  std::size_t size = 0;
   do {
-    while (cells.size() < tokens.size()) {
-      cells.push_back(fake::next_cell(cells.empty() ? 0 : cells.back(), tokens[cells.size()]));
-    }
-    const fake::Logits logits = fake::logits_of(cells);
+    for (; size < tokens.size(); ++size) fake::write_cells(groups, cell, size, tokens[size]);
+    const fake::Logits logits = fake::logits_of(groups, cell, size - 1);
     const Token token = unwrap(sampler.sample(logits, tokens));
     solo.ending.logits_hash = hash64(std::as_bytes(std::span(logits)));
     if (work.max_tokens == 0) break;
@@ -56,8 +58,12 @@ using Tally = std::map<std::string, std::uint64_t>;
 
 class Mix {
  public:
-  explicit Mix(unsigned seed)
-      : random_(seed), settings_(random_settings()), rig_(2 + below(12), settings_) {}
+  Mix(unsigned seed, bool windowed)
+      : random_(seed),
+        settings_(random_settings(windowed)),
+        groups_(windowed ? random_groups() : kv::PageGroups()),
+        longest_addition_(windowed ? 220 : 70),
+        rig_((2 + below(12)) * groups_.size(), settings_, groups_) {}
 
   void run(Tally& tally) {
     const std::size_t count = 2 + below(9);
@@ -68,7 +74,7 @@ class Mix {
       const bool fails = one_in(150);
       had_failure_ = had_failure_ || fails;
       rig_.step(fails);
-      check_step();
+      check_step(tally);
     }
     expect(rig_.pool.used() == 0, "all pages come back");
     for (const Client& client : clients_) ++tally[check(client)];
@@ -82,14 +88,20 @@ class Mix {
   std::size_t below(std::size_t limit) { return random_() % limit; }
   bool one_in(std::size_t odds) { return below(odds) == 0; }
 
-  Settings random_settings() {
+  Settings random_settings(bool windowed) {
     Settings settings = fake::settings();
-    settings.chunk = one_in(3) ? 7 + below(30) : 256;
+    settings.chunk = one_in(3) || (windowed && one_in(2)) ? 7 + below(30) : 256;
     settings.max_running = 1 + below(7);
     settings.step_target = one_in(4) ? 25 : 100;
     settings.prefix_cache = !one_in(6);
     settings.merge = !one_in(6);
     return settings;
+  }
+
+  kv::PageGroups random_groups() {
+    std::vector<std::size_t> windows{2 + below(70)};
+    for (std::size_t n = below(3); n > 0; --n) windows.push_back(one_in(2) ? 0 : 2 + below(70));
+    return kv::PageGroups(windows);
   }
 
   // Often a repeat of earlier work, a near miss, or a prompt that shares its start.
@@ -101,7 +113,9 @@ class Mix {
       work.prompt = earlier.transcript;
       if (one_in(2)) work.prompt.resize(below(work.prompt.size()));
     }
-    for (std::size_t n = 1 + below(70); n > 0; --n) work.prompt.push_back(one_in(8) ? 1 : 0);
+    for (std::size_t n = 1 + below(longest_addition_); n > 0; --n) {
+      work.prompt.push_back(one_in(8) ? 1 : 0);
+    }
     return varied(varied(std::move(work)));
   }
 
@@ -127,7 +141,7 @@ class Mix {
 
   void arrive() {
     Client& client = clients_.emplace_back(Client{random_work(), {}, {}, {}, {}, {}});
-    client.solo = run_solo(client.work);
+    client.solo = run_solo(client.work, groups_);
     client.transcript = client.work.prompt;
     for (const Output& output : client.solo.outputs) client.transcript.push_back(output.token);
     if (one_in(8)) client.deadline = rig_.now + static_cast<Time>(below(600));
@@ -141,13 +155,18 @@ class Mix {
     if (!client.record->ending) client.outputs_at_cancel = client.record->outputs.size();
   }
 
-  void check_step() {
+  void check_step(Tally& tally) {
     held_.clear();
     for (const Job* job : rig_.scheduler.running()) {
       const kv::PageSequence& sequence = *job->sequence;
-      held_.insert(held_.end(), sequence.pages(),
-                   sequence.pages() + ceil_div(sequence.size(), kv::page_tokens));
+      for (std::size_t group = 0; group < groups_.size(); ++group) {
+        std::byte* const* pages = sequence.pages(group);
+        held_.insert(held_.end(), pages, pages + ceil_div(sequence.size(), kv::page_tokens));
+      }
+      expect(sequence.pages_held() <= groups_.pages_for(sequence.size(), 0),
+             "no page is held long after it has left its window");
     }
+    if (std::erase(held_, nullptr) != 0) ++tally["slid"];
     std::sort(held_.begin(), held_.end());
     held_.erase(std::unique(held_.begin(), held_.end()), held_.end());
     expect(rig_.pool.used() == held_.size(), "the pages in use are those of the running jobs");
@@ -190,8 +209,8 @@ class Mix {
     if (client.deadline && record.failed_with(ErrorCode::deadline_exceeded)) return "late";
     if (had_failure_ && record.failed_with(ErrorCode::io)) return "failed";
     if (record.failed_with(ErrorCode::out_of_memory)) {
-      expect(client.work.prompt.size() + record.outputs.size() >
-                 rig_.pool.capacity() * kv::page_tokens,
+      expect(groups_.pages_for(client.work.prompt.size() + record.outputs.size(), settings_.chunk) >
+                 rig_.pool.capacity(),
              "only a request that cannot fit alone runs out of memory");
       return "too large";
     }
@@ -204,6 +223,8 @@ class Mix {
 
   std::mt19937 random_;
   Settings settings_;
+  kv::PageGroups groups_;
+  std::size_t longest_addition_;
   fake::Rig rig_;
   std::vector<Client> clients_;
   std::vector<const std::byte*> held_;
@@ -211,16 +232,18 @@ class Mix {
 };
 
 TEST_CASE("in any mix, pages balance and each request ends as it would alone or with its error") {
+  const bool windowed = GENERATE(false, true);
   Tally tally;
-  for (unsigned seed = 0; seed < 2000; ++seed) {
+  for (unsigned seed = 0; seed < (windowed ? 800 : 2000); ++seed) {
     INFO("seed " << seed);
-    Mix(seed).run(tally);
+    Mix(seed, windowed).run(tally);
   }
   for (const char* event :
        {"finished", "cancelled", "late", "failed", "too large", "merged", "preempted", "cached"}) {
     INFO(event);
     CHECK(tally[event] > 200);
   }
+  CHECK((tally["slid"] > 200) == windowed);
 }
 
 }  // namespace
