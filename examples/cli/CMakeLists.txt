@@ -6,7 +6,7 @@ find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(Threads REQUIRED)
 
 add_executable(drywood_cli
-  arguments.cpp batch.cpp bench.cpp console.cpp digest.cpp eval.cpp files.cpp generation.cpp
+  arguments.cpp batch.cpp bench.cpp console.cpp digest.cpp eval.cpp files.cpp generation.cpp gguf.cpp
   http.cpp hub.cpp hub_download.cpp hub_settings.cpp inspect.cpp interrupt.cpp json.cpp main.cpp
   models.cpp numbers.cpp prepare.cpp run.cpp)
 drywood_target_defaults(drywood_cli)

@@ -10,7 +10,8 @@
 namespace drywood::cli {
 namespace {
 
-constexpr const char* model_help = "A .dw file, a Hugging Face folder, or hf:ORG/NAME";
+constexpr const char* model_help =
+    "A .dw or GGUF file, a Hugging Face folder, or hf:ORG/NAME[/FILE.gguf]";
 
 /// Declares one command's arguments. CLI11 hands every value over as text, because its own
 /// conversions wrap negative numbers, read 010 as 8 and split "[INST]" as a list.
@@ -127,19 +128,21 @@ void declare_generation(Declaration& command, Options& options) {
 }
 
 void declare_pull(CLI::App& program, Options& options) {
-  Declaration command(program, options, "pull", "Download a model and print its folder",
+  Declaration command(program, options, "pull", "Download a model and print its path",
                       "drywood pull HuggingFaceTB/SmolLM2-360M-Instruct", pull_command);
-  command.operand("REPOSITORY", options.model, "ORG/NAME on Hugging Face");
+  command.operand("REPOSITORY", options.model, "ORG/NAME on Hugging Face, or ORG/NAME/FILE.gguf");
 }
 
 void declare_quantize(CLI::App& program, Options& options) {
   Declaration command(program, options, "quantize", "Make a .dw file",
                       "drywood quantize hf:HuggingFaceTB/SmolLM2-360M-Instruct smollm2.dw",
                       quantize_command);
-  command.operand("SOURCE", options.model, "A Hugging Face folder, or hf:ORG/NAME");
+  command.operand("SOURCE", options.model,
+                  "A Hugging Face folder, a GGUF file, or hf:ORG/NAME[/FILE.gguf]");
   command.operand("OUTPUT", options.output, "The .dw file to write");
   const std::vector<std::pair<std::string, int>> widths{{"4", 4}, {"6", 6}, {"8", 8}};
-  command.choice("--bits", options.quantize.bits, widths, "Bits of a weight (default: 4)");
+  command.choice("--bits", options.quantize.bits, widths,
+                 "Bits of a weight (default: 4, or what keeps a quantized GGUF file's quality)");
   command.choice("--head-bits", options.quantize.head_bits, widths,
                  "The same for the embedding and head (default: --bits, but at least 6)");
   command.choice<Effort, Effort>("--effort", options.quantize.effort, {{"fast", Effort::fast}},

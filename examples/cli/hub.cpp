@@ -11,6 +11,7 @@
 
 #include "console.hpp"
 #include "files.hpp"
+#include "gguf.hpp"
 #include "hub_download.hpp"
 #include "hub_settings.hpp"
 #include "interrupt.hpp"
@@ -37,6 +38,30 @@ std::string repository_folder_name(const std::string& repository) {
   return fmt::format("models--{}--{}", owner, name);
 }
 
+/// Splits "ORG/NAME/FILE.gguf" after the repository. The file is empty for any other name.
+std::pair<std::string, std::string> split_gguf_name(const std::string& name) {
+  const std::size_t slash = name.find('/', name.find('/') + 1);
+  if (slash == std::string::npos || !name.ends_with(".gguf")) return {name, ""};
+  const std::string file = name.substr(slash + 1);
+  for (const fs::path& part : fs::path(file)) {
+    if (is_plain_name(part.string()) && file.find("//") == std::string::npos) continue;
+    fail<UsageError>("expected ORG/NAME/FILE.gguf with plain names, found \"{}\"", name);
+  }
+  return {name.substr(0, slash), file};
+}
+
+/// A sentence that lists the GGUF files to choose from, if there are any.
+std::string gguf_choices(const HubRepository& hub, const std::string& repository) {
+  constexpr std::size_t most = 40;
+  std::vector<std::string> names = hub.files_ending(".gguf");
+  std::erase_if(names, [](const std::string& name) { return gguf_part_names(name)[0] != name; });
+  if (names.empty()) return {};
+  std::string list;
+  for (std::size_t i = 0; i < std::min(names.size(), most); ++i) list += ", " + names[i];
+  return fmt::format("Name one GGUF file, as in {}/{}. It has {}{}", repository, names[0],
+                     list.substr(2), names.size() > most ? " and more" : "");
+}
+
 std::set<std::string> shard_names(const fs::path& index) {
   const Json map = Json::parse(read_lines(index), index_file).at("weight_map");
   std::set<std::string> names;
@@ -53,20 +78,25 @@ std::set<std::string> shard_names(const fs::path& index) {
 class CachedRepository {
  public:
   explicit CachedRepository(const std::string& name)
-      : name_(name),
-        folder_(hub_cache_folder() / repository_folder_name(name)),
+      : name_(split_gguf_name(name).first),
+        gguf_(split_gguf_name(name).second),
+        folder_(hub_cache_folder() / repository_folder_name(name_)),
         locks_(folder_.parent_path() / ".locks" / folder_.filename()) {
     if (fs::exists(folder_ / "refs/main")) commit_ = trimmed(read_bytes(folder_ / "refs/main"));
   }
 
-  fs::path snapshot() const { return folder_ / "snapshots" / commit_; }
+  /// The folder or GGUF file that was named.
+  fs::path model() const { return gguf_.empty() ? snapshot() : snapshot() / gguf_; }
 
   /// Whether the files that a model cannot do without are here.
   bool usable(Parts parts) const {
     const auto here = [&](const std::string& file) { return fs::exists(snapshot() / file); };
-    if (!is_hex(commit_, 40) || !std::all_of(required_files.begin(), required_files.end(), here)) {
-      return false;
+    if (!is_hex(commit_, 40)) return false;
+    if (!gguf_.empty()) {
+      const auto names = gguf_part_names(gguf_);
+      return std::all_of(names.begin(), names.end(), here);
     }
+    if (!std::all_of(required_files.begin(), required_files.end(), here)) return false;
     if (parts == Parts::text || here(weights_file)) return true;
     if (!here(index_file)) return false;
     const auto shards = shard_names(snapshot() / index_file);
@@ -75,6 +105,7 @@ class CachedRepository {
 
   /// Whether the others are too. Another program may have fetched only some.
   bool complete(Parts parts) const {
+    if (!gguf_.empty()) return usable(parts);
     return usable(parts) &&
            std::all_of(optional_files.begin(), optional_files.end(), [&](const char* file) {
              return fs::exists(snapshot() / file) || fs::exists(absence_mark(file));
@@ -82,17 +113,37 @@ class CachedRepository {
   }
 
   fs::path offline_snapshot(Parts parts) const {
-    if (usable(parts)) return snapshot();
-    fail("{} is not in {}, and HF_HUB_OFFLINE is set. Unset it to download the model", name_,
-         folder_.parent_path().string());
+    if (usable(parts)) return model();
+    fail("{} is not in {}, and HF_HUB_OFFLINE is set. Unset it to download the model",
+         gguf_.empty() ? name_ : name_ + '/' + gguf_, folder_.parent_path().string());
   }
 
   fs::path update(Parts parts) {
     const InterruptScope scope;
     HubRepository hub(name_);
     commit_ = hub.commit();
+    if (gguf_.empty()) {
+      fetch_folder(hub, parts);
+    } else {
+      fetch_gguf(hub);
+    }
+    publish(hub);
+    throw_if_interrupted();
+    return model();
+  }
+
+ private:
+  fs::path snapshot() const { return folder_ / "snapshots" / commit_; }
+  fs::path absence_mark(const char* file) const { return folder_ / ".no_exist" / commit_ / file; }
+
+  void fetch_folder(HubRepository& hub, Parts parts) {
     hub.list_subfolder(fs::path(tool_template_file).parent_path().string());
-    if (parts == Parts::all && !hub.has(weights_file) && !hub.has(index_file)) {
+    const bool weights = hub.has(weights_file) || hub.has(index_file);
+    if (!weights && (parts == Parts::all || !hub.has("tokenizer.json"))) {
+      const std::string choices = gguf_choices(hub, name_);
+      if (!choices.empty()) fail("{} has no {}. {}", name_, weights_file, choices);
+    }
+    if (!weights && parts == Parts::all) {
       fail("{} has no {}. Choose a repository with safetensors weights", name_, weights_file);
     }
     for (const char* file : required_files) fetch(hub, file);
@@ -104,13 +155,21 @@ class CachedRepository {
                                                 : shard_names(fetch(hub, index_file));
       for (const std::string& shard : shards) fetch(hub, shard);
     }
-    publish(hub);
-    throw_if_interrupted();
-    return snapshot();
   }
 
- private:
-  fs::path absence_mark(const char* file) const { return folder_ / ".no_exist" / commit_ / file; }
+  void fetch_gguf(HubRepository& hub) {
+    fs::path folder;
+    for (const fs::path& step : fs::path(gguf_).parent_path()) {
+      hub.list_subfolder((folder /= step).string());
+    }
+    const std::vector<std::string> names = gguf_part_names(gguf_);
+    for (const std::string& name : names) {
+      if (hub.has(name)) continue;
+      const std::string choices = gguf_choices(hub, name_);
+      fail("{} has no {}. {}", name_, name, choices.empty() ? "Check the name" : choices);
+    }
+    for (const std::string& name : names) fetch(hub, name);
+  }
 
   /// Returns where the checked content is. The snapshot does not show a new file before `publish`.
   fs::path fetch(HubRepository& hub, const std::string& name) {
@@ -130,7 +189,7 @@ class CachedRepository {
       replace_link(link, (folder_ / "blobs" / file.hash).lexically_relative(link.parent_path()));
     }
     for (const char* file : optional_files) {
-      if (hub.has(file) || fs::exists(absence_mark(file))) continue;
+      if (!gguf_.empty() || hub.has(file) || fs::exists(absence_mark(file))) continue;
       // Without the mark, the next run only asks the hub again.
       std::error_code error;
       fs::create_directories(absence_mark(file).parent_path(), error);
@@ -141,6 +200,7 @@ class CachedRepository {
   }
 
   std::string name_;
+  std::string gguf_;  ///< Empty if the whole repository was named.
   fs::path folder_;
   fs::path locks_;
   std::string commit_;
@@ -149,21 +209,21 @@ class CachedRepository {
 
 }  // namespace
 
-fs::path update_snapshot(const std::string& repository) {
-  CachedRepository cached(repository);
+fs::path update_snapshot(const std::string& name) {
+  CachedRepository cached(name);
   return hub_is_offline() ? cached.offline_snapshot(Parts::all) : cached.update(Parts::all);
 }
 
-fs::path find_snapshot(const std::string& repository, Parts parts) {
-  const CachedRepository cached(repository);
+fs::path find_snapshot(const std::string& name, Parts parts) {
+  const CachedRepository cached(name);
   if (hub_is_offline()) return cached.offline_snapshot(parts);
-  if (cached.complete(parts)) return cached.snapshot();
+  if (cached.complete(parts)) return cached.model();
   try {
     return CachedRepository(cached).update(parts);
   } catch (const Unreachable& problem) {
     if (!cached.usable(parts)) throw;
-    note(fmt::format("Using the cached files of {}: {}", repository, problem.what()));
-    return cached.snapshot();
+    note(fmt::format("Using the cached files of {}: {}", name, problem.what()));
+    return cached.model();
   }
 }
 

@@ -15,10 +15,11 @@ enum class Parts {
 };
 
 /// Brings the cache up to the newest commit of "ORG/NAME", replacing files that are damaged,
-/// and returns the snapshot's folder.
-std::filesystem::path update_snapshot(const std::string& repository);
+/// and returns the snapshot's folder. For "ORG/NAME/FILE.gguf" it takes only that file, with its
+/// other parts, and returns its path.
+std::filesystem::path update_snapshot(const std::string& name);
 
 /// The cached snapshot if it has `parts`, with no use of the network. Otherwise downloads them.
-std::filesystem::path find_snapshot(const std::string& repository, Parts parts);
+std::filesystem::path find_snapshot(const std::string& name, Parts parts);
 
 }  // namespace drywood::cli

@@ -175,6 +175,14 @@ void HubRepository::list_files(const std::string& folder) {
   }
 }
 
+std::vector<std::string> HubRepository::files_ending(std::string_view suffix) const {
+  std::vector<std::string> names;
+  for (const auto& entry : files_) {
+    if (entry.first.ends_with(suffix)) names.push_back(entry.first);
+  }
+  return names;
+}
+
 const HubFile& HubRepository::file(const std::string& name) const {
   const auto found = files_.find(name);
   if (found == files_.end()) {

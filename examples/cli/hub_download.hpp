@@ -7,6 +7,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "http.hpp"
 
@@ -37,6 +38,8 @@ class HubRepository {
   /// At first only the top folder's files are known. This adds a subfolder's, if it exists.
   void list_subfolder(const std::string& folder);
   bool has(const std::string& file) const { return files_.contains(file); }
+  /// The known files whose names end so.
+  std::vector<std::string> files_ending(std::string_view suffix) const;
   /// Fails if the file is missing, or its hash is not fit to be a file name.
   const HubFile& file(const std::string& name) const;
 

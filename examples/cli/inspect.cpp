@@ -3,6 +3,7 @@
 #include "console.hpp"
 #include "failure.hpp"
 #include "files.hpp"
+#include "gguf.hpp"
 #include "json.hpp"
 #include "models.hpp"
 
@@ -10,12 +11,12 @@ namespace drywood::cli {
 namespace {
 
 Tokenizer open_tokenizer(const fs::path& path) {
-  if (fs::is_directory(path)) return need(Tokenizer::open(path));
+  if (fs::is_directory(path) || is_gguf_file(path)) return need(Tokenizer::open(path));
   return need(Model::open(path)).tokenizer();
 }
 
 ChatTemplate open_template(const fs::path& path) {
-  if (!fs::is_directory(path)) {
+  if (!fs::is_directory(path) && !is_gguf_file(path)) {
     Result<Model> model = Model::open(path);
     if (model || path.extension() == ".dw") return need(need(std::move(model)).chat_template());
   }

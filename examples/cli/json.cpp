@@ -129,6 +129,12 @@ Record& Record::add(std::string_view name, const std::vector<std::int32_t>& list
   return add_literal(name, "[" + items + "]");
 }
 
+Record& Record::add(std::string_view name, const std::vector<Record>& list) {
+  std::string items;
+  for (const Record& item : list) items += (items.empty() ? "" : ", ") + item.json();
+  return add_literal(name, "[" + items + "]");
+}
+
 std::string Record::json() const {
   std::string members;
   for (const Field& field : fields_) {

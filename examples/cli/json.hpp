@@ -57,6 +57,7 @@ class Record {
   }
 
   Record& add(std::string_view name, const std::vector<std::int32_t>& list);
+  Record& add(std::string_view name, const std::vector<Record>& list);
 
   /// Prints one line of JSON, or for people a line for each field that is not null.
   void print(bool as_json) const;

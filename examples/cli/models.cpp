@@ -8,6 +8,7 @@
 #include "digest.hpp"
 #include "failure.hpp"
 #include "files.hpp"
+#include "gguf.hpp"
 #include "interrupt.hpp"
 
 namespace drywood::cli {
@@ -27,17 +28,25 @@ std::string file_stamp(const fs::path& path) {
       static_cast<std::int64_t>(fs::last_write_time(path, ignored).time_since_epoch().count()));
 }
 
-/// The name for `source` as this build quantizes it. Two builds of one version may differ.
-std::string cache_entry_name(const fs::path& source) {
+std::set<std::string> source_stamps(const fs::path& source) {
   std::set<std::string> stamps;
+  if (!fs::is_directory(source)) {
+    for (const std::string& part : gguf_part_names(source)) stamps.insert(file_stamp(part));
+    return stamps;
+  }
   for (const fs::path& file : fs::directory_iterator(source)) {
     const fs::path kind = file.extension();
     if (kind != ".safetensors" && kind != ".json" && kind != ".jinja") continue;
     stamps.insert(file.filename().string() + '/' + file_stamp(file));
   }
-  std::string key = DRYWOOD_VERSION " " + file_stamp("/proc/self/exe");
   stamps.insert(file_stamp(source / tool_template_file));
-  for (const std::string& stamp : stamps) key += '\n' + stamp;
+  return stamps;
+}
+
+/// The name for `source` as this build quantizes it. Two builds of one version may differ.
+std::string cache_entry_name(const fs::path& source) {
+  std::string key = DRYWOOD_VERSION " " + file_stamp("/proc/self/exe");
+  for (const std::string& stamp : source_stamps(source)) key += '\n' + stamp;
   return short_hash(key) + ".dw";
 }
 
@@ -52,6 +61,8 @@ fs::path cache_slot(const std::string& name) {
 
 std::optional<Model> open_if_intact(const fs::path& entry, const ModelOptions& options) {
   Result<Model> model = Model::open(entry, options);
+  // Options that do not suit the model are no damage.
+  if (!model && Model::open(entry)) return need(std::move(model));
   if (!model || !model->verify()) return std::nullopt;
   return *std::move(model);
 }
@@ -61,7 +72,8 @@ Model open_through_cache(const std::string& name, const fs::path& source, std::s
   const fs::path slot = cache_slot(name);
   const fs::path entry = slot / cache_entry_name(source);
   if (auto model = open_if_intact(entry, options)) return *std::move(model);
-  need(Model::open(source, options));  // A folder that holds no model gets no slot.
+  // A folder that holds no model gets no slot. To open a GGUF file would decode all its weights.
+  if (fs::is_directory(source)) need(Model::open(source, options));
 
   const fs::path lock_file = slot / "lock";
   const FileLock lock(lock_file);
@@ -94,25 +106,27 @@ fs::path locate_model(const std::string& name, Parts parts) {
 QuantizeReport quantize_with_progress(const std::string& name, const fs::path& source,
                                       const fs::path& output, QuantizeOptions options) {
   const InterruptScope scope;
-  ProgressBar bar("Quantizing " + name);
+  std::optional<ProgressBar> bar(std::in_place, "Quantizing " + name);
   options.progress = [&bar](const Progress& progress) {
-    bar.update(progress.done, progress.total);
+    bar->update(progress.done, progress.total);
     return !interrupted();
   };
   Result<QuantizeReport> report = Quantizer(std::move(options)).run(source, output);
   throw_if_interrupted();
+  bar.reset();
+  if (report) note_import(*report);
   return need(std::move(report));
 }
 
 Model open_model(const std::string& name, const ComputeOptions& compute) {
   const fs::path path = locate_model(name, Parts::all);
   const ModelOptions options{.context = compute.context};
-  if (fs::is_directory(path) && !compute.use_float) {
+  if ((fs::is_directory(path) || is_gguf_file(path)) && !compute.use_float) {
     return open_through_cache(name, path, compute.threads, options);
   }
   Model model = need(Model::open(path, options));
   if (compute.use_float && model.info().quantized) {
-    fail("{} is quantized. --float needs a Hugging Face folder or hf:ORG/NAME", name);
+    fail("{} is quantized. --float needs a Hugging Face folder, a GGUF file or hf:ORG/NAME", name);
   }
   return model;
 }

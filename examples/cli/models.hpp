@@ -20,7 +20,7 @@ std::filesystem::path locate_model(const std::string& name, Parts parts);
 QuantizeReport quantize_with_progress(const std::string& name, const std::filesystem::path& source,
                                       const std::filesystem::path& output, QuantizeOptions options);
 
-/// Unless float is asked for, a folder is quantized on first use and the result cached.
+/// Unless float is asked for, a folder or GGUF file is quantized on first use and cached.
 Model open_model(const std::string& name, const ComputeOptions& compute);
 
 /// Call it before `open_model`, so that a wrong --isa shows before a download.

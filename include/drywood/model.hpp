@@ -36,7 +36,7 @@ struct ModelInfo {
   std::size_t context = 0;     ///< The most tokens in a sequence. See `ModelOptions::context`.
   std::uint64_t parameters = 0;
   std::uint64_t weight_bytes = 0;
-  bool quantized = false;         ///< False for a Hugging Face folder, which runs in float.
+  bool quantized = false;         ///< False for a folder or GGUF file, which runs in float.
   KvType kv_type = KvType::int8;  ///< What a cache uses unless told otherwise.
   /// 32 hex digits that differ for files that differ. Empty for a float model.
   std::string fingerprint{};
@@ -58,7 +58,8 @@ struct ModelOptions {
 class Model {
  public:
   /// Opens a `.dw` file, or a Hugging Face folder as a float model. A float model is slow and not
-  /// bit-exact: it is the input of `Quantizer` and the yardstick for its loss.
+  /// bit-exact: it is the input of `Quantizer` and the yardstick for its loss. A GGUF file opens
+  /// as one too, decoded into 4 bytes of memory a weight; `Quantizer` makes a `.dw` file of it.
   static Result<Model> open(const std::filesystem::path& path, const ModelOptions& options = {});
 
   /// Opens the bytes of a `.dw` file. They must stay unchanged while the model lives; it holds on

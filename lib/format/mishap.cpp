@@ -14,7 +14,8 @@ void reject_known_mishap(std::string_view content, std::string_view name) {
   }
   if (content.starts_with("PK\x03\x04")) {
     fail(ErrorCode::unsupported,
-         "{}: this is a zip archive or a pickle checkpoint. Use the safetensors version", name);
+         "{}: this is a zip archive or a pickle checkpoint. Use the safetensors or GGUF version",
+         name);
   }
   std::string head(content.substr(0, 512));
   for (char& c : head) {
@@ -41,6 +42,23 @@ void fail_truncated(std::string_view name, std::uint64_t expected, std::size_t f
   fail(ErrorCode::corrupt,
        "{}: the file is truncated: expected at least {} bytes, found {}. Download or copy it again",
        name, expected, found);
+}
+
+void reject_gguf_folder(const std::filesystem::path& folder) {
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
+    if (entry.path().extension() != ".gguf") continue;
+    fail(ErrorCode::invalid_argument,
+         "{}: this is not a whole Hugging Face model. To use a GGUF file, give its own path, such "
+         "as {}",
+         display(folder), display(entry.path()));
+  }
+}
+
+std::string shape_text(const std::vector<std::size_t>& shape) {
+  std::string text;
+  for (const std::size_t size : shape) text += format_text("{}{}", text.empty() ? "" : ", ", size);
+  return '[' + text + ']';
 }
 
 }  // namespace drywood

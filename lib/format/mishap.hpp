@@ -3,7 +3,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
+#include <string>
 #include <string_view>
+#include <vector>
 
 namespace drywood {
 
@@ -13,5 +16,11 @@ void reject_known_mishap(std::string_view content, std::string_view name);
 
 /// Sizes are in bytes.
 [[noreturn]] void fail_truncated(std::string_view name, std::uint64_t expected, std::size_t found);
+
+/// Throws if `folder` holds a GGUF file. Call it once the folder has turned out to lack a file.
+void reject_gguf_folder(const std::filesystem::path& folder);
+
+/// Such as "[64, 32]", for a message about a tensor.
+std::string shape_text(const std::vector<std::size_t>& shape);
 
 }  // namespace drywood

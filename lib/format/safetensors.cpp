@@ -160,11 +160,12 @@ TensorMap open_weight_files(const std::filesystem::path& folder, bool map) {
   if (file_present(folder / "model.safetensors.index.json")) {
     return open_shards(folder / "model.safetensors.index.json", map);
   }
+  reject_gguf_folder(folder);
   if (file_present(folder / "pytorch_model.bin") ||
       file_present(folder / "pytorch_model.bin.index.json")) {
     fail(ErrorCode::unsupported,
          "{}: pickle checkpoints such as pytorch_model.bin can run code, and are not read. Get the "
-         "safetensors version",
+         "safetensors or GGUF version",
          display(folder));
   }
   fail(ErrorCode::not_found, "{}: found neither model.safetensors nor model.safetensors.index.json",

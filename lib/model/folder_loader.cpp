@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "codec/weights.hpp"
+#include "format/mishap.hpp"
 #include "format/safetensors.hpp"
 #include "model/family.hpp"
 #include "model/model_impl.hpp"
@@ -13,12 +14,6 @@ namespace drywood {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::string shape_text(const std::vector<std::size_t>& shape) {
-  std::string text;
-  for (const std::size_t size : shape) text += format_text("{}{}", text.empty() ? "" : ", ", size);
-  return '[' + text + ']';
-}
 
 WeightFormat float_format(const std::string& name, const StoredTensor& tensor) {
   if (tensor.dtype == "F32") return WeightFormat::f32;
@@ -110,6 +105,7 @@ Json read_config(const fs::path& folder) {
     fail(ErrorCode::unsupported, "{}: this is a LoRA adapter. Merge it into its base model first",
          display(folder));
   }
+  reject_gguf_folder(folder);
   fail(ErrorCode::not_found, "{}: there is no config.json, so this is not a Hugging Face model",
        display(folder));
 }

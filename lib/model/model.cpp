@@ -4,6 +4,7 @@
 #include "base/cpu.hpp"
 #include "base/error.hpp"
 #include "base/memory.hpp"
+#include "model/gguf_model.hpp"
 #include "model/model_impl.hpp"
 
 namespace drywood {
@@ -72,6 +73,8 @@ Result<Model> Model::open(const std::filesystem::path& path, const ModelOptions&
     return make_model(display(path), options, [&](ModelImpl& model) {
       if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) {
         load_folder(model, path, options.map);
+      } else if (is_gguf(path)) {
+        load_gguf(model, open_gguf(path, options.map));
       } else {
         load_dw(model, load_file(path, options.map));
       }
@@ -99,8 +102,7 @@ Result<ChatTemplate> Model::chat_template() const {
 Status Model::verify() const {
   return guard([&] {
     if (!impl_->file) {
-      fail(ErrorCode::unsupported, "{}: a Hugging Face folder has no checksums to verify",
-           impl_->name);
+      fail(ErrorCode::unsupported, "{}: only a .dw file has checksums to verify", impl_->name);
     }
     impl_->file->verify_all();
   });

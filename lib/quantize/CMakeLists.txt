@@ -1,1 +1,1 @@
-drywood_sources(quantizer.cpp rounding.cpp)
+drywood_sources(block_rounding.cpp import_plan.cpp quantizer.cpp rounding.cpp)

@@ -7,7 +7,8 @@
 #include "base/memory.hpp"
 #include "base/thread_pool.hpp"
 #include "model/dw_model.hpp"
-#include "quantize/rounding.hpp"
+#include "quantize/block_rounding.hpp"
+#include "quantize/import_plan.hpp"
 
 namespace drywood {
 namespace {
@@ -35,19 +36,19 @@ class ProgressMeter {
 };
 
 /// Works in bands of rows, so that progress is steady and the source never stays in memory.
+template <class RoundTile>
 Buffer round_matrix(const ModelImpl& model, const NamedMatrix& source, const Matrix& target,
-                    Executor& executor, ProgressMeter& meter) {
+                    Executor& executor, ProgressMeter& meter, const RoundTile& round_tile) {
   constexpr std::size_t weights_per_thread = std::size_t{1} << 21;
   const std::string name = source.id.name();
   const codec::TileLayout layout(target.format, target.rows, target.columns);
-  const Rounder rounder(target);
   const std::size_t band =
       ceil_div(weights_per_thread, codec::lanes * target.columns) * executor.concurrency();
   const std::size_t row_bytes = source.stored.bytes.size() / target.rows;
   Buffer out(layout.bytes);
   for (std::size_t first = 0; first < layout.tiles; first += band) {
     parallel_try(executor, std::min(band, layout.tiles - first), [&](std::size_t i, std::size_t) {
-      if (rounder.round_tile(source.matrix, first + i, out.data())) return;
+      if (round_tile(first + i, out.data())) return;
       fail(ErrorCode::corrupt, "{}: tensor {} holds a weight that is not finite, or above 1e30",
            model.name, quote(name));
     });
@@ -61,15 +62,106 @@ Buffer round_matrix(const ModelImpl& model, const NamedMatrix& source, const Mat
   return out;
 }
 
-/// Writing over one of the source's own files would destroy the float model.
+/// Writing over one of the source's own files would destroy it.
 void check_output(const std::filesystem::path& source, const std::filesystem::path& output) {
   std::error_code ignored;
+  if (is_gguf(output)) {
+    fail(ErrorCode::invalid_argument, "{}: this would replace a GGUF file. Name a .dw file",
+         display(output));
+  }
   if (output.extension() == ".dw" || !std::filesystem::exists(output, ignored)) return;
   for (const auto& entry : std::filesystem::directory_iterator(source, ignored)) {
     if (!std::filesystem::equivalent(entry.path(), output, ignored)) continue;
     fail(ErrorCode::invalid_argument, "{}: this file belongs to the source. Name a .dw file",
          display(output));
   }
+}
+
+/// The formats that the options give the matrices of a float model.
+class Widths {
+ public:
+  explicit Widths(const QuantizeOptions& options)
+      : layers_(codec::quantized_format(options.bits != 0 ? options.bits : 4)),
+        head_(codec::quantized_format(options.head_bits != 0 ? options.head_bits
+                                                             : std::max(options.bits, 6))) {}
+
+  std::vector<Matrix> targets(const ModelImpl& model) const {
+    std::vector<Matrix> all;
+    all.reserve(model.matrices.size());
+    for (const NamedMatrix& named : model.matrices) {
+      all.push_back({.format = named.id.layer ? layers_ : head_,
+                     .rows = named.matrix.rows,
+                     .columns = named.matrix.columns,
+                     .levels = default_levels});
+    }
+    return all;
+  }
+
+ private:
+  WeightFormat layers_;
+  WeightFormat head_;
+};
+
+/// `rounder_for(i)` gives the function that rounds a tile of matrix i.
+template <class RounderFor>
+QuantizeReport write_quantized(const ModelImpl& model, std::span<const Matrix> targets,
+                               const std::filesystem::path& output, Executor& executor,
+                               const ProgressCallback& progress, const RounderFor& rounder_for) {
+  ProgressMeter meter(progress, model);
+  const std::unique_ptr<DwWriter> writer = begin_dw(output, model, targets);
+  std::uint64_t parameters = 0;
+  for (const NamedVector& named : model.vectors) parameters += named.values.size();
+  std::uint64_t weight_bytes = parameters * sizeof(float);
+  for (std::size_t i = 0; i < targets.size(); ++i) {
+    const Buffer tiles =
+        round_matrix(model, model.matrices[i], targets[i], executor, meter, rounder_for(i));
+    writer->append(tiles.bytes());
+    parameters += targets[i].rows * targets[i].columns;
+    weight_bytes += tiles.size();
+  }
+  writer->commit();
+  return {
+      .bytes = writer->file_bytes(),
+      .parameters = parameters,
+      .bits_per_weight = 8 * static_cast<double>(weight_bytes) / static_cast<double>(parameters)};
+}
+
+QuantizeReport quantize_folder(const std::filesystem::path& source,
+                               const std::filesystem::path& output, const QuantizeOptions& options,
+                               const Widths& widths, Executor& executor) {
+  const Model opened = unwrap(Model::open(source));
+  const ModelImpl& model = *Access::impl(opened);
+  if (model.info.quantized) {
+    fail(ErrorCode::invalid_argument,
+         "{}: this model is already quantized. Give the folder or GGUF file that it came from",
+         model.name);
+  }
+  const std::vector<Matrix> targets = widths.targets(model);
+  return write_quantized(model, targets, output, executor, options.progress, [&](std::size_t i) {
+    return [rounder = Rounder(targets[i]), &matrix = model.matrices[i].matrix](
+               std::size_t tile, std::byte* out) { return rounder.round_tile(matrix, tile, out); };
+  });
+}
+
+QuantizeReport import_gguf(const std::filesystem::path& source, const std::filesystem::path& output,
+                           const QuantizeOptions& options, const Widths& widths,
+                           Executor& executor) {
+  ModelImpl model;
+  model.name = display(source);
+  std::vector<GgufMatrix> stored;
+  ImportPlan plan;
+  {
+    const FloatMode mode;  // Not around the host's progress callback.
+    stored = index_gguf(model, open_gguf(source, true));
+    plan = plan_import(model, stored, widths.targets(model), options, executor);
+  }
+  QuantizeReport report =
+      write_quantized(model, plan.targets, output, executor, options.progress, [&](std::size_t i) {
+        return [rounder = BlockRounder(stored[i], plan.targets[i])](
+                   std::size_t tile, std::byte* out) { return rounder.round_tile(tile, out); };
+      });
+  report.conversions = std::move(plan.conversions);
+  return report;
 }
 
 }  // namespace
@@ -79,40 +171,11 @@ Quantizer::Quantizer(QuantizeOptions options) noexcept : options_(std::move(opti
 Result<QuantizeReport> Quantizer::run(const std::filesystem::path& source,
                                       const std::filesystem::path& output) const {
   return guard([&] {
-    const WeightFormat layer_format = codec::quantized_format(options_.bits);
-    const WeightFormat head_format = codec::quantized_format(
-        options_.head_bits != 0 ? options_.head_bits : std::max(options_.bits, 6));
+    const Widths widths(options_);
     const std::shared_ptr<Executor> executor = choose_executor(options_.executor, options_.threads);
-    const Model opened = unwrap(Model::open(source));
-    const ModelImpl& model = *Access::impl(opened);
-    if (model.info.quantized) {
-      fail(ErrorCode::invalid_argument,
-           "{}: this model is already quantized. Give the Hugging Face folder that it came from",
-           model.name);
-    }
     check_output(source, output);
-
-    std::vector<Matrix> targets;
-    for (const NamedMatrix& named : model.matrices) {
-      targets.push_back({.format = named.id.layer ? layer_format : head_format,
-                         .rows = named.matrix.rows,
-                         .columns = named.matrix.columns,
-                         .levels = default_levels});
-    }
-    ProgressMeter meter(options_.progress, model);
-    const std::unique_ptr<DwWriter> writer = begin_dw(output, model, targets);
-    std::uint64_t weight_bytes = 0;
-    for (const NamedVector& named : model.vectors) weight_bytes += named.values.size_bytes();
-    for (std::size_t i = 0; i < targets.size(); ++i) {
-      const Buffer tiles = round_matrix(model, model.matrices[i], targets[i], *executor, meter);
-      writer->append(tiles.bytes());
-      weight_bytes += tiles.size();
-    }
-    writer->commit();
-    return QuantizeReport{.bytes = writer->file_bytes(),
-                          .parameters = model.info.parameters,
-                          .bits_per_weight = 8 * static_cast<double>(weight_bytes) /
-                                             static_cast<double>(model.info.parameters)};
+    return (is_gguf(source) ? import_gguf : quantize_folder)(source, output, options_, widths,
+                                                             *executor);
   });
 }
 

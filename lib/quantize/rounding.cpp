@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "base/checked.hpp"
 #include "base/cpu.hpp"
 
 namespace drywood {
@@ -140,8 +141,17 @@ std::int8_t Rounder::choose_group_scale(const Group& weights, float wanted,
 }
 
 bool Rounder::round_tile(const Matrix& source, std::size_t tile, std::byte* out) const {
+  std::vector<float> values(round_up(target_.columns, group_size));
+  const std::size_t first = tile * codec::lanes;
+  for (std::size_t row = first; row < std::min(first + codec::lanes, target_.rows); ++row) {
+    codec::decode_row(source, row, values.data());
+    if (!round_row(values, row, out)) return false;
+  }
+  return true;
+}
+
+bool Rounder::round_row(std::span<const float> values, std::size_t row, std::byte* out) const {
   const codec::TileLayout layout(target_.format, target_.rows, target_.columns);
-  std::vector<float> values(layout.groups * group_size);
   std::vector<float> wanted(layout.groups);
   const auto group = [&](std::size_t g) {
     Group weights;
@@ -149,27 +159,23 @@ bool Rounder::round_tile(const Matrix& source, std::size_t tile, std::byte* out)
     return weights;
   };
 
-  const std::size_t first = tile * codec::lanes;
-  for (std::size_t row = first; row < std::min(first + codec::lanes, target_.rows); ++row) {
-    codec::decode_row(source, row, values.data());
-    // The bound is far above any real weight, and keeps the sums of products finite.
-    if (!(std::abs(extreme(values)) < 1e30F)) return false;
-    for (std::size_t g = 0; g < layout.groups; ++g) wanted[g] = search_scale(group(g));
-    const float row_scale = std::abs(extreme(wanted)) / 127;
-    std::memcpy(out + layout.row_scales_at + row * sizeof(float), &row_scale, sizeof(float));
+  // The bound is far above any real weight, and keeps the sums of products finite.
+  if (!(std::abs(extreme(values)) < 1e30F)) return false;
+  for (std::size_t g = 0; g < layout.groups; ++g) wanted[g] = search_scale(group(g));
+  const float row_scale = std::abs(extreme(wanted)) / 127;
+  std::memcpy(out + layout.row_scales_at + row * sizeof(float), &row_scale, sizeof(float));
 
-    for (std::size_t g = 0; g < layout.groups; ++g) {
-      const Group weights = group(g);
-      const std::int8_t multiple = choose_group_scale(weights, wanted[g], row_scale);
-      const Cells at = cells(weights, static_cast<float>(multiple) * row_scale);
-      codec::Levels codes;
-      for (std::size_t i = 0; i < group_size; ++i) {
-        codes[i] = code_of_[at[i]];
-      }
-      codec::write_codes(target_, out, row, g, codes);
-      out[layout.group_scales_at + codec::group_scale_index(target_, row, g)] =
-          static_cast<std::byte>(multiple);
+  for (std::size_t g = 0; g < layout.groups; ++g) {
+    const Group weights = group(g);
+    const std::int8_t multiple = choose_group_scale(weights, wanted[g], row_scale);
+    const Cells at = cells(weights, static_cast<float>(multiple) * row_scale);
+    codec::Levels codes;
+    for (std::size_t i = 0; i < group_size; ++i) {
+      codes[i] = code_of_[at[i]];
     }
+    codec::write_codes(target_, out, row, g, codes);
+    out[layout.group_scales_at + codec::group_scale_index(target_, row, g)] =
+        static_cast<std::byte>(multiple);
   }
   return true;
 }

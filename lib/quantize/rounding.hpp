@@ -23,6 +23,8 @@ class Rounder {
   /// Rounds one tile of `source` into `out`, the zeroed bytes of the whole matrix. Threads may work
   /// on different tiles. Returns false if a weight is not finite.
   bool round_tile(const Matrix& source, std::size_t tile, std::byte* out) const;
+  /// The same for one row, whose `values` are padded with zeros to whole groups.
+  bool round_row(std::span<const float> values, std::size_t row, std::byte* out) const;
 
  private:
   using Group = std::array<float, codec::group_size>;

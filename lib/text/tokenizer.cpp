@@ -3,6 +3,7 @@
 
 #include "base/access.hpp"
 #include "base/error.hpp"
+#include "format/mishap.hpp"
 #include "text/gguf_text.hpp"
 #include "text/tokenizer_impl.hpp"
 
@@ -50,6 +51,7 @@ DecoderRules load_decoder(const tables::View& view, std::string_view name) {
 }
 
 [[noreturn]] void fail_without_tokenizer(const std::filesystem::path& folder) {
+  reject_gguf_folder(folder);
   std::error_code ignored;
   std::string_view remedy = "download it from the model's repository";
   if (!std::filesystem::is_directory(folder, ignored)) {

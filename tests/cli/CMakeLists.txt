@@ -1,9 +1,10 @@
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 
-foreach(name usage pull models measure generate)
+foreach(name usage pull models measure generate gguf)
   add_test(NAME cli_${name} COMMAND Python3::Interpreter -B -m unittest test_${name}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_property(TEST cli_${name} PROPERTY ENVIRONMENT
                DRYWOOD=$<TARGET_FILE:drywood_cli> DRYWOOD_HELLO=$<TARGET_FILE:hello>
-               MAKE_TINY_MODEL=$<TARGET_FILE:make_tiny_model>)
+               MAKE_TINY_MODEL=$<TARGET_FILE:make_tiny_model>
+               MAKE_TINY_GGUF=$<TARGET_FILE:make_tiny_gguf>)
 endforeach()

@@ -15,7 +15,7 @@ REPOSITORY = "acme/tiny"
 
 
 def is_large(name: str) -> bool:
-    return name.endswith(".safetensors")
+    return name.endswith((".safetensors", ".gguf"))
 
 
 def blob_name(name: str, content: bytes) -> str:

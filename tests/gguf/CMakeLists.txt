@@ -1,1 +1,10 @@
-drywood_test(gguf container_test.cpp vocabulary_test.cpp)
+add_library(drywood_tiny_gguf STATIC tiny_gguf.cpp)
+drywood_target_defaults(drywood_tiny_gguf)
+target_link_libraries(drywood_tiny_gguf PUBLIC drywood_test_support)
+
+add_executable(make_tiny_gguf make_tiny_gguf.cpp)
+drywood_target_defaults(make_tiny_gguf)
+target_link_libraries(make_tiny_gguf PRIVATE drywood_tiny_gguf)
+
+drywood_test(gguf container_test.cpp import_test.cpp vocabulary_test.cpp)
+target_link_libraries(test_gguf PRIVATE drywood_tiny_gguf)

@@ -1,0 +1,254 @@
+#include "model/gguf_description.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.hpp"
+#include "model/family.hpp"
+
+namespace drywood {
+namespace {
+
+const std::string& gguf_architecture(const Gguf& file) {
+  const std::string kind = file["general.type"].string_or("model");
+  if (kind == "mmproj" || file["general.architecture"].string_or("") == "clip") {
+    fail(
+        ErrorCode::unsupported,
+        "{}: this is an image projector, not a language model. Use the GGUF file that goes with it",
+        file.name);
+  }
+  if (kind != "model") {
+    fail(ErrorCode::unsupported, "{}: this is not a whole model, but has the type {}. {}",
+         file.name, quote(kind),
+         kind == "adapter" ? "Merge it into its base model first" : "Use the model's own file");
+  }
+  if (file.tensors.empty()) {
+    fail(ErrorCode::unsupported,
+         "{}: this file holds a vocabulary only. It can tokenize; to run, use a file with weights",
+         file.name);
+  }
+  constexpr std::array<std::string_view, 7> known{"llama",  "smollm3", "qwen2", "qwen3",
+                                                  "gemma3", "phi3",    "gpt2"};
+  const std::string& name = file["general.architecture"].string();
+  if (std::find(known.begin(), known.end(), name) != known.end()) return name;
+  std::string list;
+  for (const std::string_view one : known)
+    list += format_text("{}{}", list.empty() ? "" : ", ", one);
+  fail(ErrorCode::unsupported, "{}: the architecture {} is not supported. Supported: {}", file.name,
+       quote(name), list);
+}
+
+Json whole_json(std::size_t value) { return static_cast<std::int64_t>(value); }
+
+/// Values are checked here, where a message can still name the file's own key.
+class GgufTranslator {
+ public:
+  GgufTranslator(const Gguf& file, const GgufVectorReader& read_vector)
+      : file_(file), read_vector_(read_vector), architecture_(gguf_architecture(file)) {}
+
+  Description describe() {
+    refuse_other_features();
+    add_shape();
+    if (architecture_ != "gpt2") add_rope();
+    if (architecture_ == "gemma3") add_gemma3();
+    if (architecture_ == "phi3") config_.emplace_back("sliding_window", window());
+    if (architecture_ == "smollm3") add_layers_without_rope();
+
+    const Json json = std::move(config_);
+    const JsonField config(json, file_.name);
+    Description d = find_family(config).describe(config);
+    d.qkv_bias = d.qkv_bias || has("blk.0.attn_q.bias") || has("blk.0.attn_qkv.bias");
+    d.output_bias = d.output_bias || has("blk.0.attn_output.bias");
+    d.ffn_bias = d.ffn_bias || has("blk.0.ffn_up.bias");
+    Rope& rope = d.ropes[0];
+    rope.scale *= positive_or(key("rope.scaling.attn_factor"), 1);
+    if (has("rope_freqs.weight")) {
+      const std::vector<float> by = divisors("rope_freqs.weight", rope.frequencies.size());
+      for (std::size_t i = 0; i < by.size(); ++i) rope.frequencies[i] /= by[i];
+    }
+    check_description(d, file_.name);
+    return d;
+  }
+
+ private:
+  std::string key_name(std::string_view name) const {
+    return format_text("{}.{}", architecture_, name);
+  }
+  JsonField key(std::string_view name) const { return file_[key_name(name)]; }
+  bool has(std::string_view tensor) const { return file_.tensors.contains(tensor); }
+
+  void refuse_other_features() const {
+    const auto refuse = [](const JsonField& field) {
+      fail(ErrorCode::unsupported, "{}: models that set this are not supported", field.where());
+    };
+    for (const char* name : {"expert_count", "attn_logit_softcapping", "attention.max_alibi_bias",
+                             "attention.clamp_kqv", "attention.scale", "pooling_type",
+                             "rope.scaling.yarn_log_multiplier"}) {
+      if (key(name).number_or(0) != 0) refuse(key(name));
+    }
+    if (!key("attention.causal").boolean_or(true)) refuse(key("attention.causal"));
+    const JsonField blend = key("rope.scaling.yarn_ext_factor");
+    if (blend.number_or(1) != 1) refuse(blend);
+  }
+
+  void add_shape() {
+    const bool gpt2 = architecture_ == "gpt2";
+    const auto add = [&](const char* usual, const char* for_gpt2, std::size_t value) {
+      config_.emplace_back(gpt2 ? for_gpt2 : usual, whole_json(value));
+      return value;
+    };
+    const auto required = [&](const char* name, std::size_t most) {
+      return key(name).integer(1, most);
+    };
+    config_.emplace_back("model_type", architecture_ == "gemma3" ? "gemma3_text" : architecture_);
+    layers_ = add("num_hidden_layers", "n_layer", required("block_count", max_layers));
+    hidden_ = add("hidden_size", "n_embd", required("embedding_length", max_hidden));
+    heads_ = add("num_attention_heads", "n_head", required("attention.head_count", max_heads));
+    add("intermediate_size", "n_inner", required("feed_forward_length", max_ffn));
+    add("max_position_embeddings", "n_positions", required("context_length", max_context));
+    head_size_ = size_or(key("attention.key_length"), max_hidden, hidden_ / heads_);
+    if (head_size_ == 0) key("embedding_length").expected("at least one channel for each head");
+    if (const JsonField values = key("attention.value_length");
+        size_or(values, max_hidden, head_size_) != head_size_) {
+      fail(ErrorCode::unsupported, "{}: expected {}, as for keys; another size is not supported",
+           values.where(), head_size_);
+    }
+    config_.emplace_back("head_dim", whole_json(head_size_));
+    config_.emplace_back("num_key_value_heads",
+                         whole_json(size_or(key("attention.head_count_kv"), max_heads, heads_)));
+    config_.emplace_back(gpt2 ? "layer_norm_epsilon" : "rms_norm_eps",
+                         double{positive_float(key(gpt2 ? "attention.layer_norm_epsilon"
+                                                        : "attention.layer_norm_rms_epsilon"))});
+    // Many files do not state the vocabulary's size. A missing embedding is reported with the
+    // weights.
+    const auto embedding = file_.tensors.find("token_embd.weight");
+    const std::size_t rows = embedding != file_.tensors.end() ? embedding->second.shape.front() : 1;
+    config_.emplace_back("vocab_size", whole_json(rows));
+    config_.emplace_back("tie_word_embeddings", !has("output.weight"));
+  }
+
+  std::vector<float> divisors(const std::string& tensor, std::size_t pairs) const {
+    std::vector<float> values = read_vector_(tensor, pairs);
+    if (std::all_of(values.begin(), values.end(), [](float x) { return x > 0; })) return values;
+    fail(ErrorCode::corrupt, "{}: tensor {}: expected numbers above 0", file_.name, quote(tensor));
+  }
+
+  void add_rope() {
+    config_.emplace_back("rope_theta", double{positive_or(key("rope.freq_base"), 10000)});
+    const std::size_t channels = size_or(key("rope.dimension_count"), head_size_, head_size_);
+    if (channels % 2 != 0 || (channels != head_size_ && architecture_ != "phi3")) {
+      fail(ErrorCode::unsupported, "{}: turning {} of a head's {} channels is not supported",
+           key("rope.dimension_count").where(), channels, head_size_);
+    }
+    if (channels != head_size_) {
+      // The half keeps the family, which rounds down, from landing a channel short.
+      config_.emplace_back("partial_rotary_factor",
+                           (static_cast<double>(channels) + 0.5) / static_cast<double>(head_size_));
+    }
+    config_.emplace_back("rope_scaling", rope_scaling(channels / 2));
+  }
+
+  Json::Object rope_scaling(std::size_t pairs) const {
+    const JsonField type = key("rope.scaling.type");
+    const std::string kind = type.string_or("linear");
+    const JsonField factor =
+        key(key("rope.scaling.factor") ? "rope.scaling.factor" : "rope.scale_linear");
+    const auto original = [&] {
+      const JsonField stated = key("rope.scaling.original_context_length");
+      return whole_json((stated ? stated : key("context_length")).integer(1, max_context));
+    };
+    if (kind == "longrope" || has("rope_factors_long.weight")) {
+      const auto list = [&](const char* tensor) {
+        Json::Array items;
+        for (const float value : divisors(tensor, pairs)) items.emplace_back(double{value});
+        return items;
+      };
+      return {{"rope_type", "longrope"},
+              {"short_factor", list("rope_factors_short.weight")},
+              {"long_factor", list("rope_factors_long.weight")},
+              {"original_max_position_embeddings", original()},
+              {"attention_factor", 1.0}};  // The file has its own, which is applied later.
+    }
+    if (kind != "none" && kind != "linear" && (kind != "yarn" || architecture_ == "phi3")) {
+      fail(ErrorCode::unsupported,
+           "{}: {} is not supported. Supported: none, linear, longrope, and yarn outside phi3",
+           type.where(), quote(kind));
+    }
+    if (kind == "none" || factor.number_or(0) == 0) return {};
+    Json::Object scaling{{"rope_type", kind},
+                         {"factor", double{positive_float(factor)}},
+                         {"original_max_position_embeddings", original()},
+                         {"truncate", key("rope.scaling.yarn_truncate").boolean_or(true)}};
+    const auto copy = [&](const char* to, const char* from) {
+      if (key(from)) scaling.emplace_back(to, double{positive_float(key(from))});
+    };
+    copy("beta_fast", "rope.scaling.yarn_beta_fast");
+    copy("beta_slow", "rope.scaling.yarn_beta_slow");
+    copy("attention_factor", "rope.scaling.yarn_attn_factor");
+    return scaling;
+  }
+
+  /// Null if there is none.
+  Json window() const {
+    const JsonField field = key("attention.sliding_window");
+    const std::size_t size = field ? field.integer(0, UINT32_MAX) : 0;
+    return size == 0 ? Json() : whole_json(size);
+  }
+
+  std::vector<double> one_for_each_layer(std::string_view name) const {
+    std::vector<double> values = file_.numbers(key_name(name));
+    if (values.size() == layers_) return values;
+    fail(ErrorCode::corrupt, "{}: expected {} entries, one for each layer, found {}",
+         key(name).where(), layers_, values.size());
+  }
+
+  void add_gemma3() {
+    config_.emplace_back("sliding_window", window());
+    config_.emplace_back("rope_local_base_freq",
+                         double{positive_or(key("rope.freq_base_swa"), 1e4F)});
+    if (const JsonField cap = key("final_logit_softcapping"); cap.number_or(0) != 0) {
+      config_.emplace_back("final_logit_softcapping", double{positive_float(cap)});
+    }
+    // No key has this. Only the 27B model, with its 62 layers, does not use the size of a head.
+    config_.emplace_back("query_pre_attn_scalar",
+                         whole_json(layers_ == 62 ? hidden_ / heads_ : head_size_));
+    constexpr std::string_view pattern = "attention.sliding_window_pattern";
+    if (window().is_null() || !key(pattern).is<Json::Array>()) {
+      config_.emplace_back(
+          "sliding_window_pattern",
+          whole_json(window().is_null() ? 1 : size_or(key(pattern), max_layers, 6)));
+      return;
+    }
+    Json::Array types;
+    for (const double slides : one_for_each_layer(pattern)) {
+      types.emplace_back(slides != 0 ? "sliding_attention" : "full_attention");
+    }
+    config_.emplace_back("layer_types", std::move(types));
+  }
+
+  void add_layers_without_rope() {
+    if (!key("attention.rope_pattern")) return;
+    Json::Array list;
+    for (const double turns : one_for_each_layer("attention.rope_pattern")) {
+      list.push_back(whole_json(turns != 0 ? 1 : 0));
+    }
+    config_.emplace_back("no_rope_layers", std::move(list));
+  }
+
+  const Gguf& file_;
+  const GgufVectorReader& read_vector_;
+  const std::string& architecture_;
+  Json::Object config_;
+  std::size_t layers_ = 0;
+  std::size_t hidden_ = 0;
+  std::size_t heads_ = 0;
+  std::size_t head_size_ = 0;
+};
+
+}  // namespace
+
+Description describe_gguf(const Gguf& file, const GgufVectorReader& read_vector) {
+  return GgufTranslator(file, read_vector).describe();
+}
+
+}  // namespace drywood

@@ -1,0 +1,19 @@
+// The tiny models as GGUF files.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+#include "gguf/writer.hpp"
+
+namespace drywood::test {
+
+/// The tensors of a tiny folder in F32, laid out as GGUF has them, with its sizes, tokenizer and
+/// template. Keys for RoPE and windows are left to the caller.
+GgufWriter gguf_from_folder(const std::filesystem::path& folder);
+
+/// A Llama of one layer whose matrices are random blocks of the GGUF type with this id.
+GgufWriter random_block_model(std::uint32_t type_id);
+
+}  // namespace drywood::test
