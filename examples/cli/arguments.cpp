@@ -144,7 +144,8 @@ void declare_quantize(CLI::App& program, Options& options) {
   command.choice("--bits", options.quantize.bits, widths,
                  "Bits of a weight (default: 4, or what keeps a quantized GGUF file's quality)");
   command.choice("--head-bits", options.quantize.head_bits, widths,
-                 "The same for the embedding and head (default: --bits, but at least 6)");
+                 "The same for the embedding and head (default: --bits, but at least 6; "
+                 "8 for GPT-2)");
   command.choice<Effort, Effort>("--effort", options.quantize.effort, {{"fast", Effort::fast}},
                                  "How weights are rounded");
   declare_threads(command, options.compute);

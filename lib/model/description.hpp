@@ -59,6 +59,8 @@ struct Description {
   bool learned_positions = false;  ///< A row of a table is added to each embedding.
   bool scale_by_layer = false;     ///< `attention_scale` is divided by the layer's index plus 1.
   KvType kv_type = KvType::int8;   ///< The default once the model is quantized.
+  /// The embeddings and the head get 8 bits by default. Only quantizing needs it; it is not stored.
+  bool delicate_embeddings = false;
 };
 
 /// Throws if the fields, each within its limit, do not fit together or suit the kernels.

@@ -83,13 +83,16 @@ class Widths {
   explicit Widths(const QuantizeOptions& options)
       : layers_(codec::quantized_format(options.bits != 0 ? options.bits : 4)),
         head_(codec::quantized_format(options.head_bits != 0 ? options.head_bits
-                                                             : std::max(options.bits, 6))) {}
+                                                             : std::max(options.bits, 6))),
+        head_chosen_(options.head_bits != 0) {}
 
   std::vector<Matrix> targets(const ModelImpl& model) const {
+    const bool widen = model.description.delicate_embeddings && !head_chosen_;
+    const WeightFormat head = widen ? WeightFormat::int8 : head_;
     std::vector<Matrix> all;
     all.reserve(model.matrices.size());
     for (const NamedMatrix& named : model.matrices) {
-      all.push_back({.format = named.id.layer ? layers_ : head_,
+      all.push_back({.format = named.id.layer ? layers_ : head,
                      .rows = named.matrix.rows,
                      .columns = named.matrix.columns,
                      .levels = default_levels});
@@ -100,6 +103,7 @@ class Widths {
  private:
   WeightFormat layers_;
   WeightFormat head_;
+  bool head_chosen_;
 };
 
 /// `rounder_for(i)` gives the function that rounds a tile of matrix i.

@@ -158,6 +158,16 @@ TEST_CASE("a .dw file of any family computes what its folder does") {
   CHECK(error < 0.01 * size);
 }
 
+TEST_CASE("GPT-2's embeddings get 8 bits unless the caller chooses") {
+  const TempDir dir;
+  write_tiny_model(dir / "hf", tiny_variant("gpt2"));
+  const auto bytes = [&](int head_bits) {
+    return unwrap(Quantizer({.head_bits = head_bits}).run(dir / "hf", dir / "m.dw")).bytes;
+  };
+  CHECK(bytes(0) == bytes(8));
+  CHECK(bytes(6) < bytes(8));
+}
+
 TEST_CASE("the context given at open chooses LongRoPE's table, and pages do not cross over") {
   const TempDir dir;
   write_tiny_model(dir / "hf", tiny_variant("phi4"));

@@ -30,6 +30,7 @@ Description describe_gpt2(const JsonField& config) {
   d.tied_head = config["tie_word_embeddings"].boolean_or(true);
   d.qkv_bias = d.output_bias = d.ffn_bias = true;
   d.layer_norm = d.ungated_ffn = d.learned_positions = true;
+  d.delicate_embeddings = true;  // At 6 bits they cost more than all the layers do at 4.
   d.layer_ropes.resize(d.layers);
   d.windows.resize(d.layers);
   return d;
