@@ -32,12 +32,24 @@ GgufVocabulary::GgufVocabulary(const Gguf& file)
   if (spellings_.empty()) tokens.expected("at least one token");
   check_gguf_count(tokens, size(), max_vocabulary);
   kinds_.assign(size(), Kind::normal);
+  read_kinds();
+  // Some files call these ordinary tokens, but a template must be able to write them, and a user
+  // not.
+  for (const char* role : {"bos", "eos", "eot", "eom"}) {
+    const std::optional<Token> token = named(role);
+    if (!token) continue;
+    const auto id = static_cast<std::size_t>(*token);
+    if (kinds_[id] != Kind::byte && spellings_[id].starts_with('<')) kinds_[id] = Kind::control;
+  }
+}
+
+void GgufVocabulary::read_kinds() {
   constexpr std::string_view key = "tokenizer.ggml.token_type";
-  if (!file[key]) return;
+  if (!file_[key]) return;
   const std::vector<double> kinds = one_for_each_token(key);
   for (std::size_t id = 0; id < size(); ++id) {
     if (kinds[id] < 1 || kinds[id] > 6 || kinds[id] != std::floor(kinds[id])) {
-      fail(ErrorCode::corrupt, "{}: expected 1 to 6 for token {}, found {}", file[key].where(), id,
+      fail(ErrorCode::corrupt, "{}: expected 1 to 6 for token {}, found {}", file_[key].where(), id,
            kinds[id]);
     }
     kinds_[id] = static_cast<Kind>(static_cast<std::uint8_t>(kinds[id]));

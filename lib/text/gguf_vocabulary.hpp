@@ -32,6 +32,7 @@ class GgufVocabulary {
   std::vector<BpeMerge> scored_merges() const;
 
  private:
+  void read_kinds();
   std::vector<double> one_for_each_token(std::string_view key) const;
 
   const Gguf& file_;

@@ -83,6 +83,7 @@ TEST_CASE("A byte-level vocabulary splits as its name says") {
   CHECK(ids("llama-bpe") == Ids{0, 6, 2, 1, 1, 7});
   CHECK(ids("tekken") == Ids{0, 4, 5, 1, 1, 1, 1, 7});
   CHECK(ids("gpt-4o") == Ids{4, 5, 2, 1, 1, 5, 4});
+  CHECK(unwrap(unwrap(tokenizer_of(file)).encode("<s>a", {.parse_special = true})) == Ids{0, 4});
 
   file.set("tokenizer.ggml.merges", Strings{"1 a"});
   require_error(tokenizer_of(file), ErrorCode::corrupt, "needs the token \"1a\"");
