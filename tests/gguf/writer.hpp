@@ -61,9 +61,7 @@ struct GgufWriter {
     for (const auto& [name, tensor] : tensors) {
       pad(data);
       header += packed(name) + packed(static_cast<std::uint32_t>(tensor.shape.size()));
-      for (auto size = tensor.shape.rbegin(); size != tensor.shape.rend(); ++size) {
-        header += packed(*size);
-      }
+      for (std::size_t i = tensor.shape.size(); i-- > 0;) header += packed(tensor.shape[i]);
       header += packed(tensor.type) + packed(std::uint64_t{data.size()});
       data += tensor.data;
     }
