@@ -130,7 +130,8 @@ TEST_CASE("A float GGUF file is the same model as its folder, in every architect
       CHECK(relative_miss(all_logits(unwrap(Model::open(gguf.path, options)), tokens),
                           all_logits(unwrap(Model::open(folder.path(), options)), tokens)) < 1e-5);
     }
-    CHECK(unwrap(gguf.import()).conversions.front().lossy);
+    const QuantizeReport report = unwrap(gguf.import());
+    for (const Conversion& part : report.conversions) CHECK(part.lossy == (part.bits < 8));
     unwrap(Quantizer({.threads = 1}).run(folder.path(), folder / "m.dw"));
     CHECK(relative_miss(all_weights(unwrap(Model::open(gguf.output))),
                         all_weights(unwrap(Model::open(folder / "m.dw")))) == 0);
