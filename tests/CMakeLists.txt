@@ -28,6 +28,7 @@ foreach(folder base codec format kv sampling jinja kernels text scheduler backen
                gguf engine)
   add_subdirectory(${folder})
 endforeach()
+add_subdirectory(fuzz)
 if(DRYWOOD_BUILD_TOOLS)
   add_subdirectory(cli)
   add_test(NAME package COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_package.sh ${PROJECT_BINARY_DIR}

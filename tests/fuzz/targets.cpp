@@ -1,0 +1,185 @@
+#include "fuzz/targets.hpp"
+
+#include <stdexcept>
+
+#include "base/checked.hpp"
+#include "base/hash.hpp"
+#include "base/utf8.hpp"
+#include "drywood/quantizer.hpp"
+#include "format/safetensors.hpp"
+#include "gguf/tiny_gguf.hpp"
+#include "support/forward.hpp"
+#include "support/tiny_model.hpp"
+#include "text/fixtures.hpp"
+
+namespace drywood::test {
+namespace {
+
+/// `internal` means an exception that the reader did not mean to throw.
+template <class Use>
+bool accepts(const Use& use) {
+  const Status status = guard(use);
+  if (!status && (status.error().code == ErrorCode::internal ||
+                  status.error().message.find('\n') != std::string::npos)) {
+    throw std::logic_error("a bad refusal: " + status.error().message);
+  }
+  return static_cast<bool>(status);
+}
+
+void expect(bool holds, const char* what) {
+  if (!holds) throw std::logic_error(what);
+}
+
+void expect_utf8(std::string_view text) {
+  for (; !text.empty(); text.remove_prefix(read_utf8(text).size)) {
+    expect(read_utf8(text).valid, "decoded text is not UTF-8");
+  }
+}
+
+void use_tokenizer(const Tokenizer& tokenizer) {
+  const char* text =
+      " It's<s> a  test\n\n123 e\xCC\x81 \xE4\xB8\xAD\xF0\x9F\x94\xA5\xFF</s><|im_end|>";
+  for (const bool special : {false, true}) {
+    std::vector<Token> tokens = unwrap(tokenizer.encode(text, {special, special}));
+    tokens.insert(tokens.end(), {0, 1, 200, static_cast<Token>(tokenizer.size()), -1});
+    expect_utf8(unwrap(tokenizer.decode(tokens, {.keep_special = special})));
+  }
+}
+
+void use_model(const Model& model) {
+  const ModelInfo& info = model.info();
+  const std::vector<Token> tokens{0, static_cast<Token>(info.vocabulary - 1)};
+  KvCache cache = unwrap(KvCache::create(model, {.context = tokens.size()}));
+  Sequence sequence = unwrap(cache.sequence());
+  const auto backend =
+      unwrap(make_backend({.isa = info.quantized ? "" : "reference", .threads = 1}));
+  Runner runner = unwrap(Runner::create(model, {backend, 2}));
+  extend(model, runner, sequence, tokens);
+  use_tokenizer(model.tokenizer());
+}
+
+std::string with_length(std::string_view header) {
+  const std::uint64_t size = header.size();
+  return std::string(reinterpret_cast<const char*>(&size), sizeof size).append(header);
+}
+
+TinyConfig smallest_model(const char* family) {
+  return {.family = family,
+          .layers = 1,
+          .hidden = 16,
+          .ffn = 40,
+          .heads = 2,
+          .kv_heads = 1,
+          .head_size = 16,
+          .tied = true};
+}
+
+FuzzTarget safetensors_target() {
+  const auto run = [](std::string_view input) {
+    return accepts([&] {
+      // On the heap and of the exact size, so that AddressSanitizer sees any overrun.
+      const std::vector<char> bytes(input.begin(), input.end());
+      const Safetensors file = parse_safetensors({std::as_bytes(std::span(bytes)), {}}, "input");
+      std::size_t total = 8 + file.header.size();
+      for (const auto& entry : file.tensors)
+        total += std::string(as_text(entry.second.data.bytes)).size();
+      expect(total == input.size(), "the tensors do not tile the file");
+    });
+  };
+  return {run,
+          {with_length(R"({"__metadata__":{"a":"b","n":NaN},)"
+                       R"("x":{"dtype":"F16","shape":[2,3],"data_offsets":[4,16]},)"
+                       R"("y":{"dtype":"F32","shape":[],"data_offsets":[0,4]},)"
+                       R"("z":{"dtype":"F4","shape":[0],"data_offsets":[16,16]}})") +
+           std::string(16, 'w')}};
+}
+
+/// The input is the header of a real file. It is sealed with a right checksum, as a forger would
+/// do, so that it reaches the code behind that check.
+FuzzTarget dw_target() {
+  const TempDir dir;
+  write_tiny_model(dir.path(), smallest_model("gemma3_text"));
+  unwrap(Quantizer({.threads = 1}).run(dir.path(), dir / "m.dw"));
+  const std::string file = read_file(dir / "m.dw");
+  const std::string header(parse_safetensors(copy_bytes(text_bytes(file)), "seed").header);
+  const auto run = [data = file.substr(8 + header.size())](std::string_view input) {
+    constexpr std::size_t digits_at =
+        std::string_view(R"({"__metadata__":{"drywood.fingerprint":")").size();
+    std::string sealed(input);
+    sealed.resize(round_up(std::max(input.size(), digits_at + 32) + 8, 64) - 8, ' ');
+    sealed.replace(digits_at, 32, to_hex(hash128(text_bytes(sealed).subspan(digits_at + 32))));
+    const std::string bytes = with_length(sealed) + data;
+    return accepts([&] { use_model(unwrap(Model::from_bytes(text_bytes(bytes)))); });
+  };
+  return {run, {header}};
+}
+
+/// The container, its vocabulary, and the model in it.
+FuzzTarget gguf_target() {
+  const auto dir = std::make_shared<TempDir>();
+  const auto run = [dir](std::string_view input) {
+    return accepts([&] {
+      write_file(*dir / "m.gguf", input);
+      use_tokenizer(unwrap(Tokenizer::open(*dir / "m.gguf")));
+      use_model(unwrap(Model::open(*dir / "m.gguf", {.map = false})));
+    });
+  };
+  write_tiny_model(dir->path(), smallest_model("llama"));
+  const GgufWriter model = gguf_from_folder(dir->path());
+
+  GgufWriter scored;
+  scored.set("tokenizer.ggml.model", "llama").set("tokenizer.ggml.bos_token_id", 1);
+  scored.set("tokenizer.ggml.tokens",
+             std::vector<std::string>{"<unk>", "<s>", "<0x0A>", "s", "t", "st"});
+  scored.set("tokenizer.ggml.token_type", std::vector{2, 3, 6, 1, 1, 1});
+  scored.set("tokenizer.ggml.scores", std::vector<float>{0, 0, 0, 0, 0, -1});
+  scored.tensors["q4_0"] = {{1, 32}, 2, std::string(18, 'q')};
+  return {run, {model.bytes(), scored.bytes()}};
+}
+
+/// Input that begins with a brace is a tokenizer.json, and other input is stored tables.
+FuzzTarget tokenizer_target() {
+  const auto dir = std::make_shared<TempDir>();
+  FuzzTarget target;
+  target.run = [dir](std::string_view input) {
+    return accepts([&] {
+      if (!input.starts_with('{')) {
+        return use_tokenizer(open_tokenizer(copy_bytes(text_bytes(input)), "input"));
+      }
+      write_file(*dir / "tokenizer.json", input);
+      use_tokenizer(unwrap(Tokenizer::open(dir->path())));
+    });
+  };
+  const Json variants = read_json_file("text/golden/small.json");
+  for (const auto& variant : JsonField(variants, "small.json").object()) {
+    const std::string json = small_json(variant.first);
+    target.seeds.push_back(json);
+    target.seeds.emplace_back(as_text(compile_json(json)));
+  }
+  return target;
+}
+
+FuzzTarget jinja_target() {
+  const Json golden = read_json_file("jinja/language.json");
+  FuzzTarget target;
+  target.run = [variables = golden.find("variables")->dump()](std::string_view input) {
+    return accepts([&] { unwrap(unwrap(ChatTemplate::parse(input)).render_json(variables)); });
+  };
+  for (const JsonField& entry : JsonField(golden, "language.json")["cases"].items()) {
+    target.seeds.push_back(entry.items()[0].string());
+  }
+  return target;
+}
+
+}  // namespace
+
+FuzzTarget make_fuzz_target(std::string_view name) {
+  if (name == "safetensors") return safetensors_target();
+  if (name == "dw") return dw_target();
+  if (name == "gguf") return gguf_target();
+  if (name == "tokenizer") return tokenizer_target();
+  if (name == "jinja") return jinja_target();
+  fail(ErrorCode::invalid_argument, "there is no fuzz target called {}", quote(name));
+}
+
+}  // namespace drywood::test
