@@ -8,7 +8,7 @@
 
 namespace drywood::bench {
 
-bool can_measure_limits() { return cpu_has_avx2(); }
+bool can_measure_limits() { return cpu_features().avx2; }
 
 #ifdef __x86_64__
 

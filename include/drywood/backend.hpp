@@ -17,7 +17,7 @@
 
 namespace drywood {
 
-enum class WeightFormat { f32, f16, bf16, int4, int6, int8 };
+enum class WeightFormat { f32, f16, bf16, int4, int5, int6, int8 };
 
 /// A view of stored weights: `rows` outputs by `columns` inputs.
 struct Matrix {
@@ -31,6 +31,7 @@ struct Matrix {
   const float* bias = nullptr;           ///< One for each row, or none.
   std::size_t span = 32;                 ///< Inputs that share an int8 scale.
   /// If set, the input is multiplied by these and turned by a 32-point Hadamard transform.
+  /// A row of an embedding table is turned, and then multiplied by them.
   const float* column_factors = nullptr;
   /// If not 0, the floats lie by column instead, and the columns start this many floats apart.
   std::size_t column_stride = 0;
@@ -183,6 +184,7 @@ struct BackendFeatures {
   bool gelu = false;
   bool ungated_ffn = false;  ///< A null `FfnOp::gate` or `GateOp::up`.
   bool ffn_out = false;      ///< `FfnOp::out`.
+  bool int5 = false;         ///< `WeightFormat::int5`.
 };
 
 /// The largest operation that will follow.

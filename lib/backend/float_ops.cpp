@@ -1,6 +1,8 @@
 #include "backend/float_ops.hpp"
 
-#include <Eigen/Core>
+#include <algorithm>
+#include <cmath>
+#include <vector>
 
 #include "backend/backends.hpp"
 #include "base/checked.hpp"
@@ -10,69 +12,116 @@
 namespace drywood {
 namespace {
 
-using Eigen::Index;
-using Rows = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+/// Rows `first` to `end` of one sequence, for one query head.
+void attend_band(const AttentionOp& op, std::size_t head, std::size_t first, std::size_t end) {
+  const KvLayer& cache = op.cache;
+  const std::size_t size = cache.head_size;
+  const std::size_t start = window_start(cache, cache.rows[first]);
+  const std::size_t length = cache.rows[end - 1].position + 1 - start;
+  const std::size_t values_at = codec::KvBlock{KvType::f32, size}.values_at() / sizeof(float);
+  std::vector<float> keys(length * size);
+  std::vector<float> values(length * size);
+  for (std::size_t i = 0; i < length; ++i) {
+    const std::byte* block =
+        kv_block_at(cache, cache.rows[first], head * cache.heads / op.heads, start + i);
+    const float* key =
+        reinterpret_cast<const float*>(block) + (start + i) % codec::block_size * size;
+    std::copy_n(key, size, &keys[i * size]);
+    std::copy_n(key + values_at, size, &values[i * size]);
+  }
 
-Index as_index(std::size_t size) { return static_cast<Index>(size); }
+  const std::size_t rows = end - first;
+  const std::size_t at = (first * op.heads + head) * size;
+  std::vector<float> weights(rows * length);
+  multiply_dense({.left = {op.queries + at, rows, size, op.heads * size},
+                  .right = {keys.data(), size, length, size, true},
+                  .out = weights.data(),
+                  .out_stride = length,
+                  .factor = op.scale});
+  for (std::size_t r = 0; r < rows; ++r) {
+    const KvRow& row = cache.rows[first + r];
+    const std::span all(&weights[r * length], length);
+    const std::size_t hidden = window_start(cache, row) - start;
+    const std::span seen = all.first(row.position + 1 - start).subspan(hidden);
+    const float maximum = *std::max_element(seen.begin(), seen.end());
+    double sum = 0;
+    for (float& x : seen) sum += x = std::exp(std::max(x - maximum, -codec::exp_limit));
+    for (float& x : seen) x /= static_cast<float>(sum);
+    std::fill(all.begin(), all.first(hidden).end(), 0.0F);
+    std::fill(all.first(hidden + seen.size()).end(), all.end(), 0.0F);
+  }
+  multiply_dense({.left = {weights.data(), rows, length, length},
+                  .right = {values.data(), length, size, size},
+                  .out = op.out + at,
+                  .out_stride = op.heads * size});
+}
 
 }  // namespace
 
+void multiply_dense(const kernels::DenseProduct& product) {
+  kernels::widest_multiply_dense()(product);
+}
+
+void multiply_dense(const kernels::DenseProduct& product, Executor& executor) {
+  // Each block packs its share of both inputs again, so blocks are large and about square.
+  const auto block_of = [](std::size_t size) {
+    return round_up(ceil_div(size, std::max<std::size_t>(1, ceil_div(size, 384))), 48);
+  };
+  const std::size_t rows = product.left.rows;
+  const std::size_t columns = product.right.columns;
+  if (rows == 0 || columns == 0) return;
+  const std::size_t height = block_of(rows);
+  const std::size_t width = block_of(columns);
+  const std::size_t across = ceil_div(columns, width);
+  parallel_try(executor, ceil_div(rows, height) * across, [&](std::size_t task, std::size_t) {
+    const std::size_t row = task / across * height;
+    const std::size_t column = task % across * width;
+    kernels::DenseProduct part = product;
+    part.left.data += part.left.transposed ? row : row * part.left.stride;
+    part.left.rows = std::min(height, rows - row);
+    part.right.data += part.right.transposed ? column * part.right.stride : column;
+    part.right.columns = std::min(width, columns - column);
+    part.out += row * part.out_stride + column;
+    multiply_dense(part);
+  });
+}
+
 void float_linear(const LinearOp& op, Executor& executor) {
-  constexpr std::size_t band = 96;  // Weight rows that a task converts to f32.
+  constexpr std::size_t band = 192;  // Weight rows that a task converts to f32.
   const Matrix& matrix = *op.weights;
-  const Eigen::Map<const Rows> in(op.in, as_index(op.rows), as_index(matrix.columns));
+  const std::size_t columns = matrix.columns;
   parallel_try(executor, ceil_div(matrix.rows, band), [&](std::size_t task, std::size_t) {
     const std::size_t first = task * band;
     const std::size_t count = std::min(band, matrix.rows - first);
-    Rows weights(count, matrix.columns);
+    const auto weights = std::make_unique_for_overwrite<float[]>(count * columns);
     for (std::size_t i = 0; i < count; ++i) {
-      codec::decode_row(matrix, first + i, weights.data() + i * matrix.columns);
+      codec::decode_row(matrix, first + i, &weights[i * columns]);
     }
-    const Rows product = in * weights.transpose();
-    for (std::size_t r = 0; r < op.rows; ++r) {
-      float* out = op.out + r * matrix.rows + first;
-      for (std::size_t i = 0; i < count; ++i) {
-        const float bias = matrix.bias != nullptr ? matrix.bias[first + i] : 0;
-        out[i] = (op.accumulate ? out[i] : 0) + (product.data()[r * count + i] + bias);
+    multiply_dense({.left = {op.in, op.rows, columns, columns},
+                    .right = {weights.get(), columns, count, columns, true},
+                    .out = op.out + first,
+                    .out_stride = matrix.rows,
+                    .accumulate = op.accumulate});
+    for (std::size_t r = 0; r < op.rows && matrix.bias != nullptr; ++r) {
+      for (std::size_t i = first; i < first + count; ++i) {
+        op.out[r * matrix.rows + i] += matrix.bias[i];
       }
     }
   });
 }
 
 void float_attention(const AttentionOp& op, Executor& executor) {
-  const KvLayer& cache = op.cache;
-  const Index size = as_index(cache.head_size);
-  const std::size_t values_at = codec::KvBlock{KvType::f32, cache.head_size}.values_at();
-  parallel_try(executor, op.heads * cache.rows.size(), [&](std::size_t task, std::size_t) {
-    const std::size_t head = task / cache.rows.size();
-    const std::size_t r = task % cache.rows.size();
-    const KvRow& row = cache.rows[r];
-    const std::size_t start = window_start(cache, row);
-    const auto next = [](std::size_t position) {
-      return round_up(position + 1, codec::block_size);
-    };
-    const auto block = [&](std::size_t first, std::size_t part) {
-      const std::byte* at = kv_block_at(cache, row, head * cache.heads / op.heads, first) + part;
-      return Eigen::Map<const Rows>(
-          reinterpret_cast<const float*>(at) + first % codec::block_size * cache.head_size,
-          as_index(std::min(next(first), row.position + 1) - first), size);
-    };
-    const std::size_t at = (r * op.heads + head) * cache.head_size;
-    const Eigen::Map<const Eigen::VectorXf> query(op.queries + at, size);
-    Eigen::Map<Eigen::VectorXf> out(op.out + at, size);
-
-    Eigen::VectorXf weights(row.position + 1 - start);
-    for (std::size_t first = start; first <= row.position; first = next(first)) {
-      const auto keys = block(first, 0);
-      weights.segment(as_index(first - start), keys.rows()).noalias() = keys * query;
+  constexpr std::size_t most_rows = 64;
+  const std::span<const KvRow> rows = op.cache.rows;
+  std::vector<std::size_t> starts{0};
+  for (std::size_t r = 1; r <= rows.size(); ++r) {
+    if (r == rows.size() || r - starts.back() == most_rows || rows[r].pages != rows[r - 1].pages ||
+        rows[r].position != rows[r - 1].position + 1) {
+      starts.push_back(r);
     }
-    weights = ((weights.array() - weights.maxCoeff()) * op.scale).max(-codec::exp_limit).exp();
-    out.setZero();
-    for (std::size_t first = start; first <= row.position; first = next(first)) {
-      const auto values = block(first, values_at);
-      out.noalias() += values.transpose() * weights.segment(as_index(first - start), values.rows());
-    }
-    out /= weights.sum();
+  }
+  parallel_try(executor, (starts.size() - 1) * op.heads, [&](std::size_t task, std::size_t) {
+    attend_band(op, task % op.heads, starts[task / op.heads], starts[task / op.heads + 1]);
   });
 }
 

@@ -2,8 +2,14 @@
 #pragma once
 
 #include "drywood/backend.hpp"
+#include "kernels/dense.hpp"
 
 namespace drywood {
+
+/// On the calling thread.
+void multiply_dense(const kernels::DenseProduct& product);
+/// In blocks of the output, which do not depend on the number of threads.
+void multiply_dense(const kernels::DenseProduct& product, Executor& executor);
 
 /// For f32, f16 and bf16 weights.
 void float_linear(const LinearOp& op, Executor& executor);

@@ -22,14 +22,7 @@ struct QuantizedRow {
     std::copy_n(in, matrix.columns, padded.begin());
     if (matrix.column_factors != nullptr) {
       for (std::size_t c = 0; c < matrix.columns; ++c) padded[c] *= matrix.column_factors[c];
-      for (std::size_t width = 1; width < codec::group_size; width *= 2) {
-        for (std::size_t c = 0; c < padded.size(); ++c) {
-          if ((c & width) != 0) continue;
-          const float a = padded[c];
-          padded[c] = a + padded[c + width];
-          padded[c + width] = a - padded[c + width];
-        }
-      }
+      codec::turn_groups(padded);
     }
     for (std::size_t first = 0; first < padded.size(); first += matrix.span) {
       scales.push_back(codec::quantize_span(
@@ -96,7 +89,8 @@ class ReferenceBackend final : public Backend {
             .head_norms = true,
             .gelu = true,
             .ungated_ffn = true,
-            .ffn_out = true};
+            .ffn_out = true,
+            .int5 = true};
   }
 
   Status embed(const EmbedOp& op) override {

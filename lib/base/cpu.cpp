@@ -17,16 +17,34 @@ namespace drywood {
 
 #ifdef __x86_64__
 
-bool cpu_has_avx2() noexcept {
+namespace {
+
+CpuFeatures probe_cpu() noexcept {
   unsigned a = 0;
   unsigned b = 0;
   unsigned c = 0;
   unsigned d = 0;
-  constexpr unsigned needed = bit_FMA | bit_F16C | bit_AVX | bit_OSXSAVE;
-  if (__get_cpuid(1, &a, &b, &c, &d) == 0 || (c & needed) != needed) return false;
-  asm volatile("xgetbv" : "=a"(a), "=d"(d) : "c"(0));
-  if ((a & 6U) != 6U) return false;
-  return __get_cpuid_count(7, 0, &a, &b, &c, &d) != 0 && (b & bit_AVX2) != 0;
+  const auto has = [](unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; };
+  if (__get_cpuid(1, &a, &b, &c, &d) == 0) return {};
+  if (!has(c, bit_FMA | bit_F16C | bit_AVX | bit_OSXSAVE)) return {};
+  unsigned saved = 0;
+  asm volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
+  if (!has(saved, 0x06) || __get_cpuid_count(7, 0, &a, &b, &c, &d) == 0 || !has(b, bit_AVX2)) {
+    return {};
+  }
+  CpuFeatures features{.avx2 = true};
+  features.avx512_vnni = has(saved, 0xE0) && has(c, bit_AVX512VNNI) &&
+                         has(b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL);
+  features.avx_vnni = a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d) != 0 && has(a, 1U << 4);
+  return features;
+}
+
+}  // namespace
+
+CpuFeatures cpu_features() noexcept {
+  // In a virtual machine each `cpuid` takes tens of microseconds.
+  static const CpuFeatures features = probe_cpu();
+  return features;
 }
 
 void cpu_relax() noexcept { _mm_pause(); }
@@ -36,7 +54,7 @@ FloatMode::~FloatMode() { _mm_setcsr(static_cast<unsigned>(saved_)); }
 
 #elif defined(__aarch64__)
 
-bool cpu_has_avx2() noexcept { return false; }
+CpuFeatures cpu_features() noexcept { return {}; }
 
 void cpu_relax() noexcept { asm volatile("yield"); }
 
@@ -47,7 +65,7 @@ FloatMode::~FloatMode() { asm volatile("msr fpcr, %0" : : "r"(saved_) : "memory"
 
 #else
 
-bool cpu_has_avx2() noexcept { return false; }
+CpuFeatures cpu_features() noexcept { return {}; }
 
 void cpu_relax() noexcept {}
 

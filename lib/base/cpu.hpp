@@ -6,8 +6,14 @@
 
 namespace drywood {
 
-/// AVX2, FMA and F16C, with a system that saves their registers.
-bool cpu_has_avx2() noexcept;
+/// Each counts only if the system saves its registers.
+struct CpuFeatures {
+  bool avx2 = false;  ///< With FMA and F16C.
+  bool avx_vnni = false;
+  bool avx512_vnni = false;  ///< With AVX-512 F, BW, DQ and VL.
+};
+
+CpuFeatures cpu_features() noexcept;
 
 /// How many CPUs the process may run on; at least 1.
 std::size_t usable_cpus() noexcept;

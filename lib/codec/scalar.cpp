@@ -31,6 +31,22 @@ float quantize_span(std::span<const float> values, std::int8_t* out) noexcept {
   return zero ? 0 : largest / 127;
 }
 
+void turn_groups(std::span<float> values) noexcept {
+  for (std::size_t first = 0; first < values.size(); first += group_size) {
+    float* group = &values[first];
+#pragma GCC unroll 5
+    for (std::size_t width = 1; width < group_size; width *= 2) {
+#pragma GCC unroll 32
+      for (std::size_t c = 0; c < group_size; ++c) {
+        if ((c & width) != 0) continue;
+        const float a = group[c];
+        group[c] = a + group[c + width];
+        group[c + width] = a - group[c + width];
+      }
+    }
+  }
+}
+
 float clamped_exp(float x) noexcept {
   x = std::min(exp_limit, std::max(-exp_limit, x));
   const float shifted = std::fma(x, log2_e, rounding_shift);

@@ -7,6 +7,7 @@
 #include "base/checked.hpp"
 #include "base/exact_math.hpp"
 #include "base/memory.hpp"
+#include "codec/scalar.hpp"
 
 namespace drywood::codec {
 namespace {
@@ -30,6 +31,9 @@ struct Place {
 
   std::size_t nibble_byte() const noexcept { return vector / 2 * half_tile + byte; }
   std::size_t nibble_shift() const noexcept { return vector % 2 * 4; }
+  /// At 5 bits the nibbles are followed by two vectors, with a bit for each quad.
+  std::size_t fifth_byte() const noexcept { return (8 + vector % 2) * half_tile + byte; }
+  std::size_t fifth_shift() const noexcept { return vector / 2; }
   /// At 6 bits four vectors share three; the last lies in the top two bits of the other three.
   bool scattered() const noexcept { return vector % 4 == 3; }
   std::size_t sextet_byte(std::size_t part) const noexcept {
@@ -79,6 +83,7 @@ int format_bits(WeightFormat format) noexcept {
     case WeightFormat::f16:
     case WeightFormat::bf16: return 16;
     case WeightFormat::int4: return 4;
+    case WeightFormat::int5: return 5;
     case WeightFormat::int6: return 6;
     case WeightFormat::int8: return 8;
   }
@@ -88,10 +93,11 @@ int format_bits(WeightFormat format) noexcept {
 bool is_quantized(WeightFormat format) noexcept { return format_bits(format) <= 8; }
 
 WeightFormat quantized_format(int bits) {
-  for (const auto format : {WeightFormat::int4, WeightFormat::int6, WeightFormat::int8}) {
+  for (const auto format :
+       {WeightFormat::int4, WeightFormat::int5, WeightFormat::int6, WeightFormat::int8}) {
     if (format_bits(format) == bits) return format;
   }
-  fail(ErrorCode::invalid_argument, "bits: expected 4, 6 or 8, found {}", bits);
+  fail(ErrorCode::invalid_argument, "bits: expected 4, 5, 6 or 8, found {}", bits);
 }
 
 TileLayout::TileLayout(WeightFormat format, std::size_t rows, std::size_t columns)
@@ -120,6 +126,10 @@ Levels read_levels(const Matrix& matrix, std::size_t row, std::size_t group) noe
     const Place at(row, c);
     if (matrix.format == WeightFormat::int4) {
       levels[c] = matrix.levels[block[at.nibble_byte()] >> at.nibble_shift() & 15U];
+    } else if (matrix.format == WeightFormat::int5) {
+      const int fifth = block[at.fifth_byte()] >> at.fifth_shift() & 1;
+      const int nibble = block[at.nibble_byte()] >> at.nibble_shift() & 15;
+      levels[c] = static_cast<std::int8_t>(16 * fifth + nibble - 16);
     } else if (matrix.format == WeightFormat::int6) {
       levels[c] = static_cast<std::int8_t>(read_sextet(block, at) - level_bias);
     } else {
@@ -138,6 +148,9 @@ void write_codes(const Matrix& matrix, std::byte* codes, std::size_t row, std::s
     const auto value = static_cast<std::byte>(values[c]);
     if (format == WeightFormat::int4) {
       block[at.nibble_byte()] |= value << at.nibble_shift();
+    } else if (format == WeightFormat::int5) {
+      block[at.nibble_byte()] |= (value & std::byte{15}) << at.nibble_shift();
+      block[at.fifth_byte()] |= static_cast<std::byte>(values[c] >= 0) << at.fifth_shift();
     } else if (format == WeightFormat::int8) {
       block[at.octet_byte()] = value;
     } else if (const auto biased = static_cast<std::byte>(values[c] + level_bias); at.scattered()) {
@@ -156,8 +169,14 @@ void decode_row(const Matrix& matrix, std::size_t row, float* out) noexcept {
     const Levels levels = read_levels(matrix, row, group);
     const std::int8_t scale = matrix.group_scales[group_scale_index(matrix, row, group)];
     const std::size_t first = group * group_size;
+    std::array<float, group_size> weights;
+    for (std::size_t c = 0; c < group_size; ++c) {
+      weights[c] = static_cast<float>(levels[c] * scale) * matrix.row_scales[row];
+    }
+    const float* factors = matrix.column_factors;
+    if (factors != nullptr) turn_groups(weights);
     for (std::size_t c = 0; c < std::min(group_size, matrix.columns - first); ++c) {
-      out[first + c] = static_cast<float>(levels[c] * scale) * matrix.row_scales[row];
+      out[first + c] = factors != nullptr ? weights[c] * factors[first + c] : weights[c];
     }
   }
 }

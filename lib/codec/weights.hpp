@@ -16,7 +16,7 @@ using Levels = std::array<std::int8_t, group_size>;
 
 int format_bits(WeightFormat format) noexcept;
 bool is_quantized(WeightFormat format) noexcept;
-/// The format with 4, 6 or 8 bits. Throws for other widths.
+/// The format with 4, 5, 6 or 8 bits. Throws for other widths.
 WeightFormat quantized_format(int bits);
 
 /// Where the parts of a quantized matrix lie in its bytes: codes, group scales, then row scales.
@@ -43,7 +43,7 @@ Levels read_levels(const Matrix& matrix, std::size_t row, std::size_t group) noe
 void write_codes(const Matrix& matrix, std::byte* codes, std::size_t row, std::size_t group,
                  const Levels& values) noexcept;
 
-/// One row's `columns` weights as floats, from any format.
+/// One row's `columns` weights as floats, from any format, with any conditioning undone.
 void decode_row(const Matrix& matrix, std::size_t row, float* out) noexcept;
 
 }  // namespace drywood::codec

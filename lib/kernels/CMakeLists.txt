@@ -4,10 +4,23 @@ set(kernel_options -O3 -fno-lto -U_GLIBCXX_ASSERTIONS -Wno-psabi)
 # UBSan's checks on every pointer step of the unrolled loops take minutes to compile.
 list(APPEND kernel_options -fno-sanitize=null,alignment,object-size,pointer-overflow)
 
+# Each copy of Eigen gets its own namespace. Otherwise the linker would merge it with another, or
+# with a host's, whose alignment differs if it was built for another CPU, and corrupt the heap.
+function(dense_source name)
+  drywood_source_with_options(dense_${name}.cpp ${kernel_options} -O2 -g0 -fno-sanitize=all ${ARGN}
+    -DEigen=drywood_eigen_${name} -DEIGEN_DONT_PARALLELIZE -DEIGEN_STACK_ALLOCATION_LIMIT=16384
+    -DNDEBUG)
+endfunction()
+
 drywood_source_with_options(portable.cpp ${kernel_options})
+dense_source(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND CMAKE_SIZEOF_VOID_P EQUAL 8)
-  drywood_source_with_options(avx2.cpp ${kernel_options} -mavx2 -mfma -mf16c)
-  drywood_source_with_options(registry.cpp -DDRYWOOD_HAS_AVX2)
+  set(avx2 -mavx2 -mfma -mf16c)
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+  drywood_source_with_options(avx2.cpp ${kernel_options} ${avx2})
+  dense_source(avx2 ${avx2})
+  dense_source(avx512 ${avx512})
+  drywood_source_with_options(registry.cpp -DDRYWOOD_X86_KERNELS)
 else()
   drywood_sources(registry.cpp)
 endif()

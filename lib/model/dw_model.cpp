@@ -12,7 +12,7 @@ namespace {
 
 Json to_json(std::size_t value) { return static_cast<std::int64_t>(value); }
 
-Json matrix_to_json(const Matrix& matrix) {
+Json::Object matrix_to_json(const Matrix& matrix) {
   Json::Object object{{"bits", std::int64_t{codec::format_bits(matrix.format)}},
                       {"span", to_json(matrix.span)}};
   if (matrix.format == WeightFormat::int4) {
@@ -44,15 +44,15 @@ class DwSource final : public WeightSource {
     const std::string name = id.name();
     const JsonField field = file_.manifest()["matrices"][name];
     const std::size_t bits = field["bits"].integer(4, 8);
-    if (bits % 2 != 0) field["bits"].expected("4, 6 or 8");
+    if (bits == 7) field["bits"].expected("4, 5, 6 or 8");
     Matrix matrix{.format = codec::quantized_format(static_cast<int>(bits)),
                   .rows = rows,
                   .columns = columns,
                   .span = field["span"].integer(codec::group_size, codec::max_span)};
     if (matrix.span % codec::group_size != 0) field["span"].expected("a multiple of 32");
     if (matrix.format == WeightFormat::int4) read_levels(field["levels"], matrix);
-    if (field["conditioned"].boolean_or(false)) {
-      matrix.column_factors = floats(name + ".column_factors", columns).data();
+    if (const JsonField factors = field["column_factors"]) {
+      matrix.column_factors = floats(factors.string(), columns).data();
     }
     const SharedBytes& stored = file_.tensor(name);
     check_size(name, stored, codec::TileLayout(matrix.format, rows, columns).bytes);
@@ -118,11 +118,24 @@ std::unique_ptr<DwWriter> begin_dw(const std::filesystem::path& path, const Mode
   }
 
   Json::Object formats;
+  std::string factors_name;
   for (std::size_t i = 0; i < matrices.size(); ++i) {
     const Matrix& matrix = matrices[i];
     const std::string name = model.matrices[i].id.name();
-    entries.push_back({name, codec::TileLayout(matrix.format, matrix.rows, matrix.columns).bytes});
-    formats.emplace_back(name, matrix_to_json(matrix));
+    Json::Object format = matrix_to_json(matrix);
+    if (const float* factors = matrix.column_factors; factors != nullptr) {
+      if (i == 0 || factors != matrices[i - 1].column_factors) {
+        factors_name = name + ".column_factors";
+        add_small(factors_name, std::as_bytes(std::span(factors, matrix.columns)), true);
+      }
+      format.emplace_back("column_factors", factors_name);
+    }
+    formats.emplace_back(name, std::move(format));
+  }
+  for (std::size_t i = 0; i < matrices.size(); ++i) {
+    const Matrix& matrix = matrices[i];
+    entries.push_back({model.matrices[i].id.name(),
+                       codec::TileLayout(matrix.format, matrix.rows, matrix.columns).bytes});
   }
   Json::Object special_tokens(model.chat.special_tokens.begin(), model.chat.special_tokens.end());
   Json::Object manifest{{"decoder", description_to_json(model.description)},

@@ -9,7 +9,8 @@
 namespace drywood {
 
 /// Starts a file with everything of `model` but its matrices, whose tiles the caller appends in
-/// order. `matrices` gives the format, shape and levels that each of `model.matrices` will have.
+/// order. `matrices` gives the format, shape, levels, span and column factors that each of
+/// `model.matrices` will have. Neighbours that point to the same factors share them in the file.
 std::unique_ptr<DwWriter> begin_dw(const std::filesystem::path& path, const ModelImpl& model,
                                    std::span<const Matrix> matrices);
 

@@ -21,6 +21,7 @@ void require_model_features(const ModelImpl& model, const Backend& backend) {
     const bool quantized = codec::is_quantized(matrix.format);
     check(!quantized, features.float_weights, "float weights");
     check(quantized, features.quantized_weights, "quantized weights");
+    check(matrix.format == WeightFormat::int5, features.int5, "5-bit weights");
     check(matrix.span != codec::group_size, features.long_spans, "long spans");
     check(matrix.column_factors != nullptr, features.conditioning, "conditioned weights");
     check(matrix.column_stride != 0, features.column_strides, "weights stored by column");

@@ -37,10 +37,9 @@ Rounder::Rounder(const Matrix& target) : target_(target) {
   const bool table = target.format == WeightFormat::int4;
   std::vector<int> levels(target.levels.begin(), target.levels.end());
   if (!table) {
-    const bool wide = target.format == WeightFormat::int8;
+    const int half = 1 << (codec::format_bits(target.format) - 1);
     levels.clear();
-    for (int level = wide ? -127 : -32; level <= (wide ? 127 : 31); ++level)
-      levels.push_back(level);
+    for (int level = std::max(-half, -127); level < half; ++level) levels.push_back(level);
   }
   for (std::size_t cell = 0; cell < cell_count; ++cell) {
     // The cell's middle, times 4.
@@ -54,7 +53,8 @@ Rounder::Rounder(const Matrix& target) : target_(target) {
 
   // A landing is the level, give or take, on which a group's largest weight is tried.
   const auto landing = [&](std::size_t trial) {
-    if (!table) return -32 * (0.82F + 0.0115F * static_cast<float>(trial));
+    if (!table)
+      return static_cast<float>(levels.front()) * (0.82F + 0.0115F * static_cast<float>(trial));
     const int end = trial % 2 == 0 ? levels.front() : levels.back();
     const std::size_t step = trial / 2;
     return static_cast<float>(end) * (0.88F + 0.036F * static_cast<float>(step));

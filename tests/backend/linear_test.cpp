@@ -107,10 +107,11 @@ TEST_CASE("the reference conditions its input and shares a scale over a long spa
       turned[i] += (std::popcount(i & j & 31) % 2 == 0 ? 1.0F : -1.0F) * in[j] * factors[j];
     }
   }
+  const Matrix plain = matrix.view;
   matrix.view.column_factors = factors.data();
   matrix.view.span = 64;
   const auto [low, high] = std::minmax_element(turned.begin(), turned.end());
-  require_near_product(matrix.view, turned, std::max(-*low, *high),
+  require_near_product(plain, turned, std::max(-*low, *high),
                        multiply(*unwrap(make_backend({.isa = "reference"})), matrix.view, in));
 }
 

@@ -12,7 +12,8 @@ using namespace drywood::test;
 
 TEST_CASE("writing the levels that were read gives the same bytes") {
   Random random(1);
-  const auto format = GENERATE(WeightFormat::int4, WeightFormat::int6, WeightFormat::int8);
+  const auto format =
+      GENERATE(WeightFormat::int4, WeightFormat::int5, WeightFormat::int6, WeightFormat::int8);
   const RandomMatrix matrix(format, 32, 96, random);
   std::vector<std::byte> codes(matrix.layout.group_scales_at);
   for (std::size_t i = 0; i < std::size_t{32} * 3; ++i) {
@@ -41,6 +42,7 @@ TEST_CASE("codes lie where the format's page says") {
     return text;
   };
   CHECK(bytes_of(WeightFormat::int4, 0, 13) == "38=d0 ");
+  CHECK(bytes_of(WeightFormat::int5, -16, 13) == "38=d0 294=02 ");
   CHECK(bytes_of(WeightFormat::int6, -32, 0b111001 - 32) == "6=40 38=80 70=c0 ");
   CHECK(bytes_of(WeightFormat::int8, 0, -2) == "102=fe ");
 }

@@ -1,13 +1,19 @@
 #!/usr/bin/env bash
 # Usage: check_symbols.sh ARCHIVE
-# Code built for one instruction set must export only its table. Any other symbol, an inline
-# function above all, might be chosen by the linker for callers that run on older CPUs.
+# Code built for one instruction set must export only names that hold that set's name. Any other
+# symbol, an inline function above all, might be chosen by the linker for callers on older CPUs.
 set -euo pipefail
-exported=$(nm --print-file-name --defined-only --extern-only --demangle "$1" |
-  grep -F ':avx2.cpp.o:' | cut -d' ' -f3-)
-grep -qx 'drywood::kernels::avx2_kernels' <<<"$exported"
-if grep -vE '^(drywood::kernels::avx2_kernels|__odr_asan.*|DW\.ref\.__gxx_personality_v0)$' \
-  <<<"$exported"; then
-  echo "avx2.cpp exports the symbols above" >&2
-  exit 1
-fi
+symbols=$(nm --print-file-name --defined-only --extern-only --demangle "$1")
+status=0
+check() {
+  local exported
+  exported=$(grep -F ":$1.cpp.o:" <<<"$symbols" | cut -d' ' -f3-)
+  if grep -vE "$2|^(__odr_asan|DW\.ref\.|typeinfo |__clang_call_terminate)" <<<"$exported"; then
+    echo "$1.cpp exports the symbols above" >&2
+    status=1
+  fi
+}
+check avx2 '^drywood::kernels::avx2_kernels$'
+check dense_avx2 'multiply_dense_avx2|drywood_eigen_avx2::'
+check dense_avx512 'multiply_dense_avx512|drywood_eigen_avx512::'
+exit "$status"

@@ -139,7 +139,7 @@ TEST_CASE("a failure leaves the old file and nothing else, and the next run work
     return Quantizer(options).run(source.path(), out / "m.dw");
   };
 
-  require_error(run({.bits = 5}), ErrorCode::invalid_argument, "4, 6 or 8");
+  require_error(run({.bits = 7}), ErrorCode::invalid_argument, "4, 5, 6 or 8");
   require_error(run({.progress = [](const Progress& p) { return p.done < p.total / 2; }}),
                 ErrorCode::cancelled, "cancelled");
   require_error(Quantizer().run(source.path(), out / "absent/m.dw"), ErrorCode::not_found,

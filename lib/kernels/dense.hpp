@@ -1,0 +1,37 @@
+// Float matrix products, for float models, calibration and tuning. They are Eigen's, compiled once
+// for each vector width, so their last bits depend on the CPU.
+#pragma once
+
+#include <cstddef>
+
+namespace drywood::kernels {
+
+/// Floats by row, whose rows start `stride` apart; or, if `transposed`, the same by column.
+struct DenseView {
+  const float* data;
+  std::size_t rows;
+  std::size_t columns;
+  std::size_t stride;
+  bool transposed = false;
+};
+
+/// out = factor * left * right, or out += that. `out` lies by row and overlaps neither.
+struct DenseProduct {
+  DenseView left;
+  DenseView right;
+  float* out;
+  std::size_t out_stride;
+  bool accumulate = false;
+  float factor = 1;
+};
+
+using MultiplyDense = void (*)(const DenseProduct& product);
+
+/// The widest of those below that this build has and this CPU runs.
+MultiplyDense widest_multiply_dense() noexcept;
+
+void multiply_dense_baseline(const DenseProduct& product);
+void multiply_dense_avx2(const DenseProduct& product);
+void multiply_dense_avx512(const DenseProduct& product);
+
+}  // namespace drywood::kernels

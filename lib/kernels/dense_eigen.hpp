@@ -1,0 +1,50 @@
+// The body of each `multiply_dense_*`. Every file that includes this renames Eigen differently.
+#pragma once
+
+// GCC 12 takes the undefined lanes of its own AVX-512 intrinsics for a mistake.
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+
+#include <Eigen/Core>
+
+#include "kernels/dense.hpp"
+
+namespace drywood::kernels {
+namespace {
+
+template <int Order>
+auto as_eigen(const DenseView& view) {
+  using Stored = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Order>;
+  return Eigen::Map<const Stored, 0, Eigen::OuterStride<>>(
+      view.data, static_cast<Eigen::Index>(view.rows), static_cast<Eigen::Index>(view.columns),
+      Eigen::OuterStride<>(static_cast<Eigen::Index>(view.stride)));
+}
+
+template <int LeftOrder, int RightOrder>
+void multiply_in_order(const DenseProduct& product) {
+  using Rows = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+  const auto left = as_eigen<LeftOrder>(product.left);
+  const auto right = as_eigen<RightOrder>(product.right);
+  Eigen::Map<Rows, 0, Eigen::OuterStride<>> out(
+      product.out, left.rows(), right.cols(),
+      Eigen::OuterStride<>(static_cast<Eigen::Index>(product.out_stride)));
+  if (!product.accumulate) out.setZero();
+  out.noalias() += product.factor * left * right;
+}
+
+inline void multiply_with_eigen(const DenseProduct& product) {
+  using Eigen::ColMajor;
+  using Eigen::RowMajor;
+  if (product.left.transposed) {
+    (product.right.transposed ? multiply_in_order<ColMajor, ColMajor>
+                              : multiply_in_order<ColMajor, RowMajor>)(product);
+  } else {
+    (product.right.transposed ? multiply_in_order<RowMajor, ColMajor>
+                              : multiply_in_order<RowMajor, RowMajor>)(product);
+  }
+}
+
+}  // namespace
+}  // namespace drywood::kernels
