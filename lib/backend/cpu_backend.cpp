@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "backend/backends.hpp"
+#include "backend/cpu_attention.hpp"
 #include "base/checked.hpp"
 #include "base/memory.hpp"
 #include "base/thread_pool.hpp"
@@ -13,6 +14,13 @@ using codec::group_size;
 using codec::lanes;
 using kernels::ActivationGroup;
 
+/// The longest span that `ffn` quantizes in the task that computes it.
+constexpr std::size_t fused_span = 128;
+
+bool same_input(const Matrix& a, const Matrix& b) noexcept {
+  return a.span == b.span && a.column_factors == b.column_factors;
+}
+
 class CpuBackend final : public Backend {
  public:
   CpuBackend(const kernels::KernelSet& kernels, std::shared_ptr<Executor> executor)
@@ -23,6 +31,8 @@ class CpuBackend final : public Backend {
   BackendFeatures features() const noexcept override {
     return {.exact = true,
             .quantized_weights = true,
+            .long_spans = true,
+            .conditioning = true,
             .int8_kv = true,
             .f16_kv = true,
             .windows = true,
@@ -30,7 +40,8 @@ class CpuBackend final : public Backend {
             .head_norms = true,
             .gelu = true,
             .ungated_ffn = true,
-            .ffn_out = true};
+            .ffn_out = true,
+            .int5 = true};
   }
 
   Result<std::size_t> reserve(const BackendLimits& limits) override {
@@ -55,7 +66,8 @@ class CpuBackend final : public Backend {
 
   Status linear(const LinearOp& op) override {
     return guard([&] {
-      quantize_input(op.in, op.rows, op.weights->columns, nullptr);
+      make_room(op.rows, op.weights->columns);
+      quantize_input(*op.weights, op.in, op.rows, nullptr, input_);
       multiply(*op.weights, input_, op.rows, op.out, op.accumulate);
     });
   }
@@ -85,20 +97,17 @@ class CpuBackend final : public Backend {
   }
 
   Status attention(const AttentionOp& op) override {
-    // A task is a KV head and enough rows to fill the kernel. The last rows see most, so go first.
-    const std::size_t rows = op.cache.rows.size();
-    const std::size_t step =
-        std::max<std::size_t>(1, kernels::max_queries * op.cache.heads / op.heads);
-    const std::size_t bands = ceil_div(rows, step);
-    parallel_for(*executor_, op.cache.heads * bands, [&](std::size_t task, std::size_t /*worker*/) {
-      const std::size_t first = (bands - 1 - task % bands) * step;
-      attend_rows(op, task / bands, first, std::min(rows, first + step));
+    return guard([&] {
+      make_room(op.cache.rows.size(), op.heads * op.cache.head_size);
+      cpu_attention(op, kernels_, *executor_, shared_floats_);
     });
-    return {};
   }
 
   /// A task is one head of one projection, which is turned and stored while it is in cache.
   Status qkv(const QkvOp& op) override {
+    if (!same_input(*op.query, *op.key) || !same_input(*op.query, *op.value)) {
+      return Backend::qkv(op);
+    }
     return guard([&] {
       const KvLayer& cache = op.cache;
       const std::size_t rows = cache.rows.size();
@@ -117,56 +126,66 @@ class CpuBackend final : public Backend {
           kernels_.rope(out, op.turns + r * 2 * op.pairs, op.pairs);
         }
       };
-      quantize_input(op.in, rows, op.query->columns, &op.norm);
-      for_ranges(heads + 2 * cache.heads, [&](std::size_t first, std::size_t end, std::size_t) {
-        for (std::size_t task = first; task < end; ++task) {
-          if (task < heads) {
-            project(*op.query, task, op.queries, &op.query_norm);
-          } else if (const std::size_t head = task - heads; head < cache.heads) {
-            project(*op.key, head, keys, &op.key_norm);
-            write_head(kernels_.write_key, cache, head, keys);
-          } else {
-            project(*op.value, head - cache.heads, values, nullptr);
-            write_head(kernels_.write_value, cache, head - cache.heads, values);
-          }
-        }
-      });
+      make_room(rows, op.query->columns);
+      quantize_input(*op.query, op.in, rows, &op.norm, input_);
+      for_ranges(*executor_, heads + 2 * cache.heads,
+                 [&](std::size_t first, std::size_t end, std::size_t) {
+                   for (std::size_t task = first; task < end; ++task) {
+                     if (task < heads) {
+                       project(*op.query, task, op.queries, &op.query_norm);
+                     } else if (const std::size_t head = task - heads; head < cache.heads) {
+                       project(*op.key, head, keys, &op.key_norm);
+                       write_head(kernels_.write_key, cache, head, keys);
+                     } else {
+                       project(*op.value, head - cache.heads, values, nullptr);
+                       write_head(kernels_.write_value, cache, head - cache.heads, values);
+                     }
+                   }
+                 });
     });
   }
 
-  /// Each 32 channels of gate and up become one quantized input group of down, without ever being
-  /// written out as floats.
+  /// Each span of channels of gate and up becomes quantized input of down while it is in cache.
   Status ffn(const FfnOp& op) override {
+    if (op.gate != nullptr && !same_input(*op.gate, *op.up)) return Backend::ffn(op);
     return guard([&] {
-      const std::size_t channels = op.up->rows;
+      const Matrix& down = *op.down;
+      const std::size_t channels = down.columns;
       const std::size_t groups = ceil_div(channels, group_size);
-      make_room(op.rows, channels);
-      quantize_input(op.state, op.rows, op.up->columns, &op.norm);
-      for_ranges(groups, [&](std::size_t first, std::size_t end, std::size_t worker) {
-        float* gated = worker_floats(worker);
-        float* up = op.gate != nullptr ? gated + op.rows * group_size : nullptr;
-        for (std::size_t g = first; g < end; ++g) {
-          const std::size_t width = std::min(group_size, channels - g * group_size);
-          const std::size_t tile = g * group_size / lanes;
-          const std::size_t tiles = ceil_div(width, lanes);
-          const auto project = [&](const Matrix* matrix, float* out) {
-            kernels_.matmul({matrix, tile, tiles, input_, op.rows, out, width, false});
-          };
-          if (op.gate != nullptr) project(op.gate, gated);
-          project(op.up, up != nullptr ? up : gated);
-          kernels_.gate(gated, up, op.rows * width, op.activation);
-          for (std::size_t r = 0; r < op.rows; ++r) {
-            kernels_.quantize(gated + r * width, width, inner_ + r * groups + g);
-          }
-        }
-      });
-      multiply(*op.down, inner_, op.rows, op.out != nullptr ? op.out : op.state, op.out == nullptr);
+      make_room(op.rows, std::max(channels, op.up->columns));
+      quantize_input(*op.up, op.state, op.rows, &op.norm, input_);
+      // Where whole spans would be too few to share out evenly, they are quantized afterwards.
+      const bool fused =
+          down.span == group_size ||
+          (down.span <= fused_span && channels / down.span >= 16 * executor_->concurrency());
+      const std::size_t step = fused ? down.span : group_size;
+      for_ranges(*executor_, ceil_div(channels, step),
+                 [&](std::size_t first, std::size_t end, std::size_t worker) {
+                   float* gated = worker_floats(worker);
+                   for (std::size_t at = first * step; at < end * step; at += step) {
+                     const std::size_t width = std::min(step, channels - at);
+                     gate_channels(op, at, width, gated);
+                     const float* factors =
+                         down.column_factors != nullptr ? down.column_factors + at : nullptr;
+                     for (std::size_t r = 0; r < op.rows; ++r) {
+                       if (fused) {
+                         kernels_.quantize(gated + r * width, width, step, factors,
+                                           inner_ + r * groups + at / group_size);
+                       } else {
+                         std::copy_n(gated + r * width, width, &shared_floats_[r * channels + at]);
+                       }
+                     }
+                   }
+                 });
+      if (!fused) quantize_input(down, shared_floats_.data(), op.rows, nullptr, inner_);
+      multiply(down, inner_, op.rows, op.out != nullptr ? op.out : op.state, op.out == nullptr);
     });
   }
 
   Status logits(const LogitsOp& op) override {
     return guard([&] {
-      quantize_input(op.in, op.rows, op.head->columns, &op.norm);
+      make_room(op.rows, op.head->columns);
+      quantize_input(*op.head, op.in, op.rows, &op.norm, input_);
       multiply(*op.head, input_, op.rows, op.out, false);
     });
   }
@@ -180,12 +199,18 @@ class CpuBackend final : public Backend {
     const std::size_t activations =
         round_up(checked_mul(groups, sizeof(ActivationGroup)), cache_line);
     const std::size_t floats =
-        round_up(std::max(limits.columns, 2 * limits.rows * group_size), lanes);
-    scratch_ = Buffer(checked_add(checked_mul(activations, 2),
-                                  checked_mul(floats * sizeof(float), executor_->concurrency())));
+        round_up(std::max(limits.columns, 2 * limits.rows * fused_span), lanes);
+    // Attention wants room for some segments however few rows there are.
+    const std::size_t shared =
+        round_up(checked_mul(std::max<std::size_t>(limits.rows, 64), limits.columns), lanes);
+    const std::size_t all_floats =
+        checked_add(checked_mul(floats, executor_->concurrency()), shared);
+    scratch_ =
+        Buffer(checked_add(checked_mul(activations, 2), checked_mul(all_floats, sizeof(float))));
     input_ = scratch_.as<ActivationGroup>();
     inner_ = reinterpret_cast<ActivationGroup*>(scratch_.data() + activations);
-    floats_ = reinterpret_cast<float*>(scratch_.data() + 2 * activations);
+    shared_floats_ = {reinterpret_cast<float*>(scratch_.data() + 2 * activations), shared};
+    floats_ = shared_floats_.data() + shared;
     floats_per_worker_ = floats;
     limits_ = limits;
   }
@@ -201,23 +226,6 @@ class CpuBackend final : public Backend {
     });
   }
 
-  /// Calls `body(first, end, worker)` over `count` units of weights. Ranges start long, to keep
-  /// each thread on one stream of memory, and get shorter, so that the threads end together.
-  template <class Body>
-  void for_ranges(std::size_t count, const Body& body) {
-    const std::size_t threads = executor_->concurrency();
-    std::atomic<std::size_t> next{0};
-    parallel_for(*executor_, std::min(count, threads), [&](std::size_t, std::size_t worker) {
-      std::size_t first = next.load(std::memory_order_relaxed);
-      while (first < count) {
-        const std::size_t end = first + ceil_div(count - first, 2 * threads - 1);
-        if (!next.compare_exchange_weak(first, end, std::memory_order_relaxed)) continue;
-        body(first, end, worker);
-        first = next.load(std::memory_order_relaxed);
-      }
-    });
-  }
-
   void norm_row(const Norm& norm, const float* in, float* out) const {
     if (norm.bias == nullptr) {
       kernels_.norm(in, norm.gain.data(), norm.gain.size(), norm.epsilon, out);
@@ -226,25 +234,43 @@ class CpuBackend final : public Backend {
     }
   }
 
-  /// Fills `input_`, once for all the matrices that read it.
-  void quantize_input(const float* in, std::size_t rows, std::size_t columns, const Norm* norm) {
-    make_room(rows, columns);
+  /// Once for all the matrices that read the input as `matrix` does.
+  void quantize_input(const Matrix& matrix, const float* in, std::size_t rows, const Norm* norm,
+                      ActivationGroup* out) {
+    const std::size_t columns = matrix.columns;
     for_rows(rows, [&](std::size_t r, std::size_t worker) {
       const float* row = in + r * columns;
       if (norm != nullptr) {
         norm_row(*norm, row, worker_floats(worker));
         row = worker_floats(worker);
       }
-      kernels_.quantize(row, columns, input_ + r * ceil_div(columns, group_size));
+      kernels_.quantize(row, columns, matrix.span, matrix.column_factors,
+                        out + r * ceil_div(columns, group_size));
     });
   }
 
   void multiply(const Matrix& matrix, const ActivationGroup* in, std::size_t rows, float* out,
                 bool accumulate) {
-    for_ranges(ceil_div(matrix.rows, lanes), [&](std::size_t first, std::size_t end, std::size_t) {
+    // Some kernels take tiles in pairs.
+    const std::size_t tiles = ceil_div(matrix.rows, lanes);
+    for_ranges(*executor_, ceil_div(tiles, 2),
+               [&](std::size_t first, std::size_t end, std::size_t) {
+                 kernels_.matmul({&matrix, 2 * first, std::min(tiles, 2 * end) - 2 * first, in,
+                                  rows, out + 2 * first * lanes, matrix.rows, accumulate});
+               });
+  }
+
+  /// Leaves `width` gated channels from `first` for each row in `out`, which has room for twice
+  /// that.
+  void gate_channels(const FfnOp& op, std::size_t first, std::size_t width, float* out) const {
+    const auto project = [&](const Matrix* matrix, float* to) {
       kernels_.matmul(
-          {&matrix, first, end - first, in, rows, out + first * lanes, matrix.rows, accumulate});
-    });
+          {matrix, first / lanes, ceil_div(width, lanes), input_, op.rows, to, width, false});
+    };
+    float* up = op.gate != nullptr ? out + op.rows * width : nullptr;
+    if (op.gate != nullptr) project(op.gate, out);
+    project(op.up, up != nullptr ? up : out);
+    kernels_.gate(out, up, op.rows * width, op.activation);
   }
 
   template <class Write>
@@ -256,41 +282,13 @@ class CpuBackend final : public Backend {
     }
   }
 
-  /// Gathers the queries that read `kv_head` into kernel calls, each over one run of pages.
-  void attend_rows(const AttentionOp& op, std::size_t kv_head, std::size_t first,
-                   std::size_t end) const {
-    const KvLayer& cache = op.cache;
-    const std::size_t shared = op.heads / cache.heads;
-    kernels::AttentionTask task{};
-    task.block = {cache.type, cache.head_size};
-    task.offset = cache.offset + kv_head * cache.head_bytes;
-    task.scale = op.scale;
-    for (std::size_t r = first; r < end; ++r) {
-      const std::size_t hidden = window_start(cache, cache.rows[r]);
-      for (std::size_t h = kv_head * shared; h < (kv_head + 1) * shared; ++h) {
-        if (task.count == kernels::max_queries ||
-            (task.count > 0 &&
-             (task.pages != cache.rows[r].pages || hidden > task.visible[task.count - 1]))) {
-          kernels_.attend(task);
-          task.count = 0;
-        }
-        const std::size_t at = (r * op.heads + h) * cache.head_size;
-        task.pages = cache.rows[r].pages;
-        task.hidden[task.count] = hidden;
-        task.visible[task.count] = cache.rows[r].position + 1;
-        task.queries[task.count] = op.queries + at;
-        task.out[task.count++] = op.out + at;
-      }
-    }
-    kernels_.attend(task);
-  }
-
   const kernels::KernelSet& kernels_;
   std::shared_ptr<Executor> executor_;
   BackendLimits limits_;
   Buffer scratch_;
   ActivationGroup* input_ = nullptr;
   ActivationGroup* inner_ = nullptr;  ///< Between the two halves of `ffn`.
+  std::span<float> shared_floats_;
   float* floats_ = nullptr;
   std::size_t floats_per_worker_ = 0;
 };

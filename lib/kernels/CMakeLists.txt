@@ -18,6 +18,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND CMAKE_SIZEOF_VOID
   set(avx2 -mavx2 -mfma -mf16c)
   set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
   drywood_source_with_options(avx2.cpp ${kernel_options} ${avx2})
+  drywood_source_with_options(avx_vnni.cpp ${kernel_options} ${avx2} -mavxvnni)
+  drywood_source_with_options(avx512_vnni.cpp ${kernel_options} ${avx512})
   dense_source(avx2 ${avx2})
   dense_source(avx512 ${avx512})
   drywood_source_with_options(registry.cpp -DDRYWOOD_X86_KERNELS)

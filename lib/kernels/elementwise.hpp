@@ -7,9 +7,25 @@
 
 namespace drywood::kernels {
 
+using codec::block_size;
 using codec::group_size;
+using codec::KvBlock;
 using codec::lanes;
+using codec::max_head_size;
 using codec::quad;
+using codec::segment_size;
+
+/// Not `std::min`, of which a kernel file must emit no copy.
+[[gnu::always_inline]] constexpr std::size_t lesser(std::size_t a, std::size_t b) {
+  return a < b ? a : b;
+}
+
+/// Calls `body(i, j)` for each pair of indices with no loop left, so arrays can be registers.
+template <std::size_t Outer, std::size_t Inner, class Body>
+[[gnu::always_inline, gnu::flatten]] inline void unrolled(const Body& body) {
+#pragma GCC unroll 32
+  for (std::size_t i = 0; i < Outer * Inner; ++i) body(i / Inner, i % Inner);
+}
 
 template <class Isa>
 struct Elementwise {
@@ -35,7 +51,12 @@ struct Elementwise {
   }
 
   [[gnu::always_inline]] static Floats exp(Floats x) {
-    x = clamp(x, codec::exp_limit);
+    return exp_of_negative(Isa::min(x, Isa::splat(codec::exp_limit)));
+  }
+
+  /// The same without the upper limit.
+  [[gnu::always_inline]] static Floats exp_of_negative(Floats x) {
+    x = Isa::max(x, Isa::splat(-codec::exp_limit));
     const Floats shift = Isa::splat(codec::rounding_shift);
     const Floats shifted = Isa::fma(x, Isa::splat(codec::log2_e), shift);
     const Floats n = shifted - shift;
@@ -64,23 +85,46 @@ struct Elementwise {
     return zero ? 0 : largest / 127;
   }
 
-  static void quantize(const float* in, std::size_t size, ActivationGroup* out) {
-    for (std::size_t first = 0; first < size; first += group_size, ++out) {
-      const float* values = in + first;
-      float padded[group_size];
-      if (size - first < group_size) {
-        std::memset(padded, 0, sizeof padded);
-        values = static_cast<float*>(std::memcpy(padded, values, (size - first) * sizeof(float)));
+  /// One group of a matrix's input, padded with zeros and conditioned. `size` values are left.
+  [[gnu::always_inline]] static void load_group(const float* in, const float* factors,
+                                                std::size_t size, Floats (&out)[2]) {
+    const auto half = [&](const float* values, std::size_t first) {
+      return size > first ? load_up_to(values + first, size - first) : Isa::splat(0);
+    };
+    out[0] = half(in, 0);
+    out[1] = half(in, lanes);
+    if (factors == nullptr) return;
+    const Floats low = Isa::turn(out[0] * half(factors, 0));
+    const Floats high = Isa::turn(out[1] * half(factors, lanes));
+    out[0] = low + high;
+    out[1] = low - high;
+  }
+
+  [[gnu::flatten]] static void quantize(const float* in, std::size_t size, std::size_t span,
+                                        const float* factors, ActivationGroup* out) {
+    Floats staged[codec::max_span / group_size][2];
+    for (std::size_t first = 0; first < size;) {
+      Floats magnitudes = Isa::splat(0);
+      std::size_t groups = 0;
+      for (const std::size_t end = lesser(size, first + span); first < end; first += group_size) {
+        Floats(&values)[2] = staged[groups++];
+        load_group(in + first, factors != nullptr ? factors + first : nullptr, size - first,
+                   values);
+        magnitudes = Isa::max(Isa::max(Isa::abs(values[0]), Isa::abs(values[1])), magnitudes);
       }
-      out->scale = quantize_span(values, group_size, out->values);
-      for (std::size_t run = 0; run < 2; ++run) {
-        for (std::size_t pair = 0; pair < 2; ++pair) {
-          const std::int8_t* at = out->values + 16 * run + 2 * pair;
-          int sum = 0;
-          for (std::size_t i = 0; i < 16; i += quad) sum += at[i] + at[i + 1];
-          out->starts[run][pair] = static_cast<std::int16_t>(-codec::level_bias * sum);
-        }
+      const float largest = Isa::largest(magnitudes);
+      const bool zero = largest < codec::smallest_magnitude;
+      const Floats inverse = Isa::splat(zero ? 0 : 127 / largest);
+      const float scale = zero ? 0 : largest / 127;
+      for (std::size_t g = 0; g < groups; ++g, ++out) {
+        Isa::store_rounded(out->values, staged[g][0] * inverse);
+        Isa::store_rounded(out->values + lanes, staged[g][1] * inverse);
+        out->scale = scale;
       }
+    }
+    // Apart, so that reading the values does not wait for their stores.
+    for (std::size_t first = 0; first < size; first += group_size) {
+      Isa::store_starts(*(out - (size - first + group_size - 1) / group_size));
     }
   }
 

@@ -2,13 +2,20 @@
 // A lane is always one output, so the machine's vector width never changes a result.
 //
 //   Floats   + - * /, splat, load, store, load_halves, store_halves, fma, abs, max, min,
-//            sum and largest (over the lanes), keep_first, times_power_of_two, store_rounded
+//            sum and largest (over the lanes), largest_of_each, keep_first, zero_where_below,
+//            times_power_of_two, turn, store_rounded
 //   Ints     32-bit sums: zero when value-initialised; add, to_floats
-//   Quads    4 bytes a lane: load_quads, look_up (4-bit codes), unpack_sextets (6-bit codes)
-//   Scales   a signed factor a lane: load_scales, unit_scales
-//   Run      the sum over 4 quads of biased levels times activations, which fits 16 bits:
-//            begin_run, add_to_run, end_run
-//   dot_signed, dot_unsigned    one quad of full-range products
+//   Quads    4 bytes a lane. load_quads gives them as stored. look_up, unpack_quintets,
+//            unpack_sextets and load_octets give weights of 4, 5, 6 and 8 bits, biased for a Run
+//   Scales   a signed factor a lane: load_scales
+//   Run      a sum of biased weights times activations: store_starts, begin_run, add_to_run,
+//            end_run. With `wide_runs` it has 32 bits and covers a group of any weights. Otherwise
+//            it has 16 bits and covers half a group, and 8-bit weights take dot_signed
+//   dot_unsigned    one quad of products with values from 0 to 127
+//
+// Constants say how much fits the registers: `direct_rows` and `panel_rows` of activations,
+// `queries`, and the `tiles` (vectors of outputs) that each broadcast value serves. More than
+// `most_direct_rows` rows are worth a panel.
 //
 // portable.cpp is the plain statement of each. `Isa` must be local to its file, which makes every
 // instantiation local too.
@@ -17,13 +24,16 @@
 #include "kernels/attention.hpp"
 #include "kernels/elementwise.hpp"
 #include "kernels/kernels.hpp"
+#include "kernels/kv_write.hpp"
 #include "kernels/matmul.hpp"
 
 namespace drywood::kernels {
 
 template <class Isa>
 constexpr KernelSet make_kernel_set(const char* name) {
+  static_assert(Isa::queries <= max_queries);
   return {.name = name,
+          .queries = Isa::queries,
           .norm = Elementwise<Isa>::norm,
           .layer_norm = Elementwise<Isa>::layer_norm,
           .quantize = Elementwise<Isa>::quantize,
@@ -32,7 +42,8 @@ constexpr KernelSet make_kernel_set(const char* name) {
           .gate = Elementwise<Isa>::gate,
           .write_key = write_key<Isa>,
           .write_value = write_value<Isa>,
-          .attend = attend<Isa>};
+          .attend = attend<Isa>,
+          .merge_segments = merge_segments<Isa>};
 }
 
 }  // namespace drywood::kernels

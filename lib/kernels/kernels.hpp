@@ -4,7 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <span>
+#include <vector>
 
 #include "codec/constants.hpp"
 #include "codec/kv_block.hpp"
@@ -15,10 +15,11 @@ namespace drywood::kernels {
 /// 32 activations of one row, quantized.
 struct ActivationGroup {
   std::int8_t values[codec::group_size];
-  /// Kernels multiply by level + 32, which is unsigned. These take that bias out again: for each 16
-  /// columns, -32 times the sum of the first two values of every quad, and of the last two.
+  /// What runs start from, to take out the bias that makes weights unsigned. For 16-bit runs:
+  /// for each 16 columns, -32 times the sum of the first two values of every quad, and of the last
+  /// two. For 32-bit runs: -32 and -128 times the sum of all.
   std::int16_t starts[2][2];
-  float scale;
+  float scale;  ///< Of the group's span.
 };
 
 struct MatmulTask {
@@ -32,17 +33,25 @@ struct MatmulTask {
   bool accumulate;
 };
 
-constexpr std::size_t max_queries = 4;
+constexpr std::size_t max_queries = 8;
 
-/// Queries that read the same KV head of the same sequence.
+/// What attention leaves of one segment for one query, in floats: the softmax's maximum and sum at
+/// 0 and 1, and the weighted values from this index on.
+constexpr std::size_t partial_header = codec::lanes;
+
+/// Queries that read the same KV head in the same pages.
 struct AttentionTask {
   codec::KvBlock block;
   std::byte* const* pages;
   std::size_t offset;  ///< Of the head's block in each page.
   float scale;
   std::size_t count;
-  /// A query sees the positions from `hidden` and below `visible`. Both ascend, and every position
-  /// from the first `hidden` to the last `visible` is in the pages.
+  bool cold;  ///< The pages are likely to be in no cache.
+  /// If set, only the segment that starts here is read, and `out` gets its partial result.
+  bool partial;
+  std::size_t segment_start;
+  /// A query sees the positions from `hidden` and below `visible`, and at least one of those that
+  /// are read. Every position between the queries' is in the pages too.
   std::size_t hidden[max_queries];
   std::size_t visible[max_queries];
   const float* queries[max_queries];
@@ -51,11 +60,13 @@ struct AttentionTask {
 
 struct KernelSet {
   const char* name;
+  std::size_t queries;  ///< The most in an `AttentionTask`.
   void (*norm)(const float* in, const float* gain, std::size_t size, float epsilon, float* out);
   void (*layer_norm)(const float* in, const float* gain, const float* bias, std::size_t size,
                      float epsilon, float* out);
-  /// Fills ceil(size / 32) groups.
-  void (*quantize)(const float* in, std::size_t size, ActivationGroup* out);
+  /// Fills ceil(size / 32) groups. `factors`, if not null, condition the input.
+  void (*quantize)(const float* in, std::size_t size, std::size_t span, const float* factors,
+                   ActivationGroup* out);
   void (*matmul)(const MatmulTask& task);
   void (*rope)(float* head, const float* turns, std::size_t pairs);
   void (*gate)(float* gate, const float* up, std::size_t size, Activation activation);
@@ -63,12 +74,17 @@ struct KernelSet {
   void (*write_value)(const codec::KvBlock& block, std::byte* at, std::size_t slot,
                       const float* value);
   void (*attend)(const AttentionTask& task);
+  /// Finishes one query's attention from its `count` partial results, which lie back to back.
+  void (*merge_segments)(const float* partials, std::size_t count, std::size_t head_size,
+                         float* out);
 };
 
 extern const KernelSet portable_kernels;
 extern const KernelSet avx2_kernels;
+extern const KernelSet avx_vnni_kernels;
+extern const KernelSet avx512_vnni_kernels;
 
 /// The sets that this build has and this CPU runs, fastest first.
-std::span<const KernelSet* const> runnable_kernels() noexcept;
+std::vector<const KernelSet*> runnable_kernels();
 
 }  // namespace drywood::kernels

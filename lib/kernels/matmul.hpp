@@ -2,169 +2,140 @@
 // codes, so that memory is read once; more rows share a panel of codes unpacked into L1.
 #pragma once
 
+#include "kernels/blocks.hpp"
 #include "kernels/elementwise.hpp"
 
 namespace drywood::kernels {
 
-constexpr std::size_t quads_per_group = group_size / quad;
-constexpr std::size_t quad_bytes = lanes * quad;
-
-/// Reads the stored blocks of 16 rows by 32 columns, one after another.
-template <class Isa, int Bits>
-class StoredBlocks {
- public:
-  static constexpr bool biased = Bits < 8;
-  static constexpr std::size_t block_bytes = lanes * group_size * Bits / 8;
-
-  StoredBlocks(const Matrix& matrix, std::size_t first_block)
-      : table_(Isa::load_table(matrix.levels.data())),
-        codes_(matrix.data + first_block * block_bytes),
-        scales_(matrix.group_scales + first_block * lanes) {}
-
-  /// Quads `k` and `k + 1`, for even `k`.
-  [[gnu::always_inline]] void read(std::size_t k, typename Isa::Quads (&out)[2]) const {
-    const std::byte* at = codes_ + k * block_bytes / quads_per_group;
-    if constexpr (Bits == 4) {
-      out[0] = Isa::look_up(at, table_);
-      out[1] = Isa::look_up(at + quad_bytes / 2, table_);
-    } else if constexpr (Bits == 6) {
-      Isa::unpack_sextets(at, out);
-    } else {
-      out[0] = Isa::load_quads(at);
-      out[1] = Isa::load_quads(at + quad_bytes);
-    }
-  }
-
-  [[gnu::always_inline]] typename Isa::Scales scales() const { return Isa::load_scales(scales_); }
-
-  [[gnu::always_inline]] void advance() {
-    // Hardware prefetchers stop at page boundaries, and fall behind a loop this busy.
-    constexpr std::size_t blocks_ahead = 12;
-    for (std::size_t line = 0; line < block_bytes; line += 64) {
-      __builtin_prefetch(codes_ + blocks_ahead * block_bytes + line);
-    }
-    __builtin_prefetch(scales_ + 2 * blocks_ahead * lanes);
-    codes_ += block_bytes;
-    scales_ += lanes;
-  }
-
- private:
-  typename Isa::Table table_;
-  const std::byte* codes_;
-  const std::int8_t* scales_;
+/// Some rows of activations, from one group on.
+struct Inputs {
+  const ActivationGroup* first;
+  std::size_t stride;  ///< Groups in a whole row.
+  std::size_t groups;  ///< To multiply.
+  std::size_t span;    ///< In groups.
 };
 
-template <class Isa>
-struct UnpackedBlock {
-  typename Isa::Quads pairs[quads_per_group / 2][2];
-  typename Isa::Scales scales;
-};
-
-/// Reads unpacked blocks the way that `StoredBlocks` reads stored ones.
-template <class Isa, bool Biased>
-struct PanelBlocks {
-  static constexpr bool biased = Biased;
-  const UnpackedBlock<Isa>* block;
-
-  [[gnu::always_inline]] void read(std::size_t k, typename Isa::Quads (&out)[2]) const {
-    out[0] = block->pairs[k / 2][0];
-    out[1] = block->pairs[k / 2][1];
-  }
-  [[gnu::always_inline]] typename Isa::Scales scales() const { return block->scales; }
-  [[gnu::always_inline]] void advance() { ++block; }
-};
-
-/// The integer sums of one block with one group of each of `Rows` rows.
+/// Adds the products of one block of each tile with one group of each of `Rows` rows to `sums`.
 template <class Isa, std::size_t Rows, class Blocks>
 [[gnu::always_inline]] inline void multiply_block(const Blocks& blocks, const ActivationGroup* in,
                                                   std::size_t stride,
-                                                  typename Isa::Ints (&sums)[Rows]) {
+                                                  typename Isa::Ints (&sums)[Rows][Blocks::tiles]) {
+  constexpr std::size_t tiles = Blocks::tiles;
+  constexpr bool in_runs = Isa::wide_runs || !Blocks::full_range;
+  constexpr std::size_t run_quads = Isa::wide_runs ? quads_per_group : quads_per_group / 2;
 #pragma GCC unroll 2
-  for (std::size_t half = 0; half < 2; ++half) {
-    [[maybe_unused]] typename Isa::Run runs[Rows];
-    if constexpr (Blocks::biased) {
-#pragma GCC unroll 4
-      for (std::size_t r = 0; r < Rows; ++r) runs[r] = Isa::begin_run(in[r * stride].starts[half]);
+  for (std::size_t first = 0; first < quads_per_group; first += run_quads) {
+    [[maybe_unused]] typename Isa::Run runs[Rows][tiles];
+    if constexpr (in_runs) {
+      const std::size_t start = Isa::wide_runs ? Blocks::full_range : first / run_quads;
+      unrolled<Rows, tiles>([&](std::size_t r, std::size_t t) {
+        runs[r][t] = Isa::begin_run(in[r * stride].starts[start]);
+      });
     }
-#pragma GCC unroll 2
-    for (std::size_t pair = 0; pair < 2; ++pair) {
-      const std::size_t k = 4 * half + 2 * pair;
-      typename Isa::Quads weights[2];
-      blocks.read(k, weights);
-#pragma GCC unroll 2
-      for (std::size_t i = 0; i < 2; ++i) {
-#pragma GCC unroll 4
-        for (std::size_t r = 0; r < Rows; ++r) {
-          const std::int8_t* values = in[r * stride].values + (k + i) * quad;
-          if constexpr (Blocks::biased) {
-            runs[r] = Isa::add_to_run(runs[r], weights[i], values);
-          } else {
-            sums[r] = Isa::dot_signed(sums[r], weights[i], values, blocks.scales());
-          }
+#pragma GCC unroll 8
+    for (std::size_t k = first; k < first + run_quads; ++k) {
+      typename Isa::Quads weights[tiles];
+      unrolled<1, tiles>([&](std::size_t, std::size_t t) { weights[t] = blocks.read(t, k); });
+      unrolled<Rows, tiles>([&](std::size_t r, std::size_t t) {
+        const std::int8_t* values = in[r * stride].values + k * quad;
+        if constexpr (in_runs) {
+          runs[r][t] = Isa::add_to_run(runs[r][t], weights[t], values);
+        } else {
+          sums[r][t] = Isa::dot_signed(sums[r][t], weights[t], values, blocks.scales(t));
         }
-      }
+      });
     }
-    if constexpr (Blocks::biased) {
-#pragma GCC unroll 4
-      for (std::size_t r = 0; r < Rows; ++r) {
-        sums[r] = Isa::add(sums[r], Isa::end_run(runs[r], blocks.scales()));
-      }
-    }
-  }
-}
-
-/// Adds `groups` blocks to the totals of `Rows` rows: one fused multiply-add a group, in order.
-template <class Isa, std::size_t Rows, class Blocks>
-[[gnu::noinline]] void multiply_rows(Blocks blocks, std::size_t groups, const ActivationGroup* in,
-                                     std::size_t stride, typename Isa::Floats* __restrict totals) {
-  for (std::size_t g = 0; g < groups; ++g, ++in, blocks.advance()) {
-    typename Isa::Ints sums[Rows] = {};
-    multiply_block<Isa, Rows>(blocks, in, stride, sums);
-#pragma GCC unroll 4
-    for (std::size_t r = 0; r < Rows; ++r) {
-      totals[r] = Isa::fma(Isa::to_floats(sums[r]), Isa::splat(in[r * stride].scale), totals[r]);
+    if constexpr (in_runs) {
+      unrolled<Rows, tiles>([&](std::size_t r, std::size_t t) {
+        sums[r][t] = Isa::add(sums[r][t], Isa::end_run(runs[r][t], blocks.scales(t)));
+      });
     }
   }
 }
 
-/// The same for any number of rows, at most `Rows` at a time.
-template <class Isa, std::size_t Rows, class Blocks>
-void multiply_all_rows(const Blocks& blocks, std::size_t groups, const ActivationGroup* in,
-                       std::size_t stride, std::size_t rows, typename Isa::Floats* totals) {
-  for (; rows >= Rows; rows -= Rows, in += Rows * stride, totals += Rows) {
-    multiply_rows<Isa, Rows>(blocks, groups, in, stride, totals);
+/// Adds to the totals of `Rows` rows, which are [row][tile]: one fused multiply-add a span, in
+/// order. With `ShortSpans` a span is known to be one group, which frees its sums' registers.
+template <class Isa, std::size_t Rows, bool ShortSpans, class Blocks>
+[[gnu::noinline]] void multiply_rows(Blocks& next, const Inputs& inputs, std::size_t row,
+                                     typename Isa::Floats* __restrict totals) {
+  Blocks blocks = next;
+  const std::size_t stride = inputs.stride;
+  const ActivationGroup* in = inputs.first + row * stride;
+  totals += row * Blocks::tiles;
+  for (std::size_t left = inputs.groups; left > 0;) {
+    typename Isa::Ints sums[Rows][Blocks::tiles];
+    unrolled<Rows, Blocks::tiles>(
+        [&](std::size_t r, std::size_t t) { sums[r][t] = typename Isa::Ints{}; });
+    std::size_t count = ShortSpans ? 1 : lesser(left, inputs.span);
+    left -= count;
+    do {
+      multiply_block<Isa, Rows>(blocks, in++, stride, sums);
+      blocks.advance();
+    } while (--count > 0);
+    unrolled<Rows, Blocks::tiles>([&](std::size_t r, std::size_t t) {
+      auto& total = totals[r * Blocks::tiles + t];
+      total = Isa::fma(Isa::to_floats(sums[r][t]), Isa::splat((in - 1)[r * stride].scale), total);
+    });
   }
-  if constexpr (Rows > 1)
-    multiply_all_rows<Isa, Rows - 1>(blocks, groups, in, stride, rows, totals);
+  next.end_pass(blocks);
 }
 
+/// The same for rows `row` to `end`, at most `Rows` at a time.
+template <class Isa, std::size_t Rows, bool ShortSpans, class Blocks>
+void multiply_all_rows(Blocks& blocks, const Inputs& inputs, std::size_t row, std::size_t end,
+                       typename Isa::Floats* totals) {
+  for (; end - row >= Rows; row += Rows) {
+    multiply_rows<Isa, Rows, ShortSpans>(blocks, inputs, row, totals);
+  }
+  if constexpr (Rows > 1) {
+    if (row < end) multiply_all_rows<Isa, Rows - 1, ShortSpans>(blocks, inputs, row, end, totals);
+  }
+}
+
+/// Multiplies `Isa::tiles` tiles from `tile` on. Those from `end_tile` on repeat the last one.
 template <class Isa, int Bits>
-void multiply_through_panel(StoredBlocks<Isa, Bits> stored, std::size_t groups,
-                            const ActivationGroup* in, std::size_t rows,
-                            typename Isa::Floats* totals) {
-  constexpr std::size_t panel_groups = 16;
-  UnpackedBlock<Isa> panel[panel_groups];
-  for (std::size_t first = 0; first < groups; first += panel_groups) {
-    const std::size_t count = groups - first < panel_groups ? groups - first : panel_groups;
-    for (std::size_t g = 0; g < count; ++g, stored.advance()) {
-      for (std::size_t k = 0; k < quads_per_group; k += 2) stored.read(k, panel[g].pairs[k / 2]);
-      panel[g].scales = stored.scales();
+void multiply_through_panel(const Matrix& matrix, std::size_t tile, std::size_t end_tile,
+                            const Inputs& inputs, std::size_t rows, typename Isa::Floats* totals) {
+  constexpr std::size_t usual_groups = 16;
+  const std::size_t panel_groups =
+      inputs.span > usual_groups ? inputs.span : usual_groups / inputs.span * inputs.span;
+  UnpackedBlock<Isa> panel[codec::max_span / group_size][Isa::tiles];
+  PanelBlocks<Isa, Bits == 8> blocks{
+      panel,
+      StoredBlocks<Isa, Bits>::lookahead(matrix, (tile + Isa::tiles) * inputs.stride, Isa::tiles,
+                                         (rows + Isa::panel_rows - 1) / Isa::panel_rows)};
+  for (std::size_t first = 0; first < inputs.groups; first += panel_groups) {
+    Inputs part = inputs;
+    part.first += first;
+    part.groups = lesser(inputs.groups - first, panel_groups);
+    for (std::size_t t = 0; t < Isa::tiles; ++t) {
+      StoredBlocks<Isa, Bits> stored(matrix,
+                                     lesser(tile + t, end_tile - 1) * inputs.stride + first);
+      for (std::size_t g = 0; g < part.groups; ++g, stored.advance()) {
+        unrolled<1, quads_per_group>(
+            [&](std::size_t, std::size_t k) { panel[g][t].quads[k] = stored.read(0, k); });
+        panel[g][t].scales = stored.scales(0);
+      }
     }
-    multiply_all_rows<Isa, Isa::panel_rows>(PanelBlocks<Isa, (Bits < 8)>{panel}, count, in + first,
-                                            groups, rows, totals);
+    if (inputs.span == 1) {
+      multiply_all_rows<Isa, Isa::panel_rows, true>(blocks, part, 0, rows, totals);
+    } else {
+      multiply_all_rows<Isa, Isa::panel_rows, false>(blocks, part, 0, rows, totals);
+    }
   }
 }
 
-/// Applies the row scales and the bias to one tile's totals, and stores them.
+/// Applies the row scales and the bias to one tile's totals, which lie `step` apart, and stores
+/// them.
 template <class Isa>
 void finish_tile(const MatmulTask& task, std::size_t tile, const typename Isa::Floats* totals,
-                 std::size_t rows, float* out) {
+                 std::size_t step, std::size_t rows, float* out) {
   using Row = Elementwise<Isa>;
   const Matrix& matrix = *task.weights;
   const std::size_t outputs = matrix.rows - tile * lanes;
   const auto scales = Isa::load(matrix.row_scales + tile * lanes);
   for (std::size_t r = 0; r < rows; ++r, out += task.out_stride) {
-    auto result = totals[r] * scales;
+    auto result = totals[r * step] * scales;
     if (matrix.bias != nullptr)
       result = result + Row::load_up_to(matrix.bias + tile * lanes, outputs);
     if (task.accumulate) result = Row::load_up_to(out, outputs) + result;
@@ -174,29 +145,38 @@ void finish_tile(const MatmulTask& task, std::size_t tile, const typename Isa::F
 
 template <class Isa, int Bits>
 void matmul_at(const MatmulTask& task) {
-  // This many rows of activations stay in L2 while the tiles pass by.
-  constexpr std::size_t band = 128;
-  const std::size_t groups = (task.weights->columns + group_size - 1) / group_size;
-  typename Isa::Floats totals[band];
-  for (std::size_t first = 0; first < task.rows; first += band) {
-    const std::size_t rows = task.rows - first < band ? task.rows - first : band;
-    const ActivationGroup* in = task.in + first * groups;
-    for (std::size_t t = 0; t < task.tiles; ++t) {
-      const std::size_t tile = task.first_tile + t;
-      const StoredBlocks<Isa, Bits> stored(*task.weights, tile * groups);
-      float* out = task.out + first * task.out_stride + t * lanes;
+  const Matrix& matrix = *task.weights;
+  const std::size_t groups = (matrix.columns + group_size - 1) / group_size;
+  const std::size_t end_tile = task.first_tile + task.tiles;
+  // A band of activations stays in L2 while the tiles pass by.
+  constexpr std::size_t most_rows = 144 / Isa::panel_rows * Isa::panel_rows;
+  const std::size_t fitting = lesser(most_rows, 36 + 6000 / groups);
+  const std::size_t bands = (task.rows + fitting - 1) / fitting;
+  typename Isa::Floats totals[most_rows * Isa::tiles];
+  for (std::size_t first = 0, band = 0; first < task.rows; ++band) {
+    const std::size_t share = (task.rows - first + bands - band - 1) / (bands - band);
+    const std::size_t rows = lesser(
+        task.rows - first, (share + Isa::panel_rows - 1) / Isa::panel_rows * Isa::panel_rows);
+    const Inputs inputs{task.in + first * groups, groups, groups, matrix.span / group_size};
+    const bool direct = rows <= Isa::most_direct_rows;
+    const std::size_t step = direct ? 1 : Isa::tiles;
+    for (std::size_t tile = task.first_tile; tile < end_tile; tile += step) {
+      float* out = task.out + first * task.out_stride + (tile - task.first_tile) * lanes;
       // `finish_tile` would otherwise wait for these: one is in memory, one in another core.
-      __builtin_prefetch(task.weights->row_scales + tile * lanes);
+      __builtin_prefetch(matrix.row_scales + tile * lanes);
       __builtin_prefetch(out, 1);
-      for (std::size_t r = 0; r < rows; ++r) totals[r] = Isa::splat(0);
-      // Unpacking a tile twice, the second time from cache, still beats making a panel.
-      if (rows <= 2 * Isa::direct_rows) {
-        multiply_all_rows<Isa, Isa::direct_rows>(stored, groups, in, groups, rows, totals);
+      for (std::size_t i = 0; i < rows * step; ++i) totals[i] = Isa::splat(0);
+      if (direct) {
+        StoredBlocks<Isa, Bits> stored(matrix, tile * groups);
+        multiply_all_rows<Isa, Isa::direct_rows, false>(stored, inputs, 0, rows, totals);
       } else {
-        multiply_through_panel(stored, groups, in, rows, totals);
+        multiply_through_panel<Isa, Bits>(matrix, tile, end_tile, inputs, rows, totals);
       }
-      finish_tile<Isa>(task, tile, totals, rows, out);
+      for (std::size_t t = 0; t < lesser(step, end_tile - tile); ++t) {
+        finish_tile<Isa>(task, tile + t, totals + t, step, rows, out + t * lanes);
+      }
     }
+    first += rows;
   }
 }
 
@@ -204,6 +184,7 @@ template <class Isa>
 void matmul(const MatmulTask& task) {
   switch (task.weights->format) {
     case WeightFormat::int4: return matmul_at<Isa, 4>(task);
+    case WeightFormat::int5: return matmul_at<Isa, 5>(task);
     case WeightFormat::int6: return matmul_at<Isa, 6>(task);
     default: return matmul_at<Isa, 8>(task);
   }

@@ -21,7 +21,11 @@ auto each(Lane lane) {
 
 struct Portable {
   static constexpr std::size_t direct_rows = 1;
+  static constexpr std::size_t most_direct_rows = 2;
   static constexpr std::size_t panel_rows = 1;
+  static constexpr std::size_t queries = 2;
+  static constexpr std::size_t tiles = 1;
+  static constexpr bool wide_runs = false;
 
   struct Floats {
     std::array<float, lanes> at;
@@ -74,6 +78,23 @@ struct Portable {
     return fold(x, [](float a, float b) { return a > b ? a : b; });
   }
 
+  /// Lane i is the largest of `x[i]`, for i below 8. The other lanes are finite.
+  static Floats largest_of_each(const Floats (&x)[8]) {
+    return {each([&](std::size_t i) { return i < 8 ? largest(x[i]) : 0.0F; })};
+  }
+
+  static Floats zero_where_below(const Floats& x, const Floats& tested, float limit) {
+    return {each([&](std::size_t i) { return tested.at[i] < limit ? 0.0F : x.at[i]; })};
+  }
+  /// The Hadamard butterflies at distances 1, 2, 4 and 8.
+  static Floats turn(Floats x) {
+    for (std::size_t width = 1; width < lanes; width *= 2) {
+      x = {each([&](std::size_t i) {
+        return (i & width) == 0 ? x.at[i] + x.at[i + width] : x.at[i - width] - x.at[i];
+      })};
+    }
+    return x;
+  }
   /// Zeroes the other lanes.
   static Floats keep_first(const Floats& x, std::size_t count) {
     return {each([&](std::size_t i) { return i < count ? x.at[i] : 0.0F; })};
@@ -138,15 +159,27 @@ struct Portable {
     }
     return quads;
   }
-  [[gnu::noinline]] static void unpack_sextets(const std::byte* in, Quads (&out)[2]) {
-    std::array<std::byte, 2 * quad_bytes> levels;
-    for (std::size_t i = 0; i < 96; ++i) levels[i] = in[i] & std::byte{63};
-    for (std::size_t i = 0; i < 32; ++i) {
-      levels[96 + i] = in[i] >> 6 | in[32 + i] >> 6 << 2 | in[64 + i] >> 6 << 4;
-    }
-    out[0] = load_quads(levels.data());
-    out[1] = load_quads(levels.data() + quad_bytes);
+  /// Bit `k` of `fifths` tops the nibbles.
+  [[gnu::noinline]] static Quads unpack_quintets(const std::byte* in, const std::byte* fifths,
+                                                 std::size_t k) {
+    const auto levels = each<quad_bytes>([&](std::size_t i) {
+      const auto nibble = std::to_integer<unsigned>(in[i % 32]) >> (i / 32 * 4) & 15U;
+      return static_cast<std::uint8_t>(nibble + 16 +
+                                       16 * (std::to_integer<unsigned>(fifths[i]) >> k & 1U));
+    });
+    return load_quads(levels.data());
   }
+  /// 96 bytes hold two quads.
+  [[gnu::noinline]] static Quads unpack_sextets(const std::byte* in, bool second) {
+    std::array<std::byte, quad_bytes> levels;
+    for (std::size_t i = 0; i < 32; ++i) {
+      levels[i] = in[(second ? 64 : 0) + i] & std::byte{63};
+      levels[32 + i] = second ? in[i] >> 6 | in[32 + i] >> 6 << 2 | in[64 + i] >> 6 << 4
+                              : in[32 + i] & std::byte{63};
+    }
+    return load_quads(levels.data());
+  }
+  static Quads load_octets(const std::byte* in) { return load_quads(in); }
 
   static Scales load_scales(const std::int8_t* in) {
     return each([&](std::size_t i) { return std::int16_t{in[i]}; });
@@ -155,6 +188,16 @@ struct Portable {
     return each([](std::size_t) { return std::int16_t{1}; });
   }
 
+  static void store_starts(ActivationGroup& group) {
+    for (std::size_t run = 0; run < 2; ++run) {
+      for (std::size_t pair = 0; pair < 2; ++pair) {
+        const std::int8_t* at = group.values + 16 * run + 2 * pair;
+        int sum = 0;
+        for (std::size_t i = 0; i < 16; i += quad) sum += at[i] + at[i + 1];
+        group.starts[run][pair] = static_cast<std::int16_t>(-codec::level_bias * sum);
+      }
+    }
+  }
   static Run begin_run(const std::int16_t* starts) {
     return {each([&](std::size_t) { return starts[0]; }),
             each([&](std::size_t) { return starts[1]; })};

@@ -4,14 +4,15 @@
 
 namespace drywood::kernels {
 
-std::span<const KernelSet* const> runnable_kernels() noexcept {
+std::vector<const KernelSet*> runnable_kernels() {
+  std::vector<const KernelSet*> sets;
 #ifdef DRYWOOD_X86_KERNELS
-  static constexpr const KernelSet* sets[] = {&avx2_kernels, &portable_kernels};
-  return std::span(sets).subspan(cpu_features().avx2 ? 0 : 1);
-#else
-  static constexpr const KernelSet* sets[] = {&portable_kernels};
-  return sets;
+  if (cpu_features().avx512_vnni) sets.push_back(&avx512_vnni_kernels);
+  if (cpu_features().avx_vnni) sets.push_back(&avx_vnni_kernels);
+  if (cpu_features().avx2) sets.push_back(&avx2_kernels);
 #endif
+  sets.push_back(&portable_kernels);
+  return sets;
 }
 
 MultiplyDense widest_multiply_dense() noexcept {

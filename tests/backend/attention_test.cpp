@@ -123,3 +123,44 @@ TEST_CASE("attention survives extreme keys, values and scores") {
   std::fill(test.values.begin(), test.values.end(), 0.0F);
   CHECK(same_on_all_backends(run).back() == 0.0F);
 }
+
+TEST_CASE("sequences that share pages get the bits that they would get alone") {
+  Random random(4);
+  for (int trial = 0; trial < 12; ++trial) {
+    const codec::KvBlock block{trial % 3 == 2 ? KvType::f16 : KvType::int8, 16};
+    const std::size_t heads = 1 + random.below(5);
+    const std::size_t window = trial % 2 == 0 ? 0 : 1 + random.below(700);
+    // Each sequence forks from an earlier one at a page boundary, and has some rows at its end.
+    std::vector<Buffer> buffers;
+    std::vector<std::vector<std::byte*>> tables(5);
+    std::vector<KvRow> written;
+    std::vector<KvRow> rows;
+    for (std::size_t s = 0; s < tables.size(); ++s) {
+      std::vector<std::byte*>& pages = tables[s];
+      if (s > 0) pages = tables[random.below(s)];
+      pages.resize(pages.size() - std::min(pages.size(), 1 + random.below(10)));
+      const std::size_t shared = pages.size() * codec::block_size;
+      const std::size_t length = shared + 6 + (s == 0 ? 800 : random.below(300));
+      while (pages.size() < ceil_div(length, codec::block_size)) {
+        pages.push_back(buffers.emplace_back(block.bytes()).data());
+        std::memset(pages.back(), 0xFF, block.bytes());
+      }
+      for (std::size_t p = shared; p < length; ++p) written.push_back({pages.data(), p});
+      for (std::size_t p = length - 1 - random.below(5); p < length; ++p) {
+        rows.push_back({pages.data(), p});
+      }
+    }
+    const std::vector<float> keys = random.reals(written.size() * 32);
+    const std::vector<float> queries = random.reals(rows.size() * heads * 16, 3);
+    CAPTURE(trial, heads, window);
+    same_on_all_backends([&](Backend& backend) {
+      KvLayer cache{block.type, 1, 16, codec::block_size, 0, block.bytes(), written, window};
+      unwrap(backend.reserve({256, 512}));
+      unwrap(backend.kv_write({cache, keys.data(), &keys[written.size() * 16]}));
+      cache.rows = rows;
+      std::vector<float> out(queries.size());
+      unwrap(backend.attention({cache, heads, 0.25F, queries.data(), out.data()}));
+      return out;
+    });
+  }
+}

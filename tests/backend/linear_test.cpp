@@ -2,6 +2,7 @@
 #include <bit>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "backend/each_backend.hpp"
 #include "support/random_matrix.hpp"
@@ -41,8 +42,9 @@ void require_near_product(const Matrix& matrix, const std::vector<float>& in, do
 
 TEST_CASE("linear gives the same bits on ragged shapes") {
   Random random(1);
-  const auto format = GENERATE(WeightFormat::int4, WeightFormat::int6, WeightFormat::int8);
-  for (const std::size_t rows : {1, 2, 3, 4, 5, 6, 7, 8, 9, 131}) {
+  const auto format =
+      GENERATE(WeightFormat::int4, WeightFormat::int5, WeightFormat::int6, WeightFormat::int8);
+  for (const std::size_t rows : {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 17, 151}) {
     RandomMatrix matrix(format, 1 + random.below(70), 1 + random.below(rows < 100 ? 1100 : 100),
                         random);
     CAPTURE(format, rows, matrix.view.rows, matrix.view.columns);
@@ -52,12 +54,16 @@ TEST_CASE("linear gives the same bits on ragged shapes") {
                          }));
     const std::vector<float> bias = random.reals(matrix.view.rows);
     matrix.view.bias = bias.data();
+    const std::vector<float> factors = random.reals(matrix.view.columns);
+    if (random.below(3) > 0) matrix.view.column_factors = factors.data();
+    matrix.view.span = 32 * (1 + random.below(random.below(2) == 0 ? 4 : 32));
+    CAPTURE(matrix.view.span);
     same_on_all_backends(
         [&](Backend& backend) { return multiply(backend, matrix.view, in, true); });
   }
 }
 
-TEST_CASE("the 16-bit sums do not saturate at the extremes") {
+TEST_CASE("no sum saturates at the extremes") {
   struct Extreme {
     WeightFormat format;
     int byte;
@@ -65,22 +71,25 @@ TEST_CASE("the 16-bit sums do not saturate at the extremes") {
   };
   const Extreme extreme =
       GENERATE(Extreme{WeightFormat::int4, 0, -32}, Extreme{WeightFormat::int4, 255, 31},
+               Extreme{WeightFormat::int5, 0, -16}, Extreme{WeightFormat::int5, 255, 15},
                Extreme{WeightFormat::int6, 0, -32}, Extreme{WeightFormat::int6, 255, 31},
                Extreme{WeightFormat::int8, 128, -128}, Extreme{WeightFormat::int8, 127, 127});
   Random random(2);
-  RandomMatrix matrix(extreme.format, 16, 64, random);
+  RandomMatrix matrix(extreme.format, 16, 1024, random);
+  matrix.view.span = GENERATE(32, 1024);
   matrix.view.levels[15] = 31;
   std::memset(matrix.bytes.data(), extreme.byte, matrix.layout.group_scales_at);
   for (const int scale : {-128, 127}) {
-    std::memset(matrix.bytes.data() + matrix.layout.group_scales_at, scale, 32);
+    std::memset(matrix.bytes.data() + matrix.layout.group_scales_at, scale, 512);
     for (const int input : {-127, 127}) {
       for (const std::size_t rows : {1, 9}) {
         CAPTURE(extreme.format, extreme.level, scale, input, rows);
-        const std::vector<float> in(rows * 64, static_cast<float>(input));
+        const std::vector<float> in(rows * 1024, static_cast<float>(input));
         const auto out =
             same_on_all_backends([&](Backend& b) { return multiply(b, matrix.view, in); });
-        REQUIRE(out.back() == static_cast<float>(64 * extreme.level * scale * input) *
-                                  matrix.view.row_scales[15]);
+        REQUIRE(out.back() ==
+                Approx(1024.0 * extreme.level * scale * input * matrix.view.row_scales[15])
+                    .epsilon(2e-6));
       }
     }
   }
@@ -111,6 +120,14 @@ TEST_CASE("the reference conditions its input and shares a scale over a long spa
   matrix.view.column_factors = factors.data();
   matrix.view.span = 64;
   const auto [low, high] = std::minmax_element(turned.begin(), turned.end());
+  // Decoding undoes the conditioning, as a tied embedding needs.
+  std::vector<float> stored(96);
+  std::vector<float> decoded(96);
+  codec::decode_row(plain, 3, stored.data());
+  codec::decode_row(matrix.view, 3, decoded.data());
+  CHECK(
+      std::inner_product(in.begin(), in.end(), decoded.begin(), 0.0) ==
+      Approx(std::inner_product(turned.begin(), turned.end(), stored.begin(), 0.0)).epsilon(1e-4));
   require_near_product(plain, turned, std::max(-*low, *high),
                        multiply(*unwrap(make_backend({.isa = "reference"})), matrix.view, in));
 }
@@ -155,12 +172,20 @@ TEST_CASE("norm, rope and gate give the same bits at every length") {
 
 TEST_CASE("the fused feed-forward equals its primitives") {
   Random random(6);
+  const int variant = GENERATE(0, 1, 2);  // Plain; gate and up read different inputs; the same.
   for (const std::size_t rows : {1, 3, 11}) {
     const std::size_t hidden = 1 + random.below(90);
-    const std::size_t channels = 1 + random.below(200);
-    const RandomMatrix gate(WeightFormat::int4, channels, hidden, random);
-    const RandomMatrix up(WeightFormat::int6, channels, hidden, random);
-    const RandomMatrix down(WeightFormat::int8, hidden, channels, random);
+    const std::size_t channels = 1 + random.below(200) + (rows == 3 ? 1100 : 0);
+    RandomMatrix gate(WeightFormat::int4, channels, hidden, random);
+    RandomMatrix up(WeightFormat::int6, channels, hidden, random);
+    RandomMatrix down(WeightFormat::int8, hidden, channels, random);
+    const std::vector<float> factors = random.reals(hidden + channels);
+    if (variant > 0) {
+      up.view.column_factors = factors.data();
+      down.view.column_factors = &factors[hidden];
+      down.view.span = 64;
+    }
+    if (variant > 1) gate.view.column_factors = factors.data();
     const std::vector<float> gain = random.reals(hidden);
     const std::vector<float> start = random.reals(rows * hidden);
     const auto out = same_on_all_backends([&](Backend& backend) {

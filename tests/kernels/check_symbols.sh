@@ -13,7 +13,7 @@ check() {
     status=1
   fi
 }
-check avx2 '^drywood::kernels::avx2_kernels$'
+for set in avx2 avx_vnni avx512_vnni; do check $set "^drywood::kernels::${set}_kernels\$"; done
 check dense_avx2 'multiply_dense_avx2|drywood_eigen_avx2::'
 check dense_avx512 'multiply_dense_avx512|drywood_eigen_avx512::'
 exit "$status"

@@ -1,0 +1,207 @@
+#include "backend/cpu_attention.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "backend/backends.hpp"
+#include "base/checked.hpp"
+#include "base/thread_pool.hpp"
+
+namespace drywood {
+namespace {
+
+using codec::block_size;
+using codec::segment_size;
+
+/// Collects the queries of one KV head into kernel calls.
+class QueryBatch {
+ public:
+  QueryBatch(const AttentionOp& op, const kernels::KernelSet& kernels, std::size_t kv_head,
+             bool cold)
+      : op_(op), kernels_(kernels), kv_head_(kv_head) {
+    task_.block = {op.cache.type, op.cache.head_size};
+    task_.offset = op.cache.offset + kv_head * op.cache.head_bytes;
+    task_.scale = op.scale;
+    task_.count = 0;
+    task_.cold = cold;
+    task_.partial = false;
+  }
+
+  void limit_to_segment(std::size_t segment) {
+    task_.partial = true;
+    task_.segment_start = segment * segment_size;
+  }
+
+  /// Adds a row's queries. That of head `h` goes to `out + h * stride`.
+  void add(std::size_t r, float* out, std::size_t stride) {
+    const KvRow& row = op_.cache.rows[r];
+    const std::size_t shared = op_.heads / op_.cache.heads;
+    for (std::size_t h = kv_head_ * shared; h < (kv_head_ + 1) * shared; ++h) {
+      if (task_.count == kernels_.queries) {
+        flush();
+        task_.cold = false;
+      }
+      if (task_.count == 0) task_.pages = row.pages;
+      task_.hidden[task_.count] = window_start(op_.cache, row);
+      task_.visible[task_.count] = row.position + 1;
+      task_.queries[task_.count] = op_.queries + (r * op_.heads + h) * op_.cache.head_size;
+      task_.out[task_.count++] = out + h * stride;
+    }
+  }
+
+  void flush() {
+    if (task_.count > 0) kernels_.attend(task_);
+    task_.count = 0;
+  }
+
+ private:
+  const AttentionOp& op_;
+  const kernels::KernelSet& kernels_;
+  std::size_t kv_head_;
+  kernels::AttentionTask task_;
+};
+
+/// Whether a row is the next token of the sequence of the row before it.
+bool continues(const KvLayer& cache, std::size_t r) {
+  return r > 0 && cache.rows[r].pages == cache.rows[r - 1].pages &&
+         cache.rows[r].position == cache.rows[r - 1].position + 1;
+}
+
+/// A task is a KV head and a band of rows, over their whole contexts.
+void attend_by_rows(const AttentionOp& op, const kernels::KernelSet& kernels, Executor& executor) {
+  const KvLayer& cache = op.cache;
+  const std::size_t rows = cache.rows.size();
+  const std::size_t width = op.heads * cache.head_size;
+  // So many rows fill whole kernel calls. Rows of different sequences gain nothing by it.
+  const std::size_t filling = kernels.queries / std::gcd(kernels.queries, op.heads / cache.heads);
+  const std::size_t step = continues(cache, rows - 1) || continues(cache, rows / 2) ? filling : 1;
+  const std::size_t bands = ceil_div(rows, step);
+  // Ranges keep a KV head in one core's cache. The last rows see most, so they go first.
+  for_ranges(executor, cache.heads * bands, [&](std::size_t first, std::size_t end, std::size_t) {
+    for (std::size_t task = first; task < end; ++task) {
+      const std::size_t start = (bands - 1 - task % bands) * step;
+      const std::size_t stop = std::min(rows, start + step);
+      QueryBatch batch(op, kernels, task / bands, stop == rows || !continues(cache, stop));
+      for (std::size_t r = start; r < stop; ++r) {
+        if (!continues(cache, r)) batch.flush();
+        batch.add(r, op.out + r * width, cache.head_size);
+      }
+      batch.flush();
+    }
+  });
+}
+
+/// A task is one segment of a KV head, for all the rows that have the same pages there.
+class SegmentAttention {
+ public:
+  SegmentAttention(const AttentionOp& op, const kernels::KernelSet& kernels, float* partials)
+      : op_(op), cache_(op.cache), kernels_(kernels), partials_(partials) {
+    for (std::size_t r = 0; r < cache_.rows.size(); ++r) {
+      first_ = std::min(first_, first_segment(r));
+      end_ = std::max(end_, end_segment(r));
+    }
+  }
+
+  std::size_t segments() const { return end_ - first_; }
+  std::size_t floats() const { return cache_.rows.size() * op_.heads * head_floats(); }
+
+  void run(Executor& executor) const {
+    const std::size_t rows = cache_.rows.size();
+    for_ranges(executor, cache_.heads * segments() * rows,
+               [&](std::size_t first, std::size_t end, std::size_t) {
+                 for (std::size_t task = first; task < end; ++task) {
+                   attend(task / rows / segments(), first_ + task / rows % segments(), task % rows);
+                 }
+               });
+    for_ranges(executor, rows * op_.heads, [&](std::size_t first, std::size_t end, std::size_t) {
+      for (std::size_t query = first; query < end; ++query) {
+        const std::size_t r = query / op_.heads;
+        kernels_.merge_segments(partial(query, first_segment(r)), end_segment(r) - first_segment(r),
+                                cache_.head_size, op_.out + query * cache_.head_size);
+      }
+    });
+  }
+
+ private:
+  std::size_t first_segment(std::size_t r) const {
+    return window_start(cache_, cache_.rows[r]) / segment_size;
+  }
+  std::size_t end_segment(std::size_t r) const {
+    return cache_.rows[r].position / segment_size + 1;
+  }
+  bool reads(std::size_t r, std::size_t segment) const {
+    return first_segment(r) <= segment && segment < end_segment(r);
+  }
+  std::size_t head_floats() const {
+    return segments() * (kernels::partial_header + cache_.head_size);
+  }
+  float* partial(std::size_t query, std::size_t segment) const {
+    return partials_ + query * head_floats() +
+           (segment - first_) * (kernels::partial_header + cache_.head_size);
+  }
+
+  /// Whether both rows see the whole of `segment`, in the same pages.
+  bool share(std::size_t a, std::size_t b, std::size_t segment) const {
+    const auto sees_all = [&](const KvRow& row) {
+      return window_start(cache_, row) <= segment * segment_size &&
+             row.position + 1 >= (segment + 1) * segment_size;
+    };
+    const std::size_t first = segment * segment_size / block_size;
+    const std::size_t end = first + segment_size / block_size;
+    const KvRow& one = cache_.rows[a];
+    const KvRow& other = cache_.rows[b];
+    return sees_all(one) && sees_all(other) &&
+           std::equal(one.pages + first, one.pages + end, other.pages + first);
+  }
+
+  /// The first row of those that can go together does the work of all.
+  std::size_t leader(std::size_t r, std::size_t segment) const {
+    for (std::size_t other = 0; other < r; ++other) {
+      if (share(other, r, segment)) return other;
+    }
+    // A sequence's rows also go together in the segments that they see in part.
+    const auto partly = [&](std::size_t row) {
+      return reads(row, segment) && !share(row, row, segment);
+    };
+    while (partly(r) && continues(cache_, r) && partly(r - 1)) --r;
+    return r;
+  }
+
+  void attend(std::size_t kv_head, std::size_t segment, std::size_t r) const {
+    if (!reads(r, segment) || leader(r, segment) != r) return;
+    QueryBatch batch(op_, kernels_, kv_head, true);
+    batch.limit_to_segment(segment);
+    const bool whole = share(r, r, segment);
+    for (std::size_t other = r; other < cache_.rows.size(); ++other) {
+      if (whole && !share(r, other, segment)) continue;
+      if (!whole && other > r &&
+          (!continues(cache_, other) || !reads(other, segment) || share(other, other, segment))) {
+        break;
+      }
+      batch.add(other, partial(other * op_.heads, segment), head_floats());
+    }
+    batch.flush();
+  }
+
+  const AttentionOp& op_;
+  const KvLayer& cache_;
+  const kernels::KernelSet& kernels_;
+  float* partials_;
+  std::size_t first_ = SIZE_MAX;
+  std::size_t end_ = 0;
+};
+
+}  // namespace
+
+void cpu_attention(const AttentionOp& op, const kernels::KernelSet& kernels, Executor& executor,
+                   std::span<float> scratch) noexcept {
+  constexpr std::size_t few_rows = 64;
+  if (op.cache.rows.empty()) return;
+  if (op.cache.rows.size() <= few_rows) {
+    const SegmentAttention split(op, kernels, scratch.data());
+    if (split.segments() > 1 && split.floats() <= scratch.size()) return split.run(executor);
+  }
+  attend_by_rows(op, kernels, executor);
+}
+
+}  // namespace drywood

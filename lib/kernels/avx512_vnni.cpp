@@ -1,0 +1,167 @@
+// The kernels for x86 CPUs with AVX-512 F, BW, DQ, VL and VNNI. Sixteen lanes are one register.
+
+// GCC 12 takes the undefined lanes of its own AVX-512 intrinsics for a mistake.
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+
+#include "kernels/kernel_set.hpp"
+#include "kernels/x86_vnni.hpp"
+
+namespace drywood::kernels {
+namespace {
+
+struct Avx512Vnni {
+  static constexpr std::size_t direct_rows = 8;
+  static constexpr std::size_t most_direct_rows = 8;
+  static constexpr std::size_t panel_rows = 6;
+  static constexpr std::size_t queries = 8;
+  static constexpr std::size_t tiles = 2;
+  static constexpr bool wide_runs = true;
+
+  // Without the intrinsic types' leave to alias anything, which would keep arrays in memory.
+  using Floats = float __attribute__((vector_size(64)));
+  using Ints = std::int32_t __attribute__((vector_size(64)));
+  using Quads = __m512i;
+  using Run = Ints;
+  using Scales = Ints;
+  using Table = __m512i;
+
+  static Floats splat(float value) { return _mm512_set1_ps(value); }
+  static Floats load(const float* in) { return _mm512_loadu_ps(in); }
+  static void store(float* out, Floats x) { _mm512_storeu_ps(out, x); }
+  static Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+  static Floats abs(Floats x) { return _mm512_abs_ps(x); }
+  static Floats max(Floats a, Floats b) { return _mm512_max_ps(a, b); }
+  static Floats min(Floats a, Floats b) { return _mm512_min_ps(a, b); }
+
+  template <class Combine>
+  static float fold(Floats x, Combine combine) {
+    x = combine(x, _mm512_shuffle_f32x4(x, x, 0x4E));
+    x = combine(x, _mm512_shuffle_f32x4(x, x, 0xB1));
+    x = combine(x, _mm512_permute_ps(x, 0x4E));
+    return combine(x, _mm512_permute_ps(x, 0xB1))[0];
+  }
+  static float sum(Floats x) {
+    return fold(x, [](Floats a, Floats b) { return a + b; });
+  }
+  static float largest(Floats x) {
+    return fold(x, [](Floats a, Floats b) { return max(a, b); });
+  }
+  static Floats largest_of_each(const Floats (&x)[8]) {
+    const auto of_two = [&](std::size_t i) {
+      return max(_mm512_unpacklo_ps(x[i], x[i + 1]), _mm512_unpackhi_ps(x[i], x[i + 1]));
+    };
+    const auto of_four = [&](std::size_t i) {
+      return max(_mm512_shuffle_ps(of_two(i), of_two(i + 2), 0x44),
+                 _mm512_shuffle_ps(of_two(i), of_two(i + 2), 0xEE));
+    };
+    // Its first two quarters belong to the first four vectors, and the last two to the others.
+    const Floats both = max(_mm512_shuffle_f32x4(of_four(0), of_four(4), 0x44),
+                            _mm512_shuffle_f32x4(of_four(0), of_four(4), 0xEE));
+    return max(_mm512_shuffle_f32x4(both, both, 0x88), _mm512_shuffle_f32x4(both, both, 0xDD));
+  }
+
+  static Floats zero_where_below(Floats x, Floats tested, float limit) {
+    return _mm512_maskz_mov_ps(_mm512_cmp_ps_mask(tested, splat(limit), _CMP_NLT_UQ), x);
+  }
+  static Floats keep_first(Floats x, std::size_t count) {
+    return _mm512_maskz_mov_ps(static_cast<__mmask16>((1U << lesser(count, lanes)) - 1), x);
+  }
+  static Floats turn(Floats x) {
+    const auto butterfly = [&](Floats partners, __mmask16 upper) {
+      x = _mm512_mask_sub_ps(x + partners, upper, partners, x);
+    };
+    butterfly(_mm512_permute_ps(x, 0xB1), 0xAAAA);
+    butterfly(_mm512_permute_ps(x, 0x4E), 0xCCCC);
+    butterfly(_mm512_shuffle_f32x4(x, x, 0xB1), 0xF0F0);
+    butterfly(_mm512_shuffle_f32x4(x, x, 0x4E), 0xFF00);
+    return x;
+  }
+  static Floats times_power_of_two(Floats x, Floats shifted) {
+    return _mm512_castsi512_ps(_mm512_add_epi32(
+        _mm512_castps_si512(x), _mm512_slli_epi32(_mm512_castps_si512(shifted), 23)));
+  }
+
+  static void store_rounded(std::int8_t* out, Floats x) {
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(out), _mm512_cvtepi32_epi8(_mm512_cvtps_epi32(x)));
+  }
+  static Floats load_halves(const std::uint16_t* in) { return _mm512_cvtph_ps(load_256(in)); }
+  static void store_halves(std::uint16_t* out, Floats x) {
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(out),
+                        _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+  }
+
+  static __m128i load_128(const void* in) {
+    return _mm_loadu_si128(static_cast<const __m128i*>(in));
+  }
+  static __m256i load_256(const void* in) {
+    return _mm256_loadu_si256(static_cast<const __m256i*>(in));
+  }
+  static __m512i load_twice(const std::byte* in) { return _mm512_broadcast_i64x4(load_256(in)); }
+  static Ints splat_quad(const void* in) {
+    std::int32_t bits = 0;
+    std::memcpy(&bits, in, sizeof bits);
+    return Ints{} + bits;
+  }
+
+  static Ints add(Ints a, Ints b) { return a + b; }
+  static Floats to_floats(Ints x) { return __builtin_convertvector(x, Floats); }
+
+  static Quads load_quads(const std::byte* in) { return _mm512_loadu_si512(in); }
+  static Quads load_octets(const std::byte* in) { return load_quads(in) ^ _mm512_set1_epi8(-128); }
+
+  static Table load_table(const std::int8_t* levels) {
+    return _mm512_add_epi8(_mm512_broadcast_i32x4(load_128(levels)),
+                           _mm512_set1_epi8(codec::level_bias));
+  }
+  static __m512i load_nibbles(const std::byte* in) {
+    return _mm512_srlv_epi64(load_twice(in), _mm512_setr_epi64(0, 0, 0, 0, 4, 4, 4, 4)) &
+           _mm512_set1_epi8(15);
+  }
+  static Quads look_up(const std::byte* in, Table table) {
+    return _mm512_shuffle_epi8(table, load_nibbles(in));
+  }
+  static Quads unpack_quintets(const std::byte* in, const std::byte* fifths, std::size_t k) {
+    const __m512i sixteen = _mm512_set1_epi8(16);
+    const __m512i low = load_nibbles(in) | sixteen;
+    const __m512i bit = _mm512_set1_epi8(static_cast<char>(1U << k));
+    return _mm512_mask_add_epi8(low, _mm512_test_epi8_mask(load_quads(fifths), bit), low, sixteen);
+  }
+  static Quads unpack_sextets(const std::byte* in, bool second) {
+    const __m512i sextet = _mm512_set1_epi8(63);
+    if (!second) return load_quads(in) & sextet;
+    const __m512i third = load_twice(in + 64);
+    __m512i tops = _mm512_srli_epi16(_mm512_andnot_si512(sextet, load_twice(in)), 2);
+    tops = _mm512_srli_epi16(tops | _mm512_andnot_si512(sextet, load_quads(in)), 2);
+    tops = _mm512_srli_epi16(tops | _mm512_andnot_si512(sextet, third), 2);
+    return _mm512_mask_and_epi64(tops, 0x0F, third, sextet);
+  }
+
+  static Scales load_scales(const std::int8_t* in) {
+    return reinterpret_cast<Scales>(_mm512_cvtepi8_epi32(load_128(in)));
+  }
+
+  /// Not the intrinsic, around which GCC 12 copies every sum to another register and back.
+  template <class Unsigned, class Signed>
+  static Ints dot(Ints sums, Unsigned a, Signed b) {
+    asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+    return sums;
+  }
+  static void store_starts(ActivationGroup& group) { store_wide_starts(group); }
+  static Run begin_run(const std::int16_t* starts) { return splat_quad(starts); }
+  static Run add_to_run(Run run, Quads levels, const std::int8_t* values) {
+    return dot(run, levels, splat_quad(values));
+  }
+  static Ints end_run(Run run, Scales scales) { return run * scales; }
+  static Ints dot_unsigned(Ints sums, Quads weights, const std::int8_t* values) {
+    return dot(sums, splat_quad(values), weights);
+  }
+};
+
+}  // namespace
+
+constinit const KernelSet avx512_vnni_kernels = make_kernel_set<Avx512Vnni>("avx512-vnni");
+
+}  // namespace drywood::kernels

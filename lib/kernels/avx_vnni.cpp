@@ -1,0 +1,47 @@
+// The kernels for x86 CPUs that add AVX-VNNI to AVX2.
+#include "kernels/x86_256.hpp"
+#include "kernels/x86_vnni.hpp"
+
+namespace drywood::kernels {
+namespace {
+
+struct AvxVnni : X86Pairs {
+  static constexpr std::size_t direct_rows = 4;
+  static constexpr std::size_t most_direct_rows = 4;
+  static constexpr std::size_t panel_rows = 5;
+  static constexpr bool wide_runs = true;
+
+  static Quads load_octets(const std::byte* in) {
+    const __m256i bias = _mm256_set1_epi8(-128);
+    return {load_256(in) ^ bias, load_256(in + 32) ^ bias};
+  }
+
+  static Scales load_scales(const std::int8_t* in) {
+    const auto widen = [](const void* at) {
+      return _mm256_cvtepi8_epi32(_mm_loadl_epi64(static_cast<const __m128i*>(at)));
+    };
+    return {widen(in), widen(in + 8)};
+  }
+
+  static void store_starts(ActivationGroup& group) { store_wide_starts(group); }
+  static Run add_to_run(Run run, Quads levels, const std::int8_t* values) {
+    const __m256i x = splat_quad(values);
+    return {_mm256_dpbusd_avx_epi32(run.low, levels.low, x),
+            _mm256_dpbusd_avx_epi32(run.high, levels.high, x)};
+  }
+  static Ints end_run(Run run, Scales scales) {
+    return {_mm256_mullo_epi32(run.low, scales.low), _mm256_mullo_epi32(run.high, scales.high)};
+  }
+
+  static Ints dot_unsigned(Ints sums, Quads weights, const std::int8_t* values) {
+    const __m256i x = splat_quad(values);
+    return {_mm256_dpbusd_avx_epi32(sums.low, x, weights.low),
+            _mm256_dpbusd_avx_epi32(sums.high, x, weights.high)};
+  }
+};
+
+}  // namespace
+
+constinit const KernelSet avx_vnni_kernels = make_kernel_set<AvxVnni>("avx-vnni");
+
+}  // namespace drywood::kernels

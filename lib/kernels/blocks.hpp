@@ -1,0 +1,113 @@
+// Two readers of a matrix's blocks of 16 rows by 32 columns: as stored, and as unpacked.
+#pragma once
+
+#include "kernels/elementwise.hpp"
+
+namespace drywood::kernels {
+
+constexpr std::size_t quads_per_group = group_size / quad;
+constexpr std::size_t quad_bytes = lanes * quad;
+
+/// Fetches the next tiles into L2, a little for each block that is multiplied, so that memory and
+/// the multipliers work at the same time.
+struct Lookahead {
+  const std::byte* codes;
+  const std::int8_t* scales;
+  std::size_t lines;  ///< Of codes, a step.
+  std::size_t scale_bytes;
+
+  [[gnu::always_inline]] void step() {
+#pragma GCC unroll 1
+    for (std::size_t i = 0; i < lines; ++i, codes += 64) __builtin_prefetch(codes, 0, 2);
+    __builtin_prefetch(scales, 0, 2);
+    scales += scale_bytes;
+  }
+};
+
+template <class Isa, int Bits>
+class StoredBlocks {
+ public:
+  static constexpr std::size_t tiles = 1;
+  static constexpr bool full_range = Bits == 8;
+  static constexpr std::size_t block_bytes = lanes * group_size * Bits / 8;
+
+  StoredBlocks(const Matrix& matrix, std::size_t first_block)
+      : table_(Isa::load_table(matrix.levels.data())),
+        codes_(matrix.data + first_block * block_bytes),
+        scales_(matrix.group_scales + first_block * lanes) {}
+
+  /// From `first_block` on, and over `blocks` blocks in `steps` steps.
+  static Lookahead lookahead(const Matrix& matrix, std::size_t first_block, std::size_t blocks,
+                             std::size_t steps) {
+    return {matrix.data + first_block * block_bytes, matrix.group_scales + first_block * lanes,
+            (blocks * block_bytes / 64 + steps - 1) / steps, (blocks * lanes + steps - 1) / steps};
+  }
+
+  /// Quad `k`, in the form that the instruction set multiplies.
+  [[gnu::always_inline]] typename Isa::Quads read(std::size_t /*tile*/, std::size_t k) const {
+    if constexpr (Bits == 4) {
+      return Isa::look_up(codes_ + k * quad_bytes / 2, table_);
+    } else if constexpr (Bits == 5) {
+      return Isa::unpack_quintets(codes_ + k * quad_bytes / 2, codes_ + block_bytes - quad_bytes,
+                                  k);
+    } else if constexpr (Bits == 6) {
+      return Isa::unpack_sextets(codes_ + k / 2 * block_bytes / 4, k % 2 == 1);
+    } else {
+      return Isa::load_octets(codes_ + k * quad_bytes);
+    }
+  }
+
+  [[gnu::always_inline]] typename Isa::Scales scales(std::size_t /*tile*/) const {
+    return Isa::load_scales(scales_);
+  }
+
+  [[gnu::always_inline]] void advance() {
+    // Hardware prefetchers stop at page boundaries, and fall behind a loop this busy.
+    constexpr std::size_t blocks_ahead = 12;
+#pragma GCC unroll 8
+    for (std::size_t line = 0; line < block_bytes; line += 64) {
+      __builtin_prefetch(codes_ + blocks_ahead * block_bytes + line);
+    }
+    __builtin_prefetch(scales_ + 2 * blocks_ahead * lanes);
+    codes_ += block_bytes;
+    scales_ += lanes;
+  }
+
+  [[gnu::always_inline]] void end_pass(const StoredBlocks& /*advanced*/) {}
+
+ private:
+  typename Isa::Table table_;
+  const std::byte* codes_;
+  const std::int8_t* scales_;
+};
+
+template <class Isa>
+struct UnpackedBlock {
+  typename Isa::Quads quads[quads_per_group];
+  typename Isa::Scales scales;
+};
+
+template <class Isa, bool FullRange>
+struct PanelBlocks {
+  static constexpr std::size_t tiles = Isa::tiles;
+  static constexpr bool full_range = FullRange;
+  const UnpackedBlock<Isa> (*blocks)[tiles];
+  Lookahead lookahead;
+
+  [[gnu::always_inline]] typename Isa::Quads read(std::size_t tile, std::size_t k) const {
+    return (*blocks)[tile].quads[k];
+  }
+  [[gnu::always_inline]] typename Isa::Scales scales(std::size_t tile) const {
+    return (*blocks)[tile].scales;
+  }
+  [[gnu::always_inline]] void advance() {
+    ++blocks;
+    lookahead.step();
+  }
+  /// The next pass reads the same blocks, but looks further ahead.
+  [[gnu::always_inline]] void end_pass(const PanelBlocks& advanced) {
+    lookahead = advanced.lookahead;
+  }
+};
+
+}  // namespace drywood::kernels

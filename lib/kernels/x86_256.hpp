@@ -1,0 +1,208 @@
+// What the instruction sets with 256-bit registers share. Sixteen lanes are two registers.
+#pragma once
+
+#include <immintrin.h>
+
+#include <xsimd/xsimd.hpp>
+
+#include "kernels/kernel_set.hpp"
+
+namespace drywood::kernels {
+namespace {
+
+struct X86Pairs {
+  static constexpr std::size_t queries = 4;
+  static constexpr std::size_t tiles = 1;
+
+  using Batch = xsimd::batch<float, xsimd::fma3<xsimd::avx2>>;
+
+  struct Floats {
+    Batch low;
+    Batch high;
+    Floats operator+(Floats b) const { return {low + b.low, high + b.high}; }
+    Floats operator-(Floats b) const { return {low - b.low, high - b.high}; }
+    Floats operator*(Floats b) const { return {low * b.low, high * b.high}; }
+    Floats operator/(Floats b) const { return {low / b.low, high / b.high}; }
+  };
+
+  static Floats splat(float value) { return {Batch(value), Batch(value)}; }
+  static Floats load(const float* in) {
+    return {Batch::load_unaligned(in), Batch::load_unaligned(in + 8)};
+  }
+  static void store(float* out, Floats x) {
+    x.low.store_unaligned(out);
+    x.high.store_unaligned(out + 8);
+  }
+  static Floats fma(Floats a, Floats b, Floats c) {
+    return {xsimd::fma(a.low, b.low, c.low), xsimd::fma(a.high, b.high, c.high)};
+  }
+  static Floats abs(Floats x) { return {xsimd::abs(x.low), xsimd::abs(x.high)}; }
+  // Not xsimd's, whose choice of operand for NaN differs between its versions.
+  static Floats max(Floats a, Floats b) {
+    return {_mm256_max_ps(a.low, b.low), _mm256_max_ps(a.high, b.high)};
+  }
+  static Floats min(Floats a, Floats b) {
+    return {_mm256_min_ps(a.low, b.low), _mm256_min_ps(a.high, b.high)};
+  }
+
+  template <class Combine>
+  static float fold(Floats x, Combine combine) {
+    const auto half = [](__m256 v) { return _mm256_extractf128_ps(v, 1); };
+    __m128 v = combine(combine(_mm256_castps256_ps128(x.low), _mm256_castps256_ps128(x.high)),
+                       combine(half(x.low), half(x.high)));
+    v = combine(v, _mm_movehl_ps(v, v));
+    return _mm_cvtss_f32(combine(v, _mm_movehdup_ps(v)));
+  }
+  static float sum(Floats x) {
+    return fold(x, [](__m128 a, __m128 b) { return _mm_add_ps(a, b); });
+  }
+  static float largest(Floats x) {
+    return fold(x, [](__m128 a, __m128 b) { return _mm_max_ps(a, b); });
+  }
+
+  static Floats largest_of_each(const Floats (&x)[8]) {
+    const auto own = [&](std::size_t i) { return _mm256_max_ps(x[i].low, x[i].high); };
+    const auto of_two = [&](std::size_t i) {
+      return _mm256_max_ps(_mm256_unpacklo_ps(own(i), own(i + 1)),
+                           _mm256_unpackhi_ps(own(i), own(i + 1)));
+    };
+    const auto of_four = [&](std::size_t i) {
+      return _mm256_max_ps(_mm256_shuffle_ps(of_two(i), of_two(i + 2), 0x44),
+                           _mm256_shuffle_ps(of_two(i), of_two(i + 2), 0xEE));
+    };
+    const __m256 all = _mm256_max_ps(_mm256_permute2f128_ps(of_four(0), of_four(4), 0x20),
+                                     _mm256_permute2f128_ps(of_four(0), of_four(4), 0x31));
+    return {all, all};
+  }
+
+  static Floats zero_where_below(Floats x, Floats tested, float limit) {
+    const auto keep = [&](__m256 v, __m256 t) {
+      return _mm256_andnot_ps(_mm256_cmp_ps(t, _mm256_set1_ps(limit), _CMP_LT_OQ), v);
+    };
+    return {keep(x.low, tested.low), keep(x.high, tested.high)};
+  }
+
+  static Floats turn(Floats x) {
+    // Multiplying by 1 or -1 is exact, so each of these rounds as the sum or difference does.
+    const auto within = [](__m256 v) {
+      v = _mm256_fmadd_ps(v, _mm256_setr_ps(1, -1, 1, -1, 1, -1, 1, -1),
+                          _mm256_permute_ps(v, 0xB1));
+      v = _mm256_fmadd_ps(v, _mm256_setr_ps(1, 1, -1, -1, 1, 1, -1, -1),
+                          _mm256_permute_ps(v, 0x4E));
+      return Batch(_mm256_fmadd_ps(v, _mm256_setr_ps(1, 1, 1, 1, -1, -1, -1, -1),
+                                   _mm256_permute2f128_ps(v, v, 1)));
+    };
+    const Batch low = within(x.low);
+    const Batch high = within(x.high);
+    return {low + high, low - high};
+  }
+
+  static Floats keep_first(Floats x, std::size_t count) {
+    const auto keep = [](Batch v, int first) {
+      const __m256i index = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+      return _mm256_and_ps(
+          v, _mm256_castsi256_ps(_mm256_cmpgt_epi32(_mm256_set1_epi32(first), index)));
+    };
+    return {keep(x.low, static_cast<int>(count)), keep(x.high, static_cast<int>(count) - 8)};
+  }
+
+  static Floats times_power_of_two(Floats x, Floats shifted) {
+    const auto scale = [](Batch v, Batch n) {
+      return _mm256_castsi256_ps(
+          _mm256_add_epi32(_mm256_castps_si256(v), _mm256_slli_epi32(_mm256_castps_si256(n), 23)));
+    };
+    return {scale(x.low, shifted.low), scale(x.high, shifted.high)};
+  }
+
+  static void store_rounded(std::int8_t* out, Floats x) {
+    const __m256i words = _mm256_packs_epi32(_mm256_cvtps_epi32(x.low), _mm256_cvtps_epi32(x.high));
+    const __m128i bytes =
+        _mm_packs_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1));
+    // Packing works within 128-bit halves, which leaves the two middle quads swapped.
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(out), _mm_shuffle_epi32(bytes, 0xD8));
+  }
+
+  static Floats load_halves(const std::uint16_t* in) {
+    return {_mm256_cvtph_ps(load_128(in)), _mm256_cvtph_ps(load_128(in + 8))};
+  }
+  static void store_halves(std::uint16_t* out, Floats x) {
+    auto* at = reinterpret_cast<__m128i*>(out);
+    _mm_storeu_si128(at, _mm256_cvtps_ph(x.low, _MM_FROUND_TO_NEAREST_INT));
+    _mm_storeu_si128(at + 1, _mm256_cvtps_ph(x.high, _MM_FROUND_TO_NEAREST_INT));
+  }
+
+  struct Pair {
+    __m256i low;
+    __m256i high;
+  };
+  using Ints = Pair;
+  using Quads = Pair;
+  using Run = Pair;
+  using Scales = Pair;
+  using Table = __m256i;
+
+  static __m128i load_128(const void* in) {
+    return _mm_loadu_si128(static_cast<const __m128i*>(in));
+  }
+  static __m256i load_256(const void* in) {
+    return _mm256_loadu_si256(static_cast<const __m256i*>(in));
+  }
+  static __m256i splat_quad(const void* in) {
+    // The float form is a plain load on every CPU; the integer form takes a vector port on some.
+    float bits = 0;
+    std::memcpy(&bits, in, sizeof bits);
+    return _mm256_castps_si256(_mm256_set1_ps(bits));
+  }
+  /// Keeps the compiler from regrouping a chain of sums, which would spill registers.
+  static Pair pinned(Pair x) {
+    asm("" : "+x"(x.low), "+x"(x.high));
+    return x;
+  }
+
+  static Ints add(Ints a, Ints b) {
+    return {_mm256_add_epi32(a.low, b.low), _mm256_add_epi32(a.high, b.high)};
+  }
+  static Floats to_floats(Ints x) {
+    return {_mm256_cvtepi32_ps(x.low), _mm256_cvtepi32_ps(x.high)};
+  }
+
+  static Quads load_quads(const std::byte* in) { return {load_256(in), load_256(in + 32)}; }
+
+  static Table load_table(const std::int8_t* levels) {
+    return _mm256_add_epi8(_mm256_broadcastsi128_si256(load_128(levels)),
+                           _mm256_set1_epi8(codec::level_bias));
+  }
+  static Quads look_up(const std::byte* in, Table table) {
+    const __m256i codes = load_256(in);
+    const __m256i nibble = _mm256_set1_epi8(15);
+    return {_mm256_shuffle_epi8(table, _mm256_and_si256(codes, nibble)),
+            _mm256_shuffle_epi8(table, _mm256_and_si256(_mm256_srli_epi16(codes, 4), nibble))};
+  }
+  static Quads unpack_quintets(const std::byte* in, const std::byte* fifths, std::size_t k) {
+    const __m256i codes = load_256(in);
+    const __m256i bit = _mm256_set1_epi8(static_cast<char>(1U << k));
+    const auto join = [&](__m256i nibbles, const std::byte* at) {
+      const __m256i set = _mm256_cmpeq_epi8(load_256(at) & bit, bit);
+      // Adding 16 or 32 to a nibble is setting bit 4 and then flipping bits 4 and 5.
+      return ((nibbles & _mm256_set1_epi8(15)) | _mm256_set1_epi8(16)) ^
+             (set & _mm256_set1_epi8(48));
+    };
+    return {join(codes, fifths), join(_mm256_srli_epi16(codes, 4), fifths + 32)};
+  }
+  static Quads unpack_sextets(const std::byte* in, bool second) {
+    const __m256i sextet = _mm256_set1_epi8(63);
+    if (!second) return {load_256(in) & sextet, load_256(in + 32) & sextet};
+    __m256i tops = _mm256_setzero_si256();
+    for (std::size_t at = 0; at < 96; at += 32) {
+      tops = _mm256_srli_epi16(tops | _mm256_andnot_si256(sextet, load_256(in + at)), 2);
+    }
+    return {load_256(in + 64) & sextet, tops};
+  }
+
+  static Run begin_run(const std::int16_t* starts) {
+    return {splat_quad(starts), splat_quad(starts)};
+  }
+};
+
+}  // namespace
+}  // namespace drywood::kernels
