@@ -93,6 +93,8 @@ bool Lane::empty() const noexcept {
 void Lane::drain() noexcept {
   std::unique_lock lock(mutex_);
   for (std::size_t left = waiting_; left > 0 && first_; --left) run_first(lock);
+  // A task that closed the lane may have been posted again, and nobody would come back for it.
+  while (closing_ && first_) run_first(lock);
 }
 
 void Lane::close() noexcept {
