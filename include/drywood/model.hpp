@@ -41,7 +41,8 @@ struct ModelInfo {
   /// 32 hex digits that differ for files that differ. Empty for a float model.
   std::string fingerprint{};
   std::vector<Token> stop_tokens{};
-  SamplingOptions sampling{};  ///< The publisher's defaults.
+  SamplingOptions sampling{};   ///< The publisher's defaults.
+  std::size_t max_context = 0;  ///< The most that `ModelOptions::context` may ask for.
 };
 
 struct ModelOptions {

@@ -111,7 +111,7 @@ class GgufCursor {
 
 void check_gguf_version(GgufCursor& cursor, std::string_view content, std::string_view name) {
   if (!content.starts_with("GGUF")) {
-    reject_known_mishap(content, name);
+    reject_weights_mishap(content, name);
     fail(ErrorCode::corrupt,
          "{}: this is not a GGUF file: it begins with {}. Download or copy it again", name,
          quote(content.substr(0, 40)));

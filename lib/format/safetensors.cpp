@@ -33,7 +33,7 @@ std::string_view header_text(std::string_view file, std::string_view name) {
       return file.substr(sizeof size, size);
     }
   }
-  reject_known_mishap(file, name);
+  reject_weights_mishap(file, name);
   if (file.size() > sizeof size && (size > max_header_bytes || file[sizeof size] != '{')) {
     fail(ErrorCode::corrupt,
          "{}: this is not a safetensors or .dw file: it does not begin with a JSON header of at "
@@ -160,14 +160,8 @@ TensorMap open_weight_files(const std::filesystem::path& folder, bool map) {
   if (file_present(folder / "model.safetensors.index.json")) {
     return open_shards(folder / "model.safetensors.index.json", map);
   }
-  reject_gguf_folder(folder);
-  if (file_present(folder / "pytorch_model.bin") ||
-      file_present(folder / "pytorch_model.bin.index.json")) {
-    fail(ErrorCode::unsupported,
-         "{}: pickle checkpoints such as pytorch_model.bin can run code, and are not read. Get the "
-         "safetensors or GGUF version",
-         display(folder));
-  }
+  reject_folder_mishap(folder);
+  reject_pickle_folder(folder);
   fail(ErrorCode::not_found, "{}: found neither model.safetensors nor model.safetensors.index.json",
        display(folder));
 }

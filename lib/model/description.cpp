@@ -52,7 +52,6 @@ Json list_to_json(const std::vector<T>& values) {
 
 std::vector<float> frequencies_from_json(const JsonField& field) {
   std::vector<float> frequencies;
-  if (!field) return frequencies;
   for (const JsonField& item : field.items()) {
     frequencies.push_back(item.number() == 0 ? 0 : positive_float(item));
   }
@@ -62,12 +61,21 @@ std::vector<float> frequencies_from_json(const JsonField& field) {
 std::vector<std::size_t> layer_list_from_json(const JsonField& field, std::size_t layers,
                                               std::size_t limit) {
   std::vector<std::size_t> values;
-  if (field) {
-    for (const JsonField& item : counted_items(field, layers))
-      values.push_back(item.integer(0, limit));
+  for (const JsonField& item : counted_items(field, layers)) {
+    values.push_back(item.integer(0, limit));
   }
-  values.resize(layers);
   return values;
+}
+
+/// A key that we would not write for `d` changes the model in a way that we do not know.
+void refuse_unknown_keys(const JsonField& field, const Description& d) {
+  const Json known = description_to_json(d);
+  for (const auto& member : field.object()) {
+    if (known.find(member.first) != nullptr) continue;
+    fail(ErrorCode::unsupported,
+         "{}: the key {} is not supported. Use a newer drywood, or quantize the model again",
+         field.where(), quote(member.first));
+  }
 }
 
 void check_rope(const Rope& rope, std::size_t head_size, std::string_view name) {
@@ -79,6 +87,10 @@ void check_rope(const Rope& rope, std::size_t head_size, std::string_view name) 
       (rope.long_frequencies.size() != rope.frequencies.size() || rope.short_context == 0)) {
     fail(ErrorCode::corrupt, "{}: LongRoPE needs two tables of one length and a short context",
          name);
+  }
+  if (!std::isfinite(rope.scale) || rope.scale <= 0) {
+    fail(ErrorCode::corrupt, "{}: expected a finite RoPE scale above 0, found {}", name,
+         rope.scale);
   }
   // This keeps every angle in the range of `exact::sine_cosine`.
   for (const std::vector<float>* table : {&rope.frequencies, &rope.long_frequencies}) {
@@ -161,21 +173,24 @@ Description description_from_json(const JsonField& field) {
   Description d;
   d.family = field["family"].string();
   for (const SizeField& size : size_fields) d.*size.member = field[size.key].integer(1, size.limit);
-  for (const FlagField& flag : flag_fields) d.*flag.member = field[flag.key].boolean_or(false);
+  for (const FlagField& flag : flag_fields) d.*flag.member = field[flag.key].boolean();
   d.norm_epsilon = positive_float(field["norm_epsilon"]);
-  d.attention_scale =
-      positive_or(field["attention_scale"], 1 / std::sqrt(static_cast<float>(d.head_size)));
-  d.embedding_scale = positive_or(field["embedding_scale"], 1);
+  d.attention_scale = positive_float(field["attention_scale"]);
+  d.embedding_scale = positive_float(field["embedding_scale"]);
   d.logit_cap = positive_or(field["logit_cap"], 0);
   d.windows = layer_list_from_json(field["windows"], d.layers, max_context);
   d.layer_ropes = layer_list_from_json(field["layer_ropes"], d.layers, d.ropes.size() - 1);
   for (std::size_t i = 0; i < d.ropes.size(); ++i) {
     const std::string prefix = rope_prefixes[i];
-    d.ropes[i] = {.frequencies = frequencies_from_json(field[prefix + "frequencies"]),
-                  .scale = positive_or(field[prefix + "scale"], 1),
-                  .long_frequencies = frequencies_from_json(field[prefix + "long_frequencies"]),
-                  .short_context = size_or(field[prefix + "short_context"], max_context, 0)};
+    Rope& rope = d.ropes[i];
+    if (!field[prefix + "frequencies"]) continue;
+    rope.frequencies = frequencies_from_json(field[prefix + "frequencies"]);
+    rope.scale = positive_float(field[prefix + "scale"]);
+    if (!field[prefix + "long_frequencies"]) continue;
+    rope.long_frequencies = frequencies_from_json(field[prefix + "long_frequencies"]);
+    rope.short_context = field[prefix + "short_context"].integer(1, max_context);
   }
+  refuse_unknown_keys(field, d);
   check_description(d, field.where());
   return d;
 }

@@ -5,7 +5,7 @@
 #include "base/error.hpp"
 #include "codec/weights.hpp"
 #include "format/mishap.hpp"
-#include "format/safetensors.hpp"
+#include "model/checkpoint.hpp"
 #include "model/family.hpp"
 #include "model/model_impl.hpp"
 #include "text/tokenizer_tables.hpp"
@@ -25,13 +25,13 @@ WeightFormat float_format(const std::string& name, const StoredTensor& tensor) {
 
 class FolderSource final : public WeightSource {
  public:
-  FolderSource(ModelImpl& model, const Family& family, TensorMap tensors)
-      : model_(model), family_(family), tensors_(std::move(tensors)) {}
+  FolderSource(ModelImpl& model, const Family& family, Checkpoint& checkpoint)
+      : model_(model), family_(family), checkpoint_(checkpoint) {}
 
   Matrix matrix(const TensorId& id, std::size_t rows, std::size_t columns) override {
     const TensorPlace place = family_.locate(id, model_.description);
     const std::size_t all_rows = place.fused_rows != 0 ? place.fused_rows : rows;
-    const auto& [name, tensor] = find(
+    const auto& [name, tensor] = checkpoint_.take(
         place, place.transposed ? std::vector{columns, all_rows} : std::vector{all_rows, columns});
     const std::span<const std::byte> bytes = tensor.data.bytes;
     const std::size_t row_bytes = bytes.size() / all_rows;
@@ -49,7 +49,8 @@ class FolderSource final : public WeightSource {
 
   std::span<const float> vector(const TensorId& id, std::size_t size) override {
     const TensorPlace place = family_.locate(id, model_.description);
-    const auto& [name, tensor] = find(place, {place.fused_rows != 0 ? place.fused_rows : size});
+    const auto& [name, tensor] =
+        checkpoint_.take(place, {place.fused_rows != 0 ? place.fused_rows : size});
     const std::span<const std::byte> bytes = tensor.data.bytes;
     std::vector<float>& values = model_.converted.emplace_back(size);
     codec::decode_row({.format = float_format(name, tensor),
@@ -70,42 +71,19 @@ class FolderSource final : public WeightSource {
   }
 
  private:
-  const TensorMap::value_type& find(const TensorPlace& place,
-                                    const std::vector<std::size_t>& shape) const {
-    auto found = tensors_.end();
-    for (const std::string& name : place.names) {
-      if (found == tensors_.end()) found = tensors_.find(name);
-    }
-    if (found == tensors_.end()) {
-      fail(ErrorCode::corrupt, "{}: config.json calls for tensor {}, but the weights lack it",
-           model_.name, quote(place.names.front()));
-    }
-    const auto& [name, tensor] = *found;
-    if (tensor.shape != shape) {
-      fail(ErrorCode::corrupt, "{}: tensor {}: config.json calls for the shape {}, found {}",
-           tensor.file, quote(name), shape_text(shape), shape_text(tensor.shape));
-    }
-    return *found;
-  }
-
   ModelImpl& model_;
   const Family& family_;
-  TensorMap tensors_;
+  Checkpoint& checkpoint_;
 };
 
 Json read_config(const fs::path& folder) {
   if (file_present(folder / "config.json")) return read_json_file(folder / "config.json");
-  if (file_present(folder / "snapshots")) {
-    fail(ErrorCode::not_found,
-         "{}: this is a whole entry of the Hugging Face cache. Give one of the folders in its "
-         "snapshots/",
-         display(folder));
-  }
   if (file_present(folder / "adapter_config.json")) {
     fail(ErrorCode::unsupported, "{}: this is a LoRA adapter. Merge it into its base model first",
          display(folder));
   }
-  reject_gguf_folder(folder);
+  reject_folder_mishap(folder);
+  reject_pickle_folder(folder);
   fail(ErrorCode::not_found, "{}: there is no config.json, so this is not a Hugging Face model",
        display(folder));
 }
@@ -180,8 +158,14 @@ void load_folder(ModelImpl& model, const fs::path& folder, bool map) {
   model.description = family.describe(config);
   check_description(model.description, config.where());
 
-  FolderSource source(model, family, open_weight_files(folder, map));
-  model.weights = load_weights(model.description, source);
+  Checkpoint checkpoint(open_weight_files(folder, map), model.name);
+  Description& d = model.description;
+  // Fine-tuning can train the head apart and leave the config as it was.
+  d.tied_head = d.tied_head && !checkpoint.has_own(family.locate({{}, "head"}, d),
+                                                   family.locate({{}, "embedding"}, d));
+  FolderSource source(model, family, checkpoint);
+  model.weights = load_weights(d, source);
+  checkpoint.refuse_leftovers();
   model.tokenizer_tables = copy_bytes(compile_tokenizer(folder));
   model.tokenizer = open_tokenizer(model.tokenizer_tables, model.name);
   model.chat = read_chat_source(folder);

@@ -36,7 +36,8 @@ ModelInfo summarize(const ModelImpl& model, const ModelOptions& options) {
                  .kv_type = model.kv_type,
                  .fingerprint = model.file ? model.file->fingerprint() : "",
                  .stop_tokens = model.generation.stop_tokens,
-                 .sampling = model.generation.sampling};
+                 .sampling = model.generation.sampling,
+                 .max_context = d.context};
   for (const NamedMatrix& named : model.matrices) {
     info.parameters += named.matrix.rows * named.matrix.columns;
     const std::size_t bytes = named.stored.bytes.size();

@@ -18,8 +18,19 @@ std::string rope_kind(const RopeConfig& source) {
   if (rope["full_attention"] || rope["sliding_attention"]) {
     rope.expected("one set of parameters for all layers");
   }
+  if (!rope["rope_type"] && !rope["type"] &&
+      (rope["factor"].number_or(1) != 1 || rope["long_factor"])) {
+    fail(ErrorCode::corrupt,
+         "{}: it has a factor, but no rope_type to say how that applies. Add one", rope.where());
+  }
   const std::string kind = rope["rope_type"].string_or(rope["type"].string_or("default"));
   return source.phi && (kind == "su" || kind == "yarn") ? "longrope" : kind;
+}
+
+/// A key that `rope_scaling` may leave to `rope_parameters`, as when a user adds YaRN to a config.
+JsonField nested_key(const RopeConfig& source, std::string_view key) {
+  const JsonField own = source.parameters[key];
+  return own ? own : source.config["rope_parameters"][key];
 }
 
 /// The context before it was stretched.
@@ -36,7 +47,7 @@ double stretch_factor(const RopeConfig& source) {
 }
 
 std::size_t turned_pairs(const RopeConfig& source, std::size_t head_size) {
-  const JsonField nested = source.parameters["partial_rotary_factor"];
+  const JsonField nested = nested_key(source, "partial_rotary_factor");
   const JsonField field = nested ? nested : source.config["partial_rotary_factor"];
   const double share = field.number_or(1);
   if (share == 1) return head_size / 2;
@@ -124,7 +135,7 @@ JsonField rope_parameters(const JsonField& config, const JsonField& newer) {
 }
 
 Rope read_rope(const RopeConfig& source, std::size_t head_size) {
-  const double theta = positive_or(source.parameters["rope_theta"], source.theta);
+  const double theta = positive_or(nested_key(source, "rope_theta"), source.theta);
   const std::size_t pairs = turned_pairs(source, head_size);
   Rope rope;
   for (std::size_t i = 0; i < pairs; ++i) {

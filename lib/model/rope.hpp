@@ -12,7 +12,7 @@ namespace drywood {
 struct RopeConfig {
   JsonField config;
   JsonField parameters;
-  float theta;          ///< Unless `parameters` has one.
+  float theta;          ///< Unless `parameters` or the config's `rope_parameters` has one.
   std::size_t context;  ///< `max_position_embeddings`.
   /// Phi-3 may turn only a part of each head, and also calls LongRoPE "su" and "yarn".
   bool phi = false;

@@ -39,7 +39,6 @@ std::string template_in_config(const JsonField& key, std::string_view name) {
 }
 
 std::string template_in_file(const std::filesystem::path& path) {
-  // A template that is only too long is refused when it is compiled, so the model still loads.
   return file_present(path) ? read_text_file(path, max_json_bytes) : std::string();
 }
 
@@ -53,6 +52,16 @@ std::string choose_by_tools(std::string plain, std::string with_tools) {
     if (text->ends_with('\r')) text->pop_back();
   }
   return "{% if tools is none %}\n" + plain + "{%+ else %}\n" + with_tools + "{%+ endif %}";
+}
+
+std::string template_or_reason(const std::function<std::string()>& read, std::string_view place) {
+  try {
+    return read();
+  } catch (const Failure& failure) {
+    std::string_view reason = failure.error().message;
+    if (reason.starts_with(place)) reason.remove_prefix(place.size());
+    return std::string(unreadable_template).append(reason);
+  }
 }
 
 ChatSource read_chat_source(const std::filesystem::path& folder) {
@@ -70,14 +79,17 @@ ChatSource read_chat_source(const std::filesystem::path& folder) {
     collect_spellings(JsonField(map, display(map_path)), "_token", tokens);
   }
 
-  std::string plain = template_in_file(folder / "chat_template.jinja");
-  std::string with_tools =
-      template_in_file(folder / "additional_chat_templates" / "tool_use.jinja");
-  if (plain.empty() && with_tools.empty()) {
-    plain = template_in_config(config["chat_template"], "default");
-    with_tools = template_in_config(config["chat_template"], "tool_use");
-  }
-  return {choose_by_tools(std::move(plain), std::move(with_tools)), {tokens.begin(), tokens.end()}};
+  const auto read = [&] {
+    std::string plain = template_in_file(folder / "chat_template.jinja");
+    std::string with_tools =
+        template_in_file(folder / "additional_chat_templates" / "tool_use.jinja");
+    if (plain.empty() && with_tools.empty()) {
+      plain = template_in_config(config["chat_template"], "default");
+      with_tools = template_in_config(config["chat_template"], "tool_use");
+    }
+    return choose_by_tools(std::move(plain), std::move(with_tools));
+  };
+  return {template_or_reason(read, display(folder / "")), {tokens.begin(), tokens.end()}};
 }
 
 }  // namespace drywood

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -12,20 +13,29 @@
 
 namespace drywood {
 
+/// Begins the text of a template that could not be read. The reason follows, so that it survives
+/// in a model file.
+constexpr std::string_view unreadable_template = "{# unreadable #}";
+
 struct ChatSource {
   std::string text;  ///< Empty if the model has no template.
   /// Template variables such as ("eos_token", "<|im_end|>").
   std::vector<std::pair<std::string, std::string>> special_tokens;
 };
 
-/// Reads it from a Hugging Face folder. A missing or unparsable template is no error here.
+/// Reads it from a Hugging Face folder. A missing or bad template is no error here.
 ChatSource read_chat_source(const std::filesystem::path& folder);
+
+/// What `read` returns or, if it fails, an `unreadable_template`. The reason loses its leading
+/// `place`, because a model file's bytes must not depend on where its source lay.
+std::string template_or_reason(const std::function<std::string()>& read, std::string_view place);
 
 /// One template that chooses between two as transformers does, so that a model file stores one
 /// text.
 std::string choose_by_tools(std::string plain, std::string with_tools);
 
-/// Throws if there is no template or it does not parse. `name` is for messages.
+/// Throws if there is no template or it could not be read or does not parse. `name` is for
+/// messages.
 ChatTemplate compile_chat_template(const ChatSource& source, std::string_view name);
 
 /// `ChatTemplate::render_json` at a given time.

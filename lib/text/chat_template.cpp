@@ -145,6 +145,10 @@ ChatTemplate compile_chat_template(const ChatSource& source, std::string_view na
         "{}: there is no chat template. Use an instruct model, supply a template, or send raw text",
         name);
   }
+  if (source.text.starts_with(unreadable_template)) {
+    fail(ErrorCode::corrupt, "{}: the chat template could not be read: {}", name,
+         display(source.text.substr(unreadable_template.size())));
+  }
   // Before parsing, because a Git LFS pointer or a web page is a valid template.
   reject_known_mishap(source.text, name);
   return make_chat_template(source, format_text("{} (chat template)", name));

@@ -158,8 +158,11 @@ ChatSource read_gguf_chat_source(const Gguf& file) {
        {"unknown", "unk_token"}}};
   const GgufVocabulary vocabulary(file);
   ChatSource source;
-  source.text = choose_by_tools(file["tokenizer.chat_template"].string_or(""),
-                                file["tokenizer.chat_template.tool_use"].string_or(""));
+  const auto read = [&] {
+    return choose_by_tools(file["tokenizer.chat_template"].string_or(""),
+                           file["tokenizer.chat_template.tool_use"].string_or(""));
+  };
+  source.text = template_or_reason(read, file.name + ": ");
   for (const auto& [role, variable] : variables) {
     if (const std::optional<Token> id = vocabulary.named(role)) {
       source.special_tokens.emplace_back(variable,

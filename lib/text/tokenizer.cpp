@@ -51,7 +51,7 @@ DecoderRules load_decoder(const tables::View& view, std::string_view name) {
 }
 
 [[noreturn]] void fail_without_tokenizer(const std::filesystem::path& folder) {
-  reject_gguf_folder(folder);
+  reject_folder_mishap(folder);
   std::error_code ignored;
   std::string_view remedy = "download it from the model's repository";
   if (!std::filesystem::is_directory(folder, ignored)) {

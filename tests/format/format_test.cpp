@@ -75,7 +75,8 @@ TEST_CASE("damaged safetensors files are refused") {
   refused(container("{" + a + "," + entry("b", "2", 2, 6) + "}", 6), "overlaps");
   refused(container("{" + entry("a", "3", 0, 4) + "}", 4), "needs 6 bytes");
   refused(container("{" + entry("a", "4294967296,4294967296", 0, 0) + "}", 0), "shape[1]");
-  refused("just some notes of mine", "not a safetensors");
+  refused(std::string(5000, 'x'), "not a safetensors");
+  refused("just some notes of mine", "found 23 bytes of text");
   refused("version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 269060552\n",
           "Git LFS pointer, not the 269060552-byte file");
 }

@@ -218,6 +218,13 @@ TEST_CASE("A GGUF model brings its template, stop tokens and sampling") {
   require_error(Model::open(gguf.folder.path()), ErrorCode::invalid_argument, "m.gguf");
 }
 
+TEST_CASE("A template of the wrong type fails only chat") {
+  const GgufOnDisk gguf(random_block_model(2).set("tokenizer.chat_template", 7));
+  unwrap(gguf.import());
+  require_error(unwrap(Model::open(gguf.output)).chat_template(), ErrorCode::corrupt,
+                "could not be read: \"tokenizer.chat_template\": expected a string");
+}
+
 TEST_CASE("What is not a supported, whole model is refused by name") {
   const GgufWriter sound = random_block_model(2);
   const auto set = [](const char* key, auto value) -> Edit {

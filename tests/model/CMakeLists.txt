@@ -1,1 +1,2 @@
-drywood_test(model exactness_test.cpp family_test.cpp model_test.cpp runner_test.cpp window_test.cpp)
+drywood_test(model exactness_test.cpp family_test.cpp folder_test.cpp model_test.cpp
+             runner_test.cpp window_test.cpp)

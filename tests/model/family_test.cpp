@@ -2,6 +2,7 @@
 #include "model/family.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "drywood/quantizer.hpp"
@@ -127,6 +128,7 @@ TEST_CASE("a config that asks for what is not supported, or contradicts itself, 
   refused("llama", R"("partial_rotary_factor":0.5,)", unsupported, "partial_rotary_factor");
   refused("llama", R"("rope_scaling":{"type":"yarn","mscale":1,"mscale_all_dim":1},)", unsupported,
           "mscale");
+  refused("llama", R"("rope_scaling":{"factor":4},)", corrupt, "no rope_type");
   refused("mistral", R"("sliding_window":0,)", corrupt, "sliding_window");
   refused("qwen2", R"("layer_types":["full_attention"],)", corrupt, "expected 6 entries, found 1");
   refused("qwen3", R"("num_hidden_layers":1,"layer_types":["linear_attention"],)", unsupported,
@@ -134,6 +136,39 @@ TEST_CASE("a config that asks for what is not supported, or contradicts itself, 
   refused("phi3", R"("partial_rotary_factor":0.1,)", corrupt, "even");
   refused("phi3", R"("rope_scaling":{"type":"su","long_factor":[1]},)", corrupt, "16 entries");
   refused("gpt2", R"("n_layer":1,"n_embd":100,"n_head":3,)", corrupt, "a multiple of n_head");
+}
+
+TEST_CASE("rope_scaling keeps the base that rope_parameters gives") {
+  const auto frequencies = [](const std::string& base) {
+    const std::string members = base + R"("rope_scaling":{"type":"yarn","factor":4},)";
+    return unwrap(describe_sparse("qwen3", members)).ropes[0].frequencies;
+  };
+  const auto nested = frequencies(R"("rope_parameters":{"rope_type":"default","rope_theta":1e6},)");
+  CHECK(nested == frequencies(R"("rope_theta":1e6,)"));
+  CHECK(nested != frequencies(""));
+}
+
+TEST_CASE("a RoPE scale must be finite") {
+  Description d = unwrap(describe_sparse("llama", ""));
+  d.ropes[0].scale = GENERATE(INFINITY, NAN);
+  require_error(guard([&] { check_description(d, "m"); }), ErrorCode::corrupt, "RoPE scale");
+}
+
+TEST_CASE("a stored description has every key, and no other") {
+  const Json whole = description_to_json(unwrap(describe_sparse("llama", "")));
+  const auto read = [](const Json& json) {
+    return guard([&] { return description_from_json(JsonField(json, "m.dw")); });
+  };
+  CHECK(description_to_json(unwrap(read(whole))).dump() == whole.dump());
+  Json::Object members = *whole.get<Json::Object>();
+  for (const auto& member : members) {
+    Json::Object fewer = members;
+    std::erase_if(fewer, [&](const auto& other) { return other.first == member.first; });
+    CAPTURE(member.first);
+    CHECK_FALSE(read(fewer));
+  }
+  members.emplace_back("experts", true);
+  require_error(read(members), ErrorCode::unsupported, "the key \"experts\" is not supported");
 }
 
 TEST_CASE("a .dw file of any family computes what its folder does") {
@@ -178,6 +213,7 @@ TEST_CASE("the context given at open chooses LongRoPE's table, and pages do not 
   const Model original = unwrap(Model::open(dir / "m.dw"));
   const Model longer = unwrap(open(513));
   CHECK((original.info().context == 512 && longer.info().context == 513));
+  CHECK((original.info().max_context == 2048 && longer.info().max_context == 2048));
   require_error(open(2049), ErrorCode::invalid_argument, "expected 1 to 2048 tokens");
   require_error(KvCache::create(original, {.context = 513}), ErrorCode::invalid_argument,
                 "Raise ModelOptions::context");
