@@ -99,11 +99,16 @@ void bench_command(const Options& options) {
   const std::size_t timed = std::max(options.prompt_tokens, options.generate_tokens);
   if (timed == 0) fail<UsageError>("--prompt and --generate are both 0: nothing to measure");
   auto backend = open_backend(options.compute);
-  const Model model = open_model(options.model, options.compute);
+  Model model = open_model(options.model, options.compute);
   const std::size_t length = options.depth + timed;
-  if (length > model.info().context) {
+  if (length > model.info().max_context) {
     fail("{} tokens do not fit the model's context of {}. Lower --depth, --prompt or --generate",
-         length, model.info().context);
+         length, model.info().max_context);
+  }
+  if (length > model.info().context) {  // A LongRoPE model opens with its short context.
+    ComputeOptions longer = options.compute;
+    longer.context = length;
+    model = open_model(options.model, longer);
   }
   Streams streams(model, std::move(backend), options, length);
   const std::size_t repeat = options.repeat;

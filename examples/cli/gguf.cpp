@@ -23,7 +23,7 @@ struct ImportSummary {
   }
 
   const char* outcome() const {
-    return !lossy ? "kept" : was_quantized ? "requantized" : "quantized";
+    return !was_quantized ? "quantized" : lossy ? "requantized" : "kept";
   }
 
   std::uint64_t source_bytes = 0;
@@ -58,9 +58,9 @@ std::vector<std::string> gguf_part_names(const std::string& name) {
 void note_import(const QuantizeReport& report) {
   if (report.conversions.empty()) return;
   const ImportSummary all(report);
-  const char* what = !all.lossy          ? "Kept the file's quality"
-                     : all.was_quantized ? "Requantized, at a further loss of quality"
-                                         : "Quantized the file's float weights";
+  const char* what = !all.was_quantized ? "Quantized the file's float weights"
+                     : all.lossy        ? "Requantized, at a further loss of quality"
+                                        : "Kept the file's quality";
   note(fmt::format("{}: {} of matrices became {}", what, size_text(all.source_bytes),
                    size_text(all.bytes)));
   for (const Conversion& part : report.conversions) {
@@ -71,7 +71,7 @@ void note_import(const QuantizeReport& report) {
         part.source_error > 0 ? fmt::format(" (the file's own: {:.2f}%)", 100 * part.source_error)
                               : ""));
   }
-  if (!all.lossy && all.bytes > all.source_bytes) {
+  if (all.was_quantized && !all.lossy && all.bytes > all.source_bytes) {
     note("`drywood quantize --bits 4` makes a smaller and faster model, at a further loss");
   }
 }

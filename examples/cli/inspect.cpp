@@ -60,6 +60,7 @@ void info_command(const Options& options) {
       .add("head_size", info.head_size)
       .add("vocabulary", info.vocabulary)
       .add("context", info.context)
+      .add("max_context", info.max_context)
       .add("kv_type", kv_type_name(info.kv_type))
       .add("stop_tokens", info.stop_tokens)
       .add("chat_template", static_cast<bool>(model.chat_template()))

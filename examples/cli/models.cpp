@@ -59,6 +59,25 @@ fs::path cache_slot(const std::string& name) {
                      short_hash(source.string()));
 }
 
+/// The sole right to change a slot. It leaves behind neither its lock file nor an empty slot.
+class SlotLock {
+ public:
+  explicit SlotLock(const fs::path& slot)
+      : slot_(slot), lock_file_(slot.string() + ".lock"), lock_(lock_file_) {}
+  SlotLock(const SlotLock&) = delete;
+  SlotLock& operator=(const SlotLock&) = delete;
+  ~SlotLock() {
+    std::error_code ignored;
+    fs::remove(slot_, ignored);  // Fails unless it is empty.
+    fs::remove(lock_file_, ignored);
+  }
+
+ private:
+  fs::path slot_;
+  fs::path lock_file_;
+  FileLock lock_;
+};
+
 std::optional<Model> open_if_intact(const fs::path& entry, const ModelOptions& options) {
   Result<Model> model = Model::open(entry, options);
   // Options that do not suit the model are no damage.
@@ -72,18 +91,16 @@ Model open_through_cache(const std::string& name, const fs::path& source, std::s
   const fs::path slot = cache_slot(name);
   const fs::path entry = slot / cache_entry_name(source);
   if (auto model = open_if_intact(entry, options)) return *std::move(model);
-  // A folder that holds no model gets no slot. To open a GGUF file would decode all its weights.
+  // Refuses unsuitable options before the work. To open a GGUF file would decode all its weights.
   if (fs::is_directory(source)) need(Model::open(source, options));
 
-  const fs::path lock_file = slot / "lock";
-  const FileLock lock(lock_file);
+  const SlotLock lock(slot);
   if (auto model = open_if_intact(entry, options))
     return *std::move(model);  // Made while we waited.
   if (fs::exists(entry)) note(fmt::format("{} is damaged, and is made again", entry.string()));
+  make_folders(slot);
   // A process that has an old entry mapped keeps its content.
-  for (const fs::path& old : fs::directory_iterator(slot)) {
-    if (old != lock_file) fs::remove(old);
-  }
+  for (const fs::path& old : fs::directory_iterator(slot)) fs::remove(old);
   quantize_with_progress(name, source, entry, {.threads = threads});
   if (entry.filename() != cache_entry_name(source)) {
     fs::remove(entry);

@@ -40,6 +40,17 @@ class Gguf(CommandTest):
         self.assertRegex(outcome.stderr.decode(), r"Requantized.*\n.*Q8_0 to 4 bits.*error of \d")
         self.assert_fails(self.call("quantize", source, "out.gguf"), "End the name in .dw", 2)
 
+    def test_a_float_file_is_called_quantized_at_any_width(self) -> None:
+        for bits in (4, 8):
+            source = self.files / "f32.gguf"
+            outcome = self.call("quantize", source, "out.dw", "--bits", bits, "--json")
+            self.assertEqual(json.loads(outcome.stdout)["import"], "quantized")
+            self.assertIn(b"Quantized the file's float weights", outcome.stderr)
+
+    def test_a_failed_import_leaves_nothing_in_the_cache(self) -> None:
+        self.assert_fails(self.call("info", self.files / "vocabulary.gguf"), "vocabulary only")
+        self.assertEqual(list(self.home.glob(".cache/drywood/*")), [])
+
     def test_the_import_is_cached_until_any_part_changes(self) -> None:
         for name in PARTS:
             shutil.copy(self.files / name, self.home)
@@ -88,7 +99,7 @@ class Gguf(CommandTest):
 
     def test_a_wrong_name_lists_the_choices_and_downloads_nothing(self) -> None:
         hub = self.serve()
-        choices = f"It has q4_0.gguf, q8_0.gguf, {PARTS[0]}, vocabulary.gguf"
+        choices = f"It has f32.gguf, q4_0.gguf, q8_0.gguf, {PARTS[0]}, vocabulary.gguf"
         self.assert_fails(self.call("pull", REPOSITORY), choices)
         self.assert_fails(self.call("tokenize", "hf:" + REPOSITORY), choices)
         self.assert_fails(self.call("pull", REPOSITORY + "/q5.gguf"), choices)

@@ -2,9 +2,11 @@
 
 import json
 import math
+import os
 import random
 import shutil
 import struct
+import subprocess
 from pathlib import Path
 
 from harness import ModelTest
@@ -94,6 +96,14 @@ class Bench(ModelTest):
         )
         text = self.output("bench", self.folder, "--float", "--prompt=2", "--generate=0")
         self.assertTrue("prefill_tps" in text and "decode_tps" not in text)
+
+    def test_a_longrope_model_opens_with_the_context_that_the_work_needs(self) -> None:
+        subprocess.run([os.environ["MAKE_TINY_MODEL"], self.home / "phi", "phi3"], check=True)
+        info = self.record("info", "phi")
+        self.assertEqual((info["context"], info["max_context"]), (128, 2048))
+        self.assertGreater(
+            self.record("bench", "phi", "--prompt=129", "--generate=0")["prefill_tps"], 0
+        )
 
     def test_work_that_does_not_fit_is_refused(self) -> None:
         self.assert_fails(self.call("bench", self.model, "--depth", 2000), "context of 2048")

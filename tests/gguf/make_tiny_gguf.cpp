@@ -4,6 +4,7 @@
 #include "base/error.hpp"
 #include "gguf/tiny_gguf.hpp"
 #include "support/files.hpp"
+#include "support/tiny_model.hpp"
 
 int main(int argc, char** argv) {
   using namespace drywood::test;
@@ -13,6 +14,9 @@ int main(int argc, char** argv) {
   }
   try {
     const std::filesystem::path folder = argv[1];
+    const TempDir tiny;
+    write_tiny_model(tiny.path());
+    write_file(folder / "f32.gguf", gguf_from_folder(tiny.path()).bytes());
     write_file(folder / "q8_0.gguf", random_block_model(8).bytes());
     GgufWriter file = random_block_model(2);
     write_file(folder / "q4_0.gguf", file.bytes());
