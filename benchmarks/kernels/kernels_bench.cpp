@@ -7,7 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/thread_pool.hpp"
-#include "limits.hpp"
+#include "limits/limits.hpp"
 #include "support/random_matrix.hpp"
 
 namespace drywood::bench {
@@ -27,7 +27,6 @@ double median_of(std::vector<double> values) {
 
 /// Arguments: bits, rows of activations, columns.
 void matmul(benchmark::State& state) {
-  if (!can_measure_limits()) return state.SkipWithError("the limits are measured with AVX2");
   const WeightFormat format = codec::quantized_format(static_cast<int>(state.range(0)));
   const auto rows = static_cast<std::size_t>(state.range(1));
   const auto columns = static_cast<std::size_t>(state.range(2));
@@ -55,16 +54,8 @@ void matmul(benchmark::State& state) {
   std::vector<double> limits;
   std::vector<double> shares;
   while (state.KeepRunning()) {
-    double limit = 0;
-    if (memory_bound) {
-      for (const std::size_t streams : {1, 2, 4}) {
-        limit = std::max(limit,
-                         bytes / seconds_of([&] { read_memory(*pool, memory.bytes(), streams); }));
-      }
-    } else {
-      const double seconds = seconds_of([&] { limit = multiply_in_registers(*pool); });
-      limit /= seconds;
-    }
+    const double limit = memory_bound ? limits::read_bandwidth(memory.bytes(), pool->concurrency())
+                                      : limits::int8_peak(pool->concurrency());
     const double seconds = seconds_of([&] {
       for (const Matrix& matrix : matrices)
         unwrap(backend->linear({&matrix, rows, in.data(), out.data()}));

@@ -16,5 +16,5 @@ target_compile_definitions(drywood_cli PRIVATE DRYWOOD_VERSION="${PROJECT_VERSIO
 # The hot loops are in the library; more optimisation here only slows the build.
 target_compile_options(drywood_cli PRIVATE $<$<CONFIG:Release,RelWithDebInfo>:-O1>)
 target_link_libraries(drywood_cli PRIVATE drywood::drywood CLI11::CLI11 CURL::libcurl fmt::fmt
-                      nlohmann_json::nlohmann_json OpenSSL::Crypto Threads::Threads)
+                      nlohmann_json::nlohmann_json OpenSSL::Crypto Threads::Threads drywood_limits)
 install(TARGETS drywood_cli COMPONENT tools)
