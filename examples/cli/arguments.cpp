@@ -199,6 +199,8 @@ void declare_bench(CLI::App& program, Options& options) {
                 "Tokens that each stream holds before the clock starts (default: 0)");
   command.whole("--streams", options.streams, {1, 1024}, "Sequences at once (default: 1)");
   command.whole("--repeat", options.repeat, {1, 1000}, "Runs to take the median of (default: 3)");
+  command.flag("--shared", options.shared, "The streams share the pages of their --depth tokens");
+  command.flag("--unfused", options.unfused, "Use only the backend's primitive operations");
   declare_compute(command, options.compute);
 }
 

@@ -9,9 +9,18 @@
 #include "failure.hpp"
 #include "json.hpp"
 #include "models.hpp"
+#include "unfused.hpp"
 
 namespace drywood::cli {
 namespace {
+
+template <class Work>
+double tokens_a_second(std::size_t tokens, const Work& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  return static_cast<double>(tokens) / elapsed.count();
+}
 
 /// By default, with room for every stream.
 KvCache bench_cache(const Model& model, const Options& options, std::size_t length) {
@@ -30,6 +39,7 @@ class Streams {
         cache_(bench_cache(model, options, length)),
         depth_(options.depth),
         length_(length),
+        shared_(options.shared),
         tokens_(options.streams * length),
         items_(options.streams),
         logits_(options.streams * model.info().vocabulary) {
@@ -38,18 +48,26 @@ class Streams {
     for (std::size_t i = 0; i < options.streams; ++i) sequences_.push_back(need(cache_.sequence()));
   }
 
+  /// Reads the tokens up to the depth for the first time, and returns how many a second.
+  std::optional<double> fill() {
+    if (depth_ == 0) return std::nullopt;
+    extend(0, std::min<std::size_t>(depth_, 16));  // Pages in the weights and wakes the threads.
+    sequences_[0].truncate(0);
+    return tokens_a_second(depth_ * (shared_ ? 1 : sequences_.size()), [&] { rewind(); });
+  }
+
   /// Tokens a second over all streams, for `steps` passes of `width` tokens each from the depth on.
   double measure(std::size_t steps, std::size_t width) {
     rewind();
-    const auto start = std::chrono::steady_clock::now();
-    for (std::size_t step = 0; step < steps; ++step) {
-      for (std::size_t i = 0; i < items_.size(); ++i) items_[i] = next_tokens(i, width);
-      need(runner_.forward(items_, logits_));
-    }
-    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    return static_cast<double>(steps * width * items_.size()) / elapsed.count();
+    return tokens_a_second(steps * width * items_.size(), [&] {
+      for (std::size_t step = 0; step < steps; ++step) {
+        for (std::size_t i = 0; i < items_.size(); ++i) items_[i] = next_tokens(i, width);
+        need(runner_.forward(items_, logits_));
+      }
+    });
   }
 
+  std::size_t kv_bytes() const { return cache_.info().used_pages * cache_.info().page_bytes; }
   std::string_view isa() const { return runner_.backend_name(); }
   KvType kv_type() const { return cache_.info().type; }
 
@@ -59,12 +77,18 @@ class Streams {
     return {&sequence, std::span(tokens_).subspan(stream * length_ + sequence.size(), count), 1};
   }
 
+  void extend(std::size_t stream, std::size_t count) {
+    const ForwardItem item = next_tokens(stream, count);
+    need(runner_.forward({&item, 1}, logits_));
+  }
+
   void rewind() {
     for (std::size_t i = 0; i < sequences_.size(); ++i) {
-      const std::size_t kept = sequences_[i].truncate(depth_);
-      if (kept == depth_) continue;
-      const ForwardItem fill = next_tokens(i, depth_ - kept);
-      need(runner_.forward({&fill, 1}, logits_));
+      if (shared_ && i > 0) {
+        sequences_[i] = need(sequences_[0].fork());
+      } else if (const std::size_t kept = sequences_[i].truncate(depth_); kept < depth_) {
+        extend(i, depth_ - kept);
+      }
     }
   }
 
@@ -72,6 +96,7 @@ class Streams {
   KvCache cache_;
   std::size_t depth_;
   std::size_t length_;
+  bool shared_;
   std::vector<Token> tokens_;  ///< `length_` for each stream.
   std::vector<Sequence> sequences_;
   std::vector<ForwardItem> items_;
@@ -98,8 +123,10 @@ std::optional<double> median_rate(Streams& streams, const char* title, std::size
 void bench_command(const Options& options) {
   const std::size_t timed = std::max(options.prompt_tokens, options.generate_tokens);
   if (timed == 0) fail<UsageError>("--prompt and --generate are both 0: nothing to measure");
+  if (options.shared && options.depth == 0) fail<UsageError>("--shared needs a --depth to share");
   auto backend = open_backend(options.compute);
   Model model = open_model(options.model, options.compute);
+  if (options.unfused) backend = std::make_shared<UnfusedBackend>(backend);
   const std::size_t length = options.depth + timed;
   if (length > model.info().max_context) {
     fail("{} tokens do not fit the model's context of {}. Lower --depth, --prompt or --generate",
@@ -112,16 +139,21 @@ void bench_command(const Options& options) {
   }
   Streams streams(model, std::move(backend), options, length);
   const std::size_t repeat = options.repeat;
+  const auto fill = streams.fill();
   const auto prefill = median_rate(streams, "Timing prefill", repeat, 1, options.prompt_tokens);
   const auto decode = median_rate(streams, "Timing decode", repeat, options.generate_tokens, 1);
   Record()
       .add("prefill_tps", prefill)
       .add("decode_tps", decode)
+      .add("depth_tps", fill)
       .add("prompt", options.prompt_tokens)
       .add("generate", options.generate_tokens)
       .add("depth", options.depth)
       .add("streams", options.streams)
       .add("repeat", repeat)
+      .add("shared", options.shared)
+      .add("unfused", options.unfused)
+      .add("kv_bytes", streams.kv_bytes())
       .add("isa", streams.isa())
       .add("kv_type", kv_type_name(streams.kv_type()))
       .print(options.json);

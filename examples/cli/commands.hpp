@@ -53,6 +53,8 @@ struct Options {
   std::size_t depth = 0;
   std::size_t streams = 1;
   std::size_t repeat = 3;
+  bool shared = false;
+  bool unfused = false;
 
   // info
   bool verify = false;

@@ -8,6 +8,7 @@ import shutil
 import struct
 import subprocess
 from pathlib import Path
+from typing import Any
 
 from harness import ModelTest
 
@@ -89,6 +90,17 @@ class Bench(ModelTest):
         result = self.record("bench", self.model, *flags.split())
         self.assertTrue(result["prefill_tps"] > 0 and result["decode_tps"] > 0)
         self.assertEqual((result["isa"], result["kv_type"]), ("portable", "f16"))
+
+    def test_shared_streams_hold_their_prefix_once(self) -> None:
+        def run(*flags: str | int) -> Any:
+            return self.record("bench", self.model, "--prompt=0", "--generate=2", *flags)
+
+        one, apart = (run("--depth=256", "--streams", count) for count in (1, 4))
+        together = run("--depth=256", "--streams=4", "--shared", "--unfused")
+        no_prefix = run("--streams=3")
+        self.assertEqual(apart["kv_bytes"], 4 * one["kv_bytes"])
+        self.assertEqual(together["kv_bytes"], one["kv_bytes"] + no_prefix["kv_bytes"])
+        self.assertTrue(together["depth_tps"] > 0 and no_prefix["depth_tps"] is None)
 
     def test_zero_skips_a_phase(self) -> None:
         self.assertIsNone(

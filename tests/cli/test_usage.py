@@ -40,6 +40,7 @@ WRONG = {
     "eval m": "--text",
     "eval m --text f --chunks 0": "--chunks",
     "bench m --prompt 0 --generate 0": "nothing to measure",
+    "bench m --shared": "--depth",
     "bench m --streams 0": "--streams",
     "pull tiny": "ORG/NAME",
     "pull ../tiny": "ORG/NAME",
