@@ -30,7 +30,7 @@ GgufVocabulary::GgufVocabulary(const Gguf& file)
     : file_(file), spellings_(file.strings("tokenizer.ggml.tokens")) {
   const JsonField tokens = file["tokenizer.ggml.tokens"];
   if (spellings_.empty()) tokens.expected("at least one token");
-  check_gguf_count(tokens, size(), max_vocabulary);
+  check_gguf_count(tokens, size(), max_token_ids);
   kinds_.assign(size(), Kind::normal);
   read_kinds();
   // Some files call these ordinary tokens, but a template must be able to write them, and a user

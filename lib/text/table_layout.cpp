@@ -33,7 +33,7 @@ View::View(std::span<const std::byte> bytes, std::string_view name) {
     }
     columns_[i] = Column(&bytes[offset], count, width);
   }
-  if (token_count() == 0 || token_count() > max_vocabulary) {
+  if (token_count() == 0 || token_count() > max_token_ids) {
     fail_damaged(name, format_text("{} tokens", token_count()));
   }
 }

@@ -12,7 +12,7 @@
 
 namespace drywood {
 
-constexpr std::size_t max_vocabulary = std::size_t{1} << 22;
+constexpr std::size_t max_token_ids = std::size_t{1} << 22;
 constexpr std::size_t max_merges = std::size_t{1} << 23;
 constexpr std::size_t max_token_bytes = std::size_t{1} << 16;
 constexpr std::size_t max_text_steps = 32;

@@ -39,15 +39,15 @@ class VocabularyReader {
 
   void read_vocabulary(const JsonField& vocab) {
     const Json::Object& entries = vocab.object();
-    check_list_size(vocab, entries.size(), max_vocabulary);
+    check_list_size(vocab, entries.size(), max_token_ids);
     ids_.reserve(entries.size());
     // Backwards, because the last of a repeated key counts.
     for (std::size_t i = entries.size(); i-- > 0;) {
       const auto& [spelling, value] = entries[i];
       const auto* id = value.get<std::int64_t>();
-      if (id == nullptr || *id < 0 || std::cmp_greater_equal(*id, max_vocabulary)) {
-        fail(ErrorCode::corrupt, "{}: expected an id below {} for {}", vocab.where(),
-             max_vocabulary, quote(spelling));
+      if (id == nullptr || *id < 0 || std::cmp_greater_equal(*id, max_token_ids)) {
+        fail(ErrorCode::corrupt, "{}: expected an id below {} for {}", vocab.where(), max_token_ids,
+             quote(spelling));
       }
       if (ids_.emplace(spelling, static_cast<Token>(*id)).second) {
         place(static_cast<std::size_t>(*id), spelling, vocab);
@@ -90,7 +90,7 @@ class VocabularyReader {
   /// the "id" fields.
   void read_added(const JsonField& added) {
     if (!added) return;
-    check_list_size(added, added.array().size(), max_vocabulary - ids_.size());
+    check_list_size(added, added.array().size(), max_token_ids - ids_.size());
     std::unordered_map<Token, std::size_t> positions;
     std::size_t next = ids_.size();
     for (const JsonField& entry : added.items()) {
@@ -116,10 +116,10 @@ class VocabularyReader {
 
  private:
   void place(std::size_t id, const std::string& spelling, const JsonField& field) {
-    if (spelling.size() > max_token_bytes || id >= max_vocabulary) {
+    if (spelling.size() > max_token_bytes || id >= max_token_ids) {
       fail(ErrorCode::limit_exceeded,
            "{}: expected at most {} bytes and an id below {} for {}, found {} bytes and id {}",
-           field.where(), max_token_bytes, max_vocabulary, quote(spelling), spelling.size(), id);
+           field.where(), max_token_bytes, max_token_ids, quote(spelling), spelling.size(), id);
     }
     if (id >= out_.spellings.size()) out_.spellings.resize(id + 1);
     if (!out_.spellings[id].empty()) {
