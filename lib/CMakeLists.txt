@@ -28,6 +28,6 @@ target_link_libraries(drywood PRIVATE Threads::Threads PkgConfig::drywood_text
 
 # Lowest level first; tests/check_layers.sh holds the levels.
 foreach(folder base codec format kv sampling jinja kernels text scheduler backend model quantize
-               engine)
+               speculative engine)
   add_subdirectory(${folder})
 endforeach()

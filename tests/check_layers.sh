@@ -11,7 +11,7 @@ level() {
     kernels | text | scheduler) echo 2 ;;
     backend) echo 3 ;;
     model) echo 4 ;;
-    quantize) echo 5 ;;
+    quantize | speculative) echo 5 ;;
     engine) echo 6 ;;
   esac
 }

@@ -122,6 +122,8 @@ void declare_generation(Declaration& command, Options& options) {
     generate.stop.push_back(given);
   };
   command.value("--stop", "TEXT", "End before this text; may be repeated", add_stop)->take_all();
+  command.text("--draft", "off|lookup|MODEL", options.draft,
+               "What guesses tokens ahead; the text stays the same (default: lookup)");
   command.whole("--context", options.compute.context, {1, most_tokens},
                 "Most tokens in a prompt and its answer (default: the model's)");
   declare_compute(command, options.compute);

@@ -32,6 +32,9 @@ struct Options {
   std::string output{};
   QuantizeOptions quantize{};
 
+  // run and batch
+  std::string draft = "lookup";
+
   // run
   std::optional<std::string> prompt{};
   std::optional<std::string> prompt_file{};

@@ -28,6 +28,12 @@ Engine start_engine(const Options& options, EngineOptions engine) {
   engine.kv_memory = compute.kv_memory;
   engine.kv_type = compute.kv_type;
   engine.chunk = compute.chunk;
+  engine.speculate = options.draft != "off";
+  const bool names_model = engine.speculate && options.draft != "lookup";
+  if (options.draft.empty()) fail<UsageError>("--draft: expected off, lookup or a MODEL");
+  if (names_model && compute.use_float) fail<UsageError>("--float excludes --draft MODEL");
+  // With its own context: where that is shorter, it guesses only within it.
+  if (names_model) engine.draft_model = open_model(options.draft, {.threads = compute.threads});
   return need(Engine::create(open_model(options.model, compute), engine));
 }
 
@@ -39,6 +45,8 @@ Record completion_record(const Completion& completion) {
       .add("finish", finish_name(completion.finish))
       .add("prompt_tokens", completion.prompt_tokens)
       .add("cached_tokens", completion.cached_tokens)
+      .add("drafted_tokens", completion.drafted_tokens)
+      .add("accepted_tokens", completion.accepted_tokens)
       .add("logits_hash", fmt::format("{:016x}", completion.logits_hash))
       .add("seed", completion.seed)
       .add("ms", Record()

@@ -202,7 +202,8 @@ class Backend {
   virtual std::string_view name() const noexcept = 0;
   virtual BackendFeatures features() const noexcept = 0;
 
-  /// Allocates what operations within `limits` need, and returns its size in bytes.
+  /// Allocates what operations within `limits` need, and returns its size in bytes. An engine with
+  /// a draft model calls it once for each model, and then runs operations within either's limits.
   virtual Result<std::size_t> reserve(const BackendLimits& limits);
 
   virtual Status embed(const EmbedOp& op) = 0;

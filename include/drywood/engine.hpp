@@ -56,6 +56,8 @@ struct Completion {
   std::uint64_t logits_hash = 0;  ///< Of the logits at the last position computed.
   std::uint64_t seed = 0;         ///< The one used, to repeat an unseeded request.
   Timings timings{};
+  std::size_t drafted_tokens = 0;   ///< Guesses that were checked, up to the last of `tokens`.
+  std::size_t accepted_tokens = 0;  ///< Of `tokens`, those that were guessed and so took no step.
 };
 
 struct GenerateOptions {
@@ -158,6 +160,14 @@ struct EngineOptions {
   /// If false, the engine works only inside `step()` and while a host waits on a reply.
   bool own_thread = true;
   LogSink log{};
+  /// Guess tokens from earlier text, and check them in the same step, whenever that is faster. The
+  /// text stays the same; where it might not, with a float model or an inexact backend, this is
+  /// off.
+  bool speculate = true;
+  /// A much smaller quantized model with the same vocabulary, which guesses too. Needs `speculate`.
+  std::optional<Model> draft_model{};
+  /// The budget for its pages, in bytes, beside `kv_memory`; by default, room for as many tokens.
+  std::optional<std::size_t> draft_kv_memory{};
 };
 
 /// Counts since the engine was made, and its state now.
@@ -176,6 +186,8 @@ struct EngineStats {
   std::size_t running = 0;
   std::size_t pages = 0;
   std::size_t used_pages = 0;
+  std::uint64_t drafted_tokens = 0;   ///< Guesses that were checked.
+  std::uint64_t accepted_tokens = 0;  ///< Those that were right.
 };
 
 /// Batches whatever any thread submits; a request's tokens are those it would get alone.

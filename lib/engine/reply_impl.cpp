@@ -98,6 +98,8 @@ void ReplyImpl::append(const scheduler::Output* output, std::string_view text) {
     completion_.tokens.push_back(output->token);
     if (logprobs_) completion_.logprobs.push_back(output->logprob);
     completion_.logits_hash = output->logits_hash;
+    completion_.drafted_tokens += output->drafted;
+    completion_.accepted_tokens += output->accepted ? 1 : 0;
   }
   if (text.empty()) return;
   completion_.text += text;

@@ -83,8 +83,9 @@ Stepper::Stepper(Hub& hub, const Model& model, const EngineOptions& options,
       cache_info_(cache_.info()),
       settings_(make_settings(model, options, cache_, *backend)),
       runner_(unwrap(Runner::create(model, {.backend = backend, .chunk = settings_.chunk}))),
-      logits_(checked_mul(settings_.max_running, settings_.vocabulary * sizeof(float))),
-      scheduler_(Access::impl(cache_)->pool, settings_) {
+      drafters_(options, cache_, backend, settings_),
+      scheduler_(Access::impl(cache_)->pool, drafters_.added_to(settings_)),
+      logits_(checked_mul(scheduler_.max_logit_rows(), settings_.vocabulary * sizeof(float))) {
   Access::impl(runner_)->check_cache(*Access::impl(cache_));
   items_.reserve(settings_.max_running);
 }
@@ -131,13 +132,10 @@ void Stepper::catch_up() noexcept {
 bool Stepper::plan() noexcept {
   const auto start = Clock::now();
   const std::lock_guard lock(mutex_);
-  items_.clear();
-  for (const scheduler::Item& item : scheduler_.plan(scheduler_time(start))) {
-    items_.push_back({item.sequence, item.tokens, item.logits});
-  }
+  const bool planned = scheduler_.plan(scheduler_time(start));
   used_pages_ = cache_.info().used_pages;
   scheduling_time_ += Clock::now() - start;
-  return !items_.empty();
+  return planned;
 }
 
 void Stepper::step() noexcept {
@@ -145,13 +143,19 @@ void Stepper::step() noexcept {
   catch_up();
   if (!plan()) return;
 
+  const auto planned = Clock::now();
+  const Milliseconds drafting(scheduler_.draft());
+  items_.clear();
+  for (const scheduler::Item& item : scheduler_.items()) {
+    items_.push_back({item.sequence, item.tokens, item.logits});
+  }
+
   const auto start = Clock::now();
   const std::span logits(logits_.as<float>(), logits_.size() / sizeof(float));
   Status status =
       guard([&] { Access::impl(runner_)->forward(*Access::impl(cache_), items_, logits); });
   if (status) scheduler_.sample(logits);
-  const auto computed = Clock::now();
-  const Milliseconds elapsed = computed - start;
+  const Milliseconds elapsed = Clock::now() - start;
 
   const std::lock_guard lock(mutex_);
   if (status) {
@@ -160,8 +164,8 @@ void Stepper::step() noexcept {
     scheduler_.fail_step(std::move(status));
   }
   used_pages_ = cache_.info().used_pages;
-  compute_time_ += elapsed;
-  scheduling_time_ += Clock::now() - computed;
+  compute_time_ += drafting + elapsed;
+  scheduling_time_ += Clock::now() - planned - drafting - elapsed;
 }
 
 EngineStats Stepper::stats() const noexcept {
@@ -181,7 +185,9 @@ EngineStats Stepper::stats() const noexcept {
           .queued = hub_.queued,
           .running = hub_.live.size() - hub_.queued,
           .pages = cache_info_.pages,
-          .used_pages = used_pages_};
+          .used_pages = used_pages_,
+          .drafted_tokens = counts.drafted_tokens,
+          .accepted_tokens = counts.accepted_tokens};
 }
 
 }  // namespace drywood::engine

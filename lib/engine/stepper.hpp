@@ -7,6 +7,7 @@
 
 #include "base/memory.hpp"
 #include "drywood/runner.hpp"
+#include "engine/drafters.hpp"
 #include "engine/hub.hpp"
 #include "model/runner_impl.hpp"
 #include "scheduler/scheduler.hpp"
@@ -55,7 +56,7 @@ class Stepper {
   const KvCacheInfo cache_info_;
   const scheduler::Settings settings_;
   Runner runner_;
-  Buffer logits_;  // A row for each request that may run.
+  Drafters drafters_;
   std::vector<PageItem> items_;
 
   // Held while the scheduler works, so that a host that has seen a reply end sees it counted.
@@ -64,6 +65,8 @@ class Stepper {
   std::size_t used_pages_ = 0;
   Milliseconds compute_time_{};
   Milliseconds scheduling_time_{};
+
+  Buffer logits_;
 };
 
 }  // namespace drywood::engine

@@ -1,1 +1,1 @@
-drywood_sources(logprob.cpp race.cpp sampler.cpp)
+drywood_sources(lead.cpp logprob.cpp race.cpp sampler.cpp)

@@ -27,9 +27,7 @@ double Noise::gumbel(std::uint64_t bits) noexcept {
 }
 
 Candidate race(const Field& field, double widest, const Noise& noise) noexcept {
-  // -log(1 - u) >= u >= 2^-(zeros + 1), so the noise is below 0.7 (zeros + 1). That settles nearly
-  // every token without a logarithm, and most of them without counting the zeros.
-  const auto noise_bound = [](int zeros) { return 0.7 * (zeros + 1); };
+  // The bound settles nearly every token without a logarithm, and most without counting the zeros.
   constexpr int few_zeros = 7;
   Candidate winner = field.leader;
   double best = Noise::gumbel(noise.bits(winner.token));
@@ -39,10 +37,10 @@ Candidate race(const Field& field, double widest, const Noise& noise) noexcept {
     const double gap = field.gap(candidate.score);
     if (gap > widest) continue;
     const std::uint64_t bits = noise.bits(candidate.token);
-    if (bits >> (63 - few_zeros) != 0 && noise_bound(few_zeros) - gap < best) [[likely]] {
+    if (bits >> (63 - few_zeros) != 0 && Noise::bound(few_zeros) - gap < best) [[likely]] {
       continue;
     }
-    if (noise_bound(std::countl_zero(bits)) - gap < best || !candidate.ahead_of(field.cut))
+    if (Noise::bound(std::countl_zero(bits)) - gap < best || !candidate.ahead_of(field.cut))
       continue;
     const double sum = Noise::gumbel(bits) - gap;
     if (sum > best || (sum == best && candidate.token < winner.token)) {

@@ -55,6 +55,9 @@ class Noise {
   /// A standard Gumbel variate, which is larger for smaller `bits`.
   static double gumbel(std::uint64_t bits) noexcept;
 
+  /// More than `gumbel` of bits with so many leading zeros, as -log(1 - u) >= u >= 2^-(zeros + 1).
+  static constexpr double bound(int zeros) noexcept { return 0.7 * (zeros + 1); }
+
  private:
   // The increment and the output function of SplitMix64.
   static constexpr std::uint64_t stride = 0x9E3779B97F4A7C15;

@@ -2,13 +2,15 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdint>
 #include <numeric>
 
 namespace drywood::scheduler {
 namespace {
 
 // Variances of logarithms.
-constexpr double weight_doubt = 1.0;  // Of each weight against the others, before any step.
+constexpr double weight_doubt = 0.5;  // Of each weight against the others, before any step.
+constexpr double scale_doubt = 1.0;   // Of all together after the first, which meets cold memory.
 constexpr double speed_drift = 0.01;  // Of all weights together, per step: heat, other programs.
 constexpr double step_noise = 0.04;   // Of one measurement.
 // The share of `weight_doubt` that comes back with each step.
@@ -36,14 +38,27 @@ StepShape StepShape::with(const kv::PageGroups& groups, std::size_t position, st
 }
 
 // Only the ratios matter, and those only at first: the first step sets the scale.
-CostModel::CostModel() noexcept : weights_{3, 1, 0.25, 0.0005, 0.001} {
-  for (std::size_t i = 0; i < terms; ++i) covariance_[i][i] = weight_doubt;
+CostModel::CostModel() noexcept : weights_{4, 0.7, 1, 1, 1, 0.1, 0.0005, 0.001} {
+  for (std::size_t i = 0; i < terms; ++i) {
+    covariance_[i].fill(scale_doubt);
+    covariance_[i][i] += weight_doubt;
+  }
 }
 
 CostModel::Vector CostModel::parts(const StepShape& shape) const noexcept {
-  return {weights_[0], weights_[1] * static_cast<double>(shape.rows),
-          weights_[2] * static_cast<double>(shape.logit_rows), weights_[3] * shape.attended,
-          weights_[4] * shape.read};
+  const auto rows_between = [&](std::size_t low, std::size_t high) {
+    return static_cast<double>(std::clamp(shape.rows, low, high) - low);
+  };
+  Vector parts{1,
+               rows_between(0, 4),
+               rows_between(4, 8),
+               rows_between(8, 16),
+               rows_between(16, SIZE_MAX),
+               static_cast<double>(shape.logit_rows),
+               shape.attended,
+               shape.read};
+  for (std::size_t i = 0; i < terms; ++i) parts[i] *= weights_[i];
+  return parts;
 }
 
 Time CostModel::predict(const StepShape& shape) const noexcept {
@@ -70,7 +85,7 @@ void CostModel::observe(const StepShape& shape, Time elapsed) noexcept {
   }
   const double variance =
       std::inner_product(shares.begin(), shares.end(), spread.begin(), step_noise);
-  const double surprise = std::clamp(std::log(elapsed / predicted), -max_surprise, max_surprise);
+  const double surprise = std::min(std::log(elapsed / predicted), max_surprise);
   for (std::size_t i = 0; i < terms; ++i) {
     weights_[i] *= std::exp(spread[i] / variance * surprise);
     for (std::size_t j = 0; j < terms; ++j) covariance_[i][j] -= spread[i] * spread[j] / variance;

@@ -23,7 +23,8 @@ struct StepShape {
                                std::size_t count, bool logits) const noexcept;
 };
 
-/// Time is a constant plus a weighted sum of the shape's fields. The logarithms of the weights are
+/// Time is a constant plus a weighted sum of the shape's fields. Rows have four weights, since the
+/// first few hide behind the time it takes to read the model. The logarithms of the weights are
 /// tracked by an extended Kalman filter, so that they stay positive, errors count in proportion,
 /// and an hour of decoding does not erase what was learned about prefill.
 class CostModel {
@@ -37,7 +38,7 @@ class CostModel {
   bool calibrated() const noexcept { return observations_ >= 16; }
 
  private:
-  static constexpr std::size_t terms = 5;
+  static constexpr std::size_t terms = 8;
   using Vector = std::array<double, terms>;
 
   Vector parts(const StepShape& shape) const noexcept;

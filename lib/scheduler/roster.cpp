@@ -140,6 +140,7 @@ void Roster::release_pages(Job& job) const noexcept {
   job.sequence->truncate(job.sequence->size());
   if (settings_.prefix_cache) job.sequence->publish_all(job.root);
   job.sequence->truncate(0);
+  for (const Track& track : job.draft.tracks) track.follower->rest();
 }
 
 void Roster::preempt_last() noexcept {

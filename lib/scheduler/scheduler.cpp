@@ -4,7 +4,6 @@
 #include <tuple>
 
 #include "base/error.hpp"
-#include "sampling/logprob.hpp"
 
 namespace drywood::scheduler {
 namespace {
@@ -34,7 +33,8 @@ Scheduler::Scheduler(kv::PagePool& pool, const Settings& settings)
       settings_(settings),
       budget_tokens_(pool.groups().tokens_in(pool.capacity(), settings.chunk)),
       roster_(pool, settings_),
-      sizer_(settings_, cost_) {
+      sizer_(settings_, cost_),
+      speculator_(pool, settings_, cost_) {
   batch_.reserve(settings.max_running);
   items_.reserve(settings.max_running);
 }
@@ -117,8 +117,11 @@ void Scheduler::expire(Time now) noexcept {
 
 void Scheduler::admit(Time now) noexcept {
   while (Job* job = roster_.candidate()) {
-    if (Status status = guard([&] { job->equip(pool_, settings_.vocabulary, budget_tokens_); });
-        !status) {
+    Status status = guard([&] {
+      job->equip(pool_, settings_.vocabulary, budget_tokens_);
+      speculator_.equip(*job);
+    });
+    if (!status) {
       end(*job, {std::move(status)});
     } else if (roster_.admit(*job)) {
       refuse_hopeless(*job, now);
@@ -146,9 +149,8 @@ void Scheduler::refuse_hopeless(Job& job, Time now) noexcept {
   }
 }
 
-std::span<const Item> Scheduler::plan(Time now) noexcept {
+bool Scheduler::plan(Time now) noexcept {
   batch_.clear();
-  items_.clear();
   shape_ = {};
   expire(now);
   // This goes round again only if every job that had a chunk was preempted.
@@ -161,30 +163,38 @@ std::span<const Item> Scheduler::plan(Time now) noexcept {
     roster_.reserve_chunks();
     for (Job* job : roster_.running()) {
       if (job->chunk == 0) continue;
-      const std::size_t position = job->sequence->size();
-      const bool logits = job->chunk == job->remaining();
       batch_.push_back(job);
-      items_.push_back(
-          {&*job->sequence, std::span(job->tokens).subspan(position, job->chunk), logits ? 1U : 0});
       shape_ = job->added_to(shape_, job->chunk);
     }
   }
-  return items_;
+  list_items();
+  return !batch_.empty();
+}
+
+void Scheduler::list_items() noexcept {
+  items_.clear();
+  for (Job* job : batch_) {
+    items_.push_back({&*job->sequence,
+                      std::span(job->tokens).subspan(job->sequence->size(), job->chunk),
+                      job->chunk == job->remaining() ? 1 + job->draft.size : 0});
+  }
+}
+
+// Beside a prompt no row is spare, and a first token would come later.
+Time Scheduler::draft() noexcept {
+  const auto decodes = [](const Job* job) { return job->phase == Phase::decode; };
+  if (settings_.drafters.empty() || !std::ranges::all_of(roster_.running(), decodes)) return 0;
+  const Time spent = speculator_.draft(batch_, shape_);
+  list_items();
+  return spent;
 }
 
 void Scheduler::sample(std::span<const float> logits) noexcept {
   for (std::size_t i = 0; i < batch_.size(); ++i) {
-    Job& job = *batch_[i];
-    job.chosen.reset();
+    batch_[i]->chosen.clear();
     if (items_[i].logits == 0) continue;
-    const auto row = logits.first(settings_.vocabulary);
-    logits = logits.subspan(settings_.vocabulary);
-    job.chosen = guard([&] {
-      const Token token = unwrap(job.sampler->sample(row, job.tokens));
-      // Every row is hashed, since a stop string may make any of them a caller's last.
-      return Output{token, job.work.logprobs ? log_probability(row, token) : 0,
-                    hash64(std::as_bytes(row))};
-    });
+    batch_[i]->choose(logits, settings_.vocabulary);
+    logits = logits.subspan(items_[i].logits * settings_.vocabulary);
   }
 }
 
@@ -193,20 +203,28 @@ void Scheduler::complete(Time elapsed) noexcept {
   ++counts_.steps;
   for (Job* job : batch_) {
     if (job->phase == Phase::prefill) counts_.prefill_tokens += job->chunk;
+    speculator_.learn(*job);
+    job->drop_draft();  // First, so that only accepted tokens are published or move a window.
     roster_.computed(*job);
-    if (!job->chosen) continue;
-    if (Status status = guard([&] { accept(*job, unwrap(std::move(*job->chosen))); }); !status) {
-      end(*job, {std::move(status)});
-    }
+    if (Status status = guard([&] { hand_out(*job); }); !status) end(*job, {std::move(status)});
   }
+}
+
+// No draft holds a stop token or passes a limit, so only the last output can end the job.
+void Scheduler::hand_out(Job& job) {
+  const Status failure = job.choice_failure;
+  for (std::size_t i = 0, count = job.chosen.size(); i < count; ++i) {
+    accept(job, Output(job.chosen[i]));
+  }
+  unwrap(failure);
 }
 
 void Scheduler::accept(Job& job, const Output& output) {
   if (job.phase != Phase::decode) job.enter(Phase::decode);
   const Work& work = job.work;
-  const bool stopped =
-      work.max_tokens != 0 &&
-      std::count(work.stop_tokens.begin(), work.stop_tokens.end(), output.token) != 0;
+  counts_.drafted_tokens += output.drafted;
+  counts_.accepted_tokens += output.accepted ? 1 : 0;
+  const bool stopped = work.max_tokens != 0 && work.stops_at(output.token);
   if (!stopped && work.max_tokens != 0) {
     job.tokens.push_back(output.token);
     job.outputs.push_back(output);

@@ -11,6 +11,7 @@
 
 #include "scheduler/chunks.hpp"
 #include "scheduler/roster.hpp"
+#include "scheduler/speculator.hpp"
 
 namespace drywood::scheduler {
 
@@ -18,7 +19,7 @@ namespace drywood::scheduler {
 struct Item {
   kv::PageSequence* sequence = nullptr;
   std::span<const Token> tokens{};
-  std::size_t logits = 0;  ///< How many of the last tokens need logits: 0 or 1.
+  std::size_t logits = 0;  ///< How many of the last tokens need logits.
 };
 
 struct Counts {
@@ -28,10 +29,12 @@ struct Counts {
   std::uint64_t prefill_tokens = 0;
   std::uint64_t cached_tokens = 0;
   std::uint64_t generated_tokens = 0;
+  std::uint64_t drafted_tokens = 0;
+  std::uint64_t accepted_tokens = 0;
 };
 
-/// A step is `plan`; a forward pass that commits the items; `sample`; and `complete`. If the
-/// forward pass fails, `fail_step` takes the place of the rest. Callers come and go between steps.
+/// A step is `plan`; `draft`; a forward pass that commits the `items`; `sample`; and `complete`. If
+/// the pass fails, `fail_step` takes the place of the rest. Callers come and go between steps.
 /// A step's cost does not depend on how many wait, and one that only decodes allocates nothing.
 /// For one thread at a time.
 class Scheduler {
@@ -48,8 +51,16 @@ class Scheduler {
 
   bool idle() const noexcept { return seats_.empty(); }
 
-  /// The next forward pass; empty only when nothing is left to do.
-  std::span<const Item> plan(Time now) noexcept;
+  /// Chooses the next step. False only when nothing is left to do.
+  bool plan(Time now) noexcept;
+  /// Adds guesses to a step that only decodes, and returns the time of the drafters' arithmetic.
+  /// Like `sample`, it calls no listener and leaves `counts` alone.
+  Time draft() noexcept;
+  std::span<const Item> items() const noexcept { return items_; }
+  /// The most rows of logits in a step.
+  std::size_t max_logit_rows() const noexcept {
+    return settings_.max_running + (settings_.drafters.empty() ? 0 : max_draft_rows);
+  }
   /// Chooses tokens from the rows of logits that the items asked for.
   void sample(std::span<const float> logits) noexcept;
   /// Hands out the tokens. `elapsed` is the time of the forward pass and the sampling.
@@ -72,6 +83,8 @@ class Scheduler {
   void expire(Time now) noexcept;
   void admit(Time now) noexcept;
   void refuse_hopeless(Job& job, Time now) noexcept;
+  void list_items() noexcept;
+  void hand_out(Job& job);
   void accept(Job& job, const Output& output);
   void end(Job& job, const Ending& ending) noexcept;
   void end(std::uint64_t id, Status failure) noexcept;
@@ -82,6 +95,7 @@ class Scheduler {
   CostModel cost_;
   Roster roster_;
   ChunkSizer sizer_;
+  Speculator speculator_;
   std::unordered_map<std::uint64_t, Seat> seats_;
   std::set<std::pair<Time, std::uint64_t>> deadlines_;
   std::map<const Job*, std::weak_ptr<Job>, ByWork> mergeable_;

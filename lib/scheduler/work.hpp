@@ -1,6 +1,7 @@
 // What a scheduler is asked to compute, and how it answers.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -12,6 +13,7 @@
 #include "drywood/result.hpp"
 #include "drywood/sampler.hpp"
 #include "scheduler/cost_model.hpp"
+#include "scheduler/drafter.hpp"
 
 namespace drywood::scheduler {
 
@@ -23,6 +25,8 @@ struct Settings {
   bool prefix_cache = true;
   bool merge = true;
   Hash128 root{};  ///< Stands for all that a page's bytes depend on, apart from tokens.
+  /// Cheapest first; none for no speculation. They must outlive the scheduler.
+  std::vector<Drafter*> drafters{};
 };
 
 /// All that decides a reply. Callers whose work is equal and repeatable share one computation.
@@ -35,12 +39,19 @@ struct Work {
   std::vector<std::string> stop{};  ///< Only compared: a caller leaves when it meets one.
   bool logprobs = false;
   std::string tenant{};
+
+  bool stops_at(Token token) const noexcept {
+    return std::find(stop_tokens.begin(), stop_tokens.end(), token) != stop_tokens.end();
+  }
 };
 
 struct Output {
   Token token = 0;
   float logprob = 0;  ///< If asked for.
   std::uint64_t logits_hash = 0;
+  /// Draft tokens that this one settled: itself if it was guessed, or else all that it threw out.
+  std::uint8_t drafted = 0;
+  bool accepted = false;
 };
 
 /// Recomputing after a preemption is `prefill` too.

@@ -39,6 +39,18 @@ class Generate(ModelTest):
             len(self.record("run", self.folder, "Oak", "--float", *SHORT)["tokens"]), 12
         )
 
+    def test_drafts_change_no_bit(self) -> None:
+        # So hot that the noise decides. Lookup finds the second reply in the first.
+        hot = {"prompt": "Oak", "temperature": 200, "top_k": 0, "seed": 1}
+        text = lines({**hot, "max_tokens": 60}, {**hot, "max_tokens": 61})
+        batch = ("batch", self.model, "-", "--concurrency", 1, "--draft")
+        plain = self.records(*batch, "off", stdin=text)
+        self.assertEqual({(r["drafted_tokens"], r["accepted_tokens"]) for r in plain}, {(0, 0)})
+        for draft, guessed in (("lookup", 1), (self.model, 0)):
+            results = self.records(*batch, draft, stdin=text)
+            self.assertEqual([*map(essence, results)], [*map(essence, plain)])
+            self.assertGreater(results[guessed]["accepted_tokens"], 0)
+
     def test_a_prompt_is_the_template_s_rendering(self) -> None:
         messages = [{"role": "system", "content": "Be dry"}, {"role": "user", "content": "info"}]
         variables = lines({"messages": messages, "add_generation_prompt": True})

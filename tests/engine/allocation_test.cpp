@@ -61,6 +61,22 @@ TEST_CASE("decoding allocates nothing") {
   CHECK(counted == 0);
 }
 
+TEST_CASE("drafting allocates nothing") {
+  Engine engine = unwrap(Engine::create(
+      deep_model(), {.threads = 1, .own_thread = false, .draft_model = shared_model()}));
+  Request request = ask("Hello", sampled(200));
+  request.options.sampling.temperature = 200;  // The noise decides, so that any model guesses well.
+  request.options.sampling.top_k = 0;
+  const Reply first = engine.submit(request);
+  request.options.sampling.seed = 2;
+  const Reply second = engine.submit(request);
+  engine.step();
+  const long start = allocations;
+  while (engine.stats().generated_tokens < 180) engine.step();
+  CHECK(allocations == start);
+  CHECK(engine.stats().drafted_tokens > 0);
+}
+
 TEST_CASE("whichever allocation fails, a reply is right or out of memory, and the engine goes on") {
   const Request request = ask("Hello", sampled(3));
   const Completion expected = solo(request);

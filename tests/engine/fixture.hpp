@@ -19,6 +19,12 @@ inline const Model& shared_model() {
   return model;
 }
 
+/// Slow enough that `shared_model` is worth asking for drafts.
+inline const Model& deep_model() {
+  static const Model model = tiny_model({.layers = 12});
+  return model;
+}
+
 class HookedBackend final : public Backend {
  public:
   std::function<Status()> before_step;
@@ -61,9 +67,11 @@ inline std::shared_ptr<HookedBackend> scripted(std::string_view text) {
   return backend;
 }
 
-/// With one thread for arithmetic, unless the options ask for more.
+/// With one thread for arithmetic, unless the options ask for more. A test that hooks the backend
+/// counts or scripts steps of one token, so it gets no drafts.
 inline Engine make_engine(EngineOptions options = {}) {
   if (options.threads == 0) options.threads = 1;
+  if (options.backend) options.speculate = false;
   return unwrap(Engine::create(shared_model(), options));
 }
 
@@ -79,9 +87,9 @@ inline Request ask(std::string prompt, GenerateOptions options) {
   return {.prompt = std::move(prompt), .options = std::move(options)};
 }
 
-/// On a fresh engine that shares nothing.
+/// On a fresh engine that shares nothing and guesses nothing.
 inline Completion solo(Request request) {
-  return make_engine({.prefix_cache = false, .own_thread = false})
+  return make_engine({.prefix_cache = false, .own_thread = false, .speculate = false})
       .submit(std::move(request))
       .wait();
 }

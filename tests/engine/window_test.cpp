@@ -19,7 +19,8 @@ Engine windowed_engine(const Model& model, std::size_t pages) {
 }
 
 Completion windowed_solo(const Model& model, Request request) {
-  const EngineOptions options{.threads = 1, .prefix_cache = false, .own_thread = false};
+  const EngineOptions options{
+      .threads = 1, .prefix_cache = false, .own_thread = false, .speculate = false};
   return unwrap(Engine::create(model, options)).submit(std::move(request)).wait();
 }
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -99,11 +100,13 @@ class Rig {
 
   /// Returns how long the step took. One that fails has written rubbish to its reserved positions.
   Time step(bool fails = false) {
-    const auto items = scheduler.plan(now);
     last = {};
-    if (items.empty()) return 0;
+    if (!scheduler.plan(now)) return 0;
+    const Time drafting = scheduler.draft();
+    const auto items = scheduler.items();
     for (const Item& item : items) {
-      last = last.with(pool.groups(), item.sequence->size(), item.tokens.size(), item.logits != 0);
+      last = last.with(pool.groups(), item.sequence->size(), item.tokens.size(), false);
+      last.logit_rows += item.logits;
       write(item, fails);
     }
     if (fails) {
@@ -113,15 +116,17 @@ class Rig {
     std::vector<float> logits;
     for (const Item& item : items) {
       item.sequence->commit(item.tokens);
-      if (item.logits == 0) continue;
-      const Logits row = logits_of(pool.groups(), Cells{*item.sequence}, item.sequence->size() - 1);
-      logits.insert(logits.end(), row.begin(), row.end());
+      const std::size_t end = item.sequence->size();
+      for (std::size_t position = end - item.logits; position < end; ++position) {
+        const Logits row = logits_of(pool.groups(), Cells{*item.sequence}, position);
+        logits.insert(logits.end(), row.begin(), row.end());
+      }
     }
     scheduler.sample(logits);
-    const Time elapsed = slowness * true_cost(last);
-    now += elapsed;
+    const Time elapsed = slowness * machine(last);
+    now += drafting + elapsed;
     scheduler.complete(elapsed);
-    return elapsed;
+    return drafting + elapsed;
   }
 
   void run() {
@@ -138,6 +143,7 @@ class Rig {
   kv::PagePool pool;
   Scheduler scheduler;
   Time now = 0;
+  std::function<Time(const StepShape&)> machine = true_cost;
   double slowness = 1;
   StepShape last;
 

@@ -1,10 +1,10 @@
-// Thousands of seeded mixes of arrival, merging, cancellation, preemption and failure.
+// Thousands of seeded mixes of arrival, merging, cancellation, preemption, drafts and failure.
 #include <map>
 #include <random>
 
 #include "base/checked.hpp"
-#include "sampling/logprob.hpp"
-#include "scheduler/rig.hpp"
+#include "scheduler/oracle.hpp"
+#include "speculative/lookup_drafter.hpp"
 #include "support/test.hpp"
 
 namespace drywood::scheduler {
@@ -15,39 +15,9 @@ void expect(bool holds, const char* what) {
   if (!holds) FAIL(what);
 }
 
-struct Solo {
-  std::vector<Output> outputs;
-  Ending ending;
-};
-
-// The same work with no scheduler and no pages.
-Solo run_solo(const Work& work, const kv::PageGroups& groups) {
-  Sampler sampler = unwrap(Sampler::create(fake::vocabulary, work.sampling));
-  std::vector<Token> tokens = work.prompt;
-  std::vector<fake::Cell> cells((tokens.size() + work.max_tokens) * groups.size());
-  const auto cell = [&](std::size_t group, std::size_t position) -> fake::Cell& {
-    return cells[position * groups.size() + group];
-  };
-  Solo solo;
-  std::size_t size = 0;
-  do {
-    for (; size < tokens.size(); ++size) fake::write_cells(groups, cell, size, tokens[size]);
-    const fake::Logits logits = fake::logits_of(groups, cell, size - 1);
-    const Token token = unwrap(sampler.sample(logits, tokens));
-    solo.ending.logits_hash = hash64(std::as_bytes(std::span(logits)));
-    if (work.max_tokens == 0) break;
-    solo.ending.stopped = !work.stop_tokens.empty() && work.stop_tokens[0] == token;
-    if (solo.ending.stopped) break;
-    tokens.push_back(token);
-    solo.outputs.push_back(
-        {token, work.logprobs ? log_probability(logits, token) : 0, solo.ending.logits_hash});
-  } while (solo.outputs.size() < work.max_tokens);
-  return solo;
-}
-
 struct Client {
   Work work;
-  Solo solo;
+  fake::Solo solo;
   std::vector<Token> transcript;  // The prompt and the solo outputs.
   std::optional<Time> deadline;
   std::shared_ptr<fake::Record> record;
@@ -58,12 +28,18 @@ using Tally = std::map<std::string, std::uint64_t>;
 
 class Mix {
  public:
-  Mix(unsigned seed, bool windowed)
-      : random_(seed),
+  Mix(unsigned seed, bool windowed, bool drafts)
+      : seed_(seed),
+        random_(seed),
         settings_(random_settings(windowed)),
         groups_(windowed ? random_groups() : kv::PageGroups()),
         longest_addition_(windowed ? 220 : 70),
-        rig_((2 + below(12)) * groups_.size(), settings_, groups_) {}
+        lookup_(settings_.prefix_cache),
+        oracle_(groups_),
+        rig_((2 + below(12)) * groups_.size(), drafts ? with_drafters() : settings_, groups_) {
+    // Rows that are all but free, so that drafts are long and meet every limit.
+    if (drafts && one_in(2)) rig_.machine = [](const StepShape&) { return 9.0; };
+  }
 
   void run(Tally& tally) {
     const std::size_t count = 2 + below(9);
@@ -82,6 +58,8 @@ class Mix {
     tally["merged"] += counts.merged;
     tally["preempted"] += counts.preemptions;
     tally["cached"] += counts.cached_tokens;
+    tally["accepted"] += counts.accepted_tokens;
+    tally["rejected"] += counts.drafted_tokens - counts.accepted_tokens;
   }
 
  private:
@@ -95,6 +73,14 @@ class Mix {
     settings.step_target = one_in(4) ? 25 : 100;
     settings.prefix_cache = !one_in(6);
     settings.merge = !one_in(6);
+    return settings;
+  }
+
+  Settings with_drafters() {
+    oracle_.accuracy = 0.5 + 0.1 * static_cast<double>(seed_ % 6);
+    oracle_.confidence = 0.99;
+    Settings settings = settings_;
+    settings.drafters = {&lookup_, &oracle_};
     return settings;
   }
 
@@ -141,7 +127,7 @@ class Mix {
 
   void arrive() {
     Client& client = clients_.emplace_back(Client{random_work(), {}, {}, {}, {}, {}});
-    client.solo = run_solo(client.work, groups_);
+    client.solo = fake::run_solo(client.work, groups_);
     client.transcript = client.work.prompt;
     for (const Output& output : client.solo.outputs) client.transcript.push_back(output.token);
     if (one_in(8)) client.deadline = rig_.now + static_cast<Time>(below(600));
@@ -159,6 +145,11 @@ class Mix {
     held_.clear();
     for (const Job* job : rig_.scheduler.running()) {
       const kv::PageSequence& sequence = *job->sequence;
+      expect(
+          job->tokens.size() == job->work.prompt.size() + job->outputs.size() &&
+              sequence.size() < job->tokens.size() &&
+              std::ranges::equal(sequence.tokens(), std::span(job->tokens).first(sequence.size())),
+          "no guess outlasts its step");
       for (std::size_t group = 0; group < groups_.size(); ++group) {
         std::byte* const* pages = sequence.pages(group);
         held_.insert(held_.end(), pages, pages + ceil_div(sequence.size(), kv::page_tokens));
@@ -221,10 +212,13 @@ class Mix {
     return "finished";
   }
 
+  unsigned seed_;
   std::mt19937 random_;
   Settings settings_;
   kv::PageGroups groups_;
   std::size_t longest_addition_;
+  speculative::LookupDrafter lookup_;
+  fake::Oracle oracle_;
   fake::Rig rig_;
   std::vector<Client> clients_;
   std::vector<const std::byte*> held_;
@@ -233,10 +227,11 @@ class Mix {
 
 TEST_CASE("in any mix, pages balance and each request ends as it would alone or with its error") {
   const bool windowed = GENERATE(false, true);
+  const bool drafts = GENERATE(false, true);
   Tally tally;
-  for (unsigned seed = 0; seed < (windowed ? 800 : 2000); ++seed) {
+  for (unsigned seed = 0; seed < (windowed ? 1000 : 2000); ++seed) {
     INFO("seed " << seed);
-    Mix(seed, windowed).run(tally);
+    Mix(seed, windowed, drafts).run(tally);
   }
   for (const char* event :
        {"finished", "cancelled", "late", "failed", "too large", "merged", "preempted", "cached"}) {
@@ -244,6 +239,7 @@ TEST_CASE("in any mix, pages balance and each request ends as it would alone or 
     CHECK(tally[event] > 200);
   }
   CHECK((tally["slid"] > 200) == windowed);
+  CHECK((std::min(tally["accepted"], tally["rejected"]) > 2000) == drafts);
 }
 
 }  // namespace

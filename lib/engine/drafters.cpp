@@ -1,0 +1,64 @@
+#include "engine/drafters.hpp"
+
+#include <algorithm>
+
+#include "base/access.hpp"
+#include "base/checked.hpp"
+#include "base/error.hpp"
+#include "speculative/lookup_drafter.hpp"
+#include "speculative/model_drafter.hpp"
+
+namespace drywood::engine {
+namespace {
+
+void check_draft_model(const EngineOptions& options, const Model& target, bool exact) {
+  const Model& draft = *options.draft_model;
+  if (!Access::impl(draft)) fail(ErrorCode::invalid_argument, "draft_model has been moved from");
+  if (!options.speculate) fail(ErrorCode::invalid_argument, "draft_model needs speculate");
+  if (!exact) {
+    fail(ErrorCode::invalid_argument,
+         "draft_model needs a quantized model and an exact backend, or it could change the text");
+  }
+  if (!draft.info().quantized) {
+    fail(ErrorCode::invalid_argument, "the draft model {} is a float model; quantize it first",
+         Access::impl(draft)->name);
+  }
+  speculative::check_vocabulary(target, draft);
+}
+
+KvCache make_draft_cache(const EngineOptions& options, const detail::KvCacheImpl& target) {
+  const Model& draft = *options.draft_model;
+  KvCacheOptions wanted{.context = std::min(target.context, draft.info().context)};
+  const KvCache trial = unwrap(KvCache::create(draft, wanted));
+  const kv::PagePool& pool = Access::impl(trial)->pool;
+  const std::size_t block_bytes = pool.groups().size() * pool.page_bytes();
+  wanted.memory = options.draft_kv_memory.value_or(
+      checked_mul(target.pool.capacity() / target.pool.groups().size(), block_bytes));
+  if (*wanted.memory < block_bytes) {
+    fail(ErrorCode::invalid_argument,
+         "draft_kv_memory: expected at least {} bytes, which hold {} tokens, found {}", block_bytes,
+         kv::page_tokens, *wanted.memory);
+  }
+  return unwrap(KvCache::create(draft, wanted));
+}
+
+}  // namespace
+
+Drafters::Drafters(const EngineOptions& options, const KvCache& cache,
+                   const std::shared_ptr<Backend>& backend, const scheduler::Settings& settings) {
+  const detail::KvCacheImpl& target = *Access::impl(cache);
+  const bool exact = target.model.info().quantized && backend->features().exact;
+  if (options.draft_model) check_draft_model(options, target.model, exact);
+  if (!options.speculate || !exact) return;
+  drafters_.push_back(std::make_unique<speculative::LookupDrafter>(settings.prefix_cache));
+  if (!options.draft_model) return;
+  drafters_.push_back(std::make_unique<speculative::ModelDrafter>(make_draft_cache(options, target),
+                                                                  backend, settings));
+}
+
+scheduler::Settings Drafters::added_to(scheduler::Settings settings) const {
+  for (const auto& drafter : drafters_) settings.drafters.push_back(drafter.get());
+  return settings;
+}
+
+}  // namespace drywood::engine

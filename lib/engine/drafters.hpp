@@ -1,0 +1,25 @@
+// The drafters that an engine's options ask for.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "drywood/engine.hpp"
+#include "drywood/kv_cache.hpp"
+#include "scheduler/work.hpp"
+
+namespace drywood::engine {
+
+class Drafters {
+ public:
+  /// Checks the options. `cache` is that of the engine's model. The settings must outlive this.
+  Drafters(const EngineOptions& options, const KvCache& cache,
+           const std::shared_ptr<Backend>& backend, const scheduler::Settings& settings);
+
+  scheduler::Settings added_to(scheduler::Settings settings) const;
+
+ private:
+  std::vector<std::unique_ptr<scheduler::Drafter>> drafters_;
+};
+
+}  // namespace drywood::engine

@@ -1,0 +1,1 @@
+drywood_sources(lookup_drafter.cpp model_drafter.cpp)

@@ -1,0 +1,149 @@
+// Drafts with real models: the same replies, the same cache, and the refusals.
+#include "drywood/quantizer.hpp"
+#include "engine/fixture.hpp"
+#include "support/files.hpp"
+
+namespace drywood::test {
+namespace {
+
+Engine engine_for(const Model& model, EngineOptions options) {
+  options.threads = 1;
+  return unwrap(Engine::create(model, options));
+}
+
+// So hot that the noise decides, and any model that shares it guesses well.
+GenerateOptions noisy(std::size_t max_tokens, std::uint64_t seed = 1) {
+  GenerateOptions options = sampled(max_tokens, seed);
+  options.sampling.temperature = 200;
+  options.sampling.top_k = 0;
+  return options;
+}
+
+std::vector<Request> varied_requests() {
+  std::vector<Request> requests;
+  for (std::uint64_t i = 0; i < 6; ++i) {
+    requests.push_back(
+        ask("Log " + std::string(9 * i, static_cast<char>('a' + i)), noisy(80 + i, i)));
+  }
+  requests[0].options.sampling.temperature = 0;
+  requests[1].options.sampling = {.temperature = 0.0F, .repetition_penalty = 1.3F};
+  requests[2].options.sampling.top_k = 100;
+  requests[2].options.sampling.top_p = 0.9F;
+  requests[2].options.sampling.repetition_penalty = 2;
+  for (char stop = 'A'; stop < 'M'; ++stop) requests[3].options.stop.emplace_back(1, stop);
+  requests[4].options.stop_tokens = {3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14};
+  requests.push_back(requests[5]);
+  return requests;
+}
+
+TEST_CASE("replies and what they leave in the cache are the same with any drafter and with none") {
+  const bool windowed = GENERATE(false, true);
+  const Model model = windowed ? tiny_model(tiny_variant("gemma3")) : deep_model();
+  const std::vector<Request> requests = varied_requests();
+  Engine plain = engine_for(model, {.own_thread = false, .speculate = false});
+  std::vector<Completion> expected;
+  expected.reserve(requests.size());
+  for (const Request& request : requests) expected.push_back(plain.submit(request).wait());
+  REQUIRE(plain.stats().drafted_tokens == 0);
+  REQUIRE((expected[3].finish == Finish::stop && expected[4].finish == Finish::stop));
+
+  // None; a plain one; one with a window, more logits and too short a context.
+  TinyConfig odd = tiny_variant("mistral");
+  odd.layers = 1;
+  odd.vocabulary = 300;
+  const std::optional<Model> drafts[] = {std::nullopt, shared_model(), tiny_model(odd, 4, 100)};
+  for (const std::optional<Model>& draft : drafts) {
+    Engine engine = engine_for(model, {.own_thread = windowed, .draft_model = draft});
+    for (std::size_t i = 0; i < requests.size(); ++i) {
+      require_same(engine.submit(requests[i]).wait(), expected[i]);
+    }
+    CHECK(engine.stats().accepted_tokens > 0);
+    CHECK(engine.stats().drafted_tokens > engine.stats().accepted_tokens);
+
+    Request sequel{.tokens = tokens_of(requests[5].prompt), .options = sampled(3)};
+    sequel.tokens.insert(sequel.tokens.end(), expected[5].tokens.begin(), expected[5].tokens.end());
+    const Completion found = engine.submit(sequel).wait();
+    require_same(found, plain.submit(sequel).wait());
+    CHECK(found.cached_tokens == sequel.tokens.size() - 1);
+
+    // All at once, with too few pages for either model.
+    const std::size_t page_bytes = unwrap(KvCache::create(model)).info().page_bytes;
+    Engine crowded = engine_for(model, {.kv_memory = (windowed ? 18 : 6) * page_bytes,
+                                        .chunk = 32,
+                                        .own_thread = false,
+                                        .draft_model = draft,
+                                        .draft_kv_memory = 20000});
+    std::vector<Reply> replies;
+    replies.reserve(requests.size());
+    for (const Request& request : requests) replies.push_back(crowded.submit(request));
+    for (std::size_t i = 0; i < requests.size(); ++i) require_same(replies[i].wait(), expected[i]);
+    CHECK(crowded.stats().preemptions > 0);
+    CHECK(crowded.stats().merged == 1);
+    CHECK(crowded.stats().used_pages == 0);
+  }
+}
+
+TEST_CASE("a draft model that shares the noise guesses sampled text") {
+  Engine engine = engine_for(deep_model(), {.own_thread = false, .draft_model = shared_model()});
+  const Completion found = engine.submit(ask("Hello", noisy(200))).wait();
+  // How many are tried depends on the clock. By chance, one in 259 would be right.
+  CHECK(4 * found.accepted_tokens > found.drafted_tokens);
+  CHECK(found.accepted_tokens + engine.stats().steps == 200);
+  CHECK(found.accepted_tokens == engine.stats().accepted_tokens);
+  CHECK(found.drafted_tokens == engine.stats().drafted_tokens);
+}
+
+TEST_CASE("a reply is guessed from an earlier one only for the same tenant") {
+  const bool prefix_cache = GENERATE(false, true);
+  Engine engine = make_engine({.prefix_cache = prefix_cache, .own_thread = false});
+  const auto accepted_for = [&](const char* tenant) {
+    Request request = ask("Hello", noisy(100));
+    request.options.tenant = tenant;
+    return engine.submit(request).wait().accepted_tokens;
+  };
+  CHECK(accepted_for("ann") < 3);
+  CHECK(accepted_for("bob") < 3);
+  CHECK((accepted_for("ann") >= 3) == prefix_cache);
+}
+
+TEST_CASE("a draft model that fails costs a reply nothing") {
+  const auto backend = std::make_shared<HookedBackend>();
+  // The prompt and a step without drafts come before the draft model's first pass.
+  backend->before_step = [passes = 0]() mutable {
+    return ++passes == 3 ? Status(Error{ErrorCode::io, "unplugged"}) : Status();
+  };
+  Engine engine = engine_for(
+      shared_model(), {.backend = backend, .own_thread = false, .draft_model = shared_model()});
+  const Request request = ask("Hello", noisy(20));
+  require_same(engine.submit(request).wait(), solo(request));
+}
+
+TEST_CASE("a draft model that cannot serve is refused") {
+  const TempDir folder;
+  write_tiny_model(folder.path());
+  const Model float_model = unwrap(Model::open(folder.path()));
+  const auto refuses = [](const Model& model, const EngineOptions& options, const char* words) {
+    require_error(Engine::create(model, options), ErrorCode::invalid_argument, words);
+  };
+  const Model& model = shared_model();
+  refuses(model, {.speculate = false, .draft_model = model}, "needs speculate");
+  refuses(model, {.draft_model = model, .draft_kv_memory = 100}, "draft_kv_memory: expected");
+  refuses(model, {.draft_model = float_model}, "is a float model");
+  refuses(float_model, {.draft_model = model}, "could change the text");
+
+  Engine inexact = engine_for(float_model, {.own_thread = false});
+  for (int i = 0; i < 2; ++i)
+    CHECK(inexact.submit(ask("Hi", noisy(20))).wait().drafted_tokens == 0);
+
+  const auto tokenizer = folder.path() / "tokenizer.json";
+  std::string text = read_file(tokenizer);
+  for (std::size_t at = 0; (at = text.find("im_start", at)) != std::string::npos;) text[at] = 'I';
+  write_file(tokenizer, text);
+  unwrap(Quantizer().run(folder.path(), folder.path() / "other.dw"));
+  const EngineOptions other{.draft_model = unwrap(Model::open(folder.path() / "other.dw"))};
+  refuses(model, other, "other.dw has another vocabulary");
+  refuses(model, other, "Im_start");
+}
+
+}  // namespace
+}  // namespace drywood::test

@@ -1,0 +1,99 @@
+// What the fake model will say, and a drafter that knows it.
+#pragma once
+
+#include <random>
+
+#include "sampling/logprob.hpp"
+#include "scheduler/rig.hpp"
+
+namespace drywood::scheduler::fake {
+
+struct Solo {
+  std::vector<Output> outputs;
+  Ending ending;
+};
+
+/// The same work with no scheduler and no pages.
+inline Solo run_solo(const Work& work, const kv::PageGroups& groups) {
+  Sampler sampler = unwrap(Sampler::create(vocabulary, work.sampling));
+  std::vector<Token> tokens = work.prompt;
+  std::vector<Cell> cells((tokens.size() + work.max_tokens) * groups.size());
+  const auto cell = [&](std::size_t group, std::size_t position) -> Cell& {
+    return cells[position * groups.size() + group];
+  };
+  Solo solo;
+  std::size_t size = 0;
+  do {
+    for (; size < tokens.size(); ++size) write_cells(groups, cell, size, tokens[size]);
+    const Logits logits = logits_of(groups, cell, size - 1);
+    const Token token = unwrap(sampler.sample(logits, tokens));
+    solo.ending.logits_hash = hash64(std::as_bytes(std::span(logits)));
+    if (work.max_tokens == 0) break;
+    solo.ending.stopped = !work.stop_tokens.empty() && work.stop_tokens[0] == token;
+    if (solo.ending.stopped) break;
+    tokens.push_back(token);
+    solo.outputs.push_back(
+        {token, work.logprobs ? log_probability(logits, token) : 0, solo.ending.logits_hash});
+  } while (solo.outputs.size() < work.max_tokens);
+  return solo;
+}
+
+/// Claims `confidence` for every guess, and is right with the chance `accuracy`.
+class Oracle final : public Drafter {
+ public:
+  explicit Oracle(kv::PageGroups groups = kv::PageGroups()) : groups_(std::move(groups)) {}
+
+  std::unique_ptr<Follower> follow(const Job& job) override {
+    return std::make_unique<Seer>(*this, job);
+  }
+
+  Time guess(std::span<const Question> questions, Time limit) noexcept override {
+    ++calls;
+    Time elapsed = call_cost;
+    for (const Question& question : questions) {
+      Seer& seer = static_cast<Seer&>(*question.follower);
+      const auto affordable = static_cast<std::size_t>(std::max(limit / token_cost, 32.0));
+      const std::size_t count = std::min(seer.unread(), affordable);
+      elapsed += token_cost * static_cast<double>(count);
+      seer.read += count;
+      if (seer.unread() != 0) continue;
+      const std::size_t index = seer.job.tokens.size() - seer.job.work.prompt.size();
+      const auto& outputs = seer.solo.outputs;
+      // Past the last output comes the stop token, if there is one.
+      Token token = seer.job.work.stop_tokens.empty() ? 0 : seer.job.work.stop_tokens[0];
+      if (index < outputs.size()) token = outputs[index].token;
+      const bool right = std::bernoulli_distribution(accuracy)(random_);
+      *question.answer = {right ? token : token ^ 1, confidence};
+    }
+    return elapsed;
+  }
+
+  double accuracy = 1;
+  double confidence = 0.8;
+  Time call_cost = 0;
+  Time token_cost = 1e-9;
+  int calls = 0;
+
+ private:
+  struct Seer final : Follower {
+    Seer(const Oracle& owner, const Job& followed)
+        : oracle(owner), job(followed), solo(run_solo(job.work, owner.groups_)) {}
+
+    std::size_t unread() const noexcept { return job.tokens.size() - read; }
+    std::optional<GuessCost> cost() noexcept override {
+      read = std::min(read, job.tokens.size() - 1);
+      return GuessCost{oracle.call_cost, oracle.token_cost,
+                       oracle.token_cost * static_cast<double>(unread() - 1)};
+    }
+
+    const Oracle& oracle;
+    const Job& job;
+    Solo solo;
+    std::size_t read = 0;
+  };
+
+  kv::PageGroups groups_;
+  std::mt19937 random_{1};
+};
+
+}  // namespace drywood::scheduler::fake
