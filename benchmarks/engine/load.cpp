@@ -9,30 +9,23 @@
 #include <utility>
 
 namespace drywood::bench {
-namespace {
 
-[[noreturn]] void give_up(const std::string& message) {
+void give_up(const std::string& message) {
   std::fflush(stdout);
   std::fprintf(stderr, "bench_engine: %s\n", message.c_str());
   std::_Exit(1);
 }
 
-template <class T>
-T value_of(Result<T> result) {
-  if (!result) give_up(result.error().message);
-  return *std::move(result);
+Model model_named_by(const char* variable) {
+  const char* path = std::getenv(variable);
+  if (path == nullptr) give_up(std::string("set ") + variable + " to a .dw file");
+  return value_of(Model::open(path));
 }
 
 const Model& bench_model() {
-  static const Model model = [] {
-    const char* path = std::getenv("DRYWOOD_BENCH_MODEL");
-    if (path == nullptr) give_up("set DRYWOOD_BENCH_MODEL to a .dw file");
-    return value_of(Model::open(path));
-  }();
+  static const Model model = model_named_by("DRYWOOD_BENCH_MODEL");
   return model;
 }
-
-}  // namespace
 
 double percentile(std::vector<double> values, double share) {
   if (values.empty()) give_up("a benchmark took no samples");
@@ -41,7 +34,8 @@ double percentile(std::vector<double> values, double share) {
   return values[rank - 1];
 }
 
-Engine warm_engine(const EngineOptions& options) {
+Engine warm_engine(EngineOptions options) {
+  options.speculate = false;
   Engine engine = value_of(Engine::create(bench_model(), options));
   run_all(engine, {request(fresh_tokens(8), 2)});
   return engine;

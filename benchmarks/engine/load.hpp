@@ -6,6 +6,8 @@
 #include <chrono>
 #include <cstddef>
 #include <mutex>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "drywood/engine.hpp"
@@ -18,11 +20,24 @@ inline double ms_since(Clock::time_point start) {
   return Milliseconds(Clock::now() - start).count();
 }
 
+[[noreturn]] void give_up(const std::string& message);
+
+template <class T>
+T value_of(Result<T> result) {
+  if (!result) give_up(result.error().message);
+  return *std::move(result);
+}
+
+/// From the file that an environment variable names.
+Model model_named_by(const char* variable);
+/// That of DRYWOOD_BENCH_MODEL.
+const Model& bench_model();
+
 /// By nearest rank; `share` is above 0 and up to 1.
 double percentile(std::vector<double> values, double share);
 
-/// An engine for the file that DRYWOOD_BENCH_MODEL names, which has served one request.
-Engine warm_engine(const EngineOptions& options = {});
+/// An engine for `bench_model` without speculation, which has served one request.
+Engine warm_engine(EngineOptions options = {});
 
 /// Appends random tokens, of which the first differs from that of the calls just before.
 std::vector<Token> fresh_tokens(std::size_t count, std::vector<Token> prefix = {});
