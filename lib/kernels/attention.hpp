@@ -112,8 +112,15 @@ void attend_with(const AttentionTask& task) {
   }
   if (start == origin) fetch(start, 0, values_at);
 
-  Products products(task);
+  // Another core may hold the queries and the outputs. These misses then overlap.
   const std::size_t size = task.block.head_size;
+  for (std::size_t c = 0; c < size; c += lanes) {
+    for (std::size_t q = 0; q < Count; ++q) __builtin_prefetch(task.queries[q] + c);
+  }
+  Products products(task);
+  for (std::size_t c = 0; c < size; c += lanes) {
+    for (std::size_t q = 0; q < Count; ++q) __builtin_prefetch(task.out[q] + c, 1);
+  }
   Softmax<Isa> whole[Count] = {};
   // A turn takes one segment, less the blocks that lie before every window.
   for (std::size_t first = start, length = 0; first < end; first += length) {

@@ -28,9 +28,10 @@ struct Avx2 : X86Pairs {
   }
   static Scales unit_scales() { return {_mm256_set1_epi16(1), _mm256_set1_epi16(1)}; }
 
-  static void store_starts(ActivationGroup& group) {
-    __m256i sums =
-        _mm256_maddubs_epi16(_mm256_set1_epi8(codec::level_bias), load_256(group.values));
+  static void store_group(ActivationGroup& group, Floats low, Floats high) {
+    const __m256i values = _mm256_set_m128i(rounded(high), rounded(low));
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(group.values), values);
+    __m256i sums = _mm256_maddubs_epi16(_mm256_set1_epi8(codec::level_bias), values);
     sums = _mm256_add_epi16(sums, _mm256_shuffle_epi32(sums, 0x4E));
     sums = _mm256_add_epi16(sums, _mm256_shuffle_epi32(sums, 0xB1));
     sums = _mm256_sub_epi16(_mm256_setzero_si256(), sums);

@@ -84,8 +84,9 @@ struct Avx512Vnni {
         _mm512_castps_si512(x), _mm512_slli_epi32(_mm512_castps_si512(shifted), 23)));
   }
 
+  static __m128i rounded(Floats x) { return _mm512_cvtepi32_epi8(_mm512_cvtps_epi32(x)); }
   static void store_rounded(std::int8_t* out, Floats x) {
-    _mm_storeu_si128(reinterpret_cast<__m128i*>(out), _mm512_cvtepi32_epi8(_mm512_cvtps_epi32(x)));
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(out), rounded(x));
   }
   static Floats load_halves(const std::uint16_t* in) { return _mm512_cvtph_ps(load_256(in)); }
   static void store_halves(std::uint16_t* out, Floats x) {
@@ -149,7 +150,9 @@ struct Avx512Vnni {
     asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
     return sums;
   }
-  static void store_starts(ActivationGroup& group) { store_wide_starts(group); }
+  static void store_group(ActivationGroup& group, Floats low, Floats high) {
+    store_wide_group(group, _mm256_set_m128i(rounded(high), rounded(low)));
+  }
   static Run begin_run(const std::int16_t* starts) { return splat_quad(starts); }
   static Run add_to_run(Run run, Quads levels, const std::int8_t* values) {
     return dot(run, levels, splat_quad(values));

@@ -23,7 +23,9 @@ struct AvxVnni : X86Pairs {
     return {widen(in), widen(in + 8)};
   }
 
-  static void store_starts(ActivationGroup& group) { store_wide_starts(group); }
+  static void store_group(ActivationGroup& group, Floats low, Floats high) {
+    store_wide_group(group, _mm256_set_m128i(rounded(high), rounded(low)));
+  }
   static Run add_to_run(Run run, Quads levels, const std::int8_t* values) {
     const __m256i x = splat_quad(values);
     return {_mm256_dpbusd_avx_epi32(run.low, levels.low, x),

@@ -73,6 +73,7 @@ class StoredBlocks {
     scales_ += lanes;
   }
 
+  [[gnu::always_inline]] void begin_pass(std::size_t /*row*/, std::size_t /*rows*/) const {}
   [[gnu::always_inline]] void end_pass(const StoredBlocks& /*advanced*/) {}
 
  private:
@@ -93,6 +94,8 @@ struct PanelBlocks {
   static constexpr bool full_range = FullRange;
   const UnpackedBlock<Isa> (*blocks)[tiles];
   Lookahead lookahead;
+  const float* out;  ///< Where the first row will go.
+  std::size_t out_stride;
 
   [[gnu::always_inline]] typename Isa::Quads read(std::size_t tile, std::size_t k) const {
     return (*blocks)[tile].quads[k];
@@ -103,6 +106,13 @@ struct PanelBlocks {
   [[gnu::always_inline]] void advance() {
     ++blocks;
     lookahead.step();
+  }
+  /// The lines of the output are often in another core's cache.
+  [[gnu::always_inline]] void begin_pass(std::size_t row, std::size_t rows) const {
+    for (std::size_t r = row; r < row + rows; ++r) {
+      for (std::size_t t = 0; t < tiles; ++t)
+        __builtin_prefetch(out + r * out_stride + t * lanes, 1);
+    }
   }
   /// The next pass reads the same blocks, but looks further ahead.
   [[gnu::always_inline]] void end_pass(const PanelBlocks& advanced) {

@@ -102,6 +102,8 @@ struct Elementwise {
 
   [[gnu::flatten]] static void quantize(const float* in, std::size_t size, std::size_t span,
                                         const float* factors, ActivationGroup* out) {
+    // Other cores hold these lines, from the last operation.
+    for (std::size_t i = 0; i < size; i += group_size) __builtin_prefetch(out + i / group_size, 1);
     Floats staged[codec::max_span / group_size][2];
     for (std::size_t first = 0; first < size;) {
       Floats magnitudes = Isa::splat(0);
@@ -117,14 +119,9 @@ struct Elementwise {
       const Floats inverse = Isa::splat(zero ? 0 : 127 / largest);
       const float scale = zero ? 0 : largest / 127;
       for (std::size_t g = 0; g < groups; ++g, ++out) {
-        Isa::store_rounded(out->values, staged[g][0] * inverse);
-        Isa::store_rounded(out->values + lanes, staged[g][1] * inverse);
+        Isa::store_group(*out, staged[g][0] * inverse, staged[g][1] * inverse);
         out->scale = scale;
       }
-    }
-    // Apart, so that reading the values does not wait for their stores.
-    for (std::size_t first = 0; first < size; first += group_size) {
-      Isa::store_starts(*(out - (size - first + group_size - 1) / group_size));
     }
   }
 

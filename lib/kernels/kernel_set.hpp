@@ -8,7 +8,7 @@
 //   Quads    4 bytes a lane. load_quads gives them as stored. look_up, unpack_quintets,
 //            unpack_sextets and load_octets give weights of 4, 5, 6 and 8 bits, biased for a Run
 //   Scales   a signed factor a lane: load_scales
-//   Run      a sum of biased weights times activations: store_starts, begin_run, add_to_run,
+//   Run      a sum of biased weights times activations: store_group, begin_run, add_to_run,
 //            end_run. With `wide_runs` it has 32 bits and covers a group of any weights. Otherwise
 //            it has 16 bits and covers half a group, and 8-bit weights take dot_signed
 //   dot_unsigned    one quad of products with values from 0 to 127

@@ -57,7 +57,8 @@ template <class Isa, std::size_t Rows, class Blocks>
 /// order. With `ShortSpans` a span is known to be one group, which frees its sums' registers.
 template <class Isa, std::size_t Rows, bool ShortSpans, class Blocks>
 [[gnu::noinline]] void multiply_rows(Blocks& next, const Inputs& inputs, std::size_t row,
-                                     typename Isa::Floats* __restrict totals) {
+                                     typename Isa::Floats* totals) {
+  next.begin_pass(row, Rows);
   Blocks blocks = next;
   const std::size_t stride = inputs.stride;
   const ActivationGroup* in = inputs.first + row * stride;
@@ -92,10 +93,12 @@ void multiply_all_rows(Blocks& blocks, const Inputs& inputs, std::size_t row, st
   }
 }
 
-/// Multiplies `Isa::tiles` tiles from `tile` on. Those from `end_tile` on repeat the last one.
+/// Multiplies `Isa::tiles` tiles from `tile` on. Those past the task's repeat the last one.
 template <class Isa, int Bits>
-void multiply_through_panel(const Matrix& matrix, std::size_t tile, std::size_t end_tile,
+void multiply_through_panel(const MatmulTask& task, std::size_t tile, const float* out,
                             const Inputs& inputs, std::size_t rows, typename Isa::Floats* totals) {
+  const Matrix& matrix = *task.weights;
+  const std::size_t end_tile = task.first_tile + task.tiles;
   constexpr std::size_t usual_groups = 16;
   const std::size_t panel_groups =
       inputs.span > usual_groups ? inputs.span : usual_groups / inputs.span * inputs.span;
@@ -103,7 +106,8 @@ void multiply_through_panel(const Matrix& matrix, std::size_t tile, std::size_t 
   PanelBlocks<Isa, Bits == 8> blocks{
       panel,
       StoredBlocks<Isa, Bits>::lookahead(matrix, (tile + Isa::tiles) * inputs.stride, Isa::tiles,
-                                         (rows + Isa::panel_rows - 1) / Isa::panel_rows)};
+                                         (rows + Isa::panel_rows - 1) / Isa::panel_rows),
+      out, task.out_stride};
   for (std::size_t first = 0; first < inputs.groups; first += panel_groups) {
     Inputs part = inputs;
     part.first += first;
@@ -164,13 +168,14 @@ void matmul_at(const MatmulTask& task) {
       float* out = task.out + first * task.out_stride + (tile - task.first_tile) * lanes;
       // `finish_tile` would otherwise wait for these: one is in memory, one in another core.
       __builtin_prefetch(matrix.row_scales + tile * lanes);
-      __builtin_prefetch(out, 1);
+      for (std::size_t r = 0; r < rows && direct; ++r)
+        __builtin_prefetch(out + r * task.out_stride, 1);
       for (std::size_t i = 0; i < rows * step; ++i) totals[i] = Isa::splat(0);
       if (direct) {
         StoredBlocks<Isa, Bits> stored(matrix, tile * groups);
         multiply_all_rows<Isa, Isa::direct_rows, false>(stored, inputs, 0, rows, totals);
       } else {
-        multiply_through_panel<Isa, Bits>(matrix, tile, end_tile, inputs, rows, totals);
+        multiply_through_panel<Isa, Bits>(task, tile, out, inputs, rows, totals);
       }
       for (std::size_t t = 0; t < lesser(step, end_tile - tile); ++t) {
         finish_tile<Isa>(task, tile + t, totals + t, step, rows, out + t * lanes);

@@ -188,7 +188,10 @@ struct Portable {
     return each([](std::size_t) { return std::int16_t{1}; });
   }
 
-  static void store_starts(ActivationGroup& group) {
+  /// Rounds a group's values, and sets its starts.
+  static void store_group(ActivationGroup& group, const Floats& low, const Floats& high) {
+    store_rounded(group.values, low);
+    store_rounded(group.values + lanes, high);
     for (std::size_t run = 0; run < 2; ++run) {
       for (std::size_t pair = 0; pair < 2; ++pair) {
         const std::int8_t* at = group.values + 16 * run + 2 * pair;

@@ -114,12 +114,15 @@ struct X86Pairs {
     return {scale(x.low, shifted.low), scale(x.high, shifted.high)};
   }
 
-  static void store_rounded(std::int8_t* out, Floats x) {
+  static __m128i rounded(Floats x) {
     const __m256i words = _mm256_packs_epi32(_mm256_cvtps_epi32(x.low), _mm256_cvtps_epi32(x.high));
     const __m128i bytes =
         _mm_packs_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1));
     // Packing works within 128-bit halves, which leaves the two middle quads swapped.
-    _mm_storeu_si128(reinterpret_cast<__m128i*>(out), _mm_shuffle_epi32(bytes, 0xD8));
+    return _mm_shuffle_epi32(bytes, 0xD8);
+  }
+  static void store_rounded(std::int8_t* out, Floats x) {
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(out), rounded(x));
   }
 
   static Floats load_halves(const std::uint16_t* in) {

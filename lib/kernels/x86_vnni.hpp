@@ -7,8 +7,8 @@
 
 namespace drywood::kernels {
 
-[[gnu::always_inline]] inline void store_wide_starts(ActivationGroup& group) {
-  const __m256i values = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(group.values));
+[[gnu::always_inline]] inline void store_wide_group(ActivationGroup& group, __m256i values) {
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(group.values), values);
   const __m256i fours =
       _mm256_madd_epi16(_mm256_maddubs_epi16(_mm256_set1_epi8(1), values), _mm256_set1_epi16(1));
   __m128i sum = _mm_add_epi32(_mm256_castsi256_si128(fours), _mm256_extracti128_si256(fours, 1));
