@@ -4,8 +4,9 @@
 #include <numeric>
 
 #include "backend/backends.hpp"
+#include "backend/ranges.hpp"
 #include "base/checked.hpp"
-#include "base/thread_pool.hpp"
+
 
 namespace drywood {
 namespace {

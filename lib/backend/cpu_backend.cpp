@@ -3,9 +3,10 @@
 
 #include "backend/backends.hpp"
 #include "backend/cpu_attention.hpp"
+#include "backend/ranges.hpp"
 #include "base/checked.hpp"
 #include "base/memory.hpp"
-#include "base/thread_pool.hpp"
+
 
 namespace drywood {
 namespace {

@@ -50,24 +50,7 @@ void parallel_for(Executor& executor, std::size_t count, const Task& task) noexc
   }
 }
 
-/// Calls `body(first, end, worker)` over `count` units of work. Ranges start long, to keep
-/// each thread on one stream of memory, and get shorter, so that the threads end together.
-template <class Body>
-void for_ranges(Executor& executor, std::size_t count, const Body& body) noexcept {
-  const std::size_t threads = executor.concurrency();
-  std::atomic<std::size_t> next{0};
-  parallel_for(executor, std::min(count, threads), [&](std::size_t, std::size_t worker) {
-    std::size_t first = next.load(std::memory_order_relaxed);
-    while (first < count) {
-      const std::size_t end = first + 1 + (count - first - 1) / (2 * threads - 1);
-      if (!next.compare_exchange_weak(first, end, std::memory_order_relaxed)) continue;
-      body(first, end, worker);
-      first = next.load(std::memory_order_relaxed);
-    }
-  });
-}
-
-/// `parallel_for` for tasks that may throw: the first exception ends the loop and is rethrown here.
+/// The same for tasks that may throw: the first exception ends the loop and is rethrown here.
 template <class Task>
 void parallel_try(Executor& executor, std::size_t count, const Task& task) {
   std::atomic<bool> failed{false};
