@@ -231,7 +231,8 @@ struct BackendOptions {
 /// One of the built-in backends. Its threads sleep while there is no work, and end with it.
 Result<std::shared_ptr<Backend>> make_backend(const BackendOptions& options = {});
 
-/// The kernel sets that this build has and this CPU runs, fastest first: "avx2", "portable".
+/// The kernel sets that this build has and this CPU runs, fastest first: "avx512-vnni",
+/// "avx-vnni", "avx2", "portable".
 Result<std::vector<std::string>> available_isas();
 
 }  // namespace drywood
