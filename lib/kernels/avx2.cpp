@@ -35,9 +35,10 @@ struct Avx2 : X86Pairs {
     sums = _mm256_add_epi16(sums, _mm256_shuffle_epi32(sums, 0x4E));
     sums = _mm256_add_epi16(sums, _mm256_shuffle_epi32(sums, 0xB1));
     sums = _mm256_sub_epi16(_mm256_setzero_si256(), sums);
-    _mm_storel_epi64(
-        reinterpret_cast<__m128i*>(group.starts),
-        _mm_unpacklo_epi32(_mm256_castsi256_si128(sums), _mm256_extracti128_si256(sums, 1)));
+    const __m128i first = _mm256_castsi256_si128(sums);
+    const __m128i second = _mm256_extracti128_si256(sums, 1);
+    _mm_storeu_si32(group.starts[0], _mm_add_epi16(first, second));
+    _mm_storeu_si64(group.starts[1], _mm_unpacklo_epi32(first, second));
   }
   // vpmaddubsw saturates, but its pairs reach only 2 x 63 x 127 here and 2 x 128 x 127 below.
   static Run add_to_run(Run run, Quads levels, const std::int8_t* values) {

@@ -24,11 +24,12 @@ struct Lookahead {
   }
 };
 
-template <class Isa, int Bits>
+/// Every level is at least `-Reach` and below `Reach`.
+template <class Isa, int Bits, int Reach>
 class StoredBlocks {
  public:
   static constexpr std::size_t tiles = 1;
-  static constexpr bool full_range = Bits == 8;
+  static constexpr int reach = Reach;
   static constexpr std::size_t block_bytes = lanes * group_size * Bits / 8;
 
   StoredBlocks(const Matrix& matrix, std::size_t first_block)
@@ -88,10 +89,10 @@ struct UnpackedBlock {
   typename Isa::Scales scales;
 };
 
-template <class Isa, bool FullRange>
+template <class Isa, int Reach>
 struct PanelBlocks {
   static constexpr std::size_t tiles = Isa::tiles;
-  static constexpr bool full_range = FullRange;
+  static constexpr int reach = Reach;
   const UnpackedBlock<Isa> (*blocks)[tiles];
   Lookahead lookahead;
   const float* out;  ///< Where the first row will go.

@@ -10,7 +10,8 @@
 //   Scales   a signed factor a lane: load_scales
 //   Run      a sum of biased weights times activations: store_group, begin_run, add_to_run,
 //            end_run. With `wide_runs` it has 32 bits and covers a group of any weights. Otherwise
-//            it has 16 bits and covers half a group, and 8-bit weights take dot_signed
+//            it has 16 bits and covers a group of levels within ±16 or half a group within ±32, and
+//            8-bit weights take dot_signed
 //   dot_unsigned    one quad of products with values from 0 to 127
 //
 // Constants say how much fits the registers: `direct_rows` and `panel_rows` of activations,

@@ -16,9 +16,9 @@ namespace drywood::kernels {
 struct ActivationGroup {
   std::int8_t values[codec::group_size];
   /// What runs start from, to take out the bias that makes weights unsigned. For 16-bit runs:
-  /// for each 16 columns, -32 times the sum of the first two values of every quad, and of the last
-  /// two. For 32-bit runs: -32 and -128 times the sum of all.
-  std::int16_t starts[2][2];
+  /// -32 times the sum of the first two values of every quad, and of the last two, over the group
+  /// and then over each half of it. For 32-bit runs: -32 and -128 times the sum of all.
+  std::int16_t starts[3][2];
   float scale;  ///< Of the group's span.
 };
 

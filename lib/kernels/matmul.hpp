@@ -21,13 +21,14 @@ template <class Isa, std::size_t Rows, class Blocks>
                                                   std::size_t stride,
                                                   typename Isa::Ints (&sums)[Rows][Blocks::tiles]) {
   constexpr std::size_t tiles = Blocks::tiles;
-  constexpr bool in_runs = Isa::wide_runs || !Blocks::full_range;
-  constexpr std::size_t run_quads = Isa::wide_runs ? quads_per_group : quads_per_group / 2;
+  constexpr bool in_runs = Isa::wide_runs || Blocks::reach <= 32;
+  constexpr bool one_run = Isa::wide_runs || Blocks::reach <= 16;
+  constexpr std::size_t run_quads = one_run ? quads_per_group : quads_per_group / 2;
 #pragma GCC unroll 2
   for (std::size_t first = 0; first < quads_per_group; first += run_quads) {
     [[maybe_unused]] typename Isa::Run runs[Rows][tiles];
     if constexpr (in_runs) {
-      const std::size_t start = Isa::wide_runs ? Blocks::full_range : first / run_quads;
+      const std::size_t start = one_run ? Blocks::reach > 32 : 1 + first / run_quads;
       unrolled<Rows, tiles>([&](std::size_t r, std::size_t t) {
         runs[r][t] = Isa::begin_run(in[r * stride].starts[start]);
       });
@@ -94,7 +95,7 @@ void multiply_all_rows(Blocks& blocks, const Inputs& inputs, std::size_t row, st
 }
 
 /// Multiplies `Isa::tiles` tiles from `tile` on. Those past the task's repeat the last one.
-template <class Isa, int Bits>
+template <class Isa, int Bits, int Reach>
 void multiply_through_panel(const MatmulTask& task, std::size_t tile, const float* out,
                             const Inputs& inputs, std::size_t rows, typename Isa::Floats* totals) {
   const Matrix& matrix = *task.weights;
@@ -103,9 +104,9 @@ void multiply_through_panel(const MatmulTask& task, std::size_t tile, const floa
   const std::size_t panel_groups =
       inputs.span > usual_groups ? inputs.span : usual_groups / inputs.span * inputs.span;
   UnpackedBlock<Isa> panel[codec::max_span / group_size][Isa::tiles];
-  PanelBlocks<Isa, Bits == 8> blocks{
+  PanelBlocks<Isa, Reach> blocks{
       panel,
-      StoredBlocks<Isa, Bits>::lookahead(matrix, (tile + Isa::tiles) * inputs.stride, Isa::tiles,
+      StoredBlocks<Isa, Bits, Reach>::lookahead(matrix, (tile + Isa::tiles) * inputs.stride, Isa::tiles,
                                          (rows + Isa::panel_rows - 1) / Isa::panel_rows),
       out, task.out_stride};
   for (std::size_t first = 0; first < inputs.groups; first += panel_groups) {
@@ -113,7 +114,7 @@ void multiply_through_panel(const MatmulTask& task, std::size_t tile, const floa
     part.first += first;
     part.groups = lesser(inputs.groups - first, panel_groups);
     for (std::size_t t = 0; t < Isa::tiles; ++t) {
-      StoredBlocks<Isa, Bits> stored(matrix,
+      StoredBlocks<Isa, Bits, Reach> stored(matrix,
                                      lesser(tile + t, end_tile - 1) * inputs.stride + first);
       for (std::size_t g = 0; g < part.groups; ++g, stored.advance()) {
         unrolled<1, quads_per_group>(
@@ -147,7 +148,7 @@ void finish_tile(const MatmulTask& task, std::size_t tile, const typename Isa::F
   }
 }
 
-template <class Isa, int Bits>
+template <class Isa, int Bits, int Reach>
 void matmul_at(const MatmulTask& task) {
   const Matrix& matrix = *task.weights;
   const std::size_t groups = (matrix.columns + group_size - 1) / group_size;
@@ -172,10 +173,10 @@ void matmul_at(const MatmulTask& task) {
         __builtin_prefetch(out + r * task.out_stride, 1);
       for (std::size_t i = 0; i < rows * step; ++i) totals[i] = Isa::splat(0);
       if (direct) {
-        StoredBlocks<Isa, Bits> stored(matrix, tile * groups);
+        StoredBlocks<Isa, Bits, Reach> stored(matrix, tile * groups);
         multiply_all_rows<Isa, Isa::direct_rows, false>(stored, inputs, 0, rows, totals);
       } else {
-        multiply_through_panel<Isa, Bits>(task, tile, out, inputs, rows, totals);
+        multiply_through_panel<Isa, Bits, Reach>(task, tile, out, inputs, rows, totals);
       }
       for (std::size_t t = 0; t < lesser(step, end_tile - tile); ++t) {
         finish_tile<Isa>(task, tile + t, totals + t, step, rows, out + t * lanes);
@@ -185,13 +186,24 @@ void matmul_at(const MatmulTask& task) {
   }
 }
 
+[[gnu::always_inline]] inline bool has_narrow_table(const Matrix& matrix) {
+  const std::int8_t* levels = matrix.levels.data();
+  std::uint8_t bits = 0;
+  for (std::size_t i = 0; i < 16; ++i) bits |= static_cast<std::uint8_t>(levels[i] + 16);
+  return bits < 32;
+}
+
 template <class Isa>
 void matmul(const MatmulTask& task) {
+  // Only 16-bit runs gain from narrow levels.
+  constexpr int narrow = Isa::wide_runs ? 32 : 16;
   switch (task.weights->format) {
-    case WeightFormat::int4: return matmul_at<Isa, 4>(task);
-    case WeightFormat::int5: return matmul_at<Isa, 5>(task);
-    case WeightFormat::int6: return matmul_at<Isa, 6>(task);
-    default: return matmul_at<Isa, 8>(task);
+    case WeightFormat::int4:
+      if (has_narrow_table(*task.weights)) return matmul_at<Isa, 4, narrow>(task);
+      return matmul_at<Isa, 4, 32>(task);
+    case WeightFormat::int5: return matmul_at<Isa, 5, narrow>(task);
+    case WeightFormat::int6: return matmul_at<Isa, 6, 32>(task);
+    default: return matmul_at<Isa, 8, 128>(task);
   }
 }
 

@@ -192,13 +192,16 @@ struct Portable {
   static void store_group(ActivationGroup& group, const Floats& low, const Floats& high) {
     store_rounded(group.values, low);
     store_rounded(group.values + lanes, high);
-    for (std::size_t run = 0; run < 2; ++run) {
-      for (std::size_t pair = 0; pair < 2; ++pair) {
-        const std::int8_t* at = group.values + 16 * run + 2 * pair;
+    for (std::size_t pair = 0; pair < 2; ++pair) {
+      const auto start = [&](std::size_t first, std::size_t end) {
+        const std::int8_t* at = group.values + 2 * pair;
         int sum = 0;
-        for (std::size_t i = 0; i < 16; i += quad) sum += at[i] + at[i + 1];
-        group.starts[run][pair] = static_cast<std::int16_t>(-codec::level_bias * sum);
-      }
+        for (std::size_t i = first; i < end; i += quad) sum += at[i] + at[i + 1];
+        return static_cast<std::int16_t>(-codec::level_bias * sum);
+      };
+      group.starts[0][pair] = start(0, 32);
+      group.starts[1][pair] = start(0, 16);
+      group.starts[2][pair] = start(16, 32);
     }
   }
   static Run begin_run(const std::int16_t* starts) {
