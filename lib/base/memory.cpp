@@ -24,6 +24,13 @@ Buffer::Buffer(std::size_t size) : size_(size) {
   data_ = fence - round_up(size, cache_line);
 }
 
+void Buffer::prefer_huge_pages() const noexcept {
+#ifdef MADV_HUGEPAGE
+  constexpr std::size_t lead = std::size_t{4} << 20;
+  if (size_ > lead) madvise(mapping_.get() + lead, size_ - lead, MADV_HUGEPAGE);
+#endif
+}
+
 void Buffer::Unmap::operator()(std::byte* start) const noexcept { munmap(start, size); }
 
 }  // namespace drywood

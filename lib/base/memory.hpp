@@ -16,6 +16,10 @@ class Buffer {
   /// Throws `out_of_memory`.
   explicit Buffer(std::size_t size);
 
+  /// Asks for huge pages past the first few megabytes. Scattered reads get much faster, and the
+  /// memory in use may grow by one such page.
+  void prefer_huge_pages() const noexcept;
+
   std::byte* data() const noexcept { return data_; }
   std::size_t size() const noexcept { return size_; }
   std::span<std::byte> bytes() const noexcept { return {data_, size_}; }

@@ -12,7 +12,9 @@ PagePool::PagePool(std::size_t page_bytes, std::size_t pages, PageGroups groups)
       capacity_(pages),
       pages_(checked_mul(page_bytes, pages)),
       states_(checked_mul(sizeof(State), pages)),
-      index_(pages) {}
+      index_(pages) {
+  pages_.prefer_huge_pages();
+}
 
 std::byte* PagePool::take() noexcept {
   auto* const states = states_.as<State>();
