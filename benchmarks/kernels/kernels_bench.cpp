@@ -25,14 +25,20 @@ double median_of(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
-/// Arguments: bits, rows of activations, columns.
+/// Arguments: bits, rows of activations, columns, and whether the levels and spans are those of a
+/// calibrated file rather than a fast one.
 void matmul(benchmark::State& state) {
   const WeightFormat format = codec::quantized_format(static_cast<int>(state.range(0)));
   const auto rows = static_cast<std::size_t>(state.range(1));
   const auto columns = static_cast<std::size_t>(state.range(2));
   // Layer-sized matrices: a few rows take 400 MB of them, far more than any cache holds.
   test::Random random(1);
-  const test::RandomMatrix model(format, 2560, columns, random);
+  test::RandomMatrix model(format, 2560, columns, random);
+  model.view.levels = default_levels;
+  if (state.range(3) != 0) {
+    for (std::int8_t& level : model.view.levels) level = static_cast<std::int8_t>(level / 2);
+    model.view.span = 128;
+  }
   const std::size_t count =
       std::max<std::size_t>(1, 400'000'000 / model.layout.bytes / (1 + rows / 8));
   const Buffer memory(count * model.layout.bytes);
@@ -72,10 +78,10 @@ void matmul(benchmark::State& state) {
 }
 
 BENCHMARK(matmul)
-    ->ArgNames({"bits", "rows", "columns"})
-    ->ArgsProduct({{4}, {1, 2, 3, 4, 8, 256}, {960}})
-    ->ArgsProduct({{4}, {1, 256}, {2048}})
-    ->ArgsProduct({{6, 8}, {1, 256}, {960}})
+    ->ArgNames({"bits", "rows", "columns", "calibrated"})
+    ->ArgsProduct({{4}, {1, 2, 4, 8, 256}, {960}, {0, 1}})
+    ->ArgsProduct({{4}, {1, 256}, {2048}, {0}})
+    ->ArgsProduct({{6, 8}, {1, 256}, {960}, {0}})
     ->Iterations(11)
     ->UseManualTime()
     ->Unit(benchmark::kMillisecond);

@@ -7,24 +7,41 @@
 #include "backend/ranges.hpp"
 #include "base/checked.hpp"
 
-
 namespace drywood {
 namespace {
 
 using codec::block_size;
 using codec::segment_size;
 
+std::size_t head_offset(const KvLayer& cache, std::size_t kv_head) {
+  return cache.offset + kv_head * cache.head_bytes;
+}
+
+std::size_t first_segment(const KvLayer& cache, std::size_t r) {
+  return window_start(cache, cache.rows[r]) / segment_size;
+}
+
+/// The blocks that a row reads in one of its segments.
+kernels::BlockRun blocks_of(const KvLayer& cache, std::size_t r, std::size_t kv_head,
+                            std::size_t segment) {
+  const KvRow& row = cache.rows[r];
+  const std::size_t first = std::max(window_start(cache, row), segment * segment_size) / block_size;
+  const std::size_t end = std::min(row.position + 1, (segment + 1) * segment_size);
+  return {row.pages + first, head_offset(cache, kv_head), ceil_div(end, block_size) - first};
+}
+
 /// Collects the queries of one KV head into kernel calls.
 class QueryBatch {
  public:
   QueryBatch(const AttentionOp& op, const kernels::KernelSet& kernels, std::size_t kv_head,
-             bool cold)
+             bool cold, const kernels::BlockRun& next = {})
       : op_(op), kernels_(kernels), kv_head_(kv_head) {
     task_.block = {op.cache.type, op.cache.head_size};
-    task_.offset = op.cache.offset + kv_head * op.cache.head_bytes;
+    task_.offset = head_offset(op.cache, kv_head);
     task_.scale = op.scale;
     task_.count = 0;
     task_.cold = cold;
+    task_.next = next;
     task_.partial = false;
   }
 
@@ -68,14 +85,30 @@ bool continues(const KvLayer& cache, std::size_t r) {
          cache.rows[r].position == cache.rows[r - 1].position + 1;
 }
 
+/// A task is one row's KV head, over its whole context. Heads follow each other in the pages.
+void attend_by_heads(const AttentionOp& op, const kernels::KernelSet& kernels, Executor& executor) {
+  const KvLayer& cache = op.cache;
+  const std::size_t tasks = cache.rows.size() * cache.heads;
+  for_ranges(executor, tasks, [&](std::size_t first, std::size_t end, std::size_t) {
+    for (std::size_t task = first; task < end; ++task) {
+      const std::size_t r = task / cache.heads;
+      const std::size_t next = (task + 1) % tasks / cache.heads;
+      QueryBatch batch(
+          op, kernels, task % cache.heads, true,
+          blocks_of(cache, next, (task + 1) % cache.heads, first_segment(cache, next)));
+      batch.add(r, op.out + r * op.heads * cache.head_size, cache.head_size);
+      batch.flush();
+    }
+  });
+}
+
 /// A task is a KV head and a band of rows, over their whole contexts.
-void attend_by_rows(const AttentionOp& op, const kernels::KernelSet& kernels, Executor& executor) {
+void attend_by_bands(const AttentionOp& op, const kernels::KernelSet& kernels, Executor& executor) {
   const KvLayer& cache = op.cache;
   const std::size_t rows = cache.rows.size();
   const std::size_t width = op.heads * cache.head_size;
-  // So many rows fill whole kernel calls. Rows of different sequences gain nothing by it.
-  const std::size_t filling = kernels.queries / std::gcd(kernels.queries, op.heads / cache.heads);
-  const std::size_t step = continues(cache, rows - 1) || continues(cache, rows / 2) ? filling : 1;
+  // So many rows fill whole kernel calls.
+  const std::size_t step = kernels.queries / std::gcd(kernels.queries, op.heads / cache.heads);
   const std::size_t bands = ceil_div(rows, step);
   // Ranges keep a KV head in one core's cache. The last rows see most, so they go first.
   for_ranges(executor, cache.heads * bands, [&](std::size_t first, std::size_t end, std::size_t) {
@@ -98,7 +131,7 @@ class SegmentAttention {
   SegmentAttention(const AttentionOp& op, const kernels::KernelSet& kernels, float* partials)
       : op_(op), cache_(op.cache), kernels_(kernels), partials_(partials) {
     for (std::size_t r = 0; r < cache_.rows.size(); ++r) {
-      first_ = std::min(first_, first_segment(r));
+      first_ = std::min(first_, first_segment(cache_, r));
       end_ = std::max(end_, end_segment(r));
     }
   }
@@ -108,30 +141,40 @@ class SegmentAttention {
 
   void run(Executor& executor) const {
     const std::size_t rows = cache_.rows.size();
-    for_ranges(executor, cache_.heads * segments() * rows,
+    for_ranges(executor, segments() * rows * cache_.heads,
                [&](std::size_t first, std::size_t end, std::size_t) {
-                 for (std::size_t task = first; task < end; ++task) {
-                   attend(task / rows / segments(), first_ + task / rows % segments(), task % rows);
+                 // Heads follow each other in the pages.
+                 for (Task task = find_task(first, end); task.index < end;) {
+                   const Task next = find_task(task.index + 1, end + 1);
+                   attend(task, next.index <= end
+                                    ? blocks_of(cache_, next.row, next.kv_head, next.segment)
+                                    : kernels::BlockRun{});
+                   task = next;
                  }
                });
     for_ranges(executor, rows * op_.heads, [&](std::size_t first, std::size_t end, std::size_t) {
       for (std::size_t query = first; query < end; ++query) {
         const std::size_t r = query / op_.heads;
-        kernels_.merge_segments(partial(query, first_segment(r)), end_segment(r) - first_segment(r),
-                                cache_.head_size, op_.out + query * cache_.head_size);
+        kernels_.merge_segments(partial(query, first_segment(cache_, r)),
+                                end_segment(r) - first_segment(cache_, r), cache_.head_size,
+                                op_.out + query * cache_.head_size);
       }
     });
   }
 
  private:
-  std::size_t first_segment(std::size_t r) const {
-    return window_start(cache_, cache_.rows[r]) / segment_size;
-  }
+  struct Task {
+    std::size_t index;
+    std::size_t segment;
+    std::size_t row;
+    std::size_t kv_head;
+  };
+
   std::size_t end_segment(std::size_t r) const {
     return cache_.rows[r].position / segment_size + 1;
   }
   bool reads(std::size_t r, std::size_t segment) const {
-    return first_segment(r) <= segment && segment < end_segment(r);
+    return first_segment(cache_, r) <= segment && segment < end_segment(r);
   }
   std::size_t head_floats() const {
     return segments() * (kernels::partial_header + cache_.head_size);
@@ -168,9 +211,22 @@ class SegmentAttention {
     return r;
   }
 
-  void attend(std::size_t kv_head, std::size_t segment, std::size_t r) const {
-    if (!reads(r, segment) || leader(r, segment) != r) return;
-    QueryBatch batch(op_, kernels_, kv_head, true);
+  /// The first task from `index` and before `end` that has work, or else one at the largest index.
+  Task find_task(std::size_t index, std::size_t end) const {
+    const std::size_t rows = cache_.rows.size();
+    while (index < end) {
+      const std::size_t unit = index / cache_.heads;
+      const Task task{index, first_ + unit / rows, unit % rows, index % cache_.heads};
+      if (reads(task.row, task.segment) && leader(task.row, task.segment) == task.row) return task;
+      index = (unit + 1) * cache_.heads;
+    }
+    return {SIZE_MAX, 0, 0, 0};
+  }
+
+  void attend(const Task& task, const kernels::BlockRun& next) const {
+    const std::size_t r = task.row;
+    const std::size_t segment = task.segment;
+    QueryBatch batch(op_, kernels_, task.kv_head, true, next);
     batch.limit_to_segment(segment);
     const bool whole = share(r, r, segment);
     for (std::size_t other = r; other < cache_.rows.size(); ++other) {
@@ -202,7 +258,10 @@ void cpu_attention(const AttentionOp& op, const kernels::KernelSet& kernels, Exe
     const SegmentAttention split(op, kernels, scratch.data());
     if (split.segments() > 1 && split.floats() <= scratch.size()) return split.run(executor);
   }
-  attend_by_rows(op, kernels, executor);
+  // Rows of different sequences gain nothing from bands.
+  const std::size_t rows = op.cache.rows.size();
+  const bool bands = continues(op.cache, rows - 1) || continues(op.cache, rows / 2);
+  (bands ? attend_by_bands : attend_by_heads)(op, kernels, executor);
 }
 
 }  // namespace drywood

@@ -7,13 +7,14 @@
 #include "base/checked.hpp"
 #include "base/memory.hpp"
 
-
 namespace drywood {
 namespace {
 
 using codec::group_size;
 using codec::lanes;
 using kernels::ActivationGroup;
+using kernels::MatmulTask;
+using kernels::paired_rows;
 
 /// The longest span that `ffn` quantizes in the task that computes it.
 constexpr std::size_t fused_span = 128;
@@ -116,33 +117,38 @@ class CpuBackend final : public Backend {
       const std::size_t heads = op.query->rows / size;
       float* keys = op.scratch;
       float* values = keys + rows * op.key->rows;
-      const auto project = [&](const Matrix& matrix, std::size_t head, float* out,
-                               const Norm* head_norm) {
-        out += head * size;
-        kernels_.matmul(
-            {&matrix, head * size / lanes, size / lanes, input_, rows, out, matrix.rows, false});
-        if (head_norm == nullptr) return;  // Values are neither normed nor turned.
-        for (std::size_t r = 0; r < rows; ++r, out += matrix.rows) {
-          if (!head_norm->gain.empty()) norm_row(*head_norm, out, out);
+      const auto project = [&](std::size_t task) -> MatmulTask {
+        const std::size_t kind = task < heads ? 0 : 1 + (task - heads) / cache.heads;
+        const std::size_t head = task < heads ? task : (task - heads) % cache.heads;
+        const Matrix* matrix = std::array{op.query, op.key, op.value}[kind];
+        float* out = std::array{op.queries, keys, values}[kind] + head * size;
+        return {matrix, head * size / lanes, size / lanes, input_, rows, out, matrix->rows, false};
+      };
+      const auto finish = [&](std::size_t task, const MatmulTask& done) {
+        const std::size_t head = done.first_tile / done.tiles;
+        if (task >= heads + cache.heads)
+          return write_head(kernels_.write_value, cache, head, values);
+        const Norm& head_norm = task < heads ? op.query_norm : op.key_norm;
+        for (std::size_t r = 0; r < rows; ++r) {
+          float* out = done.out + r * done.out_stride;
+          if (!head_norm.gain.empty()) norm_row(head_norm, out, out);
           kernels_.rope(out, op.turns + r * 2 * op.pairs, op.pairs);
         }
+        if (task >= heads) write_head(kernels_.write_key, cache, head, keys);
       };
       make_room(rows, op.query->columns);
       quantize_input(*op.query, op.in, rows, &op.norm, input_);
-      for_ranges(*executor_, heads + 2 * cache.heads,
-                 [&](std::size_t first, std::size_t end, std::size_t) {
-                   for (std::size_t task = first; task < end; ++task) {
-                     if (task < heads) {
-                       project(*op.query, task, op.queries, &op.query_norm);
-                     } else if (const std::size_t head = task - heads; head < cache.heads) {
-                       project(*op.key, head, keys, &op.key_norm);
-                       write_head(kernels_.write_key, cache, head, keys);
-                     } else {
-                       project(*op.value, head - cache.heads, values, nullptr);
-                       write_head(kernels_.write_value, cache, head - cache.heads, values);
-                     }
-                   }
-                 });
+      for_range_pairs(*executor_, heads + 2 * cache.heads, rows <= paired_rows,
+                      [&](Range range, Range other, std::size_t) {
+                        for (std::size_t i = 0; i < range.size(); ++i) {
+                          const bool both = i < other.size();
+                          const MatmulTask first = project(range.first + i);
+                          const MatmulTask second = both ? project(other.first + i) : first;
+                          kernels_.matmul(first, both ? &second : nullptr);
+                          finish(range.first + i, first);
+                          if (both) finish(other.first + i, second);
+                        }
+                      });
     });
   }
 
@@ -252,25 +258,32 @@ class CpuBackend final : public Backend {
 
   void multiply(const Matrix& matrix, const ActivationGroup* in, std::size_t rows, float* out,
                 bool accumulate) {
-    // Some kernels take tiles in pairs.
+    const bool paired = rows <= paired_rows;
+    const std::size_t unit = paired ? 1 : 2;  // Some kernels' panels hold two tiles.
     const std::size_t tiles = ceil_div(matrix.rows, lanes);
-    for_ranges(*executor_, ceil_div(tiles, 2),
-               [&](std::size_t first, std::size_t end, std::size_t) {
-                 kernels_.matmul({&matrix, 2 * first, std::min(tiles, 2 * end) - 2 * first, in,
-                                  rows, out + 2 * first * lanes, matrix.rows, accumulate});
-               });
+    const auto task = [&](Range range) -> MatmulTask {
+      const std::size_t first = range.first * unit;
+      return {&matrix,     first,     std::min(tiles, range.end * unit) - first,
+              in,          rows,      out + first * lanes,
+              matrix.rows, accumulate};
+    };
+    for_range_pairs(*executor_, ceil_div(tiles, unit), paired,
+                    [&](Range range, Range other, std::size_t) {
+                      if (other.size() == 0) return kernels_.matmul(task(range), nullptr);
+                      const MatmulTask second = task(other);
+                      kernels_.matmul(task(range), &second);
+                    });
   }
 
   /// Leaves `width` gated channels from `first` for each row in `out`, which has room for twice
   /// that.
   void gate_channels(const FfnOp& op, std::size_t first, std::size_t width, float* out) const {
-    const auto project = [&](const Matrix* matrix, float* to) {
-      kernels_.matmul(
-          {matrix, first / lanes, ceil_div(width, lanes), input_, op.rows, to, width, false});
+    const auto project = [&](const Matrix* matrix, float* to) -> MatmulTask {
+      return {matrix, first / lanes, ceil_div(width, lanes), input_, op.rows, to, width, false};
     };
     float* up = op.gate != nullptr ? out + op.rows * width : nullptr;
-    if (op.gate != nullptr) project(op.gate, out);
-    project(op.up, up != nullptr ? up : out);
+    const MatmulTask gate = project(op.gate, out);
+    kernels_.matmul(project(op.up, up != nullptr ? up : out), up != nullptr ? &gate : nullptr);
     kernels_.gate(out, up, op.rows * width, op.activation);
   }
 

@@ -1,43 +1,70 @@
 // How the CPU backend shares out the weights or pages of one operation.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdint>
 
+#include "base/checked.hpp"
 #include "base/thread_pool.hpp"
 
 namespace drywood {
 
-/// Calls `body(first, end, worker)` over `count` units of work, fewer than 2^32. Each thread walks
-/// through a share of its own, so that what it prefetches is what it needs next, and then takes
-/// from the far ends of the others' shares, so that the threads end together.
+/// Units of work.
+struct Range {
+  std::size_t first;
+  std::size_t end;
+
+  std::size_t size() const { return end - first; }
+};
+
+/// Calls `body(range, other, worker)` over `count` units of work, fewer than 2^32. Each thread
+/// walks through a share of its own, so that what it prefetches is what it needs next, and then
+/// takes from the far ends of the others' shares, so that the threads end together. If `paired`, it
+/// walks both halves of a share at once, and `other` is as long as `range` or one less; otherwise
+/// `other` is empty.
 template <class Body>
-void for_ranges(Executor& executor, std::size_t count, const Body& body) noexcept {
+void for_range_pairs(Executor& executor, std::size_t count, bool paired,
+                     const Body& body) noexcept {
   struct alignas(64) Share {
-    std::uint64_t left;  ///< The first unit, and the end in the upper half.
+    std::uint64_t left;  ///< The first step, and the end in the upper half.
   };
   std::array<Share, 64> shares;
-  const std::size_t used = std::min({count, executor.concurrency(), shares.size()});
-  for (std::uint64_t i = 0; i < used; ++i) {
-    shares[i].left = count * i / used | count * (i + 1) / used << 32;
-  }
   const std::size_t threads = std::min(count, executor.concurrency());
+  const std::size_t used = std::min(threads, shares.size());
+  const auto start = [&](std::size_t share) { return count * share / used; };
+  const auto steps = [&](std::size_t share) {
+    return ceil_div(start(share + 1) - start(share), paired ? 2 : 1);
+  };
+  for (std::size_t i = 0; i < used; ++i) shares[i].left = std::uint64_t{steps(i)} << 32;
   parallel_for(executor, threads, [&](std::size_t own, std::size_t worker) {
     for (std::size_t i = 0; i < used; ++i) {
-      const std::atomic_ref left(shares[(own + i) % used].left);
+      const std::size_t share = (own + i) % used;
+      const std::atomic_ref left(shares[share].left);
       for (std::uint64_t seen = left.load(std::memory_order_relaxed);;) {
-        const std::uint64_t first = seen & 0xFFFFFFFF;
-        const std::uint64_t end = seen >> 32;
+        const auto first = static_cast<std::size_t>(seen & 0xFFFFFFFF);
+        const auto end = static_cast<std::size_t>(seen >> 32);
         if (first == end) break;
-        const std::uint64_t taken = used == 1 ? end - first : (end - first + 2) / 3;
-        const std::uint64_t next = i == 0 ? seen + taken : seen - (taken << 32);
+        const std::size_t taken = used == 1 ? end - first : (end - first + 2) / 3;
+        const std::uint64_t next = i == 0 ? seen + taken : seen - (std::uint64_t{taken} << 32);
         if (!left.compare_exchange_weak(seen, next, std::memory_order_relaxed)) continue;
-        const auto start = static_cast<std::size_t>(i == 0 ? first : end - taken);
-        body(start, start + static_cast<std::size_t>(taken), worker);
+        const std::size_t at = start(share) + (i == 0 ? first : end - taken);
+        const auto other = [&](std::size_t unit) {
+          return std::min(unit + steps(share), start(share + 1));
+        };
+        body(Range{at, at + taken}, Range{other(at), other(at + taken)}, worker);
         seen = left.load(std::memory_order_relaxed);
       }
     }
+  });
+}
+
+/// The same in one place at a time, as `body(first, end, worker)`.
+template <class Body>
+void for_ranges(Executor& executor, std::size_t count, const Body& body) noexcept {
+  for_range_pairs(executor, count, false, [&](Range range, Range /*other*/, std::size_t worker) {
+    body(range.first, range.end, worker);
   });
 }
 

@@ -88,16 +88,6 @@ void attend_with(const AttentionTask& task) {
   const auto count_below = [](std::size_t limit, std::size_t first, std::size_t most) {
     return lesser(limit - lesser(limit, first), most);
   };
-  // Pages lie far apart, so no hardware prefetcher finds the next one. Keys are fetched a segment
-  // ahead and values a product ahead, which keeps memory busy during both products.
-  const std::size_t values_at = task.block.values_at();
-  const std::size_t block_bytes = task.block.bytes();
-  const auto fetch = [&](std::size_t position, std::size_t from, std::size_t to) {
-    if (!task.cold || position >= task.visible[0]) return;
-    const std::byte* at = task.pages[position / block_size] + task.offset;
-    for (; from < to; from += 64) __builtin_prefetch(at + from, 0, 2);
-  };
-
   std::size_t start = task.hidden[0];
   std::size_t end = 0;
   for (std::size_t q = 0; q < Count; ++q) {
@@ -105,12 +95,16 @@ void attend_with(const AttentionTask& task) {
     end = task.visible[q] > end ? task.visible[q] : end;
   }
   start = start / block_size * block_size;
-  const std::size_t origin = start;
   if (task.partial) {
     start = start > task.segment_start ? start : task.segment_start;
     end = lesser(end, task.segment_start + segment_size);
   }
-  if (start == origin) fetch(start, 0, values_at);
+  const std::size_t block_bytes = task.block.bytes();
+  const auto blocks_from = [&](std::size_t first) {
+    const std::size_t length = count_below(end, first, segment_size - first % segment_size);
+    return BlockRun{task.pages + first / block_size, task.offset,
+                    (length + block_size - 1) / block_size};
+  };
 
   // Another core may hold the queries and the outputs. These misses then overlap.
   const std::size_t size = task.block.head_size;
@@ -125,14 +119,15 @@ void attend_with(const AttentionTask& task) {
   // A turn takes one segment, less the blocks that lie before every window.
   for (std::size_t first = start, length = 0; first < end; first += length) {
     length = count_below(end, first, segment_size - first % segment_size);
-    const BlockRun blocks{task.pages + first / block_size, task.offset,
-                          (length + block_size - 1) / block_size};
+    const BlockRun blocks = blocks_from(first);
+    BlockRun next = first + length < end ? blocks_from(first + length) : task.next;
+    if (!task.cold) next.count = 0;
+    BlockFetcher ahead(next, block_bytes, blocks.count);
     alignas(64) float weights[Count][segment_size];
     for (std::size_t b = 0; b < blocks.count; ++b) {
-      if (first == origin) fetch(first + (b + 1) * block_size, 0, values_at);
-      fetch(first + b * block_size, values_at, block_bytes);
-      products.score(blocks[b], weights, b * block_size);
+      products.score(blocks[b], weights, b * block_size, ahead);
     }
+    ahead.after_reading(blocks.count * (block_bytes - task.block.key_scales_at()));
 
     Softmax<Isa> part[Count];
     alignas(64) float totals[Count][max_head_size];
@@ -149,8 +144,7 @@ void attend_with(const AttentionTask& task) {
           [&](std::size_t q, std::size_t) { Isa::store(totals[q] + c, Isa::splat(0)); });
     }
     for (std::size_t b = 0; b < blocks.count; ++b) {
-      fetch(first + segment_size + b * block_size, 0, values_at);
-      products.mix(blocks[b], b, count_below(length, b * block_size, block_size), totals);
+      products.mix(blocks[b], b, count_below(length, b * block_size, block_size), totals, ahead);
     }
 
     for (std::size_t q = 0; q < Count; ++q) {

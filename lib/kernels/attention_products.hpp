@@ -6,15 +6,31 @@
 
 namespace drywood::kernels {
 
-/// Consecutive blocks of one KV head, inside one segment.
-struct BlockRun {
-  std::byte* const* pages;
-  std::size_t offset;
-  std::size_t count;
-
-  [[gnu::always_inline]] const std::byte* operator[](std::size_t i) const {
-    return pages[i] + offset;
+/// Fetches the blocks that are needed next, at the pace at which the present ones are read. Pages
+/// lie far apart, so no hardware prefetcher finds them; it takes a line of each in turn.
+class BlockFetcher {
+ public:
+  [[gnu::always_inline]] BlockFetcher(const BlockRun& next, std::size_t block_bytes,
+                                      std::size_t present_blocks)
+      : count_(next.count), end_(next.count > 0 ? block_bytes : 0), price_(present_blocks * 64) {
+    for (std::size_t i = 0; i < count_; ++i) blocks_[i] = next[i];
   }
+
+  [[gnu::always_inline]] void after_reading(std::size_t bytes) {
+    if (at_ >= end_) return;
+    for (credit_ += bytes; credit_ >= price_; credit_ -= price_, at_ += 64) {
+#pragma GCC unroll 1
+      for (std::size_t i = 0; i < count_; ++i) __builtin_prefetch(blocks_[i] + at_, 0, 2);
+    }
+  }
+
+ private:
+  const std::byte* blocks_[segment_size / block_size];
+  std::size_t count_;
+  std::size_t end_;
+  std::size_t price_;
+  std::size_t at_ = 0;
+  std::size_t credit_ = 0;
 };
 
 template <class Isa, std::size_t Count>
@@ -36,12 +52,18 @@ class Int8Products {
         for (std::size_t c = 0; c < block_.head_size; ++c) start -= 128 * queries_[q][c];
         std::memcpy(starts_[q], &start, sizeof start);
       }
+    } else {
+      for (std::size_t q = 0; q < Count; ++q) {
+        for (std::size_t c = 0; c < block_.head_size; c += lanes) {
+          Isa::widen_quads(queries_[q] + c, wide_queries_[q] + c);
+        }
+      }
     }
   }
 
   /// Writes a block's scores from `first` on.
   [[gnu::noinline]] void score(const std::byte* at, float (&scores)[Count][segment_size],
-                               std::size_t first) const {
+                               std::size_t first, BlockFetcher& ahead) const {
     const std::size_t size = block_.head_size;
     const auto* key_scales = reinterpret_cast<const float*>(at + block_.key_scales_at());
     for (std::size_t slot = 0; slot < block_size; slot += tiles * lanes) {
@@ -56,19 +78,13 @@ class Int8Products {
       });
       std::size_t c = 0;
       do {
-        typename Isa::Quads key[tiles];
-        unrolled<1, tiles>([&](std::size_t, std::size_t t) {
-          key[t] = Isa::load_octets(keys + (t * size + c) * lanes);
+        ahead.after_reading(tiles * lanes * lanes);
+        unrolled<1, lanes / quad>([&](std::size_t, std::size_t k) {
+          add_quad(keys + (c + k * quad) * lanes, c + k * quad, sums);
         });
-        unrolled<Count, tiles>([&](std::size_t q, std::size_t t) {
-          if constexpr (Isa::wide_runs) {
-            sums[q][t] = Isa::add_to_run(sums[q][t], key[t], queries_[q] + c);
-          } else {
-            sums[q][t] = Isa::dot_signed(sums[q][t], key[t], queries_[q] + c, Isa::unit_scales());
-          }
-        });
-      } while ((c += quad) < size);
+      } while ((c += lanes) < size);
       unrolled<Count, tiles>([&](std::size_t q, std::size_t t) {
+        if constexpr (!Isa::wide_runs) sums[q][t] = Isa::end_words(sums[q][t]);
         Isa::store(scores[q] + first + slot + t * lanes,
                    Isa::to_floats(sums[q][t]) * Isa::load(key_scales + slot + t * lanes) *
                        Isa::splat(query_scales_[q]));
@@ -84,18 +100,41 @@ class Int8Products {
 
   /// Adds the values of block `index`, weighted, to `totals`.
   void mix(const std::byte* at, std::size_t index, std::size_t /*filled*/,
-           float (&totals)[Count][max_head_size]) const {
+           float (&totals)[Count][max_head_size], BlockFetcher& ahead) const {
     const std::byte* values = at + block_.values_at();
     std::size_t c = 0;
     for (; c + tiles * lanes <= block_.head_size; c += tiles * lanes) {
+      ahead.after_reading(tiles * lanes * block_size);
       mix_channels<tiles>(values + c * block_size, index, c, totals);
     }
-    if (tiles > 1 && c < block_.head_size)
+    if (tiles > 1 && c < block_.head_size) {
+      ahead.after_reading(lanes * block_size);
       mix_channels<1>(values + c * block_size, index, c, totals);
+    }
   }
 
  private:
   static constexpr std::size_t most_blocks = segment_size / block_size;
+
+  [[gnu::always_inline]] void add_quad(const std::byte* keys, std::size_t channel,
+                                       Ints (&sums)[Count][tiles]) const {
+    unrolled<1, tiles>([&](std::size_t, std::size_t t) {
+      const std::byte* at = keys + t * block_.head_size * lanes;
+      if constexpr (Isa::wide_runs) {
+        const auto key = Isa::load_octets(at);
+        unrolled<Count, 1>([&](std::size_t q, std::size_t) {
+          sums[q][t] = Isa::add_to_run(sums[q][t], key, queries_[q] + channel);
+        });
+      } else {
+        unrolled<1, 2>([&](std::size_t, std::size_t half) {
+          const auto key = Isa::load_words(at, half);
+          unrolled<Count, 1>([&](std::size_t q, std::size_t) {
+            sums[q][t] = Isa::dot_words(sums[q][t], key, wide_queries_[q] + channel + 2 * half);
+          });
+        });
+      }
+    });
+  }
 
   [[gnu::noinline]] static void round_weights(const BlockRun& blocks, std::size_t scales_at,
                                               const float* weights, std::size_t seen,
@@ -131,7 +170,7 @@ class Int8Products {
                                       float (&totals)[Count][max_head_size]) const {
     Ints sums[Count][Tiles];
     unrolled<Count, Tiles>([&](std::size_t q, std::size_t t) { sums[q][t] = Ints{}; });
-#pragma GCC unroll 1
+#pragma GCC unroll 8
     for (std::size_t slot = 0; slot < block_size; slot += quad) {
       typename Isa::Quads value[Tiles];
       unrolled<1, Tiles>([&](std::size_t, std::size_t t) {
@@ -150,6 +189,7 @@ class Int8Products {
   }
 
   alignas(64) std::int8_t queries_[Count][max_head_size];
+  std::int16_t wide_queries_[Count][Isa::wide_runs ? 1 : max_head_size];
   std::int8_t weights_[Count][segment_size];
   float weight_scales_[Count][lanes];
   float query_scales_[Count];
@@ -166,12 +206,14 @@ class HalfProducts {
   explicit HalfProducts(const AttentionTask& task)
       : block_{KvType::f16, task.block.head_size}, task_(task) {}
 
-  void score(const std::byte* at, float (&scores)[Count][segment_size], std::size_t first) const {
+  void score(const std::byte* at, float (&scores)[Count][segment_size], std::size_t first,
+             BlockFetcher& ahead) const {
     for (std::size_t slot = 0; slot < block_size; slot += lanes) {
       const auto* keys = reinterpret_cast<const std::uint16_t*>(at) + block_.key_index(slot, 0);
       Floats sums[Count];
       unrolled<Count, 1>([&](std::size_t q, std::size_t) { sums[q] = Isa::splat(0); });
       for (std::size_t c = 0; c < block_.head_size; ++c) {
+        if (c % 16 == 0) ahead.after_reading(16 * lanes * sizeof *keys);
         const Floats key = Isa::load_halves(keys + c * lanes);
         unrolled<Count, 1>([&](std::size_t q, std::size_t) {
           sums[q] = Isa::fma(Isa::splat(task_.queries[q][c]), key, sums[q]);
@@ -191,9 +233,10 @@ class HalfProducts {
   /// Of the `filled` slots, those that a query does not see have weight 0 and finite values, so
   /// they add nothing.
   void mix(const std::byte* at, std::size_t index, std::size_t filled,
-           float (&totals)[Count][max_head_size]) const {
+           float (&totals)[Count][max_head_size], BlockFetcher& ahead) const {
     const auto* values = reinterpret_cast<const std::uint16_t*>(at + block_.values_at());
     for (std::size_t c = 0; c < block_.head_size; c += lanes) {
+      ahead.after_reading(block_size * lanes * sizeof *values);
       Floats sums[Count];
       unrolled<Count, 1>([&](std::size_t q, std::size_t) { sums[q] = Isa::load(totals[q] + c); });
       for (std::size_t slot = 0; slot < filled; ++slot) {

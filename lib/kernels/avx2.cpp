@@ -57,6 +57,27 @@ struct Avx2 : X86Pairs {
     };
     return pinned(add(sums, end_run({pairs(weights.low), pairs(weights.high)}, scales)));
   }
+
+  static void widen_quads(const std::int8_t* in, std::int16_t* out) {
+    const __m128i order = _mm_setr_epi8(0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15);
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(out),
+                        _mm256_cvtepi8_epi16(_mm_shuffle_epi8(load_128(in), order)));
+  }
+  /// Each value is left 256 times too large, which takes one instruction less.
+  static Pair load_words(const std::byte* in, std::size_t half) {
+    const auto words = [&](__m256i bytes) {
+      return half == 0 ? _mm256_slli_epi16(bytes, 8) : bytes & _mm256_set1_epi16(-256);
+    };
+    return {words(load_256(in)), words(load_256(in + 32))};
+  }
+  static Ints dot_words(Ints sums, Pair words, const std::int16_t* values) {
+    const __m256i x = splat_quad(values);
+    return pinned(add(sums, end_run(words, {x, x})));
+  }
+  static Ints end_words(Ints sums) {
+    return {_mm256_srai_epi32(sums.low, 8), _mm256_srai_epi32(sums.high, 8)};
+  }
+
   static Ints dot_unsigned(Ints sums, Quads weights, const std::int8_t* values) {
     const __m256i x = splat_quad(values);
     const Run pairs{_mm256_maddubs_epi16(x, weights.low), _mm256_maddubs_epi16(x, weights.high)};

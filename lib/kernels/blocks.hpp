@@ -32,10 +32,15 @@ class StoredBlocks {
   static constexpr int reach = Reach;
   static constexpr std::size_t block_bytes = lanes * group_size * Bits / 8;
 
-  StoredBlocks(const Matrix& matrix, std::size_t first_block)
+  /// It prefetches from `ahead` blocks further on, at such a pace that `passes` passes over some
+  /// blocks fetch as many.
+  StoredBlocks(const Matrix& matrix, std::size_t first_block, std::size_t ahead,
+               std::size_t passes = 1)
       : table_(Isa::load_table(matrix.levels.data())),
         codes_(matrix.data + first_block * block_bytes),
-        scales_(matrix.group_scales + first_block * lanes) {}
+        scales_(matrix.group_scales + first_block * lanes),
+        fetched_(codes_ + ahead * block_bytes),
+        fetch_step_(64 / passes) {}
 
   /// From `first_block` on, and over `blocks` blocks in `steps` steps.
   static Lookahead lookahead(const Matrix& matrix, std::size_t first_block, std::size_t blocks,
@@ -64,23 +69,45 @@ class StoredBlocks {
 
   [[gnu::always_inline]] void advance() {
     // Hardware prefetchers stop at page boundaries, and fall behind a loop this busy.
-    constexpr std::size_t blocks_ahead = 12;
 #pragma GCC unroll 8
-    for (std::size_t line = 0; line < block_bytes; line += 64) {
-      __builtin_prefetch(codes_ + blocks_ahead * block_bytes + line);
+    for (std::size_t line = 0; line < block_bytes / 64; ++line, fetched_ += fetch_step_) {
+      __builtin_prefetch(fetched_);
     }
-    __builtin_prefetch(scales_ + 2 * blocks_ahead * lanes);
+    __builtin_prefetch(scales_ + 24 * lanes);
     codes_ += block_bytes;
     scales_ += lanes;
   }
 
   [[gnu::always_inline]] void begin_pass(std::size_t /*row*/, std::size_t /*rows*/) const {}
-  [[gnu::always_inline]] void end_pass(const StoredBlocks& /*advanced*/) {}
+  [[gnu::always_inline]] void end_pass(const StoredBlocks& advanced) {
+    fetched_ = advanced.fetched_;
+  }
 
  private:
   typename Isa::Table table_;
   const std::byte* codes_;
   const std::int8_t* scales_;
+  const std::byte* fetched_;
+  std::size_t fetch_step_;
+};
+
+/// Two tiles, from different places in memory, as one wide one.
+template <class Stored>
+struct SideBySide {
+  static constexpr std::size_t tiles = 2;
+  static constexpr int reach = Stored::reach;
+  Stored parts[tiles];
+
+  [[gnu::always_inline]] auto read(std::size_t tile, std::size_t k) const {
+    return parts[tile].read(0, k);
+  }
+  [[gnu::always_inline]] auto scales(std::size_t tile) const { return parts[tile].scales(0); }
+  [[gnu::always_inline]] void advance() {
+    parts[0].advance();
+    parts[1].advance();
+  }
+  [[gnu::always_inline]] void begin_pass(std::size_t /*row*/, std::size_t /*rows*/) const {}
+  [[gnu::always_inline]] void end_pass(const SideBySide& /*advanced*/) {}
 };
 
 template <class Isa>

@@ -12,6 +12,8 @@
 //            end_run. With `wide_runs` it has 32 bits and covers a group of any weights. Otherwise
 //            it has 16 bits and covers a group of levels within ±16 or half a group within ±32, and
 //            8-bit weights take dot_signed
+//   dot_words       without `wide_runs`, products of two bytes of a quad (load_words) with 16-bit
+//                   values (widen_quads), in a sum that end_words finishes
 //   dot_unsigned    one quad of products with values from 0 to 127
 //
 // Constants say how much fits the registers: `direct_rows` and `panel_rows` of activations,

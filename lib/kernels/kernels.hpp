@@ -33,11 +33,25 @@ struct MatmulTask {
   bool accumulate;
 };
 
+/// Up to so many rows, memory limits a product, and a core reads it faster in two places at once.
+constexpr std::size_t paired_rows = 2;
+
 constexpr std::size_t max_queries = 8;
 
 /// What attention leaves of one segment for one query, in floats: the softmax's maximum and sum at
 /// 0 and 1, and the weighted values from this index on.
 constexpr std::size_t partial_header = codec::lanes;
+
+/// Consecutive blocks of one KV head, inside one segment.
+struct BlockRun {
+  std::byte* const* pages;
+  std::size_t offset;
+  std::size_t count;
+
+  [[gnu::always_inline]] const std::byte* operator[](std::size_t i) const {
+    return pages[i] + offset;
+  }
+};
 
 /// Queries that read the same KV head in the same pages.
 struct AttentionTask {
@@ -46,7 +60,8 @@ struct AttentionTask {
   std::size_t offset;  ///< Of the head's block in each page.
   float scale;
   std::size_t count;
-  bool cold;  ///< The pages are likely to be in no cache.
+  bool cold;      ///< The pages are likely to be in no cache, and are fetched a segment ahead.
+  BlockRun next;  ///< To fetch during the last segment; it may have no blocks.
   /// If set, only the segment that starts here is read, and `out` gets its partial result.
   bool partial;
   std::size_t segment_start;
@@ -67,7 +82,8 @@ struct KernelSet {
   /// Fills ceil(size / 32) groups. `factors`, if not null, condition the input.
   void (*quantize)(const float* in, std::size_t size, std::size_t span, const float* factors,
                    ActivationGroup* out);
-  void (*matmul)(const MatmulTask& task);
+  /// `other`, if not null, has the same input; its weights are read side by side with the first's.
+  void (*matmul)(const MatmulTask& task, const MatmulTask* other);
   void (*rope)(float* head, const float* turns, std::size_t pairs);
   void (*gate)(float* gate, const float* up, std::size_t size, Activation activation);
   void (*write_key)(const codec::KvBlock& block, std::byte* at, std::size_t slot, const float* key);

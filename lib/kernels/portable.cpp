@@ -226,6 +226,24 @@ struct Portable {
                          const Scales& scales) {
     return add(sums, end_run(add_to_run({}, weights, values), scales));
   }
+  /// Sixteen values, each quad in the order 0, 2, 1, 3.
+  static void widen_quads(const std::int8_t* in, std::int16_t* out) {
+    for (std::size_t i = 0; i < lanes; ++i)
+      out[i] = std::int16_t{in[(i & 12) | (i & 1) << 1 | (i & 2) >> 1]};
+  }
+  /// Bytes `half` and `half + 2` of each quad.
+  [[gnu::noinline]] static Run load_words(const std::byte* in, std::size_t half) {
+    const auto* bytes = reinterpret_cast<const std::int8_t*>(in) + half;
+    return {each([&](std::size_t i) { return std::int16_t{bytes[i * quad]}; }),
+            each([&](std::size_t i) { return std::int16_t{bytes[i * quad + 2]}; })};
+  }
+  static Ints dot_words(const Ints& sums, const Run& words, const std::int16_t* values) {
+    return each([&](std::size_t i) {
+      return sums[i] + static_cast<std::int16_t>(words[0][i] * values[0] + words[1][i] * values[1]);
+    });
+  }
+  static Ints end_words(const Ints& sums) { return sums; }
+
   /// sums + weights . values, for values from 0 to 127.
   static Ints dot_unsigned(const Ints& sums, const Quads& weights, const std::int8_t* values) {
     return dot_signed(sums, weights, values, unit_scales());

@@ -71,13 +71,16 @@ TEST_CASE("no sum saturates at the extremes") {
   };
   const Extreme extreme =
       GENERATE(Extreme{WeightFormat::int4, 0, -32}, Extreme{WeightFormat::int4, 255, 31},
+               Extreme{WeightFormat::int4, 0, -16}, Extreme{WeightFormat::int4, 255, 15},
+               Extreme{WeightFormat::int4, 0, -17}, Extreme{WeightFormat::int4, 255, 16},
                Extreme{WeightFormat::int5, 0, -16}, Extreme{WeightFormat::int5, 255, 15},
                Extreme{WeightFormat::int6, 0, -32}, Extreme{WeightFormat::int6, 255, 31},
                Extreme{WeightFormat::int8, 128, -128}, Extreme{WeightFormat::int8, 127, 127});
   Random random(2);
   RandomMatrix matrix(extreme.format, 16, 1024, random);
   matrix.view.span = GENERATE(32, 1024);
-  matrix.view.levels[15] = 31;
+  matrix.view.levels.fill(0);
+  matrix.view.levels[extreme.byte % 16] = static_cast<std::int8_t>(extreme.level);
   std::memset(matrix.bytes.data(), extreme.byte, matrix.layout.group_scales_at);
   for (const int scale : {-128, 127}) {
     std::memset(matrix.bytes.data() + matrix.layout.group_scales_at, scale, 512);

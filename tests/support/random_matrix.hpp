@@ -21,6 +21,9 @@ struct RandomMatrix {
     }
     const std::vector<float> scales = random.reals(layout.tiles * codec::lanes, 1e-4F);
     std::memcpy(bytes.data() + layout.row_scales_at, scales.data(), scales.size() * sizeof(float));
+    if (random.below(2) == 1) {  // Levels within ±16 take other kernels.
+      for (std::int8_t& level : view.levels) level = static_cast<std::int8_t>(level / 2);
+    }
     codec::attach_tiles(view, bytes.data());
   }
 
