@@ -57,7 +57,8 @@ Time Speculator::draft(std::span<Job* const> jobs, StepShape& shape) noexcept {
   for (Job* job : jobs) job->draft.reach = 1;
   // Each round adds a token to every draft that is still growing.
   for (bool first = true; !growing_.empty(); first = false) {
-    std::erase_if(growing_, [&](const Job* job) { return !has_room(*job); });
+    std::erase_if(growing_,
+                  [&](const Job* job) { return !has_room(*job) || profit(*job, 1) == 0; });
     for (std::size_t source = 0; source < sources_.size(); ++source) consult(source, first);
     std::erase_if(growing_, [&](Job* job) { return !extend(*job); });
   }

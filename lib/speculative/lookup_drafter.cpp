@@ -1,19 +1,18 @@
 #include "speculative/lookup_drafter.hpp"
 
 #include <algorithm>
-#include <array>
+#include <cmath>
 
 #include "scheduler/job.hpp"
 
 namespace drywood::speculative {
 namespace {
 
-// By the length of a match, how often its next token was right in replies of SmolLM2-1.7B.
-constexpr std::array match_confidence{0.0,  0.19, 0.45, 0.55, 0.72, 0.82, 0.85, 0.87, 0.88,
-                                      0.89, 0.90, 0.91, 0.92, 0.93, 0.94, 0.95, 0.97};
-constexpr std::size_t longest_match = match_confidence.size() - 1;
-// What is left of that if another match of the same length goes on differently.
-constexpr double contested_share = 0.4;
+// A match scores 1 for each of the last tokens that agrees. It goes on past a token that differs,
+// as after an edit, but what lies beyond then counts less.
+constexpr std::size_t longest_match = 16;
+constexpr double beyond_difference = 0.3;
+constexpr double least_weight = 0.05;
 // Of a tenant's replies, no more are searched once they add up to this many tokens.
 constexpr std::size_t searched_tokens = 8192;
 
@@ -25,31 +24,49 @@ class MatchSearch {
       : ending_(tokens.last(std::min(tokens.size(), longest_match))) {}
 
   void scan(std::span<const Token> text) noexcept {
-    if (text.empty()) return;
-    for (auto at = text.rbegin(); length_ < longest_match;) {
-      at = std::find(at + 1, text.rend(), ending_.back());
-      if (at == text.rend()) return;
-      const auto ends = std::mismatch(ending_.rbegin(), ending_.rend(), at, text.rend());
-      const auto length = static_cast<std::size_t>(ends.second - at);
-      if (length > length_) {
-        length_ = length;
-        next_ = at[-1];
-        contested_ = false;
-      } else if (length == length_ && at[-1] != next_) {
-        contested_ = true;
+    if (text.size() < 2 || ending_.size() < 2) return;
+    const Token last = ending_.back();
+    const Token before = ending_[ending_.size() - 2];
+    for (std::size_t next = text.size() - 1; next > 0 && best_ < longest_match; --next) {
+      if (text[next - 1] == last || (next > 1 && text[next - 2] == before)) [[unlikely]] {
+        offer(score(text.first(next)), text[next]);
       }
     }
   }
 
+  // The odds are a logistic regression on replies of SmolLM2-1.7B, not those of the benchmark.
   scheduler::Guess guess() const noexcept {
-    return {next_, match_confidence[length_] * (contested_ ? contested_share : 1)};
+    if (best_ == 0) return {};
+    const double odds = 0.5 * std::pow(best_, 1.35) * std::exp(-1.6 * rival_ / best_);
+    return {next_, odds / (1 + odds)};
   }
 
  private:
+  double score(std::span<const Token> text) const noexcept {
+    double sum = 0;
+    double weight = 1;
+    const std::size_t length = std::min(ending_.size(), text.size());
+    for (std::size_t back = 1; back <= length && weight > least_weight; ++back) {
+      if (text[text.size() - back] == ending_[ending_.size() - back]) {
+        sum += weight;
+      } else {
+        weight *= beyond_difference;
+      }
+    }
+    return sum;
+  }
+
+  void offer(double found, Token next) noexcept {
+    if (next != next_) rival_ = std::max(rival_, std::min(found, best_));
+    if (found <= best_) return;
+    best_ = found;
+    next_ = next;
+  }
+
   std::span<const Token> ending_;
-  std::size_t length_ = 0;
+  double best_ = 0;
+  double rival_ = 0;  // The best score of a match that goes on differently.
   Token next_ = 0;
-  bool contested_ = false;
 };
 
 }  // namespace

@@ -11,7 +11,7 @@
 
 namespace drywood::speculative {
 
-/// Looks in the job's own tokens, and in its tenant's latest replies. The longest match wins, and
+/// Looks in the job's own tokens, and in its tenant's latest replies. The best match wins, and
 /// among equals the latest.
 class LookupDrafter final : public scheduler::Drafter {
  public:

@@ -32,7 +32,10 @@ std::vector<Request> varied_requests() {
   requests[2].options.sampling.repetition_penalty = 2;
   for (char stop = 'A'; stop < 'M'; ++stop) requests[3].options.stop.emplace_back(1, stop);
   requests[4].options.stop_tokens = {3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14};
+  // Lookup finds the reply before in each of these; in the second, it sometimes misleads.
   requests.push_back(requests[5]);
+  requests.push_back(requests[5]);
+  requests.back().options.sampling.top_k = 230;
   return requests;
 }
 

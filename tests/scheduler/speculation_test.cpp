@@ -103,7 +103,7 @@ TEST_CASE("drafts delay no first token, and a long backlog is read in pieces") {
   CHECK(first_token_time(&oracle) == first_token_time(nullptr));
 }
 
-TEST_CASE("lookup takes the longest match, in its own text or its tenant's replies") {
+TEST_CASE("lookup takes the best match, in its own text or its tenant's replies") {
   const bool remember = GENERATE(false, true);
   speculative::LookupDrafter lookup(remember);
   const auto job_of = [](std::vector<Token> tokens, const char* tenant) {
@@ -122,7 +122,9 @@ TEST_CASE("lookup takes the longest match, in its own text or its tenant's repli
   CHECK(guess_after({1}).confidence == 0);
   CHECK(guess_after({1, 2, 3}).confidence == 0);
   CHECK(guess_after({1, 2, 7, 2, 8, 1, 2}).token == 7);
-  CHECK(guess_after({2, 7, 2, 8, 2}).token == 8);
+  CHECK(guess_after({2, 7, 3, 4, 2, 8, 5, 6, 2}).token == 8);
+  CHECK(guess_after({1, 2, 3, 4, 5, 1, 2, 3, 9}).token == 5);  // Past a changed token.
+  CHECK(guess_after({1, 2, 3, 4, 5, 4, 6, 1, 2, 9, 4}).token == 5);
   CHECK(guess_after({2, 7, 2, 8, 2}).confidence < guess_after({2, 8, 2}).confidence);
   CHECK(guess_after({2, 8, 2}).confidence < guess_after({1, 2, 8, 1, 2}).confidence);
 
