@@ -150,6 +150,9 @@ class Mix {
               sequence.size() < job->tokens.size() &&
               std::ranges::equal(sequence.tokens(), std::span(job->tokens).first(sequence.size())),
           "no guess outlasts its step");
+      expect(job->phase != Phase::decode || sequence.size() % kv::page_tokens == 0 ||
+                 sequence.pages_needed(1, 1) == 0,
+             "a page that wrong guesses filled is not published, and so needs no copy");
       for (std::size_t group = 0; group < groups_.size(); ++group) {
         std::byte* const* pages = sequence.pages(group);
         held_.insert(held_.end(), pages, pages + ceil_div(sequence.size(), kv::page_tokens));
