@@ -48,7 +48,7 @@ class Contestant {
     }
     while (prompt_tokens() < read && engine_.step()) {
     }
-    steps = tokens = 0;
+    tokens = 0;
     ms = 0;
   }
 
@@ -57,7 +57,6 @@ class Contestant {
     const auto start = Clock::now();
     const bool more = engine_.step();
     ms += ms_since(start);
-    ++steps;
     tokens += engine_.stats().generated_tokens - before.generated_tokens;
     return more;
   }
@@ -72,7 +71,6 @@ class Contestant {
   EngineStats stats() const { return engine_.stats(); }
 
   // Since `begin`.
-  std::uint64_t steps = 0;
   std::uint64_t tokens = 0;
   double ms = 0;
 
@@ -86,9 +84,6 @@ struct Trial {
   std::vector<std::string> kinds{};
   std::size_t prompts = 6;  // Of each kind.
   std::size_t max_tokens = 96;
-  // The engine without drafts makes one token in so many. Beyond 1, its context stays shorter,
-  // which favours it a little.
-  std::uint64_t stride = 5;
   std::size_t streams = 1;
   float temperature = 0;
 };
@@ -111,6 +106,9 @@ std::vector<Request> trial_requests(const Trial& trial) {
 // The two engines take turns, so that a change in the machine's speed meets both alike.
 void speculation(benchmark::State& state, const Trial& trial) {
   EngineOptions options{.backend = value_of(make_backend()), .own_thread = false};
+  // Prompts that are read a few tokens a step would start the streams far apart, and not alike in
+  // the two engines.
+  if (trial.streams > 1) options.step_target = std::chrono::minutes(1);
   options.speculate = false;
   Contestant plain(options);
   options.speculate = true;
@@ -133,8 +131,7 @@ void speculation(benchmark::State& state, const Trial& trial) {
       drafting.begin({group.begin(), group.end()});
       for (bool more = true, plain_more = true; more;) {
         more = drafting.step();
-        while (plain_more && plain.tokens * trial.stride < drafting.tokens)
-          plain_more = plain.step();
+        while (plain_more && plain.tokens < drafting.tokens) plain_more = plain.step();
       }
       for (std::size_t i = 0; i < group.size(); ++i) {
         const auto ends = std::ranges::mismatch(plain.end(i), drafting.end(i));
@@ -157,17 +154,14 @@ void speculation(benchmark::State& state, const Trial& trial) {
   state.counters["tokens"] = tokens;
   state.counters["drafted"] = static_cast<double>(stats.drafted_tokens);
   state.counters["accepted"] = static_cast<double>(stats.accepted_tokens);
-  state.counters["scheduling_percent"] = 100 * stats.scheduling_time.count() / drafting_ms;
 }
 
-// Where the ratio is near 1, both engines make every token.
-Trial prose(Guesser guesser) { return {guesser, {"prose"}, 6, 64, 1}; }
-Trial crowd(Guesser guesser) { return {guesser, {"factual", "prose"}, 4, 64, 1, 8}; }
+Trial prose(Guesser guesser) { return {guesser, {"prose"}, 6, 64}; }
+Trial crowd(Guesser guesser) { return {guesser, {"factual", "prose"}, 4, 64, 8}; }
 
 BENCHMARK_CAPTURE(speculation, lookup_edit, Trial{Guesser::lookup, {"edit"}})->Apply(once);
 BENCHMARK_CAPTURE(speculation, lookup_extract, Trial{Guesser::lookup, {"extract"}})->Apply(once);
 BENCHMARK_CAPTURE(speculation, lookup_quote, Trial{Guesser::lookup, {"quote"}})->Apply(once);
-BENCHMARK_CAPTURE(speculation, lookup_code, Trial{Guesser::lookup, {"code"}})->Apply(once);
 BENCHMARK_CAPTURE(speculation, lookup_prose, prose(Guesser::lookup))->Apply(once);
 BENCHMARK_CAPTURE(speculation, lookup_crowd, crowd(Guesser::lookup))->Apply(once);
 BENCHMARK_CAPTURE(speculation, model_code, Trial{Guesser::model, {"code"}})->Apply(once);
@@ -175,7 +169,7 @@ BENCHMARK_CAPTURE(speculation, model_factual, Trial{Guesser::model, {"factual"}}
 BENCHMARK_CAPTURE(speculation, model_sampled,
                   Trial{.guesser = Guesser::model, .kinds = {"factual"}, .temperature = 0.8F})
     ->Apply(once);
-BENCHMARK_CAPTURE(speculation, model_prose, Trial{Guesser::model, {"prose"}})->Apply(once);
+BENCHMARK_CAPTURE(speculation, model_prose, prose(Guesser::model))->Apply(once);
 BENCHMARK_CAPTURE(speculation, model_crowd, crowd(Guesser::model))->Apply(once);
 BENCHMARK_CAPTURE(speculation, useless_prose, prose(Guesser::useless))->Apply(once);
 
