@@ -27,7 +27,7 @@ target_link_libraries(drywood PRIVATE Threads::Threads PkgConfig::drywood_text
   "$<BUILD_INTERFACE:drywood_internals;Eigen3::Eigen;nlohmann_json::nlohmann_json>")
 
 # Lowest level first; tests/check_layers.sh holds the levels.
-foreach(folder base codec format kv sampling jinja kernels text scheduler backend model quantize
-               speculative engine)
+foreach(folder base codec format kv sampling jinja kernels text scheduler backend model tune
+               quantize speculative engine)
   add_subdirectory(${folder})
 endforeach()

@@ -25,7 +25,7 @@ function(drywood_test name)
 endfunction()
 
 foreach(folder base codec format kv sampling jinja kernels text scheduler backend model quantize
-               gguf engine)
+               tune gguf engine)
   add_subdirectory(${folder})
 endforeach()
 add_subdirectory(fuzz)

@@ -11,8 +11,9 @@ level() {
     kernels | text | scheduler) echo 2 ;;
     backend) echo 3 ;;
     model) echo 4 ;;
-    quantize | speculative) echo 5 ;;
-    engine) echo 6 ;;
+    tune) echo 5 ;;
+    quantize | speculative) echo 6 ;;
+    engine) echo 7 ;;
   esac
 }
 

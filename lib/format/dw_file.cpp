@@ -21,9 +21,9 @@ std::string fingerprint_of(std::string_view header) {
 
 std::string checksum_key(const std::string& tensor) { return "drywood.checksum." + tensor; }
 
-std::vector<std::size_t> aligned_offsets(const std::vector<DwWriter::Entry>& entries) {
+std::vector<std::size_t> aligned_offsets(const std::vector<DwLayout::Entry>& entries) {
   std::vector<std::size_t> offsets{0};
-  for (const DwWriter::Entry& entry : entries) {
+  for (const DwLayout::Entry& entry : entries) {
     offsets.push_back(checked_add(offsets.back(), round_up(entry.bytes, cache_line)));
   }
   return offsets;
@@ -82,17 +82,19 @@ void DwFile::verify_all() const {
   for (const auto& entry : contents_.tensors) verified_tensor(entry.first);
 }
 
-DwWriter::DwWriter(const std::filesystem::path& path, Json manifest, std::vector<Entry> entries)
+DwLayout::DwLayout(Json manifest, std::vector<Entry> entries)
     : manifest_(std::move(manifest)),
       entries_(std::move(entries)),
       offsets_(aligned_offsets(entries_)),
-      checksums_(entries_.size()),
-      header_bytes_(header().size()),
-      file_(path, file_bytes()) {}
+      header_bytes_(header(std::vector<Hash128>(entries_.size())).size()) {}
+
+DwWriter::DwWriter(const std::filesystem::path& path, Json manifest, std::vector<Entry> entries)
+    : layout_(std::move(manifest), std::move(entries)), file_(path, file_bytes()) {}
 
 void DwWriter::append(std::span<const std::byte> bytes) {
-  if (written_ == entries_.size() || bytes.size() != entries_[written_].bytes) {
-    fail(ErrorCode::internal, "tensor {} of a .dw file is not the one announced", written_);
+  const std::size_t index = checksums_.size();
+  if (index == layout_.entries_.size() || bytes.size() != layout_.entries_[index].bytes) {
+    fail(ErrorCode::internal, "tensor {} of a .dw file is not the one announced", index);
   }
   std::vector<std::byte> padded;
   if (bytes.size() % cache_line != 0) {
@@ -100,18 +102,20 @@ void DwWriter::append(std::span<const std::byte> bytes) {
     padded.resize(round_up(bytes.size(), cache_line));
     bytes = padded;
   }
-  file_.write(header_bytes_ + offsets_[written_], bytes);
-  checksums_[written_++] = hash128(bytes);
+  file_.write(layout_.header_bytes_ + layout_.offsets_[index], bytes);
+  checksums_.push_back(hash128(bytes));
 }
 
 void DwWriter::commit() {
-  if (written_ != entries_.size()) fail(ErrorCode::internal, "a .dw file lacks tensors");
-  file_.write(0, text_bytes(header()));
+  if (checksums_.size() != layout_.entries_.size()) {
+    fail(ErrorCode::internal, "a .dw file lacks tensors");
+  }
+  file_.write(0, text_bytes(layout_.header(checksums_)));
   file_.commit();
 }
 
 /// With its length in front. The size does not depend on the checksums' values.
-std::string DwWriter::header() const {
+std::string DwLayout::header(std::span<const Hash128> checksums) const {
   const auto integer = [](std::size_t value) { return Json(static_cast<std::int64_t>(value)); };
   Json::Object metadata{{"drywood.fingerprint", std::string(digits, '0')},
                         {"drywood.version", std::string(dw_version)},
@@ -120,7 +124,7 @@ std::string DwWriter::header() const {
   for (std::size_t i = 0; i < entries_.size(); ++i) {
     const Entry& entry = entries_[i];
     const std::size_t elements = (offsets_[i + 1] - offsets_[i]) / (entry.floats ? 4 : 1);
-    metadata.emplace_back(checksum_key(entry.name), to_hex(checksums_[i]));
+    metadata.emplace_back(checksum_key(entry.name), to_hex(checksums[i]));
     root.emplace_back(entry.name,
                       Json::Object{{"dtype", entry.floats ? "F32" : "U8"},
                                    {"shape", Json::Array{integer(elements)}},

@@ -34,8 +34,8 @@ class DwFile {
   Json manifest_;
 };
 
-/// Writes a file whose tensors are announced first and then arrive one at a time, in that order.
-class DwWriter {
+/// Where everything in a file will lie.
+class DwLayout {
  public:
   struct Entry {
     std::string name;
@@ -43,22 +43,36 @@ class DwWriter {
     bool floats = false;
   };
 
-  DwWriter(const std::filesystem::path& path, Json manifest, std::vector<Entry> entries);
+  DwLayout(Json manifest, std::vector<Entry> entries);
 
   std::size_t file_bytes() const noexcept { return header_bytes_ + offsets_.back(); }
-  void append(std::span<const std::byte> bytes);
-  void commit();
 
  private:
-  std::string header() const;
+  friend class DwWriter;
+
+  std::string header(std::span<const Hash128> checksums) const;
 
   Json manifest_;
   std::vector<Entry> entries_;
   std::vector<std::size_t> offsets_;  ///< One more than the entries.
-  std::vector<Hash128> checksums_;
   std::size_t header_bytes_;
+};
+
+/// Writes a file whose tensors are announced first and then arrive one at a time, in that order.
+class DwWriter {
+ public:
+  using Entry = DwLayout::Entry;
+
+  DwWriter(const std::filesystem::path& path, Json manifest, std::vector<Entry> entries);
+
+  std::size_t file_bytes() const noexcept { return layout_.file_bytes(); }
+  void append(std::span<const std::byte> bytes);
+  void commit();
+
+ private:
+  DwLayout layout_;
+  std::vector<Hash128> checksums_;  ///< Of the tensors that have arrived.
   AtomicFile file_;
-  std::size_t written_ = 0;
 };
 
 }  // namespace drywood

@@ -100,12 +100,15 @@ class DwSource final : public WeightSource {
   const DwFile& file_;
 };
 
-}  // namespace
+struct DwPlan {
+  Json manifest;
+  std::vector<DwLayout::Entry> entries;
+  /// The small tensors come first and together, because opening a file reads them.
+  std::vector<std::span<const std::byte>> small;
+};
 
-std::unique_ptr<DwWriter> begin_dw(const std::filesystem::path& path, const ModelImpl& model,
-                                   std::span<const Matrix> matrices) {
-  // The small tensors come first and together, because opening a file reads them.
-  std::vector<DwWriter::Entry> entries;
+DwPlan plan_dw(const ModelImpl& model, std::span<const Matrix> matrices) {
+  std::vector<DwLayout::Entry> entries;
   std::vector<std::span<const std::byte>> small;
   const auto add_small = [&](std::string name, std::span<const std::byte> bytes, bool floats) {
     entries.push_back({std::move(name), bytes.size(), floats});
@@ -144,10 +147,22 @@ std::unique_ptr<DwWriter> begin_dw(const std::filesystem::path& path, const Mode
                         {"chat_template_bytes", to_json(model.chat.text.size())},
                         {"special_tokens", std::move(special_tokens)},
                         {"matrices", std::move(formats)}};
+  return {std::move(manifest), std::move(entries), std::move(small)};
+}
 
-  auto writer = std::make_unique<DwWriter>(path, std::move(manifest), std::move(entries));
-  for (const std::span<const std::byte> bytes : small) writer->append(bytes);
+}  // namespace
+
+std::unique_ptr<DwWriter> begin_dw(const std::filesystem::path& path, const ModelImpl& model,
+                                   std::span<const Matrix> matrices) {
+  DwPlan plan = plan_dw(model, matrices);
+  auto writer = std::make_unique<DwWriter>(path, std::move(plan.manifest), std::move(plan.entries));
+  for (const std::span<const std::byte> bytes : plan.small) writer->append(bytes);
   return writer;
+}
+
+std::size_t dw_bytes(const ModelImpl& model, std::span<const Matrix> matrices) {
+  DwPlan plan = plan_dw(model, matrices);
+  return DwLayout(std::move(plan.manifest), std::move(plan.entries)).file_bytes();
 }
 
 void load_dw(ModelImpl& model, const SharedBytes& bytes) {
@@ -171,6 +186,26 @@ void load_dw(ModelImpl& model, const SharedBytes& bytes) {
   const std::string& kv_type = manifest["kv_type"].string();
   if (kv_type != "int8" && kv_type != "f16") manifest["kv_type"].expected("int8 or f16");
   model.kv_type = model.description.kv_type = kv_type == "int8" ? KvType::int8 : KvType::f16;
+}
+
+std::vector<Matrix> matrices_of(const ModelImpl& model) {
+  std::vector<Matrix> matrices;
+  matrices.reserve(model.matrices.size());
+  for (const NamedMatrix& named : model.matrices) matrices.push_back(named.matrix);
+  return matrices;
+}
+
+void write_dw(const std::filesystem::path& path, const ModelImpl& model) {
+  const std::vector<Matrix> matrices = matrices_of(model);
+  const std::unique_ptr<DwWriter> writer = begin_dw(path, model, matrices);
+  for (const Matrix& matrix : matrices) {
+    const codec::TileLayout layout(matrix.format, matrix.rows, matrix.columns);
+    std::vector<std::byte> tiles(matrix.data, matrix.data + layout.bytes);
+    std::ranges::copy(std::as_bytes(std::span(matrix.row_scales, matrix.rows)),
+                      &tiles[layout.row_scales_at]);
+    writer->append(tiles);
+  }
+  writer->commit();
 }
 
 }  // namespace drywood

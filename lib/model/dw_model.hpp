@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <span>
+#include <vector>
 
 #include "model/model_impl.hpp"
 
@@ -13,5 +14,14 @@ namespace drywood {
 /// `model.matrices` will have. Neighbours that point to the same factors share them in the file.
 std::unique_ptr<DwWriter> begin_dw(const std::filesystem::path& path, const ModelImpl& model,
                                    std::span<const Matrix> matrices);
+
+/// The size of that file.
+std::size_t dw_bytes(const ModelImpl& model, std::span<const Matrix> matrices);
+
+/// Those of `model.matrices`, without their names.
+std::vector<Matrix> matrices_of(const ModelImpl& model);
+
+/// Writes a quantized model whole. Its row scales need not lie with its codes.
+void write_dw(const std::filesystem::path& path, const ModelImpl& model);
 
 }  // namespace drywood

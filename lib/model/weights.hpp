@@ -44,6 +44,7 @@ struct TensorId {
 
   /// Its name in a `.dw` file, such as "layers.3.query.bias".
   std::string name() const;
+  bool operator==(const TensorId&) const = default;
 };
 
 /// Supplies tensors of exactly the shape asked for, or throws. They must outlive the `Weights`.

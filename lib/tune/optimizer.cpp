@@ -1,0 +1,65 @@
+#include "tune/optimizer.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/cpu.hpp"
+
+namespace drywood::tune {
+namespace {
+
+/// A step would remove this share of the loss if its gradient were free of noise. Noise then keeps
+/// the iterates about a quarter of the share above the best loss, which averaging removes.
+constexpr double step_share = 1;
+constexpr double warm_up_steps = 8;
+constexpr double remembered_steps = 100;
+constexpr float momentum_decay = 0.8F;
+/// Of the median variance: parameters with less move no faster.
+constexpr float damping_share = 0.3F;
+
+float median_above_zero(std::vector<float> values) {
+  std::erase(values, 0.0F);
+  if (values.empty()) return 0;
+  const auto middle = values.begin() + static_cast<std::ptrdiff_t>(values.size() / 2);
+  std::ranges::nth_element(values, middle);
+  return *middle;
+}
+
+}  // namespace
+
+/// A gradient's variance goes as the loss's curvature, so dividing by it is near Newton's method.
+void descend(OptimizerState& state, std::span<const float> gradient, double loss) {
+  const FloatMode mode;
+  const auto steps = static_cast<double>(++state.steps);
+  const auto finite = [](float value) { return std::isfinite(value * value); };
+  if (!std::isfinite(loss) || !std::ranges::all_of(gradient, finite)) return;
+  const std::size_t size = gradient.size();
+
+  const auto blend = static_cast<float>(1 / std::min(steps, remembered_steps));
+  state.loss += (loss - state.loss) * blend;
+  for (std::size_t i = 0; i < size; ++i) {
+    state.variance[i] += (gradient[i] * gradient[i] - state.variance[i]) * blend;
+  }
+  const float damping = damping_share * median_above_zero(state.variance);
+  if (damping == 0) return;
+  std::vector<float> weights(size);
+  double usual = 0;
+  double present = 0;
+  for (std::size_t i = 0; i < size; ++i) {
+    weights[i] = damping / (state.variance[i] + damping);
+    usual += weights[i] * state.variance[i];
+    present += weights[i] * gradient[i] * gradient[i];
+  }
+  const auto rate =
+      static_cast<float>(step_share * state.loss / usual * std::min(1.0, steps / warm_up_steps) *
+                         std::min(1.0, std::sqrt(usual / present)));
+  const auto weight = static_cast<float>(2 / (steps + 1));
+  for (std::size_t i = 0; i < size; ++i) {
+    state.momentum[i] +=
+        (rate * weights[i] * gradient[i] - state.momentum[i]) * (1 - momentum_decay);
+    state.current[i] -= state.momentum[i];
+    state.average[i] += (state.current[i] - state.average[i]) * weight;
+  }
+}
+
+}  // namespace drywood::tune

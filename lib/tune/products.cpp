@@ -1,0 +1,104 @@
+#include "tune/products.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/checked.hpp"
+#include "base/thread_pool.hpp"
+#include "codec/scalar.hpp"
+#include "codec/weights.hpp"
+
+namespace drywood::tune {
+namespace {
+
+using codec::group_size;
+
+constexpr float top_level = 31;
+
+/// One row's weights in one group, without the row's scale and the columns' factors.
+std::array<float, group_size> bare_weights(const Matrix& matrix, std::size_t row,
+                                           std::size_t group) {
+  const codec::Levels levels = codec::read_levels(matrix, row, group);
+  const std::int8_t scale = matrix.group_scales[codec::group_scale_index(matrix, row, group)];
+  std::array<float, group_size> weights;
+  for (std::size_t c = 0; c < group_size; ++c) weights[c] = static_cast<float>(levels[c] * scale);
+  if (matrix.column_factors != nullptr) codec::turn_groups(weights);
+  return weights;
+}
+
+float largest_magnitude(std::span<const float> values) {
+  float largest = 0;
+  for (const float value : values) largest = std::max(largest, std::abs(value));
+  return largest;
+}
+
+/// Plain rounding is enough: its error of 2% only tilts a gradient, in proportion to its size.
+void round_turned(std::span<float> values, const Matrix& target, std::size_t row, std::byte* out) {
+  const codec::TileLayout layout(target.format, target.rows, target.columns);
+  codec::turn_groups(values);
+  const float step = largest_magnitude(values) / (top_level * 127);
+  reinterpret_cast<float*>(out + layout.row_scales_at)[row] = step / group_size;
+  for (std::size_t g = 0; g < layout.groups; ++g) {
+    const std::span<float> group = values.subspan(g * group_size, group_size);
+    const float largest = largest_magnitude(group);
+    if (largest == 0) continue;  // Whatever its codes are, its scale is 0.
+    const float multiple = std::min(127.0F, std::ceil(largest / (top_level * step)));
+    const float inverse = 1 / (multiple * step);
+    codec::Levels levels;
+    for (std::size_t c = 0; c < group_size; ++c) {
+      levels[c] = static_cast<std::int8_t>(group[c] * inverse + codec::rounding_shift -
+                                           codec::rounding_shift);
+    }
+    codec::write_codes(target, out, row, g, levels);
+    out[layout.group_scales_at + codec::group_scale_index(target, row, g)] =
+        static_cast<std::byte>(static_cast<int>(multiple));
+  }
+}
+
+}  // namespace
+
+void Int8Products::forward(const LinearOp& op) { unwrap(backend_.linear(op)); }
+
+/// The copy is conditioned, with the source's row scales as its column factors. The Hadamard turn
+/// spreads the outliers that gradients have, so that long spans lose little.
+void Int8Products::backward(const LinearOp& op) {
+  const Matrix& source = *op.weights;
+  auto found = copies_.find(source.data);
+  if (found == copies_.end()) found = copies_.emplace(source.data, transpose(source)).first;
+  Matrix matrix = found->second.matrix;
+  matrix.column_factors = source.row_scales;
+  if (source.column_factors != nullptr) {
+    const FloatMode mode;
+    scales_.assign(round_up(matrix.rows, codec::lanes), 0);
+    for (std::size_t i = 0; i < matrix.rows; ++i) {
+      scales_[i] = matrix.row_scales[i] * source.column_factors[i];
+    }
+    matrix.row_scales = scales_.data();
+  }
+  unwrap(backend_.linear({&matrix, op.rows, op.in, op.out, op.accumulate}));
+}
+
+Int8Products::Transposed Int8Products::transpose(const Matrix& source) const {
+  Matrix matrix{.format = WeightFormat::int6,
+                .rows = source.columns,
+                .columns = source.rows,
+                .span = codec::max_span};
+  Buffer tiles(codec::TileLayout(matrix.format, matrix.rows, matrix.columns).bytes);
+  codec::attach_tiles(matrix, tiles.data());
+  const std::size_t width = round_up(matrix.columns, group_size);
+  const std::size_t stride = width + codec::lanes;  // A power of two would thrash the cache.
+  parallel_try(executor_, ceil_div(matrix.rows, group_size), [&](std::size_t group, std::size_t) {
+    std::vector<float> rows(group_size * stride);
+    for (std::size_t r = 0; r < source.rows; ++r) {
+      const std::array<float, group_size> weights = bare_weights(source, r, group);
+      for (std::size_t c = 0; c < group_size; ++c) rows[c * stride + r] = weights[c];
+    }
+    const std::size_t first = group * group_size;
+    for (std::size_t c = 0; c < std::min(group_size, matrix.rows - first); ++c) {
+      round_turned({&rows[c * stride], width}, matrix, first + c, tiles.data());
+    }
+  });
+  return {std::move(tiles), matrix};
+}
+
+}  // namespace drywood::tune

@@ -1,0 +1,281 @@
+#include "tune/row_math.hpp"
+
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <random>
+
+#include "base/cpu.hpp"
+#include "codec/constants.hpp"
+
+namespace drywood::tune {
+namespace {
+
+#ifdef __x86_64__
+
+// Only what is inlined into these two is compiled for their instructions, so nothing that the
+// linker might share with other code is.
+template <class Loops>
+[[gnu::target("avx2"), gnu::flatten]] auto on_avx2(const Loops& loops) {
+  return loops();
+}
+
+template <class Loops>
+[[gnu::target("avx512f,avx512dq,avx512bw,avx512vl"), gnu::flatten]] auto on_avx512(
+    const Loops& loops) {
+  return loops();
+}
+
+template <class Loops>
+auto widest(const Loops& loops) {
+  const CpuFeatures cpu = cpu_features();
+  if (cpu.avx512_vnni) return on_avx512(loops);
+  return cpu.avx2 ? on_avx2(loops) : loops();
+}
+
+#else
+
+template <class Loops>
+auto widest(const Loops& loops) {
+  return loops();
+}
+
+#endif
+
+/// The kernels' exp, in a form that compilers vectorise. Its tighter clamp keeps the products of
+/// probabilities and gradients clear of subnormals, which are slow.
+[[gnu::always_inline]] inline float vector_exp(float x) {
+  constexpr float limit = 30;
+  x = x < -limit ? -limit : x;
+  x = x > limit ? limit : x;
+  const float shifted = x * codec::log2_e + codec::rounding_shift;
+  const float n = shifted - codec::rounding_shift;
+  const float r = x - n * codec::ln2_high - n * codec::ln2_low;
+  const auto& c = codec::exp_series;
+  const float series = (((((c[0] * r + c[1]) * r + c[2]) * r + c[3]) * r + c[4]) * r + 1) * r + 1;
+  return std::bit_cast<float>(std::bit_cast<std::uint32_t>(series) +
+                              (std::bit_cast<std::uint32_t>(shifted) << 23));
+}
+
+[[gnu::always_inline]] inline float sigmoid(float x) { return 1 / (1 + vector_exp(-x)); }
+
+/// Both activations are x * sigmoid(x * (linear + cubic * x^2)).
+struct Curve {
+  explicit Curve(Activation activation)
+      : linear(activation == Activation::gelu ? codec::gelu_linear : 1),
+        cubic(activation == Activation::gelu ? codec::gelu_cubic : 0) {}
+
+  [[gnu::always_inline]] float share(float x) const {
+    return sigmoid(x * (linear + cubic * x * x));
+  }
+  [[gnu::always_inline]] float slope(float x, float s) const {
+    return s + x * s * (1 - s) * (linear + 3 * cubic * x * x);
+  }
+
+  float linear;
+  float cubic;
+};
+
+[[gnu::always_inline]] inline float largest_of(const float* values, std::size_t size) {
+  float largest = values[0];
+#pragma omp simd reduction(max : largest)
+  for (std::size_t i = 0; i < size; ++i) largest = values[i] > largest ? values[i] : largest;
+  return largest;
+}
+
+/// out = exp(values - shift), and returns their sum.
+[[gnu::always_inline]] inline float exponentiate(const float* values, float shift, std::size_t size,
+                                                 float* out) {
+  float sum = 0;
+#pragma omp simd reduction(+ : sum)
+  for (std::size_t i = 0; i < size; ++i) {
+    const float power = vector_exp(values[i] - shift);
+    out[i] = power;
+    sum += power;
+  }
+  return sum;
+}
+
+}  // namespace
+
+void add(const float* a, const float* b, std::size_t size, float* out) noexcept {
+  widest([=] {
+#pragma omp simd
+    for (std::size_t i = 0; i < size; ++i) out[i] = a[i] + b[i];
+  });
+}
+
+float dot(const float* a, const float* b, std::size_t size) noexcept {
+  return widest([=] {
+    float sum = 0;
+#pragma omp simd reduction(+ : sum)
+    for (std::size_t i = 0; i < size; ++i) sum += a[i] * b[i];
+    return sum;
+  });
+}
+
+void add_products(const float* d_values, const float* values, const float* bias, std::size_t size,
+                  float* sums) noexcept {
+  widest([=] {
+    if (bias == nullptr) {
+#pragma omp simd
+      for (std::size_t i = 0; i < size; ++i) sums[i] += d_values[i] * values[i];
+    } else {
+#pragma omp simd
+      for (std::size_t i = 0; i < size; ++i) sums[i] += d_values[i] * (values[i] - bias[i]);
+    }
+  });
+}
+
+void norm_backward(const Norm& norm, const float* in, float* d_out) noexcept {
+  widest([in, d_out, gain = norm.gain.data(), size = norm.gain.size(), epsilon = norm.epsilon,
+          centred = norm.bias != nullptr] {
+    const auto count = static_cast<float>(size);
+    float mean = 0;
+    if (centred) {
+#pragma omp simd reduction(+ : mean)
+      for (std::size_t i = 0; i < size; ++i) mean += in[i];
+      mean /= count;
+    }
+    float squares = 0;
+    float along = 0;
+    float total = 0;
+#pragma omp simd reduction(+ : squares, along, total)
+    for (std::size_t i = 0; i < size; ++i) {
+      const float x = in[i] - mean;
+      const float d = d_out[i] * gain[i];
+      squares += x * x;
+      along += d * x;
+      total += d;
+    }
+    // A norm ignores its input's length, and LayerNorm its mean too, so those parts drop out.
+    const float factor = 1 / std::sqrt(squares / count + epsilon);
+    const float stretch = along / count * factor * factor;
+    const float shift = centred ? total / count : 0;
+#pragma omp simd
+    for (std::size_t i = 0; i < size; ++i) {
+      d_out[i] = factor * (d_out[i] * gain[i] - shift - (in[i] - mean) * stretch);
+    }
+  });
+}
+
+void activate(Activation activation, const float* gate, const float* up, std::size_t size,
+              float* out) noexcept {
+  widest([=, curve = Curve(activation)] {
+#pragma omp simd
+    for (std::size_t i = 0; i < size; ++i) out[i] = gate[i] * curve.share(gate[i]);
+    if (up == nullptr) return;
+#pragma omp simd
+    for (std::size_t i = 0; i < size; ++i) out[i] *= up[i];
+  });
+}
+
+void activate_backward(Activation activation, const float* gate, const float* up, std::size_t size,
+                       float* d_out, float* d_up) noexcept {
+  widest([=, curve = Curve(activation)] {
+    if (up == nullptr) {
+#pragma omp simd
+      for (std::size_t i = 0; i < size; ++i) d_out[i] *= curve.slope(gate[i], curve.share(gate[i]));
+      return;
+    }
+#pragma omp simd
+    for (std::size_t i = 0; i < size; ++i) {
+      const float x = gate[i];
+      const float share = curve.share(x);
+      const float d = d_out[i];
+      d_up[i] = d * x * share;
+      d_out[i] = d * up[i] * curve.slope(x, share);
+    }
+  });
+}
+
+void softmax(float* values, std::size_t size) noexcept {
+  widest([=] {
+    const float inverse = 1 / exponentiate(values, largest_of(values, size), size, values);
+#pragma omp simd
+    for (std::size_t i = 0; i < size; ++i) values[i] *= inverse;
+  });
+}
+
+void softmax_backward(const float* shares, std::size_t size, float* d_shares) noexcept {
+  widest([=, mean = dot(shares, d_shares, size)] {
+#pragma omp simd
+    for (std::size_t i = 0; i < size; ++i) d_shares[i] = shares[i] * (d_shares[i] - mean);
+  });
+}
+
+double divergence(const float* student, float* teacher, std::size_t size, float cap, float weight,
+                  float* scratch) noexcept {
+  return widest([=] {
+    const float* logits = student;
+    if (cap != 0) {
+      float* capped = scratch + size;
+#pragma omp simd
+      for (std::size_t i = 0; i < size; ++i) {
+        capped[i] = cap * (2 * sigmoid(2 / cap * student[i]) - 1);
+      }
+      logits = capped;
+    }
+    const float student_top = largest_of(logits, size);
+    const float student_sum = exponentiate(logits, student_top, size, scratch);
+    const float teacher_top = largest_of(teacher, size);
+    float teacher_sum = 0;
+    float gap = 0;
+#pragma omp simd reduction(+ : teacher_sum, gap)
+    for (std::size_t i = 0; i < size; ++i) {
+      const float below = teacher[i] - teacher_top;
+      const float power = vector_exp(below);
+      teacher[i] = power;
+      teacher_sum += power;
+      gap += power * (below - (logits[i] - student_top));
+    }
+    const float student_weight = weight / student_sum;
+    const float teacher_weight = weight / teacher_sum;
+    const float bend = cap != 0 ? 1 / (cap * cap) : 0;
+#pragma omp simd
+    for (std::size_t i = 0; i < size; ++i) {
+      teacher[i] = (scratch[i] * student_weight - teacher[i] * teacher_weight) *
+                   (1 - logits[i] * logits[i] * bend);
+    }
+    return double{gap} / teacher_sum + std::log(double{student_sum} / teacher_sum);
+  });
+}
+
+void draw_fisher_gradient(const float* logits, std::size_t size, float cap, std::uint64_t seed,
+                          float* d_logits) noexcept {
+  const auto key = static_cast<std::uint32_t>(std::mt19937_64(seed)());
+  widest([=] {
+    const auto capped = [cap](float x) { return cap * (2 * sigmoid(2 / cap * x) - 1); };
+    if (cap != 0) {
+#pragma omp simd
+      for (std::size_t i = 0; i < size; ++i) d_logits[i] = capped(logits[i]);
+    }
+    const float* scores = cap != 0 ? d_logits : logits;
+    const float top = largest_of(scores, size);
+    float squares = 0;
+    float sum = 0;
+    // First the root of each probability, with a random sign.
+#pragma omp simd reduction(+ : squares, sum)
+    for (std::size_t i = 0; i < size; ++i) {
+      std::uint32_t bits = (static_cast<std::uint32_t>(i) + key) * 0x9E3779B1U;
+      bits = (bits ^ bits >> 15U) * 0x85EBCA77U;
+      bits = (bits ^ bits >> 13U) * 0xC2B2AE3DU;
+      const float root = vector_exp((scores[i] - top) / 2);
+      d_logits[i] = bits >> 31U != 0 ? root : -root;
+      squares += root * root;
+      sum += d_logits[i];
+    }
+    const float unit = 1 / std::sqrt(squares);
+    const float mean = sum / squares;
+#pragma omp simd
+    for (std::size_t i = 0; i < size; ++i) d_logits[i] *= unit * (1 - d_logits[i] * mean);
+    if (cap == 0) return;
+#pragma omp simd
+    for (std::size_t i = 0; i < size; ++i) {
+      const float share = capped(logits[i]) / cap;
+      d_logits[i] *= 1 - share * share;
+    }
+  });
+}
+
+}  // namespace drywood::tune

@@ -1,0 +1,1 @@
+drywood_test(tune gradient_test.cpp tuner_test.cpp)
