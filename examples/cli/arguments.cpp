@@ -142,14 +142,44 @@ void declare_quantize(CLI::App& program, Options& options) {
   command.operand("SOURCE", options.model,
                   "A Hugging Face folder, a GGUF file, or hf:ORG/NAME[/FILE.gguf]");
   command.operand("OUTPUT", options.output, "The .dw file to write");
-  const std::vector<std::pair<std::string, int>> widths{{"4", 4}, {"6", 6}, {"8", 8}};
+  const std::vector<std::pair<std::string, int>> widths{{"4", 4}, {"5", 5}, {"6", 6}, {"8", 8}};
   command.choice("--bits", options.quantize.bits, widths,
                  "Bits of a weight (default: 4, or what keeps a quantized GGUF file's quality)");
   command.choice("--head-bits", options.quantize.head_bits, widths,
                  "The same for the embedding and head (default: --bits, but at least 6; "
                  "8 for GPT-2)");
-  command.choice<Effort, Effort>("--effort", options.quantize.effort, {{"fast", Effort::fast}},
-                                 "How weights are rounded");
+  command.choice<std::optional<Effort>, Effort>(
+      "--effort", options.effort,
+      {{"fast", Effort::fast}, {"calibrated", Effort::calibrated}, {"tuned", Effort::tuned}},
+      "How weights are rounded (default: fast, or the least that the other flags need)");
+  QuantizeOptions& quantize = options.quantize;
+  command.value("--text", "FILE", "Plain text or .jsonl chats to fit to (default: the model's own)",
+                [&quantize](const std::string& given) {
+                  if (given.empty()) fail("expected a file name, found none");
+                  quantize.text = given;
+                });
+  command.whole("--text-tokens", quantize.text_tokens, {1, std::uint64_t{1} << 22},
+                "Tokens to fit to (default: 16384)");
+  command.value("--size", "SIZE", "Most bytes in the file, such as 90M",
+                [&quantize](const std::string& given) {
+                  quantize.size = parse_size(given);
+                  if (quantize.size == 0) fail("expected a size above 0");
+                });
+  command.value("--prune-ffn", "SHARE", "Share of the FFN channels to remove, such as 0.25",
+                [&quantize](const std::string& given) {
+                  quantize.prune_ffn = parse_real(given, {0, 0.99});
+                });
+  command.whole("--drop-layers", quantize.drop_layers, {0, 1023}, "Layers to remove");
+  command.value("--tune-minutes", "X", "How long --effort tuned trains (default: 30)",
+                [&quantize](const std::string& given) {
+                  quantize.tune_seconds = 60 * parse_real(given, {0.001, 1e6});
+                });
+  command.value("--checkpoint", "DIR",
+                "Folder to resume from and keep (default for tuned: OUTPUT.checkpoint, until done)",
+                [&quantize](const std::string& given) {
+                  if (given.empty()) fail("expected a folder name, found none");
+                  quantize.checkpoint = given;
+                });
   declare_threads(command, options.compute);
 }
 

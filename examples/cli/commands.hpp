@@ -31,6 +31,7 @@ struct Options {
   // quantize
   std::string output{};
   QuantizeOptions quantize{};
+  std::optional<Effort> effort{};
 
   // run and batch
   std::string draft = "lookup";

@@ -65,7 +65,18 @@ void ProgressBar::update(std::uint64_t done, std::uint64_t total) {
   constexpr std::size_t width = 30;
   const double share = done >= total ? 1 : static_cast<double>(done) / static_cast<double>(total);
   const std::string filled(static_cast<std::size_t>(share * width), '#');
-  show_on_terminal(fmt::format("{}[{:<{}}] {:3.0f}%", erase_line, filled, width, share * 100));
+  std::string status = fmt::format("{:3.0f}%", share * 100);
+  const double seconds = std::chrono::duration<double>(now - begun_).count();
+  if (seconds > 5 && share > 0.01) {
+    const double left = seconds * (1 - share) / share;
+    status += left < 100 ? fmt::format(", about {:.0f} s left", left)
+                         : fmt::format(", about {:.0f} min left", left / 60);
+  }
+  show_on_terminal(fmt::format("{}[{:<{}}] {}", erase_line, filled, width, status));
+  if (now - noted_ > std::chrono::minutes(1) && !stderr_is_terminal()) {
+    noted_ = now;
+    note(status);
+  }
 }
 
 }  // namespace drywood::cli

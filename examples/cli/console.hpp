@@ -25,7 +25,7 @@ void show_on_terminal(std::string_view text);
 std::string size_text(std::uint64_t bytes);
 
 /// A line on stderr at the first update, and under it, on a terminal, a bar that vanishes with
-/// this.
+/// this. Long work also shows the time left; without a terminal, as a line each minute.
 class ProgressBar {
  public:
   explicit ProgressBar(std::string title) : title_(std::move(title)) {}
@@ -38,7 +38,9 @@ class ProgressBar {
  private:
   std::string title_;
   bool started_ = false;
+  std::chrono::steady_clock::time_point begun_ = std::chrono::steady_clock::now();
   std::chrono::steady_clock::time_point drawn_;
+  std::chrono::steady_clock::time_point noted_ = begun_;
 };
 
 }  // namespace drywood::cli

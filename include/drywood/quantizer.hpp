@@ -5,20 +5,27 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "drywood/host.hpp"
+#include "drywood/model.hpp"
 #include "drywood/result.hpp"
 
 namespace drywood {
 
 enum class Effort {
   fast,  ///< Searches each group's scale. Needs no text.
+  /// Fits each matrix to the float model's output on some text. Takes minutes.
+  calibrated,
+  /// Then trains the scales and norm gains to predict what the float model does, for a set time.
+  /// On held-out text the result is never worse than `calibrated`.
+  tuned,
 };
 
 struct QuantizeOptions {
-  /// 4, 6 or 8, for the layers. 0 is 4 for a float model; in a quantized GGUF file it gives each
+  /// 4, 5, 6 or 8, for the layers. 0 is 4 for a float model; in a quantized GGUF file it gives each
   /// tensor the narrowest width that keeps the file's quality.
   int bits = 0;
   /// The same for the embedding and output head. 0 follows `bits`, but gives a tensor less than 6
@@ -28,6 +35,24 @@ struct QuantizeOptions {
   std::size_t threads = 0;               ///< 0: one for each CPU that the process may use.
   std::shared_ptr<Executor> executor{};  ///< Used instead of threads of our own.
   ProgressCallback progress{};
+
+  // The rest need more effort than `fast`.
+
+  /// Plain UTF-8, or JSONL with an object of "messages" or "text" on each line.
+  /// By default the model writes its own text.
+  std::filesystem::path text{};
+  std::size_t text_tokens = 0;  ///< How many to fit to; 0 is 16,384. Some more are held out.
+  /// The most bytes in the file. They go where they save the most divergence, and `bits` is then
+  /// the narrowest width. If neither is set, it is the size with 4 bits in every layer.
+  std::uint64_t size = 0;
+  double prune_ffn = 0;  ///< The share of each layer's FFN channels to remove.
+  std::size_t drop_layers = 0;
+  /// A folder, made if it is missing and never removed, that keeps the calibrated model and, each
+  /// minute, the state of tuning. A run with the same source, text and options goes on from there;
+  /// only `effort` and `tune_seconds` may differ.
+  std::filesystem::path checkpoint{};
+  /// For effort `tuned`; 0 is half an hour. It counts the runs that this one resumes.
+  double tune_seconds = 0;
 };
 
 /// What became of those matrices of a GGUF file that had one type and got one width.
@@ -47,11 +72,39 @@ struct Conversion {
   double source_error = 0;
 };
 
+/// One matrix of a calibrated model.
+struct TensorLoss {
+  std::string name{};
+  int bits = 0;
+  std::uint64_t bytes = 0;
+  double divergence = 0;  ///< An estimate of what its rounding adds, in nats.
+};
+
+/// Divergences are the mean KL divergence of the next token from the float model's, in nats.
+struct CalibrationReport {
+  std::size_t tokens = 0;           ///< That the model was fitted to.
+  std::size_t held_out_tokens = 0;  ///< That it was not, and on which the next three are measured.
+  double divergence = 0;
+  double top1 = 0;  ///< The share of positions at which the likeliest token is the float model's.
+  double int8_kv_divergence = 0;              ///< What int8 pages add to that with f16 pages.
+  std::vector<TensorLoss> tensors{};          ///< The worst first.
+  std::vector<std::size_t> dropped_layers{};  ///< By their numbers in the source.
+};
+
+struct TuningReport {
+  double divergence_before = 0;  ///< `CalibrationReport` has the one after.
+  std::uint64_t tokens = 0;      ///< That it trained on.
+  double seconds = 0;
+};
+
 struct QuantizeReport {
   std::uint64_t bytes = 0;  ///< Of the whole file.
   std::uint64_t parameters = 0;
   double bits_per_weight = 0;  ///< Scales and norms count; the tokenizer and header do not.
-  std::vector<Conversion> conversions{};  ///< Empty unless the source is a GGUF file.
+  std::vector<Conversion> conversions{};  ///< For a GGUF file at effort `fast`.
+  KvType kv_type = KvType::int8;  ///< The file's default. Calibration measures which is fit.
+  std::optional<CalibrationReport> calibration{};
+  std::optional<TuningReport> tuning{};
 };
 
 /// Holds only its options, so threads may share one.
@@ -59,9 +112,10 @@ class Quantizer {
  public:
   explicit Quantizer(QuantizeOptions options = {}) noexcept;
 
-  /// Quantizes `source`, a Hugging Face folder or a GGUF file, one tensor in memory at a time. The
-  /// bytes written do not depend on the machine or the thread count. After a failure or a
-  /// cancellation `output` is as it was, and no other file is left.
+  /// Quantizes `source`, a Hugging Face folder or a GGUF file. The bytes written do not depend
+  /// on the thread count, except through the time budget of `tuned`, nor at effort `fast` on the
+  /// machine. After a failure or a cancellation `output` is as it was, and no other file is left
+  /// outside the checkpoint.
   Result<QuantizeReport> run(const std::filesystem::path& source,
                              const std::filesystem::path& output) const;
 

@@ -145,10 +145,11 @@ void BlockRounder::keep_codes(const std::byte* stored, std::span<const float> va
 }
 
 void BlockRounder::match_grid(std::span<const float> values, std::size_t to, std::byte* out) const {
-  const EvenLevels levels =
-      target_.format == WeightFormat::int6 ? EvenLevels{-32, 31} : EvenLevels{-127, 127};
-  // A long search gains little at 8 bits, or for Q5_0, whose grid is ours with every other level.
-  const bool search = target_.format == WeightFormat::int6 && source_.type->name != "Q5_0";
+  const int bits = codec::format_bits(target_.format);
+  const auto half = static_cast<float>(1 << (bits - 1));
+  const EvenLevels levels{std::max(-half, -127.0F), half - 1};
+  // A long search gains little at 8 bits, or for Q5_0, all of whose levels we have too.
+  const bool search = bits < 8 && source_.type->name != "Q5_0";
   // The largest group gets this multiple at its finest. A search needs coarser ones to choose from.
   const float top = search ? 100 : 127;
   const float unit = std::abs(signed_peak(values) / levels.lowest) / top;

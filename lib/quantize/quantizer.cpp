@@ -8,37 +8,20 @@
 #include "base/thread_pool.hpp"
 #include "model/dw_model.hpp"
 #include "quantize/block_rounding.hpp"
+#include "quantize/calibration.hpp"
+#include "quantize/checkpoint_folder.hpp"
+#include "quantize/draft.hpp"
 #include "quantize/import_plan.hpp"
+#include "quantize/tuning.hpp"
+#include "quantize/widths.hpp"
 
 namespace drywood {
 namespace {
 
-/// Counts rounded weights for the host, and stops the work when the host says so.
-class ProgressMeter {
- public:
-  ProgressMeter(const ProgressCallback& callback, const ModelImpl& model) : callback_(callback) {
-    for (const NamedMatrix& named : model.matrices) {
-      total_ += named.matrix.rows * named.matrix.columns;
-    }
-  }
-
-  void advance(std::string_view stage, std::uint64_t weights) {
-    done_ += weights;
-    if (callback_ && !callback_({stage, done_, total_})) {
-      fail(ErrorCode::cancelled, "quantizing was cancelled");
-    }
-  }
-
- private:
-  const ProgressCallback& callback_;
-  std::uint64_t done_ = 0;
-  std::uint64_t total_ = 0;
-};
-
 /// Works in bands of rows, so that progress is steady and the source never stays in memory.
 template <class RoundTile>
 Buffer round_matrix(const ModelImpl& model, const NamedMatrix& source, const Matrix& target,
-                    Executor& executor, ProgressMeter& meter, const RoundTile& round_tile) {
+                    Executor& executor, const ProgressMeter& meter, const RoundTile& round_tile) {
   constexpr std::size_t weights_per_thread = std::size_t{1} << 21;
   const std::string name = source.id.name();
   const codec::TileLayout layout(target.format, target.rows, target.columns);
@@ -48,14 +31,12 @@ Buffer round_matrix(const ModelImpl& model, const NamedMatrix& source, const Mat
   Buffer out(layout.bytes);
   for (std::size_t first = 0; first < layout.tiles; first += band) {
     parallel_try(executor, std::min(band, layout.tiles - first), [&](std::size_t i, std::size_t) {
-      if (round_tile(first + i, out.data())) return;
-      fail(ErrorCode::corrupt, "{}: tensor {} holds a weight that is not finite, or above 1e30",
-           model.name, quote(name));
+      if (!round_tile(first + i, out.data())) fail_not_finite(model, source.id);
     });
     const std::size_t row = first * codec::lanes;
     const std::size_t rows = std::min(band * codec::lanes, target.rows - row);
     source.stored.release(source.stored.bytes.subspan(row * row_bytes, rows * row_bytes));
-    meter.advance(name, rows * target.columns);
+    meter.report(name, row + rows, target.rows);
   }
   // Each band of a matrix that lies by column reads all of it back in.
   source.stored.release(source.stored.bytes);
@@ -77,69 +58,52 @@ void check_output(const std::filesystem::path& source, const std::filesystem::pa
   }
 }
 
-/// The formats that the options give the matrices of a float model.
-class Widths {
- public:
-  explicit Widths(const QuantizeOptions& options)
-      : layers_(codec::quantized_format(options.bits != 0 ? options.bits : 4)),
-        head_(codec::quantized_format(options.head_bits != 0 ? options.head_bits
-                                                             : std::max(options.bits, 6))),
-        head_chosen_(options.head_bits != 0) {}
-
-  std::vector<Matrix> targets(const ModelImpl& model) const {
-    const bool widen = model.description.delicate_embeddings && !head_chosen_;
-    const WeightFormat head = widen ? WeightFormat::int8 : head_;
-    std::vector<Matrix> all;
-    all.reserve(model.matrices.size());
-    for (const NamedMatrix& named : model.matrices) {
-      all.push_back({.format = named.id.layer ? layers_ : head,
-                     .rows = named.matrix.rows,
-                     .columns = named.matrix.columns,
-                     .levels = default_levels});
-    }
-    return all;
+void check_effort(const QuantizeOptions& options) {
+  if (!(options.tune_seconds >= 0 && options.tune_seconds <= 1e9)) {
+    fail(ErrorCode::invalid_argument, "tune_seconds: expected 0 to 1e9, found {}",
+         options.tune_seconds);
   }
-
- private:
-  WeightFormat layers_;
-  WeightFormat head_;
-  bool head_chosen_;
-};
+  if (options.tune_seconds != 0 && options.effort != Effort::tuned) {
+    fail(ErrorCode::invalid_argument, "tune_seconds: only effort tuned can use it");
+  }
+  if (options.effort != Effort::fast) return;
+  const std::pair<const char*, bool> given[] = {{"text", !options.text.empty()},
+                                                {"text_tokens", options.text_tokens != 0},
+                                                {"size", options.size != 0},
+                                                {"prune_ffn", options.prune_ffn != 0},
+                                                {"drop_layers", options.drop_layers != 0},
+                                                {"checkpoint", !options.checkpoint.empty()}};
+  for (const auto& [name, set] : given) {
+    if (set)
+      fail(ErrorCode::invalid_argument, "{}: effort fast cannot use it. Choose calibrated", name);
+  }
+}
 
 /// `rounder_for(i)` gives the function that rounds a tile of matrix i.
 template <class RounderFor>
 QuantizeReport write_quantized(const ModelImpl& model, std::span<const Matrix> targets,
                                const std::filesystem::path& output, Executor& executor,
                                const ProgressCallback& progress, const RounderFor& rounder_for) {
-  ProgressMeter meter(progress, model);
   const std::unique_ptr<DwWriter> writer = begin_dw(output, model, targets);
-  std::uint64_t parameters = 0;
-  for (const NamedVector& named : model.vectors) parameters += named.values.size();
-  std::uint64_t weight_bytes = parameters * sizeof(float);
-  for (std::size_t i = 0; i < targets.size(); ++i) {
-    const Buffer tiles =
-        round_matrix(model, model.matrices[i], targets[i], executor, meter, rounder_for(i));
-    writer->append(tiles.bytes());
-    parameters += targets[i].rows * targets[i].columns;
-    weight_bytes += tiles.size();
+  const ProgressMeter meter(progress);
+  std::uint64_t weights = 0;
+  for (const Matrix& target : targets) weights += target.rows * target.columns;
+  for (std::size_t i = 0, done = 0; i < targets.size(); ++i) {
+    const double before = ProgressMeter::share(done, weights);
+    done += targets[i].rows * targets[i].columns;
+    const ProgressMeter part = meter.part(before, ProgressMeter::share(done, weights));
+    writer->append(
+        round_matrix(model, model.matrices[i], targets[i], executor, part, rounder_for(i)).bytes());
   }
   writer->commit();
-  return {
-      .bytes = writer->file_bytes(),
-      .parameters = parameters,
-      .bits_per_weight = 8 * static_cast<double>(weight_bytes) / static_cast<double>(parameters)};
+  return report_sizes(model, targets, writer->file_bytes());
 }
 
 QuantizeReport quantize_folder(const std::filesystem::path& source,
                                const std::filesystem::path& output, const QuantizeOptions& options,
                                const Widths& widths, Executor& executor) {
-  const Model opened = unwrap(Model::open(source));
-  const ModelImpl& model = *Access::impl(opened);
-  if (model.info.quantized) {
-    fail(ErrorCode::invalid_argument,
-         "{}: this model is already quantized. Give the folder or GGUF file that it came from",
-         model.name);
-  }
+  const std::shared_ptr<const ModelImpl> opened = open_float_folder(source);
+  const ModelImpl& model = *opened;
   const std::vector<Matrix> targets = widths.targets(model);
   return write_quantized(model, targets, output, executor, options.progress, [&](std::size_t i) {
     return [rounder = Rounder(targets[i]), &matrix = model.matrices[i].matrix](
@@ -168,6 +132,38 @@ QuantizeReport import_gguf(const std::filesystem::path& source, const std::files
   return report;
 }
 
+/// Efforts `calibrated` and `tuned`.
+QuantizeReport quantize_with_text(const FloatModel& source, const std::filesystem::path& output,
+                                  const QuantizeOptions& options,
+                                  const std::shared_ptr<Executor>& executor) {
+  check_calibration(source, output, options);
+  const ProgressMeter meter(options.progress);
+  const bool tunes = options.effort == Effort::tuned;
+  std::optional<CheckpointFolder> folder;
+  if (!options.checkpoint.empty()) folder.emplace(source, options);
+  if (!tunes && !folder) return calibrate(source, output, options, executor, meter).report;
+
+  std::optional<ScratchPath> scratch(std::in_place, output);
+  const std::filesystem::path path = folder ? folder->model_path() : scratch->path();
+  std::optional<Calibrated> calibrated = folder ? folder->load() : std::nullopt;
+  double share = 0;
+  if (!calibrated) {
+    share = tunes ? calibration_share(source, options, *executor) : 1;
+    calibrated = calibrate(source, path, options, executor, meter.part(0, share));
+    if (folder) folder->save(*calibrated);
+  }
+  const Model model = unwrap(Model::open(path));
+  scratch.reset();
+  if (tunes) {
+    tune_calibrated(source, model, *calibrated, folder ? folder->tuning_path() : "", output,
+                    options, executor, meter.part(share, 1));
+  } else {
+    meter.report("writing", 1, 1);
+    write_dw(output, *Access::impl(model));
+  }
+  return calibrated->report;
+}
+
 }  // namespace
 
 Quantizer::Quantizer(QuantizeOptions options) noexcept : options_(std::move(options)) {}
@@ -178,6 +174,10 @@ Result<QuantizeReport> Quantizer::run(const std::filesystem::path& source,
     const Widths widths(options_);
     const std::shared_ptr<Executor> executor = choose_executor(options_.executor, options_.threads);
     check_output(source, output);
+    check_effort(options_);
+    if (options_.effort != Effort::fast) {
+      return quantize_with_text(FloatModel(source), output, options_, executor);
+    }
     return (is_gguf(source) ? import_gguf : quantize_folder)(source, output, options_, widths,
                                                              *executor);
   });

@@ -32,23 +32,31 @@ std::uint32_t nearest_index(float value) noexcept {
 
 }  // namespace
 
+std::vector<int> levels_of(const Matrix& target) {
+  if (target.format == WeightFormat::int4) return {target.levels.begin(), target.levels.end()};
+  const int half = 1 << (codec::format_bits(target.format) - 1);
+  std::vector<int> levels;
+  for (int level = std::max(-half, -127); level < half; ++level) levels.push_back(level);
+  return levels;
+}
+
+std::size_t nearest_to_cell(std::span<const int> levels, std::size_t cell, std::size_t cells) {
+  // The cell's middle, times 4.
+  const int quarters = 2 * static_cast<int>(cell) + 1 - static_cast<int>(cells);
+  const auto nearest = std::min_element(levels.begin(), levels.end(), [&](int a, int b) {
+    return std::abs(4 * a - quarters) < std::abs(4 * b - quarters);
+  });
+  return static_cast<std::size_t>(nearest - levels.begin());
+}
+
 Rounder::Rounder(const Matrix& target) : target_(target) {
   const FloatMode mode;
   const bool table = target.format == WeightFormat::int4;
-  std::vector<int> levels(target.levels.begin(), target.levels.end());
-  if (!table) {
-    const int half = 1 << (codec::format_bits(target.format) - 1);
-    levels.clear();
-    for (int level = std::max(-half, -127); level < half; ++level) levels.push_back(level);
-  }
+  const std::vector<int> levels = levels_of(target);
   for (std::size_t cell = 0; cell < cell_count; ++cell) {
-    // The cell's middle, times 4.
-    const int quarters = 2 * static_cast<int>(cell) + 1 - static_cast<int>(cell_count);
-    const auto nearest = std::min_element(levels.begin(), levels.end(), [&](int a, int b) {
-      return std::abs(4 * a - quarters) < std::abs(4 * b - quarters);
-    });
-    level_of_[cell] = static_cast<float>(*nearest);
-    code_of_[cell] = static_cast<std::int8_t>(table ? nearest - levels.begin() : *nearest);
+    const std::size_t nearest = nearest_to_cell(levels, cell, cell_count);
+    level_of_[cell] = static_cast<float>(levels[nearest]);
+    code_of_[cell] = static_cast<std::int8_t>(table ? static_cast<int>(nearest) : levels[nearest]);
   }
 
   // A landing is the level, give or take, on which a group's largest weight is tried.

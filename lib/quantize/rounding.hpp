@@ -15,6 +15,13 @@ namespace drywood {
 constexpr std::array<std::int8_t, 16> default_levels{-32, -26, -21, -16, -12, -9, -6, -3,
                                                      0,   3,   6,   9,   13,  17, 22, 28};
 
+/// The integers that a quantized matrix's codes stand for.
+std::vector<int> levels_of(const Matrix& target);
+
+/// Levels are integers, so the nearest one is the same across each half unit: a cell. Returns its
+/// index for one of `cells` that lie evenly around zero.
+std::size_t nearest_to_cell(std::span<const int> levels, std::size_t cell, std::size_t cells);
+
 class Rounder {
  public:
   /// `target` gives the format, shape and ascending levels, and must outlive the rounder.
@@ -45,8 +52,7 @@ class Rounder {
   std::int8_t choose_group_scale(const Group& weights, float wanted,
                                  float row_scale) const noexcept;
 
-  // Levels are integers, so the nearest one is the same across each half unit: a cell.
-  // These reach to ±512, twice as far as any scale that is tried can throw a weight.
+  // The cells reach to ±512, twice as far as any scale that is tried can throw a weight.
   static constexpr std::size_t cell_count = 2048;
   static constexpr int share_steps = 256;
 

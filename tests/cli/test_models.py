@@ -29,12 +29,24 @@ class Models(ModelTest):
 
     def test_quantize_reports_the_file_that_it_wrote(self) -> None:
         widths = []
-        for bits in (4, 6, 8):
+        for bits in (4, 5, 6, 8):
             report = self.record("quantize", self.folder, "out.dw", "--bits", bits, "--effort=fast")
             self.assertEqual(report["bytes"], (self.home / "out.dw").stat().st_size)
             self.assertGreater(report["bits_per_weight"], bits)
             widths.append(report["bits_per_weight"])
         self.assertEqual(widths, sorted(set(widths)))
+
+    def test_tuning_resumes_from_a_named_checkpoint_and_removes_its_own(self) -> None:
+        command = ("quantize", self.folder, "out.dw", "--text-tokens", 512, "--prune-ffn", "0.3")
+        calibrated = self.record(*command, "--checkpoint", "kept")
+        self.assertEqual(calibrated["text_tokens"], 512)
+        self.assertNotIn("tuning_tokens", calibrated)
+        for checkpoint in (("--checkpoint", "kept"), ()):
+            tuned = self.record(*command, "--tune-minutes", "0.002", *checkpoint)
+            self.assertEqual(tuned["kld_before_tuning"], calibrated["kld"])
+            self.assertLessEqual(tuned["kld"], calibrated["kld"])
+        self.assertEqual(sorted(path.name for path in self.home.iterdir()), ["kept", "out.dw"])
+        self.assert_fails(self.call(*command, "--checkpoint", "kept", "--bits", 5), "another model")
 
     def test_a_failed_quantize_leaves_nothing(self) -> None:
         full = self.call("quantize", self.folder, "out.dw", preexec_fn=limit_file_size)

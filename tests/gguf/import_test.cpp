@@ -204,6 +204,12 @@ TEST_CASE("Bits that are asked for requantize, and a spared tensor stays wide") 
   CHECK(outcome(0, 0) == "Q8_0 8 kept;F32 8 kept;");
   CHECK(outcome(4, 0) == "Q8_0 4 lossy;F32 6 lossy;");
   CHECK(outcome(0, 4) == "Q8_0 8 kept;F32 4 lossy;");
+
+  const auto added_error = [&](int bits) {
+    return unwrap(gguf.import({.bits = bits, .threads = 1})).conversions.front().added_error;
+  };
+  CHECK(added_error(5) < 0.6 * added_error(4));
+  CHECK(added_error(6) < 0.6 * added_error(5));
 }
 
 TEST_CASE("A GGUF model brings its template, stop tokens and sampling") {

@@ -82,7 +82,7 @@ TEST_CASE("the scale search beats plain rounding on bell-shaped weights") {
 }
 
 TEST_CASE("zero, tiny, huge and lopsided rows round safely") {
-  const int bits = GENERATE(4, 6, 8);
+  const int bits = GENERATE(4, 5, 6, 8);
   Random random(2);
   for (const float size : {0.0F, 1e-42F}) {
     CHECK(round_trip(random.reals(70, size), 70, bits) == std::vector<float>(70));
@@ -106,6 +106,8 @@ TEST_CASE("more bits bring the logits closer to the float model's") {
   };
   CHECK(error(8) < 0.05);
   CHECK(error(6) > error(8));
+  CHECK(error(5) > error(6));
+  CHECK(error(4) > error(5));
   CHECK(error(4) > 2 * error(6));
   CHECK(error(4) < 0.4);
 }

@@ -1,0 +1,50 @@
+// Tells the host how far the work is, and stops it when the host says so.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "base/error.hpp"
+#include "drywood/host.hpp"
+
+namespace drywood {
+
+/// A stretch of the whole work. The host's callback must outlive it.
+class ProgressMeter {
+ public:
+  /// Reports to no one.
+  ProgressMeter() = default;
+  explicit ProgressMeter(const ProgressCallback& callback) : callback_(&callback) {}
+
+  /// The stretch between two shares of this one.
+  ProgressMeter part(double from, double to) const {
+    ProgressMeter inner = *this;
+    inner.from_ = at(from);
+    inner.to_ = at(to);
+    return inner;
+  }
+
+  /// Throws `cancelled` if the host wants that.
+  void report(std::string_view stage, std::uint64_t done, std::uint64_t count) const {
+    if (callback_ == nullptr || !*callback_) return;
+    if ((*callback_)({stage, at(share(done, count)), total})) return;
+    fail(ErrorCode::cancelled, "quantizing was cancelled");
+  }
+
+  static double share(std::uint64_t done, std::uint64_t count) {
+    return static_cast<double>(done) / static_cast<double>(count);
+  }
+
+ private:
+  static constexpr std::uint64_t total = std::uint64_t{1} << 40;
+
+  std::uint64_t at(double share) const {
+    return from_ + static_cast<std::uint64_t>(share * static_cast<double>(to_ - from_));
+  }
+
+  const ProgressCallback* callback_ = nullptr;
+  std::uint64_t from_ = 0;
+  std::uint64_t to_ = total;
+};
+
+}  // namespace drywood

@@ -1,0 +1,267 @@
+// Efforts `calibrated` and `tuned` through the public API.
+#include <algorithm>
+#include <cmath>
+
+#include "base/access.hpp"
+#include "drywood/quantizer.hpp"
+#include "model/model_impl.hpp"
+#include "support/files.hpp"
+#include "support/forward.hpp"
+#include "support/random.hpp"
+#include "support/test.hpp"
+#include "support/tiny_model.hpp"
+
+using namespace drywood;
+using namespace drywood::test;
+
+namespace {
+
+/// A tiny float model with a short context, which makes calibration's sequences short too.
+class Workshop {
+ public:
+  explicit Workshop(TinyConfig config = {}) {
+    config.context = 128;
+    write_tiny_model(source(), config);
+    std::filesystem::create_directory(dir_ / "out");
+  }
+
+  std::filesystem::path source() const { return dir_ / "hf"; }
+  std::filesystem::path output() const { return dir_ / "out/m.dw"; }
+  std::filesystem::path file(std::string_view name, std::string_view content) const {
+    write_file(dir_ / name, content);
+    return dir_ / name;
+  }
+  std::ptrdiff_t files_in_output_folder() const {
+    return std::distance(std::filesystem::directory_iterator(dir_ / "out"), {});
+  }
+
+  Result<QuantizeReport> calibrate(QuantizeOptions options = {}) const {
+    if (options.effort == Effort::fast) options.effort = Effort::calibrated;
+    if (options.text_tokens == 0) options.text_tokens = 1024;
+    if (options.threads == 0) options.threads = 1;
+    return Quantizer(options).run(source(), output());
+  }
+
+  /// Of the output from the source, both run by `Runner` on tokens that calibration never saw.
+  double divergence() const {
+    const std::vector<Token> tokens = Random(5).tokens(96, 259);
+    const std::vector<float> wanted = all_logits(unwrap(Model::open(source())), tokens);
+    const std::vector<float> found = all_logits(unwrap(Model::open(output())), tokens);
+    double sum = 0;
+    for (std::size_t first = 0; first < wanted.size(); first += 259) {
+      double wanted_total = 0;
+      double found_total = 0;
+      double gap = 0;
+      for (std::size_t i = first; i < first + 259; ++i) {
+        wanted_total += std::exp(double{wanted[i]});
+        found_total += std::exp(double{found[i]});
+        gap += std::exp(double{wanted[i]}) * (wanted[i] - found[i]);
+      }
+      sum += gap / wanted_total + std::log(found_total / wanted_total);
+    }
+    return sum / static_cast<double>(tokens.size());
+  }
+
+  double fast_divergence(int bits) const {
+    unwrap(Quantizer({.bits = bits, .threads = 1}).run(source(), output()));
+    return divergence();
+  }
+
+ private:
+  TempDir dir_;
+};
+
+CalibrationReport details_of(const QuantizeReport& report) {
+  REQUIRE(report.calibration);
+  return report.calibration.value_or(CalibrationReport{});
+}
+
+/// Overwrites part of each row of a matrix in the source.
+void zero_columns(const Workshop& shop, const TensorId& id, std::size_t first, std::size_t step) {
+  const std::filesystem::path path = shop.source() / "model.safetensors";
+  std::string bytes = read_file(path);
+  const Model model = unwrap(Model::open(shop.source(), {.map = false}));
+  const NamedMatrix& named =
+      *std::ranges::find(Access::impl(model)->matrices, id, &NamedMatrix::id);
+  const std::size_t start = bytes.find(as_text(named.stored.bytes));
+  for (std::size_t r = 0; r < named.matrix.rows; ++r) {
+    for (std::size_t c = first; c < named.matrix.columns; c += step) {
+      bytes.replace(start + 4 * (r * named.matrix.columns + c), 4, 4, '\0');
+    }
+  }
+  write_file(path, bytes);
+}
+
+}  // namespace
+
+TEST_CASE("every family calibrates to less divergence than fast, and the report says how much") {
+  const std::string name = GENERATE("biased-f16-sharded-linear", "qwen2", "qwen3", "smollm3-listed",
+                                    "gemma3", "phi4", "gpt2", "gpt2-untied-bf16");
+  INFO(name);
+  const Workshop shop(tiny_variant(name));
+  const double fast = shop.fast_divergence(4);
+  const QuantizeReport report = unwrap(shop.calibrate({.bits = 4}));
+  const double calibrated = shop.divergence();
+  CHECK(calibrated < 0.9 * fast);
+  // The report's float model is another implementation than `Runner`, and its text is other text.
+  const CalibrationReport details = details_of(report);
+  CHECK(details.divergence > calibrated / 2);
+  CHECK(details.divergence < calibrated * 2);
+  CHECK(details.top1 > 0.5);
+  double estimate = 0;
+  for (const TensorLoss& tensor : details.tensors) estimate += tensor.divergence;
+  CHECK(estimate > details.divergence / 3);
+  CHECK(estimate < details.divergence * 3);
+  CHECK(report.bytes == std::filesystem::file_size(shop.output()));
+  CHECK(std::ranges::is_sorted(details.tensors, std::greater(), &TensorLoss::divergence));
+  const Model model = unwrap(Model::open(shop.output()));
+  unwrap(model.verify());
+  CHECK(model.info().kv_type == report.kv_type);
+  CHECK(shop.files_in_output_folder() == 1);
+}
+
+TEST_CASE("a calibrated file does not depend on the thread count, and progress ends at its total") {
+  const Workshop shop;
+  Progress last;
+  bool fell = false;
+  const auto watch = [&](const Progress& now) {
+    fell = fell || now.done < last.done;
+    last = now;
+    return true;
+  };
+  unwrap(shop.calibrate({.threads = 3, .progress = watch, .prune_ffn = 0.3, .drop_layers = 1}));
+  const std::string first = read_file(shop.output());
+  unwrap(shop.calibrate({.prune_ffn = 0.3, .drop_layers = 1}));
+  CHECK((read_file(shop.output()) == first));
+  CHECK_FALSE(fell);
+  CHECK((last.total > 0 && last.done == last.total));
+}
+
+TEST_CASE("a size is met closely, and more bytes give less divergence") {
+  const Workshop shop;
+  const std::uint64_t least = unwrap(shop.calibrate({.bits = 4, .head_bits = 4})).bytes;
+  double last = shop.divergence();
+  require_error(shop.calibrate({.size = least - 1}), ErrorCode::invalid_argument,
+                format_text("at least {} bytes", least));
+  for (const std::uint64_t size : {least + 10000, least + 30000}) {
+    const QuantizeReport report = unwrap(shop.calibrate({.size = size}));
+    CHECK(report.bytes <= size);
+    CHECK(report.bytes > size - 2500);
+    CHECK(shop.divergence() < 0.8 * std::exchange(last, shop.divergence()));
+  }
+  for (const TensorLoss& tensor : details_of(unwrap(shop.calibrate({.size = 1 << 30}))).tensors) {
+    CHECK(tensor.bits == 8);
+  }
+}
+
+TEST_CASE("pruning finds the channels that do nothing") {
+  const std::string family = GENERATE("llama", "gemma3_text");
+  TinyConfig config = family == "llama" ? TinyConfig{.bias = true} : tiny_variant("gemma3");
+  config.ffn = 128;
+  config.dtype = "F32";
+  const Workshop shop(config);
+  for (std::size_t layer = 0; layer < config.layers; ++layer) {
+    zero_columns(shop, {layer, "down"}, layer, 4);
+  }
+  const double whole = shop.fast_divergence(6);
+  unwrap(shop.calibrate({.bits = 8, .prune_ffn = 0.25}));
+  CHECK(unwrap(Model::open(shop.output())).info().ffn == 96);
+  CHECK(shop.divergence() < whole);
+}
+
+TEST_CASE("dropping finds the layer that does nothing") {
+  // Layer 0 has no RoPE here and a window, so the others must not take over its settings.
+  TinyConfig config = tiny_variant("smollm3-listed");
+  config.layers = 3;
+  config.extra = R"("pad_token_id":0,"no_rope_layers":[0,1,1],"use_sliding_window":true,)"
+                 R"("sliding_window":20,)";
+  const std::size_t idle = GENERATE(0U, 1U);
+  const Workshop shop(config);
+  for (const char* role : {"output", "down"}) zero_columns(shop, {idle, role}, 0, 1);
+  const double whole = shop.fast_divergence(6);
+  const QuantizeReport report = unwrap(shop.calibrate({.bits = 8, .drop_layers = 1}));
+  CHECK(details_of(report).dropped_layers == std::vector{idle});
+  CHECK(unwrap(Model::open(shop.output())).info().layers == 2);
+  CHECK(shop.divergence() < whole);
+}
+
+TEST_CASE("bad options and cancelling leave the old file and nothing else") {
+  const Workshop shop;
+  write_file(shop.output(), "old");
+  const auto invalid = [&](const QuantizeOptions& options, std::string_view words) {
+    require_error(shop.calibrate(options), ErrorCode::invalid_argument, words);
+  };
+  invalid({.prune_ffn = 0.9}, "at least 32 of the 104 channels");
+  invalid({.prune_ffn = -0.1}, "prune_ffn");
+  invalid({.prune_ffn = NAN}, "prune_ffn");
+  invalid({.drop_layers = 2}, "fewer than the model's 2");
+  invalid({.text_tokens = 1 << 23}, "text_tokens");
+  invalid({.tune_seconds = 5}, "only effort tuned");
+  invalid({.effort = Effort::tuned, .tune_seconds = NAN}, "tune_seconds");
+  require_error(shop.calibrate({.checkpoint = shop.output()}), ErrorCode::io, "cannot make");
+  invalid({.text = shop.file("short.txt", "A few words.")}, "too little text");
+  require_error(shop.calibrate({.text = shop.source() / "absent"}), ErrorCode::not_found, "absent");
+  require_error(Quantizer({.size = 1 << 20}).run(shop.source(), shop.output()),
+                ErrorCode::invalid_argument, "size: effort fast");
+
+  for (const double share : {0.0, 0.1, 0.28, 0.6, 0.93, 0.999}) {
+    const auto stop = [&](const Progress& now) {
+      return static_cast<double>(now.done) < share * static_cast<double>(now.total);
+    };
+    require_error(shop.calibrate({.progress = stop, .text_tokens = 256}), ErrorCode::cancelled,
+                  "cancelled");
+  }
+
+  std::string weights = read_file(shop.source() / "model.safetensors");
+  write_file(shop.source() / "model.safetensors",
+             weights.replace(weights.size() - 4, 4, "\xFF\xFF\xFF\xFF"));
+  require_error(shop.calibrate(), ErrorCode::corrupt, "\"head\" holds a weight that is not finite");
+  CHECK(read_file(shop.output()) == "old");
+  CHECK(shop.files_in_output_folder() == 1);
+}
+
+TEST_CASE("tuning goes on from a cancelled run's checkpoint, and repairs a pruned model") {
+  const Workshop shop;
+  QuantizeOptions options{.effort = Effort::tuned,
+                          .text_tokens = 512,
+                          .drop_layers = 1,
+                          .checkpoint = shop.source() / "state",
+                          .tune_seconds = 1e6};
+  if (GENERATE(false, true)) {
+    std::string text;
+    for (const Token token : Random(8).tokens(20000, 95)) text += static_cast<char>(token + ' ');
+    options.text = shop.file("text.txt", text);
+  }
+  // Counting reports, not seconds, makes the work the same on any machine.
+  std::size_t reports = 0;
+  options.progress = [&](const Progress& now) { return now.stage != "tuning" || ++reports < 200; };
+  require_error(shop.calibrate(options), ErrorCode::cancelled, "cancelled");
+  CHECK(shop.files_in_output_folder() == 0);
+
+  options.progress = [](const Progress& now) { return !now.stage.starts_with("layers"); };
+  options.tune_seconds = 1e-6;
+  const QuantizeReport tuned = unwrap(shop.calibrate(options));
+  const double after = shop.divergence();
+  CHECK(tuned.bytes == std::filesystem::file_size(shop.output()));
+  CHECK(details_of(tuned).dropped_layers.size() == 1);
+
+  options.effort = Effort::calibrated;
+  options.tune_seconds = 0;
+  const double before = details_of(unwrap(shop.calibrate(options))).divergence;
+  CHECK(tuned.tuning.value_or(TuningReport()).divergence_before == before);
+  CHECK(details_of(tuned).divergence < before);
+  CHECK(after < shop.divergence());
+
+  options.bits = 6;
+  require_error(shop.calibrate(options), ErrorCode::invalid_argument, "delete this checkpoint");
+  options.bits = 0;
+  write_file(options.checkpoint / "calibration.json", "{");
+  require_error(shop.calibrate(options), ErrorCode::corrupt, "delete this checkpoint");
+}
+
+TEST_CASE("text that repeats one token still gives a usable model") {
+  const Workshop shop;
+  const double fast = shop.fast_divergence(4);
+  unwrap(shop.calibrate({.text = shop.file("dull.txt", std::string(2000, 'a'))}));
+  CHECK(shop.divergence() < 5 * fast);
+}
