@@ -8,7 +8,8 @@ find_package(Threads REQUIRED)
 add_executable(drywood_cli
   arguments.cpp batch.cpp bench.cpp console.cpp digest.cpp eval.cpp files.cpp generation.cpp gguf.cpp
   http.cpp hub.cpp hub_download.cpp hub_settings.cpp inspect.cpp interrupt.cpp json.cpp main.cpp
-  models.cpp numbers.cpp prepare.cpp run.cpp)
+  models.cpp numbers.cpp prepare.cpp requests.cpp run.cpp)
+add_subdirectory(profile)
 drywood_target_defaults(drywood_cli)
 set_target_properties(drywood_cli PROPERTIES OUTPUT_NAME drywood UNITY_BUILD_BATCH_SIZE 0
                       RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -236,6 +236,33 @@ void declare_bench(CLI::App& program, Options& options) {
   declare_compute(command, options.compute);
 }
 
+void declare_profile(CLI::App& program, Options& options) {
+  Declaration command(program, options, "profile", "Show where the time goes, and what to change",
+                      "drywood profile smollm2.dw --html profile.html", profile_command);
+  ProfileOptions& profile = options.profile;
+  constexpr WholeRange target_range{1, 86'400'000};
+  command.operand("MODEL", options.model, model_help);
+  command.text("--html", "FILE", profile.html, "Write a page with plots");
+  command.text("--requests", "FILE", profile.requests,
+               "The load, in the format of batch (default: Poisson arrivals)");
+  command.real("--rate", profile.rate, {0.001, 1e6},
+               "Arrivals a second (default: one in the time that a request takes alone)");
+  command.whole("--count", profile.count, {1, 100'000}, "Requests that arrive (default: 24)");
+  command.whole("--prompt", profile.prompt_tokens, {1, most_tokens},
+                "Mean tokens in a prompt (default: 128)");
+  command.whole("--generate", profile.generate_tokens, {1, most_tokens},
+                "Mean tokens in an answer; with --requests, the default max_tokens (default: 64)");
+  command.whole("--concurrency", options.concurrency, {1, 65536}, "Most requests that run at once");
+  command.whole("--first-token-ms", profile.first_token_ms, target_range,
+                "Target for a request's first token (default: 2000)");
+  command.whole("--gap-ms", profile.gap_ms, target_range,
+                "Target for a request's mean time between tokens (default: 100)");
+  command.whole("--repeat", profile.rounds, {1, 1000}, "Rounds of timing each step (default: 5)");
+  command.whole("--context", options.compute.context, {1, most_tokens},
+                "Most tokens in a sequence (default: the model's)");
+  declare_compute(command, options.compute);
+}
+
 void declare_tokenize(CLI::App& program, Options& options) {
   Declaration command(program, options, "tokenize", "Print the token ids of stdin",
                       "printf 'Dry wood' | drywood tokenize smollm2.dw", tokenize_command);
@@ -268,7 +295,7 @@ void dispatch(int argc, const char* const* argv) {
   Options options;
   for (const auto declare :
        {declare_pull, declare_quantize, declare_run, declare_batch, declare_eval, declare_bench,
-        declare_tokenize, declare_template, declare_info}) {
+        declare_profile, declare_tokenize, declare_template, declare_info}) {
     declare(program, options);
   }
   program.footer("Example:\n  drywood run hf:HuggingFaceTB/SmolLM2-360M-Instruct \"Hello\"");

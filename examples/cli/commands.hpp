@@ -22,6 +22,18 @@ struct ComputeOptions {
   std::optional<KvType> kv_type{};
 };
 
+struct ProfileOptions {
+  std::optional<std::string> html{};
+  std::optional<std::string> requests{};
+  std::optional<float> rate{};
+  std::optional<std::size_t> count{};
+  std::optional<std::size_t> prompt_tokens{};
+  std::size_t generate_tokens = 64;
+  std::size_t first_token_ms = 2000;
+  std::size_t gap_ms = 100;
+  std::size_t rounds = 5;
+};
+
 struct Options {
   std::string model{};
   bool json = false;
@@ -60,6 +72,8 @@ struct Options {
   bool shared = false;
   bool unfused = false;
 
+  ProfileOptions profile{};
+
   // info
   bool verify = false;
 };
@@ -70,6 +84,7 @@ void run_command(const Options& options);
 void batch_command(const Options& options);
 void eval_command(const Options& options);
 void bench_command(const Options& options);
+void profile_command(const Options& options);
 void tokenize_command(const Options& options);
 void template_command(const Options& options);
 void info_command(const Options& options);

@@ -6,6 +6,7 @@
 #include <array>
 #include <atomic>
 #include <chrono>
+#include <cstdint>
 #include <fstream>
 #include <thread>
 #include <vector>
@@ -86,6 +87,11 @@ std::size_t usable_cpus() {
 
 std::string_view instructions() { return widest_loops().name; }
 
+std::size_t spare_memory() {
+  const std::size_t quarter = system_value(_SC_PHYS_PAGES) / 4 * system_value(_SC_PAGESIZE);
+  return quarter != 0 ? quarter : SIZE_MAX;
+}
+
 std::size_t uncached_bytes(std::size_t threads) {
   constexpr std::size_t mebibyte = std::size_t{1} << 20;
   // In a virtual machine, `sysconf` gives the caches of the whole host.
@@ -94,8 +100,7 @@ std::size_t uncached_bytes(std::size_t threads) {
   const std::size_t cache = kibibytes != 0 ? kibibytes * 1024 : 32 * mebibyte;
   const std::size_t wanted =
       std::clamp(12 * cache * ((threads + 7) / 8), 128 * mebibyte, 4096 * mebibyte);
-  const std::size_t quarter = system_value(_SC_PHYS_PAGES) / 4 * system_value(_SC_PAGESIZE);
-  return quarter == 0 ? wanted : std::min(wanted, quarter);
+  return std::min(wanted, spare_memory());
 }
 
 double read_bandwidth(std::span<const std::byte> memory, std::size_t threads) {

@@ -14,8 +14,11 @@ std::size_t usable_cpus();
 /// What the limits are measured with: the widest that the CPU has, such as "AVX-512 VNNI".
 std::string_view instructions();
 
+/// The most memory that a measurement should take: a quarter of the machine's.
+std::size_t spare_memory();
+
 /// Enough that caches do not count: for every eight threads, twelve times a core's L3 cache. At
-/// least 128 MiB, and at most 4 GiB or a quarter of the machine's memory.
+/// least 128 MiB, and at most 4 GiB or `spare_memory()`.
 std::size_t uncached_bytes(std::size_t threads);
 
 /// Bytes a second at which `threads` read `memory`, all of which must have been written.

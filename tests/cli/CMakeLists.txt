@@ -1,6 +1,6 @@
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 
-foreach(name compare usage pull models measure generate gguf)
+foreach(name compare usage pull models measure profile generate gguf)
   add_test(NAME cli_${name} COMMAND Python3::Interpreter -B -m unittest test_${name}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_property(TEST cli_${name} PROPERTY ENVIRONMENT

@@ -6,6 +6,7 @@ import shlex
 from harness import CommandTest
 
 COMMANDS = ["pull", "quantize", "run", "batch", "eval", "bench", "tokenize", "template", "info"]
+COMMANDS += ["profile"]
 
 WRONG = {
     "": "a command is required",
@@ -45,6 +46,10 @@ WRONG = {
     "bench m --prompt 0 --generate 0": "nothing to measure",
     "bench m --shared": "--depth",
     "bench m --streams 0": "--streams",
+    "profile m --rate 0": "--rate",
+    "profile m --requests f --count 2": "--requests",
+    "profile m --html ''": "--html",
+    "profile m --float": "quantized",
     "pull tiny": "ORG/NAME",
     "pull ../tiny": "ORG/NAME",
     "pull a/b/c": "ORG/NAME",

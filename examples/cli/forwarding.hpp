@@ -1,4 +1,4 @@
-// A backend without its fused operations, to measure what fusing gains.
+// A backend around another, for the commands that measure it.
 #pragma once
 
 #include <memory>
@@ -9,9 +9,9 @@
 namespace drywood::cli {
 
 /// Hands on only the primitives, so the fused operations keep their default bodies.
-class UnfusedBackend final : public Backend {
+class ForwardingBackend : public Backend {
  public:
-  explicit UnfusedBackend(std::shared_ptr<Backend> inner) : inner_(std::move(inner)) {}
+  explicit ForwardingBackend(std::shared_ptr<Backend> inner) : inner_(std::move(inner)) {}
 
   std::string_view name() const noexcept override { return inner_->name(); }
   BackendFeatures features() const noexcept override { return inner_->features(); }
@@ -26,6 +26,9 @@ class UnfusedBackend final : public Backend {
   Status gate(const GateOp& op) override { return inner_->gate(op); }
   Status kv_write(const KvWriteOp& op) override { return inner_->kv_write(op); }
   Status attention(const AttentionOp& op) override { return inner_->attention(op); }
+
+ protected:
+  Backend& inner() { return *inner_; }
 
  private:
   std::shared_ptr<Backend> inner_;

@@ -1,0 +1,45 @@
+// Numbers as people read them.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <optional>
+#include <string>
+
+#include "sweep.hpp"
+
+namespace drywood::cli::profile {
+
+/// Such as "12,345".
+inline std::string whole_text(double value) {
+  std::string text = fmt::format("{:.0f}", value);
+  for (std::size_t at = text.size(); at > 3; at -= 3) text.insert(at - 3, ",");
+  return text;
+}
+
+/// With three digits, or all that are before the point.
+inline std::string number_text(double value) {
+  return value >= 100 ? whole_text(value) : fmt::format("{:.3g}", value);
+}
+
+inline std::string percent_text(double share) { return fmt::format("{:.0f}%", 100 * share); }
+
+inline std::string time_text(std::optional<double> ms) {
+  if (!ms) return "none";
+  return *ms < 1000 ? number_text(*ms) + " ms" : number_text(*ms / 1000) + " s";
+}
+
+/// Such as "1 stream" and "8 streams".
+inline std::string count_text(std::size_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", whole_text(real(count)), noun, count == 1 ? "" : "s");
+}
+
+inline std::string shape_text(const Shape& shape) {
+  std::string text = shape.streams > 0 ? count_text(shape.streams, "stream") : "";
+  if (shape.streams > 0 && shape.prompt > 0) text += " + ";
+  if (shape.prompt > 0) text += count_text(shape.prompt, "prompt token");
+  return text + ", context " + whole_text(real(shape.context));
+}
+
+}  // namespace drywood::cli::profile
