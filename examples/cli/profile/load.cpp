@@ -184,7 +184,8 @@ Load run_load(const Model& model, const std::shared_ptr<Backend>& backend, const
                                               .chunk = options.compute.chunk,
                                               .max_running = options.concurrency,
                                               .max_queued = std::size_t{1} << 20,
-                                              .own_thread = false}));
+                                              .own_thread = false,
+                                              .speculate = false}));
   ProgressBar bar("Running the load test");
   bar.update(0, 1);
   Load load{.pages = engine.stats().pages};
