@@ -63,9 +63,9 @@ Profile measure(const Options& options) {
                   .model = model.info(),
                   .isa = std::string(backend->name()),
                   .machine = {.threads = threads != 0 ? threads : limits::usable_cpus()}};
+  profile.load = run_load(model, backend, options, std::move(jobs));
   note("Measuring the machine's limits");
   measure_limits(profile.machine);
-  profile.load = run_load(model, backend, options, std::move(jobs));
   profile.sweep = run_sweep(model, backend, options);
   measure_limits(profile.machine);
   profile.summary = summarize(profile.load, profile.machine, options.profile);
