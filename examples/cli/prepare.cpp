@@ -40,7 +40,8 @@ QuantizeReport quantize_resumably(const Options& options, QuantizeOptions quanti
   if (fs::is_directory(folder, ignored)) note("Resuming from " + folder.string());
   try {
     QuantizeReport report = quantize_with_progress(options.model, source, options.output, quantize);
-    for (const char* name : {"calibration.json", "calibrated.dw", "tuning"}) {
+    for (const char* name :
+         {"drywood-checkpoint.json", "drywood-checkpoint.model", "drywood-checkpoint.tuning"}) {
       fs::remove(folder / name, ignored);
     }
     fs::remove(folder, ignored);
@@ -100,6 +101,9 @@ void quantize_command(const Options& options) {
   QuantizeOptions quantize = options.quantize;
   quantize.effort = choose_effort(options);
   quantize.threads = options.compute.threads;
+  if (quantize.effort != Effort::fast && options.model.ends_with(".gguf")) {
+    note("The GGUF file is taken as exact. If it is quantized, its own loss adds to the one below");
+  }
   const QuantizeReport report = quantize_resumably(options, quantize);
   Record record;
   record.add("bytes", report.bytes)

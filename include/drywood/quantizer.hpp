@@ -19,17 +19,18 @@ enum class Effort {
   fast,  ///< Searches each group's scale. Needs no text.
   /// Fits each matrix to the float model's output on some text. Takes minutes.
   calibrated,
-  /// Then trains the scales and norm gains to predict what the float model does, for a set time.
-  /// On held-out text the result is never worse than `calibrated`.
+  /// Then trains the scales and norm gains to predict what the float model does, until a set time
+  /// is up or it stops gaining. On held-out text the result is never worse than `calibrated`.
   tuned,
 };
 
 struct QuantizeOptions {
-  /// 4, 5, 6 or 8, for the layers. 0 is 4 for a float model; in a quantized GGUF file it gives each
-  /// tensor the narrowest width that keeps the file's quality.
+  /// 4, 5, 6 or 8, for the layers. At effort `fast`, 0 is 4 for a float model, and gives each
+  /// tensor of a quantized GGUF file the narrowest width that keeps the file's quality. At other
+  /// efforts, 0 leaves the widths to `size`, whatever the source.
   int bits = 0;
   /// The same for the embedding and output head. 0 follows `bits`, but gives a tensor less than 6
-  /// bits only if that keeps its quality.
+  /// bits only if that keeps a GGUF file's quality, or if `size` has a better use for the bytes.
   int head_bits = 0;
   Effort effort = Effort::fast;
   std::size_t threads = 0;               ///< 0: one for each CPU that the process may use.
@@ -80,7 +81,7 @@ struct TensorLoss {
   double divergence = 0;  ///< An estimate of what its rounding adds, in nats.
 };
 
-/// Divergences are the mean KL divergence of the next token from the float model's, in nats.
+/// Divergences are the mean KL divergence of the next token from the source's, in nats.
 struct CalibrationReport {
   std::size_t tokens = 0;           ///< That the model was fitted to.
   std::size_t held_out_tokens = 0;  ///< That it was not, and on which the next three are measured.

@@ -36,6 +36,56 @@ struct Descriptor {
   int number;
 };
 
+void read_at(int descriptor, std::uint64_t offset, std::span<std::byte> out, const fs::path& path) {
+  while (!out.empty()) {
+    const ssize_t count = pread(descriptor, out.data(), std::min<std::size_t>(out.size(), 1U << 30),
+                                static_cast<off_t>(offset));
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail_with_errno(errno, "read it", path);
+    if (count == 0) fail(ErrorCode::io, "{}: it shrank while being read", display(path));
+    out = out.subspan(static_cast<std::size_t>(count));
+    offset += static_cast<std::uint64_t>(count);
+  }
+}
+
+void write_at(int descriptor, std::uint64_t offset, std::span<const std::byte> bytes,
+              const fs::path& path) {
+  while (!bytes.empty()) {
+    const ssize_t count =
+        pwrite(descriptor, bytes.data(), std::min<std::size_t>(bytes.size(), 1U << 30),
+               static_cast<off_t>(offset));
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) fail_with_errno(count < 0 ? errno : ENOSPC, "write it", path);
+    bytes = bytes.subspan(static_cast<std::size_t>(count));
+    offset += static_cast<std::uint64_t>(count);
+  }
+}
+
+/// Opens a new file of `size` bytes in the folder of `path`, and sets `name` to where it is.
+int create_beside(const fs::path& path, std::uint64_t size, fs::path& name) {
+  // Writing past this limit would raise a signal that ends the host.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) {
+    fail(ErrorCode::io, "{}: cannot write {} bytes: this process may write files of at most {}",
+         display(path), size, limit.rlim_cur);
+  }
+  Descriptor file(-1);
+  for (int attempt = 0; file.number < 0; ++attempt) {
+    name = path.parent_path() / format_text(".drywood-{}-{}.partial", getpid(), attempt);
+    file.number = open(name.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (file.number < 0 && errno != EEXIST) fail_with_errno(errno, "create it", path);
+  }
+#ifdef __linux__
+  if (fallocate(file.number, 0, 0, static_cast<off_t>(size)) != 0) {
+    const int number = errno;
+    if (number == ENOSPC || number == EDQUOT || number == EFBIG) {
+      unlink(name.c_str());
+      fail_with_errno(number, format_text("write {} bytes", size), path);
+    }
+  }
+#endif
+  return std::exchange(file.number, -1);
+}
+
 class InputFile {
  public:
   // O_NONBLOCK keeps a named pipe from hanging the open; it is refused just below.
@@ -64,16 +114,7 @@ class InputFile {
 
   std::size_t size() const noexcept { return size_; }
 
-  void read_into(std::span<std::byte> out) const {
-    while (!out.empty()) {
-      const ssize_t count =
-          read(file_.number, out.data(), std::min<std::size_t>(out.size(), 1U << 30));
-      if (count < 0 && errno == EINTR) continue;
-      if (count < 0) fail_with_errno(errno, "read it", path_);
-      if (count == 0) fail(ErrorCode::io, "{}: it shrank while being read", display(path_));
-      out = out.subspan(static_cast<std::size_t>(count));
-    }
-  }
+  void read_into(std::span<std::byte> out) const { read_at(file_.number, 0, out, path_); }
 
   SharedBytes map() const {
     void* start = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file_.number, 0);
@@ -130,31 +171,30 @@ std::string read_text_file(const fs::path& path, std::size_t limit) {
   return text;
 }
 
+ScratchFile::ScratchFile(fs::path neighbour, std::uint64_t size)
+    : neighbour_(std::move(neighbour)) {
+  fs::path name;
+  descriptor_ = create_beside(neighbour_, size, name);
+  unlink(name.c_str());
+}
+
+ScratchFile::~ScratchFile() { close(descriptor_); }
+
+void ScratchFile::write(std::uint64_t offset, std::span<const std::byte> bytes) {
+  write_at(descriptor_, offset, bytes, neighbour_);
+}
+
+void ScratchFile::read(std::uint64_t offset, std::span<std::byte> out) const {
+  read_at(descriptor_, offset, out, neighbour_);
+}
+
 AtomicFile::AtomicFile(fs::path path, std::uint64_t size) : path_(std::move(path)) {
   // The rename would replace a device or a pipe, and would fail on a folder only after the work.
   struct stat status {};
   if (path_.empty() || (stat(path_.c_str(), &status) == 0 && !S_ISREG(status.st_mode))) {
     fail(ErrorCode::invalid_argument, "{}: the output must name a regular file", display(path_));
   }
-  // Writing past this limit would raise a signal that ends the host.
-  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) {
-    fail(ErrorCode::io, "{}: cannot write {} bytes: this process may write files of at most {}",
-         display(path_), size, limit.rlim_cur);
-  }
-  for (int attempt = 0; descriptor_ < 0; ++attempt) {
-    temporary_ = path_.parent_path() / format_text(".drywood-{}-{}.partial", getpid(), attempt);
-    descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (descriptor_ < 0 && errno != EEXIST) fail_with_errno(errno, "create it", path_);
-  }
-#ifdef __linux__
-  if (fallocate(descriptor_, 0, 0, static_cast<off_t>(size)) != 0) {
-    const int number = errno;
-    if (number == ENOSPC || number == EDQUOT || number == EFBIG) {
-      discard();
-      fail_with_errno(number, format_text("write {} bytes", size), path_);
-    }
-  }
-#endif
+  descriptor_ = create_beside(path_, size, temporary_);
 }
 
 AtomicFile::~AtomicFile() { discard(); }
@@ -165,15 +205,7 @@ void AtomicFile::discard() noexcept {
 }
 
 void AtomicFile::write(std::uint64_t offset, std::span<const std::byte> bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count =
-        pwrite(descriptor_, bytes.data(), std::min<std::size_t>(bytes.size(), 1U << 30),
-               static_cast<off_t>(offset));
-    if (count < 0 && errno == EINTR) continue;
-    if (count <= 0) fail_with_errno(count < 0 ? errno : ENOSPC, "write it", path_);
-    bytes = bytes.subspan(static_cast<std::size_t>(count));
-    offset += static_cast<std::uint64_t>(count);
-  }
+  write_at(descriptor_, offset, bytes, path_);
 }
 
 void AtomicFile::commit() {

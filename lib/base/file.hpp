@@ -43,6 +43,24 @@ SharedBytes copy_bytes(std::span<const std::byte> bytes);
 /// A UTF-8 file of at most `limit` bytes, without its byte-order mark. Refuses UTF-16.
 std::string read_text_file(const std::filesystem::path& path, std::size_t limit);
 
+/// Room on disk for work in progress. It has no name, so not even a killed process leaves it
+/// behind.
+class ScratchFile {
+ public:
+  /// Claims `size` bytes in the folder of `neighbour`, which failures name.
+  ScratchFile(std::filesystem::path neighbour, std::uint64_t size);
+  ScratchFile(const ScratchFile&) = delete;
+  ScratchFile& operator=(const ScratchFile&) = delete;
+  ~ScratchFile();
+
+  void write(std::uint64_t offset, std::span<const std::byte> bytes);
+  void read(std::uint64_t offset, std::span<std::byte> out) const;
+
+ private:
+  std::filesystem::path neighbour_;
+  int descriptor_ = -1;
+};
+
 /// A file that appears under its name whole or not at all.
 class AtomicFile {
  public:

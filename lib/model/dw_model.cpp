@@ -23,19 +23,6 @@ Json::Object matrix_to_json(const Matrix& matrix) {
   return object;
 }
 
-Json generation_to_json(const GenerationDefaults& generation) {
-  const SamplingOptions& sampling = generation.sampling;
-  Json::Array stops;
-  for (const Token id : generation.stop_tokens) stops.emplace_back(std::int64_t{id});
-  return Json::Object{{"stop_tokens", std::move(stops)},
-                      {"do_sample", true},
-                      {"temperature", double{sampling.temperature.value_or(0)}},
-                      {"top_k", to_json(sampling.top_k.value_or(0))},
-                      {"top_p", double{sampling.top_p.value_or(1)}},
-                      {"min_p", double{sampling.min_p.value_or(0)}},
-                      {"repetition_penalty", double{sampling.repetition_penalty.value_or(1)}}};
-}
-
 class DwSource final : public WeightSource {
  public:
   explicit DwSource(ModelImpl& model) : model_(model), file_(*model.file) {}
@@ -151,6 +138,19 @@ DwPlan plan_dw(const ModelImpl& model, std::span<const Matrix> matrices) {
 }
 
 }  // namespace
+
+Json generation_to_json(const GenerationDefaults& generation) {
+  const SamplingOptions& sampling = generation.sampling;
+  Json::Array stops;
+  for (const Token id : generation.stop_tokens) stops.emplace_back(std::int64_t{id});
+  return Json::Object{{"stop_tokens", std::move(stops)},
+                      {"do_sample", true},
+                      {"temperature", double{sampling.temperature.value_or(0)}},
+                      {"top_k", to_json(sampling.top_k.value_or(0))},
+                      {"top_p", double{sampling.top_p.value_or(1)}},
+                      {"min_p", double{sampling.min_p.value_or(0)}},
+                      {"repetition_penalty", double{sampling.repetition_penalty.value_or(1)}}};
+}
 
 std::unique_ptr<DwWriter> begin_dw(const std::filesystem::path& path, const ModelImpl& model,
                                    std::span<const Matrix> matrices) {

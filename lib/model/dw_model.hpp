@@ -18,6 +18,9 @@ std::unique_ptr<DwWriter> begin_dw(const std::filesystem::path& path, const Mode
 /// The size of that file.
 std::size_t dw_bytes(const ModelImpl& model, std::span<const Matrix> matrices);
 
+/// As the manifest has it.
+Json generation_to_json(const GenerationDefaults& generation);
+
 /// Those of `model.matrices`, without their names.
 std::vector<Matrix> matrices_of(const ModelImpl& model);
 

@@ -35,7 +35,7 @@ Buffer round_plainly(const FloatModel& source, const TensorId& id, const Matrix&
         rounder.round_row(padded, first + r, tiles.data());
       }
     });
-    meter.report(id.name(), first + rows.rows, target.rows);
+    meter.report("copying", first + rows.rows, target.rows);
   }
   return tiles;
 }
@@ -97,7 +97,7 @@ Budget set_narrowest(Draft& draft, const QuantizeOptions& options) {
 }
 
 void choose_widths(Draft& draft, const QuantizeOptions& options,
-                   std::span<const Sensitivity> sensitivities) {
+                   const Sensitivities& sensitivities) {
   const Budget budget = set_narrowest(draft, options);
   std::vector<double> exposures(budget.open.size());
   for (std::size_t i = 0; i < exposures.size(); ++i) {
@@ -119,7 +119,7 @@ void choose_widths(Draft& draft, const QuantizeOptions& options,
 struct Survey {
   CalibrationText text;
   std::vector<std::size_t> kept_layers;
-  std::vector<Sensitivity> sensitivities;
+  std::unique_ptr<Sensitivities> sensitivities;
 };
 
 Survey survey_model(const FloatModel& source, const std::filesystem::path& output,
@@ -130,6 +130,11 @@ Survey survey_model(const FloatModel& source, const std::filesystem::path& outpu
   const bool samples = options.text.empty();
   Survey survey;
   if (!samples) survey.text = read_calibration_text(source.model(), options.text, fitting);
+  survey.sensitivities =
+      std::make_unique<Sensitivities>(source,
+                                      samples ? fitting * calibration_length(source.description())
+                                              : token_count(survey.text.fitting),
+                                      output);
   const double copied = samples ? 0.03 : 0.05;
   const double sampled = samples ? 0.35 : copied;
   const double measured = options.drop_layers == 0 ? 1 : 0.6;
@@ -137,8 +142,7 @@ Survey survey_model(const FloatModel& source, const std::filesystem::path& outpu
   if (samples) {
     survey.text = sample_calibration_text(copy, fitting, executor, meter.part(copied, sampled));
   }
-  survey.sensitivities = measure_sensitivities(source, copy, survey.text.fitting, executor,
-                                               meter.part(sampled, measured));
+  survey.sensitivities->measure(copy, survey.text.fitting, executor, meter.part(sampled, measured));
   survey.kept_layers = choose_layers(copy, options.drop_layers, survey.text.fitting, executor,
                                      meter.part(measured, 1));
   return survey;
@@ -154,7 +158,7 @@ std::vector<TensorLoss> fit_matrices(const FloatModel& source, const Survey& sur
     const TensorId& id = draft.model().matrices[i].id;
     draft.keep_tiles(i, round_plainly(source, id, target, *executor, meter.part(0, 0)).bytes());
   }
-  LayerFitter fitter(source, survey.sensitivities, survey.text.fitting, draft, executor);
+  LayerFitter fitter(source, *survey.sensitivities, survey.text.fitting, draft, executor);
   const std::size_t layers = source.description().layers;
   const auto part = [&](std::size_t step) {
     return meter.part(ProgressMeter::share(step, layers + 1),
@@ -240,7 +244,14 @@ void check_calibration(const FloatModel& source, const std::filesystem::path& ou
   tokens_to_fit(options);
   Draft trial(source.model(), first_layers(options, d), channels_to_keep(options, d));
   set_narrowest(trial, options);
-  const AtomicFile room(output, trial.file_bytes());
+  // Beside the result lie its matrices while they are made and, in tuning, an 8-bit teacher.
+  const std::uint64_t bytes = trial.file_bytes();
+  const AtomicFile room(output, bytes);
+  const ScratchFile matrices(output, bytes);
+  const ScratchFile teacher(
+      output, options.effort != Effort::tuned
+                  ? 0
+                  : dw_bytes(source.model(), Widths({.bits = 8}).targets(source.model())));
 }
 
 Calibrated calibrate(const FloatModel& source, const std::filesystem::path& output,
@@ -251,7 +262,7 @@ Calibrated calibrate(const FloatModel& source, const std::filesystem::path& outp
   const double surveyed = options.text.empty() ? 0.5 : 0.4;
   const Survey survey = survey_model(source, output, options, executor, meter.part(0, surveyed));
   Draft draft(source.model(), survey.kept_layers, channels_to_keep(options, d));
-  choose_widths(draft, options, survey.sensitivities);
+  choose_widths(draft, options, *survey.sensitivities);
   draft.begin(output);
   std::vector<TensorLoss> losses =
       fit_matrices(source, survey, draft, executor, meter.part(surveyed, 0.94));

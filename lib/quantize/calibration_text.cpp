@@ -1,6 +1,8 @@
 #include "quantize/calibration_text.hpp"
 
 #include <algorithm>
+#include <array>
+#include <set>
 
 #include "base/checked.hpp"
 #include "base/file.hpp"
@@ -13,6 +15,17 @@ constexpr std::size_t fewest_sequences = 4;
 
 void append(std::vector<Token>& tokens, const std::vector<Token>& more) {
   tokens.insert(tokens.end(), more.begin(), more.end());
+}
+
+/// A call of a tool has no content, and a list of parts may have images among its texts.
+std::string content_of(const JsonField& content) {
+  if (!content) return {};
+  if (!content.is<Json::Array>()) return content.string();
+  std::string text;
+  for (const JsonField& part : content.items()) {
+    if (part["text"]) text += part["text"].string();
+  }
+  return text;
 }
 
 std::vector<Token> encode_jsonl(const ModelImpl& model, std::string_view text,
@@ -34,7 +47,7 @@ std::vector<Token> encode_jsonl(const ModelImpl& model, std::string_view text,
     if (!record["messages"]) record.expected(R"(an object with "messages" or "text")");
     std::vector<Message> messages;
     for (const JsonField& message : record["messages"].items()) {
-      messages.push_back({message["role"].string(), message["content"].string()});
+      messages.push_back({message["role"].string(), content_of(message["content"])});
     }
     if (!chat) chat = compile_chat_template(model.chat, model.name);
     const auto encoded = chat->encode(tokenizer, messages, timeless_rendering());
@@ -42,6 +55,16 @@ std::vector<Token> encode_jsonl(const ModelImpl& model, std::string_view text,
     append(tokens, *encoded);
   }
   return tokens;
+}
+
+/// Whether the text has `least` different runs of three tokens. A fit to fewer would let errors run
+/// wild in all the directions that the text never shows, and its held-out part could not tell.
+bool varies(std::span<const Token> tokens, std::size_t least) {
+  std::set<std::array<Token, 3>> runs;
+  for (std::size_t i = 2; i < tokens.size() && runs.size() < least; ++i) {
+    runs.insert({tokens[i - 2], tokens[i - 1], tokens[i]});
+  }
+  return runs.size() >= least;
 }
 
 /// With LF for every line end. Throws if it is not UTF-8.
@@ -60,12 +83,14 @@ std::string read_clean_text(const std::filesystem::path& file) {
   return clean;
 }
 
-/// By its name, or by a first line that is one of our records.
+/// By its name, or by a first line that is a whole object. Records of another kind are then
+/// refused, rather than fitted with their braces.
 bool holds_jsonl(const std::filesystem::path& file, std::string_view text) {
-  if (file.extension() == ".jsonl") return true;
+  const std::filesystem::path extension = file.extension();
+  if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json") return true;
   text.remove_prefix(std::min(text.find_first_not_of(" \t\n"), text.size()));
-  const Result<Json> first = guard([&] { return parse_json(text.substr(0, text.find('\n')), ""); });
-  return first && (first->find("messages") != nullptr || first->find("text") != nullptr);
+  return text.starts_with('{') &&
+         guard([&] { return parse_json(text.substr(0, text.find('\n')), ""); });
 }
 
 }  // namespace
@@ -111,6 +136,10 @@ CalibrationText read_calibration_text(const ModelImpl& model, const std::filesys
          "{}: too little text: expected at least {} tokens, found {}. Give more, or give none and "
          "let the model write its own",
          name, fewest_sequences * length, tokens.size());
+  }
+  if (!varies(tokens, length / 2)) {
+    fail(ErrorCode::invalid_argument,
+         "{}: too little text: it only repeats a few words. Give more varied text, or none", name);
   }
   while (fitting + held_out_count(fitting) > available) fitting = std::min(fitting, available) - 1;
   const std::size_t held = held_out_count(fitting);

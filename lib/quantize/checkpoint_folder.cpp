@@ -5,6 +5,7 @@
 #include "base/access.hpp"
 #include "base/hash.hpp"
 #include "format/json.hpp"
+#include "model/dw_model.hpp"
 
 namespace drywood {
 namespace {
@@ -15,8 +16,14 @@ std::string identity_of(const FloatModel& source, const QuantizeOptions& options
                   options.size, options.prune_ffn, options.drop_layers);
   const auto add = [&](std::span<const std::byte> bytes) { all += to_hex(hash128(bytes)); };
   if (!options.text.empty()) add(text_bytes(read_text_file(options.text, max_calibration_bytes)));
-  for (const NamedVector& named : source.model().vectors) add(std::as_bytes(named.values));
-  for (const NamedMatrix& named : source.model().matrices) {
+  const ModelImpl& model = source.model();
+  all +=
+      description_to_json(model.description).dump() + generation_to_json(model.generation).dump();
+  add(model.tokenizer_tables.bytes);
+  add(text_bytes(model.chat.text));
+  for (const auto& [name, token] : model.chat.special_tokens) add(text_bytes(name + token));
+  for (const NamedVector& named : model.vectors) add(std::as_bytes(named.values));
+  for (const NamedMatrix& named : model.matrices) {
     add(named.stored.bytes);
     named.stored.release(named.stored.bytes);
   }

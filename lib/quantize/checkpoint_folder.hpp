@@ -14,8 +14,9 @@ class CheckpointFolder {
   /// Makes `options.checkpoint` if it is missing.
   CheckpointFolder(const FloatModel& source, const QuantizeOptions& options);
 
-  std::filesystem::path model_path() const { return folder_ / "calibrated.dw"; }
-  std::filesystem::path tuning_path() const { return folder_ / "tuning"; }
+  // The folder may hold the user's files too, so these are names that nobody else would choose.
+  std::filesystem::path model_path() const { return folder_ / "drywood-checkpoint.model"; }
+  std::filesystem::path tuning_path() const { return folder_ / "drywood-checkpoint.tuning"; }
 
   /// Nothing before the first `save`. Throws if the folder is from other work, or damaged.
   std::optional<Calibrated> load() const;
@@ -23,7 +24,7 @@ class CheckpointFolder {
   void save(const Calibrated& calibrated) const;
 
  private:
-  std::filesystem::path record_path() const { return folder_ / "calibration.json"; }
+  std::filesystem::path record_path() const { return folder_ / "drywood-checkpoint.json"; }
 
   std::filesystem::path folder_;
   std::string identity_;  ///< Stands for the source, the text and the options of calibration.

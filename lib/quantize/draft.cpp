@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/memory.hpp"
 #include "codec/weights.hpp"
 #include "model/dw_model.hpp"
 #include "quantize/feedback_rounding.hpp"
@@ -87,7 +88,7 @@ void Draft::begin(const std::filesystem::path& output) {
     offsets_.push_back(offsets_.back() +
                        codec::TileLayout(target.format, target.rows, target.columns).bytes);
   }
-  spill_ = std::make_unique<AtomicFile>(spill_path_.emplace(output).path(), offsets_.back());
+  spill_ = std::make_unique<ScratchFile>(output, offsets_.back());
 }
 
 const float* Draft::keep_floats(std::vector<float> values) {
@@ -108,17 +109,12 @@ void Draft::keep_tiles(std::size_t index, std::span<const std::byte> tiles) {
 }
 
 void Draft::write(const std::filesystem::path& path, KvType kv_type) {
-  if (spill_path_) {
-    spill_->commit();
-    spilled_ = load_file(spill_path_->path(), true);
-    spill_path_.reset();
-  }
   model_.description.kv_type = kv_type;
   const std::unique_ptr<DwWriter> writer = begin_dw(path, model_, targets_);
   for (std::size_t i = 0; i < targets_.size(); ++i) {
-    const auto tiles = spilled_.bytes.subspan(offsets_[i], offsets_[i + 1] - offsets_[i]);
-    writer->append(tiles);
-    spilled_.release(tiles);
+    const Buffer tiles(offsets_[i + 1] - offsets_[i]);
+    spill_->read(offsets_[i], tiles.bytes());
+    writer->append(tiles.bytes());
   }
   writer->commit();
 }

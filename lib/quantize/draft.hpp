@@ -3,7 +3,7 @@
 
 #include <deque>
 #include <filesystem>
-#include <optional>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -58,9 +58,7 @@ class Draft {
   std::vector<Matrix> targets_;
   std::deque<std::vector<float>> floats_;
   std::vector<std::size_t> offsets_;
-  std::optional<ScratchPath> spill_path_;
-  std::unique_ptr<AtomicFile> spill_;
-  SharedBytes spilled_;
+  std::unique_ptr<ScratchFile> spill_;
 };
 
 }  // namespace drywood

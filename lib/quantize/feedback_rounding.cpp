@@ -61,7 +61,8 @@ FeedbackRounder::Choice FeedbackRounder::search(const GroupConditioning& group,
   constexpr int passes = 2;
   const float least = std::min(middle * (table ? 0.82F : 0.92F), 120.0F);
   const float most = std::min(middle * (table ? 1.25F : 1.2F), 127.0F);
-  const float step = std::max((most - least) / (passes * trials_at_once / 2 - 1), 0.5F);
+  constexpr Eigen::Index magnitudes = passes * trials_at_once / 2;
+  const float step = std::max((most - least) / (magnitudes - 1), 0.5F);
 
   Choice best;
   std::array<TrialFloats, codec::group_size> errors;
@@ -69,7 +70,7 @@ FeedbackRounder::Choice FeedbackRounder::search(const GroupConditioning& group,
   for (int pass = 0; pass < passes; ++pass) {
     TrialFloats multiples;
     for (Eigen::Index t = 0; t < trials_at_once; t += 2) {
-      const auto number = static_cast<float>((pass * trials_at_once + t) / 2);
+      const auto number = static_cast<float>(pass * trials_at_once + t) / 2;
       multiples[t] = std::clamp(std::floor(least + number * step + 0.5F), 1.0F, 127.0F);
       multiples[t + 1] = -multiples[t];
     }
@@ -82,7 +83,7 @@ FeedbackRounder::Choice FeedbackRounder::search(const GroupConditioning& group,
       for (std::size_t i = 0; i < j; ++i) aim += group.carry[j][i] * errors[i];
       const TrialFloats wanted = (aim * inverses).max(lowest_).min(highest_);
       if (table) {
-        const auto cells = (2 * wanted + float{cell_count / 2}).cast<int>().eval();
+        const auto cells = (2 * wanted + float{cell_count} / 2).cast<int>().eval();
         for (Eigen::Index t = 0; t < trials_at_once; ++t) {
           levels[j][t] = level_of_[static_cast<std::size_t>(cells[t]) % cell_count];
         }

@@ -1,9 +1,9 @@
 #include "quantize/layer_fitter.hpp"
 
 #include <algorithm>
-
 #include <cmath>
 #include <numeric>
+
 #include "quantize/pruning.hpp"
 
 namespace drywood {
@@ -29,7 +29,7 @@ void add_outer_products(const DenseView& left, const DenseView& right, Grid& sum
 
 }  // namespace
 
-LayerFitter::LayerFitter(const FloatModel& source, std::span<const Sensitivity> sensitivities,
+LayerFitter::LayerFitter(const FloatModel& source, const Sensitivities& sensitivities,
                          const Sequences& text, Draft& draft,
                          const std::shared_ptr<Executor>& executor)
     : source_(source),
@@ -180,7 +180,12 @@ Reader LayerFitter::make_reader(const TensorId& id, Grid weights, Matrix& rounde
     all += sensitivity.tokens[t];
     if (t % length_ != 0) later += sensitivity.tokens[t];
   }
-  return {index,   std::move(weights), {}, sensitivity.prices, &sensitivity.blocks, later / all,
+  return {index,
+          std::move(weights),
+          {},
+          sensitivity.prices,
+          sensitivities_.blocks(draft_.source_index(index)),
+          later / all,
           &rounded};
 }
 
@@ -223,7 +228,7 @@ std::vector<Reader> LayerFitter::readers_of(Layer& layer, Half half, const Grid&
   for (Reader& reader : readers) {
     if (!layer.channels.empty()) {
       reader.weights = pick_rows(reader.weights, layer.channels);
-      reader.blocks = nullptr;
+      reader.blocks = {};
       reader.prices = pick_values(reader.prices.data(), layer.channels);
       replace_bias(reader, [&](const float* bias) { return pick_values(bias, layer.channels); });
     }

@@ -14,8 +14,8 @@ namespace drywood {
 class LayerFitter {
  public:
   /// All but the text must outlive this.
-  LayerFitter(const FloatModel& source, std::span<const Sensitivity> sensitivities,
-              const Sequences& text, Draft& draft, const std::shared_ptr<Executor>& executor);
+  LayerFitter(const FloatModel& source, const Sensitivities& sensitivities, const Sequences& text,
+              Draft& draft, const std::shared_ptr<Executor>& executor);
 
   /// These take the source's layers in order. One that is fitted becomes the draft's next.
   void fit_layer(std::size_t index, const ProgressMeter& meter);
@@ -53,7 +53,7 @@ class LayerFitter {
   void for_sequences(const ProgressMeter& meter, const Body& body);
 
   const FloatModel& source_;
-  std::span<const Sensitivity> sensitivities_;
+  const Sensitivities& sensitivities_;
   Draft& draft_;
   std::shared_ptr<Executor> executor_;
   std::size_t length_;

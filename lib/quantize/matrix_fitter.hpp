@@ -19,7 +19,7 @@ struct Reader {
   /// The sum of (wanted output - weights z) zᵀ over the inputs. Empty if the weights are to stay.
   Grid pull;
   std::vector<float> prices;  ///< See `Sensitivity`.
-  const Grid* blocks;         ///< The same. Null once rows have been pruned.
+  Grid blocks;                ///< The same. Empty once rows have been pruned.
   /// The share of the prices that is not due to first positions. Their keys and values matter most,
   /// but their inputs are so alike that feedback leaves them next to no error.
   double paid_share;

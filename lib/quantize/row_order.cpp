@@ -8,11 +8,11 @@
 
 namespace drywood {
 
-RowOrder::RowOrder(const Grid& weights, std::span<const float> prices, const Grid* blocks)
+RowOrder::RowOrder(const Grid& weights, std::span<const float> prices, const Grid& blocks)
     : block_rows(3 * codec::lanes), rows(weights.rows), costs(prices.begin(), prices.end()) {
   std::iota(rows.begin(), rows.end(), 0);
-  if (blocks == nullptr || blocks->rows == 0) return;
-  block_rows = blocks->columns;
+  if (blocks.rows == 0) return;
+  block_rows = blocks.columns;
   // G differs from token to token, so its mean is not followed all the way.
   constexpr float ridge = 0.1F;
   std::vector<float> harm(rows.size());
@@ -30,7 +30,7 @@ RowOrder::RowOrder(const Grid& weights, std::span<const float> prices, const Gri
     for (Eigen::Index j = 0; j < size; ++j) {
       for (Eigen::Index i = 0; i < size; ++i) {
         const auto [low, high] = std::minmax(steps[step_at(i)], steps[step_at(j)]);
-        square(i, j) = i == j ? prices[low] : (*blocks)[high][low - first] / (1 + ridge);
+        square(i, j) = i == j ? prices[low] : blocks[high][low - first] / (1 + ridge);
       }
     }
     const Eigen::LLT<Eigen::MatrixXd> root(square);

@@ -11,7 +11,7 @@ namespace drywood {
 /// Rows are rounded in steps, in blocks that do not depend on each other.
 struct RowOrder {
   /// `prices` and `blocks` are as in `Sensitivity`. Without blocks there is no feedback.
-  RowOrder(const Grid& weights, std::span<const float> prices, const Grid* blocks);
+  RowOrder(const Grid& weights, std::span<const float> prices, const Grid& blocks);
 
   std::size_t block_rows;
   std::vector<std::size_t> rows;  ///< The one that each step rounds.

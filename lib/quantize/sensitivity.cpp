@@ -1,6 +1,7 @@
 #include "quantize/sensitivity.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <map>
 #include <numeric>
@@ -28,6 +29,18 @@ std::size_t output_block(const TensorId& id) {
   return id.role == "gate" || id.role == "up" ? 192 : 576;
 }
 
+std::size_t block_columns(const NamedMatrix& named) {
+  return named.id.layer ? std::min(named.matrix.rows, output_block(named.id)) : 0;
+}
+
+std::vector<std::uint64_t> block_offsets(const ModelImpl& model) {
+  std::vector<std::uint64_t> offsets{0};
+  for (const NamedMatrix& named : model.matrices) {
+    offsets.push_back(offsets.back() + named.matrix.rows * block_columns(named) * sizeof(float));
+  }
+  return offsets;
+}
+
 /// Adds the squares of the rows of `values` to the diagonal blocks that `blocks` holds.
 void add_block_squares(const DenseView& values, Grid& blocks, Executor& executor) {
   parallel_try(executor, ceil_div(blocks.rows, blocks.columns), [&](std::size_t i, std::size_t) {
@@ -38,13 +51,15 @@ void add_block_squares(const DenseView& values, Grid& blocks, Executor& executor
   });
 }
 
+}  // namespace
+
 /// The sums for one matrix.
-class Tally {
+class Sensitivities::Tally {
  public:
   explicit Tally(const NamedMatrix& named) : inputs_(named.matrix.columns, input_block) {
     const std::size_t rows = named.matrix.rows;
     sums_.prices.resize(rows);
-    if (named.id.layer) sums_.blocks = Grid(rows, std::min(rows, output_block(named.id)));
+    if (named.id.layer) blocks_ = Grid(rows, block_columns(named));
   }
 
   void add(std::size_t count, const float* in, const float* d_out, Executor& executor) {
@@ -58,8 +73,7 @@ class Tally {
       std::transform(input, input + inputs_.rows, weighted[t], [&](float x) { return x * root; });
     }
     add_block_squares(weighted.view(), inputs_, executor);
-    if (sums_.blocks.rows != 0)
-      add_block_squares({d_out, count, rows, rows}, sums_.blocks, executor);
+    if (blocks_.rows != 0) add_block_squares({d_out, count, rows, rows}, blocks_, executor);
   }
 
   /// For a tied head: the gradients by the rows that were looked up.
@@ -68,14 +82,17 @@ class Tally {
     add_outer_squares(gradients.view(), sums_.lookups, executor);
   }
 
+  /// Final after `finish`.
+  const Grid& blocks() const noexcept { return blocks_; }
+
   Sensitivity finish(const Grid& weights) {
     const double total = std::accumulate(sums_.tokens.begin(), sums_.tokens.end(), 1e-30);
     const float mean = 0.5F / static_cast<float>(sums_.tokens.size());
-    for (float& value : sums_.blocks.values) value *= mean;
+    for (float& value : blocks_.values) value *= mean;
     for (float& value : sums_.lookups.values) value *= mean;
     mirror(sums_.lookups);
     for (float& price : sums_.prices) price = price * mean + 1e-30F;
-    const RowOrder order(weights, sums_.prices, &sums_.blocks);
+    const RowOrder order(weights, sums_.prices, blocks_);
     std::vector<double> energies(weights.columns, 1e-60);
     for (std::size_t step = 0; step < weights.rows; ++step) {
       const float* row = weights[order.rows[step]];
@@ -85,7 +102,7 @@ class Tally {
     for (std::size_t first = 0; first < weights.columns; first += input_block) {
       sums_.exposure += block_exposure(first, energies) / total;
     }
-    if (sums_.blocks.rows == 0) sums_.exposure *= head_excess;
+    if (blocks_.rows == 0) sums_.exposure *= head_excess;
     return std::move(sums_);
   }
 
@@ -106,59 +123,155 @@ class Tally {
   }
 
   Sensitivity sums_;
+  Grid blocks_;
   Grid inputs_;  ///< Blocks of H, in which a token counts as much as its errors cost.
 };
 
-using Tallies = std::map<const std::byte*, Tally>;  ///< By the matrix's codes.
+/// Takes all sequences forth through one layer after another, and back in the same way. A layer's
+/// activations are computed again on the way back, from its input as bfloat16, which is finer than
+/// the int8 that they are rounded to anyway.
+class Sensitivities::Probe {
+ public:
+  Probe(Sensitivities& found, const Model& copy, const Sequences& sequences,
+        const std::shared_ptr<Executor>& executor)
+      : found_(found),
+        d_(found.source_.description()),
+        executor_(*executor),
+        student_(copy),
+        backend_(unwrap(make_backend({.executor = executor}))),
+        products_(*backend_, executor_),
+        sequences_(sequences.size()),
+        length_(sequences.front().size()),
+        network_(student_, products_, *backend_, executor_, length_,
+                 tune::Network::Depth::one_layer),
+        state_(found.source_.embed(sequences)),
+        halves_(length_ * d_.hidden) {}
 
-void probe_all(const tune::Student& student, std::span<const std::vector<Token>> sequences,
-               Tallies& tallies, const std::shared_ptr<Executor>& executor,
-               const ProgressMeter& meter) {
-  const Description& d = student.impl().description;
-  const std::shared_ptr<Backend> backend = unwrap(make_backend({.executor = executor}));
-  tune::Int8Products products(*backend, *executor);
-  Grid lookups(sequences.front().size(), d.hidden);
-  tune::Network network(student, products, *backend, *executor, lookups.rows);
-  for (std::size_t s = 0; s < sequences.size(); ++s) {
-    const float* d_state = network.probe(
-        sequences[s], s,
-        [&](const Matrix& matrix, std::size_t rows, const float* in, const float* d_out) {
-          tallies.at(matrix.data).add(rows, in, d_out, *executor);
-          meter.report(probing, s, sequences.size());
-        });
-    if (!d.tied_head) continue;
-    for (float& value : lookups.values) value = *d_state++ * d.embedding_scale;
-    tallies.at(student.impl().weights.head.data).add_lookups(lookups, *executor);
+  void forth(std::size_t layer, const ProgressMeter& meter) {
+    for (std::size_t s = 0; s < sequences_; ++s) {
+      float* state = state_[s * length_];
+      std::transform(state, state + halves_.size(), halves_.begin(), [](float x) {
+        return static_cast<std::uint16_t>((std::bit_cast<std::uint32_t>(x) + 0x8000) >> 16);
+      });
+      found_.states_->write(offset_of(layer, s), std::as_bytes(std::span(halves_)));
+      network_.advance(layer, state);
+      meter.report(probing, s + 1, sequences_);
+    }
+    release_weights();
   }
+
+  /// From here on `state_` is the gradient by the state.
+  void turn_at_head(const ProgressMeter& meter) {
+    for (std::size_t s = 0; s < sequences_; ++s) {
+      network_.probe_head(state_[s * length_], s, observer_);
+      meter.report(probing, s + 1, sequences_);
+    }
+    release_weights();
+  }
+
+  void back(std::size_t layer, const ProgressMeter& meter) {
+    std::vector<float> in(halves_.size());
+    for (std::size_t s = 0; s < sequences_; ++s) {
+      found_.states_->read(offset_of(layer, s), std::as_writable_bytes(std::span(halves_)));
+      std::ranges::transform(halves_, in.begin(),
+                             [](std::uint32_t half) { return std::bit_cast<float>(half << 16); });
+      network_.probe_layer(layer, in.data(), state_[s * length_], observer_);
+      meter.report(probing, s + 1, sequences_);
+    }
+    release_weights();
+    for (const NamedMatrix& named : student_.impl().matrices) {
+      if (named.id.layer == layer) finish(named.id, named.matrix);
+    }
+  }
+
+  void finish_head() {
+    const Matrix& head = student_.impl().weights.head;
+    if (d_.tied_head) {
+      for (float& value : state_.values) value *= d_.embedding_scale;
+      tallies_.at(head.data).add_lookups(state_, executor_);
+    }
+    finish(found_.source_.head(), head);
+  }
+
+ private:
+  std::uint64_t offset_of(std::size_t layer, std::size_t sequence) const {
+    return std::uint64_t{layer * sequences_ + sequence} * halves_.size() * sizeof(std::uint16_t);
+  }
+
+  void release_weights() {
+    products_.drop_copies();
+    for (const NamedMatrix& named : student_.impl().matrices) {
+      named.stored.release(named.stored.bytes);
+    }
+  }
+
+  Tally& tally_of(const Matrix& matrix) {
+    const auto& all = student_.impl().matrices;
+    const auto named = std::ranges::find(all, matrix.data, [](auto& n) { return n.matrix.data; });
+    return tallies_.try_emplace(matrix.data, *named).first->second;
+  }
+
+  void finish(const TensorId& id, const Matrix& matrix) {
+    const FloatModel& source = found_.source_;
+    const std::size_t index = matrix_index(source.model(), id);
+    Tally& tally = tallies_.at(matrix.data);
+    found_.all_[index] = tally.finish(source.read(id));
+    if (!std::isfinite(found_.all_[index].exposure)) {
+      fail(ErrorCode::corrupt, "{}: the gradients of {} are not finite. Check its weights",
+           source.model().name, quote(id.name()));
+    }
+    found_.blocks_.write(found_.offsets_[index], std::as_bytes(std::span(tally.blocks().values)));
+    tallies_.erase(matrix.data);
+  }
+
+  Sensitivities& found_;
+  const Description& d_;
+  Executor& executor_;
+  const tune::Student student_;
+  std::shared_ptr<Backend> backend_;
+  tune::Int8Products products_;
+  std::size_t sequences_;
+  std::size_t length_;
+  tune::Network network_;
+  Grid state_;
+  std::vector<std::uint16_t> halves_;          ///< One sequence's state.
+  std::map<const std::byte*, Tally> tallies_;  ///< By the matrix's codes.
+  const tune::Observer observer_ = [this](const Matrix& matrix, std::size_t rows, const float* in,
+                                          const float* d_out) {
+    tally_of(matrix).add(rows, in, d_out, executor_);
+  };
+};
+
+Sensitivities::Sensitivities(const FloatModel& source, std::size_t tokens,
+                             const std::filesystem::path& output)
+    : source_(source),
+      all_(source.model().matrices.size()),
+      offsets_(block_offsets(source.model())),
+      blocks_(output, offsets_.back()),
+      states_(std::make_unique<ScratchFile>(
+          output, std::uint64_t{tokens} * source.description().hidden *
+                      source.description().layers * sizeof(std::uint16_t))) {}
+
+void Sensitivities::measure(const Model& copy, const Sequences& sequences,
+                            const std::shared_ptr<Executor>& executor, const ProgressMeter& meter) {
+  const std::size_t layers = source_.description().layers;
+  const auto step = [&](const ProgressMeter& whole, std::size_t i) {
+    return whole.part(ProgressMeter::share(i, layers), ProgressMeter::share(i + 1, layers));
+  };
+  Probe probe(*this, copy, sequences, executor);
+  for (std::size_t i = 0; i < layers; ++i) probe.forth(i, step(meter.part(0, 0.2), i));
+  probe.turn_at_head(meter.part(0.2, 0.3));
+  for (std::size_t i = 0; i < layers; ++i) probe.back(layers - 1 - i, step(meter.part(0.3, 1), i));
+  probe.finish_head();
+  states_.reset();
 }
 
-}  // namespace
-
-std::vector<Sensitivity> measure_sensitivities(const FloatModel& source, const Model& copy,
-                                               std::span<const std::vector<Token>> sequences,
-                                               const std::shared_ptr<Executor>& executor,
-                                               const ProgressMeter& meter) {
-  const tune::Student student(copy);
-  const std::vector<NamedMatrix>& matrices = student.impl().matrices;
-  Tallies tallies;
-  for (const NamedMatrix& named : matrices) {
-    if (named.id.layer || named.id == source.head()) tallies.emplace(named.matrix.data, named);
-  }
-  probe_all(student, sequences, tallies, executor, meter);
-
-  std::vector<Sensitivity> all(matrices.size());
-  for (const NamedMatrix& named : matrices) {
-    const auto tally = tallies.find(named.matrix.data);
-    if (tally == tallies.end()) continue;
-    Sensitivity& found = all[matrix_index(source.model(), named.id)];
-    found = tally->second.finish(source.read(named.id));
-    if (!std::isfinite(found.exposure)) {
-      fail(ErrorCode::corrupt, "{}: the gradients of {} are not finite. Check its weights",
-           source.model().name, quote(named.id.name()));
-    }
-    meter.report(probing, 1, 1);
-  }
-  return all;
+Grid Sensitivities::blocks(std::size_t index) const {
+  const NamedMatrix& named = source_.model().matrices[index];
+  if (!named.id.layer) return {};
+  Grid grid(named.matrix.rows, block_columns(named));
+  blocks_.read(offsets_[index], std::as_writable_bytes(std::span(grid.values)));
+  return grid;
 }
 
 }  // namespace drywood

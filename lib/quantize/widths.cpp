@@ -51,7 +51,9 @@ void spend_bytes(std::span<Matrix> targets, std::span<const double> exposures,
     std::size_t index;
     std::uint64_t bytes;
     WeightFormat format;
-    auto operator<=>(const Offer&) const = default;
+    bool operator<(const Offer& other) const {
+      return std::pair(saving_per_byte, index) < std::pair(other.saving_per_byte, other.index);
+    }
   };
   std::priority_queue<Offer> offers;
   const auto add_offer = [&](std::size_t index) {

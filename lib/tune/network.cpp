@@ -17,7 +17,7 @@ constexpr std::size_t head_rows = 128;
 }  // namespace
 
 Network::Network(const Student& student, Products& products, Backend& backend, Executor& executor,
-                 std::size_t max_rows)
+                 std::size_t max_rows, Depth depth)
     : student_(student),
       d_(student.impl().description),
       weights_(student.impl().weights),
@@ -31,7 +31,7 @@ Network::Network(const Student& student, Products& products, Backend& backend, E
   const auto rows_of = [&](std::size_t width) { return allocate(max_rows, width); };
   const std::size_t queries = d_.heads * d_.head_size;
   const std::size_t keys = d_.kv_heads * d_.head_size;
-  for (std::size_t i = 0; i < d_.layers; ++i) {
+  for (std::size_t i = 0; i < (depth == Depth::all_layers ? d_.layers : 1); ++i) {
     tapes_.push_back({rows_of(d_.hidden), rows_of(queries), rows_of(keys), rows_of(keys),
                       rows_of(queries), rows_of(d_.hidden), rows_of(d_.hidden),
                       d_.ungated_ffn ? nullptr : rows_of(d_.ffn), rows_of(d_.ffn),
@@ -73,41 +73,6 @@ void Network::for_rows(std::size_t rows, const Body& body) {
 
 double Network::run(std::span<const Token> tokens, const TeacherLogits& teacher,
                     std::span<float> gradient) {
-  gradient_ = gradient.data();
-  observer_ = nullptr;
-  std::ranges::fill(gradient, 0.0F);
-  const std::size_t size = d_.vocabulary;
-  const auto count = static_cast<float>(tokens.size());
-  std::vector<double> losses(tokens.size());
-  const FloatMode mode;
-  forth_and_back(tokens, [&](std::size_t first, std::size_t rows) {
-    teacher(first, rows, d_logits_);
-    for_rows(rows, [&](std::size_t r, std::size_t worker) {
-      losses[first + r] = divergence(logits_ + r * size, d_logits_ + r * size, size, d_.logit_cap,
-                                     1 / count, row_scratch_ + 2 * worker * size);
-    });
-  });
-  backward_embedding(weights_.embedding, tokens_, d_.embedding_scale);
-  if (d_.learned_positions) backward_embedding(weights_.positions, {positions_.data(), rows_}, 1);
-  return std::accumulate(losses.begin(), losses.end(), 0.0) / count;
-}
-
-const float* Network::probe(std::span<const Token> tokens, std::uint64_t seed,
-                            const Observer& observer) {
-  gradient_ = nullptr;
-  observer_ = &observer;
-  const std::size_t size = d_.vocabulary;
-  const FloatMode mode;
-  forth_and_back(tokens, [&](std::size_t first, std::size_t rows) {
-    for_rows(rows, [&](std::size_t r, std::size_t /*worker*/) {
-      draw_fisher_gradient(logits_ + r * size, size, d_.logit_cap,
-                           seed * positions_.size() + first + r, d_logits_ + r * size);
-    });
-  });
-  return d_state_;
-}
-
-void Network::forth_and_back(std::span<const Token> tokens, const Loss& loss) {
   const auto known = [&](Token id) { return static_cast<std::size_t>(id) < d_.vocabulary; };
   if (tokens.empty() || tokens.size() > positions_.size() || !std::ranges::all_of(tokens, known)) {
     fail(ErrorCode::invalid_argument, "a training sequence needs 1 to {} tokens, each below {}",
@@ -115,15 +80,70 @@ void Network::forth_and_back(std::span<const Token> tokens, const Loss& loss) {
   }
   tokens_ = tokens;
   rows_ = tokens.size();
+  gradient_ = gradient.data();
+  observer_ = nullptr;
+  std::ranges::fill(gradient, 0.0F);
+  const std::size_t size = d_.vocabulary;
+  const auto count = static_cast<float>(tokens.size());
+  std::vector<double> losses(tokens.size());
+  const FloatMode mode;
   embed();
   for (std::size_t i = 0; i < d_.layers; ++i) {
-    forward_layer(i, i + 1 < d_.layers ? tapes_[i + 1].in : final_);
+    forward_layer(i, i + 1 < d_.layers ? tapes_.at(i + 1).in : final_);
   }
-  run_head(loss);
+  run_head([&](std::size_t first, std::size_t rows) {
+    teacher(first, rows, d_logits_);
+    for_rows(rows, [&](std::size_t r, std::size_t worker) {
+      losses[first + r] = divergence(logits_ + r * size, d_logits_ + r * size, size, d_.logit_cap,
+                                     1 / count, row_scratch_ + 2 * worker * size);
+    });
+  });
   for (std::size_t i = d_.layers; i-- > 0;) {
     backward_ffn(i);
     backward_attention(i);
   }
+  backward_embedding(weights_.embedding, tokens_, d_.embedding_scale);
+  if (d_.learned_positions) backward_embedding(weights_.positions, {positions_.data(), rows_}, 1);
+  return std::accumulate(losses.begin(), losses.end(), 0.0) / count;
+}
+
+/// Begins a single step by copying a whole state. Returns how many values that has.
+std::size_t Network::load(const float* from, float* to, const Observer* observer) {
+  rows_ = positions_.size();
+  gradient_ = nullptr;
+  observer_ = observer;
+  std::copy_n(from, rows_ * d_.hidden, to);
+  return rows_ * d_.hidden;
+}
+
+void Network::advance(std::size_t layer, float* state) {
+  const FloatMode mode;
+  load(state, tape_of(layer).in, nullptr);
+  forward_layer(layer, state);
+}
+
+void Network::probe_head(float* state, std::uint64_t seed, const Observer& observer) {
+  const FloatMode mode;
+  const std::size_t values = load(state, final_, &observer);
+  const std::size_t size = d_.vocabulary;
+  run_head([&](std::size_t first, std::size_t rows) {
+    for_rows(rows, [&](std::size_t r, std::size_t /*worker*/) {
+      draw_fisher_gradient(logits_ + r * size, size, d_.logit_cap, seed * rows_ + first + r,
+                           d_logits_ + r * size);
+    });
+  });
+  std::copy_n(d_state_, values, state);
+}
+
+void Network::probe_layer(std::size_t layer, const float* in, float* d_state,
+                          const Observer& observer) {
+  const FloatMode mode;
+  const std::size_t values = load(in, tape_of(layer).in, &observer);
+  forward_layer(layer, nullptr);
+  std::copy_n(d_state, values, d_state_);
+  backward_ffn(layer);
+  backward_attention(layer);
+  std::copy_n(d_state_, values, d_state);
 }
 
 void Network::embed() {
@@ -135,9 +155,10 @@ void Network::embed() {
   add(state.data(), normed_, state.size(), state.data());
 }
 
+/// Without `out`, it only fills the tape for a probe.
 void Network::forward_layer(std::size_t index, float* out) {
   const LayerWeights& layer = weights_.layers[index];
-  const Tape& tape = tapes_[index];
+  const Tape& tape = tape_of(index);
   normed(layer.attention_norm, rows_, tape.in);
   products_.forward({&layer.query, rows_, normed_, tape.query});
   products_.forward({&layer.key, rows_, normed_, tape.key});
@@ -149,8 +170,9 @@ void Network::forward_layer(std::size_t index, float* out) {
   normed(layer.ffn_norm, rows_, tape.middle);
   if (!d_.ungated_ffn) products_.forward({&layer.gate, rows_, normed_, tape.gate});
   products_.forward({&layer.up, rows_, normed_, tape.up});
+  if (out == nullptr && !d_.post_norms) return;
   products_.forward({&layer.down, rows_, activated(tape), tape.down});
-  add_branch(layer.post_ffn_norm, tape.down, tape.middle, out);
+  if (out != nullptr) add_branch(layer.post_ffn_norm, tape.down, tape.middle, out);
 }
 
 /// Forth and back, which leaves the gradient by the last state in `d_state_`.
@@ -169,7 +191,7 @@ void Network::run_head(const Loss& loss) {
 
 void Network::backward_ffn(std::size_t index) {
   const LayerWeights& layer = weights_.layers[index];
-  const Tape& tape = tapes_[index];
+  const Tape& tape = tape_of(index);
   const Projection down{layer.down, tape.down, backward_branch(layer.post_ffn_norm, tape.down)};
   backward_linear(rows_, activated(tape), {&down, 1}, d_inner_);
   const bool gated = !d_.ungated_ffn;
@@ -187,7 +209,7 @@ void Network::backward_ffn(std::size_t index) {
 
 void Network::backward_attention(std::size_t index) {
   const LayerWeights& layer = weights_.layers[index];
-  const Tape& tape = tapes_[index];
+  const Tape& tape = tape_of(index);
   const Projection output{layer.output, tape.output,
                           backward_branch(layer.post_attention_norm, tape.output)};
   backward_linear(rows_, tape.attended, {&output, 1}, d_normed_);
@@ -224,7 +246,7 @@ const float* Network::normed(const Norm& norm, std::size_t rows, const float* in
 
 AttentionInput Network::attention_input(std::size_t index) {
   const LayerWeights& layer = weights_.layers[index];
-  const Tape& tape = tapes_[index];
+  const Tape& tape = tape_of(index);
   const auto prepare = [&](const Norm& norm, std::size_t heads, const float* in, float* out) {
     if (d_.head_norms) {
       unwrap(backend_.norm({norm, rows_ * heads, in, out}));

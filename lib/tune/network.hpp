@@ -23,18 +23,26 @@ using Observer = std::function<void(const Matrix& matrix, std::size_t rows, cons
 /// It computes what `Decoder` does, except that attention is in float.
 class Network {
  public:
+  /// How many layers' activations it has room for.
+  enum class Depth { all_layers, one_layer };
+
   /// All must outlive this. `backend` embeds, norms and turns.
   Network(const Student& student, Products& products, Backend& backend, Executor& executor,
-          std::size_t max_rows);
+          std::size_t max_rows, Depth depth = Depth::all_layers);
 
   /// Returns the student's mean KL divergence from the teacher over all positions, and overwrites
-  /// `gradient` with its gradient by the student's parameters.
+  /// `gradient` with its gradient by the student's parameters. It needs `all_layers`.
   double run(std::span<const Token> tokens, const TeacherLogits& teacher,
              std::span<float> gradient);
 
-  /// Goes back from random gradients by the logits whose covariance is the Fisher information of
-  /// the student's predictions. Returns the gradient by the first state, until the next call.
-  const float* probe(std::span<const Token> tokens, std::uint64_t seed, const Observer& observer);
+  // The same a step at a time, in place on the `state` of `max_rows` positions.
+
+  void advance(std::size_t layer, float* state);
+  /// Turns the last state into the gradient by it, going back from random gradients by the logits
+  /// whose covariance is the Fisher information of the student's predictions.
+  void probe_head(float* state, std::uint64_t seed, const Observer& observer);
+  /// Turns the gradient by a layer's output into that by its input, `in`.
+  void probe_layer(std::size_t layer, const float* in, float* d_state, const Observer& observer);
 
  private:
   /// Fills `d_logits_` from `logits_`, which hold `rows` positions from `first`.
@@ -53,7 +61,8 @@ class Network {
   };
 
   float* allocate(std::size_t rows, std::size_t width);
-  void forth_and_back(std::span<const Token> tokens, const Loss& loss);
+  const Tape& tape_of(std::size_t index) const { return tapes_[index % tapes_.size()]; }
+  std::size_t load(const float* from, float* to, const Observer* observer);
   void embed();
   void forward_layer(std::size_t index, float* out);
   void run_head(const Loss& loss);
@@ -96,8 +105,8 @@ class Network {
   // Of the running call.
   std::span<const Token> tokens_;
   std::size_t rows_ = 0;
-  float* gradient_ = nullptr;           ///< Null in `probe`.
-  const Observer* observer_ = nullptr;  ///< Null in `run`.
+  float* gradient_ = nullptr;           ///< Only in `run`.
+  const Observer* observer_ = nullptr;  ///< Only in a probe.
 };
 
 }  // namespace drywood::tune

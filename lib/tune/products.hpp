@@ -30,6 +30,7 @@ class Int8Products final : public Products {
 
   void forward(const LinearOp& op) override;
   void backward(const LinearOp& op) override;
+  void drop_copies() noexcept { copies_.clear(); }
 
  private:
   struct Transposed {

@@ -17,6 +17,12 @@ constexpr double seconds_between_saves = 60;
 constexpr std::uint64_t first_judged_step = 32;
 constexpr std::uint64_t patience = 3;
 
+/// Those that calibration found fit for the student, unless the teacher has float ones.
+std::optional<KvType> teacher_pages(const Job& job) {
+  if (!job.teacher.info().quantized) return std::nullopt;
+  return job.student.info().kv_type;
+}
+
 class Run {
  public:
   Run(const Job& job, const std::shared_ptr<Executor>& executor)
@@ -27,7 +33,8 @@ class Run {
             job.teacher,
             {unwrap(make_backend({.isa = job.teacher.info().quantized ? "" : "reference",
                                   .executor = executor}))}))),
-        cache_(unwrap(KvCache::create(job.teacher, {.context = job.longest}))),
+        cache_(unwrap(
+            KvCache::create(job.teacher, {.context = job.longest, .type = teacher_pages(job)}))),
         student_(job.student),
         products_(*backend_, *executor),
         network_(student_, products_, *backend_, *executor, job.longest),
@@ -38,6 +45,7 @@ class Run {
     begin();
     try {
       train();
+      // This one may come soon after the last, so its miss must not stop a run that resumes.
       if (state_.tally.judged_steps != state_.optimizer.steps) judge();
       report(budget());
     } catch (const Failure& failure) {
@@ -84,7 +92,7 @@ class Run {
       while (steps < job_.steps && tally.misses < patience) {
         timed_pulse();
         if (steps >= std::max(first_judged_step, tally.judged_steps * 3 / 2)) {
-          judge();
+          if (!judge()) ++state_.tally.misses;
         } else {
           step(job_.text(steps, timed_pulse));
         }
@@ -107,20 +115,19 @@ class Run {
     state_.tally.tokens += tokens.size();
   }
 
-  void judge() {
+  /// Returns whether the model is the best so far.
+  bool judge() {
     RunState::Tally& tally = state_.tally;
     const double start = elapsed();
     student_.set(state_.optimizer.average);
     const Divergence found = job_.judge(student_.model(), [&] { pulse(); });
     tally.judging_seconds = elapsed() - start;
-    if (found.nats < tally.best.nats) {
-      tally.best = found;
-      tally.misses = 0;
-      state_.best = state_.optimizer.average;
-    } else {
-      ++tally.misses;
-    }
     tally.judged_steps = state_.optimizer.steps;
+    if (!(found.nats < tally.best.nats)) return false;
+    tally.best = found;
+    tally.misses = 0;
+    state_.best = state_.optimizer.average;
+    return true;
   }
 
   void save() {

@@ -212,6 +212,17 @@ TEST_CASE("Bits that are asked for requantize, and a spared tensor stays wide") 
   CHECK(added_error(6) < 0.6 * added_error(5));
 }
 
+TEST_CASE("A quantized GGUF file can be calibrated, against what it holds") {
+  const GgufOnDisk gguf(random_block_model(8));
+  const auto divergence = [&](int bits) {
+    const QuantizeReport report = unwrap(
+        gguf.import({.bits = bits, .effort = Effort::calibrated, .threads = 1, .text_tokens = 1}));
+    CHECK(report.bits_per_weight < bits + 2.5);
+    return report.calibration.value_or(CalibrationReport()).divergence;
+  };
+  CHECK(divergence(8) < divergence(4) / 4);
+}
+
 TEST_CASE("A GGUF model brings its template, stop tokens and sampling") {
   const GgufOnDisk gguf(random_block_model(2).set("general.sampling.temp", 0.5F));
   unwrap(gguf.import());

@@ -16,11 +16,18 @@ using namespace drywood::test;
 
 namespace {
 
+std::string random_text(std::uint64_t seed, std::size_t size) {
+  std::string text;
+  for (const Token token : Random(seed).tokens(size, 95)) text += static_cast<char>(token + ' ');
+  return text;
+}
+
 /// A tiny float model with a short context, which makes calibration's sequences short too.
 class Workshop {
  public:
   explicit Workshop(TinyConfig config = {}) {
     config.context = 128;
+    config.bell = true;
     write_tiny_model(source(), config);
     std::filesystem::create_directory(dir_ / "out");
   }
@@ -44,9 +51,17 @@ class Workshop {
 
   /// Of the output from the source, both run by `Runner` on tokens that calibration never saw.
   double divergence() const {
-    const std::vector<Token> tokens = Random(5).tokens(96, 259);
-    const std::vector<float> wanted = all_logits(unwrap(Model::open(source())), tokens);
-    const std::vector<float> found = all_logits(unwrap(Model::open(output())), tokens);
+    const Model original = unwrap(Model::open(source()));
+    const Model quantized = unwrap(Model::open(output()));
+    const std::size_t length = std::min<std::size_t>(original.info().context, 512);
+    std::vector<float> wanted;
+    std::vector<float> found;
+    std::size_t count = 0;
+    for (; count < 512; count += length) {
+      const auto tokens = unwrap(original.tokenizer().encode(random_text(100 + count, length)));
+      std::ranges::copy(all_logits(original, tokens), std::back_inserter(wanted));
+      std::ranges::copy(all_logits(quantized, tokens), std::back_inserter(found));
+    }
     double sum = 0;
     for (std::size_t first = 0; first < wanted.size(); first += 259) {
       double wanted_total = 0;
@@ -59,7 +74,7 @@ class Workshop {
       }
       sum += gap / wanted_total + std::log(found_total / wanted_total);
     }
-    return sum / static_cast<double>(tokens.size());
+    return sum / static_cast<double>(count);
   }
 
   double fast_divergence(int bits) const {
@@ -100,7 +115,9 @@ TEST_CASE("every family calibrates to less divergence than fast, and the report 
   INFO(name);
   const Workshop shop(tiny_variant(name));
   const double fast = shop.fast_divergence(4);
-  const QuantizeReport report = unwrap(shop.calibrate({.bits = 4}));
+  // Left to itself, a random model writes next to nothing but one token.
+  const QuantizeReport report =
+      unwrap(shop.calibrate({.bits = 4, .text = shop.file("text.txt", random_text(6, 2100))}));
   const double calibrated = shop.divergence();
   CHECK(calibrated < 0.9 * fast);
   // The report's float model is another implementation than `Runner`, and its text is other text.
@@ -138,7 +155,7 @@ TEST_CASE("a calibrated file does not depend on the thread count, and progress e
 }
 
 TEST_CASE("a size is met closely, and more bytes give less divergence") {
-  const Workshop shop;
+  const Workshop shop({.tied = true});
   const std::uint64_t least = unwrap(shop.calibrate({.bits = 4, .head_bits = 4})).bytes;
   double last = shop.divergence();
   require_error(shop.calibrate({.size = least - 1}), ErrorCode::invalid_argument,
@@ -200,6 +217,7 @@ TEST_CASE("bad options and cancelling leave the old file and nothing else") {
   invalid({.effort = Effort::tuned, .tune_seconds = NAN}, "tune_seconds");
   require_error(shop.calibrate({.checkpoint = shop.output()}), ErrorCode::io, "cannot make");
   invalid({.text = shop.file("short.txt", "A few words.")}, "too little text");
+  invalid({.text = shop.file("dull.txt", std::string(2000, 'a'))}, "only repeats a few words");
   require_error(shop.calibrate({.text = shop.source() / "absent"}), ErrorCode::not_found, "absent");
   require_error(Quantizer({.size = 1 << 20}).run(shop.source(), shop.output()),
                 ErrorCode::invalid_argument, "size: effort fast");
@@ -227,14 +245,11 @@ TEST_CASE("tuning goes on from a cancelled run's checkpoint, and repairs a prune
                           .drop_layers = 1,
                           .checkpoint = shop.source() / "state",
                           .tune_seconds = 1e6};
-  if (GENERATE(false, true)) {
-    std::string text;
-    for (const Token token : Random(8).tokens(20000, 95)) text += static_cast<char>(token + ' ');
-    options.text = shop.file("text.txt", text);
-  }
+  if (GENERATE(false, true)) options.text = shop.file("text.txt", random_text(8, 20000));
+  CAPTURE(options.text);
   // Counting reports, not seconds, makes the work the same on any machine.
   std::size_t reports = 0;
-  options.progress = [&](const Progress& now) { return now.stage != "tuning" || ++reports < 200; };
+  options.progress = [&](const Progress& now) { return now.stage != "tuning" || ++reports < 60; };
   require_error(shop.calibrate(options), ErrorCode::cancelled, "cancelled");
   CHECK(shop.files_in_output_folder() == 0);
 
@@ -255,13 +270,8 @@ TEST_CASE("tuning goes on from a cancelled run's checkpoint, and repairs a prune
   options.bits = 6;
   require_error(shop.calibrate(options), ErrorCode::invalid_argument, "delete this checkpoint");
   options.bits = 0;
-  write_file(options.checkpoint / "calibration.json", "{");
+  write_file(shop.source() / "chat_template.jinja", "{{ messages[0].content }}");
+  require_error(shop.calibrate(options), ErrorCode::invalid_argument, "delete this checkpoint");
+  write_file(options.checkpoint / "drywood-checkpoint.json", "{");
   require_error(shop.calibrate(options), ErrorCode::corrupt, "delete this checkpoint");
-}
-
-TEST_CASE("text that repeats one token still gives a usable model") {
-  const Workshop shop;
-  const double fast = shop.fast_divergence(4);
-  unwrap(shop.calibrate({.text = shop.file("dull.txt", std::string(2000, 'a'))}));
-  CHECK(shop.divergence() < 5 * fast);
 }

@@ -61,6 +61,13 @@ TEST_CASE("JSONL chats go through the template, and a bad line is named") {
   CHECK(spelled(model, read.fitting[0]) == "<|im_start|>user\nIs it dry?");
   CHECK(spelled(model, read.fitting[1]) == "<|im_end|>\nIt has been un");
   CHECK(unwrap(read_as(model, "a.ndjson", lines)).fitting == read.fitting);
+  const std::string parts = R"({"messages": [{"role": "user", "content": [{"text": "Is it "}, )"
+                            R"({"type": "image"}, {"text": "dry?"}]}, )"
+                            R"({"role": "assistant", "content": null}]})"
+                            "\n";
+  CHECK(unwrap(read_as(model, "a", parts + lines)).fitting[0] == read.fitting[0]);
+  require_error(read_as(model, "a.txt", "{\"prompt\": \"Oak\"}\n" + lines), ErrorCode::corrupt,
+                "a.txt line 1");
   require_error(read_as(model, "a.jsonl", lines + "{"), ErrorCode::corrupt, "a.jsonl line 4");
   require_error(read_as(model, "a.jsonl", lines + "{}"), ErrorCode::corrupt, "\"messages\" or");
 }

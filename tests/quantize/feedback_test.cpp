@@ -49,7 +49,7 @@ TEST_CASE("feedback along rows and along columns each lower the cost, and it is 
   const auto executor = choose_executor({}, 2);
 
   double claimed = 0;
-  const auto cost_with = [&](const Grid& squares, const Grid* blocks) {
+  const auto cost_with = [&](const Grid& squares, const Grid& blocks) {
     const std::vector<float> energies(columns, 1);
     const Curvature curvature(squares, energies, *executor);
     const Conditioning conditioning(curvature, energies, *executor);
@@ -74,9 +74,9 @@ TEST_CASE("feedback along rows and along columns each lower the cost, and it is 
     for (std::size_t i = 0; i < left.values.size(); ++i) cost += left.values[i] * right.values[i];
     return cost;
   };
-  const double plain = cost_with(unrelated, nullptr);
-  const double one_way = cost_with(inputs, nullptr);
-  const double both_ways = cost_with(inputs, &outputs);
+  const double plain = cost_with(unrelated, Grid());
+  const double one_way = cost_with(inputs, Grid());
+  const double both_ways = cost_with(inputs, outputs);
   CAPTURE(bits, plain, one_way, both_ways, claimed);
   CHECK(one_way < 0.6 * plain);
   CHECK(both_ways < 0.7 * one_way);

@@ -27,9 +27,11 @@ class TinyWeights {
     const std::size_t begin = shard.data.size();
     const std::size_t range = offset == 0 ? 127 : 32;
     for (std::size_t i = 0; i < rows * (columns == 0 ? 1 : columns); ++i) {
-      const auto steps =
-          static_cast<float>(random_.below(2 * range + 1)) - static_cast<float>(range);
-      const float value = offset + steps * step;
+      const std::size_t draws = config_.bell && columns != 0 ? 4 : 1;
+      std::size_t sum = 0;
+      for (std::size_t draw = 0; draw < draws; ++draw) sum += random_.below(2 * range + 1);
+      const std::size_t mean = sum / draws;
+      const float value = offset + (static_cast<float>(mean) - static_cast<float>(range)) * step;
       const auto wide = std::bit_cast<std::uint32_t>(value);
       const std::uint32_t bits = config_.dtype == "F32"   ? wide
                                  : config_.dtype == "F16" ? exact::to_half(value)
