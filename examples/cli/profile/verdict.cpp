@@ -46,13 +46,16 @@ class Judge {
     // Steps during which a request stood in the queue, by what kept it out.
     double no_place = 0;
     double no_pages = 0;
-    const std::size_t places = profile_.options.concurrency;
+    const std::size_t concurrency = profile_.options.concurrency;
+    const std::size_t chunk = profile_.options.compute.chunk;
+    const std::size_t places = std::min(concurrency, chunk != 0 ? chunk : 256);
     for (const StepEntry& step : profile_.load.steps) {
       if (step.queued > 0) (step.running >= places ? no_place : no_pages) += step.cost.ms();
     }
     const double notable = load_.busy.ms() / 10;
     if (no_place > notable) {
-      advise("Raise --concurrency: for {} of the busy time, requests waited for one of {}.",
+      advise("Raise {}: for {} of the busy time, requests waited for one of {}.",
+             places < concurrency ? "--chunk" : "--concurrency",
              percent_text(no_place / load_.busy.ms()), count_text(places, "place"));
     }
     if (no_pages > notable) {
