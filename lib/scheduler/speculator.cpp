@@ -11,9 +11,11 @@ constexpr double most_stretch = 3;
 // Estimates err, so a row must promise this many times its cost, and have this chance of success.
 constexpr double row_margin = 1.2;
 constexpr double least_reach = 0.1;
-// A drafter that is not worth asking gets this share of the time to show that it has become so,
-// provided that it would be if its guesses had this chance.
-constexpr double probe_share = 0.01;
+// A drafter saves up this share of the time, for when it is not worth asking, to show that it has
+// become so: provided that it would be if its guesses had `hoped_chance`. What it saves while it is
+// in use, up to the time of some steps, carries it through a run of misses.
+constexpr double probe_share = 0.0125;
+constexpr double saved_steps = 4;
 constexpr double hoped_chance = 0.8;
 // The most steps in a row that may have drafts.
 constexpr std::size_t longest_run = 64;
@@ -130,10 +132,12 @@ void Speculator::consult(std::size_t source, bool may_probe) noexcept {
     }
   }
   Time& allowance = sources_[source].allowance;
+  if (may_probe && allowance < std::max(saved_steps * plain_, probe_cost)) {
+    allowance += probe_share * plain_;
+  }
   if (!questions_.empty() && surplus >= shared) {
     ask(source);
   } else if (may_probe && probe.follower != nullptr) {
-    allowance += probe_share * plain_;
     questions_.assign(1, probe);
     if (allowance >= probe_cost) allowance -= ask(source);
   }

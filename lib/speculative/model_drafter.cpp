@@ -104,15 +104,19 @@ class ModelDrafter::Reader final : public Follower {
     certain_ = std::min(sequence_.size(), wanted.size() - job_.draft.size);
 
     const scheduler::Settings& settings = drafter_.settings_;
-    if (failed_ || job_.tokens.size() > context_ ||
-        sequence_.growth(unread().size(), settings.chunk) > drafter_.cache_.pool.available()) {
-      rest();
-      return false;
-    }
-    if (job_.draft.size == 0) {
+    // The target may have padding ids beyond ours, which would fail the pass for all its readers.
+    const auto unknown = [&](Token id) { return std::cmp_greater_equal(id, drafter_.row_size_); };
+    const bool readable =
+        !failed_ && job_.tokens.size() <= context_ && std::ranges::none_of(unread(), unknown);
+    if (readable && job_.draft.size == 0) {
       // This publishes and slides too, and so only behind tokens that are certain.
       if (settings.prefix_cache) certain_ = sequence_.reuse(job_.root, wanted);
       sequence_.slide();
+    }
+    if (!readable ||
+        sequence_.growth(unread().size(), settings.chunk) > drafter_.cache_.pool.available()) {
+      rest();
+      return false;
     }
     return true;
   }

@@ -90,7 +90,7 @@ TEST_CASE("a shared prefix is computed once for each tenant") {
 }
 
 TEST_CASE("identical requests decode once, a late one catches up, and a cancel leaves the rest") {
-  Engine engine = make_engine({.own_thread = false});
+  Engine engine = make_engine({.own_thread = false, .speculate = false});
   const Request request = ask("Hello", sampled(30));
   Reply first = engine.submit(request);
   for (int i = 0; i < 10; ++i) engine.step();

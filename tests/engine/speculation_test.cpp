@@ -1,6 +1,8 @@
 // Drafts with real models: the same replies, the same cache, and the refusals.
 #include "drywood/quantizer.hpp"
 #include "engine/fixture.hpp"
+#include "scheduler/job.hpp"
+#include "speculative/model_drafter.hpp"
 #include "support/files.hpp"
 
 namespace drywood::test {
@@ -84,6 +86,48 @@ TEST_CASE("replies and what they leave in the cache are the same with any drafte
     CHECK(crowded.stats().merged == 1);
     CHECK(crowded.stats().used_pages == 0);
   }
+}
+
+TEST_CASE("a model that drafts for itself is right after wrong guesses, rests and slides") {
+  const Model model = GENERATE(false, true) ? tiny_model(tiny_variant("gemma3")) : shared_model();
+  const SamplingOptions sampling{1.0F, 0, 1.0F, 0.0F, 1.0F};
+  Request request{.tokens = std::vector<Token>(70, 9), .options = sampled(150)};
+  request.options.sampling = sampling;
+  request.options.sampling.seed = 1;
+  const std::vector<Token> expected =
+      engine_for(model, {.own_thread = false, .speculate = false}).submit(request).wait().tokens;
+
+  const scheduler::Settings settings{.vocabulary = model.info().vocabulary,
+                                     .chunk = 64,
+                                     .max_running = 2,
+                                     .prefix_cache = GENERATE(false, true)};
+  speculative::ModelDrafter drafter(unwrap(KvCache::create(model)),
+                                    unwrap(make_backend({.threads = 1})), settings);
+  scheduler::Job job({.prompt = request.tokens, .sampling = request.options.sampling}, {});
+  job.tokens = request.tokens;
+  job.max_size = 300;
+  const auto follower = drafter.follow(job);
+  const auto guess = [&] {
+    scheduler::Guess answer;
+    const scheduler::Drafter::Question question{follower.get(), &answer};
+    for (int piece = 0; piece < 10 && answer.confidence == 0; ++piece) {
+      REQUIRE(follower->cost());
+      drafter.guess({&question, 1}, 1e9);
+    }
+    return answer.token;
+  };
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    REQUIRE(guess() == expected[i]);
+    for (; job.draft.size < i % 4; guess()) {
+      job.tokens.push_back(expected[i] ^ 1);
+      ++job.draft.size;
+    }
+    job.tokens.resize(job.tokens.size() - std::exchange(job.draft.size, 0));
+    job.tokens.push_back(expected[i]);
+    if (i % 50 == 49) follower->rest();
+  }
+  job.tokens.push_back(static_cast<Token>(model.info().vocabulary));
+  CHECK_FALSE(follower->cost());
 }
 
 TEST_CASE("a draft model that shares the noise guesses sampled text") {

@@ -66,7 +66,6 @@ TEST_CASE("no drafter makes replies slower, on any machine and under any load") 
 
 TEST_CASE("a drafter that was given up is used again once it guesses well") {
   fake::Oracle oracle = costly_oracle(0);
-  oracle.token_cost = 0.03;
   fake::Rig rig(200, drafted_by(&oracle));
   rig.add(fake::work({1, 2, 3}, 3000));
   const auto drafted_in = [&](int steps) {
@@ -77,10 +76,24 @@ TEST_CASE("a drafter that was given up is used again once it guesses well") {
   drafted_in(100);
   oracle.calls = 0;
   drafted_in(100);
-  CHECK(oracle.calls < 12);  // 1% of the time.
+  CHECK(oracle.calls < 12);  // 1.25% of the time.
   oracle.accuracy = 1;
   drafted_in(100);
   CHECK(drafted_in(20) > 60);
+}
+
+TEST_CASE("a drafter whose backlog outgrows its allowance outlasts a run of misses") {
+  fake::Oracle oracle = costly_oracle(1);
+  oracle.token_cost = 0.25;
+  fake::Rig rig(200, drafted_by(&oracle));
+  rig.add(fake::work({1, 2, 3}, 3000));
+  for (const auto& [accuracy, steps] : {std::pair{1.0, 100}, {0.0, 25}, {1.0, 40}}) {
+    oracle.accuracy = accuracy;
+    for (int i = 0; i < steps; ++i) rig.step();
+  }
+  const std::uint64_t before = rig.scheduler.counts().drafted_tokens;
+  for (int i = 0; i < 20; ++i) rig.step();
+  CHECK(rig.scheduler.counts().drafted_tokens > before + 40);
 }
 
 TEST_CASE("drafts delay no first token, and a long backlog is read in pieces") {
