@@ -1,8 +1,16 @@
 # Kernels are optimised in every build type: unoptimised ones are too slow to test with, and would
 # emit inline functions, built for one instruction set, that the linker might hand to other code.
 set(kernel_options -O3 -fno-lto -U_GLIBCXX_ASSERTIONS -Wno-psabi)
-# UBSan's checks on every pointer step of the unrolled loops take minutes to compile.
+# With all of the sanitizers' checks inlined, the unrolled loops take minutes to compile.
 list(APPEND kernel_options -fno-sanitize=null,alignment,object-size,pointer-overflow)
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=")
+  list(APPEND kernel_options -g0 -fno-sanitize=bounds -fno-sanitize-address-use-after-scope)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    list(APPEND kernel_options --param=asan-instrumentation-with-call-threshold=0)
+  else()
+    list(APPEND kernel_options -fno-sanitize=fuzzer-no-link)
+  endif()
+endif()
 
 # Each copy of Eigen gets its own namespace. Otherwise the linker would merge it with another, or
 # with a host's, whose alignment differs if it was built for another CPU, and corrupt the heap.

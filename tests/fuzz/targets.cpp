@@ -99,7 +99,9 @@ FuzzTarget safetensors_target() {
 FuzzTarget dw_target() {
   const TempDir dir;
   write_tiny_model(dir.path(), smallest_model("gemma3_text"));
-  unwrap(Quantizer({.threads = 1}).run(dir.path(), dir / "m.dw"));
+  const Quantizer quantizer(
+      {.bits = 4, .head_bits = 5, .effort = Effort::calibrated, .threads = 1, .text_tokens = 1});
+  unwrap(quantizer.run(dir.path(), dir / "m.dw"));
   const std::string file = read_file(dir / "m.dw");
   const std::string header(parse_safetensors(copy_bytes(text_bytes(file)), "seed").header);
   const auto run = [data = file.substr(8 + header.size())](std::string_view input) {
