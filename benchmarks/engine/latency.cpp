@@ -40,9 +40,9 @@ void first_token(benchmark::State& state) {
 BENCHMARK(first_token)
     ->Apply(once)
     ->ArgNames({"cached", "new", "streams"})
-    ->ArgsProduct({{0}, {8, 16, 32, 48, 128}, {0}})
-    ->ArgsProduct({{0}, {8, 32}, {4, 8}})
-    ->ArgsProduct({{1024}, {8, 32}, {0, 4, 8}});
+    ->ArgsProduct({{0}, {32, 48, 64, 128, 192}, {0}})
+    ->ArgsProduct({{0}, {32}, {8}})
+    ->ArgsProduct({{1024}, {32}, {4, 8, 16}});
 
 // How many steps that ended after the cancellation still computed some of the prompt. It is too
 // high if steps are shorter than the millisecond between looks.

@@ -144,7 +144,8 @@ void declare_quantize(CLI::App& program, Options& options) {
   command.operand("OUTPUT", options.output, "The .dw file to write");
   const std::vector<std::pair<std::string, int>> widths{{"4", 4}, {"5", 5}, {"6", 6}, {"8", 8}};
   command.choice("--bits", options.quantize.bits, widths,
-                 "Bits of a weight (default: 4, or what keeps a quantized GGUF file's quality)");
+                 "Bits of a weight (default: 4, or what keeps a quantized GGUF file's quality; "
+                 "with calibration, each matrix's own)");
   command.choice("--head-bits", options.quantize.head_bits, widths,
                  "The same for the embedding and head (default: --bits, but at least 6; "
                  "8 for GPT-2)");
