@@ -51,19 +51,22 @@ def plot(tables: dict[str, list[Point]], out: Path) -> None:
     )
     for panels, (model, points) in zip(grid, tables.items(), strict=True):
         for panel, (column, title) in zip(panels, AXES.items(), strict=True):
-            for point in (point for point in points if column in point.figures):
+            for index, point in enumerate(p for p in points if column in p.figures):
                 at = (point.figures[column], point.figures["KLD"])
                 colour = OURS if point.ours else PEERS
                 panel.plot(*at, "o" if point.ours else "s", color=colour, markersize=4)
+                shift = (4, 3 if index % 2 else -9)  # Neighbours' labels then miss each other.
                 panel.annotate(
-                    point.label, at, (5, -2), textcoords="offset points", color=colour, size=8
+                    point.label, at, shift, textcoords="offset points", color=colour, size=8
                 )
             panel.set(title=model, xlabel=title, ylabel="KL divergence, nats", yscale="log")
             panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
             panel.yaxis.set_major_formatter(FormatStrFormatter("%g"))
             panel.yaxis.set_minor_formatter(NullFormatter())
             left, right = panel.get_xlim()
+            left = 0 if column == "Decode" else left  # So that noise looks as small as it is.
             panel.set_xlim(left, right + 0.25 * (right - left))  # Room for the labels.
+            panel.margins(y=0.1)
             panel.grid(alpha=0.25)
     figure.savefig(out, metadata={"Date": None})
 
