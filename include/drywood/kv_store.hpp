@@ -1,0 +1,64 @@
+// Places outside an engine that keep KV pages, for later processes and other machines.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <string_view>
+
+#include "drywood/result.hpp"
+
+namespace drywood {
+
+/// A cache of byte values under names, which a host may implement. It may drop any value at any
+/// time and need not check any: an engine checks what it reads, and takes every failure as a miss.
+///
+/// A name is 1 to 128 characters of `0-9`, `a-z` and `-`. Calls block. They come from several
+/// threads at once, never from one that computes, and a read should not queue behind a write.
+/// Once `stop` is requested a call must return promptly, as `cancelled`, even if it has stalled.
+/// No message may hold a password.
+class KvStore {
+ public:
+  struct Entry {
+    std::string_view name{};
+    std::span<const std::byte> value{};
+  };
+
+  /// Takes the value of `names[index]`, which is valid during the call only. It does not throw.
+  using Receiver = std::function<void(std::size_t index, std::span<const std::byte> value)>;
+
+  virtual ~KvStore() = default;
+
+  /// Says where the values are, for logs.
+  virtual std::string description() const = 0;
+
+  /// Sets `found[i]`, which starts as false, for each of the names that has a value.
+  virtual Status find(std::span<const std::string_view> names, std::span<bool> found,
+                      const std::stop_token& stop) = 0;
+
+  /// Hands each value to `receive` as soon as it has arrived: once, on the calling thread, and in
+  /// the order of `names` as far as that costs nothing. A name with no value, or with one of more
+  /// than `max_bytes`, is passed over. Values that were handed over count even if the call fails.
+  virtual Status get(std::span<const std::string_view> names, std::size_t max_bytes,
+                     const Receiver& receive, const std::stop_token& stop) = 0;
+
+  /// Stores the values, in place of any under the same names. After a failure some may be stored.
+  virtual Status put(std::span<const Entry> entries, const std::stop_token& stop) = 0;
+};
+
+struct DirectoryStoreOptions {
+  /// Past this many bytes, the values that were used longest ago are deleted.
+  std::uint64_t max_bytes = std::uint64_t{4} << 30;
+};
+
+/// A store in a folder, which is created if it is missing. Any number of processes may share it,
+/// and be killed at any moment. Files that the store did not write are left alone.
+Result<std::shared_ptr<KvStore>> make_directory_store(const std::filesystem::path& folder,
+                                                      const DirectoryStoreOptions& options = {});
+
+}  // namespace drywood
