@@ -18,6 +18,7 @@ class Faults:
     delay: float = 0  # Seconds, each way.
     jitter: float = 0  # Up to this many more, at random. Order is kept.
     rate: float = 0  # Bytes a second, each way on each connection; 0 is no limit.
+    cut_upload_after: int | None = None  # Bytes from the client, on one connection.
     # These count the bytes that the server has sent on one connection.
     stall_after: int | None = None  # Nothing more passes until this is set to None again.
     cut_after: int | None = None
@@ -78,8 +79,11 @@ class Proxy(AbstractContextManager["Proxy"]):
                     break
                 if downward:
                     self.deliver(sink, bytearray(data), passed)
-                else:
+                elif (cut := self.faults.cut_upload_after) is None or passed + len(data) <= cut:
                     sink.sendall(data)
+                else:
+                    sink.sendall(data[: max(cut - passed, 0)])
+                    break
                 passed += len(data)
         sever(source, sink)
         reader.join()
