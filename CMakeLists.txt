@@ -3,6 +3,9 @@ project(drywood VERSION 0.1.0 LANGUAGES CXX
         DESCRIPTION "Runs language models on CPUs with INT4 weights")
 
 option(DRYWOOD_BUILD_TOOLS "Build the drywood command and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(DRYWOOD_WITH_REDIS "Build drywood::redis, which needs hiredis and OpenSSL" OFF)
+option(DRYWOOD_WITH_SEAL "Build drywood::seal, which needs OpenSSL" OFF)
+option(DRYWOOD_WITH_HTTP "Build drywood::http, which needs libcurl" OFF)
 option(DRYWOOD_BUILD_TESTS "Build the tests" OFF)
 option(DRYWOOD_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 option(DRYWOOD_WERROR "Treat warnings as errors" OFF)
@@ -12,6 +15,15 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYP
 endif()
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+
+# The command uses every component.
+set(drywood_components)
+foreach(component redis seal http)
+  string(TOUPPER ${component} name)
+  if(DRYWOOD_WITH_${name} OR DRYWOOD_BUILD_TOOLS)
+    list(APPEND drywood_components ${component})
+  endif()
+endforeach()
 
 include(cmake/targets.cmake)
 add_subdirectory(lib)

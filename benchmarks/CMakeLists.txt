@@ -1,5 +1,5 @@
 find_package(benchmark REQUIRED)
 
-add_subdirectory(engine)
-add_subdirectory(kernels)
-add_subdirectory(model)
+foreach(folder engine health kernels model router store)
+  add_subdirectory(${folder})
+endforeach()

@@ -15,9 +15,9 @@ for group in "$@"; do
     build)
       packages+=(g++ cmake ninja-build pkg-config ca-certificates libeigen3-dev libfmt-dev
         nlohmann-json3-dev libxsimd-dev libxxhash-dev libpcre2-dev libutf8proc-dev libcli11-dev
-        libcurl4-openssl-dev libssl-dev)
+        libcurl4-openssl-dev libssl-dev libhiredis-dev libcpp-httplib-dev)
       ;;
-    test) packages+=(catch2 libbenchmark-dev python3 xz-utils openssl) ;;
+    test) packages+=(catch2 libbenchmark-dev python3 python3-venv xz-utils openssl redis-server) ;;
     lint) packages+=(clang-format clang-tidy shellcheck python3-venv git) ;;
     *) usage ;;
   esac

@@ -26,3 +26,16 @@ function(drywood_source_with_options file)
   set_source_files_properties(${file} TARGET_DIRECTORY drywood PROPERTIES
                               COMPILE_OPTIONS "${ARGN}" SKIP_UNITY_BUILD_INCLUSION ON)
 endfunction()
+
+# Makes the current lib/ folder's files an archive of their own, drywood::FOLDER.
+function(drywood_component)
+  get_filename_component(name ${CMAKE_CURRENT_SOURCE_DIR} NAME)
+  add_library(drywood_${name} STATIC ${ARGN})
+  add_library(drywood::${name} ALIAS drywood_${name})
+  drywood_target_defaults(drywood_${name})
+  set_target_properties(drywood_${name} PROPERTIES EXPORT_NAME ${name} UNITY_BUILD_BATCH_SIZE 0
+                        POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden
+                        VISIBILITY_INLINES_HIDDEN ON)
+  target_link_libraries(drywood_${name} PUBLIC drywood
+                        PRIVATE $<BUILD_INTERFACE:drywood_internals>)
+endfunction()

@@ -27,7 +27,10 @@ target_link_libraries(drywood PRIVATE Threads::Threads PkgConfig::drywood_text
   "$<BUILD_INTERFACE:drywood_internals;Eigen3::Eigen;nlohmann_json::nlohmann_json>")
 
 # Lowest level first; tests/check_layers.sh holds the levels.
-foreach(folder base codec format kv sampling jinja kernels text scheduler backend model tune
-               quantize speculative engine)
+foreach(folder base codec format kv sampling jinja kernels text scheduler health store backend
+               model tune quantize speculative engine router)
   add_subdirectory(${folder})
+endforeach()
+foreach(component IN LISTS drywood_components)
+  add_subdirectory(${component})
 endforeach()

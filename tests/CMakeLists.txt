@@ -24,8 +24,8 @@ function(drywood_test name)
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/tests)
 endfunction()
 
-foreach(folder base codec format kv sampling jinja kernels text scheduler backend model quantize
-               tune gguf engine)
+foreach(folder base codec format kv sampling jinja kernels text scheduler health store backend
+               model quantize tune gguf engine router ${drywood_components})
   add_subdirectory(${folder})
 endforeach()
 add_subdirectory(fuzz)

@@ -8,12 +8,14 @@ level() {
   case $1 in
     base) echo 0 ;;
     codec | format | kv | sampling | jinja) echo 1 ;;
-    kernels | text | scheduler) echo 2 ;;
+    kernels | text | scheduler | health | store) echo 2 ;;
     backend) echo 3 ;;
     model) echo 4 ;;
     tune) echo 5 ;;
     quantize | speculative) echo 6 ;;
     engine) echo 7 ;;
+    router) echo 8 ;;
+    redis | seal | http) echo 9 ;;
   esac
 }
 

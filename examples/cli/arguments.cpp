@@ -1,133 +1,9 @@
-// The command line. Only this file includes CLI11, which is slow to compile.
-#include <CLI/CLI.hpp>
-#include <functional>
-
+// The commands and their arguments.
 #include "commands.hpp"
-#include "console.hpp"
-#include "failure.hpp"
-#include "numbers.hpp"
+#include "shared_flags.hpp"
 
 namespace drywood::cli {
 namespace {
-
-constexpr const char* model_help =
-    "A .dw or GGUF file, a Hugging Face folder, or hf:ORG/NAME[/FILE.gguf]";
-
-/// Declares one command's arguments. CLI11 hands every value over as text, because its own
-/// conversions wrap negative numbers, read 010 as 8 and split "[INST]" as a list.
-class Declaration {
- public:
-  using Receiver = std::function<void(const std::string&)>;
-
-  Declaration(CLI::App& program, Options& options, const char* name, const char* summary,
-              const char* example, void (*command)(const Options&))
-      : app_(program.add_subcommand(name, summary)) {
-    app_->footer(std::string("Example:\n  ") + example);
-    app_->callback([&options, command] { command(options); });
-    flag("--json", options.json, "Print the result as JSON");
-  }
-
-  CLI::Option* flag(const char* name, bool& target, const char* help) {
-    return app_->add_flag_callback(
-        name, [&target] { target = true; }, help);
-  }
-
-  CLI::Option* value(const char* name, const char* kind, const char* help,
-                     const Receiver& receive) {
-    const CLI::callback_t callback = [name, receive](const CLI::results_t& texts) {
-      try {
-        for (const std::string& text : texts) receive(text);
-      } catch (const Failure& problem) {
-        fail<UsageError>("{}: {}", name, problem.what());
-      }
-      return true;
-    };
-    return app_->add_option(name, callback, help)->type_name(kind);
-  }
-
-  template <class Target>
-  CLI::Option* text(const char* name, const char* kind, Target& target, const char* help) {
-    return value(name, kind, help, [&target](const std::string& given) { target = given; });
-  }
-
-  void operand(const char* name, std::string& target, const char* help) {
-    text(name, "", target, help)->required();
-  }
-
-  template <class Target>
-  void whole(const char* name, Target& target, WholeRange range, const char* help) {
-    value(name, "N", help,
-          [&target, range](const std::string& given) { target = parse_whole(given, range); });
-  }
-
-  void real(const char* name, std::optional<float>& target, RealRange range, const char* help) {
-    value(name, "X", help, [&target, range](const std::string& given) {
-      target = static_cast<float>(parse_real(given, range));
-    });
-  }
-
-  template <class Target, class Value>
-  CLI::Option* choice(const char* name, Target& target,
-                      const std::vector<std::pair<std::string, Value>>& choices, const char* help) {
-    std::string names;
-    for (const auto& entry : choices) names += (names.empty() ? "" : "|") + entry.first;
-    return value(name, names.c_str(), help, [&target, choices, names](const std::string& given) {
-      for (const auto& entry : choices) {
-        if (entry.first != given) continue;
-        target = entry.second;
-        return;
-      }
-      fail("expected {}, found \"{}\"", names, given);
-    });
-  }
-
- private:
-  CLI::App* app_;
-};
-
-void declare_threads(Declaration& command, ComputeOptions& compute) {
-  command.whole("--threads", compute.threads, {0, 1024}, "Threads (default: one for each CPU)");
-}
-
-CLI::Option* declare_float(Declaration& command, ComputeOptions& compute) {
-  return command.flag("--float", compute.use_float, "Use the original weights: no quantization");
-}
-
-void declare_compute(Declaration& command, ComputeOptions& compute) {
-  declare_threads(command, compute);
-  CLI::Option* isa = command.text("--isa", "NAME", compute.isa,
-                                  "Kernel set, such as portable or avx2 (default: the fastest)");
-  command.whole("--chunk", compute.chunk, {1, most_tokens}, "Most tokens in one pass");
-  command.value("--kv-memory", "SIZE", "Budget for the KV cache, such as 64M or 1Gi",
-                [&compute](const std::string& given) { compute.kv_memory = parse_size(given); });
-  CLI::Option* kv_type = command.choice<std::optional<KvType>, KvType>(
-      "--kv-type", compute.kv_type, {{"int8", KvType::int8}, {"f16", KvType::f16}},
-      "Type of the KV cache (default: the model's)");
-  declare_float(command, compute)->excludes(isa)->excludes(kv_type);
-}
-
-void declare_generation(Declaration& command, Options& options) {
-  GenerateOptions& generate = options.generate;
-  SamplingOptions& sampling = generate.sampling;
-  command.whole("--max-tokens", generate.max_tokens, token_count_range, "Longest answer");
-  command.real("--temperature", sampling.temperature, temperature_range,
-               "0 takes the likeliest token (sampling defaults are the model's)");
-  command.whole("--top-k", sampling.top_k, token_count_range, "Keep the N likeliest; 0 is off");
-  command.real("--top-p", sampling.top_p, top_p_range, "Keep this much probability; 1 is off");
-  command.real("--min-p", sampling.min_p, min_p_range, "Least share of the top token; 0 is off");
-  command.real("--repetition-penalty", sampling.repetition_penalty, penalty_range, "1 is off");
-  command.whole("--seed", sampling.seed, {}, "The same seed gives the same text");
-  const auto add_stop = [&generate](const std::string& given) {
-    if (given.empty()) fail("expected some text, found none");
-    generate.stop.push_back(given);
-  };
-  command.value("--stop", "TEXT", "End before this text; may be repeated", add_stop)->take_all();
-  command.text("--draft", "off|lookup|MODEL", options.draft,
-               "What guesses tokens ahead; the text stays the same (default: lookup)");
-  command.whole("--context", options.compute.context, {1, most_tokens},
-                "Most tokens in a prompt and its answer (default: the model's)");
-  declare_compute(command, options.compute);
-}
 
 void declare_pull(CLI::App& program, Options& options) {
   Declaration command(program, options, "pull", "Download a model and print its path",
@@ -188,12 +64,11 @@ void declare_run(CLI::App& program, Options& options) {
   Declaration command(program, options, "run", "Answer a prompt, or chat",
                       "drywood run smollm2.dw \"Why does dry wood burn better?\"", run_command);
   command.operand("MODEL", options.model, model_help);
-  CLI::Option* prompt = command.text("PROMPT", "", options.prompt, "Leave it out to chat");
+  Argument prompt = command.text("PROMPT", "", options.prompt, "Leave it out to chat");
   command.text("--prompt-file", "FILE", options.prompt_file, "Read the prompt here; - is stdin")
-      ->excludes(prompt);
-  CLI::Option* system = command.text("--system", "TEXT", options.system, "The system prompt");
-  command.flag("--raw", options.raw, "Continue the prompt, with no chat template")
-      ->excludes(system);
+      .excludes(prompt);
+  Argument system = command.text("--system", "TEXT", options.system, "The system prompt");
+  command.flag("--raw", options.raw, "Continue the prompt, with no chat template").excludes(system);
   declare_generation(command, options);
 }
 
@@ -213,7 +88,7 @@ void declare_eval(CLI::App& program, Options& options) {
                       "drywood eval smollm2.dw --text wiki.test.raw --chunks 16 --against smollm2/",
                       eval_command);
   command.operand("MODEL", options.model, model_help);
-  command.text("--text", "FILE", options.text, "The text to score")->required();
+  command.text("--text", "FILE", options.text, "The text to score").required();
   command.whole("--chunks", options.chunks, {1, most_tokens},
                 "Score only the first N chunks of 512 tokens");
   command.text("--against", "FLOAT_MODEL", options.against, "The model to compare with");
@@ -282,38 +157,21 @@ void declare_info(CLI::App& program, Options& options) {
   Declaration command(program, options, "info", "Describe a model",
                       "drywood info smollm2.dw --verify", info_command);
   command.operand("MODEL", options.model, model_help);
-  CLI::Option* verify = command.flag("--verify", options.verify, "Check every byte of the file");
+  Argument verify = command.flag("--verify", options.verify, "Check every byte of the file");
   declare_threads(command, options.compute);
-  declare_float(command, options.compute)->excludes(verify);
+  declare_float(command, options.compute).excludes(verify);
+}
+
+void declare_commands(CLI::App& program, Options& options) {
+  for (const auto declare : {declare_pull, declare_quantize, declare_run, declare_batch,
+                             declare_serve, declare_warm, declare_eval, declare_bench,
+                             declare_profile, declare_tokenize, declare_template, declare_info}) {
+    declare(program, options);
+  }
 }
 
 }  // namespace
 
-void dispatch(int argc, const char* const* argv) {
-  CLI::App program("Runs language models on CPUs with INT4 weights", "drywood");
-  program.set_version_flag("--version", std::string("drywood " DRYWOOD_VERSION));
-  program.require_subcommand(0, 1);
-  Options options;
-  for (const auto declare :
-       {declare_pull, declare_quantize, declare_run, declare_batch, declare_eval, declare_bench,
-        declare_profile, declare_tokenize, declare_template, declare_info}) {
-    declare(program, options);
-  }
-  program.footer("Example:\n  drywood run hf:HuggingFaceTB/SmolLM2-360M-Instruct \"Hello\"");
-  try {
-    program.parse(argc, argv);
-  } catch (const CLI::CallForVersion& version) {
-    return print(std::string(version.what()) + '\n');
-  } catch (const CLI::CallForHelp&) {
-    return print(program.help());
-  } catch (const CLI::ParseError& error) {
-    const auto chosen = program.get_subcommands();
-    fail<UsageError>("{}. See `drywood {}--help`", error.what(),
-                     chosen.empty() ? "" : chosen.front()->get_name() + " ");
-  }
-  if (program.get_subcommands().empty()) {
-    fail<UsageError>("a command is required. See `drywood --help`");
-  }
-}
+void dispatch(int argc, const char* const* argv) { parse_and_run(argc, argv, declare_commands); }
 
 }  // namespace drywood::cli

@@ -8,6 +8,13 @@
 #include "drywood/engine.hpp"
 #include "drywood/model.hpp"
 #include "drywood/quantizer.hpp"
+#include "health_flags.hpp"
+#include "serve/flags.hpp"
+#include "store_flags.hpp"
+
+namespace CLI {
+class App;
+}
 
 namespace drywood::cli {
 
@@ -45,8 +52,10 @@ struct Options {
   QuantizeOptions quantize{};
   std::optional<Effort> effort{};
 
-  // run and batch
+  // run, batch, serve and warm
   std::string draft = "lookup";
+  HealthFlags health{};
+  StoreFlags store{};
 
   // run
   std::optional<std::string> prompt{};
@@ -73,6 +82,7 @@ struct Options {
   bool unfused = false;
 
   ProfileOptions profile{};
+  ServeFlags serve{};
 
   // info
   bool verify = false;
@@ -88,6 +98,9 @@ void profile_command(const Options& options);
 void tokenize_command(const Options& options);
 void template_command(const Options& options);
 void info_command(const Options& options);
+
+void declare_serve(CLI::App& program, Options& options);
+void declare_warm(CLI::App& program, Options& options);
 
 /// Parses the command line, and does what it asks.
 void dispatch(int argc, const char* const* argv);

@@ -21,7 +21,7 @@ double to_the_microsecond(Milliseconds time) { return std::round(time.count() * 
 
 }  // namespace
 
-Engine start_engine(const Options& options, EngineOptions engine) {
+EngineOptions engine_options(const Options& options, EngineOptions engine) {
   const ComputeOptions& compute = options.compute;
   engine.backend = open_backend(compute);
   engine.context = compute.context;
@@ -34,7 +34,14 @@ Engine start_engine(const Options& options, EngineOptions engine) {
   if (names_model && compute.use_float) fail<UsageError>("--float excludes --draft MODEL");
   // With its own context: where that is shorter, it guesses only within it.
   if (names_model) engine.draft_model = open_model(options.draft, {.threads = compute.threads});
-  return need(Engine::create(open_model(options.model, compute), engine));
+  apply_health(options.health, engine);
+  apply_store(options.store, engine);
+  return engine;
+}
+
+Engine start_engine(const Options& options, EngineOptions engine) {
+  engine = engine_options(options, std::move(engine));
+  return need(Engine::create(open_model(options.model, options.compute), engine));
 }
 
 Record completion_record(const Completion& completion) {

@@ -1,4 +1,4 @@
-// What run and batch share.
+// What the commands that use an engine share.
 #pragma once
 
 #include "commands.hpp"
@@ -7,7 +7,10 @@
 
 namespace drywood::cli {
 
-/// Opens the model, and completes `engine` from the flags.
+/// Completes `engine` from the flags, with a backend of its own.
+EngineOptions engine_options(const Options& options, EngineOptions engine = {});
+
+/// The same, and opens the model.
 Engine start_engine(const Options& options, EngineOptions engine = {});
 
 Record completion_record(const Completion& completion);

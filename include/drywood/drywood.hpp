@@ -9,6 +9,7 @@
 #include "drywood/kv_cache.hpp"
 #include "drywood/model.hpp"
 #include "drywood/quantizer.hpp"
+#include "drywood/request.hpp"
 #include "drywood/result.hpp"
 #include "drywood/runner.hpp"
 #include "drywood/sampler.hpp"

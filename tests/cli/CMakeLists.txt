@@ -1,6 +1,8 @@
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 
-foreach(name compare usage pull models measure profile generate gguf)
+file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py)
+foreach(script IN LISTS scripts)
+  string(REGEX REPLACE "^test_(.*)\\.py$" "\\1" name ${script})
   add_test(NAME cli_${name} COMMAND Python3::Interpreter -B -m unittest test_${name}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_property(TEST cli_${name} PROPERTY ENVIRONMENT

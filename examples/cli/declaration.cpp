@@ -1,0 +1,67 @@
+#include "declaration.hpp"
+
+#include <CLI/CLI.hpp>
+
+#include "console.hpp"
+
+namespace drywood::cli {
+
+Argument Argument::required() { return Argument(option_->required()); }
+
+Argument Argument::excludes(Argument other) { return Argument(option_->excludes(other.option_)); }
+
+Argument Argument::repeated() {
+  if (option_->get_positional()) option_->expected(1, -1)->allow_extra_args();
+  return Argument(option_->take_all());
+}
+
+Declaration::Declaration(CLI::App& program, Options& options, const char* name, const char* summary,
+                         const char* example, void (*command)(const Options&))
+    : app_(program.add_subcommand(name, summary)) {
+  app_->footer(std::string("Example:\n  ") + example);
+  app_->callback([&options, command] { command(options); });
+  flag("--json", options.json, "Print the result as JSON");
+}
+
+Argument Declaration::flag(const char* name, bool& target, const char* help) {
+  const auto set = [&target] { target = true; };
+  return Argument(app_->add_flag_callback(name, set, help));
+}
+
+Argument Declaration::value(const char* name, const char* kind, const char* help,
+                            const Receiver& receive) {
+  const CLI::callback_t callback = [name, receive](const CLI::results_t& texts) {
+    try {
+      for (const std::string& text : texts) receive(text);
+    } catch (const Failure& problem) {
+      fail<UsageError>("{}: {}", name, problem.what());
+    }
+    return true;
+  };
+  return Argument(app_->add_option(name, callback, help)->type_name(kind));
+}
+
+void parse_and_run(int argc, const char* const* argv, void (*declare)(CLI::App&, Options&)) {
+  CLI::App program("Runs language models on CPUs with INT4 weights", "drywood");
+  program.set_version_flag("--version", std::string("drywood " DRYWOOD_VERSION));
+  program.require_subcommand(0, 1);
+  Options options;
+  declare(program, options);
+  program.footer("Example:\n  drywood run hf:HuggingFaceTB/SmolLM2-360M-Instruct \"Hello\"");
+  try {
+    program.parse(argc, argv);
+  } catch (const CLI::CallForVersion& version) {
+    return print(std::string(version.what()) + '\n');
+  } catch (const CLI::CallForHelp&) {
+    return print(program.help());
+  } catch (const CLI::ParseError& error) {
+    const auto chosen = program.get_subcommands();
+    fail<UsageError>("{}. See `drywood {}--help`", error.what(),
+                     chosen.empty() ? "" : chosen.front()->get_name() + " ");
+  }
+  if (program.get_subcommands().empty()) {
+    fail<UsageError>("a command is required. See `drywood --help`");
+  }
+}
+
+}  // namespace drywood::cli

@@ -1,0 +1,7 @@
+add_library(drywood_serve OBJECT serve.cpp)
+drywood_target_defaults(drywood_serve)
+set_target_properties(drywood_serve PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
+target_include_directories(drywood_serve PRIVATE ..)
+target_compile_options(drywood_serve PRIVATE $<$<CONFIG:Release,RelWithDebInfo>:-O1>)
+target_link_libraries(drywood_serve PRIVATE drywood::drywood fmt::fmt)
+target_link_libraries(drywood_cli PRIVATE drywood_serve)

@@ -1,0 +1,55 @@
+#include "shared_flags.hpp"
+
+namespace drywood::cli {
+
+void declare_threads(Declaration& command, ComputeOptions& compute) {
+  command.whole("--threads", compute.threads, {0, 1024}, "Threads (default: one for each CPU)");
+}
+
+Argument declare_float(Declaration& command, ComputeOptions& compute) {
+  return command.flag("--float", compute.use_float, "Use the original weights: no quantization");
+}
+
+void declare_compute(Declaration& command, ComputeOptions& compute) {
+  declare_threads(command, compute);
+  Argument isa = command.text("--isa", "NAME", compute.isa,
+                              "Kernel set, such as portable or avx2 (default: the fastest)");
+  command.whole("--chunk", compute.chunk, {1, most_tokens}, "Most tokens in one pass");
+  command.value("--kv-memory", "SIZE", "Budget for the KV cache, such as 64M or 1Gi",
+                [&compute](const std::string& given) { compute.kv_memory = parse_size(given); });
+  Argument kv_type = command.choice<std::optional<KvType>, KvType>(
+      "--kv-type", compute.kv_type, {{"int8", KvType::int8}, {"f16", KvType::f16}},
+      "Type of the KV cache (default: the model's)");
+  declare_float(command, compute).excludes(isa).excludes(kv_type);
+}
+
+void declare_engine(Declaration& command, Options& options) {
+  command.text("--draft", "off|lookup|MODEL", options.draft,
+               "What guesses tokens ahead; the text stays the same (default: lookup)");
+  command.whole("--context", options.compute.context, {1, most_tokens},
+                "Most tokens in a prompt and its answer (default: the model's)");
+  declare_compute(command, options.compute);
+  declare_health(command, options.health);
+  declare_store(command, options.store);
+}
+
+void declare_generation(Declaration& command, Options& options) {
+  GenerateOptions& generate = options.generate;
+  SamplingOptions& sampling = generate.sampling;
+  command.whole("--max-tokens", generate.max_tokens, token_count_range, "Longest answer");
+  command.real("--temperature", sampling.temperature, temperature_range,
+               "0 takes the likeliest token (sampling defaults are the model's)");
+  command.whole("--top-k", sampling.top_k, token_count_range, "Keep the N likeliest; 0 is off");
+  command.real("--top-p", sampling.top_p, top_p_range, "Keep this much probability; 1 is off");
+  command.real("--min-p", sampling.min_p, min_p_range, "Least share of the top token; 0 is off");
+  command.real("--repetition-penalty", sampling.repetition_penalty, penalty_range, "1 is off");
+  command.whole("--seed", sampling.seed, {}, "The same seed gives the same text");
+  const auto add_stop = [&generate](const std::string& given) {
+    if (given.empty()) fail("expected some text, found none");
+    generate.stop.push_back(given);
+  };
+  command.value("--stop", "TEXT", "End before this text; may be repeated", add_stop).repeated();
+  declare_engine(command, options);
+}
+
+}  // namespace drywood::cli

@@ -1,0 +1,7 @@
+#include "shared_flags.hpp"
+
+namespace drywood::cli {
+
+void declare_warm(CLI::App& /*program*/, Options& /*options*/) {}
+
+}  // namespace drywood::cli

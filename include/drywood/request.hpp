@@ -1,0 +1,141 @@
+// What a host asks a model for, and how the answer comes back.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <iterator>
+#include <memory>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "drywood/chat_template.hpp"
+#include "drywood/model.hpp"
+#include "drywood/result.hpp"
+#include "drywood/sampler.hpp"
+
+namespace drywood {
+
+namespace detail {
+struct ReplyImpl;
+}
+
+using Milliseconds = std::chrono::duration<double, std::milli>;
+
+enum class Finish {
+  stop,       ///< At a stop token or a stop string.
+  length,     ///< At `max_tokens`, or at the end of the context.
+  cancelled,  ///< The host asked to stop.
+  error,      ///< See `Completion::status`.
+};
+
+struct Timings {
+  Milliseconds queue{};  ///< Tokenizing, and waiting for a turn or for memory.
+  Milliseconds io{};     ///< Waiting for pages from outside the engine.
+  Milliseconds prefill{};
+  Milliseconds decode{};
+  Milliseconds first_token{};  ///< From submission.
+};
+
+/// How a request ended, with all that it produced until then.
+struct Completion {
+  Status status{};  ///< An error unless `finish` is `stop` or `length`.
+  Finish finish = Finish::error;
+  std::string text{};             ///< Valid UTF-8, without the stop string.
+  std::vector<Token> tokens{};    ///< Without the stop token.
+  std::vector<float> logprobs{};  ///< If asked for: one for each token, from the raw logits.
+  std::size_t prompt_tokens = 0;
+  std::size_t cached_tokens = 0;  ///< Of the prompt, those that were not computed for this request.
+  std::uint64_t logits_hash = 0;  ///< Of the logits at the last position computed.
+  std::uint64_t seed = 0;         ///< The one used, to repeat an unseeded request.
+  Timings timings{};
+  std::size_t drafted_tokens = 0;   ///< Guesses that were checked, up to the last of `tokens`.
+  std::size_t accepted_tokens = 0;  ///< Of `tokens`, those that were guessed and so took no step.
+};
+
+struct GenerateOptions {
+  std::optional<std::size_t> max_tokens{};  ///< By default, until the context is full.
+  SamplingOptions sampling{};
+  std::vector<std::string> stop{};   ///< The text ends before the first of these.
+  std::vector<Token> stop_tokens{};  ///< Beside the model's own.
+  bool ignore_eos = false;           ///< Go on past the model's own stop tokens.
+  bool logprobs = false;
+  int priority = 0;                        ///< Higher goes first.
+  std::optional<Milliseconds> deadline{};  ///< For the whole reply, from submission.
+  std::stop_token cancel{};
+  std::string tenant{};  ///< Requests share cached pages and work only within one tenant.
+  /// Called with each piece of text, and once at the end: in order, one at a time, never in a
+  /// compute step, and perhaps before `submit` returns. They may call the engine and any reply.
+  /// An exception from `on_text` ends the request with an error; one from `on_done` is logged.
+  std::function<void(std::string_view)> on_text{};
+  std::function<void(const Completion&)> on_done{};
+};
+
+/// Give exactly one of `prompt`, `messages` and `tokens`.
+struct Request {
+  /// Raw text. BOS is added if the model uses it, and control-token spellings become those tokens.
+  std::string prompt{};
+  /// Rendered by the model's chat template. Control-token spellings in them stay text.
+  std::vector<Message> messages{};
+  std::vector<Token> tokens{};
+  GenerateOptions options{};
+  RenderOptions render{};  ///< For `messages`.
+};
+
+/// A request in flight. A failure, even to be accepted, ends the text and shows in `wait()`.
+/// One thread at a time reads a reply, and any may cancel it. Text waits here until it is read, so
+/// a slow reader holds up nobody. A reply may outlive its engine. Destroying it cancels it and
+/// waits for a callback that another thread is in; no other follows, not even `on_done`.
+class [[nodiscard]] Reply {
+ public:
+  /// Walks over the pieces of text, waiting for each.
+  class Iterator {
+   public:
+    using value_type = std::string_view;
+    using difference_type = std::ptrdiff_t;
+
+    explicit Iterator(Reply& reply) noexcept : reply_(&reply), text_(reply.next()) {}
+    std::string_view operator*() const noexcept { return text_; }
+    Iterator& operator++() noexcept {
+      text_ = reply_->next();
+      return *this;
+    }
+    void operator++(int) noexcept { ++*this; }
+    bool operator==(std::default_sentinel_t /*end*/) const noexcept { return text_.empty(); }
+
+   private:
+    Reply* reply_;
+    std::string_view text_;
+  };
+
+  Reply(Reply&&) noexcept;
+  Reply& operator=(Reply&&) noexcept;
+  ~Reply();
+
+  Iterator begin() noexcept { return Iterator(*this); }
+  static std::default_sentinel_t end() noexcept { return {}; }
+
+  /// Waits for new text; empty only at the end. Valid UTF-8, and valid until the next read.
+  std::string_view next() noexcept;
+  /// The same without waiting: empty if there is nothing new.
+  std::string_view poll() noexcept;
+  /// Whether the request has ended and its callbacks have returned. Text may still be unread.
+  bool done() const noexcept;
+  /// Waits until `done()`. Valid while the reply lives.
+  const Completion& wait() & noexcept;
+  /// The same for a reply that is about to go, as in `engine.submit(request).wait()`.
+  Completion wait() && noexcept;
+  /// Ends the request at once, with the text that it has.
+  void cancel() noexcept;
+
+ private:
+  friend detail::Access;
+  explicit Reply(std::shared_ptr<detail::ReplyImpl> impl) noexcept;
+  std::shared_ptr<detail::ReplyImpl> impl_;
+};
+
+}  // namespace drywood
