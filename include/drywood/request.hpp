@@ -41,6 +41,30 @@ struct Timings {
   Milliseconds first_token{};  ///< From submission.
 };
 
+/// Why a router gave a request to the model that answered. Later releases may append reasons.
+enum class RouteReason {
+  requested,       ///< It is the one that was asked for.
+  non_core,        ///< The small model, by the request's class.
+  confident,       ///< The small model, whose answer was kept.
+  low_confidence,  ///< The large model, since the small one was unsure.
+  rejected,        ///< The large model, since the host's check refused the small one's answer.
+  small_failed,    ///< The large model, since the small one gave no answer.
+  large_failed,    ///< The small model, though it was unsure, since the large one gave no answer.
+};
+
+/// The enumerator's name, such as "low_confidence".
+std::string_view to_string(RouteReason reason) noexcept;
+
+/// Who answered a request that a `Router` took, and why. An engine's own replies leave it empty.
+struct Route {
+  std::string model{};
+  std::string endpoint{};  ///< The last one that the text came from, or that was tried.
+  RouteReason reason = RouteReason::requested;
+  std::optional<double> confidence{};  ///< Of the small model's answer, from 0 to 1, if judged.
+  std::size_t attempts = 0;            ///< Endpoints that the request was sent to.
+  bool merged = false;                 ///< It shares the answer to an earlier request.
+};
+
 /// How a request ended, with all that it produced until then.
 struct Completion {
   Status status{};  ///< An error unless `finish` is `stop` or `length`.
@@ -55,6 +79,7 @@ struct Completion {
   Timings timings{};
   std::size_t drafted_tokens = 0;   ///< Guesses that were checked, up to the last of `tokens`.
   std::size_t accepted_tokens = 0;  ///< Of `tokens`, those that were guessed and so took no step.
+  Route route{};
 };
 
 struct GenerateOptions {
@@ -131,6 +156,8 @@ class [[nodiscard]] Reply {
   Completion wait() && noexcept;
   /// Ends the request at once, with the text that it has.
   void cancel() noexcept;
+  /// Where a router has sent it so far. The model and the reason are final once there is text.
+  Route route() const noexcept;
 
  private:
   friend detail::Access;

@@ -23,8 +23,9 @@ enum class ErrorCode {
   context_full,      ///< The tokens do not fit the context.
   cancelled,         ///< The host asked to stop.
   deadline_exceeded,
-  busy,      ///< The queue is full; the same call may succeed later.
-  internal,  ///< A fault in drywood, or an exception from one of the host's callbacks.
+  busy,         ///< The queue is full; the same call may succeed later.
+  internal,     ///< A fault in drywood, or an exception from one of the host's callbacks.
+  unavailable,  ///< What should answer cannot be reached, or has failed; it may be back later.
 };
 
 struct Error {

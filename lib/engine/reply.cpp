@@ -45,4 +45,22 @@ void Reply::cancel() noexcept {
   if (impl_) impl_->cancel();
 }
 
+Route Reply::route() const noexcept {
+  auto copy = guard([&] { return impl_ ? impl_->route() : Route(); });
+  return copy ? *std::move(copy) : Route();
+}
+
+std::string_view to_string(RouteReason reason) noexcept {
+  switch (reason) {
+    case RouteReason::requested: return "requested";
+    case RouteReason::non_core: return "non_core";
+    case RouteReason::confident: return "confident";
+    case RouteReason::low_confidence: return "low_confidence";
+    case RouteReason::rejected: return "rejected";
+    case RouteReason::small_failed: return "small_failed";
+    case RouteReason::large_failed: return "large_failed";
+  }
+  return "unknown";
+}
+
 }  // namespace drywood

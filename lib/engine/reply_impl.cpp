@@ -1,5 +1,6 @@
 #include "engine/reply_impl.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.hpp"
@@ -9,6 +10,8 @@ namespace {
 
 // Room for text is made at this rate: about twice that of English prose.
 constexpr std::size_t reserved_bytes_per_token = 8;
+// Text is never in a string's inline buffer, which would not stay in place when it is outgrown.
+constexpr std::size_t least_text_capacity = sizeof(std::string);
 
 template <class Body>
 Status call_host(std::string_view name, const Body& body) noexcept {
@@ -17,6 +20,18 @@ Status call_host(std::string_view name, const Body& body) noexcept {
   return guard([&] {
     fail(ErrorCode::internal, "the {} callback threw {}", name, quote(thrown.error().message));
   });
+}
+
+// The endpoint's split, as far as it fits the time that this caller waited. The rest of that, such
+// as the network and attempts that were thrown away, counts as `queue`.
+Timings fit_timings(const Timings& reported, Timings measured) noexcept {
+  if (reported.prefill + reported.decode <= Milliseconds()) return measured;
+  measured.queue += measured.io + measured.prefill + measured.decode;
+  for (const auto part : {&Timings::decode, &Timings::prefill, &Timings::io}) {
+    measured.*part = std::min(measured.queue, std::max(Milliseconds(), reported.*part));
+    measured.queue -= measured.*part;
+  }
+  return measured;
 }
 
 }  // namespace
@@ -50,8 +65,7 @@ void ReplyImpl::begin(const scheduler::Work& work, std::size_t dropped_messages)
   const std::size_t outputs = scheduler::reserved_outputs(work);
   completion_.tokens.reserve(outputs);
   if (logprobs_) completion_.logprobs.reserve(outputs);
-  // Never a string's inline buffer, which would not stay in place when it is outgrown.
-  completion_.text.reserve(sizeof(std::string) + outputs * reserved_bytes_per_token);
+  completion_.text.reserve(least_text_capacity + outputs * reserved_bytes_per_token);
 }
 
 void ReplyImpl::charge_phase() noexcept {
@@ -82,9 +96,9 @@ void ReplyImpl::enter(scheduler::Phase phase, std::size_t cached_tokens) noexcep
 // Text that was handed out never moves, so reading copies nothing and cannot fail.
 void ReplyImpl::make_room(std::size_t bytes) {
   std::string& text = completion_.text;
-  if (bytes <= text.capacity() - text.size()) return;
+  if (text.capacity() >= least_text_capacity && bytes <= text.capacity() - text.size()) return;
   std::string larger;
-  larger.reserve(2 * (text.size() + bytes));
+  larger.reserve(least_text_capacity + 2 * (text.size() + bytes));
   larger += text;
   outgrown_.push_back(std::move(text));
   text = std::move(larger);
@@ -131,6 +145,30 @@ void ReplyImpl::succeed(Finish finish, std::uint64_t logits_hash) noexcept {
   const Lock lock(hub_->mutex);
   if (!ended_) completion_.logits_hash = logits_hash;
   conclude(finish, {});
+}
+
+void ReplyImpl::set_route(Route route, std::uint64_t seed) noexcept {
+  const Lock lock(hub_->mutex);
+  if (ended_) return;
+  completion_.route = std::move(route);
+  completion_.seed = seed;
+}
+
+void ReplyImpl::adopt(Completion outcome) noexcept {
+  const Lock lock(hub_->mutex);
+  if (ended_) return;
+  charge_phase();
+  outcome.timings = fit_timings(outcome.timings, completion_.timings);
+  outcome.seed = completion_.seed;
+  outcome.route = std::move(completion_.route);
+  outcome.text.swap(completion_.text);
+  completion_ = std::move(outcome);
+  conclude(completion_.finish, std::move(completion_.status));
+}
+
+Route ReplyImpl::route() const {
+  const Lock lock(hub_->mutex);
+  return completion_.route;
 }
 
 void ReplyImpl::end(Status failure) noexcept { end(Lock(hub_->mutex), std::move(failure)); }

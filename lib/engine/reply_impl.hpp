@@ -37,12 +37,19 @@ struct detail::ReplyImpl : std::enable_shared_from_this<ReplyImpl> {
   std::uint64_t id() const noexcept { return id_; }
   engine::Clock::time_point submitted() const noexcept { return submitted_; }
 
+  // For a router, which also uses `enlist`, `watch`, `enter`, `append` and the ends above.
+
+  void set_route(Route route, std::uint64_t seed) noexcept;
+  /// Ends as another's reply did, but keeps its own text, route and time to the first token.
+  void adopt(Completion outcome) noexcept;
+
   // For the host.
 
   std::string_view read(bool may_wait) noexcept;
   bool done() const noexcept;
   const Completion& wait() noexcept;
   void cancel() noexcept;
+  Route route() const;
   /// Cancels, and makes sure that no callback runs any more.
   void abandon() noexcept;
 
