@@ -226,13 +226,16 @@ struct BackendOptions {
   std::string isa{};
   std::size_t threads = 0;               ///< 0: one for each CPU that the process may use.
   std::shared_ptr<Executor> executor{};  ///< Used instead of threads of our own.
+  LogSink log{};  ///< Warned of each kernel set that is passed over. Used during the call only.
 };
 
 /// One of the built-in backends. Its threads sleep while there is no work, and end with it.
+/// Its kernels first compute some known answers. A set that gets one wrong gives way to the next;
+/// if `isa` named it, or none is left, the call fails with `internal`.
 Result<std::shared_ptr<Backend>> make_backend(const BackendOptions& options = {});
 
 /// The kernel sets that this build has and this CPU runs, fastest first: "avx512-vnni",
-/// "avx-vnni", "avx2", "portable".
+/// "avx-vnni", "avx2" on x86; "neon-dot", "neon" on Arm; "portable".
 Result<std::vector<std::string>> available_isas();
 
 }  // namespace drywood

@@ -1,5 +1,6 @@
 // The default bodies of `Backend`, and the choice of a built-in one.
 #include "backend/backends.hpp"
+#include "backend/self_test.hpp"
 #include "base/error.hpp"
 #include "base/thread_pool.hpp"
 #include "codec/weights.hpp"
@@ -59,19 +60,43 @@ void embed_rows(const EmbedOp& op) noexcept {
   }
 }
 
-Result<std::shared_ptr<Backend>> make_backend(const BackendOptions& options) {
-  return guard([&] {
-    const auto executor = [&] { return choose_executor(options.executor, options.threads); };
-    if (options.isa == "reference") return make_reference_backend(executor());
-    std::string names;
-    for (const kernels::KernelSet* set : kernels::runnable_kernels()) {
-      if (options.isa.empty() || options.isa == set->name)
-        return make_cpu_backend(*set, executor());
-      names += format_text("{}, ", set->name);
-    }
+std::shared_ptr<Backend> make_backend_from(std::span<const kernels::KernelSet* const> sets,
+                                           const BackendOptions& options) {
+  // Null stands for the reference backend.
+  std::vector<const kernels::KernelSet*> candidates;
+  std::string names;
+  for (const kernels::KernelSet* set : sets) {
+    if (options.isa.empty() || options.isa == set->name) candidates.push_back(set);
+    names += format_text("{}, ", set->name);
+  }
+  if (options.isa == "reference") candidates.push_back(nullptr);
+  if (candidates.empty()) {
     fail(ErrorCode::unsupported, "isa: {} does not run here. Choose from {}reference",
          quote(options.isa), names);
-  });
+  }
+  for (std::size_t i = 0;; ++i) {
+    const auto make = [set = candidates[i]](std::shared_ptr<Executor> executor) {
+      return set != nullptr ? make_cpu_backend(*set, std::move(executor))
+                            : make_reference_backend(std::move(executor));
+    };
+    // A backend of its own leaves the host's executor alone, and no scratch memory behind.
+    const std::shared_ptr<Backend> trial = make(choose_executor(nullptr, 1));
+    const std::optional<std::string> wrong = find_wrong_answer(*trial);
+    if (!wrong) return make(choose_executor(options.executor, options.threads));
+    const std::string cause =
+        format_text("the {} kernels failed their self-test ({})", trial->name(), *wrong);
+    if (i + 1 == candidates.size()) {
+      fail(ErrorCode::internal,
+           "{}. Check the CPU's cooling, power and clock speed, and the compiler's flags", cause);
+    }
+    if (options.log) {
+      options.log(LogLevel::warning, format_text("{}; trying {}", cause, candidates[i + 1]->name));
+    }
+  }
+}
+
+Result<std::shared_ptr<Backend>> make_backend(const BackendOptions& options) {
+  return guard([&] { return make_backend_from(kernels::runnable_kernels(), options); });
 }
 
 Result<std::vector<std::string>> available_isas() {

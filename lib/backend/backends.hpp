@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 
 #include "codec/kv_block.hpp"
 #include "drywood/backend.hpp"
@@ -12,6 +13,10 @@ namespace drywood {
 std::shared_ptr<Backend> make_reference_backend(std::shared_ptr<Executor> executor);
 std::shared_ptr<Backend> make_cpu_backend(const kernels::KernelSet& kernels,
                                           std::shared_ptr<Executor> executor);
+
+/// `make_backend` among `sets`, which are in order of preference.
+std::shared_ptr<Backend> make_backend_from(std::span<const kernels::KernelSet* const> sets,
+                                           const BackendOptions& options);
 
 /// The block of KV head `head` that holds `position` of a row's sequence.
 inline std::byte* kv_block_at(const KvLayer& cache, const KvRow& row, std::size_t head,

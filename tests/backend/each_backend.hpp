@@ -3,24 +3,34 @@
 
 #include <vector>
 
-#include "drywood/backend.hpp"
+#include "backend/backends.hpp"
+#include "base/thread_pool.hpp"
 #include "support/bits.hpp"
 #include "support/test.hpp"
 
+namespace drywood::kernels {
+extern const KernelSet emulated_vnni_kernels;
+}
+
 namespace drywood::test {
+
+inline std::vector<const kernels::KernelSet*> tested_kernels() {
+  std::vector<const kernels::KernelSet*> sets = kernels::runnable_kernels();
+#ifdef DRYWOOD_EMULATED_VNNI
+  if (cpu_features().avx2) sets.push_back(&kernels::emulated_vnni_kernels);
+#endif
+  return sets;
+}
 
 /// `run` takes a backend and returns floats. Requires the reference's bits of each, and returns
 /// them.
 template <class Run>
 std::vector<float> same_on_all_backends(const Run& run) {
-  const std::vector<float> expected =
-      run(*unwrap(make_backend({.isa = "reference", .threads = 1})));
-  for (const std::string& isa : unwrap(available_isas())) {
+  const std::vector<float> expected = run(*make_reference_backend(choose_executor(nullptr, 1)));
+  for (const kernels::KernelSet* set : tested_kernels()) {
     for (const std::size_t threads : {1, 3}) {
-      CAPTURE(isa, threads);
-      const auto backend = unwrap(make_backend({.isa = isa, .threads = threads}));
-      REQUIRE(backend->name() == isa);
-      REQUIRE(same_bits(run(*backend), expected));
+      CAPTURE(set->name, threads);
+      REQUIRE(same_bits(run(*make_cpu_backend(*set, choose_executor(nullptr, threads))), expected));
     }
   }
   return expected;

@@ -1,0 +1,133 @@
+#include "backend/self_test.hpp"
+
+#include <algorithm>
+#include <vector>
+
+#include "base/checked.hpp"
+#include "base/error.hpp"
+#include "base/hash.hpp"
+#include "base/memory.hpp"
+#include "codec/kv_block.hpp"
+#include "codec/weights.hpp"
+
+namespace drywood {
+namespace {
+
+/// Each question returns the hash of its results.
+class Questions {
+ public:
+  explicit Questions(Backend& backend) : backend_(backend), numbers_(2 * positions * head_size) {
+    // Exact in every rounding mode, and from -2 to 2.
+    for (float& x : numbers_) x = static_cast<float>(static_cast<int>(draw()) - 32768) * 0x1p-14F;
+  }
+
+  /// One row takes two tiles side by side, three are read straight from the codes by most kernels,
+  /// and nine go through a panel.
+  std::uint64_t linear(WeightFormat format) {
+    constexpr std::size_t outputs = 20;
+    constexpr std::size_t columns = 70;
+    const codec::TileLayout layout(format, outputs, columns);
+    std::vector<std::byte> storage(layout.bytes + cache_line);
+    std::byte* bytes =
+        storage.data() + -reinterpret_cast<std::uintptr_t>(storage.data()) % cache_line;
+    std::generate_n(bytes, layout.row_scales_at, [&] { return static_cast<std::byte>(draw()); });
+    Matrix matrix{.format = format, .rows = outputs, .columns = columns};
+    codec::attach_tiles(matrix, bytes);
+    matrix.row_scales = &numbers_[1000];
+    std::vector<float> out;
+    for (const bool calibrated : {false, true}) {
+      for (int i = 0; i < 16; ++i) {
+        matrix.levels[i] = static_cast<std::int8_t>(calibrated ? 2 * i - 15 : 4 * i - 31);
+      }
+      matrix.span = calibrated ? 64 : 32;
+      matrix.column_factors = calibrated ? &numbers_[2000] : nullptr;
+      for (const std::size_t rows : {1, 3, 9}) {
+        unwrap(backend_.linear({&matrix, rows, numbers_.data(), append(out, rows * outputs)}));
+      }
+    }
+    return hash_of(out);
+  }
+
+  std::uint64_t elementwise() {
+    constexpr std::size_t size = 40;
+    const float* other = &numbers_[1000];
+    std::vector<float> out;
+    for (const float* bias : {static_cast<const float*>(nullptr), other}) {
+      unwrap(backend_.norm({{{other, size}, 1e-5F, bias}, 1, numbers_.data(), append(out, size)}));
+    }
+    unwrap(backend_.rope({1, 1, size, size / 2, other, append(out, size)}));
+    for (const Activation activation : {Activation::silu, Activation::gelu}) {
+      unwrap(backend_.gate({size, append(out, size), other, activation}));
+    }
+    return hash_of(out);
+  }
+
+  /// The pages count too, because they may go to another machine.
+  std::uint64_t attention(KvType type) {
+    constexpr std::size_t heads = 3;
+    const std::size_t page_bytes = codec::KvBlock{type, head_size}.bytes();
+    std::vector<std::byte*> pages(ceil_div(positions, codec::block_size));
+    const Buffer memory(pages.size() * page_bytes);
+    for (std::size_t i = 0; i < pages.size(); ++i) pages[i] = memory.data() + i * page_bytes;
+    std::vector<KvRow> rows(positions);
+    for (std::size_t p = 0; p < positions; ++p) rows[p] = {pages.data(), p};
+    KvLayer cache{type, 1, head_size, codec::block_size, 0, page_bytes, rows};
+    unwrap(backend_.kv_write({cache, numbers_.data(), &numbers_[positions * head_size]}));
+    cache.rows = cache.rows.last(1);
+    std::vector<float> out(heads * head_size);
+    unwrap(backend_.attention({cache, heads, 0.25F, &numbers_[8], out.data()}));
+    return hash_of(out) ^ hash64(memory.bytes());
+  }
+
+ private:
+  static constexpr std::size_t head_size = codec::lanes;
+  static constexpr std::size_t positions = codec::segment_size + 5;
+
+  std::uint32_t draw() {
+    state_ = state_ * 1664525U + 1013904223U;
+    return state_ >> 16;
+  }
+
+  /// Adds `count` of the numbers to `out`, and returns the first.
+  float* append(std::vector<float>& out, std::size_t count) const {
+    out.insert(out.end(), numbers_.data(), numbers_.data() + count);
+    return &out[out.size() - count];
+  }
+
+  static std::uint64_t hash_of(const std::vector<float>& values) {
+    return hash64(std::as_bytes(std::span(values)));
+  }
+
+  Backend& backend_;
+  std::uint32_t state_ = 1;
+  std::vector<float> numbers_;
+};
+
+}  // namespace
+
+std::optional<std::string> find_wrong_answer(Backend& backend) {
+  static_assert(codec::arithmetic_version == 1, "take new answers from the reference backend");
+  struct Answer {
+    const char* subject;
+    std::uint64_t found;
+    std::uint64_t expected;
+  };
+  Questions ask(backend);
+  for (const Answer& answer : {
+           Answer{"4-bit products", ask.linear(WeightFormat::int4), 0x11e444cd032c1696U},
+           Answer{"5-bit products", ask.linear(WeightFormat::int5), 0xe24b83480b70e128U},
+           Answer{"6-bit products", ask.linear(WeightFormat::int6), 0xe5efcf69e3216281U},
+           Answer{"8-bit products", ask.linear(WeightFormat::int8), 0x4a5e2a02e4d28812U},
+           Answer{"norms, RoPE and gates", ask.elementwise(), 0xaa8e257126eb5205U},
+           Answer{"int8 attention", ask.attention(KvType::int8), 0xed131476c40abb9fU},
+           Answer{"f16 attention", ask.attention(KvType::f16), 0x30140d80efbdadacU},
+       }) {
+    if (answer.found != answer.expected) {
+      return format_text("{}: expected hash {:016x}, found {:016x}", answer.subject,
+                         answer.expected, answer.found);
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace drywood
