@@ -11,6 +11,10 @@
 #include <xmmintrin.h>
 #elif !defined(__aarch64__)
 #include <cfenv>
+#elif defined(__linux__)
+#include <sys/auxv.h>
+#elif defined(__APPLE__)
+#include <sys/sysctl.h>
 #endif
 
 namespace drywood {
@@ -54,14 +58,49 @@ FloatMode::~FloatMode() { _mm_setcsr(static_cast<unsigned>(saved_)); }
 
 #elif defined(__aarch64__)
 
-CpuFeatures cpu_features() noexcept { return {}; }
+namespace {
 
-void cpu_relax() noexcept { asm volatile("yield"); }
+// Writing either register stalls the pipeline, and they seldom need to change.
 
-FloatMode::FloatMode() noexcept {
-  asm volatile("mrs %0, fpcr\n\tmsr fpcr, xzr" : "=r"(saved_) : : "memory");
+std::uint64_t exchange_float_control(std::uint64_t wanted) noexcept {
+  std::uint64_t found = 0;
+  asm volatile("mrs %0, fpcr" : "=r"(found) : : "memory");
+  if (found != wanted) asm volatile("msr fpcr, %0" : : "r"(wanted) : "memory");
+  return found;
 }
-FloatMode::~FloatMode() { asm volatile("msr fpcr, %0" : : "r"(saved_) : "memory"); }
+
+std::uint64_t float_flags() noexcept {
+  std::uint64_t found = 0;
+  asm volatile("mrs %0, fpsr" : "=r"(found) : : "memory");
+  return found;
+}
+
+}  // namespace
+
+CpuFeatures cpu_features() noexcept {
+#if defined(__linux__)
+  return {.dot_product = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0};
+#elif defined(__APPLE__)
+  int present = 0;
+  std::size_t size = sizeof present;
+  const int failed = sysctlbyname("hw.optional.arm.FEAT_DotProd", &present, &size, nullptr, 0);
+  return {.dot_product = failed == 0 && present != 0};
+#elif defined(__ARM_FEATURE_DOTPROD)
+  return {.dot_product = true};
+#else
+  return {};
+#endif
+}
+
+// `yield` takes no time on a core with one thread, so a counted spin would end too soon.
+void cpu_relax() noexcept { asm volatile("isb"); }
+
+// Only the low halves of the two registers are in use.
+FloatMode::FloatMode() noexcept : saved_(float_flags() << 32 | exchange_float_control(0)) {}
+FloatMode::~FloatMode() {
+  exchange_float_control(saved_ & 0xFFFFFFFF);
+  if (float_flags() != saved_ >> 32) asm volatile("msr fpsr, %0" : : "r"(saved_ >> 32) : "memory");
+}
 
 #else
 

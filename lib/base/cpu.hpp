@@ -11,6 +11,7 @@ struct CpuFeatures {
   bool avx2 = false;  ///< With FMA and F16C.
   bool avx_vnni = false;
   bool avx512_vnni = false;  ///< With AVX-512 F, BW, DQ and VL.
+  bool dot_product = false;  ///< Arm's, for bytes.
 };
 
 CpuFeatures cpu_features() noexcept;

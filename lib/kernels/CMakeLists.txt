@@ -31,6 +31,15 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND CMAKE_SIZEOF_VOID
   dense_source(avx2 ${avx2})
   dense_source(avx512 ${avx512})
   drywood_source_with_options(registry.cpp -DDRYWOOD_X86_KERNELS)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$" AND CMAKE_SIZEOF_VOID_P EQUAL 8)
+  # GCC's first scheduling pass moves loads so far ahead that the sums no longer fit the registers.
+  # Its pairs of vector loads save nothing, and cost a third micro-operation in LLVM's A57 model.
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    list(APPEND kernel_options -fno-schedule-insns -fno-schedule-fusion -fno-peephole2)
+  endif()
+  drywood_source_with_options(neon.cpp ${kernel_options})
+  drywood_source_with_options(neon_dot.cpp ${kernel_options} -march=armv8.2-a+dotprod)
+  drywood_source_with_options(registry.cpp -DDRYWOOD_ARM_KERNELS)
 else()
   drywood_sources(registry.cpp)
 endif()

@@ -128,7 +128,7 @@ struct PanelBlocks {
   [[gnu::always_inline]] typename Isa::Quads read(std::size_t tile, std::size_t k) const {
     return (*blocks)[tile].quads[k];
   }
-  [[gnu::always_inline]] typename Isa::Scales scales(std::size_t tile) const {
+  [[gnu::always_inline]] const typename Isa::Scales& scales(std::size_t tile) const {
     return (*blocks)[tile].scales;
   }
   [[gnu::always_inline]] void advance() {

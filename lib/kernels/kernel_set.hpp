@@ -18,7 +18,8 @@
 //
 // Constants say how much fits the registers: `direct_rows` and `panel_rows` of activations,
 // `queries`, and the `tiles` (vectors of outputs) that each broadcast value serves. More than
-// `most_direct_rows` rows are worth a panel.
+// `most_direct_rows` rows are worth a panel. A trait with `own_rows` brings its own `multiply_rows`
+// (see tile_products.hpp), and needs no add, end_run or dot_signed.
 //
 // portable.cpp is the plain statement of each. `Isa` must be local to its file, which makes every
 // instantiation local too.

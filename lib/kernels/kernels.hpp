@@ -18,6 +18,7 @@ struct ActivationGroup {
   /// What runs start from, to take out the bias that makes weights unsigned. For 16-bit runs:
   /// -32 times the sum of the first two values of every quad, and of the last two, over the group
   /// and then over each half of it. For 32-bit runs: -32 and -128 times the sum of all.
+  /// Kernels that multiply signed weights leave them unset.
   std::int16_t starts[3][2];
   float scale;  ///< Of the group's span.
 };
@@ -99,6 +100,8 @@ extern const KernelSet portable_kernels;
 extern const KernelSet avx2_kernels;
 extern const KernelSet avx_vnni_kernels;
 extern const KernelSet avx512_vnni_kernels;
+extern const KernelSet neon_kernels;
+extern const KernelSet neon_dot_kernels;
 
 /// The sets that this build has and this CPU runs, fastest first.
 std::vector<const KernelSet*> runnable_kernels();

@@ -10,6 +10,9 @@ std::vector<const KernelSet*> runnable_kernels() {
   if (cpu_features().avx512_vnni) sets.push_back(&avx512_vnni_kernels);
   if (cpu_features().avx_vnni) sets.push_back(&avx_vnni_kernels);
   if (cpu_features().avx2) sets.push_back(&avx2_kernels);
+#elif defined(DRYWOOD_ARM_KERNELS)
+  if (cpu_features().dot_product) sets.push_back(&neon_dot_kernels);
+  sets.push_back(&neon_kernels);
 #endif
   sets.push_back(&portable_kernels);
   return sets;

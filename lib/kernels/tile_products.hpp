@@ -86,7 +86,11 @@ template <class Isa, std::size_t Rows, bool ShortSpans, class Blocks>
 void multiply_all_rows(Blocks& blocks, const Inputs& inputs, std::size_t row, std::size_t end,
                        typename Isa::Floats* totals) {
   for (; end - row >= Rows; row += Rows) {
-    multiply_rows<Isa, Rows, ShortSpans>(blocks, inputs, row, totals);
+    if constexpr (requires { Isa::own_rows; }) {
+      Isa::template multiply_rows<Rows, ShortSpans>(blocks, inputs, row, totals);
+    } else {
+      multiply_rows<Isa, Rows, ShortSpans>(blocks, inputs, row, totals);
+    }
   }
   if constexpr (Rows > 1) {
     if (row < end) multiply_all_rows<Isa, Rows - 1, ShortSpans>(blocks, inputs, row, end, totals);

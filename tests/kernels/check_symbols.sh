@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: check_symbols.sh ARCHIVE
+# Usage: check_symbols.sh ARCHIVE x86_64|aarch64
 # Code built for one instruction set must export only names that hold that set's name. Any other
 # symbol, an inline function above all, might be chosen by the linker for callers on older CPUs.
 set -euo pipefail
@@ -13,7 +13,12 @@ check() {
     status=1
   fi
 }
-for set in avx2 avx_vnni avx512_vnni; do check $set "^drywood::kernels::${set}_kernels\$"; done
-check dense_avx2 'multiply_dense_avx2|drywood_eigen_avx2::'
-check dense_avx512 'multiply_dense_avx512|drywood_eigen_avx512::'
+if [[ $2 == aarch64 ]]; then
+  sets=(neon neon_dot)
+else
+  sets=(avx2 avx_vnni avx512_vnni)
+  check dense_avx2 'multiply_dense_avx2|drywood_eigen_avx2::'
+  check dense_avx512 'multiply_dense_avx512|drywood_eigen_avx512::'
+fi
+for set in "${sets[@]}"; do check "$set" "^drywood::kernels::${set}_kernels\$"; done
 exit "$status"

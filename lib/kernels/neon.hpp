@@ -1,0 +1,206 @@
+// What the two sets for 64-bit Arm share. Sixteen lanes are four registers.
+#pragma once
+
+#include <arm_neon.h>
+
+#include "kernels/kernel_set.hpp"
+
+namespace drywood::kernels {
+namespace {
+
+constexpr std::size_t quarters = 4;
+
+template <class Register>
+struct Four {
+  Register at[quarters];
+
+  Four operator+(Four b) const {
+    return {{at[0] + b.at[0], at[1] + b.at[1], at[2] + b.at[2], at[3] + b.at[3]}};
+  }
+  Four operator-(Four b) const {
+    return {{at[0] - b.at[0], at[1] - b.at[1], at[2] - b.at[2], at[3] - b.at[3]}};
+  }
+  Four operator*(Four b) const {
+    return {{at[0] * b.at[0], at[1] * b.at[1], at[2] * b.at[2], at[3] * b.at[3]}};
+  }
+  Four operator/(Four b) const {
+    return {{at[0] / b.at[0], at[1] / b.at[1], at[2] / b.at[2], at[3] / b.at[3]}};
+  }
+};
+
+/// The registers `quarter(0)` to `quarter(3)`.
+template <class Quarter>
+[[gnu::always_inline, gnu::flatten]] inline auto four(const Quarter& quarter) {
+  return Four<decltype(quarter(0))>{{quarter(0), quarter(1), quarter(2), quarter(3)}};
+}
+
+/// `Self` adds `dot(sums, a, b)`, the four products of signed bytes in each lane, and what
+/// neon_rows.hpp asks for. Arm multiplies signed by signed, so no weight is biased and
+/// `ActivationGroup::starts` is not used.
+template <class Self>
+struct Neon {
+  static constexpr std::size_t queries = 4;
+  static constexpr std::size_t tiles = 1;
+  static constexpr bool wide_runs = true;
+
+  using Floats = Four<float32x4_t>;
+
+  static Floats splat(float value) {
+    return four([&](std::size_t) { return vdupq_n_f32(value); });
+  }
+  static Floats load(const float* in) {
+    return four([&](std::size_t i) { return vld1q_f32(in + 4 * i); });
+  }
+  static void store(float* out, Floats x) {
+    unrolled<1, quarters>([&](std::size_t, std::size_t i) { vst1q_f32(out + 4 * i, x.at[i]); });
+  }
+  static Floats fma(Floats a, Floats b, Floats c) {
+    return four([&](std::size_t i) { return vfmaq_f32(c.at[i], a.at[i], b.at[i]); });
+  }
+  static Floats abs(Floats x) {
+    return four([&](std::size_t i) { return vabsq_f32(x.at[i]); });
+  }
+  // These forms give `b` if `a` is NaN, as the other sets do.
+  static Floats max(Floats a, Floats b) {
+    return four([&](std::size_t i) { return vmaxnmq_f32(a.at[i], b.at[i]); });
+  }
+  static Floats min(Floats a, Floats b) {
+    return four([&](std::size_t i) { return vminnmq_f32(a.at[i], b.at[i]); });
+  }
+
+  static float sum(Floats x) {
+    const float32x4_t v = (x.at[0] + x.at[2]) + (x.at[1] + x.at[3]);
+    return vpadds_f32(vget_low_f32(v) + vget_high_f32(v));
+  }
+  static float32x4_t largest_quarter(Floats x) {
+    return vmaxnmq_f32(vmaxnmq_f32(x.at[0], x.at[2]), vmaxnmq_f32(x.at[1], x.at[3]));
+  }
+  static float largest(Floats x) { return vmaxnmvq_f32(largest_quarter(x)); }
+  static Floats largest_of_each(const Floats (&x)[8]) {
+    const auto of_two = [&](std::size_t i) {
+      return vpmaxnmq_f32(largest_quarter(x[i]), largest_quarter(x[i + 1]));
+    };
+    const float32x4_t low = vpmaxnmq_f32(of_two(0), of_two(2));
+    const float32x4_t high = vpmaxnmq_f32(of_two(4), of_two(6));
+    return {{low, high, low, high}};
+  }
+
+  static Floats zero_where_below(Floats x, Floats tested, float limit) {
+    return four([&](std::size_t i) {
+      return vbslq_f32(vcltq_f32(tested.at[i], vdupq_n_f32(limit)), vdupq_n_f32(0), x.at[i]);
+    });
+  }
+  static Floats keep_first(Floats x, std::size_t count) {
+    const int32x4_t index{0, 1, 2, 3};
+    return four([&](std::size_t i) {
+      const int32x4_t kept = vdupq_n_s32(static_cast<int>(count) - static_cast<int>(4 * i));
+      return vbslq_f32(vcltq_s32(index, kept), x.at[i], vdupq_n_f32(0));
+    });
+  }
+  static Floats turn(Floats x) {
+    // Multiplying by 1 or -1 is exact, so each of these rounds as the sum or difference does.
+    const Floats y = four([&](std::size_t i) {
+      const float32x4_t v = vfmaq_f32(vrev64q_f32(x.at[i]), x.at[i], float32x4_t{1, -1, 1, -1});
+      return vfmaq_f32(vextq_f32(v, v, 2), v, float32x4_t{1, 1, -1, -1});
+    });
+    const Floats z{{y.at[0] + y.at[1], y.at[0] - y.at[1], y.at[2] + y.at[3], y.at[2] - y.at[3]}};
+    return {{z.at[0] + z.at[2], z.at[1] + z.at[3], z.at[0] - z.at[2], z.at[1] - z.at[3]}};
+  }
+  static Floats times_power_of_two(Floats x, Floats shifted) {
+    return four([&](std::size_t i) {
+      return vreinterpretq_f32_u32(vreinterpretq_u32_f32(x.at[i]) +
+                                   vshlq_n_u32(vreinterpretq_u32_f32(shifted.at[i]), 23));
+    });
+  }
+
+  static void store_rounded(std::int8_t* out, Floats x) {
+    const auto words = [&](std::size_t i) {
+      return vreinterpretq_s8_s16(vuzp1q_s16(vreinterpretq_s16_s32(vcvtnq_s32_f32(x.at[i])),
+                                             vreinterpretq_s16_s32(vcvtnq_s32_f32(x.at[i + 1]))));
+    };
+    vst1q_s8(out, vuzp1q_s8(words(0), words(2)));
+  }
+  static void store_group(ActivationGroup& group, Floats low, Floats high) {
+    store_rounded(group.values, low);
+    store_rounded(group.values + lanes, high);
+  }
+  static Floats load_halves(const std::uint16_t* in) {
+    return four(
+        [&](std::size_t i) { return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(in + 4 * i))); });
+  }
+  static void store_halves(std::uint16_t* out, Floats x) {
+    unrolled<1, quarters>([&](std::size_t, std::size_t i) {
+      vst1_u16(out + 4 * i, vreinterpret_u16_f16(vcvt_f16_f32(x.at[i])));
+    });
+  }
+
+  using Ints = Four<int32x4_t>;
+  using Run = Ints;
+  using Quads = Four<int8x16_t>;
+  using Table = int8x16_t;
+
+  static Floats to_floats(Ints x) {
+    return four([&](std::size_t i) { return vcvtq_f32_s32(x.at[i]); });
+  }
+  static Ints widen(const std::int8_t* in) {
+    const int8x16_t bytes = vld1q_s8(in);
+    const int16x8_t low = vmovl_s8(vget_low_s8(bytes));
+    const int16x8_t high = vmovl_high_s8(bytes);
+    return {{vmovl_s16(vget_low_s16(low)), vmovl_high_s16(low), vmovl_s16(vget_low_s16(high)),
+             vmovl_high_s16(high)}};
+  }
+
+  static uint8x16_t load_bytes(const std::byte* in, std::size_t index) {
+    return vld1q_u8(reinterpret_cast<const std::uint8_t*>(in) + 16 * index);
+  }
+  static Quads load_quads(const std::byte* in) {
+    return four([&](std::size_t i) { return vreinterpretq_s8_u8(load_bytes(in, i)); });
+  }
+  static Quads load_octets(const std::byte* in) { return load_quads(in); }
+
+  static Table load_table(const std::int8_t* levels) { return vld1q_s8(levels); }
+  static Quads look_up(const std::byte* in, Table table) {
+    return four([&](std::size_t i) {
+      const uint8x16_t codes = load_bytes(in, i % 2);
+      return vqtbl1q_s8(table, i < 2 ? codes & vdupq_n_u8(15) : vshrq_n_u8(codes, 4));
+    });
+  }
+  static Quads unpack_quintets(const std::byte* in, const std::byte* fifths, std::size_t k) {
+    return four([&](std::size_t i) {
+      // A level is negative where its fifth bit is clear, and the nibble is its low half.
+      const uint8x16_t signs =
+          vtstq_u8(~load_bytes(fifths, i), vdupq_n_u8(static_cast<std::uint8_t>(1U << k)));
+      const uint8x16_t codes = load_bytes(in, i % 2);
+      return vreinterpretq_s8_u8(i < 2 ? vbslq_u8(vdupq_n_u8(15), codes, signs)
+                                       : vsriq_n_u8(signs, codes, 4));
+    });
+  }
+  static Quads unpack_sextets(const std::byte* in, bool second) {
+    const auto tops = [&](std::size_t i) {
+      const uint8x16_t two = vsriq_n_u8(load_bytes(in, 2 + i), load_bytes(in, i), 2);
+      return vshrq_n_u8(vsriq_n_u8(load_bytes(in, 4 + i), two, 2), 2);
+    };
+    return four([&](std::size_t i) {
+      const uint8x16_t codes =
+          second && i >= 2 ? tops(i - 2) : load_bytes(in, second ? 4 + i : i) & vdupq_n_u8(63);
+      return vreinterpretq_s8_u8(codes - vdupq_n_u8(codec::level_bias));
+    });
+  }
+
+  static int8x16_t splat_quad(const std::int8_t* in) {
+    std::int32_t bits = 0;
+    std::memcpy(&bits, in, sizeof bits);
+    return vreinterpretq_s8_s32(vdupq_n_s32(bits));
+  }
+  static Run begin_run(const std::int16_t* /*starts*/) { return {}; }
+  static Run add_to_run(Run run, Quads weights, const std::int8_t* values) {
+    const int8x16_t x = splat_quad(values);
+    return four([&](std::size_t i) { return Self::dot(run.at[i], weights.at[i], x); });
+  }
+  static Ints dot_unsigned(Ints sums, Quads weights, const std::int8_t* values) {
+    return add_to_run(sums, weights, values);
+  }
+};
+
+}  // namespace
+}  // namespace drywood::kernels
