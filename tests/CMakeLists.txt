@@ -4,7 +4,8 @@ set(DRYWOOD_TEST_FILTER "" CACHE STRING "Which Catch2 tests run, such as ~[large
 add_library(drywood_test_support STATIC support/files.cpp support/tiny_model.cpp
                                         support/tiny_variants.cpp)
 drywood_target_defaults(drywood_test_support)
-target_include_directories(drywood_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(drywood_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}
+                           ${PROJECT_SOURCE_DIR}/examples)
 target_link_libraries(drywood_test_support PUBLIC drywood drywood_internals)
 set_target_properties(drywood_test_support PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 

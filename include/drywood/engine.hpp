@@ -8,6 +8,7 @@
 #include <string>
 
 #include "drywood/backend.hpp"
+#include "drywood/health.hpp"
 #include "drywood/host.hpp"
 #include "drywood/model.hpp"
 #include "drywood/request.hpp"
@@ -46,6 +47,7 @@ struct EngineOptions {
   std::optional<Model> draft_model{};
   /// The budget for its pages, in bytes, beside `kv_memory`; by default, room for as many tokens.
   std::optional<std::size_t> draft_kv_memory{};
+  HealthOptions health{};
 };
 
 /// Counts since the engine was made, and its state now.
@@ -66,6 +68,7 @@ struct EngineStats {
   std::size_t used_pages = 0;
   std::uint64_t drafted_tokens = 0;   ///< Guesses that were checked.
   std::uint64_t accepted_tokens = 0;  ///< Those that were right.
+  HealthStats health{};
 };
 
 /// Batches whatever any thread submits; a request's tokens are those it would get alone.
@@ -77,9 +80,13 @@ class Engine {
   /// Returns at once.
   Reply submit(Request request) noexcept;
 
-  /// Without `own_thread`: does one step of work, and returns whether any is left.
-  /// With it: does nothing, and returns false.
+  /// Without `own_thread`: does one step of work, and returns whether any is left. If a rest is
+  /// due, it sleeps instead, for at most 250 ms. With `own_thread`: does nothing, and returns
+  /// false.
   bool step() noexcept;
+
+  /// Changes `HealthOptions::duty`, at once and from any thread. After a failure it is as it was.
+  Status set_duty(double duty) noexcept;
 
   EngineStats stats() const noexcept;
   const Model& model() const noexcept;

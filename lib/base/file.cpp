@@ -114,7 +114,16 @@ class InputFile {
 
   std::size_t size() const noexcept { return size_; }
 
-  void read_into(std::span<std::byte> out) const { read_at(file_.number, 0, out, path_); }
+  void read_into(std::span<std::byte> out, std::size_t offset = 0) const {
+    read_at(file_.number, offset, out, path_);
+  }
+
+  void drop_cached([[maybe_unused]] std::size_t offset, [[maybe_unused]] std::size_t size) const {
+#ifdef POSIX_FADV_DONTNEED
+    posix_fadvise(file_.number, static_cast<off_t>(offset), static_cast<off_t>(size),
+                  POSIX_FADV_DONTNEED);
+#endif
+  }
 
   SharedBytes map() const {
     void* start = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file_.number, 0);
@@ -148,6 +157,30 @@ SharedBytes load_file(const fs::path& path, bool map) {
   const auto buffer = std::make_shared<Buffer>(file.size());
   file.read_into(buffer->bytes());
   return {buffer->bytes(), buffer};
+}
+
+void reload_part(const fs::path& path, const SharedBytes& file, std::span<const std::byte> part,
+                 const std::function<bool(std::span<const std::byte>)>& accept) {
+  // The system may cache a file in pieces this large, and drops only whole ones.
+  constexpr std::size_t piece = std::size_t{2} << 20;
+  const auto offset = static_cast<std::size_t>(part.data() - file.bytes.data());
+  const std::size_t start = offset - offset % piece;
+  const std::size_t size = round_up(offset + part.size(), piece) - start;
+  file.release(file.bytes.subspan(start, std::min(size, file.bytes.size() - start)));
+  if (file.mapped) {
+    // A mapping outlives its file's name.
+    static_cast<void>(guard([&] { InputFile(path).drop_cached(start, size); }));
+    return;
+  }
+  const InputFile input(path);
+  input.drop_cached(start, size);
+  const Buffer fresh(part.size());
+  input.read_into(fresh.bytes(), offset);
+  if (!accept(fresh.bytes())) return;
+  // Other threads may be reading, so only the damaged bytes are written.
+  for (std::size_t i = 0; i < part.size(); ++i) {
+    if (part[i] != fresh.data()[i]) const_cast<std::byte&>(part[i]) = fresh.data()[i];
+  }
 }
 
 SharedBytes copy_bytes(std::span<const std::byte> bytes) {

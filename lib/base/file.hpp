@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -36,6 +37,12 @@ bool file_present(const std::filesystem::path& path) noexcept;
 
 /// A whole regular file, mapped or read, on a 64-byte boundary.
 SharedBytes load_file(const std::filesystem::path& path, bool map);
+
+/// Makes `part` of what `load_file` returned hold what the disk holds now, bypassing the system's
+/// cache as far as no other mapping pins it. A copy changes only if `accept` takes the new bytes.
+void reload_part(const std::filesystem::path& path, const SharedBytes& file,
+                 std::span<const std::byte> part,
+                 const std::function<bool(std::span<const std::byte>)>& accept);
 
 /// A copy on a 64-byte boundary.
 SharedBytes copy_bytes(std::span<const std::byte> bytes);

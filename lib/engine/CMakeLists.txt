@@ -1,2 +1,2 @@
-drywood_sources(chat.cpp drafters.cpp engine.cpp engine_impl.cpp hub.cpp intake.cpp lane.cpp
-                reply.cpp reply_impl.cpp stepper.cpp ticket.cpp)
+drywood_sources(auditor.cpp chat.cpp drafters.cpp engine.cpp engine_impl.cpp hub.cpp inspector.cpp
+                intake.cpp lane.cpp pacer.cpp reply.cpp reply_impl.cpp stepper.cpp ticket.cpp)

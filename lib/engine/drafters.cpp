@@ -47,7 +47,7 @@ KvCache make_draft_cache(const EngineOptions& options, const detail::KvCacheImpl
 Drafters::Drafters(const EngineOptions& options, const KvCache& cache,
                    const std::shared_ptr<Backend>& backend, const scheduler::Settings& settings) {
   const detail::KvCacheImpl& target = *Access::impl(cache);
-  const bool exact = target.model.info().quantized && backend->features().exact;
+  const bool exact = is_exact(target.model, *backend);
   if (options.draft_model) check_draft_model(options, target.model, exact);
   if (!options.speculate || !exact) return;
   drafters_.push_back(std::make_unique<speculative::LookupDrafter>(settings.prefix_cache));

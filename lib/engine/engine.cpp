@@ -37,6 +37,13 @@ bool Engine::step() noexcept {
   return !hub->live.empty() || !hub->ended.empty() || !hub->callbacks->empty();
 }
 
+Status Engine::set_duty(double duty) noexcept {
+  return guard([&] {
+    if (!impl_) fail(ErrorCode::invalid_argument, "this Engine has been moved from");
+    impl_->set_duty(duty);
+  });
+}
+
 EngineStats Engine::stats() const noexcept { return impl_ ? impl_->stats() : EngineStats(); }
 
 const Model& Engine::model() const noexcept { return impl_->model(); }

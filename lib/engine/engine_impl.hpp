@@ -30,6 +30,7 @@ struct detail::EngineImpl {
   Reply submit(const std::shared_ptr<ReplyImpl>& reply, engine::Submission submission,
                Status refusal = {}) noexcept;
 
+  void set_duty(double duty) { stepper_.set_duty(duty); }
   EngineStats stats() const noexcept { return stepper_.stats(); }
   const Model& model() const noexcept { return intake_.model(); }
   const std::shared_ptr<engine::Hub>& hub() const noexcept { return hub_; }

@@ -26,6 +26,7 @@ void check_options(const EngineOptions& options) {
     fail(ErrorCode::invalid_argument, "step_target: expected more than 0 ms, found {}",
          options.step_target.count());
   }
+  health::check_options(options.health);
 }
 
 std::shared_ptr<Backend> choose_backend(const Model& model, const EngineOptions& options) {
@@ -58,7 +59,12 @@ scheduler::Settings make_settings(const Model& model, const EngineOptions& optio
   const std::size_t chunk = step_tokens(options);
   const kv::PagePool& pool = Access::impl(cache)->pool;
   const Hash128& identity = Access::impl(cache)->identity;
-  const bool exact = model.info().quantized && backend.features().exact;
+  const bool exact = is_exact(model, backend);
+  const Checks checks = options.health.checks;
+  if (checks == Checks::strict && !exact) {
+    fail(ErrorCode::invalid_argument,
+         "strict checks need a quantized model and an exact backend, since they compare bits");
+  }
   return {
       .vocabulary = model.info().vocabulary,
       .chunk = chunk,
@@ -68,7 +74,10 @@ scheduler::Settings make_settings(const Model& model, const EngineOptions& optio
       .prefix_cache = options.prefix_cache,
       .merge = options.merge_requests,
       .root =
-          exact ? identity : kv::salted_key(kv::salted_key(identity, "inexact"), backend.name())};
+          exact ? identity : kv::salted_key(kv::salted_key(identity, "inexact"), backend.name()),
+      .check_finite = checks != Checks::off,
+      .hold = checks == Checks::strict,
+      .replay = checks == Checks::standard && exact};
 }
 
 }  // namespace
@@ -85,7 +94,9 @@ Stepper::Stepper(Hub& hub, const Model& model, const EngineOptions& options,
       runner_(unwrap(Runner::create(model, {.backend = backend, .chunk = settings_.chunk}))),
       drafters_(options, cache_, backend, settings_),
       scheduler_(Access::impl(cache_)->pool, drafters_.added_to(settings_)),
-      logits_(checked_mul(scheduler_.max_logit_rows(), settings_.vocabulary * sizeof(float))) {
+      logits_(checked_mul(scheduler_.max_logit_rows(), settings_.vocabulary * sizeof(float))),
+      inspector_(hub, options.health, *Access::impl(runner_), *Access::impl(cache_), logits()),
+      pacer_(hub, options.health) {
   Access::impl(runner_)->check_cache(*Access::impl(cache_));
   items_.reserve(settings_.max_running);
 }
@@ -138,11 +149,31 @@ bool Stepper::plan() noexcept {
   return planned;
 }
 
+bool Stepper::rest() noexcept {
+  const std::optional<Milliseconds> rested = pacer_.rest();
+  if (!rested) return false;
+  const std::lock_guard lock(mutex_);
+  rest_time_ += *rested;
+  scheduler_.expire(scheduler_time(Clock::now()));
+  used_pages_ = cache_.info().used_pages;
+  return true;
+}
+
 void Stepper::step() noexcept {
   const FloatMode mode;
   catch_up();
+  if (scheduler_.idle() || rest()) return;
+  const auto start = Clock::now();
   if (!plan()) return;
+  compute();
+  pacer_.worked(start);
+}
 
+std::span<float> Stepper::logits() const noexcept {
+  return {logits_.as<float>(), logits_.size() / sizeof(float)};
+}
+
+void Stepper::compute() noexcept {
   const auto planned = Clock::now();
   const Milliseconds drafting(scheduler_.draft());
   items_.clear();
@@ -151,26 +182,39 @@ void Stepper::step() noexcept {
   }
 
   const auto start = Clock::now();
-  const std::span logits(logits_.as<float>(), logits_.size() / sizeof(float));
   Status status =
-      guard([&] { Access::impl(runner_)->forward(*Access::impl(cache_), items_, logits); });
-  if (status) scheduler_.sample(logits);
+      guard([&] { Access::impl(runner_)->forward(*Access::impl(cache_), items_, logits()); });
+  if (status) scheduler_.sample(logits());
   const Milliseconds elapsed = Clock::now() - start;
 
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
+  Milliseconds checking{};
   if (status) {
     scheduler_.complete(elapsed.count());
+    lock.unlock();
+    const scheduler::Damage damage =
+        inspector_.inspect(scheduler_.batch(), elapsed.count(), pacer_.state().sensors);
+    lock.lock();
+    checking = inspector_.stats().check_time - checked_.check_time;
+    checked_ = inspector_.stats();
+    scheduler_.release(damage);
   } else {
     scheduler_.fail_step(std::move(status));
   }
   used_pages_ = cache_.info().used_pages;
   compute_time_ += drafting + elapsed;
-  scheduling_time_ += Clock::now() - planned - drafting - elapsed;
+  scheduling_time_ += Clock::now() - planned - drafting - elapsed - checking;
 }
 
 EngineStats Stepper::stats() const noexcept {
+  const health::Thermostat::State heat = pacer_.state();
   const std::lock_guard lock(mutex_);
   const scheduler::Counts counts = scheduler_.counts();
+  HealthStats health = checked_;
+  health.sensors = heat.sensors;
+  health.duty = heat.duty;
+  health.rest_time = rest_time_;
+  health.unrecovered = counts.given_up;
   const Lock hub_lock(hub_.mutex);
   return {.submitted = hub_.submitted,
           .finished = hub_.finished,
@@ -187,7 +231,8 @@ EngineStats Stepper::stats() const noexcept {
           .pages = cache_info_.pages,
           .used_pages = used_pages_,
           .drafted_tokens = counts.drafted_tokens,
-          .accepted_tokens = counts.accepted_tokens};
+          .accepted_tokens = counts.accepted_tokens,
+          .health = health};
 }
 
 }  // namespace drywood::engine

@@ -7,16 +7,15 @@
 
 #include "base/memory.hpp"
 #include "drywood/runner.hpp"
+#include "engine/clock.hpp"
 #include "engine/drafters.hpp"
 #include "engine/hub.hpp"
+#include "engine/inspector.hpp"
+#include "engine/pacer.hpp"
 #include "model/runner_impl.hpp"
 #include "scheduler/scheduler.hpp"
 
 namespace drywood::engine {
-
-inline scheduler::Time scheduler_time(Clock::time_point time) noexcept {
-  return Milliseconds(time.time_since_epoch()).count();
-}
 
 /// `run`, `step` and `catch_up` are for one thread at a time, and the rest for any.
 class Stepper {
@@ -29,9 +28,12 @@ class Stepper {
 
   /// Steps while there is work and sleeps while there is none, until the hub closes.
   void run() noexcept;
+  /// Rests instead, for a bounded time, if that is due.
   void step() noexcept;
   /// Tells the scheduler who came and who went.
   void catch_up() noexcept;
+
+  void set_duty(double duty) { pacer_.set_duty(duty); }
 
   /// Waits for the scheduler, but never for a forward pass.
   EngineStats stats() const noexcept;
@@ -48,7 +50,10 @@ class Stepper {
 
   Stepper(Hub& hub, const Model& model, const EngineOptions& options,
           const std::shared_ptr<Backend>& backend);
+  bool rest() noexcept;
   bool plan() noexcept;
+  void compute() noexcept;
+  std::span<float> logits() const noexcept;
 
   Hub& hub_;
   std::list<Arrival> arrivals_;  // Under the hub's mutex.
@@ -65,8 +70,12 @@ class Stepper {
   std::size_t used_pages_ = 0;
   Milliseconds compute_time_{};
   Milliseconds scheduling_time_{};
+  Milliseconds rest_time_{};
+  HealthStats checked_;
 
   Buffer logits_;
+  Inspector inspector_;
+  Pacer pacer_;
 };
 
 }  // namespace drywood::engine

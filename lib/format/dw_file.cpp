@@ -1,5 +1,6 @@
 #include "format/dw_file.hpp"
 
+#include <charconv>
 #include <cstring>
 
 #include "base/checked.hpp"
@@ -31,8 +32,23 @@ std::vector<std::size_t> aligned_offsets(const std::vector<DwLayout::Entry>& ent
 
 }  // namespace
 
-DwFile::DwFile(const SharedBytes& file, std::string name)
-    : name_(std::move(name)), contents_(parse_safetensors(file, name_)) {
+bool DwFile::CheckedTensor::intact() const noexcept {
+  if (checksum.size() != digits) return false;
+  const auto spells = [](const char* text, std::uint64_t half) {
+    std::uint64_t value = 0;
+    const char* end = text + digits / 2;
+    return std::from_chars(text, end, value, 16).ptr == end && value == half;
+  };
+  const Hash128 found = hash128(bytes);
+  return spells(checksum.data(), found.high) && spells(checksum.data() + digits / 2, found.low);
+}
+
+DwFile::DwFile(const SharedBytes& file, std::string name, const std::filesystem::path& path)
+    : file_(file),
+      // The host may change its working folder.
+      path_(path.empty() ? path : std::filesystem::absolute(path)),
+      name_(std::move(name)),
+      contents_(parse_safetensors(file, name_)) {
   const std::string_view header = contents_.header;
   const JsonField metadata(contents_.metadata, name_);
   const JsonField version = metadata["drywood.version"];
@@ -68,18 +84,46 @@ const SharedBytes& DwFile::tensor(const std::string& name) const {
   return found->second.data;
 }
 
+DwFile::CheckedTensor DwFile::checked(const std::string& name) const {
+  return {name, tensor(name).bytes,
+          JsonField(contents_.metadata, name_)[checksum_key(name)].string()};
+}
+
 const SharedBytes& DwFile::verified_tensor(const std::string& name) const {
-  const SharedBytes& data = tensor(name);
-  if (to_hex(hash128(data.bytes)) !=
-      JsonField(contents_.metadata, name_)[checksum_key(name)].string()) {
+  if (!checked(name).intact()) {
     fail(ErrorCode::corrupt, "{}: tensor {} fails its checksum. Copy or quantize the model again",
          name_, quote(name));
   }
-  return data;
+  return tensor(name);
 }
 
 void DwFile::verify_all() const {
   for (const auto& entry : contents_.tensors) verified_tensor(entry.first);
+}
+
+std::vector<DwFile::CheckedTensor> DwFile::checked_tensors() const {
+  std::vector<CheckedTensor> tensors;
+  tensors.reserve(contents_.tensors.size());
+  for (const auto& entry : contents_.tensors) tensors.push_back(checked(entry.first));
+  return tensors;
+}
+
+void DwFile::repair(const CheckedTensor& tensor) const {
+  const std::lock_guard lock(repairs_->mutex);
+  ++repairs_->epoch;
+  const Status reloaded = guard([&] {
+    if (path_.empty()) fail(ErrorCode::not_found, "there is no file");
+    reload_part(path_, file_, tensor.bytes, [&](std::span<const std::byte> fresh) {
+      return CheckedTensor{tensor.name, fresh, tensor.checksum}.intact();
+    });
+  });
+  ++repairs_->epoch;
+  if (tensor.intact()) return;
+  fail(ErrorCode::corrupt,
+       "{}: tensor {} fails its checksum, and could not be read again ({}). Verify the model, and "
+       "open it again",
+       name_, quote(tensor.name),
+       reloaded ? "the file gives damaged bytes too" : reloaded.error().message);
 }
 
 DwLayout::DwLayout(Json manifest, std::vector<Entry> entries)

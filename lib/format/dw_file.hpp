@@ -1,7 +1,11 @@
 // The `.dw` container: safetensors with aligned tensors, a manifest and checksums over every byte.
 #pragma once
 
+#include <atomic>
+#include <cstdint>
 #include <filesystem>
+#include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
@@ -14,8 +18,19 @@ namespace drywood {
 
 class DwFile {
  public:
+  /// Valid while the file lives.
+  struct CheckedTensor {
+    std::string_view name;
+    std::span<const std::byte> bytes;
+    std::string_view checksum;
+
+    /// Allocates nothing.
+    bool intact() const noexcept;
+  };
+
   /// Checks the version, the header's checksum and the alignment. `file` is on a 64-byte boundary.
-  DwFile(const SharedBytes& file, std::string name);
+  /// `path` is given if `load_file` made it.
+  DwFile(const SharedBytes& file, std::string name, const std::filesystem::path& path = {});
 
   const std::string& name() const noexcept { return name_; }
   const std::string& fingerprint() const noexcept { return fingerprint_; }
@@ -27,7 +42,24 @@ class DwFile {
   const SharedBytes& verified_tensor(const std::string& name) const;
   void verify_all() const;
 
+  std::vector<CheckedTensor> checked_tensors() const;
+  /// Reads a damaged tensor from the disk again, and throws `corrupt` unless it is intact then.
+  /// Any thread may call it.
+  void repair(const CheckedTensor& tensor) const;
+  /// Changes before and after each repair, which tells others that they may have read damage.
+  std::uint64_t repair_epoch() const noexcept { return repairs_->epoch; }
+
  private:
+  struct Repairs {
+    std::mutex mutex;
+    std::atomic<std::uint64_t> epoch{0};
+  };
+
+  CheckedTensor checked(const std::string& name) const;
+
+  SharedBytes file_;
+  std::filesystem::path path_;
+  std::shared_ptr<Repairs> repairs_ = std::make_shared<Repairs>();
   std::string name_;
   std::string fingerprint_;
   Safetensors contents_;

@@ -30,6 +30,7 @@ std::byte* PagePool::take() noexcept {
     index_.erase(static_cast<std::size_t>(taken - states));
   }
   taken->holders = 1;
+  taken->sealed = false;
   ++used_;
   return address(static_cast<std::size_t>(taken - states));
 }
@@ -51,9 +52,39 @@ void PagePool::release(const std::byte* page) noexcept {
     (newest_ != nullptr ? newest_->newer : oldest_) = &released;
     newest_ = &released;
   } else {
-    released.newer = free_;
-    free_ = &released;
+    set_free(released);
   }
+}
+
+void PagePool::set_free(State& page) noexcept {
+  page.sealed = false;
+  page.newer = std::exchange(free_, &page);
+}
+
+void PagePool::seal(const std::byte* page) noexcept {
+  State& own = state(page);
+  if (!std::exchange(own.sealed, true)) own.checksum = hash64({page, page_bytes_});
+}
+
+std::optional<std::uint64_t> PagePool::checksum(const std::byte* page) const noexcept {
+  const State& own = state(page);
+  return own.sealed ? std::optional(own.checksum) : std::nullopt;
+}
+
+bool PagePool::intact(const std::byte* page) const noexcept {
+  const State& own = state(page);
+  return !own.sealed || own.checksum == hash64({page, page_bytes_});
+}
+
+void PagePool::purge() noexcept {
+  for (std::size_t page = 0; page < touched_; ++page) {
+    if (index_.contains(page)) index_.erase(page);
+  }
+  while (State* cached = oldest_) {
+    remove_from_cached(*cached);
+    set_free(*cached);
+  }
+  ++purges_;
 }
 
 bool PagePool::writable(const std::byte* page) const noexcept {

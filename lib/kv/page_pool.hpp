@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <optional>
 
 #include "base/memory.hpp"
 #include "kv/page_groups.hpp"
@@ -26,6 +28,22 @@ class PagePool {
   /// Free or cached.
   std::size_t available() const noexcept { return capacity_ - used_; }
 
+  /// Pages from this number on were never handed out.
+  std::size_t touched() const noexcept { return touched_; }
+  std::byte* address(std::size_t page) const noexcept { return pages_.data() + page * page_bytes_; }
+
+  /// The `hash64` that a page's bytes had when it was sealed; nothing for a page that is free or
+  /// may still be written. Every page in the prefix index is sealed.
+  std::optional<std::uint64_t> checksum(const std::byte* page) const noexcept;
+  /// False if the page is sealed and its bytes have changed since.
+  bool intact(const std::byte* page) const noexcept;
+
+  /// Empties the prefix index, after a fault that may have reached any page. Pages that are held
+  /// stay so, and are free once they are released.
+  void purge() noexcept;
+  /// A page that was read from the pool before this last rose may be wrong.
+  std::uint64_t purges() const noexcept { return purges_; }
+
  private:
   friend class PageSequence;
 
@@ -34,6 +52,8 @@ class PagePool {
     std::size_t holders;
     State* older;  // In the list of cached pages.
     State* newer;  // The same; for a free page, the next free one.
+    std::uint64_t checksum;
+    bool sealed;
   };
 
   /// Requires an available page. Takes a freed one, else an untouched one, else the cached one that
@@ -44,13 +64,16 @@ class PagePool {
   void release(const std::byte* page) noexcept;
   /// Whether the page's only holder may write to it.
   bool writable(const std::byte* page) const noexcept;
+  /// Notes the page's checksum, unless it has one.
+  void seal(const std::byte* page) noexcept;
+  void unseal(const std::byte* page) noexcept { state(page).sealed = false; }
 
-  std::byte* address(std::size_t page) const noexcept { return pages_.data() + page * page_bytes_; }
   std::size_t number(const std::byte* page) const noexcept {
     return static_cast<std::size_t>(page - pages_.data()) / page_bytes_;
   }
   State& state(const std::byte* page) const noexcept { return states_.as<State>()[number(page)]; }
   void remove_from_cached(State& cached) noexcept;
+  void set_free(State& page) noexcept;
 
   PageGroups groups_;
   std::size_t page_bytes_;
@@ -59,7 +82,8 @@ class PagePool {
   Buffer states_;
   PrefixIndex index_;
   std::size_t used_ = 0;
-  std::size_t touched_ = 0;  // Pages from this number on were never handed out.
+  std::size_t touched_ = 0;
+  std::uint64_t purges_ = 0;
   State* free_ = nullptr;
   State* oldest_ = nullptr;
   State* newest_ = nullptr;

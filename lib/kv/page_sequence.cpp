@@ -14,8 +14,11 @@ PageSequence::PageSequence(PagePool& pool, std::size_t context)
       context_(context),
       tokens_(new Token[context]),
       keys_(new Hash128[context / page_tokens]),
+      addresses_(new std::byte*[checked_mul(pool.groups().size(), ceil_div(context, page_tokens))]),
       tables_(pool.groups().size()) {
-  for (Table& table : tables_) table.pages.reset(new std::byte*[ceil_div(context, page_tokens)]);
+  for (std::size_t group = 0; group < tables_.size(); ++group) {
+    tables_[group].pages = addresses_.get() + group * tables().stride;
+  }
 }
 
 PageSequence::PageSequence(PageSequence&& other) noexcept : pool_(other.pool_), context_(0) {
@@ -29,6 +32,7 @@ PageSequence& PageSequence::operator=(PageSequence&& other) noexcept {
   context_ = std::exchange(other.context_, 0);
   tokens_ = std::move(other.tokens_);
   keys_ = std::move(other.keys_);
+  addresses_ = std::move(other.addresses_);
   tables_ = std::exchange(other.tables_, {});
   size_ = std::exchange(other.size_, 0);
   blocks_ = std::exchange(other.blocks_, 0);
@@ -37,6 +41,20 @@ PageSequence& PageSequence::operator=(PageSequence&& other) noexcept {
 }
 
 PageSequence::~PageSequence() { truncate(0); }
+
+PageTables PageSequence::tables() const noexcept {
+  return {addresses_.get(), ceil_div(context_, page_tokens)};
+}
+
+std::size_t PageSequence::earliest() const noexcept {
+  std::size_t position = 0;
+  for (std::size_t group = 0; group < tables_.size(); ++group) {
+    if (const std::size_t first = tables_[group].first; first != 0) {
+      position = std::max(position, first * page_tokens + groups().window(group) - 1);
+    }
+  }
+  return position;
+}
 
 std::size_t PageSequence::filled_blocks() const noexcept { return ceil_div(size_, page_tokens); }
 
@@ -101,6 +119,8 @@ void PageSequence::reserve(std::size_t more, std::size_t step) {
     if (must_copy_tail(table, more)) {
       std::byte*& tail = table.pages[size_ / page_tokens];
       pool_->release(std::exchange(tail, copy_of(tail)));
+    } else if (more != 0 && size_ % page_tokens != 0) {
+      pool_->unseal(table.pages[size_ / page_tokens]);
     }
     const std::size_t distinct_end = blocks_ + new_pages(group, more, step);
     const std::size_t ring = distinct_end - filled_blocks();
@@ -145,6 +165,22 @@ void PageSequence::release_from(std::size_t block) noexcept {
   for (Table& table : tables_) table.first = std::min(table.first, blocks_);
 }
 
+void PageSequence::seal(std::size_t position) noexcept {
+  for (const Table& table : tables_) {
+    const std::size_t first = std::max(table.first, position / page_tokens);
+    for (std::size_t block = first; block < size_ / page_tokens; ++block) {
+      pool_->seal(table.pages[block]);
+    }
+  }
+}
+
+bool PageSequence::intact() const noexcept {
+  return std::ranges::all_of(tables_, [&](const Table& table) {
+    return std::all_of(table.pages + table.first, table.pages + blocks_,
+                       [&](const std::byte* page) { return pool_->intact(page); });
+  });
+}
+
 void PageSequence::slide() noexcept {
   const std::size_t position = size_ - std::min(size_, undo_tokens);
   for (std::size_t group = 0; group < tables_.size(); ++group) {
@@ -172,7 +208,7 @@ PageSequence PageSequence::fork() const {
   for (std::size_t group = 0; group < tables_.size(); ++group) {
     const Table& table = tables_[group];
     copy.tables_[group].first = table.first;
-    std::copy_n(table.pages.get(), copy.blocks_, copy.tables_[group].pages.get());
+    std::copy_n(table.pages, copy.blocks_, copy.tables_[group].pages);
     for (std::size_t block = table.first; block < copy.blocks_; ++block) {
       pool_->hold(table.pages[block]);
     }

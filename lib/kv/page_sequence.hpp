@@ -10,8 +10,16 @@
 
 namespace drywood::kv {
 
-/// To append: `reserve`, write to `pages()`, `commit`, perhaps `publish`, then `slide`. Only the
-/// constructor and `fork` use the heap.
+/// A view of a sequence's table of pages for each group.
+struct PageTables {
+  std::byte* const* first = nullptr;
+  std::size_t stride = 0;
+
+  std::byte* const* operator[](std::size_t group) const noexcept { return first + group * stride; }
+};
+
+/// To append: `reserve`, write to `pages()`, `commit`, perhaps `seal` and `publish`, then `slide`.
+/// Only the constructor and `fork` use the heap.
 class PageSequence {
  public:
   /// Empty, with room for `context` tokens.
@@ -27,7 +35,11 @@ class PageSequence {
 
   /// Position `p` is in `pages(group)[p / page_tokens]`, which is null if that page was given back.
   /// The table stays where it is.
-  std::byte* const* pages(std::size_t group) const noexcept { return tables_[group].pages.get(); }
+  std::byte* const* pages(std::size_t group) const noexcept { return tables_[group].pages; }
+  PageTables tables() const noexcept;
+
+  /// The first position whose token could be computed again from the pages that are held.
+  std::size_t earliest() const noexcept;
 
   /// In all groups, the reserved ones included.
   std::size_t pages_held() const noexcept;
@@ -47,6 +59,11 @@ class PageSequence {
   /// Appends tokens whose positions were reserved and have been written.
   void commit(std::span<const Token> tokens) noexcept;
 
+  /// Notes the checksums of the full pages from the one that holds `position` on.
+  void seal(std::size_t position) noexcept;
+  /// Whether all its sealed pages still match their checksums.
+  bool intact() const noexcept;
+
   /// Gives back the pages that left their window more than `undo_tokens` ago.
   void slide() noexcept;
 
@@ -65,7 +82,8 @@ class PageSequence {
   /// Full pages are shared; part of one is copied, if there is a page to copy it to.
   std::size_t reuse(const Hash128& root, std::span<const Token> wanted) noexcept;
 
-  /// Enters the full pages in the index. One that is there already is shared in place of ours.
+  /// Seals the full pages and enters them in the index. One that is there already is shared in
+  /// place of ours.
   void publish(const Hash128& root) noexcept;
 
   /// The same with partly filled last pages too, which must then be copied to be extended.
@@ -78,7 +96,7 @@ class PageSequence {
  private:
   // One group's pages, for the blocks from `first` to `blocks_`.
   struct Table {
-    std::unique_ptr<std::byte*[]> pages;
+    std::byte** pages = nullptr;  // In `addresses_`.
     std::size_t first = 0;
     std::size_t repeats = 0;      // The last reserved entries, which repeat earlier reserved ones.
     std::byte* source = nullptr;  // Only within `reuse_part`.
@@ -101,6 +119,7 @@ class PageSequence {
   std::size_t context_;
   std::unique_ptr<Token[]> tokens_;
   std::unique_ptr<Hash128[]> keys_;  // Of the published blocks; a search writes on past them.
+  std::unique_ptr<std::byte*[]> addresses_;
   std::vector<Table> tables_;
   std::size_t size_ = 0;
   std::size_t blocks_ = 0;     // The end of each table, the reserved entries included.

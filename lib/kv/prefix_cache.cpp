@@ -118,6 +118,7 @@ void PageSequence::publish_block(const Hash128& root, std::span<const Token> con
       if (content.size() < page_tokens) continue;
       pool_->index_.erase(number);  // A shorter fork keyed it by its first tokens only.
     }
+    pool_->seal(page);
     pool_->index_.insert(number, parent, content);
   }
 }

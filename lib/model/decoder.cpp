@@ -24,7 +24,7 @@ Decoder::Decoder(const ModelImpl& model, Backend& backend, std::size_t max_rows)
   backend_bytes_ = unwrap(backend.reserve({max_rows, std::max({d.hidden, d.ffn, queries})}));
   tokens_.reserve(max_rows);
   positions_.reserve(max_rows);
-  sequences_.reserve(max_rows);
+  tables_.reserve(max_rows);
   places_.reserve(max_rows);
   logit_rows_.reserve(max_rows);
 
@@ -51,13 +51,12 @@ Decoder::Decoder(const ModelImpl& model, Backend& backend, std::size_t max_rows)
 void Decoder::clear() noexcept {
   tokens_.clear();
   positions_.clear();
-  sequences_.clear();
+  tables_.clear();
   places_.clear();
   logit_rows_.clear();
 }
 
-void Decoder::add(Token token, const kv::PageSequence& sequence, std::size_t position,
-                  bool needs_logits) {
+void Decoder::add(Token token, kv::PageTables tables, std::size_t position, bool needs_logits) {
   for (std::size_t i = 0; i < turns_.size(); ++i) {
     const Rope& rope = model_.description.ropes[i];
     const auto& frequencies = i == 0 && model_.long_rope ? rope.long_frequencies : rope.frequencies;
@@ -67,7 +66,7 @@ void Decoder::add(Token token, const kv::PageSequence& sequence, std::size_t pos
   positions_.push_back(static_cast<Token>(position));
   if (needs_logits) logit_rows_.push_back(tokens_.size());
   tokens_.push_back(token);
-  sequences_.push_back(&sequence);
+  tables_.push_back(tables);
   places_.push_back({nullptr, position});
 }
 
@@ -104,7 +103,7 @@ void Decoder::run_layer(std::size_t index, const KvLayout& layout) {
   const LayerWeights& layer = model_.weights.layers[index];
   const KvLayout::Place& place = layout.layers[index];
   for (std::size_t row = 0; row < places_.size(); ++row) {
-    places_[row].pages = sequences_[row]->pages(place.group);
+    places_[row].pages = tables_[row][place.group];
   }
   KvLayer cache{.type = layout.block.type,
                 .heads = d.kv_heads,

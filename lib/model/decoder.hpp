@@ -23,7 +23,7 @@ class Decoder {
 
   /// Forgets the rows that were added.
   void clear() noexcept;
-  void add(Token token, const kv::PageSequence& sequence, std::size_t position, bool needs_logits);
+  void add(Token token, kv::PageTables tables, std::size_t position, bool needs_logits);
 
   /// Writes the rows' keys and values and the logits that they need, then clears the rows.
   /// Returns the end of the logits.
@@ -42,7 +42,7 @@ class Decoder {
   std::size_t backend_bytes_;
   std::vector<Token> tokens_;
   std::vector<Token> positions_;
-  std::vector<const kv::PageSequence*> sequences_;
+  std::vector<kv::PageTables> tables_;
   std::vector<KvRow> places_;  ///< With the pages of the layer that is running.
   std::vector<std::size_t> logit_rows_;
   Buffer buffer_;

@@ -165,8 +165,8 @@ std::size_t dw_bytes(const ModelImpl& model, std::span<const Matrix> matrices) {
   return DwLayout(std::move(plan.manifest), std::move(plan.entries)).file_bytes();
 }
 
-void load_dw(ModelImpl& model, const SharedBytes& bytes) {
-  const JsonField manifest = model.file.emplace(bytes, model.name).manifest();
+void load_dw(ModelImpl& model, const SharedBytes& bytes, const std::filesystem::path& path) {
+  const JsonField manifest = model.file.emplace(bytes, model.name, path).manifest();
   model.description = description_from_json(manifest["decoder"]);
   DwSource source(model);
   model.weights = load_weights(model.description, source);

@@ -77,7 +77,7 @@ Result<Model> Model::open(const std::filesystem::path& path, const ModelOptions&
       } else if (is_gguf(path)) {
         load_gguf(model, open_gguf(path, options.map));
       } else {
-        load_dw(model, load_file(path, options.map));
+        load_dw(model, load_file(path, options.map), path);
       }
     });
   });

@@ -55,6 +55,6 @@ SamplingOptions read_sampling(const JsonField& field);
 
 /// Each fills all before `info`.
 void load_folder(ModelImpl& model, const std::filesystem::path& folder, bool map);
-void load_dw(ModelImpl& model, const SharedBytes& bytes);
+void load_dw(ModelImpl& model, const SharedBytes& bytes, const std::filesystem::path& path = {});
 
 }  // namespace drywood

@@ -90,7 +90,7 @@ void run_items(RunnerImpl& runner, const detail::KvCacheImpl& cache, std::span<c
     for (const Item& item : items) {
       const kv::PageSequence& sequence = pages_of(item);
       for (std::size_t i = 0; i < item.tokens.size(); ++i) {
-        decoder.add(item.tokens[i], sequence, sequence.size() + i,
+        decoder.add(item.tokens[i], sequence.tables(), sequence.size() + i,
                     i + item.logits >= item.tokens.size());
         if (decoder.rows() == pass) out = decoder.run(cache.layout, out);
       }

@@ -12,6 +12,11 @@ namespace drywood {
 
 constexpr std::size_t max_chunk = std::size_t{1} << 16;
 
+/// Whether computing a token again, in any batch, must give the same bits.
+inline bool is_exact(const Model& model, const Backend& backend) noexcept {
+  return model.info().quantized && backend.features().exact;
+}
+
 struct PageItem {
   kv::PageSequence* sequence;
   std::span<const Token> tokens;

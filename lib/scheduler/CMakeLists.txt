@@ -1,1 +1,1 @@
-drywood_sources(chunks.cpp cost_model.cpp job.cpp roster.cpp scheduler.cpp speculator.cpp)
+drywood_sources(chunks.cpp cost_model.cpp job.cpp outcome.cpp roster.cpp scheduler.cpp speculator.cpp)

@@ -1,12 +1,30 @@
 #include "scheduler/job.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "base/error.hpp"
 #include "sampling/logprob.hpp"
 
 namespace drywood::scheduler {
+namespace {
+
+// Without a branch, so that it becomes vector code. Only a full exponent carries into the sign.
+bool all_finite(std::span<const float> values) noexcept {
+  std::uint32_t carries = 0;
+  for (const float value : values) {
+    carries |= (std::bit_cast<std::uint32_t>(value) & 0x7F800000U) + 0x00800000U;
+  }
+  return carries >> 31 == 0;
+}
+
+}  // namespace
+
+bool same_choice(const Output& a, const Output& b) noexcept {
+  return a.token == b.token &&
+         std::bit_cast<std::uint32_t>(a.logprob) == std::bit_cast<std::uint32_t>(b.logprob);
+}
 
 void Seat::report_phase() const noexcept {
   const bool shares = merged && job->phase != Phase::queued;
@@ -36,18 +54,27 @@ void Job::enter(Phase next) noexcept {
   for (const auto& entry : seats) entry.second->report_phase();
 }
 
-void Job::choose(std::span<const float> logits, std::size_t vocabulary) noexcept {
+// Every row is hashed, since a stop string may make any of them a caller's last.
+Output Job::choose_from(std::span<const float> logits, std::span<const Token> context) {
+  const Token token = unwrap(sampler->sample(logits, context));
+  return {token, work.logprobs ? log_probability(logits, token) : 0, hash64(std::as_bytes(logits))};
+}
+
+void Job::choose(std::span<const float> logits, const Settings& settings) noexcept {
+  const std::size_t vocabulary = settings.vocabulary;
   choice_failure = guard([&] {
     for (std::size_t left = draft.size;; --left, logits = logits.subspan(vocabulary)) {
       const auto row = logits.first(vocabulary);
+      if (settings.check_finite && !all_finite(row)) {
+        verdict = Verdict::failed;
+        return;
+      }
       const auto context = std::span(tokens).first(tokens.size() - left);
-      const Token token = unwrap(sampler->sample(row, context));
-      const bool accepted = left != 0 && token == tokens[context.size()];
-      // Every row is hashed, since a stop string may make any of them a caller's last.
-      chosen.push_back({token, work.logprobs ? log_probability(row, token) : 0,
-                        hash64(std::as_bytes(row)), static_cast<std::uint8_t>(accepted ? 1 : left),
-                        accepted});
-      if (!accepted) return;
+      Output output = choose_from(row, context);
+      output.accepted = left != 0 && output.token == tokens[context.size()];
+      output.drafted = static_cast<std::uint8_t>(output.accepted ? 1 : left);
+      chosen.push_back(output);
+      if (!output.accepted) return;
     }
   });
 }
@@ -57,6 +84,36 @@ void Job::drop_draft() noexcept {
   tokens.resize(tokens.size() - std::exchange(draft.size, 0));
   const auto right = std::ranges::count(chosen, true, &Output::accepted);
   sequence->truncate(tokens.size() + static_cast<std::size_t>(right));
+}
+
+void Job::rewind(std::size_t count) noexcept {
+  outputs.resize(released);
+  draft.tracks.clear();
+  tokens.resize(std::min(tokens.size(), work.prompt.size() + count));
+  passed = 0;
+  verdict = Verdict::none;
+  ending.reset();
+  unsaid.reset();
+}
+
+const Output* Job::output_at(std::size_t position) const noexcept {
+  if (position + 1 < work.prompt.size()) return nullptr;
+  const std::size_t index = position + 1 - work.prompt.size();
+  if (index < made()) return &outputs[index];
+  return unsaid ? &*unsaid : nullptr;
+}
+
+bool Job::confirms(std::size_t position, std::span<const float> logits) noexcept {
+  const Output& claimed = *output_at(position);
+  const auto found =
+      guard([&] { return choose_from(logits, std::span(tokens).first(position + 1)); });
+  return found && same_choice(*found, claimed) && found->logits_hash == claimed.logits_hash;
+}
+
+// A verdict whenever a page fills means that between steps every full page has had one.
+bool Job::awaits_verdict() const noexcept {
+  return ending || (released == 0 && !outputs.empty()) ||
+         start / kv::page_tokens != sequence->size() / kv::page_tokens;
 }
 
 }  // namespace drywood::scheduler

@@ -38,6 +38,9 @@ struct Draft {
   double step_stretch = 0;  ///< The step's time over that without drafts; 0 if none could be made.
 };
 
+/// What checks made of a job's step, and of its earlier positions in the same page.
+enum class Verdict { none, passed, failed };
+
 /// A caller's place in a job, which lives as long as it has one.
 struct Seat {
   Caller caller{};
@@ -47,6 +50,9 @@ struct Seat {
   void report_phase() const noexcept;
 };
 
+/// Whether a caller could not tell them apart by token and log-probability.
+bool same_choice(const Output& a, const Output& b) noexcept;
+
 using JobQueue = std::map<Rank, Job*>;
 
 struct Job {
@@ -55,10 +61,24 @@ struct Job {
   /// Allocates what running takes, which a waiting job goes without.
   void equip(kv::PagePool& pool, std::size_t vocabulary, std::size_t budget_tokens);
   void enter(Phase next) noexcept;
-  /// Fills `chosen` from the rows of logits, for as long as the draft is right.
-  void choose(std::span<const float> logits, std::size_t vocabulary) noexcept;
+  /// Fills `chosen` from the rows of logits, for as long as the draft is right. A row that fails
+  /// the settings' check fails the verdict.
+  void choose(std::span<const float> logits, const Settings& settings) noexcept;
   /// Takes the draft out of `tokens`, and its wrong part out of the pages.
   void drop_draft() noexcept;
+
+  /// The outputs in `tokens`. In a replay there are more in `outputs`.
+  std::size_t made() const noexcept { return tokens.size() - draft.size - work.prompt.size(); }
+  /// Takes all but `count` outputs out of `tokens`, and forgets those that nobody has heard, and
+  /// the ending. The followers go, since they count on tokens that only grow.
+  void rewind(std::size_t count) noexcept;
+
+  /// What was chosen from the logits at `position`, if anything.
+  const Output* output_at(std::size_t position) const noexcept;
+  /// Whether these logits, and the choice from them, are those of that output.
+  bool confirms(std::size_t position, std::span<const float> logits) noexcept;
+  /// If outputs are held: whether this step needs a verdict.
+  bool awaits_verdict() const noexcept;
 
   /// Tokens to compute before the next one can be chosen; at least 1.
   std::size_t remaining() const noexcept { return tokens.size() - sequence->size(); }
@@ -77,6 +97,8 @@ struct Job {
   std::size_t cached_tokens = 0;
   std::size_t reached = 0;  ///< The most that the sequence ever held.
   std::vector<Output> outputs;
+  std::size_t released = 0;  ///< The outputs that its callers have heard.
+  std::size_t faults = 0;    ///< Since it last got on.
 
   // From `equip` on.
   std::vector<Token> tokens;  ///< The prompt, the outputs and, within a step, the draft.
@@ -91,7 +113,15 @@ struct Job {
   std::size_t passed_over = 0;       ///< Steps since its prefill last went first.
   std::vector<Output> chosen;        ///< In this step: the right guesses, and the token after them.
   Status choice_failure;             ///< Why that token is missing.
-  Draft draft;                       ///< Last, since its followers read the rest as they go.
+  std::size_t start = 0;             ///< The sequence's size before this step.
+  std::size_t passed = 0;            ///< Its size at the last verdict that passed.
+  Verdict verdict = Verdict::none;
+  std::optional<Ending> ending;  ///< Reached in this step.
+  std::optional<Output> unsaid;  ///< A last choice that is no output, such as a stop token.
+  Draft draft;                   ///< Last, since its followers read the rest as they go.
+
+ private:
+  Output choose_from(std::span<const float> logits, std::span<const Token> context);
 };
 
 }  // namespace drywood::scheduler

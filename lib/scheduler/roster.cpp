@@ -132,12 +132,15 @@ void Roster::reserve_chunks() noexcept {
 
 void Roster::computed(Job& job) noexcept {
   job.reached = std::max(job.reached, job.sequence->size());
+  job.sequence->seal(job.start);
   if (settings_.prefix_cache) job.sequence->publish(job.root);
   job.sequence->slide();  // Only now, so that what leaves a window stays in the cache.
 }
 
 void Roster::release_pages(Job& job) const noexcept {
-  job.sequence->truncate(job.sequence->size());
+  const std::size_t size = job.sequence->size();
+  job.sequence->truncate(settings_.hold ? std::max(job.passed, size - size % kv::page_tokens)
+                                        : size);
   if (settings_.prefix_cache) job.sequence->publish_all(job.root);
   job.sequence->truncate(0);
   for (const Track& track : job.draft.tracks) track.follower->rest();
@@ -147,6 +150,8 @@ void Roster::preempt_last() noexcept {
   Job& job = *running_.back();
   running_.pop_back();
   release_pages(job);
+  // It may resume from cached pages, and then no audit would pass over the outputs that it holds.
+  if (settings_.hold) job.rewind(job.released);
   job.queue_node.key() = job.rank;
   queue_.insert(std::move(job.queue_node));
   job.enter(Phase::queued);

@@ -74,7 +74,7 @@ void Scheduler::seat(const Caller& caller, Work work) {
   counts_.cached_tokens += job->work.prompt.size();
   if (caller.rank < job->rank) roster_.rerank(*job, caller.rank);
   added.report_phase();
-  for (const Output& output : job->outputs) caller.listener->on_output(output);
+  for (std::size_t i = 0; i < job->released; ++i) caller.listener->on_output(job->outputs[i]);
 }
 
 void Scheduler::remove(std::uint64_t id) noexcept {
@@ -183,8 +183,9 @@ void Scheduler::list_items() noexcept {
 // Beside a prompt no row is spare, and a first token would come later.
 Time Scheduler::draft() noexcept {
   const auto decodes = [](const Job* job) { return job->phase == Phase::decode; };
-  if (settings_.drafters.empty() || !std::ranges::all_of(roster_.running(), decodes)) return 0;
-  const Time spent = speculator_.draft(batch_, shape_);
+  if (!std::ranges::all_of(roster_.running(), decodes)) return 0;
+  const bool guesses = !speculator_.replay(batch_, shape_) && !settings_.drafters.empty();
+  const Time spent = guesses ? speculator_.draft(batch_, shape_) : 0;
   list_items();
   return spent;
 }
@@ -192,52 +193,10 @@ Time Scheduler::draft() noexcept {
 void Scheduler::sample(std::span<const float> logits) noexcept {
   for (std::size_t i = 0; i < batch_.size(); ++i) {
     batch_[i]->chosen.clear();
+    batch_[i]->verdict = Verdict::none;
     if (items_[i].logits == 0) continue;
-    batch_[i]->choose(logits, settings_.vocabulary);
+    batch_[i]->choose(logits, settings_);
     logits = logits.subspan(items_[i].logits * settings_.vocabulary);
-  }
-}
-
-void Scheduler::complete(Time elapsed) noexcept {
-  cost_.observe(shape_, elapsed);
-  ++counts_.steps;
-  for (Job* job : batch_) {
-    if (job->phase == Phase::prefill) counts_.prefill_tokens += job->chunk;
-    speculator_.learn(*job);
-    job->drop_draft();  // First, so that only accepted tokens are published or move a window.
-    roster_.computed(*job);
-    if (Status status = guard([&] { hand_out(*job); }); !status) end(*job, {std::move(status)});
-  }
-}
-
-// No draft holds a stop token or passes a limit, so only the last output can end the job.
-void Scheduler::hand_out(Job& job) {
-  const Status failure = job.choice_failure;
-  for (std::size_t i = 0, count = job.chosen.size(); i < count; ++i) {
-    accept(job, Output(job.chosen[i]));
-  }
-  unwrap(failure);
-}
-
-void Scheduler::accept(Job& job, const Output& output) {
-  if (job.phase != Phase::decode) job.enter(Phase::decode);
-  const Work& work = job.work;
-  counts_.drafted_tokens += output.drafted;
-  counts_.accepted_tokens += output.accepted ? 1 : 0;
-  const bool stopped = work.max_tokens != 0 && work.stops_at(output.token);
-  if (!stopped && work.max_tokens != 0) {
-    job.tokens.push_back(output.token);
-    job.outputs.push_back(output);
-    ++counts_.generated_tokens;
-    for (const auto& entry : job.seats) entry.second->caller.listener->on_output(output);
-  }
-  if (stopped || job.outputs.size() == work.max_tokens) {
-    end(job, {Status(), stopped, output.logits_hash});
-  } else if (job.tokens.size() > job.max_size) {
-    fail(ErrorCode::out_of_memory,
-         "the prompt and the reply have outgrown the KV budget of {} bytes, which holds {} tokens; "
-         "ask for fewer tokens or raise the KV memory",
-         pool_.capacity() * pool_.page_bytes(), job.max_size);
   }
 }
 

@@ -31,10 +31,21 @@ struct Counts {
   std::uint64_t generated_tokens = 0;
   std::uint64_t drafted_tokens = 0;
   std::uint64_t accepted_tokens = 0;
+  std::uint64_t given_up = 0;  ///< Jobs that ended because of a fault.
 };
 
-/// A step is `plan`; `draft`; a forward pass that commits the `items`; `sample`; and `complete`. If
-/// the pass fails, `fail_step` takes the place of the rest. Callers come and go between steps.
+/// What checks found wrong with memory, which any job and any cached page may have drawn on.
+struct Damage {
+  bool found = false;
+  Status repair{};  ///< An error if it is still there.
+};
+
+/// A job ends at this many faults with no progress between them.
+constexpr std::size_t max_faults = 5;
+
+/// A step is `plan`; `draft`; a forward pass that commits the `items`; `sample`; `complete`; any
+/// checks, which set verdicts in the `batch`; and `release`. If the pass fails, `fail_step` takes
+/// the place of the rest. Callers come and go between steps.
 /// A step's cost does not depend on how many wait, and one that only decodes allocates nothing.
 /// For one thread at a time.
 class Scheduler {
@@ -51,6 +62,8 @@ class Scheduler {
 
   bool idle() const noexcept { return seats_.empty(); }
 
+  /// Ends the callers whose deadlines have passed, as `plan` does.
+  void expire(Time now) noexcept;
   /// Chooses the next step. False only when nothing is left to do.
   bool plan(Time now) noexcept;
   /// Adds guesses to a step that only decodes, and returns the time of the drafters' arithmetic.
@@ -58,13 +71,15 @@ class Scheduler {
   Time draft() noexcept;
   std::span<const Item> items() const noexcept { return items_; }
   /// The most rows of logits in a step.
-  std::size_t max_logit_rows() const noexcept {
-    return settings_.max_running + (settings_.drafters.empty() ? 0 : max_draft_rows);
-  }
+  std::size_t max_logit_rows() const noexcept { return settings_.max_running + max_draft_rows; }
   /// Chooses tokens from the rows of logits that the items asked for.
   void sample(std::span<const float> logits) noexcept;
-  /// Hands out the tokens. `elapsed` is the time of the forward pass and the sampling.
+  /// Adds the tokens to their jobs. `elapsed` is the time of the forward pass and the sampling.
   void complete(Time elapsed) noexcept;
+  std::span<Job* const> batch() const noexcept { return batch_; }
+  /// Hands out tokens and publishes pages; or, after a fault, drops what it may have reached, so
+  /// that it is computed again.
+  void release(const Damage& damage = {}) noexcept;
   /// Ends the jobs that were in the step.
   void fail_step(Status failure) noexcept;
 
@@ -80,12 +95,13 @@ class Scheduler {
   };
 
   void seat(const Caller& caller, Work work);
-  void expire(Time now) noexcept;
   void admit(Time now) noexcept;
   void refuse_hopeless(Job& job, Time now) noexcept;
   void list_items() noexcept;
-  void hand_out(Job& job);
   void accept(Job& job, const Output& output);
+  void hand_out(Job& job) noexcept;
+  void start_over(const Damage& damage) noexcept;
+  void redo(Job& job, std::size_t position) noexcept;
   void end(Job& job, const Ending& ending) noexcept;
   void end(std::uint64_t id, Status failure) noexcept;
 

@@ -24,7 +24,7 @@ constexpr double pace_memory = 0.8;
 
 // The tokens over which a drafter's backlog must pay off. A reply is taken to be half done.
 double horizon(const Job& job) noexcept {
-  const std::size_t done = job.outputs.size();
+  const std::size_t done = job.made();
   return static_cast<double>(std::min(job.work.max_tokens - done, std::max<std::size_t>(done, 48)));
 }
 
@@ -71,12 +71,26 @@ Time Speculator::draft(std::span<Job* const> jobs, StepShape& shape) noexcept {
   return spent_;
 }
 
-bool Speculator::has_room(const Job& job) const noexcept {
+bool Speculator::replay(std::span<Job* const> jobs, StepShape& shape) noexcept {
+  streams_ = jobs.size();
+  shape_ = shape;
+  for (Job* job : jobs) {
+    for (std::size_t next = job->made(); next < job->outputs.size() && fits(*job); ++next) {
+      append(*job, job->outputs[next].token);
+    }
+  }
+  return std::exchange(shape, shape_).rows != shape_.rows;
+}
+
+bool Speculator::fits(const Job& job) const noexcept {
   return job.draft.size < max_draft &&
          job.tokens.size() < std::min(job.max_size, job.tokens.capacity()) &&
          shape_.rows < std::min(settings_.chunk, streams_ + max_draft_rows) &&
-         job.sequence->pages_needed(job.chunk + 1, job.chunk + 1) <= pool_.available() &&
-         cost_.predict(with_row(job)) + spent_ <= limit_;
+         job.sequence->pages_needed(job.chunk + 1, job.chunk + 1) <= pool_.available();
+}
+
+bool Speculator::has_room(const Job& job) const noexcept {
+  return fits(job) && cost_.predict(with_row(job)) + spent_ <= limit_;
 }
 
 StepShape Speculator::with_row(const Job& job) const noexcept {
@@ -157,13 +171,17 @@ bool Speculator::extend(Job& job) noexcept {
   if (profit(job, choice.chance) == 0 || job.work.stops_at(choice.token) || !has_room(job)) {
     return false;
   }
+  append(job, choice.token);
+  job.draft.reach *= choice.chance;
+  return true;
+}
+
+void Speculator::append(Job& job, Token token) noexcept {
   shape_ = with_row(job);
-  job.tokens.push_back(choice.token);
+  job.tokens.push_back(token);
   ++job.chunk;
   job.sequence->reserve(job.chunk, job.chunk);
   ++job.draft.size;
-  job.draft.reach *= choice.chance;
-  return true;
 }
 
 void Speculator::learn(Job& job) noexcept {

@@ -26,6 +26,9 @@ class Speculator {
   /// Takes only pages that are available. Returns the time that the drafters took.
   Time draft(std::span<Job* const> jobs, StepShape& shape) noexcept;
 
+  /// The same with the outputs that jobs replay, in place of guesses. False if there are none.
+  bool replay(std::span<Job* const> jobs, StepShape& shape) noexcept;
+
   /// Scores every guess that `Job::chosen` settles, also those that got no row.
   void learn(Job& job) noexcept;
 
@@ -40,6 +43,7 @@ class Speculator {
     double chance = 0;
   };
 
+  bool fits(const Job& job) const noexcept;
   bool has_room(const Job& job) const noexcept;
   StepShape with_row(const Job& job) const noexcept;
   Choice best_guess(const Job& job) const noexcept;
@@ -47,6 +51,7 @@ class Speculator {
   void consult(std::size_t source, bool may_probe) noexcept;
   Time ask(std::size_t source) noexcept;
   bool extend(Job& job) noexcept;
+  void append(Job& job, Token token) noexcept;
 
   const kv::PagePool& pool_;
   const Settings& settings_;

@@ -27,6 +27,10 @@ struct Settings {
   Hash128 root{};  ///< Stands for all that a page's bytes depend on, apart from tokens.
   /// Cheapest first; none for no speculation. They must outlive the scheduler.
   std::vector<Drafter*> drafters{};
+  bool check_finite = false;  ///< A row of logits with NaN or an infinity is a fault.
+  bool hold = false;          ///< Outputs and pages wait for a verdict on them.
+  /// After a fault, outputs that callers have heard are computed again and compared.
+  bool replay = false;
 };
 
 /// All that decides a reply. Callers whose work is equal and repeatable share one computation.

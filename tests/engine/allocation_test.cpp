@@ -77,6 +77,23 @@ TEST_CASE("drafting allocates nothing") {
   CHECK(engine.stats().drafted_tokens > 0);
 }
 
+TEST_CASE("checks and rests allocate nothing") {
+  const HealthOptions health{.checks = GENERATE(Checks::standard, Checks::strict),
+                             .max_temperature = 125,
+                             .duty = 0.9,
+                             .scrub_share = 1,
+                             .audit_share = 1};
+  Engine engine = make_engine({.own_thread = false, .health = health});
+  const Reply reply = engine.submit(ask("Hello", sampled(250)));
+  while (engine.stats().generated_tokens == 0) engine.step();
+  const long start = allocations;
+  const HealthStats before = engine.stats().health;
+  while (engine.stats().generated_tokens < 200) engine.step();
+  CHECK(allocations == start);
+  CHECK(engine.stats().health.audited_tokens > before.audited_tokens);
+  CHECK(engine.stats().health.scrub_cycles > before.scrub_cycles);
+}
+
 TEST_CASE("whichever allocation fails, a reply is right or out of memory, and the engine goes on") {
   const Request request = ask("Hello", sampled(3));
   const Completion expected = solo(request);

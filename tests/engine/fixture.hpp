@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "drywood/engine.hpp"
+#include "support/forwarding.hpp"
 #include "support/test.hpp"
 #include "support/tiny_model.hpp"
 
@@ -25,35 +26,24 @@ inline const Model& deep_model() {
   return model;
 }
 
-class HookedBackend final : public Backend {
+class HookedBackend final : public WrappedBackend {
  public:
   std::function<Status()> before_step;
   /// If not empty, each step's token is the next of these, and then the last again and again.
   std::vector<Token> script;
 
   std::string_view name() const noexcept override { return "hooked"; }
-  BackendFeatures features() const noexcept override { return real_->features(); }
-  Result<std::size_t> reserve(const BackendLimits& limits) override {
-    return real_->reserve(limits);
-  }
   Status embed(const EmbedOp& op) override {
     const Status status = before_step ? before_step() : Status();
-    return status ? real_->embed(op) : status;
+    return status ? inner().embed(op) : status;
   }
-  Status norm(const NormOp& op) override { return real_->norm(op); }
-  Status linear(const LinearOp& op) override { return real_->linear(op); }
-  Status rope(const RopeOp& op) override { return real_->rope(op); }
-  Status gate(const GateOp& op) override { return real_->gate(op); }
-  Status kv_write(const KvWriteOp& op) override { return real_->kv_write(op); }
-  Status attention(const AttentionOp& op) override { return real_->attention(op); }
   Status logits(const LogitsOp& op) override {
-    Status status = real_->logits(op);
+    Status status = inner().logits(op);
     if (!script.empty()) op.out[script[std::min(steps_++, script.size() - 1)]] = 1e6F;
     return status;
   }
 
  private:
-  std::shared_ptr<Backend> real_ = unwrap(make_backend({.threads = 1}));
   std::size_t steps_ = 0;
 };
 
@@ -68,10 +58,13 @@ inline std::shared_ptr<HookedBackend> scripted(std::string_view text) {
 }
 
 /// With one thread for arithmetic, unless the options ask for more. A test that hooks the backend
-/// counts or scripts steps of one token, so it gets no drafts.
+/// counts or scripts steps of one token, so it gets no drafts and no audits.
 inline Engine make_engine(EngineOptions options = {}) {
   if (options.threads == 0) options.threads = 1;
-  if (options.backend) options.speculate = false;
+  if (options.backend) {
+    options.speculate = false;
+    options.health.audit_share = 0;
+  }
   return unwrap(Engine::create(shared_model(), options));
 }
 

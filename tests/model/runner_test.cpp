@@ -3,6 +3,7 @@
 
 #include "support/bits.hpp"
 #include "support/forward.hpp"
+#include "support/forwarding.hpp"
 #include "support/random.hpp"
 #include "support/test.hpp"
 #include "support/tiny_model.hpp"
@@ -13,27 +14,18 @@ using namespace drywood::test;
 namespace {
 
 /// Supplies only the primitives, and can fail in the middle of a pass.
-class HostBackend final : public Backend {
+class HostBackend final : public WrappedBackend {
  public:
   std::string_view name() const noexcept override { return "host"; }
   BackendFeatures features() const noexcept override {
     return {.quantized_weights = true, .int8_kv = true};
   }
-  Status embed(const EmbedOp& op) override { return inner_->embed(op); }
-  Status norm(const NormOp& op) override { return inner_->norm(op); }
-  Status linear(const LinearOp& op) override { return inner_->linear(op); }
-  Status rope(const RopeOp& op) override { return inner_->rope(op); }
-  Status gate(const GateOp& op) override { return inner_->gate(op); }
-  Status kv_write(const KvWriteOp& op) override { return inner_->kv_write(op); }
   Status attention(const AttentionOp& op) override {
     if (--calls_until_fault == 0) throw std::runtime_error("the device is gone");
-    return inner_->attention(op);
+    return inner().attention(op);
   }
 
   int calls_until_fault = -1;
-
- private:
-  std::shared_ptr<Backend> inner_ = unwrap(make_backend({.threads = 1}));
 };
 
 }  // namespace

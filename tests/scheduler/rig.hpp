@@ -107,7 +107,7 @@ class Rig {
     for (const Item& item : items) {
       last = last.with(pool.groups(), item.sequence->size(), item.tokens.size(), false);
       last.logit_rows += item.logits;
-      write(item, fails);
+      write(item, fails || (glitch && glitch()));
     }
     if (fails) {
       scheduler.fail_step(Error{ErrorCode::io, "the backend failed"});
@@ -126,11 +126,28 @@ class Rig {
     const Time elapsed = slowness * machine(last);
     now += drafting + elapsed;
     scheduler.complete(elapsed);
+    scheduler.release(inspect ? inspect(scheduler.batch()) : Damage());
     return drafting + elapsed;
   }
 
   void run() {
     while (!scheduler.idle()) step();
+  }
+
+  /// Whether the sequence's cells from `first` on are those of its tokens.
+  bool right_from(const kv::PageSequence& sequence, std::size_t first) const {
+    const kv::PageGroups& groups = pool.groups();
+    std::vector<Cell> cells(sequence.size() * groups.size());
+    const auto cell = [&](std::size_t group, std::size_t position) -> Cell& {
+      return cells[position * groups.size() + group];
+    };
+    for (std::size_t at = 0; at < sequence.size(); ++at) {
+      write_cells(groups, cell, at, sequence.tokens()[at]);
+      for (std::size_t group = 0; at >= first && group < groups.size(); ++group) {
+        if (cell(group, at) != Cells{sequence}(group, at)) return false;
+      }
+    }
+    return true;
   }
 
   /// Unlike the scheduler's model, a roofline: a few rows cost no more than one.
@@ -145,6 +162,8 @@ class Rig {
   Time now = 0;
   std::function<Time(const StepShape&)> machine = true_cost;
   double slowness = 1;
+  std::function<bool()> glitch;  ///< Whether an item's cells come out wrong.
+  std::function<Damage(std::span<Job* const>)> inspect;
   StepShape last;
 
  private:

@@ -1,4 +1,4 @@
-// Thousands of seeded mixes of arrival, merging, cancellation, preemption, drafts and failure.
+// Thousands of seeded mixes of arrival, merging, cancellation, preemption, drafts and faults.
 #include <map>
 #include <random>
 
@@ -26,12 +26,15 @@ struct Client {
 
 using Tally = std::map<std::string, std::uint64_t>;
 
+// With `held`, wrong cells are seen only when a verdict is due; with `replayed`, at once.
+enum class Faults { none, held, replayed };
+
 class Mix {
  public:
-  Mix(unsigned seed, bool windowed, bool drafts)
+  Mix(unsigned seed, bool windowed, bool drafts, Faults faults = Faults::none)
       : seed_(seed),
         random_(seed),
-        settings_(random_settings(windowed)),
+        settings_(random_settings(windowed, faults)),
         groups_(windowed ? random_groups() : kv::PageGroups()),
         longest_addition_(windowed ? 220 : 70),
         lookup_(settings_.prefix_cache),
@@ -39,6 +42,9 @@ class Mix {
         rig_((2 + below(12)) * groups_.size(), drafts ? with_drafters() : settings_, groups_) {
     // Rows that are all but free, so that drafts are long and meet every limit.
     if (drafts && one_in(2)) rig_.machine = [](const StepShape&) { return 9.0; };
+    if (faults == Faults::none) return;
+    rig_.glitch = [this, odds = one_in(8) ? 8 : 90] { return one_in(odds); };
+    rig_.inspect = [this](std::span<Job* const> jobs) { return inspect(jobs); };
   }
 
   void run(Tally& tally) {
@@ -55,6 +61,7 @@ class Mix {
     expect(rig_.pool.used() == 0, "all pages come back");
     for (const Client& client : clients_) ++tally[check(client)];
     const Counts counts = rig_.scheduler.counts();
+    tally["faults"] += faults_;
     tally["merged"] += counts.merged;
     tally["preempted"] += counts.preemptions;
     tally["cached"] += counts.cached_tokens;
@@ -66,8 +73,23 @@ class Mix {
   std::size_t below(std::size_t limit) { return random_() % limit; }
   bool one_in(std::size_t odds) { return below(odds) == 0; }
 
-  Settings random_settings(bool windowed) {
+  Damage inspect(std::span<Job* const> jobs) {
+    for (Job* job : jobs) {
+      if (settings_.hold && !job->awaits_verdict()) continue;
+      const std::size_t first = job->start - job->start % kv::page_tokens;
+      expect(job->sequence->earliest() <= first, "an audit finds the pages that it reads");
+      expect(job->sequence->intact(), "a sealed page is never written");
+      const bool right = rig_.right_from(*job->sequence, first);
+      job->verdict = right ? Verdict::passed : Verdict::failed;
+      faults_ += right ? 0 : 1;
+    }
+    return {one_in(120)};
+  }
+
+  Settings random_settings(bool windowed, Faults faults) {
     Settings settings = fake::settings();
+    settings.hold = faults == Faults::held;
+    settings.replay = faults == Faults::replayed;
     settings.chunk = one_in(3) || (windowed && one_in(2)) ? 7 + below(30) : 256;
     settings.max_running = 1 + below(7);
     settings.step_target = one_in(4) ? 25 : 100;
@@ -146,7 +168,7 @@ class Mix {
     for (const Job* job : rig_.scheduler.running()) {
       const kv::PageSequence& sequence = *job->sequence;
       expect(
-          job->tokens.size() == job->work.prompt.size() + job->outputs.size() &&
+          (settings_.replay || job->made() == job->outputs.size()) &&
               sequence.size() < job->tokens.size() &&
               std::ranges::equal(sequence.tokens(), std::span(job->tokens).first(sequence.size())),
           "no guess outlasts its step");
@@ -202,6 +224,11 @@ class Mix {
     expect(record.ending.has_value(), "every request ends");
     if (client.deadline && record.failed_with(ErrorCode::deadline_exceeded)) return "late";
     if (had_failure_ && record.failed_with(ErrorCode::io)) return "failed";
+    if (faults_ >= 2 && record.failed_with(ErrorCode::corrupt)) {
+      expect(record.ending->status.error().message.find("in a row") != std::string::npos,
+             "a replay gives what was released");
+      return "given up";
+    }
     if (record.failed_with(ErrorCode::out_of_memory)) {
       expect(groups_.pages_for(client.work.prompt.size() + record.outputs.size(), settings_.chunk) >
                  rig_.pool.capacity(),
@@ -226,6 +253,7 @@ class Mix {
   std::vector<Client> clients_;
   std::vector<const std::byte*> held_;
   bool had_failure_ = false;
+  std::size_t faults_ = 0;
 };
 
 TEST_CASE("in any mix, pages balance and each request ends as it would alone or with its error") {
@@ -243,6 +271,21 @@ TEST_CASE("in any mix, pages balance and each request ends as it would alone or 
   }
   CHECK((tally["slid"] > 200) == windowed);
   CHECK((std::min(tally["accepted"], tally["rejected"]) > 2000) == drafts);
+}
+
+TEST_CASE("in any mix with faults, no wrong output is released and no wrong page is reused") {
+  const Faults faults = GENERATE(Faults::held, Faults::replayed);
+  Tally tally;
+  for (unsigned seed = 0; seed < 600; ++seed) {
+    INFO("seed " << seed);
+    Mix(seed, seed % 2 == 0, seed % 4 < 2, faults).run(tally);
+  }
+  for (const char* event : {"faults", "merged", "preempted", "cached", "slid", "accepted"}) {
+    INFO(event);
+    CHECK(tally[event] > 50);
+  }
+  CHECK(tally["given up"] > 0);
+  CHECK(tally["finished"] > 10 * tally["given up"]);
 }
 
 }  // namespace

@@ -1,0 +1,62 @@
+#include "health/pacing.hpp"
+
+#include <algorithm>
+
+namespace drywood::health {
+namespace {
+
+// The aim lies this far under the limit, in °C, which leaves room for noise and for one step.
+constexpr double headroom = 2;
+// The duty for each degree under the aim.
+constexpr double gain = 0.06;
+constexpr Time integral_time = 15'000;
+constexpr Time smoothing_time = 500;
+// A longer gap between readings was idleness, which says nothing about the duty.
+constexpr Time longest_interval = 5000;
+constexpr Time blind_time = 10'000;
+// Requests end even where the limit cannot be held.
+constexpr double least_duty = 0.05;
+
+// Workers spin for a moment after each step and sleeps overshoot, so short steps share a rest.
+constexpr Time least_burst = 20;
+
+// Where a Raspberry Pi starts to throttle.
+constexpr double hot = 80;
+
+Time rest_for(Time work, double duty) noexcept { return work * (1 / duty - 1); }
+
+}  // namespace
+
+void Governor::observe(Time now, std::optional<double> temperature) noexcept {
+  if (!temperature) {
+    if (last_ && now - *last_ > blind_time) *this = Governor(limit_);
+    return;
+  }
+  const Time gap = now - last_.value_or(now);
+  smoothed_ =
+      last_ ? smoothed_ + (*temperature - smoothed_) * gap / (gap + smoothing_time) : *temperature;
+  last_ = now;
+  const double proportional = gain * (limit_ - headroom - smoothed_);
+  integral_ += proportional * std::min(gap, longest_interval) / integral_time;
+  integral_ = std::clamp(integral_, 0.0, std::clamp(1 - proportional, 0.0, 1.0));
+  duty_ = std::clamp(integral_ + proportional, least_duty, 1.0);
+}
+
+void DutyCycle::worked(Time start, Time end, double duty) noexcept {
+  const Time owed = rest_for(busy_, duty);
+  const Time rested = std::max(start - end_, 0.0);
+  busy_ = (rested < owed ? busy_ * (1 - rested / owed) : 0) + (end - start);
+  end_ = end;
+}
+
+Time DutyCycle::rest_until(double duty) const noexcept {
+  return end_ + (busy_ < least_burst ? 0 : rest_for(busy_, duty));
+}
+
+double audit_boost(const SensorReading& reading) noexcept {
+  const bool strained = reading.temperature.value_or(0) >= hot ||
+                        reading.under_voltage.value_or(false) || reading.throttled.value_or(false);
+  return strained ? 5 : 1;
+}
+
+}  // namespace drywood::health

@@ -1,0 +1,15 @@
+// The base of the tests' own backends.
+#pragma once
+
+#include "base/error.hpp"
+#include "cli/forwarding.hpp"
+
+namespace drywood::test {
+
+/// Hands the primitives to the fastest built-in backend, on one thread.
+class WrappedBackend : public cli::ForwardingBackend {
+ public:
+  WrappedBackend() : ForwardingBackend(unwrap(make_backend({.threads = 1}))) {}
+};
+
+}  // namespace drywood::test
