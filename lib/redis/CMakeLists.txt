@@ -1,0 +1,4 @@
+drywood_component(connection.cpp nodes.cpp pipeline.cpp protocol.cpp settings.cpp socket.cpp
+                  store.cpp tls.cpp)
+drywood_find_links(redis)
+target_link_libraries(drywood_redis PRIVATE ${drywood_redis_links})

@@ -1,0 +1,27 @@
+// Runs one command for each of many keys, on the servers that hold them.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <span>
+#include <stop_token>
+#include <string>
+
+#include "redis/nodes.hpp"
+
+namespace drywood::redis {
+
+struct Batch {
+  std::span<const std::string> keys;
+  std::size_t window;       ///< The most commands that may await their replies.
+  std::size_t reply_bytes;  ///< The limit for each reply.
+  /// Both take an index into `keys`. `take` sees each last reply, even an error, and returns
+  /// whether it is one that the command should have. Replies come in order unless a key has moved.
+  std::function<Command(std::size_t)> command;
+  std::function<bool(std::size_t, const redisReply&)> take;
+};
+
+/// A failure spoils only the keys that it touches. The first one is thrown at the end.
+void run_batch(Nodes& nodes, const Batch& batch, const std::stop_token& stop);
+
+}  // namespace drywood::redis
