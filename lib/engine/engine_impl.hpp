@@ -34,6 +34,7 @@ struct detail::EngineImpl {
   EngineStats stats() const noexcept { return stepper_.stats(); }
   const Model& model() const noexcept { return intake_.model(); }
   const std::shared_ptr<engine::Hub>& hub() const noexcept { return hub_; }
+  const engine::Stepper& stepper() const noexcept { return stepper_; }
 
  private:
   void check_room(const engine::Lock& lock) const;

@@ -39,6 +39,7 @@ class Stepper {
   EngineStats stats() const noexcept;
 
   const KvCacheInfo& cache_info() const noexcept { return cache_info_; }
+  const scheduler::Settings& settings() const noexcept { return settings_; }
   std::size_t budget_tokens() const noexcept { return scheduler_.budget_tokens(); }
   std::string_view backend_name() const noexcept { return runner_.backend_name(); }
 

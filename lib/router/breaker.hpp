@@ -1,0 +1,51 @@
+// Keeps requests from a replica that fails again and again.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+
+namespace drywood::router {
+
+/// In milliseconds, from any fixed moment.
+using Time = double;
+
+class Breaker {
+ public:
+  Breaker(std::size_t max_failures, Time cooldown) noexcept
+      : max_failures_(max_failures), cooldown_(cooldown) {}
+
+  bool open() const noexcept { return failures_ >= max_failures_; }
+  bool allows(Time now) const noexcept { return !open() || (now >= until_ && !on_trial_); }
+
+  /// Notes a request that `allows` let through, and returns whether it is a trial.
+  bool admit() noexcept {
+    if (open()) on_trial_ = true;
+    return open();
+  }
+
+  /// The trial has given text, or ended: the next need not wait for it.
+  void end_trial() noexcept { on_trial_ = false; }
+
+  void succeed() noexcept { failures_ = 0; }
+
+  /// Requests that were under way when it opened do not lengthen the pause; a trial does.
+  void fail(bool trial, Time now) noexcept {
+    const bool was_open = open();
+    ++failures_;
+    if (!open() || (was_open && !trial)) return;
+    pause_ = was_open ? std::min(2 * pause_, longest_pause * cooldown_) : cooldown_;
+    until_ = now + pause_;
+  }
+
+ private:
+  static constexpr double longest_pause = 32;  // In cooldowns.
+
+  std::size_t max_failures_;
+  Time cooldown_;
+  std::size_t failures_ = 0;  // In a row.
+  Time pause_ = 0;
+  Time until_ = 0;
+  bool on_trial_ = false;
+};
+
+}  // namespace drywood::router

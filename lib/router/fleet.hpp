@@ -1,0 +1,132 @@
+// A router's endpoints: the policy, joined to engines, upstreams and the clock.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "router/balancer.hpp"
+#include "router/escalator.hpp"
+#include "router/residence.hpp"
+
+namespace drywood::router {
+
+Time time_now() noexcept;
+
+/// Whether one of the two may finish a reply that the other began.
+bool interchangeable(const EndpointInfo& a, const EndpointInfo& b) noexcept;
+
+/// Safe to share between threads. Own it by a `shared_ptr`. Models are named by their index.
+class Fleet : public std::enable_shared_from_this<Fleet> {
+ public:
+  class Visit;
+
+  /// Checks the endpoints.
+  Fleet(const RouterOptions& options, std::shared_ptr<engine::Hub> hub);
+
+  /// The default for an empty name.
+  std::size_t find_model(const std::string& name) const;
+  std::optional<std::size_t> small_model() const noexcept { return small_; }
+  const std::string& model_name(std::size_t model) const noexcept { return groups_[model].name; }
+  std::size_t replicas(std::size_t model) const noexcept { return groups_[model].members.size(); }
+  std::size_t max_attempts() const noexcept { return max_attempts_; }
+  /// Whether a request that sets no temperature is known to be greedy on every replica.
+  bool greedy(std::size_t model) const;
+
+  /// A replica among the `untried`, which it leaves. With `origin`, none that is known to differ
+  /// from that. Null if there is none. `prompt` must outlive the visit.
+  std::unique_ptr<Visit> choose(std::size_t model, const Sketch& prompt, std::vector<bool>& untried,
+                                const EndpointInfo* origin);
+  void count_failover(bool replay) noexcept;
+  /// Whether the small model's answer goes on to `model`.
+  bool escalates(std::size_t model, double confidence, bool rejected) noexcept;
+
+  bool has_remotes() const noexcept { return has_remotes_; }
+  /// Starts a health check of every remote endpoint, and returns at once.
+  void start_probes() noexcept;
+  /// Cancels the health checks, and waits for them.
+  void close() noexcept;
+
+  /// All but the counts of requests.
+  RouterStats stats();
+
+ private:
+  struct Member {
+    explicit Member(Fleet& fleet);
+
+    std::string name;
+    std::size_t model = 0;
+    std::size_t replica = 0;  // Among those of its model.
+    std::shared_ptr<Endpoint> remote;
+    std::size_t slot = 0;  // In the residence, if it is not remote.
+    engine::Lane::Task probing;
+
+    std::optional<EndpointInfo> info;  // The last that it gave.
+    std::uint64_t requests = 0;
+    std::uint64_t failures = 0;
+  };
+  struct Group {
+    std::string name;
+    std::vector<Member*> members;
+    Balancer balancer;
+    Escalator escalator;
+  };
+
+  void add_member(const EndpointOptions& options, std::size_t model);
+  Result<EndpointInfo> probe(Member& member, const std::stop_token& cancel) noexcept;
+  void note(Member& member, const EndpointInfo& info);
+  void refresh(Group& group);
+  ModelStatus summarize(const Group& group) const;
+
+  const std::shared_ptr<engine::Hub> hub_;
+  const std::size_t max_attempts_;
+  Residence residence_;
+  std::deque<Member> members_;
+  std::vector<Group> groups_;
+  std::optional<std::size_t> small_;
+  bool has_remotes_ = false;
+  const std::shared_ptr<engine::Lane> probes_;
+  std::stop_source closing_;
+
+  /// Guards the policies, and what members have said and done. No code of the host runs under it.
+  /// It is taken before the residence's.
+  mutable std::mutex mutex_;
+  RouterStats counts_;
+};
+
+/// One request's stay on one replica. Unless it is told otherwise, it counts as declined.
+class Fleet::Visit {
+ public:
+  Visit(Fleet& fleet, const Sketch& prompt) noexcept : fleet_(fleet), prompt_(prompt) {}
+  Visit(const Visit&) = delete;
+  Visit& operator=(const Visit&) = delete;
+  ~Visit();
+
+  const std::string& name() const noexcept { return member_->name; }
+
+  /// Loads the engine, or checks an upstream that is not known to be up.
+  EndpointInfo open(const std::stop_token& cancel);
+  /// Requires `open`.
+  Completion generate(const Request& request);
+
+  void first_text() noexcept;
+  void answered(const Completion& reply);
+  void failed(const Error& error);
+
+ private:
+  friend Fleet;
+  Balancer& balancer() const noexcept { return fleet_.groups_[member_->model].balancer; }
+
+  Fleet& fleet_;
+  const Sketch& prompt_;
+  Member* member_ = nullptr;
+  Assignment assignment_;
+  Verdict verdict_ = Verdict::declined;
+  std::shared_ptr<Engine> engine_;
+};
+
+}  // namespace drywood::router

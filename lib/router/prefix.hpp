@@ -1,0 +1,58 @@
+// Guesses what a replica has cached from the bytes that were sent to it. It needs no tokenizer, so
+// it serves any upstream. A wrong guess costs time and nothing else.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <list>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "drywood/request.hpp"
+
+namespace drywood::router {
+
+/// About one page of tokens.
+constexpr std::size_t block_bytes = 128;
+
+/// A prompt as a chain of keys: one for each whole block, standing for all bytes up to its end.
+class Sketch {
+ public:
+  explicit Sketch(const Request& request);
+
+  /// Adds the reply as the next turn's prompt will hold it.
+  void add_reply(const Completion& reply);
+
+  const std::vector<std::uint64_t>& keys() const noexcept { return keys_; }
+  std::size_t bytes() const noexcept { return bytes_; }
+
+ private:
+  enum class Form { text, messages, tokens };
+
+  void add(std::string_view text);
+  void add(const std::vector<Token>& tokens);
+  void add_message(std::string_view role, std::string_view content);
+  void start_block(std::uint64_t parent);
+
+  Form form_;
+  std::vector<std::uint64_t> keys_;
+  std::string block_;  // The last key, and the bytes since.
+  std::size_t bytes_ = 0;
+};
+
+/// The keys that one replica was sent. It forgets as an engine does: the least recently used first,
+/// and from the end of a prompt.
+class PrefixMemory {
+ public:
+  std::size_t known_bytes(const Sketch& sketch) const noexcept;
+  /// `capacity` is in blocks.
+  void remember(const Sketch& sketch, std::size_t capacity);
+
+ private:
+  std::list<std::uint64_t> order_;  // The most recent first.
+  std::unordered_map<std::uint64_t, std::list<std::uint64_t>::iterator> places_;
+};
+
+}  // namespace drywood::router

@@ -1,0 +1,76 @@
+// The local engines: loaded at their first use, and unloaded to stay within a budget.
+#pragma once
+
+#include <condition_variable>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "drywood/router.hpp"
+#include "engine/hub.hpp"
+
+namespace drywood::router {
+
+EndpointInfo describe(const Engine& engine);
+
+/// Safe to share between threads once all engines are added.
+class Residence {
+ public:
+  /// `hub` is for its log, and must outlive this.
+  Residence(std::optional<std::size_t> budget, const engine::Hub& hub) noexcept
+      : budget_(budget), hub_(hub) {}
+
+  /// Takes an endpoint that is not remote, and returns its slot.
+  std::size_t add(const std::string& name, const EndpointOptions& options);
+
+  /// The engine stays loaded while the pointer lives, which must not outlive this. It may wait for
+  /// other loads, and for the requests of the engines that must go.
+  std::shared_ptr<Engine> acquire(std::size_t slot, const std::stop_token& cancel);
+
+  /// These are empty unless the engine is loaded, and never wait for it.
+  std::optional<EndpointInfo> info(std::size_t slot) const;
+  std::optional<Engine> engine(std::size_t slot) const;
+
+  void count(RouterStats& stats) const;
+
+ private:
+  /// One engine, from the first request that wants it until it is unloaded.
+  struct Stay {
+    std::optional<Engine> engine;
+    std::optional<Error> failure;
+    std::size_t users = 0;  // Also those that wait for it, so each load serves all who asked.
+  };
+  struct Slot {
+    std::string name;
+    std::function<Result<Engine>()> load;  // Empty for an engine that is never unloaded.
+    std::shared_ptr<Stay> stay;
+    std::size_t bytes = 0;  // At its last load.
+    std::uint64_t last_use = 0;
+  };
+
+  void load(engine::Lock& lock, Slot& slot, const std::stop_token& cancel);
+  Engine make_engine(engine::Lock& lock, Slot& slot);
+  void make_room(engine::Lock& lock, std::size_t bytes);
+  void release(Slot& slot, Stay& stay) noexcept;
+
+  const std::optional<std::size_t> budget_;
+  const engine::Hub& hub_;
+  mutable std::mutex mutex_;
+  std::condition_variable_any changed_;
+  std::vector<Slot> slots_;
+  std::size_t used_ = 0;
+  std::uint64_t uses_ = 0;
+  std::uint64_t loads_ = 0;
+  std::uint64_t unloads_ = 0;
+  // Under a budget, loads take turns in the order in which they were asked for.
+  std::uint64_t turns_given_ = 0;
+  std::uint64_t turns_taken_ = 0;
+};
+
+}  // namespace drywood::router

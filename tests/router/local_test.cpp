@@ -1,0 +1,187 @@
+#include <algorithm>
+
+#include "engine/fixture.hpp"
+#include "router/mock.hpp"
+#include "support/files.hpp"
+#include "support/random.hpp"
+
+namespace drywood::test {
+namespace {
+
+constexpr std::size_t page_budget = 1 << 20;
+const EngineOptions lean{.threads = 1, .kv_memory = page_budget};
+
+// An engine whose backend fails from a given step on.
+Engine mortal_engine(int steps) {
+  const auto backend = std::make_shared<HookedBackend>();
+  backend->before_step = [steps]() mutable -> Status {
+    if (steps-- > 0) return {};
+    return Error{ErrorCode::internal, "the board lost power"};
+  };
+  return make_engine({.backend = backend});
+}
+
+Router router_over(const std::vector<Engine>& engines) {
+  RouterOptions options;
+  for (const Engine& engine : engines) {
+    options.endpoints.push_back({.model = "m", .engine = engine});
+  }
+  return unwrap(Router::create(options));
+}
+
+// Models "a", "b" and "c", with memory for `resident` of them.
+Router lazy_router(std::size_t resident, const std::function<Result<Engine>()>& load) {
+  const std::size_t bytes = shared_model().info().weight_bytes + page_budget;
+  RouterOptions options{.memory = resident * bytes + 1};
+  for (const char* name : {"a", "b", "c"}) {
+    options.endpoints.push_back({.model = name, .load = load});
+  }
+  return unwrap(Router::create(options));
+}
+
+Result<Engine> load_lean() { return Engine::create(shared_model(), lean); }
+
+std::string loaded_models(const Router& router) {
+  std::string names;
+  for (const EndpointStatus& endpoint : stats_of(router).endpoints) {
+    if (endpoint.state == EndpointState::ready) names += endpoint.model;
+  }
+  return names;
+}
+
+// Six chats of six turns, three turns at a time in a seeded order. Returns all that was said.
+std::string hold_chats(const std::function<Reply(Request)>& submit) {
+  Random random(1);
+  std::vector<std::vector<Message>> chats(6, {{"system", "Be brief."}});
+  std::string said;
+  for (int wave = 0; wave < 12; ++wave) {
+    for (std::size_t i = chats.size(); wave % 2 == 0 && i > 1; --i) {
+      chats[i - 1].swap(chats[random.below(i)]);
+    }
+    const auto speakers = std::span(chats).subspan(wave % 2 == 0 ? 0 : 3, 3);
+    std::vector<Reply> replies;
+    for (std::vector<Message>& chat : speakers) {
+      std::string words(120, ' ');
+      for (char& letter : words) letter = static_cast<char>('a' + random.below(26));
+      chat.push_back({"user", words});
+      replies.push_back(submit({.messages = chat, .options = sampled(12)}));
+    }
+    for (std::size_t i = 0; i < replies.size(); ++i) {
+      unwrap(replies[i].wait().status);
+      speakers[i].push_back({"assistant", replies[i].wait().text});
+      said += replies[i].wait().text;
+    }
+  }
+  return said;
+}
+
+}  // namespace
+
+TEST_CASE("a routed reply is the engine's own") {
+  const Request request = ask("Dry wood", sampled(20));
+  Router router = router_over({make_engine({.own_thread = GENERATE(true, false)})});
+  const Completion found = router.submit(request).wait();
+  require_same(found, solo(request));
+  REQUIRE(found.seed == 1);
+  REQUIRE(found.timings.decode.count() > 0);
+  require_error(router.submit({}).wait().status, ErrorCode::invalid_argument, "prompt is empty");
+  REQUIRE(stats_of(router).models[0].info.fingerprint == shared_model().info().fingerprint);
+}
+
+TEST_CASE("when an engine dies at any step, another gives the rest of the same sampled text") {
+  for (int steps = 0; steps < 12; ++steps) {
+    Router router = router_over({mortal_engine(steps), make_engine()});
+    Request request = ask("Dry wood", sampled(12));
+    request.options.sampling.seed.reset();
+    const Completion found = router.submit(request).wait();
+    request.options.sampling.seed = found.seed;
+    require_same(found, solo(request));
+    REQUIRE(found.route.endpoint == "m#2");
+  }
+}
+
+TEST_CASE("an engine with another model, KV type or context does not finish a stream") {
+  const Request request = ask("Dry wood", sampled(40));
+  const Engine other_model = unwrap(Engine::create(tiny_model({.layers = 1, .seed = 2}), lean));
+  Router router =
+      router_over({mortal_engine(20), other_model, make_engine({.kv_type = KvType::f16}),
+                   make_engine({.context = 64})});
+  const Completion found = router.submit(request).wait();
+  require_error(found.status, ErrorCode::unavailable, "the board lost power; no replica");
+  REQUIRE(found.route.attempts == 1);
+  REQUIRE_FALSE(found.text.empty());
+  REQUIRE(solo(request).text.starts_with(found.text));
+}
+
+TEST_CASE("two engines behind a router read at most 60% of what they read taking turns") {
+  const auto read_by = [](const std::vector<Engine>& engines) {
+    return engines[0].stats().prefill_tokens + engines[1].stats().prefill_tokens;
+  };
+  std::vector<Engine> turns{make_engine(), make_engine()};
+  std::size_t turn = 0;
+  const std::string said =
+      hold_chats([&](Request request) { return turns[turn++ % 2].submit(std::move(request)); });
+
+  const std::vector<Engine> routed{make_engine(), make_engine()};
+  Router router = router_over(routed);
+  REQUIRE(hold_chats([&](Request request) { return router.submit(std::move(request)); }) == said);
+  REQUIRE(read_by(routed) * 100 <= read_by(turns) * 60);
+}
+
+TEST_CASE("models load at their first use, and the least recently used goes first") {
+  Router router = lazy_router(2, load_lean);
+  REQUIRE(loaded_models(router).empty());
+  const Request request = ask("Hi", sampled(3));
+  const Completion expected = solo(request);
+  const std::vector<std::pair<std::string, std::string>> steps = {
+      {"a", "a"}, {"b", "ab"}, {"a", "ab"}, {"c", "ac"}, {"b", "bc"}};
+  for (const auto& [model, resident] : steps) {
+    require_same(router.submit(request, {model}).wait(), expected);
+    REQUIRE(loaded_models(router) == resident);
+  }
+  REQUIRE(stats_of(router).loads == 4);
+  REQUIRE(stats_of(router).unloads == 2);
+  require_error(lazy_router(0, load_lean).submit(request).wait().status, ErrorCode::out_of_memory,
+                "the router's memory is 1;");
+}
+
+TEST_CASE("requests for more models than fit are all answered, within the budget") {
+  Router router = lazy_router(1, load_lean);
+  std::vector<Reply> replies;
+  for (std::uint64_t i = 0; i < 18; ++i) {
+    replies.push_back(router.submit(ask("Hi", sampled(8, i)), {std::string(1, "abc"[i % 3])}));
+    if (i % 5 == 0) replies.back().cancel();
+  }
+  for (std::uint64_t i = 0; i < replies.size(); ++i) {
+    if (i % 5 != 0) require_same(replies[i].wait(), solo(ask("Hi", sampled(8, i))));
+    REQUIRE(stats_of(router).loads <= stats_of(router).unloads + 1);
+  }
+}
+
+TEST_CASE("a slow load holds up neither statistics nor a cancel, and serves all who wait") {
+  Gate gate;
+  Router router = lazy_router(1, [&] {
+    gate.pass();
+    return load_lean();
+  });
+  Reply first = router.submit(ask("Hi", sampled(3, 1)));
+  Reply second = router.submit(ask("Hi", sampled(3, 2)));
+  eventually([&] { return stats_of(router).endpoints[0].in_flight == 2; });
+  first.cancel();
+  const Finish finish = first.wait().finish;
+  gate.open();
+  REQUIRE(finish == Finish::cancelled);
+  unwrap(second.wait().status);
+  REQUIRE(stats_of(router).loads == 1);
+}
+
+TEST_CASE("a model that cannot be opened fails its requests until it can") {
+  const TempDir folder;
+  Router router =
+      unwrap(Router::create({{{.model = "m", .path = folder / "late", .engine_options = lean}}}));
+  require_error(router.submit(ask("Hi", sampled(2))).wait().status, ErrorCode::unavailable, "late");
+  write_tiny_model(folder / "late", {.layers = 1});
+  REQUIRE(router.submit(ask("Hi", sampled(2))).wait().tokens.size() == 2);
+}
+
+}  // namespace drywood::test
