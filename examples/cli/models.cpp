@@ -149,8 +149,9 @@ Model open_model(const std::string& name, const ComputeOptions& compute) {
 }
 
 std::shared_ptr<Backend> open_backend(const ComputeOptions& compute) {
-  auto backend = make_backend(
-      {.isa = compute.use_float ? "reference" : compute.isa, .threads = compute.threads});
+  auto backend = make_backend({.isa = compute.use_float ? "reference" : compute.isa,
+                               .threads = compute.threads,
+                               .log = [](LogLevel, std::string_view line) { note(line); }});
   if (!backend && backend.error().code == ErrorCode::unsupported) {
     throw UsageError(backend.error().message);
   }

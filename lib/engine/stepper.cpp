@@ -35,7 +35,8 @@ std::shared_ptr<Backend> choose_backend(const Model& model, const EngineOptions&
   const bool reference = options.isa.empty() && !model.info().quantized;
   return unwrap(make_backend({.isa = reference ? "reference" : options.isa,
                               .threads = options.threads,
-                              .executor = options.executor}));
+                              .executor = options.executor,
+                              .log = options.log}));
 }
 
 std::size_t step_tokens(const EngineOptions& options) {
