@@ -160,18 +160,14 @@ std::vector<TensorLoss> fit_matrices(const FloatModel& source, const Survey& sur
   }
   LayerFitter fitter(source, *survey.sensitivities, survey.text.fitting, draft, executor);
   const std::size_t layers = source.description().layers;
-  const auto part = [&](std::size_t step) {
-    return meter.part(ProgressMeter::share(step, layers + 1),
-                      ProgressMeter::share(step + 1, layers + 1));
-  };
   for (std::size_t index = 0; index < layers; ++index) {
     if (std::ranges::binary_search(survey.kept_layers, index)) {
-      fitter.fit_layer(index, part(index));
+      fitter.fit_layer(index, meter.step(index, layers + 1));
     } else {
-      fitter.drop_layer(index, part(index));
+      fitter.drop_layer(index, meter.step(index, layers + 1));
     }
   }
-  fitter.fit_head(part(layers));
+  fitter.fit_head(meter.step(layers, layers + 1));
   std::ranges::stable_sort(fitter.losses(), std::greater(), &TensorLoss::divergence);
   return std::move(fitter.losses());
 }
@@ -209,8 +205,7 @@ Model make_close_copy(const FloatModel& source, int bits, const std::filesystem:
   const ScratchPath scratch(output);
   const std::unique_ptr<DwWriter> writer = begin_dw(scratch.path(), model, targets);
   for (std::size_t i = 0; i < targets.size(); ++i) {
-    const ProgressMeter part = meter.part(ProgressMeter::share(i, targets.size()),
-                                          ProgressMeter::share(i + 1, targets.size()));
+    const ProgressMeter part = meter.step(i, targets.size());
     writer->append(round_plainly(source, model.matrices[i].id, targets[i], executor, part).bytes());
   }
   writer->commit();

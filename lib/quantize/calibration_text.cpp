@@ -31,6 +31,10 @@ std::string content_of(const JsonField& content) {
 std::vector<Token> encode_jsonl(const ModelImpl& model, std::string_view text,
                                 const std::string& name) {
   const Tokenizer& tokenizer = *model.tokenizer;
+  if (text.substr(std::min(text.find_first_not_of(" \t\n"), text.size())).starts_with('[')) {
+    fail(ErrorCode::corrupt, "{}: expected JSONL, with one object on each line, found an array",
+         name);
+  }
   std::optional<ChatTemplate> chat;
   std::vector<Token> tokens;
   for (std::size_t number = 1; !text.empty(); ++number) {

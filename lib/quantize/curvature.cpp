@@ -24,7 +24,8 @@ Grid to_grid(const GroupSquare& square) {
 
 }  // namespace
 
-Curvature::Curvature(const Grid& squares, std::span<const float> energies, Executor& executor)
+Curvature::Curvature(const Grid& squares, float ridge, std::span<const float> energies,
+                     Executor& executor)
     : diagonal_(squares.rows), groups_(ceil_div(squares.rows, group_size)) {
   std::vector<double> harm(groups_.size());
   for (std::size_t c = 0; c < columns(); ++c) {
@@ -37,8 +38,8 @@ Curvature::Curvature(const Grid& squares, std::span<const float> energies, Execu
   std::iota(groups_.begin(), groups_.end(), 0);
   std::ranges::stable_sort(groups_, {}, [&](std::size_t group) { return harm[group]; });
   // Only rounding errors can make the first try fail.
-  for (const float ridge : {0.02F, 1.0F, 100.0F}) {
-    if (factor(squares, ridge, executor)) return;
+  for (const float more : {0.0F, 1.0F, 100.0F}) {
+    if (factor(squares, ridge + more, executor)) return;
   }
   fail(ErrorCode::corrupt, "the model's activations are too large to calibrate. Check its weights");
 }

@@ -17,9 +17,9 @@ using GroupSquare = Eigen::Matrix<double, codec::group_size, codec::group_size>;
 /// come make up for each error, so that the one in place p costs only e D(p) eᵀ.
 class Curvature {
  public:
-  /// `squares` is H. `energies` has the mean square of each
-  /// column of the weights: the groups that can do most harm are rounded first.
-  Curvature(const Grid& squares, std::span<const float> energies, Executor& executor);
+  /// `squares` is H, and `ridge` a share of its usual diagonal. `energies` has the mean square of
+  /// each column of the weights: the groups that can do most harm are rounded first.
+  Curvature(const Grid& squares, float ridge, std::span<const float> energies, Executor& executor);
 
   std::size_t columns() const noexcept { return diagonal_.size(); }
   std::size_t places() const noexcept { return groups_.size(); }

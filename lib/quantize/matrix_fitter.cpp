@@ -23,11 +23,18 @@ std::vector<float> column_energies(std::span<const Reader> readers) {
   return energies;
 }
 
+/// Feedback moves errors to the directions in which H is small. Some are small only by chance, the
+/// more so with few tokens for each column, and some only in this kind of text.
+float ridge_for(std::size_t columns, std::size_t tokens) {
+  return 0.15F + 2 * static_cast<float>(columns) / static_cast<float>(tokens);
+}
+
 }  // namespace
 
 std::vector<Buffer> MatrixFitter::fit(const Grid& squares, std::vector<Reader> readers,
                                       const ProgressMeter& meter) {
-  const Curvature curvature(squares, column_energies(readers), executor_);
+  const Curvature curvature(squares, ridge_for(squares.columns, tokens_), column_energies(readers),
+                            executor_);
   std::size_t all_rows = 0;
   for (Reader& reader : readers) {
     curvature.add_solution(std::exchange(reader.pull, {}), drift_, reader.weights, executor_);

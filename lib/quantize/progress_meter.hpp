@@ -24,6 +24,11 @@ class ProgressMeter {
     return inner;
   }
 
+  /// One of `count` equal stretches.
+  ProgressMeter step(std::uint64_t index, std::uint64_t count) const {
+    return part(share(index, count), share(index + 1, count));
+  }
+
   /// Throws `cancelled` if the host wants that.
   void report(std::string_view stage, std::uint64_t done, std::uint64_t count) const {
     if (callback_ == nullptr || !*callback_) return;

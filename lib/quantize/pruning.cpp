@@ -17,7 +17,7 @@ Grid inverse_of(const Grid& squares, Executor& executor) {
   Grid identity(squares.rows, squares.rows);
   for (std::size_t c = 0; c < squares.rows; ++c) identity[c][c] = 1;
   Grid inverse(squares.rows, squares.rows);
-  Curvature(squares, std::vector<float>(squares.rows, 1), executor)
+  Curvature(squares, 0.02F, std::vector<float>(squares.rows, 1), executor)
       .add_solution(identity, 1, inverse, executor);
   return inverse;
 }

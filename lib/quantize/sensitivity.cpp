@@ -255,13 +255,12 @@ Sensitivities::Sensitivities(const FloatModel& source, std::size_t tokens,
 void Sensitivities::measure(const Model& copy, const Sequences& sequences,
                             const std::shared_ptr<Executor>& executor, const ProgressMeter& meter) {
   const std::size_t layers = source_.description().layers;
-  const auto step = [&](const ProgressMeter& whole, std::size_t i) {
-    return whole.part(ProgressMeter::share(i, layers), ProgressMeter::share(i + 1, layers));
-  };
   Probe probe(*this, copy, sequences, executor);
-  for (std::size_t i = 0; i < layers; ++i) probe.forth(i, step(meter.part(0, 0.2), i));
+  for (std::size_t i = 0; i < layers; ++i) probe.forth(i, meter.part(0, 0.2).step(i, layers));
   probe.turn_at_head(meter.part(0.2, 0.3));
-  for (std::size_t i = 0; i < layers; ++i) probe.back(layers - 1 - i, step(meter.part(0.3, 1), i));
+  for (std::size_t i = 0; i < layers; ++i) {
+    probe.back(layers - 1 - i, meter.part(0.3, 1).step(i, layers));
+  }
   probe.finish_head();
   states_.reset();
 }

@@ -19,8 +19,8 @@ ProgressCallback relay_to(const tune::Pulse& pulse) {
   };
 }
 
-/// The sequence for each step: first those that calibration used, which are at hand, and then the
-/// rest of the user's file, round and round, or more that the teacher writes.
+/// The sequence for each step: new ones that the teacher writes, or the user's file, round and
+/// round. What calibration was fitted to comes last, because it hides the errors that are left.
 class Lessons {
  public:
   Lessons(const FloatModel& source, const Model& teacher, const CalibrationText& text,
@@ -28,21 +28,22 @@ class Lessons {
       : teacher_(teacher),
         executor_(executor),
         samples_(options.text.empty()),
-        held_out_(text.held_out.size()),
-        known_(text.fitting) {
+        used_(text.held_out.size() + text.fitting.size()) {
     if (samples_) return;
-    Sequences spare = read_calibration_text(source.model(), options.text, known_.size()).spare;
+    Sequences spare =
+        read_calibration_text(source.model(), options.text, text.fitting.size()).spare;
     std::mt19937_64 random(spare.size());
     for (std::size_t i = spare.size(); i > 0; --i) {
       std::swap(spare[i - 1], spare[random() % i]);
       known_.push_back(std::move(spare[i - 1]));
     }
+    known_.insert(known_.end(), text.fitting.begin(), text.fitting.end());
   }
 
   std::span<const Token> at(std::size_t step, const tune::Pulse& pulse) {
-    if (!samples_ || step < known_.size()) return known_[step % known_.size()];
+    if (!samples_) return known_[step % known_.size()];
     if (step - first_written_ >= written_.size()) {
-      written_ = sample_sequences(teacher_, held_out_ + step, written_at_once, executor_,
+      written_ = sample_sequences(teacher_, used_ + step, written_at_once, executor_,
                                   ProgressMeter(relay_to(pulse)));
       first_written_ = step;
     }
@@ -55,7 +56,7 @@ class Lessons {
   const Model& teacher_;
   std::shared_ptr<Executor> executor_;
   bool samples_;
-  std::size_t held_out_;
+  std::size_t used_;  ///< How many sequences calibration took.
   Sequences known_;
   Sequences written_;
   std::size_t first_written_ = 0;

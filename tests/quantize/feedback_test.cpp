@@ -51,7 +51,7 @@ TEST_CASE("feedback along rows and along columns each lower the cost, and it is 
   double claimed = 0;
   const auto cost_with = [&](const Grid& squares, const Grid& blocks) {
     const std::vector<float> energies(columns, 1);
-    const Curvature curvature(squares, energies, *executor);
+    const Curvature curvature(squares, 0.02F, energies, *executor);
     const Conditioning conditioning(curvature, energies, *executor);
     Matrix target{.format = codec::quantized_format(bits),
                   .rows = rows,
