@@ -10,6 +10,10 @@ function(drywood_target_defaults target)
   # Exact results need every rounding to happen where the source says, whatever flags a host adds.
   target_compile_options(${target} PRIVATE -fno-fast-math -ffp-contract=off -fno-math-errno
                          -Wall -Wextra -Wpedantic -Wshadow $<$<BOOL:${DRYWOOD_WERROR}>:-Werror>)
+  # GCC 12 sees overlapping copies in correct joins of strings (its bug 105329).
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION MATCHES "^12\\.")
+    target_compile_options(${target} PRIVATE -Wno-restrict)
+  endif()
 endfunction()
 
 # Adds the current lib/ folder's files to the archive. In a unity build they are one unit, so
