@@ -128,6 +128,7 @@ void Scheduler::start_over(const Damage& damage) noexcept {
 
 // Keeps the job's pages before `position`. It has an ending afterwards only if it cannot go on.
 void Scheduler::redo(Job& job, std::size_t position) noexcept {
+  if (!settings_.hold && job.released != 0) close_to_twins(job);  // Its text so far may be wrong.
   job.rewind(settings_.replay ? 0 : job.released);
   job.sequence->truncate(position);
   if (job.phase == Phase::queued) return;

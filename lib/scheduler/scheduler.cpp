@@ -77,6 +77,11 @@ void Scheduler::seat(const Caller& caller, Work work) {
   for (std::size_t i = 0; i < job->released; ++i) caller.listener->on_output(job->outputs[i]);
 }
 
+void Scheduler::close_to_twins(Job& job) noexcept {
+  const auto entry = mergeable_.find(&job);
+  if (entry != mergeable_.end() && entry->first == &job) mergeable_.erase(entry);
+}
+
 void Scheduler::remove(std::uint64_t id) noexcept {
   const auto found = seats_.find(id);
   if (found == seats_.end()) return;
@@ -86,8 +91,7 @@ void Scheduler::remove(std::uint64_t id) noexcept {
   job.seats.erase(caller.rank);
   if (job.seats.empty()) {
     roster_.remove(job);
-    const auto entry = mergeable_.find(&job);
-    if (entry != mergeable_.end() && entry->first == &job) mergeable_.erase(entry);
+    close_to_twins(job);
   } else if (job.rank.id == id) {
     roster_.rerank(job, job.seats.begin()->first);
   }

@@ -101,6 +101,7 @@ class Scheduler {
   void accept(Job& job, const Output& output);
   void hand_out(Job& job) noexcept;
   void start_over(const Damage& damage) noexcept;
+  void close_to_twins(Job& job) noexcept;
   void redo(Job& job, std::size_t position) noexcept;
   void end(Job& job, const Ending& ending) noexcept;
   void end(std::uint64_t id, Status failure) noexcept;

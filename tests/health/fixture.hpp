@@ -5,6 +5,7 @@
 
 #include "base/access.hpp"
 #include "base/memory.hpp"
+#include "drywood/kv_cache.hpp"
 #include "drywood/quantizer.hpp"
 #include "engine/fixture.hpp"
 #include "model/model_impl.hpp"

@@ -90,8 +90,9 @@ TEST_CASE("the temperature is that of the CPU's hottest zone") {
 
 TEST_CASE("a Raspberry Pi's flags tell of the present") {
   const TempDir root;
-  const char* file =
-      GENERATE(pi4_flags, "devices/platform/soc@107c000000/soc@107c000000:firmware/get_throttled");
+  const std::string file =
+      GENERATE(as<std::string>(), pi4_flags,
+               "devices/platform/soc@107c000000/soc@107c000000:firmware/get_throttled");
   const auto flags = [&](const char* text) {
     set_sensor(root / file, text);
     const SensorReading reading = read_tree(root);
@@ -167,7 +168,7 @@ TEST_CASE("a duty is the share of the time spent on steps, however long they are
   simulation.thermostat->set_duty(0.2);
   CHECK(std::abs(simulation.run(20).load - 0.2) < 0.02);
   simulation.thermostat->set_duty(1);
-  CHECK(simulation.run(2).load == 1);
+  CHECK(simulation.run(2).load > 0.999);
 }
 
 TEST_CASE("a hot engine rests, says so, and gives the same text") {

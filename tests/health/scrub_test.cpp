@@ -1,6 +1,7 @@
 // Flipped bits in weights and pages.
 #include "health/fixture.hpp"
 #include "health/scrubber.hpp"
+#include "kv/page_sequence.hpp"
 
 namespace drywood::test {
 namespace {
@@ -114,6 +115,9 @@ TEST_CASE("a reply that a flipped bit may have reached is computed again, and co
   backend->after_logits = [once = true](std::span<float> logits) mutable {
     if (std::exchange(once, false)) logits[0] = NAN;  // Prompts a look at the weights.
   };
+  while (all_faults(engine) == 0 && engine.step()) {
+  }
+  Reply twin = engine.submit(request);  // Must not be handed the text that is now in doubt.
   const Completion& found = reply.wait();
   CHECK(engine.stats().health.weight_faults == 1);
   CHECK(engine.stats().health.unrecovered == (harmful ? 1 : 0));
@@ -123,7 +127,7 @@ TEST_CASE("a reply that a flipped bit may have reached is computed again, and co
     require_same(found, expected);
     CHECK(engine.stats().steps < 115);  // The 70 tokens were read again in batches.
   }
-  require_same(engine.submit(request).wait(), expected);
+  require_same(twin.wait(), expected);
 }
 
 TEST_CASE("with strict checks no flipped bit reaches the text, even in a page that is not full") {
@@ -181,13 +185,13 @@ TEST_CASE("an engine drops its pages when another repairs the weights that they 
   const ModelFile file;
   const Model model = file.open(false);
   Engine blind = checked_engine(model, {.health = {.scrub_share = 0, .audit_share = 0}});
-  Engine strict = checked_engine(model, {.health = {.checks = Checks::strict}});
+  Engine watchful = checked_engine(model, {.health = {.checks = Checks::strict}});
   Random random(6);
   const Request request = random_request(random, 70, 4);
   const Completion expected = unchecked(model, request);
   flip(Access::impl(model)->weights.layers[0].value.row_scales, 25);
   REQUIRE(blind.submit(request).wait().logits_hash != expected.logits_hash);
-  require_same(strict.submit(request).wait(), expected);
+  require_same(watchful.submit(request).wait(), expected);
   require_same(blind.submit(request).wait(), expected);
 }
 

@@ -83,7 +83,9 @@ class Mix {
       job->verdict = right ? Verdict::passed : Verdict::failed;
       faults_ += right ? 0 : 1;
     }
-    return {one_in(120)};
+    const bool damaged = one_in(120);
+    faults_ += damaged ? 1 : 0;
+    return {damaged};
   }
 
   Settings random_settings(bool windowed, Faults faults) {
@@ -224,7 +226,7 @@ class Mix {
     expect(record.ending.has_value(), "every request ends");
     if (client.deadline && record.failed_with(ErrorCode::deadline_exceeded)) return "late";
     if (had_failure_ && record.failed_with(ErrorCode::io)) return "failed";
-    if (faults_ >= 2 && record.failed_with(ErrorCode::corrupt)) {
+    if (faults_ >= max_faults && record.failed_with(ErrorCode::corrupt)) {
       expect(record.ending->status.error().message.find("in a row") != std::string::npos,
              "a replay gives what was released");
       return "given up";
@@ -235,7 +237,8 @@ class Mix {
              "only a request that cannot fit alone runs out of memory");
       return "too large";
     }
-    expect(record.ending->status && record.outputs.size() == solo.size() &&
+    if (!record.ending->status) FAIL(record.ending->status.error().message);
+    expect(record.outputs.size() == solo.size() &&
                record.ending->stopped == client.solo.ending.stopped &&
                record.ending->logits_hash == client.solo.ending.logits_hash,
            "the end is that of the solo run");

@@ -4,22 +4,21 @@
 #include <cmath>
 #include <filesystem>
 #include <fstream>
-#include <string>
+#include <iomanip>
 #include <string_view>
 
 namespace drywood::test {
 
-/// Replaces the file at once, so that a reader never sees a part of it.
 inline void set_sensor(const std::filesystem::path& file, std::string_view text) {
   std::filesystem::create_directories(file.parent_path());
-  const std::filesystem::path draft = file.native() + ".new";
-  std::ofstream(draft) << text;
-  std::filesystem::rename(draft, file);
+  std::ofstream(file) << text;
 }
 
+/// Overwrites in place, since file systems flush a file that is truncated or replaced.
 inline void set_temperature(const std::filesystem::path& root, double degrees) {
-  set_sensor(root / "class/thermal/thermal_zone0/temp",
-             std::to_string(std::lround(1000 * degrees)) + "\n");
+  const std::filesystem::path file = root / "class/thermal/thermal_zone0/temp";
+  if (!std::filesystem::exists(file)) set_sensor(file, "");
+  std::fstream(file) << std::setw(8) << std::lround(1000 * degrees) << '\n';
 }
 
 /// A die that follows the load quickly, on a heat sink that follows it slowly.
