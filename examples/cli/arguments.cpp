@@ -137,6 +137,7 @@ void declare_profile(CLI::App& program, Options& options) {
   command.whole("--context", options.compute.context, {1, most_tokens},
                 "Most tokens in a sequence (default: the model's)");
   declare_compute(command, options.compute);
+  declare_health(command, options.health);
 }
 
 void declare_tokenize(CLI::App& program, Options& options) {

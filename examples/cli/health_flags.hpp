@@ -1,4 +1,4 @@
-// The flags for heat and integrity.
+// The flags for heat and integrity. docs/health.md is their manual.
 #pragma once
 
 #include "drywood/engine.hpp"
@@ -7,9 +7,10 @@ namespace drywood::cli {
 
 class Declaration;
 
-struct HealthFlags {};
+using HealthFlags = HealthOptions;
 
 void declare_health(Declaration& command, HealthFlags& flags);
+/// An engine that has no log gets one that shows warnings, such as those of faults, on stderr.
 void apply_health(const HealthFlags& flags, EngineOptions& engine);
 
 }  // namespace drywood::cli

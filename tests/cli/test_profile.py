@@ -9,7 +9,8 @@ from typing import Any
 
 from harness import Argument, ModelTest
 
-QUICK = ("--threads", 1, "--repeat", 1, "--context", 256)
+# A real sensor would add a plot and advice.
+QUICK = ("--threads", 1, "--repeat", 1, "--context", 256, "--sensors", ".")
 BRIEF = ("--count", 4, "--prompt", 8, "--generate", 4)
 
 

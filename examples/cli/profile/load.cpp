@@ -74,18 +74,24 @@ class Driver {
   Driver(Engine& engine, Meter& meter, Load& load) : engine_(engine), meter_(meter), load_(load) {}
 
   void run(std::vector<Job>& jobs, ProgressBar& bar) {
+    const HealthStats before = stats_.health;
     load_.requests.resize(jobs.size());
     for (std::size_t next = 0; next < jobs.size() || !clients_.empty();) {
-      const bool idle = clients_.empty();
-      if (idle) std::this_thread::sleep_until(start_ + jobs[next].arrival);
+      if (clients_.empty()) {
+        was_idle_ = true;
+        std::this_thread::sleep_until(start_ + jobs[next].arrival);
+      }
       for (; next < jobs.size() && jobs[next].arrival.count() <= ms_since(start_); ++next) {
         submit(jobs[next], load_.requests[next]);
       }
-      step(idle);
+      step();
       for (Client& client : clients_) read(client);
       std::erase_if(clients_, [](const Client& client) { return !client.job->reply; });
       bar.update(next - clients_.size(), jobs.size());
     }
+    load_.health = stats_.health;
+    load_.health.rest_time -= before.rest_time;
+    load_.health.check_time -= before.check_time;
   }
 
  private:
@@ -103,7 +109,7 @@ class Driver {
     job.reply = engine_.submit(std::move(job.request));
   }
 
-  void step(bool after_idle) {
+  void step() {
     const double start = ms_since(start_);
     const StepCost cost = meter_.measure([&] { engine_.step(); });
     const EngineStats before = std::exchange(stats_, engine_.stats());
@@ -116,7 +122,9 @@ class Driver {
                            .queued = stats_.queued,
                            .used_pages = stats_.used_pages,
                            .preemptions = stats_.preemptions - before.preemptions,
-                           .after_idle = after_idle});
+                           .after_idle = std::exchange(was_idle_, false),
+                           .sensors = stats_.health.sensors,
+                           .duty = stats_.health.duty});
   }
 
   /// A token may bring no text. While nobody is preempted, a reply gets one in every step.
@@ -159,6 +167,7 @@ class Driver {
   EngineStats stats_ = engine_.stats();
   Clock::time_point start_ = Clock::now();
   std::vector<Client> clients_;
+  bool was_idle_ = false;  // Since the last step.
 };
 
 }  // namespace
@@ -178,14 +187,16 @@ std::vector<Job> read_load(const ProfileOptions& options) {
 Load run_load(const Model& model, const std::shared_ptr<Backend>& backend, const Options& options,
               std::vector<Job> jobs) {
   const auto meter = std::make_shared<Meter>(backend);
-  Engine engine = need(Engine::create(model, {.backend = meter,
-                                              .kv_memory = options.compute.kv_memory,
-                                              .kv_type = options.compute.kv_type,
-                                              .chunk = options.compute.chunk,
-                                              .max_running = options.concurrency,
-                                              .max_queued = std::size_t{1} << 20,
-                                              .own_thread = false,
-                                              .speculate = false}));
+  EngineOptions settings{.backend = meter,
+                         .kv_memory = options.compute.kv_memory,
+                         .kv_type = options.compute.kv_type,
+                         .chunk = options.compute.chunk,
+                         .max_running = options.concurrency,
+                         .max_queued = std::size_t{1} << 20,
+                         .own_thread = false,
+                         .speculate = false};
+  apply_health(options.health, settings);
+  Engine engine = need(Engine::create(model, settings));
   ProgressBar bar("Running the load test");
   bar.update(0, 1);
   Load load{.pages = engine.stats().pages};

@@ -24,6 +24,8 @@ struct StepEntry {
   std::size_t used_pages = 0;
   std::size_t preemptions = 0;
   bool after_idle = false;  ///< The engine had no request just before.
+  SensorReading sensors{};
+  double duty = 1;
 };
 
 struct RequestEntry {
@@ -49,6 +51,7 @@ struct Load {
   std::vector<StepEntry> steps{};
   std::vector<double> gaps{};  ///< Between the tokens of a reply, over all replies.
   std::size_t pages = 0;
+  HealthStats health{};  ///< At the end. Its times leave out the warming up.
 };
 
 /// The requests of --requests, by arrival; none without that flag. Fails on a bad line.

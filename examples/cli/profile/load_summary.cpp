@@ -39,6 +39,20 @@ double add_steps(const Load& load, const Machine& machine, LoadSummary& summary)
   return prompt_ms;
 }
 
+void add_health(const Load& load, LoadSummary& summary) {
+  for (const StepEntry& step : load.steps) {
+    const auto count = [&](std::optional<bool> raised, std::optional<double>& share) {
+      if (raised) share = share.value_or(0) + (*raised ? step.cost.ms() / summary.busy.ms() : 0);
+    };
+    count(step.sensors.under_voltage, summary.under_voltage_share);
+    count(step.sensors.throttled, summary.throttled_share);
+    summary.hottest = std::max(summary.hottest, step.sensors.temperature);
+  }
+  const HealthStats& health = load.health;
+  summary.rest_share = health.rest_time.count() / 1000 / summary.seconds;
+  summary.faults = health.weight_faults + health.page_faults + health.arithmetic_faults;
+}
+
 }  // namespace
 
 LoadSummary summarize(const Load& load, const Machine& machine, const ProfileOptions& options) {
@@ -78,6 +92,7 @@ LoadSummary summarize(const Load& load, const Machine& machine, const ProfileOpt
   // A step that reads prompts is work for one request, and a wait for the others in prefill.
   const double prompt_ms = add_steps(load, machine, summary);
   summary.waiting = (ms.queue + std::max(ms.prefill - prompt_ms, 0.0)) / all;
+  add_health(load, summary);
   return summary;
 }
 

@@ -41,6 +41,12 @@ struct LoadSummary {
   double prompt_step_share = 0;  ///< The share of their time in steps that read a prompt.
   double mean_streams = 0;       ///< Tokens from a step that read no prompt.
 
+  std::optional<double> hottest;  ///< In °C.
+  /// The shares of the steps' time with each flag raised; none if the board has no such flag.
+  std::optional<double> under_voltage_share, throttled_share;
+  double rest_share = 0;  ///< Of `seconds`, for the duty or the temperature limit.
+  std::uint64_t faults = 0;
+
   double throughput() const { return real(completed) / seconds; }
   double goodput() const { return real(good) / seconds; }
   double utilisation() const { return busy.ms() / 1000 / seconds; }

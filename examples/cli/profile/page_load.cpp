@@ -39,11 +39,11 @@ std::string load_text(const Profile& profile) {
           : "came from " + profile.options.profile.requests.value_or("");
   std::string text = fmt::format(
       "{} {}. On average a prompt had {} tokens and an answer {}. The test took {}, without "
-      "speculation.",
+      "speculation. Health: {}.",
       count_text(requests.size(), "request"), source,
       whole_text(real(summary.prompt_tokens) / real(summary.completed)),
       whole_text(real(summary.generated_tokens) / real(summary.completed)),
-      time_text(1000 * summary.seconds));
+      time_text(1000 * summary.seconds), health_text(summary));
   for (const RequestEntry& request : requests) {
     if (request.error.empty()) continue;
     return text + fmt::format(" {} failed, first of all {}", summary.failed, request.error);
@@ -181,6 +181,28 @@ Chart page_chart(const Load& load) {
           {staircase("", Colour::green, load, used)}};
 }
 
+/// Nothing if there is no sensor.
+std::string heat_chart(const Profile& profile) {
+  if (!profile.summary.hottest) return {};
+  Series calm{"no flag raised", Colour::blue, Style::specks};
+  Series strained{"throttled or under-volted", Colour::red, Style::specks};
+  const auto degrees = [](const StepEntry& step) { return step.sensors.temperature; };
+  for (const StepEntry* step : peaks(profile.load.steps, degrees)) {
+    const SensorReading& sensors = step->sensors;
+    if (!sensors.temperature) continue;
+    (sensors.throttled == true || sensors.under_voltage == true ? strained : calm)
+        .points.push_back({step->start / 1000, *sensors.temperature});
+  }
+  return Chart{"CPU temperature", {"Seconds"}, {"°C"}, {calm, strained}}.markup();
+}
+
+std::string sensors_text(const SensorReading& sensors) {
+  std::string text = sensors.temperature ? fmt::format("{:.1f}", *sensors.temperature) : "unknown";
+  if (sensors.throttled == true) text += ", throttled";
+  if (sensors.under_voltage == true) text += ", under-volted";
+  return text;
+}
+
 std::string step_log(const Profile& profile) {
   const std::vector<StepEntry>& steps = profile.load.steps;
   std::string rows;
@@ -190,7 +212,8 @@ std::string step_log(const Profile& profile) {
                        ms(profile.step_model.predict(step.cost)), ms(step.cost.attention.ms),
                        fmt::to_string(step.prompt_tokens), fmt::to_string(step.generated_tokens),
                        fmt::to_string(step.running), fmt::to_string(step.queued),
-                       fmt::to_string(step.used_pages), fmt::to_string(step.preemptions)});
+                       fmt::to_string(step.used_pages), fmt::to_string(step.preemptions),
+                       percent_text(step.duty), sensors_text(step.sensors)});
   }
   std::string title = "Log of " + count_text(steps.size(), "step");
   if (steps.size() > most_log_rows) {
@@ -199,7 +222,7 @@ std::string step_log(const Profile& profile) {
   return html::wrap("details", html::text("summary", title) +
                                    html::table({"Start, ms", "Time, ms", "Predicted", "Attention",
                                                 "Prompt tokens", "Generated", "Running", "Queued",
-                                                "Pages", "Preempted"},
+                                                "Pages", "Preempted", "Duty", "°C"},
                                                rows));
 }
 
@@ -211,7 +234,8 @@ std::string load_section(const Profile& profile) {
          html::wrap("div",
                     percentile_table(profile.summary) + share_bar(profile.summary) +
                         request_chart(load).markup() + step_chart(load).markup() +
-                        crowd_chart(load).markup() + page_chart(load).markup(),
+                        crowd_chart(load).markup() + page_chart(load).markup() +
+                        heat_chart(profile),
                     "plots") +
          step_log(profile);
 }

@@ -105,6 +105,7 @@ void print_digest(const Profile& profile) {
   line("Goodput",
        fmt::format("{} requests a second; {} of {} met the targets", number_text(load.goodput()),
                    load.good, load.completed + load.failed));
+  line("Health", health_text(load));
   const Verdict verdict = judge(profile);
   print(fmt::format("\nVerdict: {}. {}\n", verdict.bound, verdict.reason));
   for (const std::string& change : verdict.changes) print("- " + change + '\n');

@@ -111,19 +111,43 @@ Record request_record(const RequestEntry& request) {
                      .add("mean_gap", brief(request.mean_gap())));
 }
 
+Record step_record(const StepEntry& step, const Profile& profile) {
+  Record record;
+  record.add("at_ms", brief(step.start))
+      .add("prompt_tokens", step.prompt_tokens)
+      .add("generated_tokens", step.generated_tokens)
+      .add("running", step.running)
+      .add("queued", step.queued)
+      .add("used_pages", step.used_pages)
+      .add("preemptions", step.preemptions)
+      .add("duty", brief(step.duty))
+      .add("celsius", brief(step.sensors.temperature));
+  const auto flag = [&](std::string_view name, std::optional<bool> raised) {
+    raised ? record.add(name, *raised) : record.add(name, std::nullopt);
+  };
+  flag("under_voltage", step.sensors.under_voltage);
+  flag("throttled", step.sensors.throttled);
+  return with_cost(std::move(record), step.cost, profile);
+}
+
+Record health_record(const Profile& profile) {
+  const LoadSummary& summary = profile.summary;
+  const HealthStats& health = profile.load.health;
+  return Record()
+      .add("max_celsius", brief(summary.hottest))
+      .add("under_voltage_share", brief(summary.under_voltage_share))
+      .add("throttled_share", brief(summary.throttled_share))
+      .add("rest_ms", brief(health.rest_time.count()))
+      .add("check_ms", brief(health.check_time.count()))
+      .add("audited_tokens", health.audited_tokens)
+      .add("weight_faults", health.weight_faults)
+      .add("page_faults", health.page_faults)
+      .add("arithmetic_faults", health.arithmetic_faults);
+}
+
 Record load_record(const Profile& profile) {
   const LoadSummary& summary = profile.summary;
-  const auto step_record = [&](const StepEntry& step) {
-    return with_cost(Record()
-                         .add("at_ms", brief(step.start))
-                         .add("prompt_tokens", step.prompt_tokens)
-                         .add("generated_tokens", step.generated_tokens)
-                         .add("running", step.running)
-                         .add("queued", step.queued)
-                         .add("used_pages", step.used_pages)
-                         .add("preemptions", step.preemptions),
-                     step.cost, profile);
-  };
+  const auto step = [&](const StepEntry& one) { return step_record(one, profile); };
   return Record()
       .add("rate", brief(profile.load.rate))
       .add("concurrency", profile.options.concurrency)
@@ -148,8 +172,9 @@ Record load_record(const Profile& profile) {
       .add("waiting_share", brief(summary.waiting))
       .add("memory_share", brief(summary.memory_share))
       .add("busy_share", brief(summary.utilisation()))
+      .add("health", health_record(profile))
       .add("requests", records(profile.load.requests, request_record))
-      .add("steps", records(profile.load.steps, step_record));
+      .add("steps", records(profile.load.steps, step));
 }
 
 }  // namespace

@@ -13,12 +13,14 @@ namespace {
 constexpr double queueing_from = 0.25;     // Of the latency.
 constexpr double memory_bound_from = 0.5;  // Of the steps' time.
 constexpr double noisy_from = 0.25;
+constexpr double resting_from = 0.1;  // Of the test's time.
 
 class Judge {
  public:
   explicit Judge(const Profile& profile) : profile_(profile), load_(profile.summary) {}
 
   Verdict verdict() && {
+    health();
     if (load_.waiting >= queueing_from) {
       queueing();
     } else if (load_.memory_share >= memory_bound_from) {
@@ -35,6 +37,27 @@ class Judge {
   template <class... Arguments>
   void advise(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
     verdict_.changes.push_back(fmt::format(format, std::forward<Arguments>(arguments)...));
+  }
+
+  void health() {
+    if (load_.faults > 0) {
+      advise(
+          "Check this machine's cooling, power supply and memory, and use --checks strict "
+          "meanwhile: the checks found {}.",
+          count_text(load_.faults, "fault"));
+    }
+    if (load_.under_voltage_share > 0) {
+      advise("Use a stronger power supply or a shorter cable: the board reported under-voltage.");
+    }
+    if (load_.throttled_share > 0) {
+      advise("Cool the board, or set --max-celsius: its firmware slowed it down.");
+    }
+    if (load_.rest_share >= resting_from) {
+      advise(
+          "For speed, raise --duty or --max-celsius, or cool the machine: it rested for {} of the "
+          "test with work waiting.",
+          percent_text(load_.rest_share));
+    }
   }
 
   void queueing() {

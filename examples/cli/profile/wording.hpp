@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 
+#include "load_summary.hpp"
 #include "sweep.hpp"
 
 namespace drywood::cli::profile {
@@ -40,6 +41,18 @@ inline std::string shape_text(const Shape& shape) {
   if (shape.streams > 0 && shape.prompt > 0) text += " + ";
   if (shape.prompt > 0) text += count_text(shape.prompt, "prompt token");
   return text + ", context " + whole_text(real(shape.context));
+}
+
+/// Such as "up to 82.5 °C, throttled for 40% of the busy time, 0 faults".
+inline std::string health_text(const LoadSummary& load) {
+  std::string text =
+      load.hottest ? fmt::format("up to {:.1f} °C", *load.hottest) : "no temperature sensor";
+  const auto flag = [&](std::string_view state, std::optional<double> share) {
+    if (share) text += fmt::format(", {} for {} of the busy time", state, percent_text(*share));
+  };
+  flag("throttled", load.throttled_share);
+  flag("under-volted", load.under_voltage_share);
+  return text + ", " + count_text(load.faults, "fault");
 }
 
 }  // namespace drywood::cli::profile
