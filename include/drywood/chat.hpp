@@ -1,7 +1,10 @@
 // A conversation with a model.
 #pragma once
 
+#include <cstddef>
+#include <filesystem>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -52,6 +55,20 @@ class Chat {
 
   /// The finished turns, without the system prompt.
   Result<std::vector<Message>> history() const;
+
+  /// A snapshot of the options, the finished turns, and the pages of them that the engine has in
+  /// its cache. It waits for the step that is under way, and needs a quantized model.
+  Result<std::vector<std::byte>> save() const;
+  /// The file appears whole or not at all.
+  Status save(const std::filesystem::path& path) const;
+
+  /// Goes on from a snapshot, whose pages enter the prefix cache of `tenant`. If they were made for
+  /// another tenant, KV type or arithmetic, or do not fit, the next turn computes them. A snapshot
+  /// that is damaged or of another model is refused, with nothing changed. A forged one is not.
+  static Result<Chat> restore(const Engine& engine, std::span<const std::byte> snapshot,
+                              std::string_view tenant = {});
+  static Result<Chat> restore(const Engine& engine, const std::filesystem::path& path,
+                              std::string_view tenant = {});
 
  private:
   friend detail::Access;

@@ -7,6 +7,7 @@
 #include "drywood/engine.hpp"
 #include "drywood/host.hpp"
 #include "drywood/kv_cache.hpp"
+#include "drywood/kv_store.hpp"
 #include "drywood/model.hpp"
 #include "drywood/quantizer.hpp"
 #include "drywood/request.hpp"

@@ -10,6 +10,7 @@
 #include "drywood/backend.hpp"
 #include "drywood/health.hpp"
 #include "drywood/host.hpp"
+#include "drywood/kv_store.hpp"
 #include "drywood/model.hpp"
 #include "drywood/request.hpp"
 #include "drywood/result.hpp"
@@ -48,6 +49,7 @@ struct EngineOptions {
   /// The budget for its pages, in bytes, beside `kv_memory`; by default, room for as many tokens.
   std::optional<std::size_t> draft_kv_memory{};
   HealthOptions health{};
+  StoreOptions store{};
 };
 
 /// Counts since the engine was made, and its state now.
@@ -69,6 +71,7 @@ struct EngineStats {
   std::uint64_t drafted_tokens = 0;   ///< Guesses that were checked.
   std::uint64_t accepted_tokens = 0;  ///< Those that were right.
   HealthStats health{};
+  StoreStats store{};
 };
 
 /// Batches whatever any thread submits; a request's tokens are those it would get alone.
@@ -87,6 +90,11 @@ class Engine {
 
   /// Changes `HealthOptions::duty`, at once and from any thread. After a failure it is as it was.
   Status set_duty(double duty) noexcept;
+
+  /// Waits, for at most `limit`, until the stores have the pages that were computed so far. Fails
+  /// if they do not, or if a store's failure has cost pages since the last call. For any thread,
+  /// but not from inside a step: from a backend, a store or the log.
+  Status flush(Milliseconds limit) noexcept;
 
   EngineStats stats() const noexcept;
   const Model& model() const noexcept;

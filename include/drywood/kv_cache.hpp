@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstddef>
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "drywood/model.hpp"
 #include "drywood/result.hpp"
@@ -56,6 +58,11 @@ class Sequence {
   /// none, if going on from there needs pages that a sliding window has given back. It is always
   /// possible to go back 32 tokens from the greatest size that the sequence has had.
   std::size_t truncate(std::size_t size) noexcept;
+
+  /// A snapshot of its tokens and pages, for `Runner::restore`. This needs a quantized model.
+  Result<std::vector<std::byte>> save() const;
+  /// The file appears whole or not at all.
+  Status save(const std::filesystem::path& path) const;
 
  private:
   friend detail::Access;

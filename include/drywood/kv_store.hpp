@@ -1,6 +1,7 @@
 // Places outside an engine that keep KV pages, for later processes and other machines.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -10,6 +11,7 @@
 #include <stop_token>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "drywood/result.hpp"
 
@@ -60,5 +62,28 @@ struct DirectoryStoreOptions {
 /// and be killed at any moment. Files that the store did not write are left alone.
 Result<std::shared_ptr<KvStore>> make_directory_store(const std::filesystem::path& folder,
                                                       const DirectoryStoreOptions& options = {});
+
+/// How an engine uses stores, as tiers under its prefix cache. It starts two threads for each, even
+/// without `own_thread`. This needs a quantized model, which is verified first.
+struct StoreOptions {
+  /// The nearest first. They are asked in turn, and every full page is written to all of them.
+  std::vector<std::shared_ptr<KvStore>> tiers{};
+  bool read_only = false;
+  /// The most bytes of pages on their way in and out; at least a page for each queue.
+  std::size_t queue_memory = std::size_t{64} << 20;
+  /// A prompt waits so long for pages that may still come, even where computing would be faster.
+  std::chrono::duration<double, std::milli> wait{5};
+  /// When the engine is destroyed, its unwritten pages get so long.
+  std::chrono::duration<double, std::milli> flush_limit{3000};
+};
+
+/// Counts since the engine was made, over all tiers.
+struct StoreStats {
+  std::uint64_t fetched_pages = 0;
+  std::uint64_t rejected_pages = 0;  ///< A store claimed them, and had no whole and right value.
+  std::uint64_t stored_pages = 0;    ///< Not counting those that a store had already.
+  std::uint64_t dropped_pages = 0;   ///< Not written: the store failed, or they were evicted first.
+  std::uint64_t failures = 0;        ///< Calls that failed or stalled.
+};
 
 }  // namespace drywood

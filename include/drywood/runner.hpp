@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <filesystem>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -48,6 +49,12 @@ class Runner {
   /// To that end a sliding window's old pages are kept until the call ends, beside at most a window
   /// and a chunk of new ones. If those do not fit the cache, the passes are made shorter.
   Status forward(std::span<const ForwardItem> items, std::span<float> logits);
+
+  /// A new sequence from a snapshot. Its pages are copied or, if they were made with another KV
+  /// type or arithmetic, computed again. A snapshot that is damaged, is of another model or does
+  /// not fit the cache is refused, with nothing changed. A forged one is not.
+  Result<Sequence> restore(KvCache& cache, std::span<const std::byte> snapshot);
+  Result<Sequence> restore(KvCache& cache, const std::filesystem::path& path);
 
   std::string_view backend_name() const noexcept;
 

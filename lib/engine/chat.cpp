@@ -5,27 +5,14 @@
 
 #include "base/access.hpp"
 #include "base/error.hpp"
-#include "engine/engine_impl.hpp"
-#include "engine/reply_impl.hpp"
+#include "engine/chat_impl.hpp"
 
 namespace drywood {
-
-/// A chat holds no pages: each turn submits the whole conversation, and the prefix cache supplies
-/// what earlier turns computed. So a turn's result is that of a fresh run of the same messages.
-struct detail::ChatImpl {
-  struct Turn {
-    std::vector<Message> messages;  // What the history becomes, but for the answer.
-    std::shared_ptr<const ReplyImpl> reply;
-  };
-
-  std::shared_ptr<EngineImpl> engine;
-  ChatOptions options;  // With the history so far.
-  std::optional<Turn> turn;
-};
 
 namespace {
 
 using detail::ChatImpl;
+using engine::settled;
 
 // These are never dropped, also where they lead a history that the host gave.
 std::ptrdiff_t leading_system_messages(const std::vector<Message>& messages) {
@@ -33,8 +20,42 @@ std::ptrdiff_t leading_system_messages(const std::vector<Message>& messages) {
   return std::find_if_not(messages.begin(), messages.end(), is_system) - messages.begin();
 }
 
+void describe_turn(const ChatOptions& options, const std::vector<Message>& messages,
+                   engine::Submission& submission) {
+  Request request = engine::chat_request(options, messages);
+  request.options = std::move(submission.request.options);
+  if (options.overflow == Overflow::drop_oldest) {
+    submission.pinned_messages = leading_system_messages(request.messages);
+  }
+  submission.request = std::move(request);
+}
+
+// Asks for an answer to a copy of the history that `edit` has changed.
+template <class Edit>
+Reply ask(ChatImpl* chat, const GenerateOptions& options, const Edit& edit) noexcept {
+  engine::Submission submission;
+  std::vector<Message> messages;
+  Status status = guard([&] {
+    submission.request.options = options;
+    if (settled(chat).turn) {
+      fail(ErrorCode::busy, "this Chat has a reply in flight; wait for it or cancel it first");
+    }
+    messages = chat->options.history;
+    edit(messages);
+    describe_turn(chat->options, messages, submission);
+    chat->tenant = options.tenant;
+  });
+  if (chat == nullptr || !chat->engine) return engine::orphan_reply(options, std::move(status));
+  const auto reply = chat->engine->make_reply(submission.request.options);
+  // Before the request can run: its `on_done` may send the next message.
+  if (status && reply) chat->turn = ChatImpl::Turn{std::move(messages), reply};
+  return chat->engine->submit(reply, std::move(submission), std::move(status));
+}
+
+}  // namespace
+
 // A reply joins the history at the chat's next call, so no thread of the engine touches a chat.
-ChatImpl& settled(ChatImpl* chat) {
+ChatImpl& engine::settled(ChatImpl* chat) {
   if (chat == nullptr || !chat->engine) {
     fail(ErrorCode::invalid_argument,
          "this Chat has no engine: it or its Engine was moved from, or memory ran out");
@@ -53,43 +74,17 @@ ChatImpl& settled(ChatImpl* chat) {
   return *chat;
 }
 
-void describe_turn(const ChatOptions& options, const std::vector<Message>& messages,
-                   engine::Submission& submission) {
-  Request& request = submission.request;
+Request engine::chat_request(const ChatOptions& options, const std::vector<Message>& messages) {
+  Request request;
   if (!options.system.empty()) request.messages.push_back({"system", options.system});
   request.messages.insert(request.messages.end(), messages.begin(), messages.end());
   request.render.variables = options.variables;
-  if (options.overflow == Overflow::drop_oldest) {
-    submission.pinned_messages = leading_system_messages(request.messages);
-  }
+  return request;
 }
-
-// Asks for an answer to a copy of the history that `edit` has changed.
-template <class Edit>
-Reply ask(ChatImpl* chat, const GenerateOptions& options, const Edit& edit) noexcept {
-  engine::Submission submission;
-  std::vector<Message> messages;
-  Status status = guard([&] {
-    submission.request.options = options;
-    if (settled(chat).turn) {
-      fail(ErrorCode::busy, "this Chat has a reply in flight; wait for it or cancel it first");
-    }
-    messages = chat->options.history;
-    edit(messages);
-    describe_turn(chat->options, messages, submission);
-  });
-  if (chat == nullptr || !chat->engine) return engine::orphan_reply(options, std::move(status));
-  const auto reply = chat->engine->make_reply(submission.request.options);
-  // Before the request can run: its `on_done` may send the next message.
-  if (status && reply) chat->turn = ChatImpl::Turn{std::move(messages), reply};
-  return chat->engine->submit(reply, std::move(submission), std::move(status));
-}
-
-}  // namespace
 
 Chat::Chat(const Engine& engine, const ChatOptions& options) noexcept {
   const auto made = guard([&] {
-    return std::make_shared<ChatImpl>(ChatImpl{Access::impl(engine), options, {}});
+    return std::make_shared<ChatImpl>(ChatImpl{Access::impl(engine), options, {}, {}});
   });
   if (made) impl_ = *made;
 }
@@ -117,7 +112,7 @@ Reply Chat::regenerate(const GenerateOptions& options) noexcept {
 Result<Chat> Chat::fork() const {
   return guard([&] {
     const ChatImpl& chat = settled(impl_.get());
-    return Chat(std::make_shared<ChatImpl>(ChatImpl{chat.engine, chat.options, {}}));
+    return Chat(std::make_shared<ChatImpl>(ChatImpl{chat.engine, chat.options, {}, chat.tenant}));
   });
 }
 

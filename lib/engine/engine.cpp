@@ -44,6 +44,13 @@ Status Engine::set_duty(double duty) noexcept {
   });
 }
 
+Status Engine::flush(Milliseconds limit) noexcept {
+  return guard([&] {
+    if (!impl_) fail(ErrorCode::invalid_argument, "this Engine has been moved from");
+    impl_->stepper().flush(limit);
+  });
+}
+
 EngineStats Engine::stats() const noexcept { return impl_ ? impl_->stats() : EngineStats(); }
 
 const Model& Engine::model() const noexcept { return impl_->model(); }

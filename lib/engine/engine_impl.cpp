@@ -57,6 +57,7 @@ EngineImpl::~EngineImpl() {
   stepper_.catch_up();  // Lets go of the replies, which hold the hub.
   text_lane_->close();
   hub_->callbacks->close();
+  stepper_.flush_at_exit();
 }
 
 void EngineImpl::check_room(const engine::Lock& /*lock*/) const {
@@ -102,6 +103,7 @@ Reply EngineImpl::submit(const std::shared_ptr<ReplyImpl>& reply, engine::Submis
       reply->cancel(lock);
     } else {
       ticket->start();
+      if (hub_->stepped) hub_->rouse(lock);
     }
   }
   reply->watch(cancel);

@@ -35,6 +35,8 @@ struct detail::EngineImpl {
   const Model& model() const noexcept { return intake_.model(); }
   const std::shared_ptr<engine::Hub>& hub() const noexcept { return hub_; }
   const engine::Stepper& stepper() const noexcept { return stepper_; }
+  engine::Stepper& stepper() noexcept { return stepper_; }
+  const engine::Intake& intake() const noexcept { return intake_; }
 
  private:
   void check_room(const engine::Lock& lock) const;

@@ -37,6 +37,21 @@ void Hub::run_callbacks(Lock& lock) const noexcept {
   lock.lock();
 }
 
+void Hub::rouse(const Lock& /*lock*/) noexcept {
+  roused = true;
+  changed.notify_all();
+}
+
+bool Hub::await_pages(Lock& lock) noexcept {
+  if (!resume_at || roused || closing || !ended.empty() || (stepped && !callbacks->empty())) {
+    return false;
+  }
+  const Clock::time_point until = *resume_at;
+  if (until <= Clock::now()) return false;
+  changed.wait_until(lock, until);
+  return true;
+}
+
 void Hub::log(LogLevel level, std::string_view line) const noexcept {
   // A log that throws leaves nowhere to say so.
   if (log_sink) static_cast<void>(guard([&] { log_sink(level, line); }));

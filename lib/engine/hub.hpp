@@ -8,6 +8,7 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <thread>
 
 #include "drywood/engine.hpp"
@@ -34,6 +35,12 @@ struct Hub {
   void step(Lock& lock) noexcept;
   void run_callbacks(Lock& lock) const noexcept;
 
+  /// There is news for the next step.
+  void rouse(const Lock& lock) noexcept;
+  /// Sleeps, until anything changes, if the last step found only requests that wait for a store
+  /// and another would find the same. Returns whether it did.
+  bool await_pages(Lock& lock) noexcept;
+
   /// Call it with no lock held.
   void log(LogLevel level, std::string_view line) const noexcept;
 
@@ -54,7 +61,9 @@ struct Hub {
   std::size_t queued = 0;  ///< Live replies that are not being computed.
   bool closing = false;
   bool stepping = false;
-  std::function<void()> engine_step;  ///< Not called once `closing` is set.
+  bool roused = false;
+  std::optional<Clock::time_point> resume_at;  ///< Until then, all that runs waits for pages.
+  std::function<void()> engine_step;           ///< Not called once `closing` is set.
 };
 
 }  // namespace drywood::engine

@@ -28,11 +28,12 @@ class Intake {
   Intake(Model model, std::size_t context, std::size_t budget_tokens) noexcept;
 
   Prepared prepare(Submission submission) const;
+  /// Takes the request's own tokens, if it has any.
+  std::vector<Token> tokenize(Request& request) const;
 
   const Model& model() const noexcept { return model_; }
 
  private:
-  std::vector<Token> tokenize(Request& request) const;
   std::size_t messages_to_drop(const Request& request, std::size_t pinned) const;
   std::vector<Token> encode(std::span<const Message> messages, const RenderOptions& options) const;
   void check_text_size(std::size_t bytes) const;

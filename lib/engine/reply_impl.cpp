@@ -74,6 +74,7 @@ void ReplyImpl::charge_phase() noexcept {
   const Milliseconds spent = now - std::exchange(phase_start_, now);
   switch (phase_) {
     case scheduler::Phase::queued: timings.queue += spent; break;
+    case scheduler::Phase::io: timings.io += spent; break;
     case scheduler::Phase::prefill: timings.prefill += spent; break;
     case scheduler::Phase::decode: timings.decode += spent; break;
   }
@@ -250,7 +251,7 @@ void ReplyImpl::await(Lock& lock, bool may_work, const Ready& ready) noexcept {
   may_work = may_work && hub.stepped;
   while (!ready()) {
     if (may_work && !ended_ && !hub.stepping) {
-      hub.step(lock);
+      if (!hub.await_pages(lock)) hub.step(lock);
     } else if (may_work && !hub.callbacks->empty()) {
       hub.run_callbacks(lock);
     } else {

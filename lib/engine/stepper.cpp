@@ -7,6 +7,7 @@
 #include "base/checked.hpp"
 #include "base/cpu.hpp"
 #include "engine/reply_impl.hpp"
+#include "engine/store_supplier.hpp"
 #include "model/kv_cache_impl.hpp"
 
 namespace drywood::engine {
@@ -56,10 +57,10 @@ KvCache make_cache(const Model& model, const EngineOptions& options) {
 }
 
 scheduler::Settings make_settings(const Model& model, const EngineOptions& options,
-                                  const KvCache& cache, const Backend& backend) {
+                                  const KvCache& cache, const Backend& backend,
+                                  scheduler::Supplier* supplier) {
   const std::size_t chunk = step_tokens(options);
   const kv::PagePool& pool = Access::impl(cache)->pool;
-  const Hash128& identity = Access::impl(cache)->identity;
   const bool exact = is_exact(model, backend);
   const Checks checks = options.health.checks;
   if (checks == Checks::strict && !exact) {
@@ -74,11 +75,11 @@ scheduler::Settings make_settings(const Model& model, const EngineOptions& optio
       .step_target = options.step_target.count(),
       .prefix_cache = options.prefix_cache,
       .merge = options.merge_requests,
-      .root =
-          exact ? identity : kv::salted_key(kv::salted_key(identity, "inexact"), backend.name()),
+      .root = page_root(*Access::impl(cache), backend),
       .check_finite = checks != Checks::off,
       .hold = checks == Checks::strict,
-      .replay = checks == Checks::standard && exact};
+      .replay = checks == Checks::standard && exact,
+      .supplier = supplier};
 }
 
 }  // namespace
@@ -91,7 +92,11 @@ Stepper::Stepper(Hub& hub, const Model& model, const EngineOptions& options,
     : hub_(hub),
       cache_(make_cache(model, options)),
       cache_info_(cache_.info()),
-      settings_(make_settings(model, options, cache_, *backend)),
+      supplier_(options.store.tiers.empty()
+                    ? nullptr
+                    : std::make_unique<StoreSupplier>(hub, *Access::impl(cache_), options)),
+      flush_limit_(options.store.flush_limit),
+      settings_(make_settings(model, options, cache_, *backend, supplier_.get())),
       runner_(unwrap(Runner::create(model, {.backend = backend, .chunk = settings_.chunk}))),
       drafters_(options, cache_, backend, settings_),
       scheduler_(Access::impl(cache_)->pool, drafters_.added_to(settings_)),
@@ -102,22 +107,25 @@ Stepper::Stepper(Hub& hub, const Model& model, const EngineOptions& options,
   items_.reserve(settings_.max_running);
 }
 
+Stepper::~Stepper() = default;
+
 void Stepper::add(const detail::ReplyImpl& reply, scheduler::Caller caller, scheduler::Work work) {
   std::list<Arrival> node;
   node.push_back({std::move(caller), std::move(work)});
   const Lock lock(hub_.mutex);
   if (reply.ended(lock)) return;
   arrivals_.splice(arrivals_.end(), node);
-  hub_.changed.notify_all();
+  hub_.rouse(lock);
 }
 
 void Stepper::run() noexcept {
   Lock lock(hub_.mutex);
   while (true) {
     hub_.changed.wait(lock, [&] {
-      return hub_.closing || !arrivals_.empty() || !hub_.ended.empty() || !scheduler_.idle();
+      return hub_.closing || hub_.roused || !hub_.ended.empty() || !scheduler_.idle();
     });
     if (hub_.closing) return;
+    if (hub_.await_pages(lock)) continue;
     lock.unlock();
     step();
     lock.lock();
@@ -162,12 +170,60 @@ bool Stepper::rest() noexcept {
 
 void Stepper::step() noexcept {
   const FloatMode mode;
+  {
+    const Lock lock(hub_.mutex);
+    hub_.roused = false;
+    hub_.resume_at.reset();
+  }
   catch_up();
+  exchange();
   if (scheduler_.idle() || rest()) return;
+  const Lock turn = take_turn();
   const auto start = Clock::now();
-  if (!plan()) return;
-  compute();
-  pacer_.worked(start);
+  if (plan()) {
+    compute();
+    pacer_.worked(start);
+  } else if (const auto time = scheduler_.wake_time()) {
+    const Lock lock(hub_.mutex);
+    hub_.resume_at = Clock::time_point(std::chrono::ceil<Clock::duration>(Milliseconds(*time)));
+  }
+}
+
+Lock Stepper::take_turn() noexcept {
+  const std::lock_guard gate(gate_);
+  return Lock(turn_);
+}
+
+void Stepper::exchange() noexcept {
+  if (!supplier_) return;
+  const auto start = Clock::now();
+  const std::lock_guard lock(mutex_);
+  supplier_->exchange();
+  scheduling_time_ += Clock::now() - start;
+}
+
+void Stepper::flush(Milliseconds limit) {
+  check_store_time("limit", limit);
+  if (!supplier_) return;
+  store::Mover& mover = supplier_->mover();
+  const auto deadline = Clock::now() + std::chrono::ceil<Clock::duration>(limit);
+  using Writes = store::Mover::Writes;
+  Writes state = mover.await_writes(deadline);
+  for (; state == Writes::need_copies && Clock::now() < deadline;
+       state = mover.await_writes(deadline)) {
+    const Pause pause(*this);
+    mover.exchange();
+  }
+  mover.check_written(state != Writes::done);
+}
+
+// A store's own failures were logged when they happened.
+void Stepper::flush_at_exit() noexcept {
+  if (!supplier_) return;
+  const Status status = guard([&] { flush(flush_limit_); });
+  if (!status && status.error().code == ErrorCode::deadline_exceeded) {
+    hub_.log(LogLevel::warning, status.error().message);
+  }
 }
 
 std::span<float> Stepper::logits() const noexcept {
@@ -233,7 +289,8 @@ EngineStats Stepper::stats() const noexcept {
           .used_pages = used_pages_,
           .drafted_tokens = counts.drafted_tokens,
           .accepted_tokens = counts.accepted_tokens,
-          .health = health};
+          .health = health,
+          .store = supplier_ ? supplier_->mover().stats() : StoreStats()};
 }
 
 }  // namespace drywood::engine

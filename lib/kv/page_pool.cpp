@@ -1,5 +1,6 @@
 #include "kv/page_pool.hpp"
 
+#include <cstring>
 #include <utility>
 
 #include "base/checked.hpp"
@@ -74,6 +75,23 @@ std::optional<std::uint64_t> PagePool::checksum(const std::byte* page) const noe
 bool PagePool::intact(const std::byte* page) const noexcept {
   const State& own = state(page);
   return !own.sealed || own.checksum == hash64({page, page_bytes_});
+}
+
+const std::byte* PagePool::find(const Hash128& parent,
+                                std::span<const Token> tokens) const noexcept {
+  const auto page = index_.find(parent, tokens);
+  return page ? address(*page) : nullptr;
+}
+
+bool PagePool::adopt(const Hash128& parent, std::span<const Token> tokens,
+                     std::span<const std::byte> bytes) noexcept {
+  if (available() == 0 || index_.find(parent, tokens)) return false;
+  std::byte* const page = take();
+  std::memcpy(page, bytes.data(), page_bytes_);
+  seal(page);
+  index_.insert(number(page), parent, tokens);
+  release(page);
+  return true;
 }
 
 void PagePool::purge() noexcept {

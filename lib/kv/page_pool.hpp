@@ -38,6 +38,12 @@ class PagePool {
   /// False if the page is sealed and its bytes have changed since.
   bool intact(const std::byte* page) const noexcept;
 
+  /// The page that holds exactly `tokens` after `parent`, or null.
+  const std::byte* find(const Hash128& parent, std::span<const Token> tokens) const noexcept;
+  /// Caches a copy of a page from outside. False if that is there already, or all pages are held.
+  bool adopt(const Hash128& parent, std::span<const Token> tokens,
+             std::span<const std::byte> bytes) noexcept;
+
   /// Empties the prefix index, after a fault that may have reached any page. Pages that are held
   /// stay so, and are free once they are released.
   void purge() noexcept;

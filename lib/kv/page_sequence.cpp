@@ -100,19 +100,44 @@ std::byte* PageSequence::copy_of(const std::byte* page) noexcept {
   return copy;
 }
 
-void PageSequence::reserve(std::size_t more, std::size_t step) {
+void PageSequence::check_context(std::size_t more) const {
   if (more > context_ - size_) {
     fail(ErrorCode::context_full,
          "{} more tokens after {} do not fit the context of {}; shorten the input or raise the "
          "context",
          more, size_, context_);
   }
-  if (const std::size_t needed = pages_needed(more, step); needed > pool_->available()) {
+}
+
+void PageSequence::check_available(std::size_t needed) const {
+  if (needed > pool_->available()) {
     fail(ErrorCode::out_of_memory,
          "the KV cache needs {} more pages but has {} of {} left; end other sequences or raise its "
          "memory budget",
          needed, pool_->available(), pool_->capacity());
   }
+}
+
+void PageSequence::assign(std::span<const Token> tokens, std::span<const std::size_t> first_blocks,
+                          std::span<const std::byte> bytes) {
+  check_context(tokens.size());
+  check_available(bytes.size() / pool_->page_bytes());
+  commit(tokens);
+  blocks_ = filled_blocks();
+  for (std::size_t group = 0; group < tables_.size(); ++group) {
+    Table& table = tables_[group];
+    table.first = first_blocks[group];
+    std::fill_n(table.pages, table.first, nullptr);
+    for (std::size_t block = table.first; block < blocks_; ++block) {
+      table.pages[block] = copy_of(bytes.data());
+      bytes = bytes.subspan(pool_->page_bytes());
+    }
+  }
+}
+
+void PageSequence::reserve(std::size_t more, std::size_t step) {
+  check_context(more);
+  check_available(pages_needed(more, step));
   const std::size_t end = std::max(blocks_, ceil_div(size_ + more, page_tokens));
   for (std::size_t group = 0; group < tables_.size(); ++group) {
     Table& table = tables_[group];

@@ -37,6 +37,8 @@ class PageSequence {
   /// The table stays where it is.
   std::byte* const* pages(std::size_t group) const noexcept { return tables_[group].pages; }
   PageTables tables() const noexcept;
+  /// The group's first block that has a page.
+  std::size_t first_held(std::size_t group) const noexcept { return tables_[group].first; }
 
   /// The first position whose token could be computed again from the pages that are held.
   std::size_t earliest() const noexcept;
@@ -58,6 +60,11 @@ class PageSequence {
 
   /// Appends tokens whose positions were reserved and have been written.
   void commit(std::span<const Token> tokens) noexcept;
+
+  /// Makes an empty sequence hold `tokens`, and copies of `bytes`: for each group in turn, its
+  /// pages from the block in `first_blocks` on. Fails as `reserve` does.
+  void assign(std::span<const Token> tokens, std::span<const std::size_t> first_blocks,
+              std::span<const std::byte> bytes);
 
   /// Notes the checksums of the full pages from the one that holds `position` on.
   void seal(std::size_t position) noexcept;
@@ -93,6 +100,13 @@ class PageSequence {
   /// must fill that block. Requires that the full pages are published.
   Hash128 next_key(const Hash128& root, std::span<const Token> wanted) const noexcept;
 
+  /// What the index has as the parent of a page. Requires that the blocks before it are published.
+  Hash128 parent_key(const Hash128& root, std::size_t block, std::size_t group) const noexcept;
+
+  /// Where `wanted` first passes from a block that is not cached to one that is; or `SIZE_MAX`.
+  /// Requires that the full pages are published.
+  std::size_t end_of_gap(const Hash128& root, std::span<const Token> wanted) const noexcept;
+
  private:
   // One group's pages, for the blocks from `first` to `blocks_`.
   struct Table {
@@ -102,6 +116,8 @@ class PageSequence {
     std::byte* source = nullptr;  // Only within `reuse_part`.
   };
 
+  void check_context(std::size_t more) const;
+  void check_available(std::size_t needed) const;
   std::size_t filled_blocks() const noexcept;
   bool must_copy_tail(const Table& table, std::size_t more) const noexcept;
   std::size_t new_pages(std::size_t group, std::size_t more, std::size_t step) const noexcept;
@@ -109,7 +125,6 @@ class PageSequence {
   void release_before(Table& table, std::size_t block) noexcept;
   void release_from(std::size_t block) noexcept;
 
-  Hash128 parent_key(const Hash128& root, std::size_t block, std::size_t group) const noexcept;
   std::size_t cached_blocks(const Hash128& root, std::span<const Token> wanted) noexcept;
   void reuse_blocks(const Hash128& root, std::span<const Token> wanted) noexcept;
   void reuse_part(const Hash128& root, std::span<const Token> part) noexcept;

@@ -15,16 +15,30 @@ std::span<const Token> block_of(std::span<const Token> tokens, std::size_t block
 
 }  // namespace
 
-// The chain runs over tokens alone, so it does not break where a window's pages are gone.
 Hash128 PageSequence::parent_key(const Hash128& root, std::size_t block,
                                  std::size_t group) const noexcept {
-  Hash128 key = block == 0 ? root : keys_[block - 1];
-  key.high ^= group;
-  return key;
+  return group_key(block == 0 ? root : keys_[block - 1], group);
 }
 
 Hash128 PageSequence::next_key(const Hash128& root, std::span<const Token> wanted) const noexcept {
   return page_key(parent_key(root, published_, 0), block_of(wanted, published_));
+}
+
+std::size_t PageSequence::end_of_gap(const Hash128& root,
+                                     std::span<const Token> wanted) const noexcept {
+  Hash128 key = parent_key(root, published_, 0);
+  bool in_gap = false;
+  for (std::size_t block = published_; block < wanted.size() / page_tokens; ++block) {
+    const auto content = block_of(wanted, block);
+    bool cached = true;
+    for (std::size_t group = 0; cached && group < tables_.size(); ++group) {
+      cached = pool_->find(group_key(key, group), content) != nullptr;
+    }
+    if (cached && in_gap) return block * page_tokens;
+    in_gap = !cached;
+    key = page_key(key, content);
+  }
+  return SIZE_MAX;
 }
 
 // The most whole blocks of `wanted` after which every group has all that its next token reads.

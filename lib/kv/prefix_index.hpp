@@ -21,6 +21,12 @@ Hash128 salted_key(const Hash128& root, std::string_view salt) noexcept;
 /// The key of the page that holds `tokens` (at most `page_tokens`) after the page keyed `parent`.
 Hash128 page_key(const Hash128& parent, std::span<const Token> tokens) noexcept;
 
+/// The parent of a group's page, from the key of the block before it. The chain runs over tokens
+/// alone, so it does not break where a window's pages are gone.
+constexpr Hash128 group_key(const Hash128& key, std::size_t group) noexcept {
+  return {key.low, key.high ^ group};
+}
+
 /// Maps keys to page numbers. It takes memory as pages enter it, and none from the heap.
 class PrefixIndex {
  public:

@@ -60,9 +60,10 @@ kv::PagePool make_pool(const KvCacheImpl& cache, const KvCacheOptions& options) 
   return {layout.page_bytes, pages, layout.groups};
 }
 
-Sequence make_sequence(const std::shared_ptr<KvCacheImpl>& cache, kv::PageSequence pages) {
+Sequence make_sequence(const std::shared_ptr<KvCacheImpl>& cache, kv::PageSequence pages,
+                       const Hash128& root) {
   return Access::make<Sequence>(
-      std::make_unique<SequenceImpl>(SequenceImpl{cache, std::move(pages)}));
+      std::make_unique<SequenceImpl>(SequenceImpl{cache, std::move(pages), root}));
 }
 
 }  // namespace
@@ -83,7 +84,9 @@ Result<KvCache> KvCache::create(const Model& model, const KvCacheOptions& option
 }
 
 Result<Sequence> KvCache::sequence() {
-  return guard([&] { return make_sequence(impl_, {impl_->pool, impl_->context}); });
+  return guard([&] {
+    return make_sequence(impl_, {impl_->pool, impl_->context}, impl_->identity);
+  });
 }
 
 KvCacheInfo KvCache::info() const noexcept {
@@ -105,7 +108,7 @@ std::size_t Sequence::size() const noexcept { return impl_->pages.size(); }
 std::size_t Sequence::truncate(std::size_t size) noexcept { return impl_->pages.truncate(size); }
 
 Result<Sequence> Sequence::fork() const {
-  return guard([&] { return make_sequence(impl_->cache, impl_->pages.fork()); });
+  return guard([&] { return make_sequence(impl_->cache, impl_->pages.fork(), impl_->root); });
 }
 
 }  // namespace drywood

@@ -29,6 +29,7 @@ struct detail::KvCacheImpl {
 struct detail::SequenceImpl {
   std::shared_ptr<KvCacheImpl> cache;
   kv::PageSequence pages;
+  Hash128 root;  ///< The cache's identity, until an inexact backend has written to the pages.
 };
 
 }  // namespace drywood

@@ -150,8 +150,13 @@ Status Runner::forward(std::span<const ForwardItem> items, std::span<float> logi
       }
       cache = own;
     }
-    if (cache != nullptr) run_items(*impl_, *cache, items, logits);
-    for (const ForwardItem& item : items) pages_of(item).slide();
+    if (cache == nullptr) return;
+    run_items(*impl_, *cache, items, logits);
+    for (const ForwardItem& item : items) {
+      pages_of(item).slide();
+      if (is_exact(impl_->model, *impl_->backend)) continue;
+      Access::impl(*item.sequence)->root = page_root(*cache, *impl_->backend);
+    }
   });
 }
 

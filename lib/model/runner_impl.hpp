@@ -17,6 +17,12 @@ inline bool is_exact(const Model& model, const Backend& backend) noexcept {
   return model.info().quantized && backend.features().exact;
 }
 
+/// Stands for all that the bytes of the pages that this backend writes depend on, but tokens.
+inline Hash128 page_root(const detail::KvCacheImpl& cache, const Backend& backend) noexcept {
+  if (is_exact(cache.model, backend)) return cache.identity;
+  return kv::salted_key(kv::salted_key(cache.identity, "inexact"), backend.name());
+}
+
 struct PageItem {
   kv::PageSequence* sequence;
   std::span<const Token> tokens;

@@ -29,7 +29,7 @@ void ChunkSizer::size(std::span<Job* const> running) noexcept {
       shape = job->added_to(shape, 1);
     } else {
       job->chunk = 0;
-      prompts_.push_back(job);
+      if (!job->supply.waiting) prompts_.push_back(job);
     }
   }
   if (prompts_.empty()) return;
@@ -44,7 +44,7 @@ void ChunkSizer::size(std::span<Job* const> running) noexcept {
     job->chunk = affordable(shape, *job, limit);
     if (shape.rows == streams) {
       const std::size_t least = streams == 0 ? least_rows_alone : 1;
-      job->chunk = std::max(job->chunk, std::min({least, job->remaining(), settings_.chunk}));
+      job->chunk = std::max(job->chunk, std::min({least, job->lacking(), settings_.chunk}));
     }
     if (job->chunk == 0) return;
     shape = job->added_to(shape, job->chunk);
@@ -79,7 +79,7 @@ Job* ChunkSizer::worker_for(Job& job) const noexcept {
 std::size_t ChunkSizer::affordable(const StepShape& shape, const Job& job,
                                    Time limit) const noexcept {
   std::size_t low = 0;
-  std::size_t high = std::min(job.remaining(), settings_.chunk - shape.rows);
+  std::size_t high = std::min(job.lacking(), settings_.chunk - shape.rows);
   while (low < high) {
     const std::size_t count = high - (high - low) / 2;
     if (cost_.predict(job.added_to(shape, count)) <= limit) {

@@ -34,6 +34,8 @@ class CostModel {
   Time predict(const StepShape& shape) const noexcept;
   void observe(const StepShape& shape, Time elapsed) noexcept;
 
+  /// Until a step has run, predictions are good only for comparing with each other.
+  bool has_scale() const noexcept { return observations_ != 0; }
   /// Whether enough steps have run to trust a prediction within a factor of two.
   bool calibrated() const noexcept { return observations_ >= 16; }
 

@@ -28,7 +28,8 @@ bool same_choice(const Output& a, const Output& b) noexcept {
 
 void Seat::report_phase() const noexcept {
   const bool shares = merged && job->phase != Phase::queued;
-  caller.listener->on_phase(job->phase, shares ? job->work.prompt.size() : job->cached_tokens);
+  caller.listener->on_phase(job->supply.waiting ? Phase::io : job->phase,
+                            shares ? job->work.prompt.size() : job->cached_tokens);
 }
 
 Job::Job(Work given, const Hash128& cache_root)
@@ -51,6 +52,7 @@ void Job::equip(kv::PagePool& pool, std::size_t vocabulary, std::size_t budget_t
 
 void Job::enter(Phase next) noexcept {
   phase = next;
+  if (phase != Phase::prefill) supply = {};
   for (const auto& entry : seats) entry.second->report_phase();
 }
 
@@ -112,8 +114,7 @@ bool Job::confirms(std::size_t position, std::span<const float> logits) noexcept
 
 // A verdict whenever a page fills means that between steps every full page has had one.
 bool Job::awaits_verdict() const noexcept {
-  return ending || (released == 0 && !outputs.empty()) ||
-         start / kv::page_tokens != sequence->size() / kv::page_tokens;
+  return ending || (released == 0 && !outputs.empty()) || filled_page();
 }
 
 }  // namespace drywood::scheduler

@@ -79,9 +79,18 @@ struct Job {
   bool confirms(std::size_t position, std::span<const float> logits) noexcept;
   /// If outputs are held: whether this step needs a verdict.
   bool awaits_verdict() const noexcept;
+  /// In this step.
+  bool filled_page() const noexcept {
+    return start / kv::page_tokens != sequence->size() / kv::page_tokens;
+  }
 
   /// Tokens to compute before the next one can be chosen; at least 1.
   std::size_t remaining() const noexcept { return tokens.size() - sequence->size(); }
+
+  /// Of those, the ones before a page that has come from outside.
+  std::size_t lacking() const noexcept {
+    return std::min(tokens.size(), supply.horizon) - sequence->size();
+  }
 
   /// The step, with the job's next `count` tokens in it.
   StepShape added_to(const StepShape& shape, std::size_t count) const noexcept {
@@ -116,6 +125,7 @@ struct Job {
   std::size_t start = 0;             ///< The sequence's size before this step.
   std::size_t passed = 0;            ///< Its size at the last verdict that passed.
   Verdict verdict = Verdict::none;
+  Supply supply;
   std::optional<Ending> ending;  ///< Reached in this step.
   std::optional<Output> unsaid;  ///< A last choice that is no output, such as a stop token.
   Draft draft;                   ///< Last, since its followers read the rest as they go.

@@ -89,6 +89,9 @@ void Scheduler::release(const Damage& damage) noexcept {
 
 void Scheduler::hand_out(Job& job) noexcept {
   roster_.computed(job);
+  if (settings_.supplier != nullptr && job.filled_page()) {
+    settings_.supplier->computed(job, job.start);
+  }
   if (settings_.hold) {
     if (job.verdict != Verdict::passed) return;
     job.passed = job.sequence->size();
@@ -132,6 +135,7 @@ void Scheduler::redo(Job& job, std::size_t position) noexcept {
   job.rewind(settings_.replay ? 0 : job.released);
   job.sequence->truncate(position);
   if (job.phase == Phase::queued) return;
+  job.supply = {.asked = true};  // A page from outside may have been the fault.
   job.enter(Phase::prefill);
   if (Status status = guard([&] { speculator_.equip(job); }); !status) {
     job.ending = Ending{std::move(status)};

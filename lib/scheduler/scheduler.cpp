@@ -137,8 +137,10 @@ void Scheduler::admit(Time now) noexcept {
 
 // Spares the other jobs a prefill that cannot end in time. A job that is alone always gets its try,
 // so a model that has become too gloomy cannot refuse the very steps that would correct it.
+// So does a job whose pages may come from outside.
 void Scheduler::refuse_hopeless(Job& job, Time now) noexcept {
   if (roster_.running().size() == 1 || !cost_.calibrated()) return;
+  if (settings_.supplier != nullptr && job.next_page) return;
   const Time needed = cost_.predict(job.added_to({}, job.remaining()));
   auto next = job.seats.begin();
   for (std::size_t left = job.seats.size(); left > 0; --left) {
@@ -156,6 +158,7 @@ void Scheduler::refuse_hopeless(Job& job, Time now) noexcept {
 bool Scheduler::plan(Time now) noexcept {
   batch_.clear();
   shape_ = {};
+  wake_time_.reset();
   expire(now);
   // This goes round again only if every job that had a chunk was preempted.
   while (batch_.empty() && !idle()) {
@@ -163,7 +166,10 @@ bool Scheduler::plan(Time now) noexcept {
       if (job->phase == Phase::prefill) roster_.catch_up(*job);
     }
     admit(now);
+    consult_supplier(now);
     sizer_.size(roster_.running());
+    const auto waits = [](const Job* job) { return job->supply.waiting; };
+    if (wake_time_ && std::ranges::all_of(roster_.running(), waits)) break;
     roster_.reserve_chunks();
     for (Job* job : roster_.running()) {
       if (job->chunk == 0) continue;

@@ -64,8 +64,10 @@ class Scheduler {
 
   /// Ends the callers whose deadlines have passed, as `plan` does.
   void expire(Time now) noexcept;
-  /// Chooses the next step. False only when nothing is left to do.
+  /// Chooses the next step. False when nothing is left to do, or all that runs waits for pages.
   bool plan(Time now) noexcept;
+  /// If jobs wait for pages: when to plan again, unless the supplier has news before.
+  std::optional<Time> wake_time() const noexcept { return wake_time_; }
   /// Adds guesses to a step that only decodes, and returns the time of the drafters' arithmetic.
   /// Like `sample`, it calls no listener and leaves `counts` alone.
   Time draft() noexcept;
@@ -97,6 +99,8 @@ class Scheduler {
   void seat(const Caller& caller, Work work);
   void admit(Time now) noexcept;
   void refuse_hopeless(Job& job, Time now) noexcept;
+  void consult_supplier(Time now) noexcept;
+  void follow_order(Job& job, Time now) noexcept;
   void list_items() noexcept;
   void accept(Job& job, const Output& output);
   void hand_out(Job& job) noexcept;
@@ -119,6 +123,7 @@ class Scheduler {
   std::vector<Job*> batch_;  // The jobs of this step, and their items.
   std::vector<Item> items_;
   StepShape shape_;
+  std::optional<Time> wake_time_;
   Counts counts_;
 };
 

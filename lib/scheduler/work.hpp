@@ -14,6 +14,7 @@
 #include "drywood/sampler.hpp"
 #include "scheduler/cost_model.hpp"
 #include "scheduler/drafter.hpp"
+#include "scheduler/supplier.hpp"
 
 namespace drywood::scheduler {
 
@@ -31,6 +32,7 @@ struct Settings {
   bool hold = false;          ///< Outputs and pages wait for a verdict on them.
   /// After a fault, outputs that callers have heard are computed again and compared.
   bool replay = false;
+  Supplier* supplier = nullptr;  ///< Needs the prefix cache, and must outlive the scheduler.
 };
 
 /// All that decides a reply. Callers whose work is equal and repeatable share one computation.
@@ -58,8 +60,9 @@ struct Output {
   bool accepted = false;
 };
 
-/// Recomputing after a preemption is `prefill` too.
-enum class Phase { queued, prefill, decode };
+/// Recomputing after a preemption is `prefill` too. Only listeners see `io`: a job in prefill that
+/// waits for its supplier.
+enum class Phase { queued, prefill, decode, io };
 
 struct Ending {
   Status status{};

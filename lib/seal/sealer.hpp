@@ -1,4 +1,4 @@
-// The sealed format, version 1, which docs/redis.md specifies.
+// The sealed format, version 1, which docs/file-format.md specifies.
 #pragma once
 
 #include <array>

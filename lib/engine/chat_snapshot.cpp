@@ -1,0 +1,107 @@
+// Saving and restoring a chat: its messages, and the pages that its next turn would reuse.
+#include <algorithm>
+#include <utility>
+
+#include "base/access.hpp"
+#include "engine/chat_impl.hpp"
+#include "model/sequence_snapshot.hpp"
+
+namespace drywood {
+namespace {
+
+using detail::ChatImpl;
+using store::SnapshotKind;
+
+constexpr std::size_t option_texts = 3;
+
+std::vector<std::string> texts_of(const ChatOptions& options) {
+  std::vector<std::string> texts{options.system, options.variables,
+                                 options.overflow == Overflow::refuse ? "refuse" : "drop_oldest"};
+  for (const Message& message : options.history) {
+    texts.insert(texts.end(), {message.role, message.content});
+  }
+  return texts;
+}
+
+ChatOptions options_from(std::vector<std::string>& texts, std::string_view name) {
+  if (texts.size() < option_texts || (texts.size() - option_texts) % 2 != 0 ||
+      (texts[2] != "refuse" && texts[2] != "drop_oldest")) {
+    fail(ErrorCode::corrupt, "{}: the snapshot is damaged: its texts are not a chat's", name);
+  }
+  ChatOptions options{.system = std::move(texts[0]),
+                      .overflow = texts[2] == "refuse" ? Overflow::refuse : Overflow::drop_oldest,
+                      .variables = std::move(texts[1])};
+  for (std::size_t i = option_texts; i < texts.size(); i += 2) {
+    options.history.push_back({std::move(texts[i]), std::move(texts[i + 1])});
+  }
+  return options;
+}
+
+// A template may render the last answer differently once a message follows it. A history that
+// cannot be rendered is saved all the same, without pages.
+std::vector<Token> next_turn_tokens(const ChatImpl& chat) {
+  Request request = engine::chat_request(chat.options, chat.options.history);
+  request.messages.push_back({"user", ""});
+  auto tokens = guard([&] { return chat.engine->intake().tokenize(request); });
+  return tokens ? *std::move(tokens) : std::vector<Token>();
+}
+
+std::vector<std::byte> save_chat(ChatImpl* given) {
+  const ChatImpl& chat = engine::settled(given);
+  const std::vector<std::string> texts = texts_of(chat.options);
+  const std::vector<Token> tokens = next_turn_tokens(chat);
+  engine::Stepper& stepper = chat.engine->stepper();
+  const Hash128 root = kv::salted_key(stepper.settings().root, chat.tenant);
+  const engine::Stepper::Pause pause(stepper);
+  detail::KvCacheImpl& cache = pause.cache();
+  kv::PageSequence sequence(cache.pool, cache.context);
+  sequence.reuse(root, tokens);
+  if (!sequence.intact()) sequence.truncate(0);
+  return store::write_snapshot(SnapshotKind::chat, snapshot_home(cache, root), sequence, texts);
+}
+
+Chat restore_chat(const Engine& engine, std::span<const std::byte> bytes, std::string_view tenant,
+                  std::string_view name) {
+  const auto& impl = Access::impl(engine);
+  if (!impl) fail(ErrorCode::invalid_argument, "this Engine has been moved from");
+  engine::Stepper& stepper = impl->stepper();
+  const Hash128 root = kv::salted_key(stepper.settings().root, tenant);
+  store::Snapshot snapshot =
+      store::read_snapshot(SnapshotKind::chat, snapshot_home(stepper.cache(), root), bytes, name);
+  auto chat = std::make_shared<ChatImpl>(
+      ChatImpl{impl, options_from(snapshot.texts, name), {}, std::string(tenant)});
+  if (snapshot.has_pages() && stepper.settings().prefix_cache) {
+    const engine::Stepper::Pause pause(stepper);
+    // Pages that do not fit the context, or beside running requests, are computed when needed.
+    static_cast<void>(guard([&] {
+      kv::PageSequence sequence(pause.cache().pool, pause.cache().context);
+      sequence.assign(snapshot.tokens, snapshot.first_blocks, snapshot.pages);
+      sequence.publish_all(root);
+    }));
+  }
+  return Access::make<Chat>(std::move(chat));
+}
+
+}  // namespace
+
+Result<std::vector<std::byte>> Chat::save() const {
+  return guard([&] { return save_chat(impl_.get()); });
+}
+
+Status Chat::save(const std::filesystem::path& path) const {
+  return guard([&] { store::write_snapshot_file(path, save_chat(impl_.get())); });
+}
+
+Result<Chat> Chat::restore(const Engine& engine, std::span<const std::byte> snapshot,
+                           std::string_view tenant) {
+  return guard([&] { return restore_chat(engine, snapshot, tenant, "the bytes in memory"); });
+}
+
+Result<Chat> Chat::restore(const Engine& engine, const std::filesystem::path& path,
+                           std::string_view tenant) {
+  return guard([&] {
+    return restore_chat(engine, store::load_snapshot_file(path).bytes, tenant, display(path));
+  });
+}
+
+}  // namespace drywood

@@ -1,0 +1,134 @@
+#include "engine/store_supplier.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/cpu.hpp"
+#include "scheduler/job.hpp"
+
+namespace drywood::engine {
+namespace {
+
+using scheduler::CostModel;
+using scheduler::Job;
+
+// An engine's first fetch has a connection to make, and no measurement to go by.
+constexpr store::Time first_wait = 50;
+// About what the fastest cores do in a millisecond, so that a guess never overrates waiting.
+constexpr double best_weights_per_core = 2e8;
+
+const StoreOptions& checked_store(const Model& model, const EngineOptions& options) {
+  if (std::ranges::count(options.store.tiers, nullptr) != 0) {
+    fail(ErrorCode::invalid_argument, "store.tiers: one of them is null");
+  }
+  check_store_time("store.wait", options.store.wait);
+  check_store_time("store.flush_limit", options.store.flush_limit);
+  if (!options.prefix_cache) fail(ErrorCode::invalid_argument, "a store needs prefix_cache");
+  if (!model.info().quantized) {
+    fail(ErrorCode::unsupported, "a float model is not exact, so it cannot use a store");
+  }
+  // Pages are named after the fingerprint, which vouches only for weights that match it.
+  unwrap(model.verify());
+  return options.store;
+}
+
+}  // namespace
+
+void check_store_time(std::string_view name, Milliseconds time) {
+  if (time >= Milliseconds(0) && time <= std::chrono::hours(24)) return;
+  fail(ErrorCode::invalid_argument, "{}: expected 0 to 86400000 ms, found {}", name, time.count());
+}
+
+class StoreSupplier::StoreOrder final : public Order {
+ public:
+  explicit StoreOrder(StoreSupplier& owner)
+      : owner_(owner), place_(owner.orders_.insert(owner.orders_.end(), this)) {}
+  StoreOrder(const StoreOrder&) = delete;
+  StoreOrder& operator=(const StoreOrder&) = delete;
+  ~StoreOrder() override {
+    if (fetch_) fetcher().cancel(*fetch_);
+    owner_.orders_.erase(place_);
+  }
+
+  bool start(const Job& job, const CostModel& cost) {
+    least_wait_ = std::max(owner_.wait_, fetcher().untried() ? first_wait : 0);
+    tokens_ = job.remaining();
+    const store::Time worth = std::max(least_wait_, owner_.compute_time(job, cost));
+    fetch_ = owner_.mover_.fetch(job.root, *job.sequence, job.tokens, worth);
+    if (!fetch_) return false;
+    refresh();
+    // Pages may have come already, but they are not in the cache before the next exchange.
+    progress_.over = false;
+    return true;
+  }
+
+  void refresh() noexcept { progress_ = fetcher().progress(*fetch_); }
+
+  Advice advise(const Job& job, const CostModel& cost, store::Time now) noexcept override {
+    if (job.supply.waiting) waited_ += now - advised_at_;
+    advised_at_ = now;
+    const std::size_t block = job.sequence->size() / kv::page_tokens;
+    const bool met = progress_.coming != 0 && block >= progress_.end_block;
+    Advice advice{.over = progress_.over || met || !job.next_page};
+
+    const store::Time rest = owner_.compute_time(job, cost);
+    const store::Time token = rest / static_cast<double>(job.remaining());
+    const std::size_t pages = progress_.arrived + progress_.coming;
+    const auto span = static_cast<double>(std::min(tokens_, pages * kv::page_tokens));
+    const store::Time page = token * span / static_cast<double>(std::max<std::size_t>(pages, 1));
+    advice.wait = store::time_to_wait({.waited = waited_,
+                                       .least_wait = least_wait_,
+                                       .prompt = token * static_cast<double>(tokens_),
+                                       .arrived = page * static_cast<double>(progress_.arrived),
+                                       .coming = page * static_cast<double>(progress_.coming),
+                                       .fetch = progress_.expected});
+    return advice;
+  }
+
+ private:
+  store::PageFetcher& fetcher() const noexcept { return owner_.mover_.fetcher(); }
+
+  StoreSupplier& owner_;
+  const std::list<StoreOrder*>::iterator place_;
+  std::shared_ptr<store::Fetch> fetch_;
+  store::FetchProgress progress_;
+  std::size_t tokens_ = 0;  // That the job lacked at the start.
+  store::Time least_wait_ = 0;
+  store::Time waited_ = 0;
+  store::Time advised_at_ = store::time_now();
+};
+
+StoreSupplier::StoreSupplier(Hub& hub, detail::KvCacheImpl& cache, const EngineOptions& options)
+    : wait_(options.store.wait.count()),
+      least_token_time_(
+          static_cast<double>(cache.model.info().parameters) / best_weights_per_core /
+          static_cast<double>(options.threads != 0 ? options.threads : usable_cpus())),
+      mover_(
+          cache.pool, checked_store(cache.model, options), [&hub] { hub.rouse(Lock(hub.mutex)); },
+          [&hub](LogLevel level, std::string_view line) { hub.log(level, line); }) {}
+
+// In this order, all the pages that an order knows of are in the cache.
+void StoreSupplier::exchange() noexcept {
+  for (StoreOrder* order : orders_) order->refresh();
+  mover_.exchange();
+}
+
+store::Time StoreSupplier::compute_time(const Job& job, const CostModel& cost) const noexcept {
+  if (!cost.has_scale()) return least_token_time_ * static_cast<double>(job.remaining());
+  return cost.predict(job.added_to({}, job.remaining()));
+}
+
+std::unique_ptr<scheduler::Supplier::Order> StoreSupplier::order(const Job& job,
+                                                                 const CostModel& cost) noexcept {
+  auto made = guard([&] {
+    auto order = std::make_unique<StoreOrder>(*this);
+    return order->start(job, cost) ? std::move(order) : nullptr;
+  });
+  return made ? *std::move(made) : nullptr;
+}
+
+void StoreSupplier::computed(const Job& job, std::size_t position) noexcept {
+  mover_.offer(job.root, *job.sequence, position);
+}
+
+}  // namespace drywood::engine

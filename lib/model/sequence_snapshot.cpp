@@ -1,0 +1,65 @@
+#include "model/sequence_snapshot.hpp"
+
+#include "base/access.hpp"
+#include "base/error.hpp"
+#include "model/runner_impl.hpp"
+
+namespace drywood {
+namespace {
+
+std::vector<std::byte> save_sequence(const detail::SequenceImpl* sequence) {
+  if (sequence == nullptr) fail(ErrorCode::invalid_argument, "this Sequence has been moved from");
+  const detail::KvCacheImpl& cache = *sequence->cache;
+  return store::write_snapshot(store::SnapshotKind::sequence, snapshot_home(cache, sequence->root),
+                               sequence->pages, {});
+}
+
+Sequence restore_sequence(Runner& runner, KvCache& cache, std::span<const std::byte> bytes,
+                          std::string_view name) {
+  if (!Access::impl(runner) || !Access::impl(cache)) {
+    fail(ErrorCode::invalid_argument, "the Runner or the KvCache has been moved from");
+  }
+  const detail::KvCacheImpl& home = *Access::impl(cache);
+  Access::impl(runner)->check_cache(home);
+  const Hash128 root = page_root(home, *Access::impl(runner)->backend);
+  const store::Snapshot snapshot =
+      store::read_snapshot(store::SnapshotKind::sequence, snapshot_home(home, root), bytes, name);
+  Sequence sequence = unwrap(cache.sequence());
+  if (snapshot.has_pages()) {
+    Access::impl(sequence)->pages.assign(snapshot.tokens, snapshot.first_blocks, snapshot.pages);
+    Access::impl(sequence)->root = root;
+  } else if (!snapshot.tokens.empty()) {
+    const ForwardItem item{&sequence, snapshot.tokens, 0};
+    unwrap(runner.forward({&item, 1}, {}));
+  }
+  return sequence;
+}
+
+}  // namespace
+
+store::SnapshotHome snapshot_home(const detail::KvCacheImpl& cache, const Hash128& identity) {
+  const ModelInfo& info = cache.model.info();
+  const KvLayout& layout = cache.layout;
+  return {info.fingerprint, info.vocabulary,   identity,
+          layout.block,     layout.page_bytes, layout.groups};
+}
+
+Result<std::vector<std::byte>> Sequence::save() const {
+  return guard([&] { return save_sequence(impl_.get()); });
+}
+
+Status Sequence::save(const std::filesystem::path& path) const {
+  return guard([&] { store::write_snapshot_file(path, save_sequence(impl_.get())); });
+}
+
+Result<Sequence> Runner::restore(KvCache& cache, std::span<const std::byte> snapshot) {
+  return guard([&] { return restore_sequence(*this, cache, snapshot, "the bytes in memory"); });
+}
+
+Result<Sequence> Runner::restore(KvCache& cache, const std::filesystem::path& path) {
+  return guard([&] {
+    return restore_sequence(*this, cache, store::load_snapshot_file(path).bytes, display(path));
+  });
+}
+
+}  // namespace drywood

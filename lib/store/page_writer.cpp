@@ -1,0 +1,153 @@
+#include "store/page_writer.hpp"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "base/thread_pool.hpp"
+
+namespace drywood::store {
+namespace {
+
+constexpr std::size_t batch_bytes = std::size_t{4} << 20;
+constexpr std::size_t max_distrusted = 4096;
+
+}  // namespace
+
+PageWriter::PageWriter(std::shared_ptr<KvStore> store, Shared& shared, std::size_t max_backlog)
+    : store_(std::move(store)),
+      shared_(shared),
+      max_backlog_(max_backlog),
+      thread_(start_thread([this] { run(); })) {}
+
+PageWriter::~PageWriter() {
+  stop_.request_stop();
+  {
+    const std::lock_guard lock(mutex_);
+    queued_.notify_all();
+  }
+  thread_.join();
+}
+
+void PageWriter::offer(const PageId& id) {
+  const std::lock_guard lock(mutex_);
+  if (backoff_.resting(time_now())) {
+    ++shared_.dropped;
+    unreported_ = true;
+    return;
+  }
+  backlog_.push_back(id);
+  if (backlog_.size() <= max_backlog_) return;
+  backlog_.pop_front();
+  ++shared_.dropped;
+}
+
+void PageWriter::copy_from(const kv::PagePool& pool) {
+  const std::lock_guard lock(mutex_);
+  for (; !backlog_.empty() && has_room(); backlog_.pop_front()) {
+    const PageId& id = backlog_.front();
+    if (const std::byte* page = pool.find(id.parent, id.tokens); page && pool.intact(page)) {
+      queue_.push_back({page_name(id), wrap_page(id, {page, shared_.page_bytes})});
+      queued_.notify_all();
+    } else {
+      ++shared_.dropped;
+    }
+  }
+}
+
+void PageWriter::distrust(std::string name) {
+  const std::lock_guard lock(mutex_);
+  if (distrusted_.size() == max_distrusted) distrusted_.erase(distrusted_.begin());
+  distrusted_.insert(std::move(name));
+}
+
+void PageWriter::discard() noexcept {
+  const std::lock_guard lock(mutex_);
+  shared_.dropped += queue_.size() + backlog_.size();
+  queue_.clear();
+  backlog_.clear();
+}
+
+bool PageWriter::hungry() const noexcept {
+  const std::lock_guard lock(mutex_);
+  return !backlog_.empty() && has_room();
+}
+
+std::size_t PageWriter::pending() const noexcept {
+  const std::lock_guard lock(mutex_);
+  return backlog_.size() + queue_.size() + in_hand_;
+}
+
+void PageWriter::check_written(bool late) {
+  std::unique_lock lock(mutex_);
+  const Status failure = std::exchange(unreported_, false) ? last_failure_ : Status();
+  lock.unlock();
+  if (!failure) {
+    fail(failure.error().code, "cannot write to the store {}: {}", store_->description(),
+         failure.error().message);
+  }
+  if (const std::size_t pages = pending(); late && pages != 0) {
+    fail(ErrorCode::deadline_exceeded, "the store {} has not taken {} pages in the time allowed",
+         store_->description(), pages);
+  }
+}
+
+void PageWriter::run() noexcept {
+  while (true) {
+    std::unique_lock lock(mutex_);
+    queued_.wait(lock, [&] { return stop_.stop_requested() || !queue_.empty(); });
+    lock.unlock();
+    if (stop_.stop_requested()) return;
+    std::size_t settled = 0;
+    const Status status = guard([&] { write_batch(settled); });
+    if (!status && !stop_.stop_requested()) note_failure(status, settled);
+    lock.lock();
+    if (status) backoff_.succeeded();
+    in_hand_ = 0;
+    lock.unlock();
+    shared_.wake();
+  }
+}
+
+// `settled` counts the pages that the store turned out to have.
+void PageWriter::write_batch(std::size_t& settled) {
+  std::vector<Parcel> batch;
+  std::vector<std::string> names;
+  std::vector<bool> suspect;
+  {
+    const std::lock_guard lock(mutex_);
+    while (!queue_.empty() && batch.size() * shared_.page_bytes < batch_bytes) {
+      batch.push_back(std::move(queue_.front()));
+      queue_.pop_front();
+      ++in_hand_;
+      names.push_back(batch.back().name);
+      suspect.push_back(distrusted_.erase(names.back()) != 0);
+    }
+  }
+  // In a fleet, another node has often been first.
+  const std::vector<bool> found = find_names(*store_, names, stop_.get_token());
+  std::vector<KvStore::Entry> entries;
+  for (std::size_t i = 0; i < batch.size(); ++i) {
+    if (found[i] && !suspect[i]) continue;
+    add_page_checksum(batch[i].value);
+    entries.push_back({batch[i].name, batch[i].value});
+  }
+  settled = batch.size() - entries.size();
+  if (!entries.empty()) unwrap(store_->put(entries, stop_.get_token()));
+  shared_.stored += entries.size();
+}
+
+// All that waits is given up too, so that a flush need not sit through one failure for each batch.
+void PageWriter::note_failure(const Status& failure, std::size_t settled) noexcept {
+  std::unique_lock lock(mutex_);
+  shared_.dropped += in_hand_ - settled;
+  ++shared_.failures;
+  last_failure_ = guard([&] { unwrap(failure); });
+  unreported_ = true;
+  const bool first = backoff_.failed(time_now());
+  lock.unlock();
+  discard();
+  if (first) shared_.warn(*store_, "write to", failure.error());
+}
+
+}  // namespace drywood::store
