@@ -1,5 +1,6 @@
 // The commands and their arguments.
 #include "commands.hpp"
+#include "prompt.hpp"
 #include "shared_flags.hpp"
 
 namespace drywood::cli {
@@ -64,11 +65,7 @@ void declare_run(CLI::App& program, Options& options) {
   Declaration command(program, options, "run", "Answer a prompt, or chat",
                       "drywood run smollm2.dw \"Why does dry wood burn better?\"", run_command);
   command.operand("MODEL", options.model, model_help);
-  Argument prompt = command.text("PROMPT", "", options.prompt, "Leave it out to chat");
-  command.text("--prompt-file", "FILE", options.prompt_file, "Read the prompt here; - is stdin")
-      .excludes(prompt);
-  Argument system = command.text("--system", "TEXT", options.system, "The system prompt");
-  command.flag("--raw", options.raw, "Continue the prompt, with no chat template").excludes(system);
+  declare_prompt(command, options, "Leave it out to chat");
   declare_generation(command, options);
 }
 

@@ -1,10 +1,27 @@
 #include "declaration.hpp"
 
 #include <CLI/CLI.hpp>
+#include <span>
 
 #include "console.hpp"
 
 namespace drywood::cli {
+namespace {
+
+// CLI11 repeats the words that it does not expect, and a URL may hold a password.
+std::string without_urls(std::string message, std::span<const char* const> words) {
+  for (const std::string_view word : words) {
+    const std::size_t scheme_end = word.find("://");
+    if (scheme_end == word.npos || scheme_end + 3 == word.size()) continue;
+    const std::string_view rest = word.substr(scheme_end);
+    for (std::size_t at = 0; (at = message.find(rest, at)) != message.npos; ++at) {
+      message.replace(at, rest.size(), "://...");
+    }
+  }
+  return message;
+}
+
+}  // namespace
 
 Argument Argument::required() { return Argument(option_->required()); }
 
@@ -56,7 +73,7 @@ void parse_and_run(int argc, const char* const* argv, void (*declare)(CLI::App&,
     return print(program.help());
   } catch (const CLI::ParseError& error) {
     const auto chosen = program.get_subcommands();
-    fail<UsageError>("{}. See `drywood {}--help`", error.what(),
+    fail<UsageError>("{}. See `drywood {}--help`", without_urls(error.what(), {argv, argv + argc}),
                      chosen.empty() ? "" : chosen.front()->get_name() + " ");
   }
   if (program.get_subcommands().empty()) {

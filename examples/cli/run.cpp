@@ -13,31 +13,10 @@
 #include "files.hpp"
 #include "generation.hpp"
 #include "interrupt.hpp"
+#include "prompt.hpp"
 
 namespace drywood::cli {
 namespace {
-
-std::optional<std::string> read_prompt(const Options& options) {
-  if (!options.prompt_file) {
-    if (!options.prompt && options.raw) fail<UsageError>("--raw needs a PROMPT or --prompt-file");
-    if (options.prompt && options.prompt->empty()) fail<UsageError>("PROMPT is empty");
-    return options.prompt;
-  }
-  const std::string text = read_text(*options.prompt_file);
-  const std::string_view content = trimmed(text);
-  if (options.raw ? text.empty() : content.empty()) fail("{} is empty", *options.prompt_file);
-  // A raw prompt is continued from its very last character, so its blank lines count.
-  if (options.raw) return text;
-  // Keep the indentation of the first line.
-  const auto first = static_cast<std::size_t>(content.data() - text.data());
-  const std::size_t start = text.rfind('\n', first) + 1;
-  return text.substr(start, first + content.size() - start);
-}
-
-void require_template(const Model& model) {
-  const auto found = model.chat_template();
-  if (!found) fail("{}. To continue a text without a template, use --raw", found.error().message);
-}
 
 /// Prints the reply as it grows, or as JSON once it has ended. The caller reports a failure.
 const Completion& deliver(Reply& reply, bool json) {
@@ -52,14 +31,7 @@ const Completion& deliver(Reply& reply, bool json) {
 }
 
 void answer_once(Engine& engine, const Options& options, const std::string& prompt) {
-  Request request{.options = options.generate};
-  if (options.raw) {
-    request.prompt = prompt;
-  } else {
-    if (!options.system.empty()) request.messages.push_back({"system", options.system});
-    request.messages.push_back({"user", prompt});
-  }
-  Reply reply = engine.submit(std::move(request));
+  Reply reply = engine.submit(prompt_request(options, prompt));
   need(deliver(reply, options.json).status);
 }
 

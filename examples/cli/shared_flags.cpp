@@ -33,6 +33,10 @@ void declare_engine(Declaration& command, Options& options) {
   declare_store(command, options.store);
 }
 
+void declare_tenant(Declaration& command, GenerateOptions& generate) {
+  command.text("--tenant", "NAME", generate.tenant, "Share stored pages only with this tenant");
+}
+
 void declare_generation(Declaration& command, Options& options) {
   GenerateOptions& generate = options.generate;
   SamplingOptions& sampling = generate.sampling;
@@ -49,6 +53,7 @@ void declare_generation(Declaration& command, Options& options) {
     generate.stop.push_back(given);
   };
   command.value("--stop", "TEXT", "End before this text; may be repeated", add_stop).repeated();
+  declare_tenant(command, generate);
   declare_engine(command, options);
 }
 

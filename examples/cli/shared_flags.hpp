@@ -13,6 +13,7 @@ Argument declare_float(Declaration& command, ComputeOptions& compute);
 void declare_compute(Declaration& command, ComputeOptions& compute);
 /// What `start_engine` reads.
 void declare_engine(Declaration& command, Options& options);
+void declare_tenant(Declaration& command, GenerateOptions& generate);
 /// Sampling, and where an answer ends.
 void declare_generation(Declaration& command, Options& options);
 

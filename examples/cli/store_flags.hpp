@@ -1,13 +1,21 @@
 // The flags for KV stores.
 #pragma once
 
+#include <string>
+#include <vector>
+
 #include "drywood/engine.hpp"
 
 namespace drywood::cli {
 
 class Declaration;
 
-struct StoreFlags {};
+struct StoreFlags {
+  std::vector<std::string> places{};  ///< Folders and URLs. A URL may hold a password.
+  std::optional<std::string> secret_file{};
+  DirectoryStoreOptions directory{};
+  StoreOptions options{};  ///< Without the tiers.
+};
 
 void declare_store(Declaration& command, StoreFlags& flags);
 void apply_store(const StoreFlags& flags, EngineOptions& engine);

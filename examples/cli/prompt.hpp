@@ -1,0 +1,18 @@
+// The prompt of `run` and `warm`, which must agree on it to the token.
+#pragma once
+
+#include "declaration.hpp"
+
+namespace drywood::cli {
+
+/// PROMPT, --prompt-file, --system and --raw.
+void declare_prompt(Declaration& command, Options& options, const char* help);
+
+/// Nothing if none was given.
+std::optional<std::string> read_prompt(const Options& options);
+
+void require_template(const Model& model);
+
+Request prompt_request(const Options& options, const std::string& prompt);
+
+}  // namespace drywood::cli
