@@ -7,6 +7,7 @@ foreach(script IN LISTS scripts)
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_property(TEST cli_${name} PROPERTY ENVIRONMENT
                DRYWOOD=$<TARGET_FILE:drywood_cli> DRYWOOD_HELLO=$<TARGET_FILE:hello>
+               PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/redis
                MAKE_TINY_MODEL=$<TARGET_FILE:make_tiny_model>
                MAKE_TINY_GGUF=$<TARGET_FILE:make_tiny_gguf>)
 endforeach()

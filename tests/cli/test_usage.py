@@ -6,7 +6,7 @@ import shlex
 from harness import CommandTest
 
 COMMANDS = ["pull", "quantize", "run", "batch", "eval", "bench", "tokenize", "template", "info"]
-COMMANDS += ["profile"]
+COMMANDS += ["warm", "profile"]
 
 WRONG = {
     "": "a command is required",

@@ -24,7 +24,8 @@ std::string mutated(std::string input, Random& random) {
 }  // namespace
 
 TEST_CASE("readers accept or refuse damaged input cleanly") {
-  const std::string name = GENERATE("safetensors", "dw", "gguf", "tokenizer", "jinja");
+  const std::string name =
+      GENERATE("safetensors", "dw", "gguf", "tokenizer", "jinja", "page", "snapshot");
   CAPTURE(name);
   const FuzzTarget target = make_fuzz_target(name);
   REQUIRE(target.run(target.seeds.front()));

@@ -5,9 +5,12 @@
 #include "base/checked.hpp"
 #include "base/hash.hpp"
 #include "base/utf8.hpp"
+#include "drywood/chat.hpp"
 #include "drywood/quantizer.hpp"
 #include "format/safetensors.hpp"
 #include "gguf/tiny_gguf.hpp"
+#include "store/page_format.hpp"
+#include "store/snapshot.hpp"
 #include "support/forward.hpp"
 #include "support/tiny_model.hpp"
 #include "text/fixtures.hpp"
@@ -28,6 +31,11 @@ bool accepts(const Use& use) {
 
 void expect(bool holds, const char* what) {
   if (!holds) throw std::logic_error(what);
+}
+
+/// On the heap and of the exact size, so that AddressSanitizer sees any overrun.
+std::vector<std::byte> exact_copy(std::string_view input) {
+  return {text_bytes(input).begin(), text_bytes(input).end()};
 }
 
 void expect_utf8(std::string_view text) {
@@ -77,9 +85,8 @@ TinyConfig smallest_model(const char* family) {
 FuzzTarget safetensors_target() {
   const auto run = [](std::string_view input) {
     return accepts([&] {
-      // On the heap and of the exact size, so that AddressSanitizer sees any overrun.
-      const std::vector<char> bytes(input.begin(), input.end());
-      const Safetensors file = parse_safetensors({std::as_bytes(std::span(bytes)), {}}, "input");
+      const std::vector<std::byte> bytes = exact_copy(input);
+      const Safetensors file = parse_safetensors({bytes, {}}, "input");
       std::size_t total = 8 + file.header.size();
       for (const auto& entry : file.tensors)
         total += std::string(as_text(entry.second.data.bytes)).size();
@@ -173,6 +180,71 @@ FuzzTarget jinja_target() {
   return target;
 }
 
+/// As it is, no value but the seed may pass. With a right checksum, only its page may differ.
+FuzzTarget page_target() {
+  constexpr std::size_t page_bytes = 256;
+  const store::PageId id{{1, 2}, {3, 4}, {5, 6, 7}};
+  std::vector<std::byte> seed = store::wrap_page(id, text_bytes(std::string(page_bytes, 'p')));
+  store::add_page_checksum(seed);
+  const auto run = [id, seed](std::string_view input) {
+    std::vector<std::byte> value = exact_copy(input);
+    expect(store::unwrap_page(value, id, page_bytes).has_value() == (value == seed),
+           "a changed value passed");
+    if (value.size() < store::page_header_bytes) return false;
+    store::add_page_checksum(value);
+    const auto page = store::unwrap_page(value, id, page_bytes);
+    const auto header = [](std::span<const std::byte> bytes) {
+      return as_text(bytes.first(store::page_header_bytes).subspan(sizeof(Hash128)));
+    };
+    expect(!page || (page->size() == page_bytes && header(value) == header(seed)),
+           "another page passed");
+    return page.has_value();
+  };
+  return {run, {std::string(as_text(seed))}};
+}
+
+/// The input gets a right checksum, and what is restored from it is used. One of the model's two
+/// layers has a window.
+FuzzTarget snapshot_target() {
+  TinyConfig config = smallest_model("gemma3_text");
+  config.layers = 2;
+  config.context = 128;
+  config.extra = R"("sliding_window":8,"sliding_window_pattern":2,)";
+  const Model model = tiny_model(config);
+  const auto runner = std::make_shared<Runner>(
+      unwrap(Runner::create(model, {.backend = unwrap(make_backend({.threads = 1}))})));
+  const auto start_engine = [model] {
+    return unwrap(Engine::create(
+        model,
+        {.threads = 1, .kv_memory = 1 << 15, .own_thread = false, .health = {.sensors = ""}}));
+  };
+  FuzzTarget target;
+  target.run = [model, runner, start_engine](std::string_view input) {
+    std::vector<std::byte> bytes = exact_copy(input);
+    if (bytes.size() >= sizeof(Hash128)) store::add_snapshot_checksum(bytes);
+    KvCache cache = unwrap(KvCache::create(model));
+    const bool as_sequence = accepts([&] {
+      Sequence sequence = unwrap(runner->restore(cache, bytes));
+      unwrap(sequence.save());
+      extend(model, *runner, sequence, std::vector<Token>{1});
+    });
+    expect(cache.info().used_pages == 0, "pages were lost");
+    return as_sequence || accepts([&] {
+             Chat chat = unwrap(Chat::restore(start_engine(), bytes));
+             unwrap(chat.send("a", {.max_tokens = 1}).wait().status);
+           });
+  };
+  for (const std::size_t size : {3, 75}) {
+    Sequence sequence = unwrap(unwrap(KvCache::create(model)).sequence());
+    extend(model, *runner, sequence, std::vector<Token>(size, 7));
+    target.seeds.emplace_back(as_text(unwrap(sequence.save())));
+  }
+  Chat chat(start_engine(), {.system = "s"});
+  unwrap(chat.send("b", {.max_tokens = 1, .sampling = {.seed = 1}}).wait().status);
+  target.seeds.emplace_back(as_text(unwrap(chat.save())));
+  return target;
+}
+
 }  // namespace
 
 FuzzTarget make_fuzz_target(std::string_view name) {
@@ -181,6 +253,8 @@ FuzzTarget make_fuzz_target(std::string_view name) {
   if (name == "gguf") return gguf_target();
   if (name == "tokenizer") return tokenizer_target();
   if (name == "jinja") return jinja_target();
+  if (name == "page") return page_target();
+  if (name == "snapshot") return snapshot_target();
   fail(ErrorCode::invalid_argument, "there is no fuzz target called {}", quote(name));
 }
 

@@ -1,0 +1,163 @@
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <map>
+#include <thread>
+
+#include "base/file.hpp"
+#include "drywood/kv_store.hpp"
+#include "support/files.hpp"
+#include "support/random.hpp"
+#include "support/test.hpp"
+
+using namespace drywood;
+using namespace drywood::test;
+
+namespace {
+
+namespace fs = std::filesystem;
+using Values = std::map<std::string, std::string>;
+
+Status put(KvStore& store, std::string_view name, std::string_view value,
+           const std::stop_token& stop = {}) {
+  const KvStore::Entry entry{name, text_bytes(value)};
+  return store.put({&entry, 1}, stop);
+}
+
+Values get(KvStore& store, const std::vector<std::string_view>& names, std::size_t most = 1 << 20) {
+  Values values;
+  const auto receive = [&](std::size_t index, std::span<const std::byte> value) {
+    values.emplace(names[index], as_text(value));
+  };
+  unwrap(store.get(names, most, receive, {}));
+  return values;
+}
+
+std::uintmax_t stored_bytes(const fs::path& folder) {
+  std::uintmax_t bytes = 0;
+  for (const auto& entry : fs::directory_iterator(folder)) {
+    if (entry.path().extension() == ".dwkv") bytes += entry.file_size();
+  }
+  return bytes;
+}
+
+// Each value is one letter, as many times as that letter says.
+std::string checkable(std::size_t letter) {
+  return std::string(1000 * (letter + 1), static_cast<char>('a' + letter));
+}
+
+}  // namespace
+
+TEST_CASE("a directory keeps values for another store object") {
+  const TempDir dir;
+  const auto first = unwrap(make_directory_store(dir / "a/b"));
+  CHECK(fs::status(dir / "a/b").permissions() == fs::perms::owner_all);
+  unwrap(put(*first, "one", "old"));
+  unwrap(put(*first, "one", "new"));
+  unwrap(put(*first, "empty", ""));
+  unwrap(put(*first, "long-1", "123456"));
+
+  const auto second = unwrap(make_directory_store(dir / "a/b"));
+  const std::vector<std::string_view> names{"one", "none", "empty", "long-1"};
+  CHECK(get(*second, names, 5) == Values{{"one", "new"}, {"empty", ""}});
+  std::array<bool, 4> found{};
+  unwrap(second->find(names, found, {}));
+  CHECK(found == std::array{true, false, true, true});
+
+  fs::remove_all(dir / "a");
+  CHECK(get(*second, names).empty());
+  unwrap(put(*second, "one", "again"));
+  CHECK(get(*first, names) == Values{{"one", "again"}});
+}
+
+TEST_CASE("a directory refuses what it cannot keep") {
+  const TempDir dir;
+  write_file(dir / "file", "text");
+  require_error(make_directory_store(dir / "file"), ErrorCode::io, "folder");
+  require_error(make_directory_store(""), ErrorCode::invalid_argument, "empty");
+  require_error(make_directory_store(dir / "s", {100}), ErrorCode::invalid_argument, "4096");
+
+  const auto store = unwrap(make_directory_store(dir / "s", {8192}));
+  for (const std::string& name : {std::string(), std::string("../file"), std::string(129, 'a')}) {
+    require_error(put(*store, name, "x"), ErrorCode::invalid_argument, "expected a name");
+  }
+  require_error(put(*store, "big", std::string(9000, 'x')), ErrorCode::limit_exceeded, "8192");
+
+  fs::create_symlink(dir / "file", dir / "s/link.dwkv");
+  REQUIRE(mkfifo((dir / "s/pipe.dwkv").c_str(), 0600) == 0);
+  CHECK(get(*store, {"link", "pipe"}).empty());
+}
+
+TEST_CASE("a full directory deletes what was used longest ago, and nothing foreign") {
+  const TempDir dir;
+  write_file(dir / "notes.txt", std::string(50'000, 'n'));
+  const auto store = unwrap(make_directory_store(dir.path(), {4 * 4096}));
+  const std::vector<std::string_view> names{"a", "b", "c", "d", "e"};
+  for (int i = 0; i < 4; ++i) {
+    unwrap(put(*store, names[i], "value"));
+    fs::last_write_time(dir / (std::string(names[i]) + ".dwkv"),
+                        fs::file_time_type::clock::now() - std::chrono::hours(10 - i));
+  }
+  REQUIRE(get(*store, {"a"}).size() == 1);
+  if (GENERATE(false, true)) write_file(dir / "drywood-ledger", std::string(16, '\0'));
+  unwrap(put(*store, "e", "value"));
+  CHECK(get(*store, names) == Values{{"a", "value"}, {"d", "value"}, {"e", "value"}});
+  CHECK(fs::exists(dir / "notes.txt"));
+}
+
+TEST_CASE("a writer that waits for another process can be stopped, and readers do not wait") {
+  const TempDir dir;
+  const auto store = unwrap(make_directory_store(dir.path()));
+  unwrap(put(*store, "a", "value"));
+  const int ledger = open((dir / "drywood-ledger").c_str(), O_RDWR | O_CLOEXEC);
+  REQUIRE(flock(ledger, LOCK_EX) == 0);
+  Status status;
+  {
+    const std::jthread writer(
+        [&](const std::stop_token& stop) { status = put(*store, "b", "value", stop); });
+    CHECK(get(*store, {"a", "b"}) == Values{{"a", "value"}});
+  }
+  close(ledger);
+  require_error(status, ErrorCode::cancelled, "");
+}
+
+TEST_CASE("processes that write at once and are killed leave whole values, within the cap") {
+  const TempDir dir;
+  constexpr std::uint64_t cap = 100'000;
+  const auto store = unwrap(make_directory_store(dir.path(), {cap}));
+  const std::vector<std::string_view> names{"0", "1", "2", "3", "4", "5", "6", "7", "8", "9"};
+  Random random(1);
+  for (int round = 0; round < 8; ++round) {
+    std::array<pid_t, 3> children{};
+    for (pid_t& child : children) {
+      Random own(random.below(1000));
+      child = fork();
+      REQUIRE(child >= 0);
+      if (child != 0) continue;
+      alarm(60);  // In case the parent fails first.
+      while (put(*store, names[own.below(names.size())], checkable(own.below(26)))) continue;
+      _exit(1);
+    }
+    std::size_t torn = 0;
+    for (std::size_t left = 50 + random.below(100); left > 0;) {
+      for (const auto& [name, value] : get(*store, names)) {
+        torn += value.empty() || value != checkable(value[0] - 'a') ? 1 : 0;
+        left -= left > 0 ? 1 : 0;
+      }
+    }
+    for (const pid_t child : children) kill(child, SIGKILL);
+    for (const pid_t child : children) {
+      int status = 0;
+      waitpid(child, &status, 0);
+      CHECK(WIFSIGNALED(status));
+    }
+    CHECK(torn == 0);
+    CHECK(stored_bytes(dir.path()) <= cap);
+  }
+  unwrap(put(*store, "last", "value"));
+  CHECK_FALSE(fs::exists(dir / "drywood-incoming"));
+}
