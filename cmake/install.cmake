@@ -9,11 +9,9 @@ install(DIRECTORY include/drywood TYPE INCLUDE COMPONENT library)
 install(EXPORT drywood-targets NAMESPACE drywood:: DESTINATION ${drywood_package_dir}
         COMPONENT library)
 foreach(component IN LISTS drywood_components)
-  if(TARGET drywood_${component})
   install(TARGETS drywood_${component} EXPORT drywood-${component}-targets COMPONENT library)
   install(EXPORT drywood-${component}-targets NAMESPACE drywood::
           DESTINATION ${drywood_package_dir} COMPONENT library)
-  endif()
 endforeach()
 write_basic_package_version_file(drywood-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES cmake/drywood-config.cmake cmake/link-dependencies.cmake
