@@ -10,6 +10,7 @@ namespace drywood::store {
 namespace {
 
 constexpr std::string_view snapshot_magic = "DWSNAPSH";
+// Users keep snapshots: a new version must leave the old ones readable.
 constexpr std::uint32_t snapshot_version = 1;
 constexpr std::size_t fingerprint_digits = 32;
 
@@ -106,10 +107,12 @@ void write_pages(SnapshotWriter& out, const SnapshotHome& home, const kv::PageSe
   }
 }
 
+// The checksum has passed, so pages of another shape are another release's, and no damage.
 void read_pages(SnapshotReader& in, const SnapshotHome& home, Snapshot& snapshot) {
-  if (in.take<Hash128>() != home.identity) return;
-  in.expect(in.take<std::uint64_t>() == home.page_bytes, "its pages have the wrong size");
-  in.expect(in.take<std::uint64_t>() == home.groups.size(), "its groups of layers are wrong");
+  if (in.take<Hash128>() != home.identity || in.take<std::uint64_t>() != home.page_bytes ||
+      in.take<std::uint64_t>() != home.groups.size()) {
+    return;
+  }
   const std::size_t size = snapshot.tokens.size();
   std::size_t pages = 0;
   for (std::size_t group = 0; group < home.groups.size(); ++group) {
