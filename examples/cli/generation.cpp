@@ -8,15 +8,6 @@
 namespace drywood::cli {
 namespace {
 
-const char* finish_name(Finish finish) {
-  switch (finish) {
-    case Finish::stop: return "stop";
-    case Finish::length: return "length";
-    case Finish::cancelled: return "cancelled";
-    default: return "error";
-  }
-}
-
 double to_the_microsecond(Milliseconds time) { return std::round(time.count() * 1000) / 1000; }
 
 }  // namespace
@@ -44,8 +35,25 @@ Engine start_engine(const Options& options, EngineOptions engine) {
   return need(Engine::create(open_model(options.model, options.compute), engine));
 }
 
+const char* finish_name(Finish finish) {
+  switch (finish) {
+    case Finish::stop: return "stop";
+    case Finish::length: return "length";
+    case Finish::cancelled: return "cancelled";
+    default: return "error";
+  }
+}
+
+Record timings_record(const Timings& timings) {
+  return Record()
+      .add("queue", to_the_microsecond(timings.queue))
+      .add("io", to_the_microsecond(timings.io))
+      .add("prefill", to_the_microsecond(timings.prefill))
+      .add("decode", to_the_microsecond(timings.decode))
+      .add("first_token", to_the_microsecond(timings.first_token));
+}
+
 Record completion_record(const Completion& completion) {
-  const Timings& timings = completion.timings;
   return Record()
       .add("text", completion.text)
       .add("tokens", completion.tokens)
@@ -56,12 +64,7 @@ Record completion_record(const Completion& completion) {
       .add("accepted_tokens", completion.accepted_tokens)
       .add("logits_hash", fmt::format("{:016x}", completion.logits_hash))
       .add("seed", completion.seed)
-      .add("ms", Record()
-                     .add("queue", to_the_microsecond(timings.queue))
-                     .add("io", to_the_microsecond(timings.io))
-                     .add("prefill", to_the_microsecond(timings.prefill))
-                     .add("decode", to_the_microsecond(timings.decode))
-                     .add("first_token", to_the_microsecond(timings.first_token)));
+      .add("ms", timings_record(completion.timings));
 }
 
 }  // namespace drywood::cli

@@ -13,6 +13,8 @@ EngineOptions engine_options(const Options& options, EngineOptions engine = {});
 /// The same, and opens the model.
 Engine start_engine(const Options& options, EngineOptions engine = {});
 
+const char* finish_name(Finish finish);
+Record timings_record(const Timings& timings);
 Record completion_record(const Completion& completion);
 
 }  // namespace drywood::cli

@@ -13,7 +13,44 @@ std::string json_literal(const nlohmann::json& value) {
   return value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
+template <class Item, class Spell>
+std::string json_list(const std::vector<Item>& list, Spell spell) {
+  std::string items;
+  for (const Item& item : list) items += (items.empty() ? "" : ", ") + spell(item);
+  return "[" + items + "]";
+}
+
+/// Visits each bracket, comma and colon outside strings, with the brackets open there, its own too.
+template <class Visit>
+void for_each_mark(std::string_view text, Visit visit) {
+  std::size_t depth = 0;
+  bool quoted = false;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char c = text[at];
+    if (c == '"') quoted = !quoted;
+    if (c == '\\') ++at;
+    if (quoted || std::string_view("[]{},:").find(c) == std::string_view::npos) continue;
+    if (c == '[' || c == '{') ++depth;
+    visit(at, depth);
+    if ((c == ']' || c == '}') && depth > 0) --depth;
+  }
+}
+
 }  // namespace
+
+std::string_view member_text(std::string_view object, const std::string& key) {
+  std::string_view found;
+  std::size_t start = 0;
+  bool wanted = false;
+  for_each_mark(object, [&](std::size_t at, std::size_t depth) {
+    if (depth != 1) return;
+    const std::string_view before = object.substr(start, at - start);
+    if (wanted) found = before;
+    wanted = object[at] == ':' && nlohmann::json::parse(before) == key;
+    start = at + 1;
+  });
+  return found;
+}
 
 bool is_utf8(const std::string& text) {
   try {
@@ -41,6 +78,18 @@ Json Json::parse(std::string_view text, const std::string& origin) {
   }
 }
 
+Json Json::parse(std::string_view text, const std::string& origin, Limits limits) {
+  std::size_t values = 0;
+  for_each_mark(text, [&](std::size_t at, std::size_t depth) {
+    if (depth > limits.depth) fail("{}: nested over {} deep", origin, limits.depth);
+    const bool begins_value = text[at] == '[' || text[at] == '{' || text[at] == ',';
+    if (begins_value && ++values > limits.values) {
+      fail("{}: more than {} values", origin, limits.values);
+    }
+  });
+  return parse(text, origin);
+}
+
 void Json::reject(std::string_view problem) const { fail("{}: {}", place_, problem); }
 
 void Json::expect(bool found, std::string_view what) const {
@@ -54,6 +103,15 @@ Json Json::child(const nlohmann::json& value, std::string_view name) const {
 }
 
 bool Json::is_string() const { return value_->is_string(); }
+
+bool Json::is_list() const { return value_->is_array(); }
+
+bool Json::equals(std::string_view other) const { return *value_ == nlohmann::json::parse(other); }
+
+bool Json::boolean() const {
+  expect(value_->is_boolean(), "true or false");
+  return value_->get<bool>();
+}
 
 std::string Json::string() const {
   expect(is_string(), "a string");
@@ -71,6 +129,13 @@ std::uint64_t Json::whole() const {
   const double real = value_->is_number_float() ? number() : -1;
   expect(real >= 0 && real < 0x1p53 && real == std::floor(real), "a whole number of 0 or more");
   return static_cast<std::uint64_t>(real);
+}
+
+std::int64_t Json::integer() const {
+  const double real = number();
+  const bool exact = value_->is_number_integer() && real < 0x1p63;
+  expect(exact || (std::abs(real) < 0x1p53 && real == std::floor(real)), "a whole number");
+  return value_->get<std::int64_t>();
 }
 
 std::vector<Json> Json::items() const {
@@ -100,6 +165,8 @@ Json Json::at(const std::string& key) const {
   return *std::move(member);
 }
 
+bool Json::has(const std::string& key) const { return value_->contains(key); }
+
 Record& Record::add_literal(std::string_view name, const std::string& literal) {
   fields_.push_back({std::string(name), literal, literal});
   return *this;
@@ -124,15 +191,19 @@ Record& Record::add(std::string_view name, std::optional<double> number) {
 }
 
 Record& Record::add(std::string_view name, const std::vector<std::int32_t>& list) {
-  std::string items;
-  for (const std::int32_t item : list) items += (items.empty() ? "" : ", ") + std::to_string(item);
-  return add_literal(name, "[" + items + "]");
+  return add_literal(name, json_list(list, [](std::int32_t item) { return std::to_string(item); }));
+}
+
+Record& Record::add(std::string_view name, const std::vector<float>& list) {
+  return add_literal(name, json_list(list, json_literal));
+}
+
+Record& Record::add(std::string_view name, const std::vector<std::string>& list) {
+  return add_literal(name, json_list(list, json_literal));
 }
 
 Record& Record::add(std::string_view name, const std::vector<Record>& list) {
-  std::string items;
-  for (const Record& item : list) items += (items.empty() ? "" : ", ") + item.json();
-  return add_literal(name, "[" + items + "]");
+  return add_literal(name, json_list(list, [](const Record& item) { return item.json(); }));
 }
 
 std::string Record::json() const {

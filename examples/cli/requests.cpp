@@ -4,8 +4,6 @@
 
 #include "failure.hpp"
 #include "files.hpp"
-#include "json.hpp"
-#include "numbers.hpp"
 
 namespace drywood::cli {
 namespace {
@@ -19,38 +17,6 @@ void require_known_keys(const Json& object, std::initializer_list<std::string_vi
     std::string names;
     for (const std::string_view name : known) names.append(names.empty() ? "" : ", ").append(name);
     object.reject(fmt::format("unknown key \"{:.100}\"; the keys are {}", key, names));
-  }
-}
-
-template <class Range, class Number>
-Number within(const Json& field, const Range& range, Number number) {
-  if (range.holds(number)) return number;
-  field.reject(fmt::format("expected {}, found {}", range.describe(), number));
-}
-
-/// What the line leaves out stays as the flags set it.
-void read_options(const Json& line, GenerateOptions& options) {
-  const auto whole = [&](const char* key, auto& target, WholeRange range) {
-    if (const auto field = line.find(key)) target = within(*field, range, field->whole());
-  };
-  const auto real = [&](const char* key, std::optional<float>& target, RealRange range) {
-    if (const auto field = line.find(key)) {
-      target = static_cast<float>(within(*field, range, field->number()));
-    }
-  };
-  SamplingOptions& sampling = options.sampling;
-  whole("max_tokens", options.max_tokens, token_count_range);
-  whole("top_k", sampling.top_k, token_count_range);
-  whole("seed", sampling.seed, {});
-  real("temperature", sampling.temperature, temperature_range);
-  real("top_p", sampling.top_p, top_p_range);
-  real("min_p", sampling.min_p, min_p_range);
-  real("repetition_penalty", sampling.repetition_penalty, penalty_range);
-  if (const auto stop = line.find("stop")) {
-    options.stop.clear();
-    for (const Json& text : stop->is_string() ? std::vector{*stop} : stop->items()) {
-      options.stop.push_back(text.string());
-    }
   }
 }
 
@@ -69,13 +35,46 @@ void read_job(const Json& line, Job& job) {
   }
   if (job.request.prompt.empty() && job.request.messages.empty())
     line.reject("the prompt is empty");
-  read_options(line, job.request.options);
+  // What the line leaves out stays as the flags set it.
+  for (const std::string& key : line.keys()) {
+    if (const auto field = line.find(key)) read_option(key, *field, job.request.options);
+  }
   if (const auto at = line.find("at_ms")) {
     job.arrival = Milliseconds(within(*at, arrival_range, at->number()));
   }
 }
 
 }  // namespace
+
+bool read_option(std::string_view key, const Json& field, GenerateOptions& options) {
+  const auto real = [&](RealRange range) {
+    return static_cast<float>(within(field, range, field.number()));
+  };
+  SamplingOptions& sampling = options.sampling;
+  if (key == "max_tokens") {
+    options.max_tokens = within(field, token_count_range, field.whole());
+  } else if (key == "top_k") {
+    sampling.top_k = within(field, token_count_range, field.whole());
+  } else if (key == "seed") {
+    sampling.seed = field.whole();
+  } else if (key == "temperature") {
+    sampling.temperature = real(temperature_range);
+  } else if (key == "top_p") {
+    sampling.top_p = real(top_p_range);
+  } else if (key == "min_p") {
+    sampling.min_p = real(min_p_range);
+  } else if (key == "repetition_penalty") {
+    sampling.repetition_penalty = real(penalty_range);
+  } else if (key == "stop") {
+    options.stop.clear();
+    for (const Json& text : field.is_string() ? std::vector{field} : field.items()) {
+      options.stop.push_back(text.string());
+    }
+  } else {
+    return false;
+  }
+  return true;
+}
 
 std::vector<Job> read_jobs(const std::string& path, const GenerateOptions& defaults) {
   const std::string text = read_lines(path);

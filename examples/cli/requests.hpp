@@ -1,4 +1,4 @@
-// A file of requests, one JSON object a line.
+// Requests as JSON: their common fields, and a file with one on each line.
 #pragma once
 
 #include <optional>
@@ -6,8 +6,19 @@
 #include <vector>
 
 #include "drywood/engine.hpp"
+#include "json.hpp"
+#include "numbers.hpp"
 
 namespace drywood::cli {
+
+template <class Range, class Number>
+Number within(const Json& field, const Range& range, Number number) {
+  if (range.holds(number)) return number;
+  field.reject(fmt::format("expected {}, found {}", range.describe(), number));
+}
+
+/// Reads `max_tokens`, `stop` or an option of sampling. False if `key` is none of them.
+bool read_option(std::string_view key, const Json& field, GenerateOptions& options);
 
 struct Job {
   std::string origin{};  ///< Such as "line 3".

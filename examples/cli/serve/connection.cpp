@@ -1,0 +1,123 @@
+#include "connection.hpp"
+
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+
+namespace drywood::cli {
+namespace {
+
+bool worth_retrying() { return errno == EAGAIN || errno == EINTR; }
+
+}  // namespace
+
+Connection::Connection(int socket, Clock::duration patience, std::atomic<std::ptrdiff_t>& free_pins)
+    : socket_(socket), patience_(patience), free_pins_(free_pins) {
+  const int on = 1;
+  setsockopt(socket_, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  fcntl(socket_, F_SETFL, O_NONBLOCK);
+#ifdef TCP_USER_TIMEOUT
+  // A link that dies sends no word. Without these, its request would run on for many minutes.
+  const auto seconds = static_cast<int>(std::chrono::ceil<std::chrono::seconds>(patience).count());
+  const int between_probes = std::clamp(seconds / 4, 1, 3600);
+  const int milliseconds = 1000 * seconds;
+  setsockopt(socket_, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
+  setsockopt(socket_, IPPROTO_TCP, TCP_KEEPIDLE, &between_probes, sizeof between_probes);
+  setsockopt(socket_, IPPROTO_TCP, TCP_KEEPINTVL, &between_probes, sizeof between_probes);
+  setsockopt(socket_, IPPROTO_TCP, TCP_USER_TIMEOUT, &milliseconds, sizeof milliseconds);
+#endif
+}
+
+Connection::~Connection() {
+  unpin();
+  close(socket_);
+}
+
+bool Connection::await(short events, Clock::time_point deadline) const {
+  for (;;) {
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
+    if (left.count() <= 0) return false;
+    pollfd watched{socket_, events, 0};
+    const int ready = poll(&watched, 1, static_cast<int>(left.count()));
+    if (ready >= 0 || errno != EINTR) return ready > 0;
+  }
+}
+
+bool Connection::fill(Clock::time_point deadline) {
+  while (await(POLLIN, deadline)) {
+    const ssize_t size = recv(socket_, buffer_.data(), buffer_.size(), 0);
+    if (size < 0 && worth_retrying()) continue;
+    if (size <= 0) return false;
+    unread_ = std::span(buffer_).first(static_cast<std::size_t>(size));
+    return true;
+  }
+  breach_ = Breach::too_slow;
+  return false;
+}
+
+bool Connection::await_request() {
+  if (unread_.empty() && !fill(Clock::now() + patience_)) return false;
+  active_since_ = Clock::now();
+  return true;
+}
+
+std::size_t Connection::read(std::span<char> target) {
+  if (breach_ == Breach::none && allowed_ == 0) breach_ = Breach::too_large;
+  if (breach_ != Breach::none) return 0;
+  if (unread_.empty() && !fill(active_since() + patience_)) return 0;
+  const std::size_t size = std::min({target.size(), unread_.size(), allowed_});
+  std::copy_n(unread_.begin(), size, target.begin());
+  unread_ = unread_.subspan(size);
+  allowed_ -= size;
+  return size;
+}
+
+bool Connection::write(std::string_view bytes) {
+  const Clock::time_point deadline = Clock::now() + patience_;
+  while (!bytes.empty()) {
+    const ssize_t size = send(socket_, bytes.data(), bytes.size(), MSG_NOSIGNAL);
+    if (size >= 0) {
+      bytes.remove_prefix(static_cast<std::size_t>(size));
+    } else if (!worth_retrying() || !await(POLLOUT, deadline)) {
+      cut();
+      return false;
+    }
+  }
+  return true;
+}
+
+bool Connection::peer_left() const {
+  char byte = 0;
+  const ssize_t size = recv(socket_, &byte, 1, MSG_PEEK);
+  return size == 0 || (size < 0 && !worth_retrying());
+}
+
+void Connection::linger() {
+  shutdown(socket_, SHUT_WR);
+  const Clock::time_point deadline = Clock::now() + std::chrono::seconds(5);
+  while (fill(deadline)) unread_ = {};
+}
+
+bool Connection::pin() {
+  if (pinned_) return true;
+  pinned_ = true;
+  if (--free_pins_ < 0) unpin();
+  return pinned_;
+}
+
+void Connection::unpin() {
+  if (!pinned_) return;
+  active_since_ = Clock::now();
+  pinned_ = false;
+  ++free_pins_;
+}
+
+void Connection::cut() const { shutdown(socket_, SHUT_RDWR); }
+
+}  // namespace drywood::cli

@@ -1,0 +1,138 @@
+#include "fleet.hpp"
+
+#include <algorithm>
+
+#include "api_error.hpp"
+#include "console.hpp"
+#include "failure.hpp"
+#include "files.hpp"
+#include "generation.hpp"
+#include "models.hpp"
+#include "upstreams.hpp"
+
+namespace drywood::cli {
+namespace {
+
+/// The id and the MODEL of "[NAME=]MODEL".
+std::pair<std::string, std::string> id_and_source(const std::string& given) {
+  const std::size_t equals = given.find('=');
+  std::error_code ignored;
+  const bool plainly_a_model = given.starts_with("hf:") || given.find_first_of("=./") == 0;
+  if (equals != std::string::npos && !plainly_a_model && !fs::exists(given, ignored)) {
+    return {given.substr(0, equals), given.substr(equals + 1)};
+  }
+  if (given.starts_with("hf:")) return {given.substr(3), given};
+  fs::path path = fs::absolute(given, ignored).lexically_normal();
+  if (!path.has_filename()) path = path.parent_path();
+  const bool typed = path.extension() == ".dw" || path.extension() == ".gguf";
+  return {(typed ? path.stem() : path.filename()).string(), given};
+}
+
+void log_line(LogLevel level, std::string_view line) {
+  if (level != LogLevel::debug) note(line);
+}
+
+}  // namespace
+
+std::size_t most_requests(const Options& options) {
+  return options.concurrency + options.serve.max_queue;
+}
+
+Fleet::Fleet(const Options& options) : router_(assemble(options)) {}
+
+Router Fleet::assemble(const Options& options) {
+  const ServeFlags& flags = options.serve;
+  RouterOptions router{.memory = flags.memory, .max_requests = most_requests(options)};
+  router.log = log_line;
+  if (flags.escalated_share) router.escalated_share = *flags.escalated_share;
+
+  std::vector<EndpointOptions>& endpoints = router.endpoints;
+  endpoints.reserve(flags.models.size());
+  for (const std::string& given : flags.models) endpoints.push_back(add_local(options, given));
+  for (EndpointOptions& upstream : upstream_endpoints(flags)) {
+    members_[upstream.model].remote = true;
+    endpoints.push_back(std::move(upstream));
+  }
+  if (flags.small) {
+    const auto known = find_id(*flags.small);
+    if (!known) endpoints.push_back(add_local(options, *flags.small));
+    small_model_ = router.small_model = known.value_or(endpoints.back().model);
+  }
+  const auto large = std::find_if(endpoints.begin(), endpoints.end(), [this](const auto& endpoint) {
+    return endpoint.model != small_model_;
+  });
+  if (large == endpoints.end()) fail<UsageError>("--small needs another model beside it");
+  default_model_ = large->model;
+  std::rotate(endpoints.begin(), large, large + 1);  // Clients take the first that is listed.
+  return need(Router::create(router));
+}
+
+EndpointOptions Fleet::add_local(const Options& options, const std::string& given) {
+  const auto [id, source] = id_and_source(given);
+  Member& member = members_[id];
+  if (member.tokenizer) {
+    fail<UsageError>("two models are called \"{}\". Write NAME=MODEL to name one", id);
+  }
+  aliases_.emplace(source, id);
+  aliases_.emplace(fs::path(source).filename().string(), id);
+
+  const EngineOptions limits{
+      .max_running = options.concurrency, .max_queued = most_requests(options), .log = log_line};
+  const EngineOptions completed = engine_options(options, limits);
+  const Model model = open_model(source, options.compute);
+  member.tokenizer = model.tokenizer();
+  Engine engine = need(Engine::create(model, completed));
+  if (!options.serve.memory) return {.model = id, .engine = std::move(engine)};
+
+  // That engine has shown that the flags suit the model. The router makes its own when it has room.
+  return {.model = id, .load = [&options, limits, source = source]() -> Result<Engine> {
+            try {
+              return Engine::create(open_model(source, options.compute),
+                                    engine_options(options, limits));
+            } catch (const std::exception& error) {
+              return Error{ErrorCode::unavailable, error.what()};
+            }
+          }};
+}
+
+RouterStats Fleet::stats() const { return need(router_.stats()); }
+
+std::optional<std::string> Fleet::find_id(const std::string& name) const {
+  if (members_.contains(name)) return name;
+  const auto alias = aliases_.find(name);
+  return alias == aliases_.end() ? std::nullopt : std::optional(alias->second);
+}
+
+std::string Fleet::model_id(const std::string& name) const {
+  if (name.empty()) return default_model_;
+  if (auto id = find_id(name)) return *std::move(id);
+  std::string ids;
+  for (const auto& [id, member] : members_) ids += (ids.empty() ? "" : ", ") + id;
+  throw ApiError(404, "model_not_found",
+                 fmt::format("there is no model \"{:.200}\"; the models are {}", name, ids),
+                 "model");
+}
+
+void Fleet::require_tokenizers(const RouteOptions& route) const {
+  const RequestClass kind = small_model_.empty() ? RequestClass::core : route.request_class;
+  for (const ModelStatus& model : stats().models) {
+    const bool may_answer = (model.name == route.model && kind != RequestClass::non_core) ||
+                            (model.name == small_model_ && kind != RequestClass::core);
+    const Member& member = members_.at(model.name);
+    if (!may_answer || (member.tokenizer && (!member.remote || !model.info.fingerprint.empty()))) {
+      continue;
+    }
+    throw ApiError(400, "unsupported",
+                   fmt::format("request: logprobs: this gateway cannot spell the tokens of \"{}\". "
+                               "Ask for return_tokens instead",
+                               model.name),
+                   "logprobs");
+  }
+}
+
+std::optional<Tokenizer> Fleet::tokenizer(const std::string& model) const {
+  const auto member = members_.find(model);
+  return member == members_.end() ? std::nullopt : member->second.tokenizer;
+}
+
+}  // namespace drywood::cli

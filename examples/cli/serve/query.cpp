@@ -1,0 +1,249 @@
+#include "query.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "api_error.hpp"
+#include "failure.hpp"
+#include "requests.hpp"
+
+namespace drywood::cli {
+namespace {
+
+constexpr Json::Limits body_limits{.depth = 32, .values = 300'000};
+constexpr std::size_t most_stops = 64;
+
+/// A feature of OpenAI's that drywood lacks, and the JSON that leaves it off.
+struct Lacking {
+  std::string_view field;
+  std::string_view neutral;
+  std::string_view also_neutral = neutral;
+};
+
+constexpr std::array lacking_features{
+    Lacking{"n", "1"},
+    Lacking{"best_of", "1"},
+    Lacking{"echo", "false"},
+    Lacking{"suffix", R"("")"},
+    Lacking{"frequency_penalty", "0"},
+    Lacking{"presence_penalty", "0"},
+    Lacking{"logit_bias", "{}"},
+    Lacking{"top_logprobs", "0"},
+    Lacking{"store", "false"},
+    Lacking{"tools", "[]"},
+    Lacking{"functions", "[]"},
+    Lacking{"tool_choice", R"("none")", R"("auto")"},
+    Lacking{"function_call", R"("none")", R"("auto")"},
+    Lacking{"parallel_tool_calls", "false", "true"},
+    Lacking{"modalities", R"(["text"])"},
+    Lacking{"response_format", R"({"type": "text"})"},
+    Lacking{"service_tier", R"("auto")", R"("default")"},
+    Lacking{"verbosity", R"("medium")"},
+};
+
+/// These name the caller or the request for the caller's own books, and ask for nothing.
+constexpr std::array<std::string_view, 4> label_fields{"user", "metadata", "safety_identifier",
+                                                       "prompt_cache_key"};
+
+/// The fields of `object` that are not null.
+std::vector<std::pair<std::string, Json>> given_fields(const Json& object) {
+  std::vector<std::pair<std::string, Json>> fields;
+  for (const std::string& key : object.keys()) {
+    if (auto field = object.find(key)) fields.emplace_back(key, *std::move(field));
+  }
+  return fields;
+}
+
+std::string read_content(const Json& content) {
+  if (!content.is_list()) return content.string();
+  std::string text;
+  for (const Json& part : content.items()) {
+    if (part.at("type").string() != "text") part.reject("only the type \"text\" is supported");
+    for (const auto& [key, field] : given_fields(part)) {
+      if (key != "type" && key != "text") field.reject("not supported");
+    }
+    text += part.at("text").string();
+  }
+  return text;
+}
+
+Message read_message(const Json& message) {
+  std::string role = message.at("role").string();
+  if (role == "developer") role = "system";
+  if (role != "system" && role != "user" && role != "assistant") {
+    message.at("role").reject("expected system, developer, user or assistant");
+  }
+  // Clients send back the assistant's message with all the members that their type for it has.
+  for (const auto& [key, field] : given_fields(message)) {
+    if (key != "role" && key != "content" && !field.equals("[]")) field.reject("not supported");
+  }
+  return {role, read_content(message.at("content"))};
+}
+
+std::vector<Token> read_token_ids(const std::vector<Json>& items) {
+  std::vector<Token> tokens;
+  tokens.reserve(items.size());
+  for (const Json& item : items) {
+    tokens.push_back(static_cast<Token>(within(item, WholeRange{0, INT32_MAX}, item.whole())));
+  }
+  return tokens;
+}
+
+void read_prompt(const Json& prompt, Request& request) {
+  if (!prompt.is_list()) {
+    request.prompt = prompt.string();
+    return;
+  }
+  const std::vector<Json> items = prompt.items();
+  if (items.empty() || !(items[0].is_string() || items[0].is_list())) {
+    request.tokens = read_token_ids(items);
+    return;
+  }
+  if (items.size() > 1) prompt.reject("send one prompt in each request; they are batched anyway");
+  read_prompt(items[0], request);
+}
+
+bool read_chat_field(const std::string& key, const Json& field, std::string_view body,
+                     Query& query) {
+  RenderOptions& render = query.request.render;
+  if (key == "messages") {
+    for (const Json& item : field.items()) query.request.messages.push_back(read_message(item));
+  } else if (key == "logprobs") {
+    query.form.logprobs = field.boolean();
+  } else if (key == "add_generation_prompt") {
+    render.add_generation_prompt = field.boolean();
+  } else if (key == "chat_template_kwargs") {
+    if (!field.keys().empty()) render.variables = member_text(body, key);
+  } else if (key == "template_time") {
+    const std::uint64_t seconds = within(field, WholeRange{0, 9'000'000'000}, field.whole());
+    render.now = std::chrono::system_clock::time_point(std::chrono::seconds(seconds));
+  } else {
+    return false;
+  }
+  return true;
+}
+
+bool read_text_field(const std::string& key, const Json& field, Query& query) {
+  if (key == "prompt") {
+    read_prompt(field, query.request);
+  } else if (key == "logprobs") {
+    if (field.whole() != 0) field.reject("only 0 is supported: the chosen token, with no others");
+    query.form.logprobs = true;
+  } else {
+    return false;
+  }
+  return true;
+}
+
+bool read_form_field(const std::string& key, const Json& field, Form& form) {
+  if (key == "stream") {
+    form.stream = field.boolean();
+  } else if (key == "stream_options") {
+    for (const auto& [name, option] : given_fields(field)) {
+      if (name == "include_usage") {
+        form.usage_event = option.boolean();
+      } else if (name != "include_obfuscation" || option.boolean()) {
+        option.reject("not supported");
+      }
+    }
+  } else if (key == "return_tokens") {
+    form.tokens = field.boolean();
+  } else {
+    return false;
+  }
+  return true;
+}
+
+bool read_route_field(const std::string& key, const Json& field, RouteOptions& route) {
+  if (key == "model") {
+    route.model = field.string();
+  } else if (key == "class") {
+    const auto named = request_class_named(field.string());
+    if (!named) field.reject("expected core, non-core or auto");
+    route.request_class = *named;
+  } else {
+    return false;
+  }
+  return true;
+}
+
+bool read_generation_field(const std::string& key, const Json& field, GenerateOptions& options) {
+  if (key == "max_tokens" || key == "max_completion_tokens") {
+    const auto other = options.max_tokens;
+    read_option("max_tokens", field, options);
+    if (other && other != options.max_tokens) field.reject("differs from max_completion_tokens");
+  } else if (key == "seed" && field.number() < 0) {
+    options.sampling.seed = static_cast<std::uint64_t>(field.integer());
+  } else if (key == "top_p" && field.number() == 0) {
+    options.sampling.top_p = static_cast<float>(top_p_range.least);
+  } else if (key == "stop") {
+    read_option(key, field, options);
+    if (options.stop.size() > most_stops) field.reject(fmt::format("more than {}", most_stops));
+  } else if (key == "stop_token_ids") {
+    options.stop_tokens = read_token_ids(field.items());
+  } else if (key == "ignore_eos") {
+    options.ignore_eos = field.boolean();
+  } else if (key == "priority") {
+    const auto priority = static_cast<double>(field.integer());
+    options.priority = static_cast<int>(within(field, RealRange{INT32_MIN, INT32_MAX}, priority));
+  } else if (key == "timeout_ms") {
+    options.deadline = Milliseconds(within(field, RealRange{0, 1e10}, field.number()));
+  } else {
+    return read_option(key, field, options);
+  }
+  return true;
+}
+
+void read_field(const std::string& key, const Json& field, std::string_view body, Query& query) {
+  if ((query.form.chat ? read_chat_field(key, field, body, query)
+                       : read_text_field(key, field, query)) ||
+      read_form_field(key, field, query.form) || read_route_field(key, field, query.route) ||
+      read_generation_field(key, field, query.request.options) ||
+      std::find(label_fields.begin(), label_fields.end(), key) != label_fields.end()) {
+    return;
+  }
+  for (const Lacking& feature : lacking_features) {
+    if (feature.field != key) continue;
+    if (field.equals(feature.neutral) || field.equals(feature.also_neutral)) return;
+    throw ApiError(400, "unsupported",
+                   fmt::format("request: {}: only {} is supported", key, feature.neutral), key);
+  }
+  const std::string shown = key.substr(0, 100);
+  throw ApiError(400, "unsupported", fmt::format("request: {}: not supported", shown), shown);
+}
+
+}  // namespace
+
+std::optional<RequestClass> request_class_named(std::string_view name) {
+  if (name == "core") return RequestClass::core;
+  if (name == "non-core") return RequestClass::non_core;
+  if (name == "auto") return RequestClass::automatic;
+  return std::nullopt;
+}
+
+Query read_query(std::string_view body, bool chat, RequestClass default_class) {
+  Query query{.route = {.request_class = default_class}, .form = {.chat = chat}};
+  Request& request = query.request;
+  std::string current;
+  try {
+    const Json object = Json::parse(body, "request", body_limits);
+    for (const auto& [key, field] : given_fields(object)) {
+      current = key.substr(0, 100);
+      read_field(key, field, body, query);
+    }
+    current = chat ? "messages" : "prompt";
+    if (request.messages.empty() && request.prompt.empty() && request.tokens.empty()) {
+      object.at(current).reject("is empty");
+    }
+    // OpenAI's default for raw text. An explicit null lifts it.
+    if (!chat && !request.options.max_tokens && !object.has("max_tokens")) {
+      request.options.max_tokens = 16;
+    }
+  } catch (const Failure& problem) {
+    throw ApiError(400, "invalid_argument", std::string(problem.what()).substr(0, 500), current);
+  }
+  request.options.logprobs = query.form.logprobs || query.form.tokens;
+  return query;
+}
+
+}  // namespace drywood::cli
