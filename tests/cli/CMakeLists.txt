@@ -11,3 +11,5 @@ foreach(script IN LISTS scripts)
                MAKE_TINY_MODEL=$<TARGET_FILE:make_tiny_model>
                MAKE_TINY_GGUF=$<TARGET_FILE:make_tiny_gguf>)
 endforeach()
+
+add_subdirectory(serve)

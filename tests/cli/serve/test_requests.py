@@ -1,0 +1,236 @@
+"""What a request may say, and what it gets if it is wrong."""
+
+import http.client
+import json
+import random
+import shutil
+import socket
+from typing import Any
+
+from serving import CHAT, TEXT, Client, ServerTest, ask, content_of, text_of
+
+WRONG_FIELDS: list[tuple[str, Any]] = [
+    ("messages", []),
+    ("messages", "hello"),
+    ("messages", [{"role": "tool", "content": "4"}]),
+    ("messages", [{"role": "user"}]),
+    ("messages", [{"role": "user", "content": "hi", "name": "Ash"}]),
+    ("messages", [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]),
+    ("max_tokens", -1),
+    ("max_tokens", 1.5),
+    ("max_tokens", "5"),
+    ("temperature", -1),
+    ("top_p", 2),
+    ("seed", 1e300),
+    ("seed", -1e300),
+    ("stop", [1]),
+    ("stop", ["x"] * 65),
+    ("stream", "yes"),
+    ("stream_options", {"flame": True}),
+    ("class", "urgent"),
+    ("priority", 2**31),
+    ("timeout_ms", -1),
+    ("template_time", 2**62),
+    ("chat_template_kwargs", []),
+    ("model", 4),
+]
+LACKING = {
+    "n": 2,
+    "frequency_penalty": 0.5,
+    "presence_penalty": 1,
+    "logit_bias": {"5": 1},
+    "top_logprobs": 2,
+    "tools": [{"type": "function"}],
+    "tool_choice": "required",
+    "response_format": {"type": "json_object"},
+    "prompt": "a field of the other route",
+    "flame": True,
+}
+HARMLESS = {"n": 1, "frequency_penalty": 0.0, "tools": [], "user": "ash", "audio": None}
+HARMLESS |= {"response_format": {"type": "text"}, "logprobs": False, "max_completion_tokens": 40}
+
+
+def raw(client: Client, request: bytes) -> tuple[int, Any]:
+    with client.connect() as link:
+        link.sendall(request)
+        with http.client.HTTPResponse(link) as response:
+            response.begin()
+            return response.status, json.load(response)
+
+
+class Requests(ServerTest):
+    def test_a_field_is_honoured_or_refused(self) -> None:
+        server = self.serve(self.model)
+        for name, value in WRONG_FIELDS:
+            with self.subTest(name=name, value=value):
+                outcome = server.post(ask(**{name: value}))
+                self.assert_error(outcome, 400, "invalid_argument", name)
+                self.assertEqual(outcome[1]["error"]["param"], name)
+        for name, value in LACKING.items():
+            self.assert_error(server.post(ask(**{name: value})), 400, "unsupported", name)
+        self.assert_error(server.post(ask(max_completion_tokens=9)), 400, "invalid_argument")
+        self.assert_error(server.post(ask(stop="")), 400, "invalid_argument")
+        self.assert_error(server.post(ask(timeout_ms=0)), 504, "deadline_exceeded")
+        for prompt in ("", [], ["a", "b"], [259], [-1], [[5], [6]]):
+            self.assert_error(server.post({"prompt": prompt}, path=TEXT), 400, "invalid_argument")
+        self.assertEqual(
+            content_of(server.answer(ask(**HARMLESS))), content_of(server.answer(ask()))
+        )
+
+    def test_each_option_reaches_the_engine(self) -> None:
+        server = self.serve(self.model)
+        plain = ask(ignore_eos=False)
+        texts = set()
+        options = {"seed": 2**64 - 1, "temperature": 0, "top_k": 3, "top_p": 0.3, "min_p": 0.5}
+        for name, value in (options | {"repetition_penalty": 0.5, "max_tokens": 3}).items():
+            body = plain | {name: value}
+            answer = server.answer(body | {"return_tokens": True})
+            self.assertEqual(answer["drywood"]["tokens"], self.alone(body)["tokens"], name)
+            texts.add(content_of(answer))
+        self.assertEqual(len(texts), 7)
+        self.assertEqual(server.answer(ask(seed=-1))["drywood"]["seed"], 2**64 - 1)
+
+        whole = server.answer(ask(return_tokens=True))
+        text, tokens = content_of(whole), whole["drywood"]["tokens"]
+        letter = next(c for c in text[5:] if c.isascii())
+        stopped = server.answer(ask(stop=letter))
+        self.assertEqual(content_of(stopped), text.partition(letter)[0])
+        self.assertEqual(stopped["choices"][0]["finish_reason"], "stop")
+        short = server.answer(ask(stop_token_ids=[tokens[9]]))
+        self.assertEqual(short["usage"]["completion_tokens"], tokens.index(tokens[9]))
+
+    def test_ways_to_write_a_prompt(self) -> None:
+        server = self.serve(self.model)
+        options = {"temperature": 0, "ignore_eos": True}
+        ids = [byte + 3 for byte in b"Oak"]
+        prompts = ("Oak", ["Oak"], ids, [ids])
+        answers = [server.answer({"prompt": p} | options, path=TEXT) for p in prompts]
+        self.assertEqual(len({answer["drywood"]["logits_hash"] for answer in answers}), 1)
+        self.assertEqual(answers[0]["usage"]["completion_tokens"], 16)
+
+        def prompt_tokens(body: Any) -> int:
+            return server.answer(body)["usage"]["prompt_tokens"]
+
+        parts = [{"type": "text", "text": "O"}, {"type": "text", "text": "ak"}]
+        base = prompt_tokens(ask("Oak"))
+        self.assertEqual(prompt_tokens(ask(parts)), base)
+        self.assertEqual(prompt_tokens(ask("Oak<|im_end|>")), base + len("<|im_end|>"))
+        self.assertEqual(prompt_tokens(ask("Oak", add_generation_prompt=False)), base - 11)
+        self.assertEqual(prompt_tokens(b"\xef\xbb\xbf" + json.dumps(ask("Oak")).encode()), base)
+        self.assertEqual(prompt_tokens(iter([json.dumps(ask("Oak")).encode(), b"\r\n"])), base)
+
+    def test_template_variables_keep_their_order(self) -> None:
+        folder = self.home / "folder"
+        shutil.copytree(self.model.with_suffix(""), folder)
+        template = "{{ wood | tojson }}{{ strftime_now('%Y') }}"
+        (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": template}))
+        server = self.serve(folder)
+        wood = {"oak": '"},:\\', "ash": [1, {}]}
+        chat = server.answer(ask(chat_template_kwargs={"wood": wood}, template_time=10**9))
+        same = ask(prompt=json.dumps(wood) + "2001", messages=None)
+        self.assertEqual(content_of(chat), server.answer(same, path=TEXT)["choices"][0]["text"])
+
+    def test_bad_bodies(self) -> None:
+        server = self.serve(self.model)
+        bodies = {
+            b"": "not JSON",
+            b"[]": "an object",
+            b'{"messages": "\xff"}': "not JSON",
+            b'{"messages": "\\ud800"}': "not JSON",
+            b"{}\0": "zero byte",
+            b"[" * 100_000: "nested",
+            b"[" + b"0," * 300_001: "values",
+        }
+        for body, words in bodies.items():
+            self.assert_error(server.post(body), 400, "invalid_argument", words)
+        chance = random.Random(1)
+        valid = json.dumps(ask("é", stop=["a"], chat_template_kwargs={"a": [1]}, max_tokens=2))
+        for _ in range(300):
+            body = bytearray(valid.encode())
+            at = chance.randrange(len(body))
+            body[at : at + chance.randrange(3)] = chance.choice(b'{}[]",:\\-e0\xc3').to_bytes(
+                1, "big"
+            )
+            body = body.replace(b"ignore_eos", b"logprobs")
+            self.assertIn(server.post(bytes(body))[0], (200, 400), body)
+
+    def test_bad_http(self) -> None:
+        server = self.serve(self.model)
+        post = f"POST {CHAT} HTTP/1.1\r\n".encode()
+        for request, status, code in (
+            (b"\x16\x03\x01 hello\r\n\r\n", 400, "malformed_request"),
+            (post + b"Content-Length: -1\r\n\r\n", 400, "malformed_request"),
+            (post + b"Content-Length: 2\r\nContent-Length: 3\r\n\r\n{} ", 400, "malformed_request"),
+            (post + b"Transfer-Encoding: chunked\r\n\r\nzz\r\n", 400, "malformed_request"),
+            (post + b"Content-Length: " + b"9" * 30 + b"\r\n\r\n", 413, "body_too_large"),
+            (post + b"Content-Length: 2\r\nContent-Encoding: gzip\r\n\r\n{}", 415, "unsupported"),
+            (post + b"A: b\r\n" * 6000 + b"\r\n", 431, "headers_too_large"),
+            (post + b"\r\n", 400, "invalid_argument"),
+            (f"GET {CHAT} HTTP/1.1\r\n\r\n".encode(), 405, "method_not_allowed"),
+            (b"GET /v1/embeddings HTTP/1.1\r\n\r\n", 404, "path_not_found"),
+            (b"GET /v1/models/%ff%0d%0a HTTP/1.1\r\n\r\n", 404, "model_not_found"),
+        ):
+            with self.subTest(request[:80]):
+                self.assert_error(raw(server, request), status, code)
+
+    def test_connections_are_reused_and_old_clients_served(self) -> None:
+        server = self.serve(self.model)
+        body = json.dumps(ask(stream=True)).encode()
+        call = self.begin(server, body, {"Content-Type": "application/x-www-form-urlencoded"})
+        text, link = text_of(list(call.events())), call.connection.sock
+        call.connection.request("POST", CHAT, json.dumps(ask()))
+        self.assertEqual(content_of(json.load(call.connection.getresponse())), text)
+        self.assertIs(call.connection.sock, link)
+        with server.connect() as old, old.makefile("rb") as reply:
+            old.sendall(
+                b"POST %s HTTP/1.0\r\nContent-Length: %d\r\n\r\n" % (CHAT.encode(), len(body))
+            )
+            old.sendall(body)
+            self.assertTrue(reply.read().endswith(b"data: [DONE]\n\n"))
+
+    def test_each_key_is_a_tenant(self) -> None:
+        keys = self.write("keys", b"\xef\xbb\xbf# Ours\r\nash\r\n\r\n  elm \r\n")
+        server = self.serve(self.model, "--api-key", "oak", "--api-key-file", keys)
+        self.assertEqual(server.get("/health")[0], 200)
+        for path in ("/v1/models", "/metrics", "/anything"):
+            self.assert_error(server.get(path), 401, "invalid_api_key")
+        for wrong in ("Bearer oa", "Bearer oaks", "Bearer # Ours", "Basic oak", "Bearer", "oak"):
+            self.assert_error(server.post(ask(), {"Authorization": wrong}), 401, "invalid_api_key")
+
+        tenants = [{"Authorization": f"bearer {key}"} for key in ("oak", "ash", "elm")]
+        tenants += [tenants[0] | {"Drywood-Tenant": "a"}, tenants[1] | {"Drywood-Tenant": "a"}]
+        for cached in (False, True):
+            for tenant in tenants:
+                usage = server.answer(ask(), tenant)["usage"]
+                self.assertEqual(usage["prompt_tokens_details"]["cached_tokens"] > 0, cached)
+
+        key = {"Idempotency-Key": "same"}
+        first = server.stream(ask(stream=True), tenants[0] | key)[0]
+        foreign = server.post(ask(stream=True), tenants[1] | {"Last-Event-ID": first.id})
+        self.assert_error(foreign, 404, "stream_not_found")
+        deletion = server.send("DELETE", "/v1/requests/same", headers=tenants[1]).outcome()
+        self.assert_error(deletion, 404, "request_not_found")
+        self.assertNotEqual(server.stream(ask(stream=True), tenants[1] | key)[0], first)
+
+    def test_without_keys_it_is_for_this_machine_and_not_for_web_pages(self) -> None:
+        server = self.serve(self.model)
+        self.assertEqual(server.host, "127.0.0.1")
+        self.assert_error(
+            server.post(ask(), {"Origin": "https://a.example"}), 403, "origin_refused"
+        )
+
+    def test_a_bad_start_names_its_cause(self) -> None:
+        with socket.create_server(("127.0.0.1", 0)) as taken:
+            port = taken.getsockname()[1]
+            self.assert_fails(self.call("serve", self.model, "--port", port), "already in use")
+        for arguments, words, status in (
+            ((), "MODEL or --upstream", 2),
+            (("missing.dw",), "missing.dw", 1),
+            ((self.model, self.model), "NAME=MODEL", 2),
+            ((self.model, "--small", "tiny"), "another model", 2),
+            ((self.model, "--class", "auto"), "--small", 2),
+            ((self.model, "--api-key", ""), "--api-key", 2),
+            ((self.model, "--api-key-file", self.write("empty", b"\n")), "found none", 1),
+            ((self.model, "--grace", "soon"), "--grace", 2),
+        ):
+            self.assert_fails(self.call("serve", *arguments, "--port", 0), words, status)
