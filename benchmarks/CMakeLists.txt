@@ -1,5 +1,5 @@
 find_package(benchmark REQUIRED)
 
-foreach(folder engine health kernels model router store)
+foreach(folder engine health kernels model router)
   add_subdirectory(${folder})
 endforeach()
