@@ -32,7 +32,6 @@ Errand::Blame Errand::blame_for(ErrorCode code) noexcept {
     case ErrorCode::busy:
     case ErrorCode::context_full:
     case ErrorCode::out_of_memory:
-    case ErrorCode::not_found:
     case ErrorCode::unsupported: return Blame::refusal;
     default: return Blame::replica;
   }

@@ -1,5 +1,6 @@
 #include "router/residence.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/access.hpp"
@@ -19,6 +20,17 @@ std::size_t footprint(const Engine& engine) {
 Result<Engine> open_engine(const std::filesystem::path& path, const EngineOptions& options) {
   const auto model = Model::open(path);
   return model ? Engine::create(*model, options) : model.error();
+}
+
+// The balancer takes a heat of 1 to halve the speed, so a duty counts for what it costs. A rising
+// temperature counts before it costs anything.
+double heat_of(const HealthStats& health) noexcept {
+  constexpr double warm = 60;  // In °C.
+  constexpr double hot = 80;   // Where a Raspberry Pi starts to throttle.
+  const SensorReading& sensors = health.sensors;
+  if (sensors.throttled.value_or(false) || sensors.under_voltage.value_or(false)) return 1;
+  const double warmth = (sensors.temperature.value_or(warm) - warm) / (hot - warm);
+  return std::clamp(std::max(warmth, 1 / health.duty - 1), 0.0, 1.0);
 }
 
 // Runs `body` with the lock released.
@@ -46,7 +58,8 @@ EndpointInfo describe(const Engine& engine) {
           .running = stats.running,
           .queued = stats.queued,
           .max_running = stepper.settings().max_running,
-          .cache_tokens = stats.pages * stepper.cache_info().page_tokens};
+          .cache_tokens = stats.pages * stepper.cache_info().page_tokens,
+          .heat = heat_of(stats.health)};
 }
 
 std::size_t Residence::add(const std::string& name, const EndpointOptions& options) {

@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <cmath>
 
 #include "engine/fixture.hpp"
 #include "router/mock.hpp"
+#include "support/board.hpp"
 #include "support/files.hpp"
 #include "support/random.hpp"
 
@@ -113,7 +115,7 @@ TEST_CASE("an engine with another model, KV type or context does not finish a st
   REQUIRE(solo(request).text.starts_with(found.text));
 }
 
-TEST_CASE("two engines behind a router read at most 60% of what they read taking turns") {
+TEST_CASE("two engines behind a router avoid most of what they read twice taking turns") {
   const auto read_by = [](const std::vector<Engine>& engines) {
     return engines[0].stats().prefill_tokens + engines[1].stats().prefill_tokens;
   };
@@ -125,7 +127,13 @@ TEST_CASE("two engines behind a router read at most 60% of what they read taking
   const std::vector<Engine> routed{make_engine(), make_engine()};
   Router router = router_over(routed);
   REQUIRE(hold_chats([&](Request request) { return router.submit(std::move(request)); }) == said);
-  REQUIRE(read_by(routed) * 100 <= read_by(turns) * 60);
+
+  // One engine reads nothing twice. The router's choices follow the clock, hence the wide margin.
+  Engine alone = make_engine();
+  hold_chats([&](Request request) { return alone.submit(std::move(request)); });
+  const std::uint64_t least = alone.stats().prefill_tokens;
+  REQUIRE(read_by(routed) < least + (read_by(turns) - least) / 2);
+  for (const Engine& engine : routed) REQUIRE(engine.stats().finished >= 6);
 }
 
 TEST_CASE("models load at their first use, and the least recently used goes first") {
@@ -182,6 +190,28 @@ TEST_CASE("a model that cannot be opened fails its requests until it can") {
   require_error(router.submit(ask("Hi", sampled(2))).wait().status, ErrorCode::unavailable, "late");
   write_tiny_model(folder / "late", {.layers = 1});
   REQUIRE(router.submit(ask("Hi", sampled(2))).wait().tokens.size() == 2);
+}
+
+TEST_CASE("a local engine that is hot, or rests, is passed over") {
+  const TempDir board;
+  set_temperature(board.path(), 50);
+  HealthOptions strained{.sensors = board.path().string()};
+  double heat = 0;
+  SECTION("temperature") {
+    set_temperature(board.path(), 75);
+    heat = 0.75;
+  }
+  SECTION("duty") {
+    strained.duty = 0.8;
+    heat = 0.25;
+  }
+  const Engine hot = make_engine({.threads = 1, .health = strained});
+  REQUIRE(std::abs(stats_of(router_over({hot})).models[0].info.heat - heat) < 1e-9);
+  // Among equals the first would get it.
+  const Engine cool = make_engine({.threads = 1, .health = {.sensors = ""}});
+  Router router = router_over({hot, cool});
+  const Completion reply = router.submit({.prompt = "Dry", .options = {.max_tokens = 1}}).wait();
+  REQUIRE(reply.route.endpoint == "m#2");
 }
 
 }  // namespace drywood::test
