@@ -95,6 +95,9 @@ Balancer::Forecast Balancer::forecast(const Replica& replica, const Sketch& prom
 
   const Time typical = token_time_.value(usual_token_time, request_tokens, now);
   made.time = work * replica.token_time.value(typical, step_tokens, now);
+  // Its prompt also holds up each running request, and about one that is yet to come. Without this,
+  // new chats crowd onto the few replicas that have their system prompt, and push old ones off.
+  made.harm = (streams + 1) * made.tokens * typical;
   if (replica.unloaded) made.time += usual_load_time;
   if (load < places) {
     made.work = work;
@@ -112,7 +115,7 @@ std::optional<Assignment> Balancer::choose(const Sketch& prompt, const std::vect
     const Replica& replica = replicas_[i];
     if (!eligible[i] || !replica.breaker.allows(now)) continue;
     const Forecast made = forecast(replica, prompt, now);
-    const std::tuple rank(replica.down, made.time, replica.turn);
+    const std::tuple rank(replica.down, made.time + made.harm, replica.turn);
     if (best && rank >= best_rank) continue;
     best = {.replica = i, .tokens = made.tokens, .work = made.work, .sent = now};
     best_rank = rank;

@@ -52,8 +52,9 @@ class Balancer {
   void report_down(std::size_t replica) noexcept;
   void report_unloaded(std::size_t replica) noexcept;
 
-  /// The replica with the least predicted time to the first token, among those that are `eligible`
-  /// and not paused. One that is down is chosen only if all are.
+  /// The replica with the least predicted time to the first token, plus the delay to its other
+  /// requests, among those that are `eligible` and not paused. One that is down is chosen only if
+  /// all are.
   std::optional<Assignment> choose(const Sketch& prompt, const std::vector<bool>& eligible,
                                    Time now);
   void first_text(Assignment& assignment, Time now) noexcept;
@@ -85,7 +86,8 @@ class Balancer {
   struct Forecast {
     double tokens = 0;
     double work = 0;
-    Time time = 0;
+    Time time = 0;  // Until its first token.
+    Time harm = 0;  // What it adds to the times of others.
   };
 
   Forecast forecast(const Replica& replica, const Sketch& prompt, Time now) const noexcept;

@@ -106,6 +106,15 @@ TEST_CASE("a cached prefix draws a request, until a queue outweighs it") {
   REQUIRE(pair.choice(sketch_of(history + "more")) == 1);
 }
 
+TEST_CASE("a long new prompt does not join a crowd for the sake of a short shared start") {
+  Pair pair;
+  const std::string system(1024, 's');
+  REQUIRE(pair.choice(sketch_of(system)) == 0);
+  pair.balancer.report(0, {.running = 3});
+  REQUIRE(pair.choice(sketch_of(system + "short")) == 0);
+  REQUIRE(pair.choice(sketch_of(system + std::string(1024, 'q'))) == 1);
+}
+
 TEST_CASE("heat, own requests, loading and slowness each send requests elsewhere") {
   Pair pair;
   const Sketch prompt = sketch_of("short");
