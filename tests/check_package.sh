@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Usage: check_package.sh BUILD_DIR COMPILER FLAGS
-# Installs the library, moves the prefix, and builds and runs examples/hello against it.
+# Installs the library, moves the prefix, and builds and runs examples/hello and a host of each
+# component against it.
 set -euo pipefail
 build=$1 compiler=$2 flags=$3
 source=$(cd "$(dirname "$0")/.." && pwd)
@@ -14,13 +15,25 @@ if grep -rlF -e "$source" -e "$work/first" --include='*.cmake' "$work/moved pref
   exit 1
 fi
 
-cp -r "$source/examples/hello" "$work/hello"
-cmake -S "$work/hello" -B "$work/build" -G Ninja -DCMAKE_PREFIX_PATH="$work/moved prefix" \
-  -DCMAKE_CXX_COMPILER="$compiler" \
-  -DCMAKE_CXX_FLAGS="$flags -Wall -Wextra -Werror -fno-exceptions -fno-rtti"
-cmake --build "$work/build"
+# Usage: build_host FOLDER NAME [CMAKE_OPTION...]
+build_host() {
+  cp -r "$source/$1" "$work/$2"
+  cmake -S "$work/$2" -B "$work/$2/build" -G Ninja -DCMAKE_PREFIX_PATH="$work/moved prefix" \
+    -DCMAKE_CXX_COMPILER="$compiler" \
+    -DCMAKE_CXX_FLAGS="$flags -Wall -Wextra -Werror -fno-exceptions -fno-rtti" "${@:3}"
+  cmake --build "$work/$2/build"
+}
+
+build_host tests/package components
+for component in redis seal http; do
+  (cd "$work" && "components/build/$component")
+done
+
+# A host that asks for no component needs none of their libraries.
+build_host examples/hello hello --no-warn-unused-cli -DCMAKE_DISABLE_FIND_PACKAGE_CURL=ON \
+  -DCMAKE_DISABLE_FIND_PACKAGE_OpenSSL=ON
 
 "$build/tests/make_tiny_model" "$work/tiny"
 "$build/drywood" quantize "$work/tiny" "$work/tiny.dw"
-"$work/build/hello" "$work/tiny.dw" >"$work/answer"
+"$work/hello/build/hello" "$work/tiny.dw" >"$work/answer"
 [[ $(wc -c <"$work/answer") -gt 1 ]]

@@ -1,0 +1,6 @@
+#include <drywood/seal.hpp>
+
+int main() {
+  const auto folder = drywood::make_directory_store("pages");
+  return folder && drywood::seal_store(*folder, "a secret of enough bytes") ? 0 : 1;
+}
