@@ -73,10 +73,11 @@ class LlamaServer(HttpTest):
         own = self.fetch("/v1/chat/completions", CHAT | GREEDY)
         (reply,) = self.route({"say": "Hello"} | GREEDY)
         self.assert_says(reply, own["choices"][0]["message"]["content"])
-        self.assertGreater(len(reply["pieces"]), 1)
         self.assertEqual((reply["finish"], len(reply["tokens"])), ("length", 12))
         self.assertEqual(reply["prompt_tokens"], own["usage"]["prompt_tokens"])
         self.assertGreater(reply["cached_tokens"], 0)
+        # Not through a router, which joins pieces that come faster than they are taken.
+        self.assertEqual(len(ask(self.url, {"say": "Hello"} | GREEDY, api_key=KEY)["pieces"]), 12)
 
     def test_raw_text_tokens_and_a_stop_string(self) -> None:
         text = self.fetch("/v1/completions", {"prompt": "Dry"} | GREEDY)["choices"][0]["text"]
