@@ -9,7 +9,7 @@
 namespace drywood::bench {
 namespace {
 
-constexpr std::size_t answer_tokens = 8;
+constexpr std::size_t answer_tokens = 12;
 constexpr std::size_t random_draws = 10'000;
 
 double cpu_seconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }

@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <utility>
 
 #include "base/error.hpp"
 #include "base/file.hpp"
 #include "base/hash.hpp"
+#include "facts.hpp"
 #include "support/random.hpp"
 
 namespace drywood::bench {
@@ -68,18 +70,32 @@ Question birthday(Random& random) {
           who[asked]};
 }
 
-std::string last_word(std::string_view text) {
-  std::string word;
-  bool ended = false;
+Question fact(std::string_view relation, std::string_view pairs, Random& random) {
+  for (auto skipped = random.below(std::ranges::count(pairs, ' ')); skipped > 0; --skipped) {
+    pairs.remove_prefix(pairs.find(' ') + 1);
+  }
+  const std::string_view pair = pairs.substr(0, pairs.find(' '));
+  const std::size_t colon = pair.find(':');
+  return {format_text("What is the {} of {}?", relation, pair.substr(0, colon)),
+          std::string(pair.substr(colon + 1))};
+}
+
+Question capital(Random& random) { return fact("capital", capitals, random); }
+Question opposite(Random& random) { return fact("opposite", opposites, random); }
+Question plural(Random& random) { return fact("plural", plurals, random); }
+Question past(Random& random) { return fact("past tense", pasts, random); }
+
+/// In lower case. Numbers count as words.
+std::vector<std::string> words_of(std::string_view text) {
+  std::vector<std::string> words;
+  bool inside = false;
   for (const char c : text) {
     const auto byte = static_cast<unsigned char>(c);
-    if (std::isalnum(byte) != 0) {
-      if (ended) word.clear();
-      word += static_cast<char>(std::tolower(byte));
-    }
-    ended = std::isalnum(byte) == 0;
+    const bool was_inside = std::exchange(inside, std::isalnum(byte) != 0);
+    if (inside && !was_inside) words.emplace_back();
+    if (inside) words.back() += static_cast<char>(std::tolower(byte));
   }
-  return word;
+  return words;
 }
 
 }  // namespace
@@ -95,11 +111,14 @@ std::string Question::prompt() const {
 }
 
 bool Question::accepts(std::string_view reply) const {
-  return last_word(reply) == last_word(answer);
+  const std::vector<std::string> words = words_of(reply);
+  const std::string wanted = words_of(answer).at(0);
+  return !words.empty() && (words.front() == wanted || words.back() == wanted);
 }
 
 std::vector<Question> make_questions(std::size_t count, bool tuning) {
-  constexpr std::array kinds{sum, product, successor, larger, colour, birthday};
+  constexpr std::array kinds{sum,      product, successor, larger, colour,
+                             birthday, capital, opposite,  plural, past};
   Random random(1);
   std::vector<Question> questions;
   while (questions.size() < count) {
@@ -110,7 +129,7 @@ std::vector<Question> make_questions(std::size_t count, bool tuning) {
       questions.push_back(std::move(question));
     }
   }
-  return questions;
+  return shuffled(std::move(questions), random);  // Or the few facts would all come early.
 }
 
 }  // namespace drywood::bench

@@ -14,12 +14,12 @@ struct Question {
 
   /// Worked examples, and then the question. The answer ends with its line.
   std::string prompt() const;
-  /// Whether the last word or number of the reply is the answer, in any case.
+  /// Whether the reply begins or ends with the answer, in any case.
   bool accepts(std::string_view reply) const;
 };
 
-/// All differ, and the kinds are about equally common. A hash of its text puts each question in the
-/// tuning half or in the other, so none is in both.
+/// All differ. A hash of its text puts each question in the tuning half or in the other, so none is
+/// in both.
 std::vector<Question> make_questions(std::size_t count, bool tuning);
 
 }  // namespace drywood::bench
