@@ -101,11 +101,16 @@ std::vector<std::string> words_of(std::string_view text) {
 }  // namespace
 
 std::string Question::prompt() const {
-  return "Answer with one word or number.\n"
+  return "Q: What is the capital of Iceland?\nA: Reykjavik\n"
          "Q: What is 61 + 7?\nA: 68\n"
+         "Q: Max was born in spring and Joe in fall. Who was born in spring?\nA: Max\n"
+         "Q: What is the plural of elf?\nA: elves\n"
+         "Q: Which number comes after 4?\nA: 5\n"
          "Q: Ivy has a gray cat. What color is Ivy's cat?\nA: gray\n"
-         "Q: Which is smaller, 8 or 5?\nA: 5\n"
-         "Q: Max sings and Joe reads. Who sings?\nA: Max\n"
+         "Q: What is the past tense of dig?\nA: dug\n"
+         "Q: What is 20 times 3?\nA: 60\n"
+         "Q: Which is larger, 8 or 5?\nA: 8\n"
+         "Q: What is the opposite of near?\nA: far\n"
          "Q: " +
          text + "\nA:";
 }
