@@ -5,11 +5,13 @@ DRYWOOD_TEST_SERVE_MODEL names a real .dw file to use in place of the tiny model
 
 import os
 import signal
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from event_proxies import Cutter, Dam
 from proxy import Proxy
+from servers import wait_until
 from serving import SLOWLY, TEXT, Client, Server, ServerTest, ask, content_of, text_of, upstream
 
 
@@ -81,14 +83,12 @@ class Faults(FaultTest):
     def test_a_long_prompt_over_a_jittery_link_that_breaks(self) -> None:
         """The prompt's first upload is cut, and every download after 4,500 bytes."""
         replica, body = self.serve(self.model, *self.pace), self.long_request()
-
-        class Link(Proxy):
-            def pump(self, source: Any, sink: Any, downward: bool) -> None:
-                super().pump(source, sink, downward)
-                self.faults.cut_upload_after = None
-
-        with Link(replica.port, delay=0.002, jitter=0.02, cut_after=4500) as link:
-            link.faults.cut_upload_after = 5000
-            events = self.serve(*upstream(link.port)).stream(body, path=TEXT)
+        cuts = {"cut_upload_after": 5000, "cut_after": 4500}
+        with Proxy(replica.port, delay=0.002, jitter=0.02, **cuts) as link:
+            gateway = self.serve(*upstream(link.port))
+            with closing(gateway.send("POST", TEXT, body)) as call:
+                wait_until(lambda: replica.metric("http_responses_total", "400"), "half a prompt")
+                link.faults.cut_upload_after = None
+                events = list(call.events())
         self.assertGreater(replica.metric("resumed_total"), 0)
         self.assert_long_answer(events, replica, body)

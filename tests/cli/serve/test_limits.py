@@ -4,6 +4,7 @@ import json
 import os
 import resource
 import signal
+import socket
 from contextlib import ExitStack
 
 from harness import PATIENCE
@@ -42,6 +43,17 @@ class Limits(ServerTest):
                 self.assertIn(b" 408 ", reply.readline())
         with server.connect() as idle:
             self.assertEqual(idle.recv(1), b"")
+
+    def test_a_client_that_stops_reading_is_dropped(self) -> None:
+        server = self.serve(self.model, "--client-timeout", 2, "--grace", 0, *SLOWLY)
+        body = json.dumps(endless()).encode()
+        with socket.socket() as link:
+            link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1)
+            link.connect((server.host, server.port))
+            link.sendall(f"POST {CHAT} HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n".encode())
+            link.sendall(body)
+            server.answer(ask())
+            server.await_metric("abandoned_total", 1)
 
     def test_idle_connections_do_not_lock_others_out(self) -> None:
         server = self.serve(self.model, "--concurrency", 1, "--max-queue", 1, *SLOWLY)

@@ -164,7 +164,7 @@ class Requests(ServerTest):
             (post + b"Transfer-Encoding: chunked\r\n\r\nzz\r\n", 400, "malformed_request"),
             (post + b"Content-Length: " + b"9" * 30 + b"\r\n\r\n", 413, "body_too_large"),
             (post + b"Content-Length: 2\r\nContent-Encoding: gzip\r\n\r\n{}", 415, "unsupported"),
-            (post + b"A: b\r\n" * 6000 + b"\r\n", 431, "headers_too_large"),
+            (post + (b"A: " + b"b" * 1000 + b"\r\n") * 40 + b"\r\n", 431, "headers_too_large"),
             (post + b"\r\n", 400, "invalid_argument"),
             (f"GET {CHAT} HTTP/1.1\r\n\r\n".encode(), 405, "method_not_allowed"),
             (b"GET /v1/embeddings HTTP/1.1\r\n\r\n", 404, "path_not_found"),
