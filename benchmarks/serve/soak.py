@@ -1,14 +1,14 @@
 #!/usr/bin/env python3
 """Sets ill-behaved clients on a gateway and its replica, on loopback, and prints a JSON report.
 
-Fails if a server ends, a text or status is wrong, or /health goes unanswered. Time during which the
-processes are suspended, as by Ctrl-Z, does not count.
+Fails if a server ends, a text or status is wrong, or /health goes unanswered. Memory and open
+files are given as the median of each tenth of the run.
 """
 
 import argparse
 import json
+import math
 import random
-import signal
 import statistics
 import subprocess
 import sys
@@ -17,14 +17,20 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import pairwise
 from pathlib import Path
 
 from clients import MAX_BODY, Visitor, fetch, known_answers
 
 # Short, so that the run reaches the state in which as much is forgotten as is learnt.
 LIMITS = f"--grace 1 --keep 20 --client-timeout 20 --drain-timeout 1 --max-body {MAX_BODY}"
-AFTERMATH = 5  # Seconds after a suspension in which the timeouts that it caused still show.
 SPANS = 10
+
+
+def by_span(samples: list[float]) -> list[float]:
+    bounds = [len(samples) * index // SPANS for index in range(SPANS + 1)]
+    spans = [samples[start:end] for start, end in pairwise(bounds)]
+    return [round(statistics.median(span), 1) for span in spans if span]
 
 
 class Server:
@@ -34,17 +40,16 @@ class Server:
         self.port = int(json.loads(process.stdout.readline())["url"].rsplit(":", 1)[1])
         self.health_ms: list[float] = []
         self.resident_mb: list[float] = []
-        self.idle_descriptors = self.descriptors()
-
-    def descriptors(self) -> int:
-        return len(list(Path(f"/proc/{self.process.pid}/fd").iterdir()))
+        self.open_files: list[float] = []
 
     def sample(self) -> str:
         start = time.monotonic()
         status, body = fetch(self.port, "GET", "/health")
         assert status == 200, body
         self.health_ms.append(1000 * (time.monotonic() - start))
-        resident = Path(f"/proc/{self.process.pid}/status").read_text().split("VmRSS:")[1]
+        proc = Path(f"/proc/{self.process.pid}")
+        self.open_files.append(len(list((proc / "fd").iterdir())))
+        resident = (proc / "status").read_text().split("VmRSS:")[1]
         self.resident_mb.append(int(resident.split()[0]) * 1024 / 1e6)
         return "health"
 
@@ -52,12 +57,16 @@ class Server:
         return b"\ndrywood_unfinished_requests 0\n" not in fetch(self.port, "GET", "/metrics")[1]
 
     def report(self) -> dict[str, object]:
-        size = max(len(self.resident_mb) // SPANS, 1)
-        spans = [self.resident_mb[at : at + size] for at in range(0, size * SPANS, size)]
+        waits = sorted(self.health_ms)
+        shares = {"median": 0.5, "p99": 0.99, "slowest": 1}
         return {
-            "resident_mb": [round(statistics.median(span), 1) for span in spans if span],
-            "health_ms_median": round(statistics.median(self.health_ms), 1),
-            "descriptors_left": self.descriptors() - self.idle_descriptors,
+            "resident_mb": by_span(self.resident_mb),
+            "open_files": by_span(self.open_files),
+            "health_ms": {
+                name: round(waits[math.ceil(share * len(waits)) - 1], 1)
+                for name, share in shares.items()
+                if waits
+            },
         }
 
 
@@ -78,18 +87,13 @@ class Tally:
         self.lock = threading.Lock()
         self.done: Counter[str] = Counter()
         self.failures: list[str] = []
-        self.woken = float("-inf")
-        signal.signal(signal.SIGCONT, lambda *_: setattr(self, "woken", time.monotonic()))
 
     def attempt(self, act: Callable[[], str]) -> None:
-        start = time.monotonic()
         try:
             name = act()
         except Exception as error:  # noqa: BLE001
-            time.sleep(1)  # For the main thread to see the signal.
-            if start > self.woken + AFTERMATH or "text differs" in str(error):
-                return self.failures.append(repr(error))
-            name = "timed_out_by_suspension"
+            self.failures.append(repr(error))
+            return
         with self.lock:
             self.done[name] += 1
 
@@ -107,17 +111,12 @@ def soak(servers: list[Server], options: argparse.Namespace) -> dict[str, object
     threads = [threading.Thread(target=visit, args=[n]) for n in range(options.clients)]
     for thread in threads:
         thread.start()
-    elapsed = slowest = 0.0
+    end = time.monotonic() + options.seconds
     try:
-        while elapsed < options.seconds and not tally.failures:
-            start = time.monotonic()
+        while time.monotonic() < end and not tally.failures:
             for server in servers:
                 tally.attempt(server.sample)
-            waited = time.monotonic() - start
             time.sleep(0.2)
-            if tally.woken < start:
-                elapsed += time.monotonic() - start
-                slowest = max(slowest, waited)
     finally:
         over.set()
         for thread in threads:
@@ -128,10 +127,8 @@ def soak(servers: list[Server], options: argparse.Namespace) -> dict[str, object
             sys.exit("requests go on with no client")
         time.sleep(0.1)
     return {
-        "seconds": round(elapsed, 1),
         "done": tally.done,
         "failures": tally.failures,
-        "health_ms_slowest": round(1000 * slowest, 1),
         "gateway": gateway.report(),
         "replica": replica.report(),
     }
