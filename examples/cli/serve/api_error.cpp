@@ -1,9 +1,20 @@
 #include "api_error.hpp"
 
+#include <array>
+#include <string_view>
+
 #include "json.hpp"
 
 namespace drywood::cli {
 namespace {
+
+/// The library's messages begin with its own name for the option that is at fault.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 4> field_of_option{{
+    {"prompt", "prompt"},
+    {"stop_tokens", "stop_token_ids"},
+    {"variables", "chat_template_kwargs"},
+    {"render.now", "template_time"},
+}};
 
 std::pair<int, const char*> status_and_code(ErrorCode code) {
   switch (code) {
@@ -12,7 +23,6 @@ std::pair<int, const char*> status_and_code(ErrorCode code) {
     case ErrorCode::limit_exceeded: return {400, "limit_exceeded"};
     case ErrorCode::out_of_memory: return {400, "out_of_memory"};
     case ErrorCode::context_full: return {400, "context_length_exceeded"};
-    case ErrorCode::not_found: return {404, "not_found"};
     case ErrorCode::busy: return {429, "busy"};
     case ErrorCode::cancelled: return {499, "cancelled"};
     case ErrorCode::unavailable: return {503, "unavailable"};
@@ -31,6 +41,13 @@ const char* error_type(int status) {
 
 ApiError ApiError::from(const Error& error) {
   const auto [status, code] = status_and_code(error.code);
+  const std::string_view option =
+      std::string_view(error.message).substr(0, error.message.find(':'));
+  for (const auto& [known, field] : field_of_option) {
+    if (option != known) continue;
+    const std::string name(field);
+    return {status, code, "request: " + name + error.message.substr(option.size()), name};
+  }
   return {status, code, error.message};
 }
 

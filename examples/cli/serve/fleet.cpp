@@ -58,6 +58,11 @@ Router Fleet::assemble(const Options& options) {
     if (!known) endpoints.push_back(add_local(options, *flags.small));
     small_model_ = router.small_model = known.value_or(endpoints.back().model);
   }
+  const auto local = [](const auto& item) { return item.second.tokenizer.has_value(); };
+  if ((flags.memory || !options.store.places.empty()) &&
+      std::none_of(members_.begin(), members_.end(), local)) {
+    fail<UsageError>("--store and --memory need a local model. Give them to the upstreams");
+  }
   const auto large = std::find_if(endpoints.begin(), endpoints.end(), [this](const auto& endpoint) {
     return endpoint.model != small_model_;
   });
@@ -81,6 +86,10 @@ EndpointOptions Fleet::add_local(const Options& options, const std::string& give
   const EngineOptions completed = engine_options(options, limits);
   const Model model = open_model(source, options.compute);
   member.tokenizer = model.tokenizer();
+  if (const auto found = model.chat_template(); !found) {
+    member.lacks_template = true;
+    note(fmt::format("\"{}\" answers only /v1/completions. {}", id, found.error().message));
+  }
   Engine engine = need(Engine::create(model, completed));
   if (!options.serve.memory) return {.model = id, .engine = std::move(engine)};
 
@@ -113,15 +122,28 @@ std::string Fleet::model_id(const std::string& name) const {
                  "model");
 }
 
-void Fleet::require_tokenizers(const RouteOptions& route) const {
+bool Fleet::may_answer(const std::string& id, const RouteOptions& route) const {
   const RequestClass kind = small_model_.empty() ? RequestClass::core : route.request_class;
+  return (id == route.model && kind != RequestClass::non_core) ||
+         (id == small_model_ && kind != RequestClass::core);
+}
+
+void Fleet::require_templates(const RouteOptions& route) const {
+  for (const auto& [id, member] : members_) {
+    if (!member.lacks_template || !may_answer(id, route)) continue;
+    throw ApiError(400, "unsupported",
+                   fmt::format("request: messages: \"{}\" has no usable chat template. Send a "
+                               "prompt to /v1/completions",
+                               id),
+                   "messages");
+  }
+}
+
+void Fleet::require_tokenizers(const RouteOptions& route) const {
   for (const ModelStatus& model : stats().models) {
-    const bool may_answer = (model.name == route.model && kind != RequestClass::non_core) ||
-                            (model.name == small_model_ && kind != RequestClass::core);
+    if (!may_answer(model.name, route)) continue;
     const Member& member = members_.at(model.name);
-    if (!may_answer || (member.tokenizer && (!member.remote || !model.info.fingerprint.empty()))) {
-      continue;
-    }
+    if (member.tokenizer && (!member.remote || !model.info.fingerprint.empty())) continue;
     throw ApiError(400, "unsupported",
                    fmt::format("request: logprobs: this gateway cannot spell the tokens of \"{}\". "
                                "Ask for return_tokens instead",

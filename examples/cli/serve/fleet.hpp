@@ -25,17 +25,22 @@ class Fleet {
   std::string model_id(const std::string& name) const;
   /// Throws `ApiError` unless the tokens of every endpoint that may answer can be spelled.
   void require_tokenizers(const RouteOptions& route) const;
+  /// Throws `ApiError` if a local model that may answer has no chat template. The router would
+  /// count that against the model, and a few such requests would shut out everyone's.
+  void require_templates(const RouteOptions& route) const;
   std::optional<Tokenizer> tokenizer(const std::string& model) const;
 
  private:
   struct Member {
     std::optional<Tokenizer> tokenizer;  ///< If it has a local endpoint.
     bool remote = false;
+    bool lacks_template = false;
   };
 
   Router assemble(const Options& options);
   EndpointOptions add_local(const Options& options, const std::string& given);
   std::optional<std::string> find_id(const std::string& name) const;
+  bool may_answer(const std::string& id, const RouteOptions& route) const;
 
   std::map<std::string, Member> members_;       ///< By id.
   std::map<std::string, std::string> aliases_;  ///< From MODEL as it was typed, to its id.

@@ -40,6 +40,9 @@ void serve_command(const Options& options) {
   if (!flags.small && (flags.escalated_share || flags.default_class != "core")) {
     fail<UsageError>("--class and --escalate need --small");
   }
+  if (flags.upstreams.empty() && (flags.upstream_key_file || !flags.upstream_ca_file.empty())) {
+    fail<UsageError>("--upstream-key-file and --upstream-ca-file need --upstream");
+  }
   const Tenants tenants(flags);
   const Port port(flags.host, flags.port);  // A taken port shows before a download.
   const Fleet fleet(options);

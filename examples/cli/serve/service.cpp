@@ -66,7 +66,9 @@ HttpResponse Service::respond(const HttpRequest& request) {
   if (const bool chat = path == "/v1/chat/completions"; chat || path == "/v1/completions") {
     return request.method == "POST" ? complete(request, tenant, chat) : wrong_method("POST");
   }
-  if (path == "/v1/models") return get ? list_models() : wrong_method("GET");
+  if (path == "/v1/models" || path == "/v1/models/") {
+    return get ? list_models() : wrong_method("GET");
+  }
   if (constexpr std::string_view folder = "/v1/models/"; path.starts_with(folder)) {
     return get ? describe_model(path.substr(folder.size())) : wrong_method("GET");
   }
@@ -103,6 +105,7 @@ HttpResponse Service::complete(const HttpRequest& request, const std::string& te
     throw ApiError(400, "invalid_argument", "Last-Event-ID: only a stream has events", "stream");
   }
   query.route.model = fleet_.model_id(query.route.model);
+  if (chat) fleet_.require_templates(query.route);
   if (form.logprobs) fleet_.require_tokenizers(query.route);
   if (!request.connection.pin()) throw ApiError(429, "busy", "too many clients wait for answers");
 

@@ -33,6 +33,12 @@ class Gateway(ServerTest):
         self.assert_error(gateway.post(ask("x" * 70_000)), 400, "context_length_exceeded")
         self.assert_error(gateway.post(ask(logprobs=True)), 400, "unsupported", "return_tokens")
 
+    def test_flags_for_engines_need_one(self) -> None:
+        replica = self.serve(self.model)
+        for flag in (("--store", self.home / "kv"), ("--memory", "1G")):
+            outcome = self.call("serve", *upstream(replica.port), *flag, "--port", 0)
+            self.assert_fails(outcome, "local model", 2)
+
     def test_an_abandoned_request_is_cancelled_on_the_replica(self) -> None:
         replica = self.serve(self.model, "--grace", 600, *SLOWLY)
         call = self.begin(self.serve(*upstream(replica.port), "--grace", 0), endless())

@@ -32,6 +32,8 @@ WRONG_FIELDS: list[tuple[str, Any]] = [
     ("timeout_ms", -1),
     ("template_time", 2**62),
     ("chat_template_kwargs", []),
+    ("chat_template_kwargs", {"messages": []}),
+    ("stop_token_ids", [259]),
     ("model", 4),
 ]
 LACKING = {
@@ -130,6 +132,19 @@ class Requests(ServerTest):
         same = ask(prompt=json.dumps(wood) + "2001", messages=None)
         self.assertEqual(content_of(chat), server.answer(same, path=TEXT)["choices"][0]["text"])
 
+    def test_chats_with_a_model_that_cannot_chat_harm_nobody(self) -> None:
+        for name, config in (("none", {}), ("broken", {"chat_template": "{% if messages"})):
+            folder = self.home / name
+            shutil.copytree(self.model.with_suffix(""), folder)
+            (folder / "tokenizer_config.json").write_text(json.dumps(config))
+            server = self.serve(folder, "--small", self.model)
+            for kind in ("core", "auto") * 3:
+                self.assert_error(server.post(ask(**{"class": kind})), 400, "unsupported", name)
+            server.answer(ask(**{"class": "non-core"}))
+            server.answer({"prompt": "Oak"}, path=TEXT)
+            self.assertEqual(server.metric("endpoint_failures_total"), 0)
+            self.assertIn("only /v1/completions", server.log.read_text())
+
     def test_bad_bodies(self) -> None:
         server = self.serve(self.model)
         bodies = {
@@ -172,6 +187,7 @@ class Requests(ServerTest):
         ):
             with self.subTest(request[:80]):
                 self.assert_error(raw(server, request), status, code)
+        self.assertEqual(server.get("/v1/models/")[1]["object"], "list")
 
     def test_connections_are_reused_and_old_clients_served(self) -> None:
         server = self.serve(self.model)
@@ -231,6 +247,7 @@ class Requests(ServerTest):
             ((self.model, "--class", "auto"), "--small", 2),
             ((self.model, "--api-key", ""), "--api-key", 2),
             ((self.model, "--api-key-file", self.write("empty", b"\n")), "found none", 1),
+            ((self.model, "--upstream-ca-file", "ca.pem"), "need --upstream", 2),
             ((self.model, "--grace", "soon"), "--grace", 2),
         ):
             self.assert_fails(self.call("serve", *arguments, "--port", 0), words, status)
