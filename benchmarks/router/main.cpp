@@ -21,7 +21,7 @@ bool run(std::vector<std::string> words) {
   };
   const auto model = [&](std::size_t i) { return unwrap(Model::open(words[i])); };
   if (asks("simulation", 0)) {
-    simulate_replicas(tuning ? 101 : 1);
+    simulate_replicas(tuning ? 101 : 11);
   } else if (asks("chats", 1) && !tuning) {
     hold_chats(model(1));
   } else if (asks("escalation", 2)) {

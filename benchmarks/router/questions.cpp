@@ -124,7 +124,7 @@ bool Question::accepts(std::string_view reply) const {
 std::vector<Question> make_questions(std::size_t count, bool tuning) {
   constexpr std::array kinds{sum,      product, successor, larger, colour,
                              birthday, capital, opposite,  plural, past};
-  Random random(1);
+  Random random(tuning ? 1 : 2);
   std::vector<Question> questions;
   while (questions.size() < count) {
     Question question = kinds[random.below(kinds.size())](random);

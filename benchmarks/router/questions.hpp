@@ -18,8 +18,8 @@ struct Question {
   bool accepts(std::string_view reply) const;
 };
 
-/// All differ. A hash of its text puts each question in the tuning half or in the other, so none is
-/// in both.
+/// All differ. The tuning questions have a seed of their own, and a hash of its text puts each
+/// question in the tuning half or in the other, so none is in both.
 std::vector<Question> make_questions(std::size_t count, bool tuning);
 
 }  // namespace drywood::bench

@@ -85,7 +85,7 @@ struct RouterOptions {
   bool merge_requests = true;    ///< Identical greedy or seeded requests are sent once.
   Milliseconds probe_interval{2000};
   /// After so many failures in a row an endpoint gets no requests for `cooldown`, and then one. If
-  /// that fails too the pause doubles, up to 32 times `cooldown`.
+  /// that fails too the pause doubles, up to 32 times `cooldown`. Coming back up ends a pause.
   std::size_t max_failures = 3;
   Milliseconds cooldown{1000};
   LogSink log{};

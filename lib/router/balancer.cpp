@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <tuple>
+#include <utility>
 
 namespace drywood::router {
 namespace {
@@ -56,15 +57,18 @@ void Balancer::report(std::size_t replica, const EndpointInfo& info) noexcept {
   own.places = info.max_running;
   own.cache_tokens = info.cache_tokens;
   own.heat = info.heat > 0 ? std::min(info.heat, 1.0) : 0;
-  own.down = false;
+  // Requests that failed while it was down must not keep a restarted server out.
+  if (std::exchange(own.down, false)) own.breaker.end_pause();
   own.unloaded = false;
 }
 
 void Balancer::report_down(std::size_t replica) noexcept { replicas_[replica].down = true; }
 
 void Balancer::report_unloaded(std::size_t replica) noexcept {
-  replicas_[replica].unloaded = true;
-  replicas_[replica].foreign = 0;
+  Replica& own = replicas_[replica];
+  // Only at the change: what is sent while it loads will be cached.
+  if (!std::exchange(own.unloaded, true)) own.prefixes.clear();
+  own.foreign = 0;
 }
 
 double Balancer::token_bytes(Time now) const noexcept {

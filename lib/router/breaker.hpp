@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <limits>
 
 namespace drywood::router {
 
@@ -25,6 +26,9 @@ class Breaker {
 
   /// The trial has given text, or ended: the next need not wait for it.
   void end_trial() noexcept { on_trial_ = false; }
+
+  /// The next trial may come at once.
+  void end_pause() noexcept { until_ = -std::numeric_limits<Time>::infinity(); }
 
   void succeed() noexcept { failures_ = 0; }
 

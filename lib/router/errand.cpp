@@ -142,7 +142,7 @@ Completion Errand::failure() {
   }
   Completion& outcome = miss_->outcome;
   outcome.finish = Finish::error;
-  if (broke_ && miss_->blame == Blame::replica) {
+  if (broke_ && miss_->blame != Blame::request) {
     outcome.status = Error{
         ErrorCode::unavailable,
         format_text("{}; no replica with the same fingerprint and settings could finish the reply",

@@ -86,4 +86,9 @@ void PrefixMemory::remember(const Sketch& sketch, std::size_t capacity) {
   }
 }
 
+void PrefixMemory::clear() noexcept {
+  places_.clear();
+  order_.clear();
+}
+
 }  // namespace drywood::router

@@ -49,6 +49,7 @@ class PrefixMemory {
   std::size_t known_bytes(const Sketch& sketch) const noexcept;
   /// `capacity` is in blocks.
   void remember(const Sketch& sketch, std::size_t capacity);
+  void clear() noexcept;
 
  private:
   std::list<std::uint64_t> order_;  // The most recent first.

@@ -72,6 +72,17 @@ TEST_CASE("a replica that replays other text adds none of it") {
   REQUIRE(found.text == "The seed ");
 }
 
+TEST_CASE("a reply that is broken off never passes for a request that was turned away") {
+  const ErrorCode code = GENERATE(ErrorCode::busy, ErrorCode::out_of_memory);
+  const auto quitter = std::make_shared<Mock>([&](const Request& request) {
+    request.options.on_text("The");
+    return failure(code);
+  });
+  const Completion found = router_of({quitter}).submit(greedy()).wait();
+  require_error(found.status, ErrorCode::unavailable, "it broke; no replica with");
+  REQUIRE(found.text == "The");
+}
+
 TEST_CASE("an error's code decides whether another replica is tried, and who is blamed") {
   const auto [code, retried, blamed] = GENERATE(table<ErrorCode, bool, bool>({
       {ErrorCode::invalid_argument, false, false},

@@ -95,6 +95,38 @@ TEST_CASE("a breaker opens, lets one trial through, and doubles its pause up to 
   REQUIRE_FALSE(breaker.admit());
 }
 
+TEST_CASE("a paused replica gets its trial as soon as it is up again, but not for staying up") {
+  Pair pair;
+  const Sketch prompt = sketch_of("short");
+  const auto fail_once = [&] {
+    pair.balancer.end(pair.send(prompt, {true, false}), Verdict::failed, 0);
+  };
+  for (int i = 0; i < 3; ++i) fail_once();
+  pair.balancer.report(0, {});
+  REQUIRE_FALSE(pair.balancer.available(0, 0));
+  pair.balancer.report_down(0);
+  pair.balancer.report(0, {});
+  REQUIRE(pair.balancer.available(0, 0));
+  fail_once();
+  REQUIRE_FALSE(pair.balancer.available(0, 1999));
+}
+
+TEST_CASE("an unloaded replica has lost its prefixes, but keeps those sent while it loads") {
+  Pair pair;
+  const Sketch before = sketch_of(std::string(8 * block_bytes, 'b'));
+  const Sketch during = sketch_of(std::string(8 * block_bytes, 'd'));
+  const auto uncached = [&](const Sketch& prompt) {
+    return pair.send(prompt, {true, false}).tokens;
+  };
+  const double whole = uncached(before);
+  pair.balancer.report_unloaded(0);
+  REQUIRE(uncached(during) == whole);
+  pair.balancer.report_unloaded(0);
+  pair.balancer.report(0, {});
+  REQUIRE(uncached(before) == whole);
+  REQUIRE(uncached(during) == 0);
+}
+
 TEST_CASE("a cached prefix draws a request, until a queue outweighs it") {
   Pair pair;
   const std::string history(4000, 'h');
