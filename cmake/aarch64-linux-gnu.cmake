@@ -5,6 +5,7 @@ set(CMAKE_SYSTEM_PROCESSOR aarch64)
 set(CMAKE_CXX_COMPILER aarch64-linux-gnu-g++)
 set(CMAKE_CROSSCOMPILING_EMULATOR qemu-aarch64 -L /usr/aarch64-linux-gnu)
 
+list(APPEND CMAKE_TRY_COMPILE_PLATFORM_VARIABLES DRYWOOD_ARM_ROOT)
 set(ENV{PKG_CONFIG_LIBDIR}
     ${DRYWOOD_ARM_ROOT}/usr/lib/aarch64-linux-gnu/pkgconfig:${DRYWOOD_ARM_ROOT}/usr/share/pkgconfig)
 if(DRYWOOD_ARM_ROOT)
