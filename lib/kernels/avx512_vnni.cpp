@@ -147,8 +147,12 @@ struct Avx512Vnni {
   /// Not the intrinsic, around which GCC 12 copies every sum to another register and back.
   template <class Unsigned, class Signed>
   static Ints dot(Ints sums, Unsigned a, Signed b) {
+#ifdef __AVX512VNNI__
     asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
     return sums;
+#else  // The tests emulate the intrinsics.
+    return Ints(_mm512_dpbusd_epi32(__m512i(sums), __m512i(a), __m512i(b)));
+#endif
   }
   static void store_group(ActivationGroup& group, Floats low, Floats high) {
     store_wide_group(group, _mm256_set_m128i(rounded(high), rounded(low)));

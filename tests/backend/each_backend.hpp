@@ -10,14 +10,17 @@
 
 namespace drywood::kernels {
 extern const KernelSet emulated_vnni_kernels;
-}
+extern const KernelSet emulated_avx512_kernels;
+}  // namespace drywood::kernels
 
 namespace drywood::test {
 
 inline std::vector<const kernels::KernelSet*> tested_kernels() {
   std::vector<const kernels::KernelSet*> sets = kernels::runnable_kernels();
 #ifdef DRYWOOD_EMULATED_VNNI
-  if (cpu_features().avx2) sets.push_back(&kernels::emulated_vnni_kernels);
+  if (cpu_features().avx2) {
+    sets.insert(sets.end(), {&kernels::emulated_vnni_kernels, &kernels::emulated_avx512_kernels});
+  }
 #endif
   return sets;
 }

@@ -1,0 +1,55 @@
+// The avx512-vnni kernels for any CPU with AVX2: SIMDe supplies the instructions.
+#include <immintrin.h>
+
+// Inlined in the unrolled loops, they would take minutes to compile.
+#define SIMDE_NO_INLINE
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512.h>
+
+#include "kernels/kernels.hpp"
+
+namespace drywood::kernels {
+
+extern const KernelSet emulated_avx512_kernels;
+
+// Debian 12's SIMDe lacks the operations below. Each treats the two halves of a vector alike.
+template <class Whole, class Half, class Vector, class Operation>
+[[gnu::noinline]] static Whole by_halves(Vector x, Operation operation) {
+  Half halves[2];
+  __builtin_memcpy(halves, &x, sizeof x);
+  const decltype(operation(halves[0])) results[2]{operation(halves[0]), operation(halves[1])};
+  Whole whole;
+  static_assert(sizeof whole == sizeof results);
+  __builtin_memcpy(&whole, results, sizeof whole);
+  return whole;
+}
+
+using EightBytes = std::int8_t __attribute__((vector_size(8)));
+using EightInts = std::int32_t __attribute__((vector_size(32)));
+
+}  // namespace drywood::kernels
+
+// NOLINTBEGIN(bugprone-reserved-identifier)
+#undef _mm512_cvtepi32_epi8
+#undef _mm512_cvtepi8_epi32
+#undef _mm512_cvtph_ps
+#undef _mm512_cvtps_epi32
+#undef _mm512_cvtps_ph
+#undef _mm512_permute_ps
+#undef _mm512_shuffle_f32x4
+#define _mm512_shuffle_f32x4 simde_mm512_shuffle_f32x4
+#define _mm512_cvtepi32_epi8(x) \
+  by_halves<__m128i, EightInts>(x, [](auto h) { return __builtin_convertvector(h, EightBytes); })
+#define _mm512_cvtepi8_epi32(x) \
+  by_halves<__m512i, EightBytes>(x, [](auto h) { return __builtin_convertvector(h, EightInts); })
+#define _mm512_cvtph_ps(x) by_halves<__m512, __m128i>(x, [](auto h) { return _mm256_cvtph_ps(h); })
+#define _mm512_cvtps_epi32(x) \
+  by_halves<__m512i, __m256>(x, [](auto h) { return _mm256_cvtps_epi32(h); })
+#define _mm512_cvtps_ph(x, mode) \
+  by_halves<__m256i, __m256>(x, [](auto h) { return _mm256_cvtps_ph(h, mode); })
+#define _mm512_permute_ps(x, order) \
+  by_halves<__m512, __m256>(x, [](auto h) { return _mm256_permute_ps(h, order); })
+// NOLINTEND(bugprone-reserved-identifier)
+
+#define avx512_vnni_kernels emulated_avx512_kernels
+#include "kernels/avx512_vnni.cpp"
