@@ -1,6 +1,7 @@
 // Runs an operation on the reference backend and on every kernel set.
 #pragma once
 
+#include <cstdlib>
 #include <vector>
 
 #include "backend/backends.hpp"
@@ -15,6 +16,7 @@ extern const KernelSet emulated_avx512_kernels;
 
 namespace drywood::test {
 
+/// All that run here or, to save an emulator's time, those that DRYWOOD_TEST_ISA names.
 inline std::vector<const kernels::KernelSet*> tested_kernels() {
   std::vector<const kernels::KernelSet*> sets = kernels::runnable_kernels();
 #ifdef DRYWOOD_EMULATED_VNNI
@@ -22,6 +24,10 @@ inline std::vector<const kernels::KernelSet*> tested_kernels() {
     sets.insert(sets.end(), {&kernels::emulated_vnni_kernels, &kernels::emulated_avx512_kernels});
   }
 #endif
+  if (const char* only = std::getenv("DRYWOOD_TEST_ISA")) {
+    std::erase_if(sets, [&](const auto* set) { return std::string_view(set->name) != only; });
+    REQUIRE_FALSE(sets.empty());
+  }
   return sets;
 }
 

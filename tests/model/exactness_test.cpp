@@ -78,7 +78,8 @@ TEST_CASE("the same holds for SmolLM2", "[large]") {
 // them, raise `arithmetic_version`.
 TEST_CASE(
     "quantizing and running give the same bits on every machine, in any rounding mode of the "
-    "host") {
+    "host",
+    "[emulated]") {
   std::fesetround(GENERATE(FE_TONEAREST, FE_UPWARD));
   const Model model = tiny_model();
   const std::vector<Token> tokens = Random(1).tokens(300, 259);
@@ -141,7 +142,7 @@ TEST_CASE("batched, forked and truncated sequences give the logits that they giv
   CHECK(cache.info().used_pages == 0);
 }
 
-TEST_CASE("asking for fewer rows of logits changes none of them") {
+TEST_CASE("asking for fewer rows of logits changes none of them", "[emulated]") {
   const Model model = tiny_model();
   const std::vector<Token> tokens = Random(3).tokens(30, 259);
   const std::vector<float> expected = all_logits(model, tokens);
