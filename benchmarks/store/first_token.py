@@ -1,7 +1,7 @@
 """Time to the first token after a stored prefix, against computing it. See docs/store.md.
 
 Each run is a new process with the default settings, and must give the answer of a run without a
-store. The cases take turns within each round. Those that cross a link need root.
+store. Such runs alternate with the cases. Cases that cross a link need root.
 """
 
 import argparse
@@ -62,7 +62,7 @@ class Bench:
     def ask(self, setting: Setting) -> Any:
         start = time.perf_counter()
         found = self.call("run", self.prefix + QUESTION, setting, "--max-tokens=4", "--seed=1")
-        return found | {"process_ms": (time.perf_counter() - start) * 1000}
+        return found | found["ms"] | {"process": (time.perf_counter() - start) * 1000}
 
     @contextmanager
     def local(
@@ -106,7 +106,6 @@ def shaped(hosts: Hosts) -> AbstractContextManager[str]:
 
 
 CASES: dict[str, Callable[[Bench], AbstractContextManager[Setting]]] = {
-    "compute": lambda _: nullcontext(([], [])),
     "folder": lambda bench: nullcontext(([], bench.folder)),
     "redis": lambda bench: nullcontext(([], ["--store", bench.server.url])),
     "sealed": lambda bench: nullcontext(([], bench.sealed)),
@@ -125,30 +124,32 @@ LINK_CASES: dict[str, Callable[[Bench], AbstractContextManager[Setting]]] = {
 
 
 def measure(bench: Bench, names: Sequence[str]) -> dict[str, list[Any]]:
-    results: dict[str, list[Any]] = {name: [] for name in ["compute", *names]}
+    """A run's `ratio` is against the mean of the computing runs just before and after it."""
+    computed = [bench.ask(([], []))]
+    results: dict[str, list[Any]] = {name: [] for name in names}
     for _ in range(bench.options.rounds):
         for name, runs in results.items():
             with (CASES | LINK_CASES)[name](bench) as setting:
-                runs.append(bench.ask(setting))
+                run = bench.ask(setting)
             for field in ("text", "tokens", "logits_hash"):
-                if runs[-1][field] != results["compute"][0][field]:
+                if run[field] != computed[0][field]:
                     sys.exit(f"{name}: the answer differs in {field}")
-    return results
+            computed.append(bench.ask(([], [])))
+            base = statistics.mean(other["first_token"] for other in computed[-2:])
+            runs.append(run | {"ratio": run["first_token"] / base})
+    usual = statistics.median(run["first_token"] for run in computed)
+    return {"compute": [run | {"ratio": run["first_token"] / usual} for run in computed]} | results
 
 
 def report(results: dict[str, list[Any]]) -> None:
-    base = statistics.median(run["ms"]["first_token"] for run in results["compute"])
-    print(f"{results['compute'][0]['prompt_tokens']} tokens in the prompt; medians, in ms")
-    print("case       first token (least, most)  of computing  io  cached  process")
+    print(f"{results['compute'][0]['prompt_tokens']} tokens in the prompt; medians, times in ms")
+    columns = ("first_token", "io", "process", "cached_tokens")
+    print(f"{'case':10}", *(f"{name:>13}" for name in columns), " of computing (least, most)")
     for name, runs in results.items():
-        times = [run["ms"]["first_token"] for run in runs]
-        first, io = statistics.median(times), statistics.median(run["ms"]["io"] for run in runs)
-        cached = statistics.median(run["cached_tokens"] for run in runs)
-        process = statistics.median(run["process_ms"] for run in runs)
-        print(
-            f"{name:10} {first:10.0f} ({min(times):5.0f}, {max(times):5.0f}) {first / base:11.3f}"
-            f" {io:5.0f} {cached:7.0f} {process:8.0f}"
-        )
+        cells = (f"{statistics.median(run[column] for run in runs):13.0f}" for column in columns)
+        ratios = [run["ratio"] for run in runs]
+        spread = f"({min(ratios):.3f}, {max(ratios):.3f})"
+        print(f"{name:10}", *cells, f"{statistics.median(ratios):13.3f}", spread)
 
 
 def main() -> None:
@@ -158,7 +159,7 @@ def main() -> None:
     parser.add_argument("--model", required=True)
     parser.add_argument("--prefix", type=int, default=2048, help="tokens")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--cases", nargs="+", choices=every, default=every)
     options = parser.parse_args()
     if os.geteuid() != 0 and set(options.cases) & set(LINK_CASES):

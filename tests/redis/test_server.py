@@ -38,7 +38,10 @@ class Values(StoreTest):
 
     def test_a_large_batch_comes_in_order_on_one_connection(self) -> None:
         proxy = self.keep(Proxy(self.keep(Server()).port))
-        store, entries = self.open(f"redis://{HOST}:{proxy.port}"), pages(5000) | pages(9, 700_000, 1)
+        store, entries = (
+            self.open(f"redis://{HOST}:{proxy.port}"),
+            pages(5000) | pages(9, 700_000, 1),
+        )
         self.assert_works(store, entries)
         self.assertEqual(list(store.get(entries).values), list(entries))
         self.assertEqual(proxy.connections, 1)
@@ -125,7 +128,9 @@ class Logins(StoreTest):
         reader = self.open(f"redis://reader:{SECRET}@{place}")
         self.assert_fails(reader.put(entries), "unavailable", "NOPERM")
         self.assert_ok(reader.get([*entries, "missing"]), entries)
-        self.assert_fails(self.open(f"redis://{place}").get("a"), "invalid_argument", "needs a pass")
+        self.assert_fails(
+            self.open(f"redis://{place}").get("a"), "invalid_argument", "needs a pass"
+        )
 
     def test_a_refusal_writes_nothing_and_hides_the_password(self) -> None:
         # The last of these quotes the arguments of the command that it does not know.
@@ -172,4 +177,6 @@ class Tls(StoreTest):
         lock = ["openssl", "pkey", "-in", str(key), "-aes128", "-passout", "pass:x", "-out"]
         subprocess.run([*lock, str(locked)], check=True)
         for bad in (locked, make_certificate(folder, "other")[1]):
-            self.assert_fails(self.keep(Store(f"{url}{bad}")).opened, "invalid_argument", "key_file")
+            self.assert_fails(
+                self.keep(Store(f"{url}{bad}")).opened, "invalid_argument", "key_file"
+            )

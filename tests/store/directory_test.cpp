@@ -95,7 +95,7 @@ TEST_CASE("a directory refuses what it cannot keep") {
 TEST_CASE("a full directory deletes what was used longest ago, and nothing foreign") {
   const TempDir dir;
   write_file(dir / "notes.txt", std::string(50'000, 'n'));
-  const auto store = unwrap(make_directory_store(dir.path(), {4 * 4096}));
+  const auto store = unwrap(make_directory_store(dir.path(), {std::uint64_t{4} * 4096}));
   const std::vector<std::string_view> names{"a", "b", "c", "d", "e"};
   for (int i = 0; i < 4; ++i) {
     unwrap(put(*store, names[i], "value"));

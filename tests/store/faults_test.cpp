@@ -152,6 +152,7 @@ TEST_CASE("races, preemptions and cancellations change no answer") {
                                                   .store = {.tiers = {store}, .wait = {}}}));
     store->stall(true, false);
     std::vector<Reply> replies;
+    replies.reserve(requests.size());
     for (const Request& request : requests) replies.push_back(engine.submit(request));
     const std::size_t victim = random.below(replies.size());
     replies[victim].wait();
