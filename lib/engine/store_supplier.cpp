@@ -82,6 +82,9 @@ class StoreSupplier::StoreOrder final : public Order {
                                        .arrived = page * static_cast<double>(progress_.arrived),
                                        .coming = page * static_cast<double>(progress_.coming),
                                        .fetch = progress_.expected});
+    if (const std::size_t front = progress_.front.value_or(0); front > block) {
+      advice.meeting = store::meeting_point(job.sequence->size(), front, page, progress_.page);
+    }
     return advice;
   }
 

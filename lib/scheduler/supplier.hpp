@@ -17,6 +17,7 @@ class Supplier {
   struct Advice {
     bool over = false;  ///< Nothing more will come.
     Time wait = 0;      ///< For so long, unless there is news, the job had better not be computed.
+    std::size_t meeting = SIZE_MAX;  ///< Pages from this position on should come in time.
   };
 
   /// One job's pages on their way. Destroying it calls them off.
@@ -41,7 +42,8 @@ struct Supply {
   std::unique_ptr<Supplier::Order> order{};
   bool asked = false;
   bool waiting = false;
-  std::size_t horizon = SIZE_MAX;  ///< The next chunk ends here at the latest: a page has come.
+  std::size_t meeting = SIZE_MAX;  ///< As last advised; past the job's position.
+  std::size_t horizon = SIZE_MAX;  ///< The next chunk ends here at the latest: a page is due.
 };
 
 }  // namespace drywood::scheduler

@@ -27,6 +27,7 @@ const Job* leader_of(const Job& job, std::span<Job* const> running) noexcept {
 void Scheduler::follow_order(Job& job, Time now) noexcept {
   const Supplier::Advice advice = job.supply.order->advise(job, cost_, now);
   if (advice.over) job.supply.order.reset();
+  job.supply.meeting = advice.over ? SIZE_MAX : advice.meeting;
   const bool waits = !advice.over && advice.wait > 0;
   set_waiting(job, waits);
   if (waits) wake_time_ = std::min(wake_time_.value_or(now + advice.wait), now + advice.wait);
@@ -44,7 +45,7 @@ void Scheduler::consult_supplier(Time now) noexcept {
     if (job->phase != Phase::prefill) continue;
     const std::size_t reach = job->sequence->size() + settings_.chunk + kv::page_tokens;
     const auto ahead = std::span(job->tokens).first(std::min(reach, job->tokens.size()));
-    supply.horizon = job->sequence->end_of_gap(job->root, ahead);
+    supply.horizon = std::min(job->sequence->end_of_gap(job->root, ahead), supply.meeting);
     if (supply.asked) continue;
     if (const Job* leader = leader_of(*job, roster_.running())) {
       set_waiting(*job, leader->supply.waiting);

@@ -63,6 +63,7 @@ bool PageFetcher::pass_on(const std::shared_ptr<Fetch>& fetch, std::size_t first
     fetch->round_trips = 2;
     fetch->progress.coming = useful;
     fetch->progress.end_block = SIZE_MAX;
+    fetch->progress.front.reset();
     changed_.notify_all();
     return true;
   }
@@ -81,8 +82,11 @@ FetchProgress PageFetcher::progress(const Fetch& fetch) const noexcept {
   const Tier& tier = tiers_[fetch.tier];
   FetchProgress progress = fetch.progress;
   progress.expected = tier.link.predict(fetch.round_trips, progress.coming);
+  progress.page = tier.link.page();
   if (tier.silent_since) {
-    progress.expected = std::max(progress.expected.value_or(0), time_now() - *tier.silent_since);
+    const Time silence = time_now() - *tier.silent_since;
+    progress.expected = std::max(progress.expected.value_or(0), silence);
+    progress.page = std::max(progress.page, silence);
   }
   return progress;
 }
@@ -186,6 +190,7 @@ void PageFetcher::deliver(Tier& tier, Fetch& fetch, std::size_t entry,
   if (arrivals_.size() >= shared_.queue_pages) return;
   arrivals_.splice(arrivals_.end(), node);
   FetchProgress& progress = fetch.progress;
+  progress.front = fetch.list.block(entry);
   ++progress.arrived;
   --progress.coming;
   ++shared_.fetched;

@@ -1,5 +1,9 @@
 #include "store/policy.hpp"
 
+#include <cmath>
+
+#include "kv/prefix_index.hpp"
+
 namespace drywood::store {
 namespace {
 
@@ -44,6 +48,16 @@ Time time_to_wait(const Outlook& outlook) noexcept {
     allowed = std::max(allowed, stake * outlook.prompt + outlook.arrived / clear_lead);
   }
   return std::max(allowed - outlook.waited, 0.0);
+}
+
+std::size_t meeting_point(std::size_t position, std::size_t front, Time compute,
+                          Time fetch) noexcept {
+  const double share = fetch > 0 ? fetch / (fetch + compute) : 1;
+  const double reached = static_cast<double>(position) / kv::page_tokens;
+  const auto block =
+      std::lround(reached + share * std::max(static_cast<double>(front) - reached, 0.0));
+  return std::max(static_cast<std::size_t>(block), position / kv::page_tokens + 1) *
+         kv::page_tokens;
 }
 
 }  // namespace drywood::store

@@ -35,6 +35,7 @@ class Link {
   void saw_page(Time elapsed, Time now) noexcept;
 
   std::optional<Time> round_trip() const noexcept { return round_trip_; }
+  Time page() const noexcept { return page_; }
 
   /// Nothing if the link was never measured.
   std::optional<Time> predict(std::size_t round_trips, std::size_t pages) const noexcept;
@@ -64,5 +65,11 @@ struct Outlook {
 /// How much longer the prompt waits, unless there is news. At 0 it is computed from its start,
 /// while its pages go on arriving from its end.
 Time time_to_wait(const Outlook& outlook) noexcept;
+
+/// The start of the block at which computing from `position` meets the blocks that arrive downwards
+/// from `front`, given each side's time for a page. A step that ends there wastes no page. It is
+/// past `position`, so that computing never stands still.
+std::size_t meeting_point(std::size_t position, std::size_t front, Time compute,
+                          Time fetch) noexcept;
 
 }  // namespace drywood::store

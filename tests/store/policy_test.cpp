@@ -55,6 +55,17 @@ TEST_CASE("no link, wherever it stalls, costs more than a twentieth over computi
   }
 }
 
+TEST_CASE("a racing step ends where computing will meet the link, and never before it begins") {
+  CHECK(meeting_point(320, 14, 30, 30) == 384);
+  CHECK(meeting_point(320, 18, 30, 10) == 384);
+  CHECK(meeting_point(320, 14, 30, 1e6) == 448);
+  CHECK(meeting_point(320, 14, 30, 0) == 448);
+  for (const std::size_t position : {320, 330, 351}) {
+    CHECK(meeting_point(position, 11, 30, 1) == 352);
+    CHECK(meeting_point(position, 5, 30, 30) == 352);
+  }
+}
+
 TEST_CASE("a slow link is passed over until its measurement is old") {
   Link link;
   CHECK(link.may_deliver_within(1, 0));
