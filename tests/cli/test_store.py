@@ -56,7 +56,8 @@ class Folders(StoreTest):
         for stored, alone in zip(found, self.records(*batch, stdin=lines), strict=True):
             self.assertEqual(stored["logits_hash"], alone["logits_hash"])
             self.assertGreaterEqual(stored["cached_tokens"], STORED)
-            self.assertGreater(stored["ms"]["io"], 0)
+        # The later request may find that the pages have come already.
+        self.assertGreater(max(stored["ms"]["io"] for stored in found), 0)
 
     def test_warm_publishes_a_prompt_or_a_system_prompt(self) -> None:
         self.assertEqual(
