@@ -53,7 +53,12 @@ class Bench:
     def call(self, command: str, prompt: str, setting: Setting, *flags: str) -> Any:
         options = self.options
         line = [options.drywood, command, options.model, "--raw", "--prompt-file", "-", "--json"]
-        line = [*setting[0], *line, "--threads", str(options.threads), *flags, *setting[1]]
+        line += [
+            "--threads",
+            str(options.threads),
+            *(["--isa", options.isa] if options.isa else []),
+        ]
+        line = [*setting[0], *line, *flags, *setting[1]]
         done = subprocess.run(line, input=prompt, capture_output=True, text=True, check=False)
         if done.returncode != 0:
             sys.exit(done.stderr)
@@ -159,6 +164,7 @@ def main() -> None:
     parser.add_argument("--model", required=True)
     parser.add_argument("--prefix", type=int, default=2048, help="tokens")
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--isa", help="the default is the CPU's best")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--cases", nargs="+", choices=every, default=every)
     options = parser.parse_args()
