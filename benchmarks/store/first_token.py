@@ -142,6 +142,7 @@ def measure(bench: Bench, names: Sequence[str]) -> dict[str, list[Any]]:
             computed.append(bench.ask(([], [])))
             base = statistics.mean(other["first_token"] for other in computed[-2:])
             runs.append(run | {"ratio": run["first_token"] / base})
+            print(f"{name}: {run['first_token']:.0f} ms against {base:.0f}", file=sys.stderr)
     usual = statistics.median(run["first_token"] for run in computed)
     return {"compute": [run | {"ratio": run["first_token"] / usual} for run in computed]} | results
 
