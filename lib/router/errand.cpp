@@ -71,7 +71,10 @@ std::optional<Completion> Errand::try_replica(Fleet::Visit& visit) {
 
   Completion outcome = generate(visit);
   if (!outcome.status) {
-    const Blame blame = blame_for(outcome.status.error().code);
+    Blame blame = blame_for(outcome.status.error().code);
+    // An engine that could not make tokens of it, as for want of a chat template, is still sound.
+    const bool never_began = visit.local() && outcome.prompt_tokens == 0;
+    if (blame == Blame::replica && never_began) blame = Blame::refusal;
     note_miss(visit, std::move(outcome), blame);
     return std::nullopt;
   }

@@ -107,6 +107,7 @@ class Fleet::Visit {
   ~Visit();
 
   const std::string& name() const noexcept { return member_->name; }
+  bool local() const noexcept { return !member_->remote; }
 
   /// Loads the engine, or checks an upstream that is not known to be up.
   EndpointInfo open(const std::stop_token& cancel);

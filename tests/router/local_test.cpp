@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <fstream>
 
 #include "engine/fixture.hpp"
 #include "router/mock.hpp"
@@ -190,6 +191,25 @@ TEST_CASE("a model that cannot be opened fails its requests until it can") {
   require_error(router.submit(ask("Hi", sampled(2))).wait().status, ErrorCode::unavailable, "late");
   write_tiny_model(folder / "late", {.layers = 1});
   REQUIRE(router.submit(ask("Hi", sampled(2))).wait().tokens.size() == 2);
+}
+
+TEST_CASE("chats that a model's template cannot render do not pause it") {
+  const TempDir folder;
+  write_tiny_model(folder / "raw", {.layers = 1});
+  const char* config = GENERATE("{}", R"({"chat_template":"{% for"})",
+                                R"({"chat_template":"{{ messages.a.b.c() }}"})");
+  std::ofstream(folder / "raw" / "tokenizer_config.json") << config;
+  const Engine raw = unwrap(Engine::create(unwrap(Model::open(folder / "raw")), lean));
+  const Request chat{.messages = {{"user", "Hi"}}, .options = sampled(2)};
+  const Status own = Engine(raw).submit(chat).wait().status;
+  REQUIRE_FALSE(own);
+
+  Router router = router_over({raw});
+  for (int i = 0; i < 4; ++i) {
+    require_error(router.submit(chat).wait().status, own.error().code, own.error().message);
+  }
+  REQUIRE(stats_of(router).endpoints[0].failures == 0);
+  unwrap(router.submit(ask("Hi", sampled(2))).wait().status);
 }
 
 TEST_CASE("a local engine that is hot, or rests, is passed over") {
