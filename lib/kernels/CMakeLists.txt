@@ -20,13 +20,13 @@ function(dense_source name)
     -DNDEBUG)
 endfunction()
 
-# tests/emulated.sh builds this way. It hardly runs these two, which are slow to optimise.
-set(unoptimised "")
+# tests/emulated.sh builds this way. It hardly runs the portable set, which is slow to optimise.
 if(CMAKE_CROSSCOMPILING AND CMAKE_BUILD_TYPE STREQUAL None)
-  set(unoptimised -O0)
+  drywood_source_with_options(portable.cpp ${kernel_options} -O0)
+else()
+  drywood_source_with_options(portable.cpp ${kernel_options})
 endif()
-drywood_source_with_options(portable.cpp ${kernel_options} ${unoptimised})
-dense_source(baseline ${unoptimised})
+dense_source(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND CMAKE_SIZEOF_VOID_P EQUAL 8)
   set(avx2 -mavx2 -mfma -mf16c -mprfchw)
   set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
