@@ -50,8 +50,8 @@ void cost_of_checks(benchmark::State& state, Checks checks, std::size_t streams,
   state.counters["scrub_cycles"] = count(health.scrub_cycles);
 }
 BENCHMARK_CAPTURE(cost_of_checks, standard, Checks::standard, 1, 32, 60)->Apply(once);
-BENCHMARK_CAPTURE(cost_of_checks, strict, Checks::strict, 1, 256, 2)->Apply(once);
-BENCHMARK_CAPTURE(cost_of_checks, strict_8_streams, Checks::strict, 8, 80, 2)->Apply(once);
+BENCHMARK_CAPTURE(cost_of_checks, strict, Checks::strict, 1, 128, 8)->Apply(once);
+BENCHMARK_CAPTURE(cost_of_checks, strict_8_streams, Checks::strict, 8, 80, 4)->Apply(once);
 
 }  // namespace
 }  // namespace drywood::bench
