@@ -204,6 +204,15 @@ std::string read_text_file(const fs::path& path, std::size_t limit) {
   return text;
 }
 
+ScratchPath::ScratchPath(const fs::path& output)
+    : path_(output.parent_path() / format_text(".drywood-{}-{:x}.partial", getpid(),
+                                               reinterpret_cast<std::uintptr_t>(this))) {}
+
+ScratchPath::~ScratchPath() {
+  std::error_code ignored;
+  fs::remove(path_, ignored);
+}
+
 ScratchFile::ScratchFile(fs::path neighbour, std::uint64_t size)
     : neighbour_(std::move(neighbour)) {
   fs::path name;

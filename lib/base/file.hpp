@@ -68,6 +68,20 @@ class ScratchFile {
   int descriptor_ = -1;
 };
 
+/// A name in the folder of `output` for a file that is removed when this ends.
+class ScratchPath {
+ public:
+  explicit ScratchPath(const std::filesystem::path& output);
+  ScratchPath(const ScratchPath&) = delete;
+  ScratchPath& operator=(const ScratchPath&) = delete;
+  ~ScratchPath();
+
+  const std::filesystem::path& path() const noexcept { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
+
 /// A file that appears under its name whole or not at all.
 class AtomicFile {
  public:

@@ -1,7 +1,5 @@
 #include "quantize/draft.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "base/error.hpp"
@@ -22,15 +20,6 @@ bool shares_input_with_previous(const TensorId& id, const Description& d) {
 }
 
 }  // namespace
-
-ScratchPath::ScratchPath(const std::filesystem::path& output)
-    : path_(output.parent_path() / format_text(".drywood-{}-{:x}.partial", getpid(),
-                                               reinterpret_cast<std::uintptr_t>(this))) {}
-
-ScratchPath::~ScratchPath() {
-  std::error_code ignored;
-  std::filesystem::remove(path_, ignored);
-}
 
 Description with_layers(Description description, std::span<const std::size_t> kept) {
   description.layers = kept.size();

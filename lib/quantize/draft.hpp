@@ -7,23 +7,10 @@
 #include <span>
 #include <vector>
 
+#include "base/file.hpp"
 #include "model/model_impl.hpp"
 
 namespace drywood {
-
-/// A name in the folder of `output` for a file that is removed when this ends.
-class ScratchPath {
- public:
-  explicit ScratchPath(const std::filesystem::path& output);
-  ScratchPath(const ScratchPath&) = delete;
-  ScratchPath& operator=(const ScratchPath&) = delete;
-  ~ScratchPath();
-
-  const std::filesystem::path& path() const noexcept { return path_; }
-
- private:
-  std::filesystem::path path_;
-};
 
 /// `description` with only the `kept` layers.
 Description with_layers(Description description, std::span<const std::size_t> kept);
