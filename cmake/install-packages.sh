@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # Installs the system packages that are missing from the named groups.
-# Usage: cmake/install-packages.sh GROUP...    where a group is build, test or lint
+# Usage: cmake/install-packages.sh GROUP...    where a group is build, test, emulate or lint
 set -euo pipefail
 
 usage() {
-  echo "usage: $0 GROUP...   (groups: build, test, lint)" >&2
+  echo "usage: $0 GROUP...   (groups: build, test, emulate, lint)" >&2
   exit 2
 }
 
@@ -17,7 +17,11 @@ for group in "$@"; do
         nlohmann-json3-dev libxsimd-dev libxxhash-dev libpcre2-dev libutf8proc-dev libcli11-dev
         libcurl4-openssl-dev libssl-dev libhiredis-dev libcpp-httplib-dev)
       ;;
-    test) packages+=(catch2 libbenchmark-dev python3 python3-venv xz-utils openssl redis-server) ;;
+    test)
+      packages+=(catch2 libbenchmark-dev libsimde-dev python3 python3-venv xz-utils openssl
+        redis-server nginx-light iproute2)
+      ;;
+    emulate) packages+=(g++-aarch64-linux-gnu qemu-user) ;;
     lint) packages+=(clang-format clang-tidy shellcheck python3-venv git) ;;
     *) usage ;;
   esac
