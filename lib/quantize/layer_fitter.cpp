@@ -9,9 +9,11 @@
 namespace drywood {
 namespace {
 
-/// Following all of the pull also fits noise, but pruning leaves far more to repair.
-float drift_share(const Description& source, const Description& draft) {
-  return draft.ffn < source.ffn || draft.layers < source.layers ? 1 : 0.5F;
+/// Following all of the pull also fits noise, which more text lessens. Pruning leaves far more to
+/// repair than noise can spoil.
+float drift_share(const Description& source, const Description& draft, std::size_t tokens) {
+  if (draft.ffn < source.ffn || draft.layers < source.layers) return 1;
+  return std::max(0.5F, static_cast<float>(tokens) / static_cast<float>(tokens + 16384));
 }
 
 std::vector<float> pick_values(const float* values, std::span<const std::size_t> indices) {
@@ -41,7 +43,8 @@ LayerFitter::LayerFitter(const FloatModel& source, const Sensitivities& sensitiv
       state_(float_state_),
       float_steps_(source.description(), length_, executor),
       steps_(draft.model().description, length_, executor),
-      fitter_(draft, state_.rows, drift_share(source.description(), draft.model().description),
+      fitter_(draft, state_.rows,
+              drift_share(source.description(), draft.model().description, state_.rows),
               *executor) {}
 
 /// Calls `body` with the first row of each.
