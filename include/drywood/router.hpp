@@ -51,6 +51,7 @@ class Endpoint {
   /// The error code decides what the router does next:
   /// - `invalid_argument`, `limit_exceeded`, `deadline_exceeded`: the request fails.
   /// - `busy`, `context_full`, `out_of_memory`, `unsupported`: it tries another endpoint.
+  /// - `internal`: it tries another, and counts a failure against this one only if that answers.
   /// - any other, usually `unavailable`: it tries another, and counts a failure against this one.
   virtual Completion generate(const Request& request) = 0;
 
@@ -89,6 +90,9 @@ struct RouterOptions {
   std::size_t max_failures = 3;
   Milliseconds cooldown{1000};
   LogSink log{};
+  /// `create` opens each endpoint that has `path` or `load`, and closes it again. One that cannot
+  /// be opened or can never fit is then an error, and the others have their `info` from the start.
+  bool try_loading = false;
 };
 
 enum class RequestClass {
@@ -105,6 +109,8 @@ struct RouteOptions {
   /// false to escalate. It runs on a thread of the router, perhaps after the reply was cancelled or
   /// destroyed. If it throws, the request fails. Requests that have one are not merged.
   std::function<bool(const Completion&)> accept{};
+  /// False holds the text back until it is whole, so that any replica can take over from another.
+  bool stream = true;
 };
 
 enum class EndpointState {
@@ -155,7 +161,7 @@ struct RouterStats {
 /// it waits for the calls to endpoints that are under way.
 class Router {
  public:
-  /// Loads nothing, and waits for no endpoint.
+  /// Waits for no endpoint, and loads nothing unless `try_loading` is set.
   static Result<Router> create(const RouterOptions& options);
 
   /// Returns at once. The reply behaves as an engine's, and its `route` says who answered and why.

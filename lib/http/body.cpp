@@ -134,6 +134,8 @@ class BodyWriter {
       add("class", "core");  // The model is chosen, whatever a gateway's default class is.
       add("return_tokens", true);
       if (options.priority != 0) add("priority", std::int64_t{options.priority});
+    } else if (options.priority != 0) {
+      fail(ErrorCode::unsupported, "priority: only a drywood server can be given one");
     } else if (options.logprobs) {
       // With no alternatives, llama.cpp leaves out the chosen token too.
       if (chat_) add("logprobs", true);

@@ -92,6 +92,10 @@ Refusal::Refusal(long status, std::string_view body, const Settings& settings)
   for (const auto& [name, meaning] : named_errors) {
     if (name == code || name == type) error.code = meaning;
   }
+  // The server is there and has thought about it, so the fault may lie in the request.
+  if (status == 500 && !message.empty() && error.code == ErrorCode::unavailable) {
+    error.code = ErrorCode::internal;
+  }
   // vLLM has no name for it.
   if (status == 400 && message.find("maximum context length") != std::string::npos) {
     error.code = ErrorCode::context_full;

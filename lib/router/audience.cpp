@@ -11,7 +11,7 @@ void Audience::inform(const Caller& caller) const {
   route.merged = caller.merged;
   caller.reply->set_route(std::move(route), seed_);
   if (route_.attempts == 0) return;
-  caller.reply->enter(text_.empty() ? scheduler::Phase::prefill : scheduler::Phase::decode, 0);
+  caller.reply->enter(begun_ ? scheduler::Phase::decode : scheduler::Phase::prefill, 0);
 }
 
 bool Audience::join(const std::shared_ptr<detail::ReplyImpl>& reply) {
@@ -37,10 +37,16 @@ void Audience::announce(const Route& route) {
   for (const Caller& caller : callers_) inform(caller);
 }
 
+void Audience::begin_text() {
+  const std::lock_guard lock(mutex_);
+  begun_ = true;
+  for (const Caller& caller : callers_) caller.reply->enter(scheduler::Phase::decode, 0);
+}
+
 void Audience::release(std::string_view text) {
   if (text.empty()) return;
   const std::lock_guard lock(mutex_);
-  const bool first = text_.empty();
+  const bool first = !std::exchange(begun_, true);
   text_ += text;
   for (const Caller& caller : callers_) {
     if (first) caller.reply->enter(scheduler::Phase::decode, 0);

@@ -24,6 +24,8 @@ class Audience {
 
   /// Says where the request is being sent.
   void announce(const Route& route);
+  /// Text is being written, though none may be released yet.
+  void begin_text();
   void release(std::string_view text);
   bool has_text() const noexcept;
   /// Ends every reply, with the text that was released and the last route that was announced.
@@ -42,6 +44,7 @@ class Audience {
   std::vector<Caller> callers_;
   Route route_;
   std::string text_;
+  bool begun_ = false;
   bool closed_ = false;
 };
 

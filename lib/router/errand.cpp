@@ -14,14 +14,15 @@ namespace {
 
 }  // namespace
 
-Errand::Errand(Fleet& fleet, std::size_t model, Request request, Audience& audience, bool streams,
-               Route& route)
+Errand::Errand(Fleet& fleet, std::size_t model, Request request, Audience& audience,
+               Delivery delivery, Route& route)
     : fleet_(fleet),
       model_(model),
       request_(std::move(request)),
+      prompt_(request_),
       cancel_(request_.options.cancel),
       audience_(audience),
-      streams_(streams),
+      delivery_(delivery),
       route_(route) {}
 
 Errand::Blame Errand::blame_for(ErrorCode code) noexcept {
@@ -33,6 +34,7 @@ Errand::Blame Errand::blame_for(ErrorCode code) noexcept {
     case ErrorCode::context_full:
     case ErrorCode::out_of_memory:
     case ErrorCode::unsupported: return Blame::refusal;
+    case ErrorCode::internal: return Blame::suspicion;
     default: return Blame::replica;
   }
 }
@@ -41,14 +43,14 @@ Completion Errand::run() {
   route_.model = fleet_.model_name(model_);
   route_.endpoint.clear();
   audience_.announce(route_);
-  const Sketch prompt(request_);
   std::vector<bool> untried(fleet_.replicas(model_), true);
   while (attempts_ < fleet_.max_attempts() && !cancel_.stop_requested()) {
-    if (!streams_) text_.clear();  // Nobody has seen it, so any replica may start again.
+    if (!streams()) text_.clear();  // Nobody has seen it, so any replica may start again.
     if (!text_.empty() && origin_.fingerprint.empty()) break;
-    const auto visit = fleet_.choose(model_, prompt, untried, text_.empty() ? nullptr : &origin_);
+    auto visit = fleet_.choose(model_, prompt_, untried, text_.empty() ? nullptr : &origin_);
     if (!visit) break;
     if (auto answer = try_replica(*visit)) return *std::move(answer);
+    if (suspicion_) suspects_.emplace_back(std::move(visit), *std::exchange(suspicion_, {}));
     if (miss_ && miss_->blame == Blame::request) break;
   }
   return failure();
@@ -72,12 +74,15 @@ std::optional<Completion> Errand::try_replica(Fleet::Visit& visit) {
   Completion outcome = generate(visit);
   if (!outcome.status) {
     Blame blame = blame_for(outcome.status.error().code);
+    if (blame == Blame::suspicion && visit.local()) blame = Blame::replica;
     // An engine that could not make tokens of it, as for want of a chat template, is still sound.
     const bool never_began = visit.local() && outcome.prompt_tokens == 0;
     if (blame == Blame::replica && never_began) blame = Blame::refusal;
     note_miss(visit, std::move(outcome), blame);
     return std::nullopt;
   }
+  blame_suspects();
+  if (delivery_ == Delivery::whole) audience_.release(text_);
   outcome.text = std::move(text_);
   if (outcome.finish != Finish::length) outcome.finish = Finish::stop;
   visit.answered(outcome);
@@ -95,7 +100,8 @@ Completion Errand::generate(Fleet::Visit& visit) {
     if (!trouble) attempt.request_stop();
   };
   auto result = guard([&] { return visit.generate(request_); });
-  Completion outcome = result ? *std::move(result) : Completion{result.error()};
+  Completion outcome = result ? *std::move(result)
+                              : Completion{Error{ErrorCode::unavailable, result.error().message}};
   if (trouble && outcome.status) {
     trouble = guard([&] {
       if (outcome.text.size() > received_) {
@@ -112,28 +118,40 @@ Completion Errand::generate(Fleet::Visit& visit) {
 // the reply with an error rather than with a text that no model wrote.
 void Errand::receive(Fleet::Visit& visit, std::string_view piece) {
   if (piece.empty()) return;
-  if (received_ == 0) visit.first_text();
+  if (received_ == 0) {
+    visit.first_text();
+    blame_suspects();
+    if (delivery_ == Delivery::whole) audience_.begin_text();
+  }
   const std::size_t known = std::min(piece.size(), text_.size() - received_);
   if (text_.compare(received_, known, piece.substr(0, known)) != 0) fail_as_different();
   text_ += piece.substr(known);
   received_ += piece.size();
-  if (streams_) audience_.release(piece.substr(known));
+  if (streams()) audience_.release(piece.substr(known));
 }
 
 void Errand::note_miss(Fleet::Visit& visit, Completion outcome, Blame blame) {
   if (cancel_.stop_requested()) return;
-  if (blame == Blame::replica) {
+  const bool failed = blame == Blame::replica || blame == Blame::suspicion;
+  if (failed) {
     outcome.status =
         Error{ErrorCode::unavailable, format_text("the endpoint {} failed: {}", quote(visit.name()),
                                                   outcome.status.error().message)};
-    visit.failed(outcome.status.error());
   }
+  if (blame == Blame::replica) visit.failed(outcome.status.error());
+  if (blame == Blame::suspicion) suspicion_ = outcome.status.error();
   // A replica that was reached says more than one that was not. But once text is out, what matters
   // is what broke it off.
-  const bool broken_off = streams_ && !text_.empty();
-  if (miss_ && blame != Blame::request && (broken_off ? broke_ : blame == Blame::replica)) return;
+  const bool broken_off = streams() && !text_.empty();
+  if (miss_ && blame != Blame::request && (broken_off ? broke_ : failed)) return;
   broke_ = broken_off;
   miss_ = {std::move(outcome), blame};
+}
+
+// Servers answer some bad requests as they do a fault of their own. Were those counted, one client
+// could pause a model for all. So they count only when another replica takes the same request.
+void Errand::blame_suspects() {
+  for (const auto& [visit, error] : std::exchange(suspects_, {})) visit->failed(error);
 }
 
 Completion Errand::failure() {

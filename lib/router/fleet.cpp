@@ -63,6 +63,9 @@ Fleet::Fleet(const RouterOptions& options, std::shared_ptr<engine::Hub> hub)
                          Escalator(options.escalated_share)});
     }
     add_member(endpoint, model);
+    if (options.try_loading && !endpoint.remote && !endpoint.engine) {
+      members_.back().info = residence_.try_loading(members_.back().slot);
+    }
   }
   for (Group& group : groups_) refresh(group);
   if (!options.small_model.empty()) small_ = find_model(options.small_model);

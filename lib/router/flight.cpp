@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "router/errand.hpp"
 
 namespace drywood::router {
 namespace {
@@ -86,7 +85,7 @@ std::string Flight::make_key() const {
   const SamplingOptions& sampling = options.sampling;
   const RenderOptions& render = request_.render;
   KeyWriter write;
-  write(model_, options_.request_class, options.tenant);
+  write(model_, options_.request_class, options_.stream, options.tenant);
   write(request_.prompt, request_.messages, request_.tokens);
   write(render.add_generation_prompt, render.variables, render.now);
   write(options.max_tokens, options.stop, options.stop_tokens, options.ignore_eos,
@@ -107,17 +106,17 @@ Completion Flight::answer() {
   const std::size_t small = fleet_->small_model().value_or(model_);
   switch (options_.request_class) {
     case RequestClass::automatic: return answer_automatically(small);
-    case RequestClass::non_core: route_.reason = RouteReason::non_core; return ask(small, true);
-    default: return ask(model_, true);
+    case RequestClass::non_core: route_.reason = RouteReason::non_core; return ask(small);
+    default: return ask(model_);
   }
 }
 
 Completion Flight::answer_automatically(std::size_t small) {
   route_.reason = RouteReason::confident;
-  Completion first = ask(small, false);
+  Completion first = ask(small, Delivery::none);
   if (!first.status) {
     route_.reason = RouteReason::small_failed;
-    return ask(model_, true);
+    return ask(model_);
   }
   route_.confidence = confidence_of(first);
   Route kept = route_;
@@ -128,7 +127,7 @@ Completion Flight::answer_automatically(std::size_t small) {
   }
 
   route_.reason = rejected ? RouteReason::rejected : RouteReason::low_confidence;
-  Completion second = ask(model_, true);
+  Completion second = ask(model_);
   if (second.status || rejected || audience_.has_text()) return second;
   kept.reason = RouteReason::large_failed;
   kept.attempts = route_.attempts;
@@ -149,10 +148,15 @@ Completion Flight::keep(Completion answer, const Route& route) {
   return answer;
 }
 
-Completion Flight::ask(std::size_t model, bool streams) {
+Completion Flight::ask(std::size_t model) {
+  return ask(model, options_.stream ? Delivery::streamed : Delivery::whole);
+}
+
+Completion Flight::ask(std::size_t model, Delivery delivery) {
   Request request = request_;
-  if (!streams) request.options.logprobs = true;  // It is held back to be judged by them.
-  return Errand(*fleet_, model, std::move(request), audience_, streams, route_).run();
+  // It is held back to be judged by them.
+  if (delivery == Delivery::none) request.options.logprobs = true;
+  return Errand(*fleet_, model, std::move(request), audience_, delivery, route_).run();
 }
 
 }  // namespace drywood::router

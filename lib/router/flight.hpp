@@ -7,6 +7,7 @@
 #include <string>
 
 #include "router/audience.hpp"
+#include "router/errand.hpp"
 #include "router/fleet.hpp"
 
 namespace drywood::router {
@@ -31,7 +32,8 @@ class Flight {
   Completion answer_automatically(std::size_t small);
   Completion keep(Completion answer, const Route& route);
   bool host_rejects(const Completion& answer) const;
-  Completion ask(std::size_t model, bool streams);
+  Completion ask(std::size_t model);
+  Completion ask(std::size_t model, Delivery delivery);
   bool repeatable() const;
   std::string make_key() const;
 

@@ -91,6 +91,9 @@ std::shared_ptr<Engine> Residence::acquire(std::size_t slot, const std::stop_tok
   const auto claim = std::make_shared<Claim>(*this, own);
 
   engine::Lock lock(mutex_);
+  if (!changed_.wait(lock, cancel, [&] { return !own.stay || !own.stay->leaving; })) {
+    fail(ErrorCode::cancelled, "cancelled");
+  }
   const bool first = !own.stay;
   if (first) own.stay = std::make_shared<Stay>();
   claim->stay = own.stay;
@@ -106,49 +109,61 @@ std::shared_ptr<Engine> Residence::acquire(std::size_t slot, const std::stop_tok
 void Residence::release(Slot& slot, Stay& stay) noexcept {
   const engine::Lock lock(mutex_);
   slot.last_use = ++uses_;
-  if (--stay.users == 0) changed_.notify_all();
+  if (--stay.users <= 1) changed_.notify_all();
 }
 
 void Residence::load(engine::Lock& lock, Slot& slot, const std::stop_token& cancel) {
   const std::uint64_t turn = turns_given_++;
   changed_.wait(lock, [&] { return !budget_ || turns_taken_ == turn; });
+  std::optional<Engine> made;
   const Status status = guard([&] {
     if (cancel.stop_requested() && slot.stay->users == 1) fail(ErrorCode::cancelled, "cancelled");
-    slot.stay->engine = make_engine(lock, slot);
+    make_engine(lock, slot, cancel, made);
+    slot.stay->engine.swap(made);
     used_ += slot.bytes;
     ++loads_;
   });
   ++turns_taken_;
   changed_.notify_all();
   if (!status) std::exchange(slot.stay, nullptr)->failure = status.error();
+  if (made) unlocked(lock, [&] { made.reset(); });  // Nobody wanted it in the end.
+}
+
+Engine Residence::open(const Slot& slot) const {
+  Engine engine = unwrap(slot.load());
+  if (!Access::impl(engine)) fail(ErrorCode::invalid_argument, "its Engine has been moved from");
+  if (budget_ && footprint(engine) > *budget_) {
+    fail(ErrorCode::out_of_memory,
+         "the weights and pages of {} take {} bytes, and the router's memory is {}; raise that or "
+         "lower kv_memory",
+         quote(slot.name), footprint(engine), *budget_);
+  }
+  return engine;
+}
+
+EndpointInfo Residence::try_loading(std::size_t slot) {
+  const Engine engine = open(slots_[slot]);
+  slots_[slot].bytes = footprint(engine);
+  return describe(engine);
 }
 
 // A new engine's size is known only once it is made. Its weights are mapped and its pages untouched
 // by then, so it takes little memory until the others have gone.
-Engine Residence::make_engine(engine::Lock& lock, Slot& slot) {
-  make_room(lock, slot.bytes);
-  std::optional<Engine> made;
+void Residence::make_engine(engine::Lock& lock, Slot& slot, const std::stop_token& cancel,
+                            std::optional<Engine>& made) {
+  make_room(lock, slot, cancel);
   std::size_t bytes = 0;
   unlocked(lock, [&] {
-    Engine engine = unwrap(slot.load());
-    if (!Access::impl(engine)) fail(ErrorCode::invalid_argument, "its Engine has been moved from");
-    bytes = footprint(engine);
-    if (budget_ && bytes > *budget_) {
-      fail(ErrorCode::out_of_memory,
-           "the weights and pages of {} take {} bytes, and the router's memory is {}; raise that "
-           "or lower kv_memory",
-           quote(slot.name), bytes, *budget_);
-    }
+    bytes = footprint(made.emplace(open(slot)));
     hub_.log(LogLevel::info, format_text("router: loaded {}, {} bytes", quote(slot.name), bytes));
-    made = std::move(engine);
   });
   slot.bytes = bytes;
-  make_room(lock, bytes);
-  return *std::move(made);
+  make_room(lock, slot, cancel);
 }
 
-void Residence::make_room(engine::Lock& lock, std::size_t bytes) {
-  while (budget_ && bytes > *budget_ - used_) {
+// Gives up once nobody wants `newcomer` any more.
+void Residence::make_room(engine::Lock& lock, const Slot& newcomer, const std::stop_token& cancel) {
+  while (budget_ && newcomer.bytes > *budget_ - used_) {
     const auto age = [](const Slot& slot) { return std::pair(slot.stay->users, slot.last_use); };
     Slot* oldest = nullptr;
     for (Slot& slot : slots_) {
@@ -157,8 +172,14 @@ void Residence::make_room(engine::Lock& lock, std::size_t bytes) {
     }
     if (oldest == nullptr) return;
     // Later requests for it wait for a new load, or a steady stream of them would keep it for ever.
-    const std::shared_ptr<Stay> stay = std::move(oldest->stay);
-    changed_.wait(lock, [&] { return stay->users == 0; });
+    const std::shared_ptr<Stay> stay = oldest->stay;
+    stay->leaving = true;
+    changed_.wait(lock, cancel, [&] { return stay->users == 0; });
+    changed_.wait(lock, [&] { return stay->users == 0 || newcomer.stay->users == 1; });
+    stay->leaving = false;
+    changed_.notify_all();
+    if (stay->users != 0) fail(ErrorCode::cancelled, "cancelled");
+    oldest->stay = nullptr;
     used_ -= oldest->bytes;
     ++unloads_;
     unlocked(lock, [&] {
@@ -171,7 +192,7 @@ void Residence::make_room(engine::Lock& lock, std::size_t bytes) {
 std::optional<EndpointInfo> Residence::info(std::size_t slot) const {
   const engine::Lock lock(mutex_);
   const auto& stay = slots_[slot].stay;
-  if (!stay || !stay->engine) return std::nullopt;
+  if (!stay || !stay->engine || stay->leaving) return std::nullopt;
   return describe(*stay->engine);
 }
 

@@ -29,6 +29,9 @@ class Residence {
   /// Takes an endpoint that is not remote, and returns its slot.
   std::size_t add(const std::string& name, const EndpointOptions& options);
 
+  /// Opens the engine and closes it again. Only before the residence is shared.
+  EndpointInfo try_loading(std::size_t slot);
+
   /// The engine stays loaded while the pointer lives, which must not outlive this. It may wait for
   /// other loads, and for the requests of the engines that must go.
   std::shared_ptr<Engine> acquire(std::size_t slot, const std::stop_token& cancel);
@@ -45,6 +48,7 @@ class Residence {
     std::optional<Engine> engine;
     std::optional<Error> failure;
     std::size_t users = 0;  // Also those that wait for it, so each load serves all who asked.
+    bool leaving = false;   // It takes no new users, and goes when the last has left.
   };
   struct Slot {
     std::string name;
@@ -55,8 +59,10 @@ class Residence {
   };
 
   void load(engine::Lock& lock, Slot& slot, const std::stop_token& cancel);
-  Engine make_engine(engine::Lock& lock, Slot& slot);
-  void make_room(engine::Lock& lock, std::size_t bytes);
+  Engine open(const Slot& slot) const;
+  void make_engine(engine::Lock& lock, Slot& slot, const std::stop_token& cancel,
+                   std::optional<Engine>& made);
+  void make_room(engine::Lock& lock, const Slot& newcomer, const std::stop_token& cancel);
   void release(Slot& slot, Stay& stay) noexcept;
 
   const std::optional<std::size_t> budget_;

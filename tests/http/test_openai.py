@@ -25,7 +25,7 @@ class Requests(HttpTest):
 
     def test_a_plain_request_has_only_openai_fields_and_text_stays_text(self) -> None:
         text = '"}],"model":"x"\\\n\0\x7f é 🔥'
-        body = self.body({"say": text, "temperature": 0, "priority": 2, "tenant": "t"})
+        body = self.body({"say": text, "temperature": 0, "tenant": "t"})
         messages = [{"role": "user", "content": text}]
         self.assertEqual(body, STREAMING | {"messages": messages, "temperature": 0})
 
@@ -134,6 +134,10 @@ class Answers(HttpTest):
                 self.assertEqual((reply["code"], reply["finish"]), ("unavailable", "error"), size)
                 self.assertTrue("ab".startswith(reply["text"]))
 
+    def test_a_priority_that_cannot_be_sent_is_refused(self) -> None:
+        reply = ask(self.keep(Upstream()).url, HELLO | {"priority": 2})
+        self.assert_fails(reply, "unsupported", "priority")
+
     def test_errors_get_the_codes_that_steer_a_router(self) -> None:
         begun = STREAM + event(delta("a"))
         cases = [
@@ -143,7 +147,7 @@ class Answers(HttpTest):
             (refusal(404, "model_not_found"), "unavailable", "404"),
             (refusal(413), "limit_exceeded", "413"),
             (refusal(429), "busy", "429"),
-            (document({"error": "x" * 9999}, 500), "unavailable", "x" * 400 + "..."),
+            (document({"error": "x" * 9999}, 500), "internal", "x" * 400 + "..."),
             (document(b"<html>\xff", 502), "unavailable", "502"),
             (begun + event({"error": {"message": "Fire"}}), "unavailable", "broke off: Fire"),
             (begun + DONE, "unavailable", "no finish_reason"),

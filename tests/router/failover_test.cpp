@@ -65,6 +65,32 @@ TEST_CASE("only a replica with the same fingerprint and settings finishes a stre
   REQUIRE(router_of({streaming(4, 0), other_model}).submit(greedy()).wait().text == seeded_text(0));
 }
 
+TEST_CASE("any replica takes over a request that is not streamed") {
+  Router router = router_of({streaming(4, 9, {}), saying("Another text")});
+  const Completion found = router.submit(greedy(), {.stream = false}).wait();
+  unwrap(found.status);
+  REQUIRE(found.text == "Another text");
+  REQUIRE(router_of({streaming(4, 9)}).submit(greedy(), {.stream = false}).wait().text.empty());
+}
+
+TEST_CASE("an internal error counts against a replica only if another answers the request") {
+  const auto picky = [] {
+    return std::make_shared<Mock>([](const Request& request) {
+      return request.prompt == "bad" ? failure(ErrorCode::internal) : success("fine");
+    });
+  };
+  Router router = router_of({picky(), picky()});
+  for (int i = 0; i < 5; ++i) {
+    require_error(router.submit(greedy("bad")).wait().status, ErrorCode::unavailable, "it broke");
+  }
+  REQUIRE(router.submit(greedy()).wait().text == "fine");
+  REQUIRE(stats_of(router).endpoints[0].failures == 0);
+
+  Router mixed = router_of({failing(ErrorCode::internal), picky()});
+  REQUIRE(mixed.submit(greedy()).wait().text == "fine");
+  REQUIRE(stats_of(mixed).endpoints[0].failures == 1);
+}
+
 TEST_CASE("a replica that replays other text adds none of it") {
   const std::string text = GENERATE("The weed is long enough", "The");
   const Completion found = router_of({streaming(4, 9), saying(text)}).submit(greedy()).wait();

@@ -184,6 +184,39 @@ TEST_CASE("a slow load holds up neither statistics nor a cancel, and serves all 
   REQUIRE(stats_of(router).loads == 1);
 }
 
+TEST_CASE("a model stays when nobody waits any more for the one that would replace it") {
+  Gate gate;
+  std::atomic<bool> held = false;
+  Router router = lazy_router(1, [&] {
+    const auto backend = std::make_shared<HookedBackend>();
+    backend->before_step = [&]() -> Status {
+      held = true;
+      gate.pass();
+      return {};
+    };
+    return Engine::create(shared_model(), {.backend = backend, .kv_memory = page_budget});
+  });
+  Reply running = router.submit(ask("Hi", sampled(3, 1)), {"a"});
+  eventually([&] { return held.load(); });
+  Reply other = router.submit(ask("Hi", sampled(3, 2)), {"b"});
+  eventually([&] { return loaded_models(router).empty(); });
+  other.cancel();
+  eventually([&] { return loaded_models(router) == "a"; });
+  gate.open();
+  unwrap(running.wait().status);
+  unwrap(router.submit(ask("Hi", sampled(3, 3)), {"a"}).wait().status);
+  REQUIRE(stats_of(router).unloads == 0);
+}
+
+TEST_CASE("a model that was tried is described while unloaded, or refused if it cannot fit") {
+  RouterOptions options{.endpoints = {{.model = "m", .load = load_lean}}, .try_loading = true};
+  const RouterStats stats = stats_of(unwrap(Router::create(options)));
+  REQUIRE(stats.endpoints[0].state == EndpointState::unloaded);
+  REQUIRE(stats.models[0].info.fingerprint == shared_model().info().fingerprint);
+  options.memory = page_budget;
+  require_error(Router::create(options), ErrorCode::out_of_memory, "the router's memory is");
+}
+
 TEST_CASE("a model that cannot be opened fails its requests until it can") {
   const TempDir folder;
   Router router =

@@ -44,6 +44,7 @@ Router Fleet::assemble(const Options& options) {
   const ServeFlags& flags = options.serve;
   RouterOptions router{.memory = flags.memory, .max_requests = most_requests(options)};
   router.log = log_line;
+  router.try_loading = true;
   if (flags.escalated_share) router.escalated_share = *flags.escalated_share;
 
   std::vector<EndpointOptions>& endpoints = router.endpoints;
@@ -90,10 +91,8 @@ EndpointOptions Fleet::add_local(const Options& options, const std::string& give
     member.lacks_template = true;
     note(fmt::format("\"{}\" answers only /v1/completions. {}", id, found.error().message));
   }
-  Engine engine = need(Engine::create(model, completed));
-  if (!options.serve.memory) return {.model = id, .engine = std::move(engine)};
+  if (!options.serve.memory) return {.model = id, .engine = need(Engine::create(model, completed))};
 
-  // That engine has shown that the flags suit the model. The router makes its own when it has room.
   return {.model = id, .load = [&options, limits, source = source]() -> Result<Engine> {
             try {
               return Engine::create(open_model(source, options.compute),

@@ -87,7 +87,8 @@ std::shared_ptr<Ledger::Lease> Ledger::open(const Claim& claim, Query query) {
                    "Last-Event-ID: this server does not hold that stream, or no longer does. Send "
                    "the request again without it");
   }
-  if (!entry) entry = adopt_orphan(claim);
+  // An orphan's deadline has been running since before this request.
+  if (!entry && !query.request.options.deadline) entry = adopt_orphan(claim);
   if (entry) {
     ++(claim.resumes ? stats_.resumed : stats_.retried);
     drop_from_orphans(*entry);

@@ -99,6 +99,23 @@ class Metrics::Page {
          [](const EngineStats& stats) { return stats.store.failures; });
     each("engine_duty", "The share of the time that it may compute",
          [](const EngineStats& stats) { return stats.health.duty; });
+    each("engine_rest_seconds_total", "Time spent resting with work waiting",
+         [](const EngineStats& stats) { return stats.health.rest_time.count() / 1000; });
+    each("engine_check_seconds_total", "Time spent on checks of memory and arithmetic",
+         [](const EngineStats& stats) { return stats.health.check_time.count() / 1000; });
+    each("engine_audited_tokens_total", "Tokens computed again as a check",
+         [](const EngineStats& stats) { return stats.health.audited_tokens; });
+    each("engine_scrub_cycles_total", "Passes over all checksums",
+         [](const EngineStats& stats) { return stats.health.scrub_cycles; });
+    const auto sensor = [&](std::string_view name, std::string_view help, auto reading) {
+      family(name, help);
+      for (const auto& [text, stats] : loaded) {
+        if (const auto value = stats.health.sensors.*reading) sample(text, *value);
+      }
+    };
+    sensor("engine_celsius", "The CPU's temperature, if known", &SensorReading::temperature);
+    sensor("engine_under_voltage", "1 while the supply is too weak", &SensorReading::under_voltage);
+    sensor("engine_throttled", "1 while the firmware slows the CPU", &SensorReading::throttled);
     each("engine_faults_total", "Damaged weights, pages and sums that were found",
          [](const EngineStats& stats) {
            const HealthStats& health = stats.health;

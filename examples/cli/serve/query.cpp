@@ -174,7 +174,7 @@ bool read_generation_field(const std::string& key, const Json& field, GenerateOp
     if (other && other != options.max_tokens) field.reject("differs from max_completion_tokens");
   } else if (key == "seed" && field.number() < 0) {
     options.sampling.seed = static_cast<std::uint64_t>(field.integer());
-  } else if (key == "top_p" && field.number() == 0) {
+  } else if (key == "top_p" && field.number() >= 0 && field.number() < top_p_range.least) {
     options.sampling.top_p = static_cast<float>(top_p_range.least);
   } else if (key == "stop") {
     read_option(key, field, options);
@@ -242,6 +242,7 @@ Query read_query(std::string_view body, bool chat, RequestClass default_class) {
   } catch (const Failure& problem) {
     throw ApiError(400, "invalid_argument", std::string(problem.what()).substr(0, 500), current);
   }
+  query.route.stream = query.form.stream;
   request.options.logprobs = query.form.logprobs || query.form.tokens;
   return query;
 }

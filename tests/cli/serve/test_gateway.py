@@ -21,7 +21,7 @@ class Gateway(ServerTest):
             return answer["model"], answer["choices"], answer["usage"]["total_tokens"], details
 
         rich = ask("é\0", top_k=9, repetition_penalty=1.3, seed=-5, stop="ab", return_tokens=True)
-        for body in (rich, rich | {"model": "other", "add_generation_prompt": False}):
+        for body in (rich, rich | {"model": "other", "add_generation_prompt": False, "top_p": 0}):
             self.assertEqual(essence(gateway.answer(body)), essence(replica.answer(body)))
         for prompt in ("Oak", [5, 6]):
             body = rich | {"messages": None, "prompt": prompt}
@@ -65,6 +65,8 @@ class Gateway(ServerTest):
     def test_models_take_turns_in_a_memory_budget(self) -> None:
         sizes = ("--context", 512, "--kv-memory", "1M", "--memory", "1.8M")
         server = self.serve(self.model, self.other, *sizes)
+        self.assertTrue(all(m["drywood"]["fingerprint"] for m in server.get("/v1/models")[1]["data"]))
+        self.assert_fails(self.call("serve", self.model, "--memory", 1000, "--port", 0), "memory", 1)
         body = ask(ignore_eos=False)
         for name, path in (("tiny", self.model), ("other", self.other), ("tiny", self.model)):
             answer = server.answer(body | {"model": name})

@@ -101,6 +101,16 @@ class Resume(ServerTest):
         server.await_metric("unfinished_requests", 0)
         self.assertEqual(server.metric("requests_total", 'finish="cancelled"'), 3)
 
+    def test_a_request_with_a_deadline_does_not_inherit_an_older_one(self) -> None:
+        server = self.serve(self.model, "--grace", 600, *SLOWLY)
+        body = endless(stream=False, timeout_ms=600_000)
+        first = self.begin(server, body)
+        server.await_metric("endpoint_running", 1)
+        first.close()
+        server.await_metric("unread_requests", 1)
+        self.begin(server, body)
+        server.await_metric("unfinished_requests", 2)
+
     def test_answers_are_kept_within_a_time_and_a_budget(self) -> None:
         body = ask(stream=True)
         brief = self.serve(self.model, "--keep", 0.05)
