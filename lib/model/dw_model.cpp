@@ -201,8 +201,6 @@ void write_dw(const std::filesystem::path& path, const ModelImpl& model) {
   for (const Matrix& matrix : matrices) {
     const codec::TileLayout layout(matrix.format, matrix.rows, matrix.columns);
     std::vector<std::byte> tiles(matrix.data, matrix.data + layout.bytes);
-    const std::span scales(matrix.group_scales, layout.row_scales_at - layout.group_scales_at);
-    std::ranges::copy(std::as_bytes(scales), &tiles[layout.group_scales_at]);
     std::ranges::copy(std::as_bytes(std::span(matrix.row_scales, matrix.rows)),
                       &tiles[layout.row_scales_at]);
     writer->append(tiles);

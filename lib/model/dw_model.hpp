@@ -24,7 +24,7 @@ Json generation_to_json(const GenerationDefaults& generation);
 /// Those of `model.matrices`, without their names.
 std::vector<Matrix> matrices_of(const ModelImpl& model);
 
-/// Writes a quantized model whole. Its scales need not lie with its codes.
+/// Writes a quantized model whole. Its row scales need not lie with its codes.
 void write_dw(const std::filesystem::path& path, const ModelImpl& model);
 
 }  // namespace drywood

@@ -24,7 +24,6 @@ Network::Network(const Student& student, Products& products, Backend& backend, E
       products_(products),
       backend_(backend),
       executor_(executor),
-      groups_(executor),
       activation_(d_.gelu ? Activation::gelu : Activation::silu),
       positions_(max_rows) {
   const FloatMode mode;
@@ -234,11 +233,7 @@ void Network::backward_embedding(const Matrix& table, std::span<const Token> tok
   for (float& x : std::span(normed_, rows_ * d_.hidden)) x *= scale;
   float* d_scales = gradient_ + student_.index(table.row_scales);
   for (std::size_t r = 0; r < rows_; ++r) {
-    const float* values = normed_ + r * d_.hidden;
-    const float* d_values = d_state_ + r * d_.hidden;
-    d_scales[tokens[r]] += dot(d_values, values, d_.hidden);
-    GroupGradient::add_lookup(table, static_cast<std::size_t>(tokens[r]), values, d_values,
-                              gradient_ + student_.index(table.group_scales));
+    d_scales[tokens[r]] += dot(d_state_ + r * d_.hidden, normed_ + r * d_.hidden, d_.hidden);
   }
   if (table.column_factors == nullptr) return;
   add_gradient({table.column_factors, d_.hidden}, nullptr, rows_, normed_, d_state_);
@@ -302,17 +297,13 @@ void Network::turn(std::size_t index, std::size_t heads, bool back, float* data)
 /// For matrices that read one input, and so share their column factors.
 void Network::backward_linear(std::size_t rows, const float* in,
                               std::span<const Projection> projections, float* d_in) {
-  const Matrix& first = projections[0].matrix;
-  if (gradient_ != nullptr) groups_.read(first, rows, in);
   bool accumulate = false;
   for (const auto& [matrix, out, d_out] : projections) {
-    if (gradient_ != nullptr) {
-      groups_.add(matrix, d_out, gradient_ + student_.index(matrix.group_scales));
-    }
     if (observer_ != nullptr) (*observer_)(matrix, rows, in, d_out);
     add_gradient({matrix.row_scales, matrix.rows}, matrix.bias, rows, out, d_out);
     products_.backward({&matrix, rows, d_out, d_in, std::exchange(accumulate, true)});
   }
+  const Matrix& first = projections[0].matrix;
   if (first.column_factors == nullptr) return;
   add_gradient({first.column_factors, first.columns}, nullptr, rows, in, d_in);
 }

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "tune/attention.hpp"
-#include "tune/group_gradient.hpp"
 #include "tune/products.hpp"
 #include "tune/student.hpp"
 
@@ -95,7 +94,6 @@ class Network {
   Products& products_;
   Backend& backend_;
   Executor& executor_;
-  GroupGradient groups_;
   Activation activation_;
   std::vector<Token> positions_;
   std::vector<Buffer> buffers_;

@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <utility>
 
 #include "base/access.hpp"
 #include "base/checked.hpp"
 #include "base/cpu.hpp"
-#include "codec/weights.hpp"
+#include "codec/constants.hpp"
 
 namespace drywood::tune {
 namespace {
@@ -47,11 +46,6 @@ void visit_trained(ModelImpl& model, const Visit& visit) {
   }
 }
 
-std::size_t group_scale_bytes(const Matrix& matrix) {
-  const codec::TileLayout layout(matrix.format, matrix.rows, matrix.columns);
-  return layout.row_scales_at - layout.group_scales_at;
-}
-
 }  // namespace
 
 Student::Student(const Model& original) : model_(redirect(original)) {}
@@ -73,16 +67,6 @@ Model Student::redirect(const Model& original) {
   visit_trained(*model, [&](const float*& values, std::size_t /*size*/) {
     values = values_.as<float>() + places.at(values);
   });
-  for (const NamedMatrix& named : model->matrices) {
-    const std::int8_t* scales = named.matrix.group_scales;
-    group_scales_.insert(group_scales_.end(), scales, scales + group_scale_bytes(named.matrix));
-  }
-  groups_ = Buffer(group_scales_.size());
-  std::int8_t* next = groups_.as<std::int8_t>();
-  std::ranges::copy(group_scales_, next);
-  for (NamedMatrix& named : model->matrices) {
-    named.matrix.group_scales = std::exchange(next, next + group_scale_bytes(named.matrix));
-  }
   ListedWeights source(*model);
   model->weights = load_weights(model->description, source);
   return Access::make<Model>(std::move(model));
@@ -94,12 +78,6 @@ void Student::set(std::span<const float> parameters) noexcept {
   const FloatMode mode;
   for (std::size_t i = 0; i < originals_.size(); ++i) {
     values_.as<float>()[i] = originals_[i] * std::exp(parameters[i]);
-  }
-  parameters = parameters.subspan(originals_.size());
-  for (std::size_t i = 0; i < group_scales_.size(); ++i) {
-    const float scale = static_cast<float>(group_scales_[i]) * std::exp(parameters[i]);
-    groups_.as<std::int8_t>()[i] = static_cast<std::int8_t>(
-        std::min(127.0F, std::max(-127.0F, scale)) + codec::rounding_shift - codec::rounding_shift);
   }
 }
 

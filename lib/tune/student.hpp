@@ -1,4 +1,4 @@
-// A quantized model whose scales, column factors and norm gains can change.
+// A quantized model whose row scales, column factors and norm gains can change.
 #pragma once
 
 #include <span>
@@ -10,19 +10,15 @@
 namespace drywood::tune {
 
 /// Each parameter is the logarithm of a factor on a stored value, so all zeros are the original.
-/// Group scales stay 8-bit integers: the model has the nearest to what their parameters say.
 class Student {
  public:
   explicit Student(const Model& original);
 
   /// The number of parameters, with some padding that has no effect.
-  std::size_t size() const noexcept { return originals_.size() + group_scales_.size(); }
+  std::size_t size() const noexcept { return originals_.size(); }
   /// The parameter behind a row scale, column factor or gain of `impl()`.
   std::size_t index(const float* value) const noexcept {
     return static_cast<std::size_t>(value - values_.as<float>());
-  }
-  std::size_t index(const std::int8_t* group_scale) const noexcept {
-    return originals_.size() + static_cast<std::size_t>(group_scale - groups_.as<std::int8_t>());
   }
 
   void set(std::span<const float> parameters) noexcept;
@@ -35,9 +31,7 @@ class Student {
   Model redirect(const Model& original);
 
   std::vector<float> originals_;
-  std::vector<std::int8_t> group_scales_;  ///< The original ones.
   Buffer values_;
-  Buffer groups_;
   Model model_;
 };
 

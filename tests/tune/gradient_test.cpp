@@ -5,7 +5,6 @@
 
 #include "backend/float_ops.hpp"
 #include "base/access.hpp"
-#include "base/checked.hpp"
 #include "base/thread_pool.hpp"
 #include "codec/weights.hpp"
 #include "support/bits.hpp"
@@ -73,8 +72,6 @@ Model with_factors(const Model& plain) {
   return Access::make<Model>(std::move(model));
 }
 
-constexpr const char* group_kind = " groups";
-
 struct Rig {
   Rig(const std::string& variant, bool conditioned, std::size_t length, std::size_t threads = 1)
       : original(tiny_model(tiny_variant(variant), 4, 300)),
@@ -101,14 +98,12 @@ struct Rig {
   /// The indices of each kind of parameter, such as the row scales of all layers' queries.
   std::map<std::string, std::vector<std::size_t>> kinds() const {
     std::map<std::string, std::vector<std::size_t>> all;
-    const auto note = [&](const TensorId& id, const char* part, const auto* at, std::size_t size) {
+    const auto note = [&](const TensorId& id, const char* part, const float* at, std::size_t size) {
       auto& indices = all[std::string(id.role) + part];
       for (std::size_t i = 0; i < size; ++i) indices.push_back(student.index(at) + i);
     };
     for (const auto& [id, matrix, stored] : student.impl().matrices) {
       note(id, " rows", matrix.row_scales, matrix.rows);
-      const std::size_t groups = ceil_div(matrix.columns, codec::group_size);
-      note(id, group_kind, matrix.group_scales, round_up(matrix.rows, codec::lanes) * groups);
       if (matrix.column_factors == nullptr || id.role == "key" || id.role == "value") continue;
       note(id, " columns", matrix.column_factors, matrix.columns);
     }
@@ -130,35 +125,6 @@ struct Rig {
   std::vector<float> gradient;
 };
 
-/// Group scales are integers, so each of a matrix's moves by a random one of -1, 0 and 1.
-void require_group_differences(Rig& rig, const std::vector<float>& gradient, const Matrix& matrix) {
-  Random random(7);
-  const std::size_t count = matrix.rows * ceil_div(matrix.columns, codec::group_size);
-  const std::size_t first = rig.student.index(matrix.group_scales);
-  std::array moved{rig.parameters, rig.parameters};
-  rig.student.set(rig.parameters);
-  const std::vector<float> scales(matrix.group_scales, matrix.group_scales + count);
-  rig.student.set(std::vector<float>(rig.parameters.size()));
-  double slope = 0;
-  double squares = 0;
-  for (std::size_t i = 0; i < count; ++i) {
-    if (std::abs(scales[i]) < 32 || std::abs(scales[i]) == 127) continue;
-    const float change = std::round(random.real());
-    const auto original = static_cast<float>(matrix.group_scales[i]);
-    moved[0][first + i] = std::log((scales[i] + change) / original);
-    moved[1][first + i] = std::log((scales[i] - change) / original);
-    const double term = gradient[first + i] * change / scales[i];
-    slope += term;
-    squares += term * term;
-  }
-  rig.student.set(moved[0]);
-  const double above = rig.run(rig.floats);
-  rig.student.set(moved[1]);
-  const double measured = (above - rig.run(rig.floats)) / 2;
-  CAPTURE(slope, measured, std::sqrt(squares));
-  REQUIRE(std::abs(measured - slope) < 0.02 * std::sqrt(squares));
-}
-
 /// Along one random direction for each kind of parameter.
 void require_finite_differences(Rig& rig) {
   constexpr float step = 0.004F;
@@ -166,7 +132,6 @@ void require_finite_differences(Rig& rig) {
   const std::vector<float> gradient = rig.gradient;
   Random random(6);
   for (const auto& [kind, indices] : rig.kinds()) {
-    if (kind.ends_with(group_kind)) continue;
     const std::vector<float> direction = random.reals(indices.size());
     double slope = 0;
     double squares = 0;
@@ -184,11 +149,6 @@ void require_finite_differences(Rig& rig) {
     const double measured = (loss_at(step) - loss_at(-step)) / (2 * step);
     CAPTURE(kind, slope, measured, std::sqrt(squares));
     REQUIRE(std::abs(measured - slope) < 0.01 * std::sqrt(squares));
-  }
-  for (const auto& [id, matrix, stored] : rig.student.impl().matrices) {
-    if (id.layer.value_or(0) != 0) continue;
-    CAPTURE(id.name());
-    require_group_differences(rig, gradient, matrix);
   }
 }
 
