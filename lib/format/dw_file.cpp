@@ -123,7 +123,9 @@ void DwFile::repair(const CheckedTensor& tensor) const {
        "{}: tensor {} fails its checksum, and could not be read again ({}). Verify the model, and "
        "open it again",
        name_, quote(tensor.name),
-       reloaded ? "the file gives damaged bytes too" : reloaded.error().message);
+       reloaded ? "the file, or a copy that another mapping keeps in the system's cache, gives "
+                  "damaged bytes too"
+                : reloaded.error().message);
 }
 
 DwLayout::DwLayout(Json manifest, std::vector<Entry> entries)

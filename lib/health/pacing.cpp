@@ -1,6 +1,7 @@
 #include "health/pacing.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace drywood::health {
 namespace {
@@ -11,6 +12,10 @@ constexpr double headroom = 2;
 constexpr double gain = 0.06;
 constexpr Time integral_time = 15'000;
 constexpr Time smoothing_time = 500;
+// The integral stays within this much of the load of the last seconds. A board that is cool under
+// a light load says nothing about a full one.
+constexpr double load_margin = 0.05;
+constexpr Time load_time = 5000;
 // A longer gap between readings was idleness, which says nothing about the duty.
 constexpr Time longest_interval = 5000;
 constexpr Time blind_time = 10'000;
@@ -36,9 +41,11 @@ void Governor::observe(Time now, std::optional<double> temperature) noexcept {
   smoothed_ =
       last_ ? smoothed_ + (*temperature - smoothed_) * gap / (gap + smoothing_time) : *temperature;
   last_ = now;
+  load_ = (load_ * load_time + std::exchange(busy_, 0)) / (load_time + gap);
   const double proportional = gain * (limit_ - headroom - smoothed_);
   integral_ += proportional * std::min(gap, longest_interval) / integral_time;
-  integral_ = std::clamp(integral_, 0.0, std::clamp(1 - proportional, 0.0, 1.0));
+  integral_ = std::clamp(integral_, 0.0,
+                         std::clamp(std::min(1 - proportional, load_ + load_margin), 0.0, 1.0));
   duty_ = std::clamp(integral_ + proportional, least_duty, 1.0);
 }
 

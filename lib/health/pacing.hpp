@@ -18,12 +18,15 @@ class Governor {
 
   /// An unknown temperature leaves the duty as it is for some seconds, and then lifts it.
   void observe(Time now, std::optional<double> temperature) noexcept;
+  void worked(Time time) noexcept { busy_ += time; }
   double duty() const noexcept { return duty_; }
 
  private:
   double limit_;
   std::optional<Time> last_;  // When the temperature was last known.
+  Time busy_ = 0;             // Since then.
   double smoothed_ = 0;
+  double load_ = 0;
   double integral_ = 0;
   double duty_ = 1;
 };

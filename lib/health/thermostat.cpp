@@ -45,6 +45,7 @@ Thermostat::State Thermostat::update(Time now) noexcept {
 void Thermostat::worked(Time start, Time end) noexcept {
   const std::lock_guard lock(mutex_);
   cycle_.worked(start, end, duty());
+  if (governor_) governor_->worked(end - start);
 }
 
 void Thermostat::set_duty(double duty) {

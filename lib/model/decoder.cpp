@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cstring>
+#include <limits>
 
 #include "base/checked.hpp"
 #include "base/exact_math.hpp"
+#include "base/finite.hpp"
 #include "model/rope.hpp"
 
 namespace drywood {
@@ -81,6 +83,13 @@ float* Decoder::run(const KvLayout& layout, float* logits) {
   }
   if (const float cap = model_.description.logit_cap; cap != 0) {
     cap_logits({logits, rows * weights.head.rows}, cap);
+  }
+  // Quantizing a row that is not finite hides that, and the head would give plausible logits.
+  const std::size_t hidden = model_.description.hidden;
+  for (std::size_t row = 0; row < rows; ++row) {
+    if (all_finite({state_ + row * hidden, hidden})) continue;
+    std::fill_n(logits + row * weights.head.rows, weights.head.rows,
+                std::numeric_limits<float>::quiet_NaN());
   }
   clear();
   return logits + rows * weights.head.rows;

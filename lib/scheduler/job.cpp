@@ -5,21 +5,10 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/finite.hpp"
 #include "sampling/logprob.hpp"
 
 namespace drywood::scheduler {
-namespace {
-
-// Without a branch, so that it becomes vector code. Only a full exponent carries into the sign.
-bool all_finite(std::span<const float> values) noexcept {
-  std::uint32_t carries = 0;
-  for (const float value : values) {
-    carries |= (std::bit_cast<std::uint32_t>(value) & 0x7F800000U) + 0x00800000U;
-  }
-  return carries >> 31 == 0;
-}
-
-}  // namespace
 
 bool same_choice(const Output& a, const Output& b) noexcept {
   return a.token == b.token &&

@@ -7,6 +7,9 @@
 namespace drywood::scheduler {
 namespace {
 
+// A fault that outlasts this many tries at its own page lies in an earlier one.
+constexpr std::size_t most_local_faults = 2;
+
 bool faulty(const Job* job) noexcept { return job->verdict == Verdict::failed; }
 
 Status why_given_up(const Damage& damage) noexcept {
@@ -73,7 +76,7 @@ void Scheduler::accept(Job& job, const Output& output) {
 // Where outputs are held, a job's fault has reached nobody else, unless it will not go away.
 void Scheduler::release(const Damage& damage) noexcept {
   const auto may_have_spread = [&](const Job* job) {
-    return faulty(job) && (!settings_.hold || job->faults + 1 >= max_faults);
+    return faulty(job) && (!settings_.hold || job->faults >= most_local_faults);
   };
   if (damage.found || std::ranges::any_of(batch_, may_have_spread)) return start_over(damage);
   for (Job* job : batch_) {
@@ -88,6 +91,7 @@ void Scheduler::release(const Damage& damage) noexcept {
 }
 
 void Scheduler::hand_out(Job& job) noexcept {
+  const bool got_further = job.sequence->size() > job.reached;
   roster_.computed(job);
   if (settings_.supplier != nullptr && job.filled_page()) {
     settings_.supplier->computed(job, job.start);
@@ -95,7 +99,7 @@ void Scheduler::hand_out(Job& job) noexcept {
   if (settings_.hold) {
     if (job.verdict != Verdict::passed) return;
     job.passed = job.sequence->size();
-    job.faults = 0;
+    if (got_further) job.faults = 0;
   }
   const auto count_draft = [&](const Output& output) {
     counts_.drafted_tokens += output.drafted;

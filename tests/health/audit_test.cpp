@@ -115,7 +115,9 @@ TEST_CASE("a sound machine raises no alarm") {
 }
 
 TEST_CASE("the same for 100,000 tokens", "[large]") {
-  check_no_alarm(shared_model(), {.checks = Checks::strict, .scrub_share = 0.05}, 100'000);
+  const Checks checks = GENERATE(Checks::standard, Checks::strict);
+  check_no_alarm(shared_model(), {.checks = checks, .scrub_share = 0.05, .audit_share = 0.5},
+                 100'000);
 }
 
 TEST_CASE("strict checks release a page at a time, after a batch of its tokens") {
@@ -165,6 +167,33 @@ TEST_CASE("logits that are not finite are computed again, and end the request if
   const Completion after = engine.submit(request).wait();
   require_same(after, expected);
   CHECK(after.cached_tokens == 0);
+}
+
+TEST_CASE("a hidden state that is not finite is a fault, though the head would hide it") {
+  const float bad = GENERATE(NAN, INFINITY);
+  const auto backend = std::make_shared<FaultyBackend>();
+  const std::size_t hidden = Access::impl(shared_model())->description.hidden;
+  backend->after_any = [&](std::span<float> out) {
+    if (out.size() == hidden) out[0] = bad;
+  };
+  Engine engine = checked_engine(shared_model(), {.backend = backend});
+  const Completion found = engine.submit({.tokens = {5}, .options = sampled(3)}).wait();
+  require_error(found.status, ErrorCode::corrupt, "5 times in a row");
+  CHECK(found.tokens.empty());
+}
+
+TEST_CASE("a fault that always returns late in a prompt ends a strict request") {
+  const auto backend = std::make_shared<FaultyBackend>();
+  float drift = 0;
+  backend->after_logits = [&](std::span<float> logits) { logits[0] += ++drift; };
+  Engine engine =
+      checked_engine(shared_model(), {.backend = backend, .chunk = 32, .health = strict});
+  Random random(12);
+  Reply reply = engine.submit(random_request(random, 200, 2));
+  for (int step = 0; step < 100 && engine.step(); ++step) {
+  }
+  REQUIRE(reply.done());
+  require_error(reply.wait().status, ErrorCode::corrupt, "5 times in a row");
 }
 
 TEST_CASE("standard checks catch a kernel that fails only in decoding, and drop its pages") {

@@ -39,7 +39,8 @@ class Simulation {
         set_temperature(root_.path(), std::round(2 * board.temperature() + random_.real()) / 2);
         written_ = now_;
       }
-      const Time rest = has_work ? thermostat->update(now_).rest_until - now_ : 1000;
+      const Time until = thermostat->update(now_).rest_until;  // As asking for statistics does.
+      const Time rest = has_work ? until - now_ : 1000;
       const Time length = rest > 1e-6 ? std::min(rest, health::sensor_interval) : step_;
       if (rest <= 1e-6) {
         thermostat->worked(now_, now_ + length);
@@ -146,6 +147,24 @@ TEST_CASE("the governor holds the limit without oscillating, and wastes little o
   CHECK(settled.hottest - settled.coolest < 1.5);
   simulation.run(30, false);
   CHECK(simulation.run(60).hottest <= 70);
+}
+
+TEST_CASE("the governor holds the limit when a light load becomes a full one") {
+  Simulation simulation({.idle = 60, .sink_rise = 50, .sink_seconds = 90}, 120,
+                        {.max_temperature = 70});
+  SECTION("bursts") {
+    for (int burst = 0; burst < 40; ++burst) {
+      simulation.run(1, true);
+      simulation.run(10, false);
+    }
+  }
+  SECTION("the host's duty") {
+    simulation.thermostat->set_duty(0.1);
+    simulation.run(300);
+    simulation.thermostat->set_duty(1);
+  }
+  SECTION("idleness") { simulation.run(120, false); }
+  CHECK(simulation.run(200).hottest <= 70);
 }
 
 TEST_CASE("the governor leaves a cool board alone, and a hopeless one still works") {
