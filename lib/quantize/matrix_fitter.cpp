@@ -33,8 +33,8 @@ float ridge_for(std::size_t columns, std::size_t tokens) {
 
 std::vector<Buffer> MatrixFitter::fit(const Grid& squares, std::vector<Reader> readers,
                                       const ProgressMeter& meter) {
-  const Curvature curvature(squares, ridge_for(squares.columns, tokens_), column_energies(readers),
-                            executor_);
+  const float ridge = ridge_for(squares.columns, tokens_);
+  const Curvature curvature(squares, ridge, column_energies(readers), executor_);
   std::size_t all_rows = 0;
   for (Reader& reader : readers) {
     curvature.add_solution(std::exchange(reader.pull, {}), drift_, reader.weights, executor_);
@@ -62,8 +62,9 @@ std::vector<Buffer> MatrixFitter::fit(const Grid& squares, std::vector<Reader> r
     *reader.rounded = target;
     reader.rounded->bias = bias;
     codec::attach_tiles(*reader.rounded, tiles.data());
+    // The ridge makes every error look dearer than it is.
     losses_.push_back({name, codec::format_bits(target.format), tiles.size(),
-                       reader.paid_share * cost / static_cast<double>(tokens_)});
+                       reader.paid_share * cost / (1 + ridge) / static_cast<double>(tokens_)});
   }
   return buffers;
 }
