@@ -1,5 +1,7 @@
 #include "store_flags.hpp"
 
+#include <cstdlib>
+
 #include "declaration.hpp"
 #include "drywood/redis.hpp"
 #include "drywood/seal.hpp"
@@ -11,7 +13,8 @@ namespace {
 // A mistyped URL must not become a folder that is named after its password.
 bool meant_as_url(std::string_view place) {
   return place.find(":/") != place.npos || place.starts_with("redis:") ||
-         place.starts_with("rediss:");
+         place.starts_with("rediss:") ||
+         (place.find('@') != place.npos && place.find(':') < place.rfind('@'));
 }
 
 std::shared_ptr<KvStore> open_store(const std::string& place, const StoreFlags& flags) {
@@ -26,9 +29,10 @@ std::shared_ptr<KvStore> open_store(const std::string& place, const StoreFlags& 
 
 // Trimmed, so that a file and a variable that was read from it hold the same secret.
 std::optional<std::string> store_secret(const StoreFlags& flags) {
-  const std::optional<std::string> given =
-      flags.secret_file ? read_lines(*flags.secret_file) : environment("DRYWOOD_STORE_SECRET");
-  return given ? std::optional<std::string>(trimmed(*given)) : std::nullopt;
+  if (flags.secret_file) return std::string(trimmed(read_lines(*flags.secret_file)));
+  // An empty one is a secret that went missing, which must not leave the pages in the clear.
+  const char* given = std::getenv("DRYWOOD_STORE_SECRET");
+  return given != nullptr ? std::optional<std::string>(trimmed(given)) : std::nullopt;
 }
 
 }  // namespace

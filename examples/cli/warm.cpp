@@ -1,5 +1,8 @@
 // Computes a prompt, and publishes its pages.
+#include <algorithm>
+
 #include "generation.hpp"
+#include "models.hpp"
 #include "prompt.hpp"
 #include "shared_flags.hpp"
 
@@ -9,6 +12,41 @@ namespace {
 // A store that stalls fails by itself long before this.
 constexpr std::chrono::hours warm_limit{1};
 
+/// Seems empty, so that the engine computes and writes every page. Fetching would pass over the
+/// early pages of a sliding window, and would renew no expiry.
+class Overwriter final : public KvStore {
+ public:
+  explicit Overwriter(std::shared_ptr<KvStore> store) : store_(std::move(store)) {}
+
+  std::string description() const override { return store_->description(); }
+  Status find(std::span<const std::string_view>, std::span<bool>, const std::stop_token&) override {
+    return {};
+  }
+  Status get(std::span<const std::string_view>, std::size_t, const Receiver&,
+             const std::stop_token&) override {
+    return {};
+  }
+  Status put(std::span<const Entry> entries, const std::stop_token& stop) override {
+    for (const Entry& entry : entries) written_.emplace_back(entry.name);
+    return store_->put(entries, stop);
+  }
+
+  /// A store that is too small makes room for the last pages with the first. Call after a flush.
+  void require_all_kept() const {
+    const std::vector<std::string_view> names(written_.begin(), written_.end());
+    const auto found = std::make_unique<bool[]>(names.size());
+    need(store_->find(names, {found.get(), names.size()}, {}));
+    const auto lost = std::count(found.get(), found.get() + names.size(), false);
+    if (lost == 0) return;
+    fail("the store {} has already dropped {} of the {} pages. Give it more room", description(),
+         lost, names.size());
+  }
+
+ private:
+  std::shared_ptr<KvStore> store_;
+  std::vector<std::string> written_;
+};
+
 void warm_command(const Options& options) {
   if (options.store.places.empty()) fail<UsageError>("warm needs --store DIR or --store URL");
   if (options.store.options.read_only) fail<UsageError>("warm excludes --store-read-only");
@@ -16,7 +54,12 @@ void warm_command(const Options& options) {
   if (!prompt && options.system.empty()) {
     fail<UsageError>("warm needs a PROMPT, --prompt-file or --system");
   }
-  Engine engine = start_engine(options);
+  EngineOptions settings = engine_options(options, {});
+  std::vector<std::shared_ptr<Overwriter>> stores;
+  for (std::shared_ptr<KvStore>& tier : settings.store.tiers) {
+    tier = stores.emplace_back(std::make_shared<Overwriter>(tier));
+  }
+  Engine engine = need(Engine::create(open_model(options.model, options.compute), settings));
   if (!options.raw) require_template(engine.model());
   Request request = prompt_request(options, prompt.value_or(""));
   request.options.max_tokens = 0;
@@ -28,9 +71,9 @@ void warm_command(const Options& options) {
     fail("{} pages left the cache before the store took them. Raise --kv-memory",
          stats.dropped_pages);
   }
+  for (const auto& store : stores) store->require_all_kept();
   Record()
       .add("prompt_tokens", completion.prompt_tokens)
-      .add("cached_tokens", completion.cached_tokens)
       .add("stored_pages", stats.stored_pages)
       .print(options.json);
 }

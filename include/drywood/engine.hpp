@@ -91,9 +91,10 @@ class Engine {
   /// Changes `HealthOptions::duty`, at once and from any thread. After a failure it is as it was.
   Status set_duty(double duty) noexcept;
 
-  /// Waits, for at most `limit`, until the stores have the pages that were computed so far. Fails
-  /// if they do not, or if a store's failure has cost pages since the last call. For any thread,
-  /// but not from inside a step: from a backend, a store or the log.
+  /// Waits until no page is waiting to be written, which on a busy engine includes later ones.
+  /// Fails if that takes more than `limit`, or if a store's failure has cost pages since the last
+  /// call. Pages that left the cache before their turn show only in `StoreStats::dropped_pages`.
+  /// For any thread, but not from inside a step: from a backend, a store or the log.
   Status flush(Milliseconds limit) noexcept;
 
   EngineStats stats() const noexcept;

@@ -53,6 +53,7 @@ class StoreSupplier::StoreOrder final : public Order {
   bool start(const Job& job, const CostModel& cost) {
     least_wait_ = std::max(owner_.wait_, fetcher().untried() ? first_wait : 0);
     tokens_ = job.remaining();
+    first_block_ = job.sequence->size() / kv::page_tokens;
     const store::Time worth = std::max(least_wait_, owner_.compute_time(job, cost));
     fetch_ = owner_.mover_.fetch(job.root, *job.sequence, job.tokens, worth);
     if (!fetch_) return false;
@@ -68,13 +69,15 @@ class StoreSupplier::StoreOrder final : public Order {
     if (job.supply.waiting) waited_ += now - advised_at_;
     advised_at_ = now;
     const std::size_t block = job.sequence->size() / kv::page_tokens;
-    const bool met = progress_.coming != 0 && block >= progress_.end_block;
+    const bool met = progress_.last_tier && progress_.coming != 0 && block >= progress_.end_block;
     Advice advice{.over = progress_.over || met || !job.next_page};
 
     const store::Time rest = owner_.compute_time(job, cost);
     const store::Time token = rest / static_cast<double>(job.remaining());
     const std::size_t pages = progress_.arrived + progress_.coming;
-    const auto span = static_cast<double>(std::min(tokens_, pages * kv::page_tokens));
+    // With several groups of layers, a block of tokens takes more than one page.
+    const std::size_t blocks = std::min(pages, progress_.end_block - first_block_);
+    const auto span = static_cast<double>(std::min(tokens_, blocks * kv::page_tokens));
     const store::Time page = token * span / static_cast<double>(std::max<std::size_t>(pages, 1));
     advice.wait = store::time_to_wait({.waited = waited_,
                                        .least_wait = least_wait_,
@@ -96,6 +99,7 @@ class StoreSupplier::StoreOrder final : public Order {
   std::shared_ptr<store::Fetch> fetch_;
   store::FetchProgress progress_;
   std::size_t tokens_ = 0;  // That the job lacked at the start.
+  std::size_t first_block_ = 0;
   store::Time least_wait_ = 0;
   store::Time waited_ = 0;
   store::Time advised_at_ = store::time_now();

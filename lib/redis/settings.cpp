@@ -39,9 +39,6 @@ std::string percent_decode(std::string_view text) {
 }
 
 void read_login(std::string_view login, RedisStoreOptions& options) {
-  if (login.find('?') != std::string_view::npos) {
-    bad_url("no ? before the last @. Write ? in a password as %3F, and @ in an option as %40");
-  }
   if (login.find(':') == std::string_view::npos) {
     // A lone word is the password, as redis-cli takes it, unless the password came another way.
     (options.password.empty() ? options.password : options.user) = percent_decode(login);
@@ -155,8 +152,12 @@ Settings parse_settings(std::string_view url, const RedisStoreOptions& options) 
   url.remove_prefix(url.find("//") + 2);
 
   // The last @ ends the login, so a generated password with / or @ in it works as it is.
+  std::optional<std::string_view> login;
   if (const std::size_t at = url.rfind('@'); at != std::string_view::npos) {
-    read_login(url.substr(0, at), settings.options);
+    login = url.substr(0, at);
+    if (login->find('?') != std::string_view::npos) {
+      bad_url("no ? before the last @. Write ? in a password as %3F, and @ in an option as %40");
+    }
     url.remove_prefix(at + 1);
   }
   std::string_view database = take_until(url, '?');
@@ -170,6 +171,7 @@ Settings parse_settings(std::string_view url, const RedisStoreOptions& options) 
     settings.database = *number;
   }
   while (!url.empty()) read_option(take_until(url, '&'), settings.options);
+  if (login) read_login(*login, settings.options);
   check_options(settings.options, settings.tls);
   return settings;
 }

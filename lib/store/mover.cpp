@@ -63,7 +63,8 @@ void Mover::offer(const Hash128& root, const kv::PageSequence& sequence,
 
 // A page that was fetched goes to the other tiers, so that a near one fills from a far one.
 void Mover::offer(const PageId& id, const Arrival* source) {
-  const bool suspect = suspects_.erase(key_of(id)) != 0;
+  // The mark stays, since the write may fail and leave the wrong page in the store.
+  const bool suspect = suspects_.contains(key_of(id));
   if (source == nullptr) {
     if (computed_.size() == max_remembered) computed_.pop_front();
     computed_.push_back(key_of(id));

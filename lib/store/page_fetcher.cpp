@@ -63,6 +63,7 @@ bool PageFetcher::pass_on(const std::shared_ptr<Fetch>& fetch, std::size_t first
     fetch->round_trips = 2;
     fetch->progress.coming = useful;
     fetch->progress.end_block = SIZE_MAX;
+    fetch->progress.last_tier = number + 1 == tiers_.size();
     fetch->progress.front.reset();
     changed_.notify_all();
     return true;

@@ -17,6 +17,7 @@ struct FetchProgress {
   std::size_t arrived = 0;             ///< Pages.
   std::size_t coming = 0;              ///< Pages that may still arrive.
   std::size_t end_block = SIZE_MAX;    ///< The store that is sending has nothing from here on.
+  bool last_tier = false;              ///< No other store comes after that one.
   std::optional<std::size_t> front{};  ///< The block of the latest page from that store.
   Time page = 0;  ///< Between its pages: the mean, or its present silence if that is longer.
   std::optional<Time> expected{};  ///< Until all have come, if the link was measured.

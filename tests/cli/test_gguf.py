@@ -99,7 +99,7 @@ class Gguf(CommandTest):
 
     def test_a_wrong_name_lists_the_choices_and_downloads_nothing(self) -> None:
         hub = self.serve()
-        choices = f"It has f32.gguf, q4_0.gguf, q8_0.gguf, {PARTS[0]}, vocabulary.gguf"
+        choices = f"It has ascii.gguf, f32.gguf, q4_0.gguf, q8_0.gguf, {PARTS[0]}, vocabulary.gguf"
         self.assert_fails(self.call("pull", REPOSITORY), choices)
         self.assert_fails(self.call("tokenize", "hf:" + REPOSITORY), choices)
         self.assert_fails(self.call("pull", REPOSITORY + "/q5.gguf"), choices)

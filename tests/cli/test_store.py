@@ -60,10 +60,10 @@ class Folders(StoreTest):
         self.assertGreater(max(stored["ms"]["io"] for stored in found), 0)
 
     def test_warm_publishes_a_prompt_or_a_system_prompt(self) -> None:
-        self.assertEqual(
-            self.warm("kv"), {"prompt_tokens": 200, "cached_tokens": 0, "stored_pages": 6}
-        )
-        self.assertEqual(self.warm("kv")["stored_pages"], 0)
+        for _ in range(2):
+            self.assertEqual(self.warm("kv"), {"prompt_tokens": 200, "stored_pages": 6})
+        small = ("--store", "small", "--store-size", "30K")
+        self.assert_fails(self.call("warm", self.model, PROMPT, *small), "more room")
         self.assertEqual(self.cached("kv"), STORED)
 
         self.write("prompt.txt", b"\xef\xbb\xbf\r\n" + PROMPT.encode() + b"\r\n")
@@ -130,6 +130,8 @@ class Folders(StoreTest):
         for flag, url in [
             ("--store", "Redis://:hunter2@127.0.0.1"),
             ("--store", "redis:/:hunter2@127.0.0.1"),
+            ("--store", "redis//:hunter2@127.0.0.1"),
+            ("--store", "edge:hunter2@127.0.0.1:6379"),
             ("--store", "redis://:hunter2@127.0.0.1:99999"),
             ("--stor", "redis://:hunter2@127.0.0.1"),
         ]:
@@ -167,6 +169,14 @@ class Redis(StoreTest):
         server.call("COPY", keys[0], keys[1], "REPLACE")
         server.call("SET", keys[2], plain.call("GET", plain.keys()[0]))
         self.assertEqual([self.cached(server.url), self.cached(server.url)], [STORED - 64, STORED])
+        self.env["DRYWOOD_STORE_SECRET"] = ""
+        self.assert_fails(self.call("warm", self.model, "hi", "--store", server.url), "secret")
+
+    def test_warming_again_renews_the_expiry(self) -> None:
+        server = self.keep(Server())
+        self.warm(f"{server.url}?expiry=100")
+        self.warm(f"{server.url}?expiry=9000")
+        self.assertGreater(min(server.call("TTL", key) for key in server.keys()), 100)
 
     def test_a_cluster_while_a_slot_moves(self) -> None:
         cluster = self.keep(Cluster())

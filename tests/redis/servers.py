@@ -167,8 +167,10 @@ class Cluster(AbstractContextManager["Cluster"]):
                 node.call("CLUSTER", "ADDSLOTS", *slots)
                 for other in self.nodes[:index]:
                     node.call("CLUSTER", "MEET", HOST, other.port)
+            # Where full coverage is not required, a node is "ok" before it knows of all slots.
+            ready = (b"state:ok", b"slots_assigned:%d" % SLOTS)
             wait_until(
-                lambda: all(b"state:ok" in node.call("CLUSTER", "INFO") for node in self.nodes),
+                lambda: all(w in n.call("CLUSTER", "INFO") for n in self.nodes for w in ready),
                 "the cluster's start",
             )
             self.stack = stack.pop_all()

@@ -123,6 +123,7 @@ class Logins(StoreTest):
             [f"redis://{place}", server.password],
             [f"redis://edge:{SECRET}@{place}", "overridden"],
             [f"redis://edge@{place}", SECRET],
+            [f"redis://edge@{place}?password={SECRET}"],
         ]:
             self.assert_works(self.open(*arguments), entries)
         reader = self.open(f"redis://reader:{SECRET}@{place}")

@@ -132,6 +132,39 @@ TEST_CASE("pages that were stored before a fault was found are replaced") {
   CHECK((store->values == sound));
 }
 
+TEST_CASE("with the default wait, a slow engine takes what the store has") {
+  const Model model = tiny_model(tiny_variant(GENERATE("plain", "gemma3")));
+  const auto store = std::make_shared<MemoryStore>();
+  Request request = stored_request(400);
+  const Completion expected = answer({.threads = 1}, request, model);
+  Request start = request;
+  start.tokens.resize(300);
+  unwrap(answer(patient(store), start, model).status);
+  const auto backend = std::make_shared<HookedBackend>();
+  backend->before_step = [] {
+    std::this_thread::sleep_for(Milliseconds(100));
+    return Status();
+  };
+  const Completion found =
+      answer({.backend = backend, .chunk = 32, .store = {.tiers = {store}}}, request, model);
+  require_same(found, expected);
+  CHECK(found.cached_tokens > 0);
+  CHECK(found.cached_tokens <= 288);
+}
+
+TEST_CASE("strict checks get past a stored page that another machine computed wrongly") {
+  const Request request = stored_request(70);
+  const auto store = std::make_shared<MemoryStore>();
+  const auto backend = std::make_shared<FaultyBackend>();
+  backend->after_any = [](std::span<float> out) { out.back() += 1; };
+  const HealthOptions off{.checks = Checks::off};
+  unwrap(answer(patient(store, {.backend = backend, .chunk = 32, .health = off}), request).status);
+  Engine engine =
+      checked_engine(shared_model(), patient(store, {.health = {.checks = Checks::strict}}));
+  require_same(engine.submit(request).wait(), solo(request));
+  CHECK(all_faults(engine) > 0);
+}
+
 TEST_CASE("races, preemptions and cancellations change no answer") {
   const Model model = tiny_model(tiny_variant(GENERATE("plain", "gemma3")));
   const KvCacheInfo cache = unwrap(KvCache::create(model, {.context = 288})).info();

@@ -65,8 +65,12 @@ class Gateway(ServerTest):
     def test_models_take_turns_in_a_memory_budget(self) -> None:
         sizes = ("--context", 512, "--kv-memory", "1M", "--memory", "1.8M")
         server = self.serve(self.model, self.other, *sizes)
-        self.assertTrue(all(m["drywood"]["fingerprint"] for m in server.get("/v1/models")[1]["data"]))
-        self.assert_fails(self.call("serve", self.model, "--memory", 1000, "--port", 0), "memory", 1)
+        self.assertTrue(
+            all(m["drywood"]["fingerprint"] for m in server.get("/v1/models")[1]["data"])
+        )
+        self.assert_fails(
+            self.call("serve", self.model, "--memory", 1000, "--port", 0), "memory", 1
+        )
         body = ask(ignore_eos=False)
         for name, path in (("tiny", self.model), ("other", self.other), ("tiny", self.model)):
             answer = server.answer(body | {"model": name})
