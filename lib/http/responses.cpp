@@ -110,7 +110,9 @@ Error blame_server(Error error, const Settings& settings) {
       error.message.replace(quoted, std::string::npos, ", found text");
     error.code = ErrorCode::unavailable;
   }
-  if (error.code == ErrorCode::unavailable) error.message.insert(0, settings.base + ": ");
+  if (error.code == ErrorCode::unavailable || error.code == ErrorCode::internal) {
+    error.message.insert(0, settings.base + ": ");
+  }
   return error;
 }
 

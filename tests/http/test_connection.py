@@ -83,7 +83,8 @@ class Secrets(HttpTest):
                 ask(f"{server.url}?{SECRET}"),
                 ask(f"{server.url}?a=1&key={SECRET}&"),
             ):
-                self.assert_fails(outcome, "unavailable", f"{server.url}/v1: ")
+                code = "internal" if response.startswith(b"HTTP/1.1 500") else "unavailable"
+                self.assert_fails(outcome, code, f"{server.url}/v1: ")
                 self.assertNotIn(SECRET[:7], outcome["message"])
 
     def test_redirects_are_not_followed(self) -> None:

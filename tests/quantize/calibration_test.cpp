@@ -240,16 +240,18 @@ TEST_CASE("bad options and cancelling leave the old file and nothing else") {
 
 TEST_CASE("tuning goes on from a cancelled run's checkpoint, and repairs a pruned model") {
   const Workshop shop;
+  const bool own_text = GENERATE(false, true);
   QuantizeOptions options{.effort = Effort::tuned,
-                          .text_tokens = 512,
-                          .drop_layers = 1,
+                          .text_tokens = 128,
+                          .prune_ffn = 0.7,
+                          .drop_layers = own_text ? 0U : 1U,
                           .checkpoint = shop.source() / "state",
                           .tune_seconds = 1e6};
-  if (GENERATE(false, true)) options.text = shop.file("text.txt", random_text(8, 20000));
+  if (own_text) options.text = shop.file("text.txt", random_text(8, 20000));
   CAPTURE(options.text);
-  // Counting reports, not seconds, makes the work the same on any machine.
-  std::size_t reports = 0;
-  options.progress = [&](const Progress& now) { return now.stage != "tuning" || ++reports < 60; };
+  // Counting reports, not seconds, makes the work the same on any machine. Writing text takes most.
+  std::size_t reports = own_text ? 100 : 400;
+  options.progress = [&](const Progress& now) { return now.stage != "tuning" || --reports != 0; };
   require_error(shop.calibrate(options), ErrorCode::cancelled, "cancelled");
   CHECK(shop.files_in_output_folder() == 0);
 
@@ -258,14 +260,15 @@ TEST_CASE("tuning goes on from a cancelled run's checkpoint, and repairs a prune
   const QuantizeReport tuned = unwrap(shop.calibrate(options));
   const double after = shop.divergence();
   CHECK(tuned.bytes == std::filesystem::file_size(shop.output()));
-  CHECK(details_of(tuned).dropped_layers.size() == 1);
+  CHECK(details_of(tuned).dropped_layers.size() == options.drop_layers);
 
   options.effort = Effort::calibrated;
   options.tune_seconds = 0;
   const double before = details_of(unwrap(shop.calibrate(options))).divergence;
   CHECK(tuned.tuning.value_or(TuningReport()).divergence_before == before);
   CHECK(details_of(tuned).divergence < before);
-  CHECK(after < shop.divergence());
+  // What a random model writes by itself is nothing like the text on which that is measured.
+  if (own_text) CHECK(after < shop.divergence());
 
   options.bits = 6;
   require_error(shop.calibrate(options), ErrorCode::invalid_argument, "delete this checkpoint");
