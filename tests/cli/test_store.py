@@ -176,7 +176,8 @@ class Redis(StoreTest):
         server = self.keep(Server())
         self.warm(f"{server.url}?expiry=100")
         self.warm(f"{server.url}?expiry=9000")
-        self.assertGreater(min(server.call("TTL", key) for key in server.keys()), 100)
+        keys = server.keys()
+        self.assertGreater(min(server.call("TTL", key) for key in keys), 100)
 
     def test_a_cluster_while_a_slot_moves(self) -> None:
         cluster = self.keep(Cluster())
