@@ -12,6 +12,7 @@ namespace drywood {
 struct Hash128 {
   std::uint64_t low = 0;
   std::uint64_t high = 0;
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 takes the implied 0 for a pointer.
   friend auto operator<=>(const Hash128&, const Hash128&) = default;
 };
 

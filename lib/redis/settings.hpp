@@ -17,6 +17,7 @@ struct Address {
   std::uint16_t port = 0;
 
   std::string text() const;
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 takes the implied 0 for a pointer.
   friend auto operator<=>(const Address&, const Address&) = default;
 };
 

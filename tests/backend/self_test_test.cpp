@@ -73,7 +73,7 @@ KernelSet with_fault(int fault) {
 
 TEST_CASE("the known answers are the reference backend's") {
   const auto reference = unwrap(make_backend({.isa = "reference", .threads = 2}));
-  CHECK(find_wrong_answer(*reference).value_or("") == "");
+  CHECK(find_wrong_answer(*reference).value_or("").empty());
 }
 
 TEST_CASE("sound kernels are chosen fastest first, without a word") {

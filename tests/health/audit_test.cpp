@@ -11,7 +11,7 @@
 namespace drywood::test {
 namespace {
 
-constexpr HealthOptions strict{.checks = Checks::strict};
+const HealthOptions strict{.checks = Checks::strict};
 
 struct Storm {
   std::size_t injected = 0;

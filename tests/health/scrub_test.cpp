@@ -6,7 +6,7 @@
 namespace drywood::test {
 namespace {
 
-constexpr HealthOptions eager_scrub{.scrub_share = 1, .audit_share = 0};
+const HealthOptions eager_scrub{.scrub_share = 1, .audit_share = 0};
 
 /// By turns a code, a group's scale, a row's scale or a norm's gain.
 void flip_weight(const Model& model, Random& random, std::size_t turn) {
