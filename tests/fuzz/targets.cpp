@@ -188,10 +188,12 @@ FuzzTarget page_target() {
   store::add_page_checksum(seed);
   const auto run = [id, seed](std::string_view input) {
     std::vector<std::byte> value = exact_copy(input);
-    expect(store::unwrap_page(value, id, page_bytes).has_value() == (value == seed),
-           "a changed value passed");
+    const bool passed = store::unwrap_page(value, id, page_bytes).has_value();
+    expect(passed ? value.size() == seed.size() : value != seed, "a value was misjudged");
     if (value.size() < store::page_header_bytes) return false;
     store::add_page_checksum(value);
+    // A fuzzer learns the right checksum from the comparison, as a forger could compute it.
+    expect(!passed || as_text(value) == input, "a value with a wrong checksum passed");
     const auto page = store::unwrap_page(value, id, page_bytes);
     const auto header = [](std::span<const std::byte> bytes) {
       return as_text(bytes.first(store::page_header_bytes).subspan(sizeof(Hash128)));
