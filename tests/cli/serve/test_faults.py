@@ -4,7 +4,7 @@ DRYWOOD_TEST_SERVE_MODEL names a real .dw file to use in place of the tiny model
 """
 
 import os
-import signal
+import socket
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -50,16 +50,18 @@ class Faults(FaultTest):
         self.assert_whole(events, text_of(replica.stream(body)))
 
     def stream_across_a_death(self, heir_model: Any) -> tuple[Server, Server, Any]:
-        """The first replica is killed in the middle of an unseeded stream. The heir is stopped
+        """The first replica is killed in the middle of an unseeded stream. The heir is down
         until then, so that the stream begins on the other."""
-        doomed, heir = self.serve(self.model, *self.pace), self.serve(f"tiny={heir_model}")
-        heir.process.send_signal(signal.SIGSTOP)
-        self.addCleanup(heir.process.send_signal, signal.SIGCONT)
-        with Dam(doomed.port) as dam:
-            gateway = self.serve(*upstream(dam.port), *upstream(heir.port))
+        doomed = self.serve(self.model, *self.pace)
+        with Dam(doomed.port) as dam, socket.socket() as reserved:
+            reserved.bind(("127.0.0.1", 0))
+            port = reserved.getsockname()[1]
+            gateway = self.serve(*upstream(dam.port), *upstream(port))
+            gateway.await_metric("endpoint_up", 1)
             stream = self.begin(gateway, ask(max_tokens=100, seed=None, stream=True)).events()
             events = [next(stream), next(stream)]
-            heir.process.send_signal(signal.SIGCONT)
+            reserved.close()
+            heir = self.serve(f"tiny={heir_model}", "--port", port)
             gateway.await_metric("endpoint_up", 2)
             doomed.kill()
         return gateway, heir, events + list(stream)
