@@ -40,9 +40,8 @@ QuantizeReport quantize_resumably(const Options& options, QuantizeOptions quanti
   if (fs::is_directory(folder, ignored)) note("Resuming from " + folder.string());
   try {
     QuantizeReport report = quantize_with_progress(options.model, source, options.output, quantize);
-    for (const char* name :
-         {"drywood-checkpoint.json", "drywood-checkpoint.model", "drywood-checkpoint.tuning"}) {
-      fs::remove(folder / name, ignored);
+    for (const fs::path& file : fs::directory_iterator(folder, ignored)) {
+      if (file.stem() == "drywood-checkpoint") fs::remove(file, ignored);
     }
     fs::remove(folder, ignored);
     return report;

@@ -50,7 +50,7 @@ struct QuantizeOptions {
   std::size_t drop_layers = 0;
   /// A folder, made if it is missing and never removed, that keeps the calibrated model and, each
   /// minute, the state of tuning. A run with the same source, text and options goes on from there;
-  /// only `effort` and `tune_seconds` may differ.
+  /// only `effort` and `tune_seconds` may differ. Its files are named `drywood-checkpoint.*`.
   std::filesystem::path checkpoint{};
   /// For effort `tuned`; 0 is half an hour. It counts the runs that this one resumes.
   double tune_seconds = 0;

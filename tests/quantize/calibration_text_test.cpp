@@ -70,6 +70,7 @@ TEST_CASE("JSONL chats go through the template, and a bad line is named") {
                 "a.txt line 1");
   require_error(read_as(model, "a.jsonl", lines + "{"), ErrorCode::corrupt, "a.jsonl line 4");
   require_error(read_as(model, "a.jsonl", lines + "{}"), ErrorCode::corrupt, "\"messages\" or");
+  require_error(read_as(model, "a.json", "\n[" + lines + "]"), ErrorCode::corrupt, "an array");
 }
 
 TEST_CASE("a sampled sequence depends only on its number") {
