@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/error.hpp"
+#include "base/finite.hpp"
 #include "codec/weights.hpp"
 #include "format/mishap.hpp"
 #include "model/checkpoint.hpp"
@@ -58,7 +59,7 @@ class FolderSource final : public WeightSource {
                        .columns = size,
                        .data = bytes.data() + place.first_row * (bytes.size() / tensor.shape[0])},
                       0, values.data());
-    if (!std::all_of(values.begin(), values.end(), [](float x) { return std::isfinite(x); })) {
+    if (!all_finite(values)) {
       fail(ErrorCode::corrupt, "{}: tensor {} holds a value that is not finite", model_.name,
            quote(name));
     }

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/checked.hpp"
+#include "base/finite.hpp"
 #include "base/memory.hpp"
 #include "format/mishap.hpp"
 #include "model/gguf_description.hpp"
@@ -71,7 +72,7 @@ class GgufTensors {
     const GgufTensor& tensor = take(name, {size});
     std::vector<float> values(size);
     tensor.type->decode(tensor.data.bytes.data(), values);
-    if (std::all_of(values.begin(), values.end(), [](float x) { return std::isfinite(x); })) {
+    if (all_finite(values)) {
       return values;
     }
     fail(ErrorCode::corrupt, "{}: tensor {} holds a value that is not finite", tensor.file,

@@ -1,4 +1,5 @@
 #include "quantize/block_rounding.hpp"
+#include "base/finite.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -111,7 +112,7 @@ bool BlockRounder::round_row(std::size_t from, std::size_t to, std::byte* out) c
   if (!source_.type->quantized() || (target_.format == WeightFormat::int4 && !keep)) {
     return plain_.round_row(values, to, out);
   }
-  if (!std::all_of(values.begin(), values.end(), [](float x) { return std::isfinite(x); })) {
+  if (!all_finite(values)) {
     return false;
   }
   if (keep) {
