@@ -16,6 +16,20 @@ function(drywood_target_defaults target)
   endif()
 endfunction()
 
+# For the archives that go into a host, whatever flags and settings that is built with.
+function(drywood_archive_defaults target)
+  drywood_target_defaults(${target})
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON
+                        CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+  # Under half the time to compile.
+  if(NOT DEFINED CMAKE_UNITY_BUILD)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON)
+  endif()
+  target_compile_options(${target} PRIVATE -fexceptions -frtti)
+  # A plugin that holds one of these symbols can never be unloaded.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)
+endfunction()
+
 # Adds the current lib/ folder's files to the archive. In a unity build they are one unit, so
 # file-local names must differ within a folder.
 function(drywood_sources)
@@ -36,10 +50,8 @@ function(drywood_component)
   get_filename_component(name ${CMAKE_CURRENT_SOURCE_DIR} NAME)
   add_library(drywood_${name} STATIC ${ARGN})
   add_library(drywood::${name} ALIAS drywood_${name})
-  drywood_target_defaults(drywood_${name})
-  set_target_properties(drywood_${name} PROPERTIES EXPORT_NAME ${name} UNITY_BUILD_BATCH_SIZE 0
-                        POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden
-                        VISIBILITY_INLINES_HIDDEN ON)
+  drywood_archive_defaults(drywood_${name})
+  set_target_properties(drywood_${name} PROPERTIES EXPORT_NAME ${name} UNITY_BUILD_BATCH_SIZE 0)
   target_link_libraries(drywood_${name} PUBLIC drywood
                         PRIVATE $<BUILD_INTERFACE:drywood_internals>)
 endfunction()

@@ -8,9 +8,8 @@ find_path(DRYWOOD_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 add_library(drywood STATIC)
 add_library(drywood::drywood ALIAS drywood)
-drywood_target_defaults(drywood)
-set_target_properties(drywood PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden
-                      VISIBILITY_INLINES_HIDDEN ON UNITY_BUILD_MODE GROUP)
+drywood_archive_defaults(drywood)
+set_target_properties(drywood PROPERTIES UNITY_BUILD_MODE GROUP)
 target_include_directories(drywood PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 
 # What it takes to include the headers of lib/; the tests and benchmarks use it too.
@@ -18,6 +17,8 @@ add_library(drywood_internals INTERFACE)
 target_include_directories(drywood_internals INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 get_target_property(fmt_includes fmt::fmt INTERFACE_INCLUDE_DIRECTORIES)
 target_include_directories(drywood_internals SYSTEM INTERFACE ${fmt_includes})
+# Otherwise the linker would merge our copies with a host's, of another version or configuration.
+target_compile_definitions(drywood_internals INTERFACE fmt=drywood_fmt nlohmann=drywood_nlohmann)
 
 # These are used as headers only, so the installed package does not ask for them.
 # Debian's xsimd target asks for a library that does not exist, so only its path is taken.
@@ -27,7 +28,7 @@ target_link_libraries(drywood PRIVATE Threads::Threads PkgConfig::drywood_text
   "$<BUILD_INTERFACE:drywood_internals;Eigen3::Eigen;nlohmann_json::nlohmann_json>")
 
 # Lowest level first; tests/check_layers.sh holds the levels.
-foreach(folder base codec format kv sampling jinja kernels text scheduler health store backend
+foreach(folder os base codec format kv sampling jinja kernels text scheduler health store backend
                model tune quantize speculative engine router)
   add_subdirectory(${folder})
 endforeach()

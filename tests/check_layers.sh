@@ -1,21 +1,23 @@
 #!/usr/bin/env bash
 # A folder of lib/ may include only itself, lower levels and the public headers. The public headers
 # may include only each other and the standard library, and examples/ nothing of lib/.
+# In the archive, only lib/os includes the system's headers.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 level() {
   case $1 in
-    base) echo 0 ;;
-    codec | format | kv | sampling | jinja) echo 1 ;;
-    kernels | text | scheduler | health | store) echo 2 ;;
-    backend) echo 3 ;;
-    model) echo 4 ;;
-    tune) echo 5 ;;
-    quantize | speculative) echo 6 ;;
-    engine) echo 7 ;;
-    router) echo 8 ;;
-    redis | seal | http) echo 9 ;;
+    os) echo 0 ;;
+    base) echo 1 ;;
+    codec | format | kv | sampling | jinja) echo 2 ;;
+    kernels | text | scheduler | health | store) echo 3 ;;
+    backend) echo 4 ;;
+    model) echo 5 ;;
+    tune) echo 6 ;;
+    quantize | speculative) echo 7 ;;
+    engine) echo 8 ;;
+    router) echo 9 ;;
+    redis | seal | http) echo 10 ;;
   esac
 }
 
@@ -43,4 +45,8 @@ while read -r file header; do
   fi
 done < <(grep -roE --include='*.[ch]pp' '^#include ["<][^">]+[">]' include lib examples |
   sed 's/:#include//')
+if grep -rE --exclude-dir={os,redis} \
+  '^#include <(sys/.*|unistd|fcntl|dirent|sched|pthread|windows)\.h>' lib >&2; then
+  complain lib "the calls behind the headers above belong in lib/os"
+fi
 exit "$status"

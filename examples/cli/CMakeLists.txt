@@ -16,7 +16,6 @@ add_subdirectory(serve)
 drywood_target_defaults(drywood_cli)
 set_target_properties(drywood_cli PROPERTIES OUTPUT_NAME drywood UNITY_BUILD_BATCH_SIZE 0
                       RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-target_compile_definitions(drywood_cli PRIVATE DRYWOOD_VERSION="${PROJECT_VERSION}")
 # The hot loops are in the library; more optimisation here only slows the build.
 target_compile_options(drywood_cli PRIVATE $<$<CONFIG:Release,RelWithDebInfo>:-O1>)
 target_link_libraries(drywood_cli PRIVATE drywood::drywood CLI11::CLI11 CURL::libcurl fmt::fmt

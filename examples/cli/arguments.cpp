@@ -50,7 +50,7 @@ void declare_quantize(CLI::App& program, Options& options) {
   command.whole("--drop-layers", quantize.drop_layers, {0, 1023}, "Layers to remove");
   command.value("--tune-minutes", "X", "How long --effort tuned trains (default: 30)",
                 [&quantize](const std::string& given) {
-                  quantize.tune_seconds = 60 * parse_real(given, {0.001, 1e6});
+                  quantize.tune_time = Milliseconds(60e3 * parse_real(given, {0.001, 1e6}));
                 });
   command.value("--checkpoint", "DIR",
                 "Folder to resume from and keep (default for tuned: OUTPUT.checkpoint, until done)",

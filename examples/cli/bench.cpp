@@ -7,7 +7,6 @@
 #include "console.hpp"
 #include "drywood/runner.hpp"
 #include "failure.hpp"
-#include "forwarding.hpp"
 #include "json.hpp"
 #include "models.hpp"
 

@@ -60,7 +60,7 @@ Argument Declaration::value(const char* name, const char* kind, const char* help
 
 void parse_and_run(int argc, const char* const* argv, void (*declare)(CLI::App&, Options&)) {
   CLI::App program("Runs language models on CPUs with INT4 weights", "drywood");
-  program.set_version_flag("--version", std::string("drywood " DRYWOOD_VERSION));
+  program.set_version_flag("--version", "drywood " + std::string(version()));
   program.require_subcommand(0, 1);
   Options options;
   declare(program, options);

@@ -94,7 +94,7 @@ HttpClient::HttpClient(const std::string& endpoint, std::string token, long time
   curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
   curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, &Transfer::callback<&Transfer::take_header>);
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, &Transfer::callback<&Transfer::take_body>);
-  curl_easy_setopt(curl, CURLOPT_USERAGENT, "drywood/" DRYWOOD_VERSION);
+  curl_easy_setopt(curl, CURLOPT_USERAGENT, ("drywood/" + std::string(version())).c_str());
   curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 1L << 18);
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, timeout_seconds);

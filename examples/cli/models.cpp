@@ -45,7 +45,7 @@ std::set<std::string> source_stamps(const fs::path& source) {
 
 /// The name for `source` as this build quantizes it. Two builds of one version may differ.
 std::string cache_entry_name(const fs::path& source) {
-  std::string key = DRYWOOD_VERSION " " + file_stamp("/proc/self/exe");
+  std::string key = std::string(version()) + " " + file_stamp("/proc/self/exe");
   for (const std::string& stamp : source_stamps(source)) key += '\n' + stamp;
   return short_hash(key) + ".dw";
 }

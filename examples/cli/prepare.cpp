@@ -20,7 +20,7 @@ Effort choose_effort(const Options& options) {
         "--effort fast cannot use --text, --text-tokens, --size, --prune-ffn, --drop-layers or "
         "--checkpoint");
   }
-  if (given.tune_seconds == 0) {
+  if (given.tune_time.count() == 0) {
     return options.effort.value_or(calibrates ? Effort::calibrated : Effort::fast);
   }
   if (options.effort.value_or(Effort::tuned) != Effort::tuned) {
@@ -113,7 +113,7 @@ void quantize_command(const Options& options) {
   if (report.tuning) {
     record.add("kld_before_tuning", report.tuning->divergence_before)
         .add("tuning_tokens", report.tuning->tokens)
-        .add("tuning_seconds", report.tuning->seconds);
+        .add("tuning_seconds", report.tuning->time.count() / 1000);
   }
   add_import(record, report, options.json);
   record.print(options.json);

@@ -28,7 +28,8 @@ constexpr std::size_t tasks_per_thread = 32;
 void settle([[maybe_unused]] std::size_t thread, [[maybe_unused]] std::size_t threads) {
 #ifdef __linux__
   cpu_set_t set;
-  if (threads != usable_cpus() || sched_getaffinity(0, sizeof set, &set) != 0) return;
+  if (sched_getaffinity(0, sizeof set, &set) != 0) return;
+  if (threads != static_cast<std::size_t>(CPU_COUNT(&set))) return;
   for (std::size_t cpu = 0, seen = 0; cpu < CPU_SETSIZE; ++cpu) {
     if (CPU_ISSET(cpu, &set) && seen++ != thread) CPU_CLR(cpu, &set);
   }
@@ -74,16 +75,6 @@ double fastest_trial(std::size_t threads, std::size_t trials, std::size_t tasks,
 std::size_t system_value(int name) { return static_cast<std::size_t>(std::max(sysconf(name), 0L)); }
 
 }  // namespace
-
-std::size_t usable_cpus() {
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
-    return static_cast<std::size_t>(CPU_COUNT(&allowed));
-  }
-#endif
-  return std::max(1U, std::thread::hardware_concurrency());
-}
 
 std::string_view instructions() { return widest_loops().name; }
 

@@ -9,7 +9,6 @@
 namespace drywood::limits {
 
 /// The CPUs that this process may run on.
-std::size_t usable_cpus();
 
 /// What the limits are measured with: the widest that the CPU has, such as "AVX-512 VNNI".
 std::string_view instructions();

@@ -9,6 +9,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "drywood/host.hpp"
@@ -202,8 +203,8 @@ class Backend {
   virtual std::string_view name() const noexcept = 0;
   virtual BackendFeatures features() const noexcept = 0;
 
-  /// Allocates what operations within `limits` need, and returns its size in bytes. An engine with
-  /// a draft model calls it once for each model, and then runs operations within either's limits.
+  /// Allocates what operations within `limits` need, and returns its size in bytes. It may be called
+  /// several times, as for a draft model; operations then keep within any one call's limits.
   virtual Result<std::size_t> reserve(const BackendLimits& limits);
 
   virtual Status embed(const EmbedOp& op) = 0;
@@ -220,13 +221,43 @@ class Backend {
   virtual Status logits(const LogitsOp& op);
 };
 
+/// A base for a backend that changes a few operations of another. It hands on only the primitives,
+/// so the fused operations keep their default bodies and reach what is overridden.
+class ForwardingBackend : public Backend {
+ public:
+  /// `inner` must not be null.
+  explicit ForwardingBackend(std::shared_ptr<Backend> inner) noexcept : inner_(std::move(inner)) {}
+
+  std::string_view name() const noexcept override { return inner_->name(); }
+  BackendFeatures features() const noexcept override { return inner_->features(); }
+  Result<std::size_t> reserve(const BackendLimits& limits) override {
+    return inner_->reserve(limits);
+  }
+
+  Status embed(const EmbedOp& op) override { return inner_->embed(op); }
+  Status norm(const NormOp& op) override { return inner_->norm(op); }
+  Status linear(const LinearOp& op) override { return inner_->linear(op); }
+  Status rope(const RopeOp& op) override { return inner_->rope(op); }
+  Status gate(const GateOp& op) override { return inner_->gate(op); }
+  Status kv_write(const KvWriteOp& op) override { return inner_->kv_write(op); }
+  Status attention(const AttentionOp& op) override { return inner_->attention(op); }
+
+ protected:
+  Backend& inner() noexcept { return *inner_; }
+
+ private:
+  std::shared_ptr<Backend> inner_;
+};
+
 struct BackendOptions {
   /// One of `available_isas()`, or "reference" for the plain backend that defines every result and
   /// also runs float models. By default the fastest.
   std::string isa{};
-  std::size_t threads = 0;               ///< 0: one for each CPU that the process may use.
+  std::size_t threads = 0;               ///< The caller counts. 0 is `default_threads()`.
   std::shared_ptr<Executor> executor{};  ///< Used instead of threads of our own.
   LogSink log{};  ///< Warned of each kernel set that is passed over. Used during the call only.
+  /// The threads that it starts give way to those of ordinary priority.
+  bool low_priority = false;
 };
 
 /// One of the built-in backends. Its threads sleep while there is no work, and end with it.

@@ -50,6 +50,20 @@ struct EngineOptions {
   std::optional<std::size_t> draft_kv_memory{};
   HealthOptions health{};
   StoreOptions store{};
+  /// The threads that it starts for steps give way to those of ordinary priority.
+  bool low_priority = false;
+  /// The most that `MemoryNeed::total` may be. Unless `kv_memory` is set, pages make do with less
+  /// than their default, down to one full context. A limit that is too small is `out_of_memory`.
+  std::optional<std::size_t> memory{};
+};
+
+/// The most bytes that an engine and its models keep in memory: with the cache full and
+/// `max_running` requests under way. Waiting requests and a host's backend are not counted.
+struct MemoryNeed {
+  std::size_t weights = 0;  ///< Shared by all engines, and if mapped all processes, that use them.
+  std::size_t pages = 0;    ///< Taken as they are used.
+  std::size_t working = 0;
+  std::size_t total = 0;
 };
 
 /// Counts since the engine was made, and its state now.
@@ -79,6 +93,10 @@ struct EngineStats {
 class Engine {
  public:
   static Result<Engine> create(const Model& model, const EngineOptions& options = {});
+
+  /// What `create` would need with the same arguments. Reads no weight: a model that was opened by
+  /// mapping it has taken next to no memory yet. A backend in `options` must not be in use.
+  static Result<MemoryNeed> memory_need(const Model& model, const EngineOptions& options = {});
 
   /// Returns at once.
   Reply submit(Request request) noexcept;

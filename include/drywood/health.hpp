@@ -2,10 +2,11 @@
 // docs/health.md says what the checks find and what escapes them.
 #pragma once
 
-#include <chrono>
 #include <cstdint>
+#include <filesystem>
 #include <optional>
-#include <string>
+
+#include "drywood/host.hpp"
 
 namespace drywood {
 
@@ -27,7 +28,7 @@ struct HealthOptions {
   /// The most of the time that the engine computes, from 0.01 to 1. See `Engine::set_duty`.
   double duty = 1;
   /// A folder laid out like Linux's /sys; empty for no sensors.
-  std::string sensors = "/sys";
+  std::filesystem::path sensors = "/sys";
   /// Time for checksums, as a share of the time of steps, from 0 to 1.
   double scrub_share = 0.0075;
   /// The same for computing tokens again. A hot or under-volted machine gets five times as much.
@@ -44,8 +45,8 @@ struct SensorReading {
 struct HealthStats {
   SensorReading sensors{};  ///< Read at most four times a second.
   double duty = 1;          ///< In force now: the host's, or less to hold `max_temperature`.
-  std::chrono::duration<double, std::milli> rest_time{};  ///< With work waiting.
-  std::chrono::duration<double, std::milli> check_time{};
+  Milliseconds rest_time{};  ///< With work waiting.
+  Milliseconds check_time{};
   std::uint64_t audited_tokens = 0;
   std::uint64_t scrub_cycles = 0;  ///< Whole passes over the weights and pages.
   /// Each fault is also logged as a warning.

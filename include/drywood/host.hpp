@@ -1,12 +1,19 @@
 // What a host can lend to the library: its log, its progress display and its threads.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <string_view>
 
 namespace drywood {
+
+/// The release that is linked, such as "0.1.0".
+std::string_view version() noexcept;
+
+/// Any `std::chrono` duration converts to this.
+using Milliseconds = std::chrono::duration<double, std::milli>;
 
 enum class LogLevel { debug, info, warning };
 
@@ -22,6 +29,10 @@ struct Progress {
 
 /// Called on the thread that started the work. Return false to cancel it.
 using ProgressCallback = std::function<bool(const Progress&)>;
+
+/// What a thread count of 0 stands for: the CPUs that the calling thread may run on, or the CPU
+/// quota of the process's control group, rounded, if that is less. At least 1.
+std::size_t default_threads() noexcept;
 
 /// Runs the library's parallel work on the host's threads. Results never depend on how.
 class Executor {

@@ -1,7 +1,6 @@
 // Places outside an engine that keep KV pages, for later processes and other machines.
 #pragma once
 
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -13,6 +12,7 @@
 #include <string_view>
 #include <vector>
 
+#include "drywood/host.hpp"
 #include "drywood/result.hpp"
 
 namespace drywood {
@@ -72,9 +72,9 @@ struct StoreOptions {
   /// The most bytes of pages on their way in and out; at least a page for each queue.
   std::size_t queue_memory = std::size_t{64} << 20;
   /// A prompt waits so long for pages that may still come, even where computing would be faster.
-  std::chrono::duration<double, std::milli> wait{5};
+  Milliseconds wait{5};
   /// When the engine is destroyed, its unwritten pages get so long.
-  std::chrono::duration<double, std::milli> flush_limit{3000};
+  Milliseconds flush_limit{3000};
 };
 
 /// Counts since the engine was made, over all tiers.

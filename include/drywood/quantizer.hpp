@@ -33,8 +33,9 @@ struct QuantizeOptions {
   /// bits only if that keeps a GGUF file's quality, or if `size` has a better use for the bytes.
   int head_bits = 0;
   Effort effort = Effort::fast;
-  std::size_t threads = 0;               ///< 0: one for each CPU that the process may use.
-  std::shared_ptr<Executor> executor{};  ///< Used instead of threads of our own.
+  std::size_t threads = 0;  ///< As in `BackendOptions`.
+  std::shared_ptr<Executor> executor{};  ///< As in `BackendOptions`.
+  bool low_priority = false;  ///< As in `BackendOptions`.
   ProgressCallback progress{};
 
   // The rest need more effort than `fast`.
@@ -50,10 +51,10 @@ struct QuantizeOptions {
   std::size_t drop_layers = 0;
   /// A folder, made if it is missing and never removed, that keeps the calibrated model and, each
   /// minute, the state of tuning. A run with the same source, text and options goes on from there;
-  /// only `effort` and `tune_seconds` may differ. Its files are named `drywood-checkpoint.*`.
+  /// only `effort` and `tune_time` may differ. Its files are named `drywood-checkpoint.*`.
   std::filesystem::path checkpoint{};
   /// For effort `tuned`; 0 is half an hour. It counts the runs that this one resumes.
-  double tune_seconds = 0;
+  Milliseconds tune_time{};
 };
 
 /// What became of those matrices of a GGUF file that had one type and got one width.
@@ -95,7 +96,7 @@ struct CalibrationReport {
 struct TuningReport {
   double divergence_before = 0;  ///< `CalibrationReport` has the one after.
   std::uint64_t tokens = 0;      ///< That it trained on.
-  double seconds = 0;
+  Milliseconds time{};
 };
 
 struct QuantizeReport {

@@ -1,7 +1,6 @@
 // What a host asks a model for, and how the answer comes back.
 #pragma once
 
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -14,6 +13,7 @@
 #include <vector>
 
 #include "drywood/chat_template.hpp"
+#include "drywood/host.hpp"
 #include "drywood/model.hpp"
 #include "drywood/result.hpp"
 #include "drywood/sampler.hpp"
@@ -23,8 +23,6 @@ namespace drywood {
 namespace detail {
 struct ReplyImpl;
 }
-
-using Milliseconds = std::chrono::duration<double, std::milli>;
 
 enum class Finish {
   stop,       ///< At a stop token or a stop string.

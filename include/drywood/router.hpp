@@ -77,7 +77,7 @@ struct RouterOptions {
   std::vector<EndpointOptions> endpoints{};
   std::string small_model{};     ///< The one for `non_core` and `automatic` requests, if any.
   double escalated_share = 0.3;  ///< The target, from 0 to 1, among `automatic` requests.
-  /// The budget, in bytes, for the weights and page budgets of the engines that the router loads.
+  /// The budget, in bytes, for the `MemoryNeed::total` of the engines that the router loads.
   /// To make room it unloads the least recently used, once their requests have ended.
   std::optional<std::size_t> memory{};
   /// Unfinished requests; one more is refused as `busy`. Each takes a thread unless it is merged.

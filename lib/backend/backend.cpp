@@ -82,7 +82,9 @@ std::shared_ptr<Backend> make_backend_from(std::span<const kernels::KernelSet* c
     // A backend of its own leaves the host's executor alone, and no scratch memory behind.
     const std::shared_ptr<Backend> trial = make(choose_executor(nullptr, 1));
     const std::optional<std::string> wrong = find_wrong_answer(*trial);
-    if (!wrong) return make(choose_executor(options.executor, options.threads));
+    if (!wrong) {
+      return make(choose_executor(options.executor, options.threads, options.low_priority));
+    }
     const std::string cause =
         format_text("the {} kernels failed their self-test ({})", trial->name(), *wrong);
     if (i + 1 == candidates.size()) {

@@ -1,20 +1,12 @@
 #include "base/cpu.hpp"
 
-#include <algorithm>
-#include <thread>
+#include "os/process.hpp"
 
-#ifdef __linux__
-#include <sched.h>
-#endif
 #ifdef __x86_64__
 #include <cpuid.h>
 #include <xmmintrin.h>
 #elif !defined(__aarch64__)
 #include <cfenv>
-#elif defined(__linux__)
-#include <sys/auxv.h>
-#elif defined(__APPLE__)
-#include <sys/sysctl.h>
 #endif
 
 namespace drywood {
@@ -77,20 +69,7 @@ std::uint64_t float_flags() noexcept {
 
 }  // namespace
 
-CpuFeatures cpu_features() noexcept {
-#if defined(__linux__)
-  return {.dot_product = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0};
-#elif defined(__APPLE__)
-  int present = 0;
-  std::size_t size = sizeof present;
-  const int failed = sysctlbyname("hw.optional.arm.FEAT_DotProd", &present, &size, nullptr, 0);
-  return {.dot_product = failed == 0 && present != 0};
-#elif defined(__ARM_FEATURE_DOTPROD)
-  return {.dot_product = true};
-#else
-  return {};
-#endif
-}
+CpuFeatures cpu_features() noexcept { return {.dot_product = os::has_arm_dot_product()}; }
 
 // `yield` takes no time on a core with one thread, so a counted spin would end too soon.
 void cpu_relax() noexcept { asm volatile("isb"); }
@@ -114,15 +93,5 @@ FloatMode::FloatMode() noexcept : saved_(static_cast<std::uint64_t>(std::fegetro
 FloatMode::~FloatMode() { std::fesetround(static_cast<int>(saved_)); }
 
 #endif
-
-std::size_t usable_cpus() noexcept {
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
-    return static_cast<std::size_t>(std::max(1, CPU_COUNT(&allowed)));
-  }
-#endif
-  return std::max(1U, std::thread::hardware_concurrency());
-}
 
 }  // namespace drywood

@@ -1,7 +1,6 @@
 // What this CPU offers, and the floating-point mode that our results assume.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 
 namespace drywood {
@@ -15,9 +14,6 @@ struct CpuFeatures {
 };
 
 CpuFeatures cpu_features() noexcept;
-
-/// How many CPUs the process may run on; at least 1.
-std::size_t usable_cpus() noexcept;
 
 /// Tells the CPU that the caller is spinning.
 void cpu_relax() noexcept;

@@ -1,154 +1,120 @@
 #include "base/file.hpp"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
-#include <system_error>
 
 #include "base/checked.hpp"
 #include "base/error.hpp"
 #include "base/memory.hpp"
+#include "os/process.hpp"
 
 namespace drywood {
 namespace {
 
 namespace fs = std::filesystem;
 
-[[noreturn]] void fail_with_errno(int number, std::string_view action, const fs::path& path) {
-  const bool full = number == ENOSPC || number == EDQUOT || number == EFBIG;
-  fail(number == ENOENT ? ErrorCode::not_found : ErrorCode::io, "{}: cannot {}: {}{}",
-       display(path), action, std::generic_category().message(number),
-       full ? ". Free some space or choose another disk" : "");
-}
-
-struct Descriptor {
-  explicit Descriptor(int value) noexcept : number(value) {}
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-  ~Descriptor() {
-    if (number >= 0) close(number);
-  }
-  int number;
-};
-
-void read_at(int descriptor, std::uint64_t offset, std::span<std::byte> out, const fs::path& path) {
-  while (!out.empty()) {
-    const ssize_t count = pread(descriptor, out.data(), std::min<std::size_t>(out.size(), 1U << 30),
-                                static_cast<off_t>(offset));
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) fail_with_errno(errno, "read it", path);
-    if (count == 0) fail(ErrorCode::io, "{}: it shrank while being read", display(path));
-    out = out.subspan(static_cast<std::size_t>(count));
-    offset += static_cast<std::uint64_t>(count);
-  }
-}
-
-void write_at(int descriptor, std::uint64_t offset, std::span<const std::byte> bytes,
+void read_all(const os::File& file, std::uint64_t offset, std::span<std::byte> out,
               const fs::path& path) {
-  while (!bytes.empty()) {
-    const ssize_t count =
-        pwrite(descriptor, bytes.data(), std::min<std::size_t>(bytes.size(), 1U << 30),
-               static_cast<off_t>(offset));
-    if (count < 0 && errno == EINTR) continue;
-    if (count <= 0) fail_with_errno(count < 0 ? errno : ENOSPC, "write it", path);
-    bytes = bytes.subspan(static_cast<std::size_t>(count));
-    offset += static_cast<std::uint64_t>(count);
-  }
+  const std::size_t wanted = out.size();
+  check_file(file.read(offset, out), "read it", path);
+  if (out.size() < wanted) fail(ErrorCode::io, "{}: it shrank while being read", display(path));
 }
 
 /// Opens a new file of `size` bytes in the folder of `path`, and sets `name` to where it is.
-int create_beside(const fs::path& path, std::uint64_t size, fs::path& name) {
-  // Writing past this limit would raise a signal that ends the host.
-  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) {
+os::File create_beside(const fs::path& path, std::uint64_t size, fs::path& name) {
+  if (const std::uint64_t limit = os::max_file_size(); size > limit) {
     fail(ErrorCode::io, "{}: cannot write {} bytes: this process may write files of at most {}",
-         display(path), size, limit.rlim_cur);
+         display(path), size, limit);
   }
-  Descriptor file(-1);
-  for (int attempt = 0; file.number < 0; ++attempt) {
-    name = path.parent_path() / format_text(".drywood-{}-{}.partial", getpid(), attempt);
-    file.number = open(name.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (file.number < 0 && errno != EEXIST) fail_with_errno(errno, "create it", path);
+  os::File file;
+  std::error_code error = make_error_code(std::errc::file_exists);
+  for (int attempt = 0; error == std::errc::file_exists; ++attempt) {
+    name = path.parent_path() / format_text(".drywood-{}-{}.partial", os::process_id(), attempt);
+    error = file.open(name, os::File::Mode::create_new);
   }
-#ifdef __linux__
-  if (fallocate(file.number, 0, 0, static_cast<off_t>(size)) != 0) {
-    const int number = errno;
-    if (number == ENOSPC || number == EDQUOT || number == EFBIG) {
-      unlink(name.c_str());
-      fail_with_errno(number, format_text("write {} bytes", size), path);
-    }
+  check_file(error, "create it", path);
+  if (const std::error_code full = file.claim(size)) {
+    os::remove_file(name);
+    check_file(full, format_text("write {} bytes", size), path);
   }
-#endif
-  return std::exchange(file.number, -1);
+  return file;
 }
 
 class InputFile {
  public:
-  // O_NONBLOCK keeps a named pipe from hanging the open; it is refused just below.
-  explicit InputFile(const fs::path& path)
-      : path_(path), file_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
-    if (file_.number < 0) {
-      const int number = errno;
-      if (number == ENOENT && file_present(path)) {
-        fail(ErrorCode::not_found,
-             "{}: the link points at nothing. If the folder came from the Hugging Face cache, "
-             "copy it again with `cp -rL`",
-             display(path));
-      }
-      fail_with_errno(number, "open it", path);
+  explicit InputFile(const fs::path& path) : path_(path) {
+    const std::error_code error = file_.open(path, os::File::Mode::read);
+    if (error == std::errc::no_such_file_or_directory && file_present(path)) {
+      fail(ErrorCode::not_found,
+           "{}: the link points at nothing. If the folder came from the Hugging Face cache, "
+           "copy it again with `cp -rL`",
+           display(path));
     }
-    struct stat status {};
-    if (fstat(file_.number, &status) != 0) fail_with_errno(errno, "read it", path);
-    if (!S_ISREG(status.st_mode)) {
+    check_file(error, "open it", path);
+    os::FileStatus status;
+    check_file(file_.status(status), "read it", path);
+    if (!status.regular) {
       fail(ErrorCode::invalid_argument, "{}: expected a regular file", display(path));
     }
-    if (!std::in_range<std::size_t>(status.st_size)) {
+    if (!std::in_range<std::size_t>(status.size)) {
       fail(ErrorCode::limit_exceeded, "{}: too large for this machine", display(path));
     }
-    size_ = static_cast<std::size_t>(status.st_size);
+    size_ = static_cast<std::size_t>(status.size);
   }
 
   std::size_t size() const noexcept { return size_; }
 
   void read_into(std::span<std::byte> out, std::size_t offset = 0) const {
-    read_at(file_.number, offset, out, path_);
+    read_all(file_, offset, out, path_);
   }
 
-  void drop_cached([[maybe_unused]] std::size_t offset, [[maybe_unused]] std::size_t size) const {
-#ifdef POSIX_FADV_DONTNEED
-    posix_fadvise(file_.number, static_cast<off_t>(offset), static_cast<off_t>(size),
-                  POSIX_FADV_DONTNEED);
-#endif
-  }
+  void drop_cached(std::size_t offset, std::size_t size) const { file_.drop_cached(offset, size); }
 
   SharedBytes map() const {
-    void* start = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file_.number, 0);
-    if (start == MAP_FAILED) fail_with_errno(errno, "map it", path_);
-    std::shared_ptr<void> owner(start, [size = size_](void* address) { munmap(address, size); });
-    return {{static_cast<const std::byte*>(start), size_}, std::move(owner), true};
+    const std::byte* start = nullptr;
+    check_file(file_.map(size_, start), "map it", path_);
+    const auto unmap = [size = size_](const std::byte* view) { os::unmap_file(view, size); };
+    return {{start, size_}, std::shared_ptr<const std::byte>(start, unmap), true};
   }
 
  private:
   const fs::path& path_;
-  Descriptor file_;
+  os::File file_;
   std::size_t size_ = 0;
 };
 
 }  // namespace
 
 void SharedBytes::release(std::span<const std::byte> part) const noexcept {
-  if (!mapped || part.empty()) return;
-  const std::size_t lead = reinterpret_cast<std::uintptr_t>(part.data()) % system_page_size();
-  madvise(const_cast<std::byte*>(part.data()) - lead, part.size() + lead, MADV_DONTNEED);
+  if (mapped && !part.empty()) os::release_mapped(part);
 }
 
-bool file_present(const fs::path& path) noexcept {
-  struct stat status {};
-  return lstat(path.c_str(), &status) == 0;
+std::string utf8_of(const fs::path& path) {
+  const std::u8string text = path.u8string();
+  return {text.begin(), text.end()};
+}
+
+fs::path path_from_utf8(std::string_view text) { return std::u8string(text.begin(), text.end()); }
+
+void check_file(std::error_code error, std::string_view action, const fs::path& path) {
+  if (!error) return;
+  fail(error == std::errc::no_such_file_or_directory ? ErrorCode::not_found : ErrorCode::io,
+       "{}: cannot {}: {}{}", display(path), action, error.message(),
+       os::means_no_room(error) ? ". Free some space or choose another disk" : "");
+}
+
+std::vector<fs::path> entries_of(const fs::path& folder) {
+  std::vector<fs::path> entries;
+  os::list_folder(folder, entries);
+  return entries;
+}
+
+bool file_present(const fs::path& path) noexcept { return os::entry_status(path).has_value(); }
+
+bool file_starts_with(const fs::path& path, std::string_view start) {
+  const InputFile file(path);
+  std::string found(std::min(file.size(), start.size()), '\0');
+  file.read_into(std::as_writable_bytes(std::span(found)));
+  return found == start;
 }
 
 SharedBytes load_file(const fs::path& path, bool map) {
@@ -205,61 +171,51 @@ std::string read_text_file(const fs::path& path, std::size_t limit) {
 }
 
 ScratchPath::ScratchPath(const fs::path& output)
-    : path_(output.parent_path() / format_text(".drywood-{}-{:x}.partial", getpid(),
+    : path_(output.parent_path() / format_text(".drywood-{}-{:x}.partial", os::process_id(),
                                                reinterpret_cast<std::uintptr_t>(this))) {}
 
-ScratchPath::~ScratchPath() {
-  std::error_code ignored;
-  fs::remove(path_, ignored);
-}
+ScratchPath::~ScratchPath() { os::remove_file(path_); }
 
 ScratchFile::ScratchFile(fs::path neighbour, std::uint64_t size)
     : neighbour_(std::move(neighbour)) {
   fs::path name;
-  descriptor_ = create_beside(neighbour_, size, name);
-  unlink(name.c_str());
+  file_ = create_beside(neighbour_, size, name);
+  os::remove_file(name);
 }
 
-ScratchFile::~ScratchFile() { close(descriptor_); }
-
 void ScratchFile::write(std::uint64_t offset, std::span<const std::byte> bytes) {
-  write_at(descriptor_, offset, bytes, neighbour_);
+  check_file(file_.write(offset, bytes), "write it", neighbour_);
 }
 
 void ScratchFile::read(std::uint64_t offset, std::span<std::byte> out) const {
-  read_at(descriptor_, offset, out, neighbour_);
+  read_all(file_, offset, out, neighbour_);
 }
 
 AtomicFile::AtomicFile(fs::path path, std::uint64_t size) : path_(std::move(path)) {
   // The rename would replace a device or a pipe, and would fail on a folder only after the work.
-  struct stat status {};
-  if (path_.empty() || (stat(path_.c_str(), &status) == 0 && !S_ISREG(status.st_mode))) {
+  std::error_code ignored;
+  if (path_.empty() || (fs::exists(path_, ignored) && !fs::is_regular_file(path_, ignored))) {
     fail(ErrorCode::invalid_argument, "{}: the output must name a regular file", display(path_));
   }
-  descriptor_ = create_beside(path_, size, temporary_);
+  file_ = create_beside(path_, size, temporary_);
 }
 
-AtomicFile::~AtomicFile() { discard(); }
-
-void AtomicFile::discard() noexcept {
-  if (descriptor_ >= 0) close(std::exchange(descriptor_, -1));
-  if (!temporary_.empty()) unlink(temporary_.c_str());
+AtomicFile::~AtomicFile() {
+  file_.close();
+  if (!temporary_.empty()) os::remove_file(temporary_);
 }
 
 void AtomicFile::write(std::uint64_t offset, std::span<const std::byte> bytes) {
-  write_at(descriptor_, offset, bytes, path_);
+  check_file(file_.write(offset, bytes), "write it", path_);
 }
 
 void AtomicFile::commit() {
   const fs::path folder = path_.has_parent_path() ? path_.parent_path() : fs::path(".");
-  if (fsync(descriptor_) != 0 || close(std::exchange(descriptor_, -1)) != 0 ||
-      rename(temporary_.c_str(), path_.c_str()) != 0) {
-    fail_with_errno(errno, "write it", path_);
-  }
+  check_file(file_.sync(), "write it", path_);
+  check_file(file_.close(), "write it", path_);
+  check_file(os::rename_file(temporary_, path_), "write it", path_);
   temporary_.clear();
-  // Makes the new name durable. The file is already whole, so a refusal here is no failure.
-  const Descriptor directory(open(folder.c_str(), O_RDONLY | O_CLOEXEC));
-  if (directory.number >= 0) fsync(directory.number);
+  os::sync_folder(folder);  // The file is already whole, so a refusal here is no failure.
 }
 
 }  // namespace drywood

@@ -9,6 +9,10 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <system_error>
+#include <vector>
+
+#include "os/file.hpp"
 
 namespace drywood {
 
@@ -32,8 +36,21 @@ inline std::span<const std::byte> text_bytes(std::string_view text) noexcept {
   return std::as_bytes(std::span(text));
 }
 
+/// On Windows a path's own conversions go through the locale's code page; these never do.
+std::string utf8_of(const std::filesystem::path& path);
+std::filesystem::path path_from_utf8(std::string_view text);
+
+/// Throws "PATH: cannot ACTION: CAUSE" if there is an error.
+void check_file(std::error_code error, std::string_view action, const std::filesystem::path& path);
+
+/// In no order, and only as far as the folder can be read.
+std::vector<std::filesystem::path> entries_of(const std::filesystem::path& folder);
+
 /// True also for a dangling link, so that opening it reports that instead of it being skipped.
 bool file_present(const std::filesystem::path& path) noexcept;
+
+/// Whether a file begins with these bytes.
+bool file_starts_with(const std::filesystem::path& path, std::string_view start);
 
 /// A whole regular file, mapped or read, on a 64-byte boundary.
 SharedBytes load_file(const std::filesystem::path& path, bool map);
@@ -56,16 +73,13 @@ class ScratchFile {
  public:
   /// Claims `size` bytes in the folder of `neighbour`, which failures name.
   ScratchFile(std::filesystem::path neighbour, std::uint64_t size);
-  ScratchFile(const ScratchFile&) = delete;
-  ScratchFile& operator=(const ScratchFile&) = delete;
-  ~ScratchFile();
 
   void write(std::uint64_t offset, std::span<const std::byte> bytes);
   void read(std::uint64_t offset, std::span<std::byte> out) const;
 
  private:
   std::filesystem::path neighbour_;
-  int descriptor_ = -1;
+  os::File file_;
 };
 
 /// A name in the folder of `output` for a file that is removed when this ends.
@@ -96,11 +110,9 @@ class AtomicFile {
   void commit();
 
  private:
-  void discard() noexcept;
-
   std::filesystem::path path_;
   std::filesystem::path temporary_;
-  int descriptor_ = -1;
+  os::File file_;
 };
 
 }  // namespace drywood

@@ -39,6 +39,4 @@ class Buffer {
   std::size_t size_ = 0;
 };
 
-std::size_t system_page_size() noexcept;
-
 }  // namespace drywood

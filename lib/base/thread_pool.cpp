@@ -1,6 +1,7 @@
 #include "base/thread_pool.hpp"
 
 #include <chrono>
+#include <cmath>
 #include <condition_variable>
 #include <cstdint>
 #include <mutex>
@@ -9,6 +10,7 @@
 
 #include "base/error.hpp"
 #include "base/memory.hpp"
+#include "os/process.hpp"
 
 namespace drywood {
 namespace {
@@ -53,10 +55,12 @@ class Signal {
 /// are left, so it never waits for a worker that was asleep or not scheduled.
 class ThreadPool final : public Executor {
  public:
-  explicit ThreadPool(std::size_t threads) {
+  ThreadPool(std::size_t threads, bool low_priority) {
     workers_.reserve(threads - 1);
     try {
-      while (workers_.size() + 1 < threads) workers_.push_back(start_thread([this] { work(); }));
+      while (workers_.size() + 1 < threads) {
+        workers_.push_back(start_thread([this, low_priority] { work(low_priority); }));
+      }
     } catch (...) {
       stop();
       throw;
@@ -80,7 +84,8 @@ class ThreadPool final : public Executor {
   }
 
  private:
-  void work() {
+  void work(bool low_priority) {
+    if (low_priority) os::lower_thread_priority();
     while (true) {
       offered_.wait([&] { return tickets_ > 0 || stopping_; });
       if (stopping_) return;
@@ -119,14 +124,23 @@ std::thread start_thread(std::function<void()> body) {
   }
 }
 
-std::shared_ptr<Executor> choose_executor(std::shared_ptr<Executor> given, std::size_t threads) {
+std::size_t default_threads() noexcept {
+  const std::size_t cpus = std::min(os::allowed_cpus(), max_threads);
+  const FloatMode mode;
+  const auto quota = guard([] { return os::cpu_quota(); });
+  if (!quota || !*quota) return cpus;
+  // Threads beyond the quota use it up early, and then all are stopped until the next period.
+  return static_cast<std::size_t>(std::clamp(std::round(**quota), 1.0, static_cast<double>(cpus)));
+}
+
+std::shared_ptr<Executor> choose_executor(std::shared_ptr<Executor> given, std::size_t threads,
+                                          bool low_priority) {
   if (given) threads = given->concurrency();
   if (threads > max_threads || (given && threads == 0)) {
     fail(ErrorCode::invalid_argument, "threads: expected 1 to {}, found {}", max_threads, threads);
   }
   if (given) return given;
-  return std::make_shared<ThreadPool>(threads == 0 ? std::min(usable_cpus(), max_threads)
-                                                   : threads);
+  return std::make_shared<ThreadPool>(threads == 0 ? default_threads() : threads, low_priority);
 }
 
 }  // namespace drywood

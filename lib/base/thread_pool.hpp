@@ -19,9 +19,10 @@ constexpr std::size_t max_threads = 1024;
 /// Throws an error that names the remedy if the system refuses.
 std::thread start_thread(std::function<void()> body);
 
-/// `given` if there is one. Otherwise a pool of `threads` (0: one for each usable CPU), the caller
-/// counted, whose workers spin briefly between jobs and then sleep.
-std::shared_ptr<Executor> choose_executor(std::shared_ptr<Executor> given, std::size_t threads);
+/// `given` if there is one. Otherwise a pool of `threads` (0: the default), the caller counted,
+/// whose workers spin briefly between jobs and then sleep.
+std::shared_ptr<Executor> choose_executor(std::shared_ptr<Executor> given, std::size_t threads,
+                                          bool low_priority = false);
 
 /// Calls `task(index, worker)` for each index below `count`, in our floating-point mode. `worker`
 /// is below the executor's concurrency, and no two threads have the same. A task must not throw.

@@ -24,6 +24,8 @@ class Auditor {
   /// Throws if the backend fails.
   bool agrees(scheduler::Job& job, std::size_t first, std::size_t first_logits);
 
+  std::size_t scratch_bytes() const noexcept { return tables_.size() + pages_.size(); }
+
  private:
   std::size_t piece_end(const scheduler::Job& job, std::size_t first,
                         std::size_t first_logits) const noexcept;

@@ -5,6 +5,7 @@
 #include "base/access.hpp"
 #include "base/checked.hpp"
 #include "base/error.hpp"
+#include "engine/memory_plan.hpp"
 #include "speculative/lookup_drafter.hpp"
 #include "speculative/model_drafter.hpp"
 
@@ -52,8 +53,11 @@ Drafters::Drafters(const EngineOptions& options, const KvCache& cache,
   if (!options.speculate || !exact) return;
   drafters_.push_back(std::make_unique<speculative::LookupDrafter>(settings.prefix_cache));
   if (!options.draft_model) return;
-  drafters_.push_back(std::make_unique<speculative::ModelDrafter>(make_draft_cache(options, target),
-                                                                  backend, settings));
+  const KvCache pages = make_draft_cache(options, target);
+  auto drafter = std::make_unique<speculative::ModelDrafter>(pages, backend, settings);
+  memory_ = memory_of(pages);
+  memory_.working = drafter->scratch_bytes();
+  drafters_.push_back(std::move(drafter));
 }
 
 scheduler::Settings Drafters::added_to(scheduler::Settings settings) const {

@@ -17,9 +17,12 @@ class Drafters {
            const std::shared_ptr<Backend>& backend, const scheduler::Settings& settings);
 
   scheduler::Settings added_to(scheduler::Settings settings) const;
+  /// What a draft model takes.
+  const MemoryNeed& memory() const noexcept { return memory_; }
 
  private:
   std::vector<std::unique_ptr<scheduler::Drafter>> drafters_;
+  MemoryNeed memory_;
 };
 
 }  // namespace drywood::engine

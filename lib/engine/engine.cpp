@@ -5,18 +5,30 @@
 #include "base/access.hpp"
 #include "base/error.hpp"
 #include "engine/engine_impl.hpp"
+#include "engine/memory_plan.hpp"
 
 namespace drywood {
+namespace {
+
+EngineOptions settle(const Model& model, const EngineOptions& options) {
+  if (!Access::impl(model)) fail(ErrorCode::invalid_argument, "this Model has been moved from");
+  return engine::fit_to_memory(model, options);
+}
+
+}  // namespace
 
 Engine::Engine(std::shared_ptr<detail::EngineImpl> impl) noexcept : impl_(std::move(impl)) {}
 
 Result<Engine> Engine::create(const Model& model, const EngineOptions& options) {
   return guard([&] {
-    if (!Access::impl(model)) fail(ErrorCode::invalid_argument, "this Model has been moved from");
-    auto impl = std::make_shared<detail::EngineImpl>(model, options);
+    auto impl = std::make_shared<detail::EngineImpl>(model, settle(model, options));
     impl->start();
     return Engine(std::move(impl));
   });
+}
+
+Result<MemoryNeed> Engine::memory_need(const Model& model, const EngineOptions& options) {
+  return guard([&] { return engine::measure_memory(model, settle(model, options)); });
 }
 
 Reply Engine::submit(Request request) noexcept {

@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "base/thread_pool.hpp"
 #include "engine/ticket.hpp"
+#include "os/process.hpp"
 
 namespace drywood {
 namespace {
@@ -20,6 +21,7 @@ using detail::EngineImpl;
 EngineImpl::EngineImpl(const Model& model, const EngineOptions& options)
     : max_running_(options.max_running),
       max_queued_(options.max_queued),
+      low_priority_(options.low_priority),
       hub_(std::make_shared<engine::Hub>(options.own_thread, options.log)),
       stepper_(*hub_, model, options),
       intake_(model, stepper_.cache_info().context, stepper_.budget_tokens()),
@@ -36,7 +38,10 @@ void EngineImpl::start() {
     };
   } else {
     for (const auto& lane : {intake_lane_, text_lane_, hub_->callbacks}) lane->open();
-    compute_thread_ = start_thread([this] { stepper_.run(); });
+    compute_thread_ = start_thread([this] {
+      if (low_priority_) os::lower_thread_priority();
+      stepper_.run();
+    });
   }
   const KvCacheInfo& cache = stepper_.cache_info();
   hub_->log(LogLevel::info,

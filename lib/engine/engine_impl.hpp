@@ -43,6 +43,7 @@ struct detail::EngineImpl {
 
   const std::size_t max_running_;
   const std::size_t max_queued_;
+  const bool low_priority_;
   const std::shared_ptr<engine::Hub> hub_;
   engine::Stepper stepper_;
   const engine::Intake intake_;

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/access.hpp"
-#include "health/other_core.hpp"
+#include "os/process.hpp"
 
 namespace drywood::engine {
 namespace {
@@ -94,7 +94,7 @@ health::Flaw Inspector::audit_held(std::span<Job* const> jobs) noexcept {
   const auto due = [](const Job* job) { return !has_failed(job) && job->awaits_verdict(); };
   if (std::ranges::none_of(jobs, due)) return {};
   if (const health::Flaw flaw = scrubber_.check_weights()) return flaw;
-  if (!hub_.stepped) health::move_to_other_core();
+  if (!hub_.stepped) os::move_to_other_core();  // A weak core must not check its own work.
   for (Job* job : jobs) {
     if (!due(job)) continue;
     if (!job->sequence->intact()) return {.page = true};
@@ -111,7 +111,7 @@ void Inspector::audit_sample(std::span<Job* const> jobs, health::Time elapsed,
   audit_time_.earn(boost * audit_share_ * elapsed);
   if (!audit_time_.covers(samples_ == 0 ? guessed_audit_steps * elapsed : audit_price_)) return;
   const auto start = Clock::now();
-  if (!hub_.stepped) health::move_to_other_core();
+  if (!hub_.stepped) os::move_to_other_core();
   Job& job = *jobs[samples_++ % jobs.size()];
   audit(job, recent_start(*job.sequence), 0);
   audit_price_ = time_since(start);

@@ -25,6 +25,7 @@ class Inspector {
 
   /// Its own fields only.
   const HealthStats& stats() const noexcept { return stats_; }
+  std::size_t scratch_bytes() const noexcept { return auditor_.scratch_bytes(); }
 
  private:
   health::Flaw scrub(health::Time elapsed) noexcept;

@@ -6,15 +6,13 @@
 #include "base/access.hpp"
 #include "base/checked.hpp"
 #include "base/cpu.hpp"
+#include "engine/memory_plan.hpp"
 #include "engine/reply_impl.hpp"
 #include "engine/store_supplier.hpp"
 #include "model/kv_cache_impl.hpp"
 
 namespace drywood::engine {
 namespace {
-
-// The default budget where one context needs less: room for a few requests and their prefixes.
-constexpr std::size_t least_default_kv_memory = std::size_t{256} << 20;
 
 void check_options(const EngineOptions& options) {
   if (options.max_running == 0) {
@@ -28,32 +26,6 @@ void check_options(const EngineOptions& options) {
          options.step_target.count());
   }
   health::check_options(options.health);
-}
-
-std::shared_ptr<Backend> choose_backend(const Model& model, const EngineOptions& options) {
-  check_options(options);
-  if (options.backend) return options.backend;
-  const bool reference = options.isa.empty() && !model.info().quantized;
-  return unwrap(make_backend({.isa = reference ? "reference" : options.isa,
-                              .threads = options.threads,
-                              .executor = options.executor,
-                              .log = options.log}));
-}
-
-std::size_t step_tokens(const EngineOptions& options) {
-  return options.chunk != 0 ? options.chunk : default_chunk;
-}
-
-KvCache make_cache(const Model& model, const EngineOptions& options) {
-  KvCacheOptions wanted{options.kv_memory, options.context, options.kv_type};
-  KvCache cache = unwrap(KvCache::create(model, wanted));
-  if (wanted.memory) return cache;
-  const KvCacheInfo info = cache.info();
-  const std::size_t pages = Access::impl(cache)->pool.groups().pages_for(
-      info.context, std::min(step_tokens(options), info.context));
-  wanted.memory = std::max(checked_mul(pages, info.page_bytes), least_default_kv_memory);
-  if (wanted.memory == info.pages * info.page_bytes) return cache;
-  return unwrap(KvCache::create(model, wanted));
 }
 
 scheduler::Settings make_settings(const Model& model, const EngineOptions& options,
@@ -84,6 +56,17 @@ scheduler::Settings make_settings(const Model& model, const EngineOptions& optio
 
 }  // namespace
 
+std::shared_ptr<Backend> choose_backend(const Model& model, const EngineOptions& options) {
+  check_options(options);
+  if (options.backend) return options.backend;
+  const bool reference = options.isa.empty() && !model.info().quantized;
+  return unwrap(make_backend({.isa = reference ? "reference" : options.isa,
+                              .threads = options.threads,
+                              .executor = options.executor,
+                              .log = options.log,
+                              .low_priority = options.low_priority}));
+}
+
 Stepper::Stepper(Hub& hub, const Model& model, const EngineOptions& options)
     : Stepper(hub, model, options, choose_backend(model, options)) {}
 
@@ -105,6 +88,10 @@ Stepper::Stepper(Hub& hub, const Model& model, const EngineOptions& options,
       pacer_(hub, options.health) {
   Access::impl(runner_)->check_cache(*Access::impl(cache_));
   items_.reserve(settings_.max_running);
+  add_memory(memory_, memory_of(cache_));
+  add_memory(memory_, drafters_.memory());
+  add_memory(memory_, {.working = runner_.scratch_bytes() + logits_.size() +
+                                  inspector_.scratch_bytes() + queue_memory(options.store)});
 }
 
 Stepper::~Stepper() = default;

@@ -20,6 +20,9 @@ namespace drywood::engine {
 
 class StoreSupplier;
 
+/// Checks the options, and gives the backend that they name or describe.
+std::shared_ptr<Backend> choose_backend(const Model& model, const EngineOptions& options);
+
 /// `run`, `step` and `catch_up` are for one thread at a time, and the rest for any.
 class Stepper {
  public:
@@ -65,6 +68,7 @@ class Stepper {
   /// Only a `Pause` may look at its pool.
   const detail::KvCacheImpl& cache() const noexcept { return *Access::impl(cache_); }
   const KvCacheInfo& cache_info() const noexcept { return cache_info_; }
+  const MemoryNeed& memory() const noexcept { return memory_; }
   const scheduler::Settings& settings() const noexcept { return settings_; }
   std::size_t budget_tokens() const noexcept { return scheduler_.budget_tokens(); }
   std::string_view backend_name() const noexcept { return runner_.backend_name(); }
@@ -112,6 +116,7 @@ class Stepper {
   Buffer logits_;
   Inspector inspector_;
   Pacer pacer_;
+  MemoryNeed memory_;
 };
 
 }  // namespace drywood::engine

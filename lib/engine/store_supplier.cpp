@@ -109,7 +109,7 @@ StoreSupplier::StoreSupplier(Hub& hub, detail::KvCacheImpl& cache, const EngineO
     : wait_(options.store.wait.count()),
       least_token_time_(
           static_cast<double>(cache.model.info().parameters) / best_weights_per_core /
-          static_cast<double>(options.threads != 0 ? options.threads : usable_cpus())),
+          static_cast<double>(options.threads != 0 ? options.threads : default_threads())),
       mover_(
           cache.pool, checked_store(cache.model, options), [&hub] { hub.rouse(Lock(hub.mutex)); },
           [&hub](LogLevel level, std::string_view line) { hub.log(level, line); }) {}

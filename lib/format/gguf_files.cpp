@@ -1,8 +1,4 @@
 // GGUF files on disk, whole or split into parts.
-#include <array>
-#include <cstdio>
-#include <memory>
-
 #include "base/error.hpp"
 #include "format/gguf.hpp"
 #include "format/safetensors.hpp"
@@ -36,12 +32,7 @@ Gguf load_gguf_part(const std::filesystem::path& path, std::size_t index, std::s
 
 bool is_gguf(const std::filesystem::path& path) {
   if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored)) return false;
-  if (path.extension() == ".gguf") return true;
-  const auto close = [](std::FILE* file) { static_cast<void>(std::fclose(file)); };
-  const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path.c_str(), "rbe"), close);
-  std::array<char, 4> magic{};
-  return file && std::fread(magic.data(), magic.size(), 1, file.get()) == 1 &&
-         std::string_view(magic.data(), magic.size()) == "GGUF";
+  return path.extension() == ".gguf" || file_starts_with(path, "GGUF");
 }
 
 Gguf open_gguf(const std::filesystem::path& path, bool map) {
@@ -53,7 +44,7 @@ Gguf open_gguf(const std::filesystem::path& path, bool map) {
 
   const std::size_t own = given["split.no"].integer(0, count - 1);
   const std::string suffix = part_suffix(own, count);
-  std::string stem = path.string();  // Unresolved: in the hub's cache only the links have names.
+  std::string stem = utf8_of(path);  // Unresolved: in the hub's cache only the links have names.
   if (!stem.ends_with(suffix)) {
     fail(ErrorCode::invalid_argument,
          "{}: this is part {} of {}. Its name must end in {} for the others to be found",
@@ -62,7 +53,7 @@ Gguf open_gguf(const std::filesystem::path& path, bool map) {
   stem.resize(stem.size() - suffix.size());
   const auto part = [&](std::size_t index) {
     if (index == own) return std::exchange(given, {});
-    return load_gguf_part(stem + part_suffix(index, count), index, count, map);
+    return load_gguf_part(path_from_utf8(stem + part_suffix(index, count)), index, count, map);
   };
 
   Gguf whole = part(0);

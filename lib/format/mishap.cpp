@@ -20,8 +20,7 @@ constexpr std::array<std::string_view, 6> hub_errors{
 template <class Predicate>
 fs::path first_entry(const fs::path& folder, const Predicate& matches) {
   fs::path first;
-  std::error_code ignored;
-  for (const fs::path& path : fs::directory_iterator(folder, ignored)) {
+  for (const fs::path& path : entries_of(folder)) {
     if (matches(path) && (first.empty() || path < first)) first = path;
   }
   return first;
@@ -35,7 +34,7 @@ fs::path first_with_extension(const fs::path& folder, std::string_view extension
 fs::path main_snapshot(const fs::path& folder) {
   const auto commit = guard([&] { return read_text_file(folder / "refs" / "main", 256); });
   const fs::path named = first_entry(folder / "snapshots", [&](const fs::path& path) {
-    return commit && commit->starts_with(path.filename().string());
+    return commit && commit->starts_with(utf8_of(path.filename()));
   });
   return named.empty() ? first_entry(folder / "snapshots", [](const fs::path&) { return true; })
                        : named;
@@ -131,7 +130,7 @@ void reject_folder_mishap(const fs::path& folder) {
 void reject_pickle_folder(const fs::path& folder) {
   const fs::path pickle = first_entry(folder, [](const fs::path& path) {
     return path.extension() == ".pth" ||
-           (path.extension() == ".bin" && path.filename().string().starts_with("pytorch_model"));
+           (path.extension() == ".bin" && utf8_of(path.filename()).starts_with("pytorch_model"));
   });
   if (pickle.empty() || !first_with_extension(folder, ".safetensors").empty()) return;
   fail(ErrorCode::unsupported,

@@ -87,7 +87,7 @@ TensorMap open_shards(const std::filesystem::path& index_path, bool map) {
         shard.find_first_of(std::string_view("/\\:\0", 4)) != std::string::npos) {
       field.expected("a plain file name that ends in .safetensors");
     }
-    const std::filesystem::path path = index_path.parent_path() / shard;
+    const std::filesystem::path path = index_path.parent_path() / path_from_utf8(shard);
     if (!shards.contains(shard)) {
       if (shards.size() == max_shards) {
         fail(ErrorCode::limit_exceeded, "{}: more than {} shards", index_name, max_shards);

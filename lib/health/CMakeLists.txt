@@ -1,1 +1,1 @@
-drywood_sources(other_core.cpp pacing.cpp scrubber.cpp sensors.cpp thermostat.cpp)
+drywood_sources(pacing.cpp scrubber.cpp sensors.cpp thermostat.cpp)

@@ -1,8 +1,5 @@
 #include "health/sensors.hpp"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -25,23 +22,11 @@ constexpr long hottest = 150'000;
 /// The text of a file that holds one word, without the space around it; or else nothing.
 class Word {
  public:
-  explicit Word(const fs::path& path) noexcept {
-    const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file < 0) return;
-    const ssize_t count = ::read(file, buffer_.data(), buffer_.size());
-    close(file);
-    if (count > 0 && static_cast<std::size_t>(count) < buffer_.size()) {
-      size_ = static_cast<std::size_t>(count);
-    }
-  }
+  explicit Word(const fs::path& path) noexcept : text_(os::read_short_file(path, room_)) {}
+  Word(const Word&) = delete;
+  Word& operator=(const Word&) = delete;
 
-  std::string_view text() const noexcept {
-    constexpr std::string_view space = " \t\r\n";
-    std::string_view all(buffer_.data(), size_);
-    if (all.starts_with("\xEF\xBB\xBF")) all.remove_prefix(3);
-    all.remove_prefix(std::min(all.find_first_not_of(space), all.size()));
-    return all.substr(0, all.find_last_not_of(space) + 1);
-  }
+  std::string_view text() const noexcept { return text_; }
 
   std::optional<long> number(int base) const noexcept {
     std::string_view digits = text();
@@ -53,16 +38,14 @@ class Word {
   }
 
  private:
-  std::array<char, 64> buffer_{};
-  std::size_t size_ = 0;
+  std::array<char, 64> room_{};
+  std::string_view text_;
 };
 
 std::vector<fs::path> children(const fs::path& folder, std::string_view start) {
-  std::vector<fs::path> found;
-  std::error_code error;
-  for (fs::directory_iterator at(folder, error), end; !error && at != end; at.increment(error)) {
-    if (at->path().filename().native().starts_with(start)) found.push_back(at->path());
-  }
+  std::vector<fs::path> found = entries_of(folder);
+  std::erase_if(found,
+                [&](const fs::path& path) { return !utf8_of(path.filename()).starts_with(start); });
   return found;
 }
 
@@ -90,7 +73,7 @@ Sensors::Sensors(const fs::path& root) {
   }
   // The bus is "soc" up to the Pi 4, and has an address after that.
   for (const fs::path& bus : children(top / "devices/platform", "soc")) {
-    fs::path flags = bus / (bus.filename().native() + ":firmware") / "get_throttled";
+    fs::path flags = bus / (utf8_of(bus.filename()) + ":firmware") / "get_throttled";
     if (file_present(flags)) firmware_flags_.push_back(std::move(flags));
   }
   for (const fs::path& monitor : children(top / "class/hwmon", "hwmon")) {

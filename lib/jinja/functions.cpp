@@ -3,6 +3,7 @@
 #include "jinja/formatting.hpp"
 #include "jinja/lookup.hpp"
 #include "jinja/printer.hpp"
+#include "os/process.hpp"
 
 namespace drywood::jinja {
 namespace {
@@ -57,11 +58,9 @@ Value raise_exception(const Call& call) {
 }
 
 Value strftime_now(const Call& call) {
-  std::tm local{};
-  if (localtime_r(&call.context.now, &local) == nullptr) {
-    fail(ErrorCode::invalid_argument, "the time {} has no date", call.context.now);
-  }
-  return format_time(call.budget, call[0].text(), local);
+  const std::optional<std::tm> local = os::local_time(call.context.now);
+  if (!local) fail(ErrorCode::invalid_argument, "the time {} has no date", call.context.now);
+  return format_time(call.budget, call[0].text(), *local);
 }
 
 constexpr Builtin function_table[] = {

@@ -23,6 +23,8 @@ class PagePool {
   const PageGroups& groups() const noexcept { return groups_; }
   std::size_t page_bytes() const noexcept { return page_bytes_; }
   std::size_t capacity() const noexcept { return capacity_; }
+  /// The memory that it takes when it is full.
+  std::size_t bytes() const noexcept { return pages_.size() + states_.size() + index_.bytes(); }
   /// Held by sequences.
   std::size_t used() const noexcept { return used_; }
   /// Free or cached.

@@ -41,6 +41,7 @@ class PrefixIndex {
   void insert(std::size_t page, const Hash128& parent, std::span<const Token> tokens) noexcept;
   void erase(std::size_t page) noexcept;
 
+  std::size_t bytes() const noexcept { return entries_.size() + buckets_.size(); }
   bool contains(std::size_t page) const noexcept { return entry(page).count != 0; }
   const Hash128& key(std::size_t page) const noexcept { return entry(page).key; }
 

@@ -4,3 +4,4 @@ drywood_sources(features.cpp families/common.cpp families/gemma3.cpp families/gp
                 families/llama.cpp families/mistral.cpp families/phi3.cpp families/qwen.cpp
                 families/smollm3.cpp)
 drywood_sources(checkpoint.cpp gguf_description.cpp gguf_model.cpp)
+drywood_source_with_options(backend_check.cpp)

@@ -19,7 +19,8 @@ class Decoder {
 
   std::size_t rows() const noexcept { return tokens_.size(); }
   std::size_t max_rows() const noexcept { return max_rows_; }
-  std::size_t scratch_bytes() const noexcept { return buffer_.size() + backend_bytes_; }
+  std::size_t own_bytes() const noexcept { return buffer_.size(); }
+  std::size_t scratch_bytes() const noexcept { return own_bytes() + backend_bytes_; }
 
   /// Forgets the rows that were added.
   void clear() noexcept;

@@ -209,7 +209,7 @@ Model make_close_copy(const FloatModel& source, int bits, const std::filesystem:
     writer->append(round_plainly(source, model.matrices[i].id, targets[i], executor, part).bytes());
   }
   writer->commit();
-  return unwrap(Model::open(scratch.path()));
+  return unwrap(Model::open(scratch.path(), {.map = os::can_remove_mapped_files}));
 }
 
 QuantizeReport report_sizes(const ModelImpl& model, std::span<const Matrix> targets,

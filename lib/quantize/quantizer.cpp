@@ -51,20 +51,20 @@ void check_output(const std::filesystem::path& source, const std::filesystem::pa
          display(output));
   }
   if (output.extension() == ".dw" || !std::filesystem::exists(output, ignored)) return;
-  for (const auto& entry : std::filesystem::directory_iterator(source, ignored)) {
-    if (!std::filesystem::equivalent(entry.path(), output, ignored)) continue;
+  for (const std::filesystem::path& entry : entries_of(source)) {
+    if (!std::filesystem::equivalent(entry, output, ignored)) continue;
     fail(ErrorCode::invalid_argument, "{}: this file belongs to the source. Name a .dw file",
          display(output));
   }
 }
 
 void check_effort(const QuantizeOptions& options) {
-  if (!(options.tune_seconds >= 0 && options.tune_seconds <= 1e9)) {
-    fail(ErrorCode::invalid_argument, "tune_seconds: expected 0 to 1e9, found {}",
-         options.tune_seconds);
+  const double tune_time = options.tune_time.count();
+  if (!(tune_time >= 0 && tune_time <= 1e12)) {
+    fail(ErrorCode::invalid_argument, "tune_time: expected 0 to 1e12 ms, found {}", tune_time);
   }
-  if (options.tune_seconds != 0 && options.effort != Effort::tuned) {
-    fail(ErrorCode::invalid_argument, "tune_seconds: only effort tuned can use it");
+  if (tune_time != 0 && options.effort != Effort::tuned) {
+    fail(ErrorCode::invalid_argument, "tune_time: only effort tuned can use it");
   }
   if (options.effort != Effort::fast) return;
   const std::pair<const char*, bool> given[] = {{"text", !options.text.empty()},
@@ -152,7 +152,7 @@ QuantizeReport quantize_with_text(const FloatModel& source, const std::filesyste
     calibrated = calibrate(source, path, options, executor, meter.part(0, share));
     if (folder) folder->save(*calibrated);
   }
-  const Model model = unwrap(Model::open(path));
+  const Model model = unwrap(Model::open(path, {.map = os::can_remove_mapped_files}));
   scratch.reset();
   if (tunes) {
     tune_calibrated(source, model, *calibrated, folder ? folder->tuning_path() : "", output,
@@ -172,7 +172,7 @@ Result<QuantizeReport> Quantizer::run(const std::filesystem::path& source,
                                       const std::filesystem::path& output) const {
   return guard([&] {
     const Widths widths(options_);
-    const std::shared_ptr<Executor> executor = choose_executor(options_.executor, options_.threads);
+    const std::shared_ptr<Executor> executor = choose_executor(options_.executor, options_.threads, options_.low_priority);
     check_output(source, output);
     check_effort(options_);
     if (options_.effort != Effort::fast) {

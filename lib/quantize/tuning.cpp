@@ -9,7 +9,7 @@ namespace drywood {
 namespace {
 
 double tuning_seconds(const QuantizeOptions& options) {
-  return options.tune_seconds != 0 ? options.tune_seconds : 1800;
+  return options.tune_time.count() != 0 ? options.tune_time.count() / 1000 : 1800;
 }
 
 ProgressCallback relay_to(const tune::Pulse& pulse) {
@@ -100,7 +100,7 @@ void tune_calibrated(const FloatModel& source, const Model& student, Calibrated&
     return true;
   };
   const tune::Outcome outcome = tune::tune(job, output, executor);
-  calibrated.report.tuning = {details.divergence, outcome.tokens, outcome.seconds};
+  calibrated.report.tuning = {details.divergence, outcome.tokens, Milliseconds(1000 * outcome.seconds)};
   details.divergence = outcome.verdict.nats;
   details.top1 = outcome.verdict.top1;
   calibrated.report.calibration = std::move(details);

@@ -12,9 +12,7 @@ namespace {
 
 // The most that it takes for weights and pages. A long-lived engine gets there.
 std::size_t footprint(const Engine& engine) {
-  const KvCacheInfo& cache = Access::impl(engine)->stepper().cache_info();
-  return static_cast<std::size_t>(engine.model().info().weight_bytes) +
-         cache.pages * cache.page_bytes;
+  return Access::impl(engine)->stepper().memory().total;
 }
 
 Result<Engine> open_engine(const std::filesystem::path& path, const EngineOptions& options) {
@@ -134,8 +132,7 @@ Engine Residence::open(const Slot& slot) const {
   if (!Access::impl(engine)) fail(ErrorCode::invalid_argument, "its Engine has been moved from");
   if (budget_ && footprint(engine) > *budget_) {
     fail(ErrorCode::out_of_memory,
-         "the weights and pages of {} take {} bytes, and the router's memory is {}; raise that or "
-         "lower kv_memory",
+         "{} needs {} bytes, and the router's memory is {}; raise that or lower kv_memory",
          quote(slot.name), footprint(engine), *budget_);
   }
   return engine;

@@ -28,6 +28,11 @@ class ModelDrafter final : public scheduler::Drafter {
   scheduler::Time guess(std::span<const Question> questions,
                         scheduler::Time limit) noexcept override;
 
+  /// Beside the backend's, which the target counts.
+  std::size_t scratch_bytes() const noexcept {
+    return runner_.decoder.own_bytes() + logits_.size();
+  }
+
  private:
   class Reader;
 

@@ -1,14 +1,7 @@
 // One file for each value. Readers take no lock: a file appears whole, by a rename. Writers take
 // turns under a lock on the ledger, a file that holds a bound on the size of all values.
-#include <fcntl.h>
-#include <sys/file.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <chrono>
 #include <optional>
 #include <system_error>
@@ -30,11 +23,6 @@ constexpr std::size_t disk_block = 4096;  // A file counts as a whole number of 
 // A writer holds the lock for milliseconds, unless its process was suspended.
 constexpr std::chrono::seconds lock_limit{10};
 
-[[noreturn]] void fail_on(const fs::path& path, std::string_view action, int number = errno) {
-  fail(ErrorCode::io, "{}: cannot {}: {}", display(path), action,
-       std::generic_category().message(number));
-}
-
 void check_not_stopped(const std::stop_token& stop) {
   if (stop.stop_requested()) fail(ErrorCode::cancelled, "cancelled");
 }
@@ -49,28 +37,19 @@ void make_private_folder(const fs::path& folder) {
   std::error_code error;
   if (fs::create_directories(folder, error)) fs::permissions(folder, fs::perms::owner_all, error);
   if (std::error_code ignored; !fs::is_directory(folder, ignored)) {
-    fail_on(folder, "use it as a folder for KV pages", error ? error.value() : ENOTDIR);
+    fail(ErrorCode::io, "{}: cannot use it as a folder for KV pages: {}", display(folder),
+         (error ? error : make_error_code(std::errc::not_a_directory)).message());
   }
 }
 
-class WritableFile {
+// It holds the number and its complement, so that damage shows. Locked while this lives.
+class Ledger {
  public:
-  WritableFile(fs::path path, int flags)
-      : path_(std::move(path)),
-        descriptor_(open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW | flags, 0666)) {
-    if (descriptor_ < 0) fail_on(path_, "create it");
-  }
-  WritableFile(const WritableFile&) = delete;
-  WritableFile& operator=(const WritableFile&) = delete;
-  ~WritableFile() {
-    flock(descriptor_, LOCK_UN);  // A child that the host has forked would keep the lock.
-    close(descriptor_);
-  }
-
-  void lock(const std::stop_token& stop) {
+  Ledger(const fs::path& folder, const std::stop_token& stop) : path_(folder / "drywood-ledger") {
+    check_file(file_.open(path_, os::File::Mode::create_or_keep), "create it", path_);
     const auto deadline = std::chrono::steady_clock::now() + lock_limit;
-    while (flock(descriptor_, LOCK_EX | LOCK_NB) != 0) {
-      if (errno != EWOULDBLOCK && errno != EINTR) fail_on(path_, "lock it");
+    while (const std::error_code error = file_.try_lock()) {
+      if (error != std::errc::operation_would_block) check_file(error, "lock it", path_);
       check_not_stopped(stop);
       if (std::chrono::steady_clock::now() > deadline) {
         fail(ErrorCode::busy, "{}: another process keeps it locked", display(path_));
@@ -78,41 +57,26 @@ class WritableFile {
       std::this_thread::sleep_for(std::chrono::milliseconds(2));
     }
   }
+  Ledger(const Ledger&) = delete;
+  Ledger& operator=(const Ledger&) = delete;
+  ~Ledger() { file_.unlock(); }  // A child that the host has forked would keep the lock.
 
-  bool read(std::span<std::byte> out) const noexcept {
-    return std::cmp_equal(pread(descriptor_, out.data(), out.size(), 0), out.size());
+  std::optional<std::uint64_t> read() const noexcept {
+    std::array<std::uint64_t, 2> pair{};
+    std::span<std::byte> bytes = std::as_writable_bytes(std::span(pair));
+    if (file_.read(0, bytes) || bytes.size() < sizeof pair || pair[0] != ~pair[1]) return {};
+    return pair[0];
   }
 
-  void write(std::span<const std::byte> bytes) {
-    // Writing past this limit would raise a signal that ends the host.
-    if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes.size() > limit.rlim_cur) {
-      fail_on(path_, "write it", EFBIG);
-    }
-    for (std::size_t done = 0; done < bytes.size();) {
-      const ssize_t count =
-          pwrite(descriptor_, bytes.data() + done, bytes.size() - done, static_cast<off_t>(done));
-      if (count < 0 && errno == EINTR) continue;
-      if (count <= 0) fail_on(path_, "write it", count < 0 ? errno : ENOSPC);
-      done += static_cast<std::size_t>(count);
-    }
+  void write(std::uint64_t bytes) const {
+    const std::array pair{bytes, ~bytes};
+    check_file(file_.write(0, std::as_bytes(std::span(pair))), "write it", path_);
   }
 
  private:
   fs::path path_;
-  int descriptor_;
+  os::File file_;
 };
-
-// The ledger holds the number and its complement, so that damage shows.
-std::optional<std::uint64_t> read_ledger(const WritableFile& ledger) {
-  std::array<std::uint64_t, 2> pair{};
-  if (!ledger.read(std::as_writable_bytes(std::span(pair))) || pair[0] != ~pair[1]) return {};
-  return pair[0];
-}
-
-void write_ledger(WritableFile& ledger, std::uint64_t bytes) {
-  const std::array pair{bytes, ~bytes};
-  ledger.write(std::as_bytes(std::span(pair)));
-}
 
 class DirectoryStore final : public KvStore {
  public:
@@ -148,8 +112,7 @@ class DirectoryStore final : public KvStore {
   Status put(std::span<const Entry> entries, const std::stop_token& stop) override {
     return guard([&] {
       make_private_folder(folder_);  // Somebody may have cleared the cache.
-      WritableFile ledger(folder_ / "drywood-ledger", 0);
-      ledger.lock(stop);
+      const Ledger ledger(folder_, stop);
       for (const Entry& entry : entries) {
         check_not_stopped(stop);
         const fs::path path = path_of(entry.name);
@@ -176,21 +139,21 @@ class DirectoryStore final : public KvStore {
 
   // The size of the value, if there is one. Its time of change becomes its time of use.
   static std::optional<std::uint64_t> use(const fs::path& path) noexcept {
-    struct stat status {};
-    if (lstat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
-    utimensat(AT_FDCWD, path.c_str(), nullptr, AT_SYMLINK_NOFOLLOW);  // Unless it is read-only.
-    return status.st_size;
+    const std::optional<os::FileStatus> status = os::entry_status(path);
+    if (!status || !status->regular) return std::nullopt;
+    os::touch(path);
+    return status->size;
   }
 
   // The ledger grows before the folder does, so that a kill leaves it too high, never too low.
-  void claim(WritableFile& ledger, std::uint64_t bytes, const std::stop_token& stop) const {
+  void claim(const Ledger& ledger, std::uint64_t bytes, const std::stop_token& stop) const {
     if (bytes > max_bytes_) {
       fail(ErrorCode::limit_exceeded, "{}: a value takes {} bytes, but the store may hold only {}",
            description(), bytes, max_bytes_);
     }
-    std::optional<std::uint64_t> used = read_ledger(ledger);
+    std::optional<std::uint64_t> used = ledger.read();
     if (!used || *used > max_bytes_ - bytes) used = evict_to(max_bytes_ - bytes, stop);
-    write_ledger(ledger, *used + bytes);
+    ledger.write(*used + bytes);
   }
 
   // Returns the true size. Evicts a tenth more than it must, so that the folder is seldom listed.
@@ -203,24 +166,27 @@ class DirectoryStore final : public KvStore {
     for (const Stored& stored : all) {
       if (used <= limit - limit / 10) break;
       check_not_stopped(stop);
-      if (unlink(stored.path.c_str()) != 0 && errno != ENOENT) fail_on(stored.path, "delete it");
+      const std::error_code error = os::remove_file(stored.path);
+      if (error != std::errc::no_such_file_or_directory) {
+        check_file(error, "delete it", stored.path);
+      }
       used -= stored.bytes;
     }
     return used;
   }
 
   std::vector<Stored> list(const std::stop_token& stop) const {
+    std::vector<fs::path> entries;
+    check_file(os::list_folder(folder_, entries), "list it", folder_);
     std::vector<Stored> all;
-    std::error_code error;
-    for (fs::directory_iterator at(folder_, error), end; !error && at != end; at.increment(error)) {
+    for (const fs::path& path : entries) {
       check_not_stopped(stop);
-      const fs::path& path = at->path();
-      if (path.extension() != value_suffix || !valid_name(path.stem().native())) continue;
+      if (path.extension() != value_suffix || !valid_name(utf8_of(path.stem()))) continue;
       std::error_code gone;
-      const auto bytes = static_cast<std::size_t>(at->file_size(gone));
-      if (!gone) all.push_back({at->last_write_time(gone), round_up(bytes + 1, disk_block), path});
+      const auto bytes = static_cast<std::size_t>(fs::file_size(path, gone));
+      if (gone) continue;
+      all.push_back({fs::last_write_time(path, gone), round_up(bytes + 1, disk_block), path});
     }
-    if (error) fail_on(folder_, "list it", error.value());
     return all;
   }
 
@@ -228,13 +194,14 @@ class DirectoryStore final : public KvStore {
   // same, so killed writers leave one such file between them.
   void place(const fs::path& path, std::span<const std::byte> value) const {
     const fs::path incoming = folder_ / "drywood-incoming";
-    unlink(incoming.c_str());
-    const Status status = guard([&] {
-      WritableFile(incoming, O_EXCL).write(value);
-      if (rename(incoming.c_str(), path.c_str()) != 0) fail_on(path, "write it");
-    });
-    if (!status) unlink(incoming.c_str());
-    unwrap(status);
+    os::remove_file(incoming);
+    os::File file;
+    std::error_code error = file.open(incoming, os::File::Mode::create_new);
+    if (!error) error = file.write(0, value);
+    if (!error) error = file.close();
+    if (!error) error = os::rename_file(incoming, path);
+    if (error) os::remove_file(incoming);
+    check_file(error, "write it", path);
   }
 
   const fs::path folder_;

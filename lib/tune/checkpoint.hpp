@@ -18,7 +18,8 @@ struct RunState {
     double judging_seconds = 0;  ///< That the last judgement took.
     std::uint64_t tokens = 0;
     std::uint64_t judged_steps = 0;  ///< How many had been taken at the last judgement.
-    std::uint64_t misses = 0;        ///< Judgements since the best one.
+    std::uint64_t misses = 0;        ///< Judgements in a row that were no better than the last.
+    double last_nats = 0;
     Divergence best;
   };
 

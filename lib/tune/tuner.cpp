@@ -77,6 +77,7 @@ class Run {
       return;
     }
     state_.tally.best = job_.first_verdict;
+    state_.tally.last_nats = job_.first_verdict.nats;
     save();  // A path that cannot be written shows now, not after an hour.
   }
 
@@ -115,7 +116,8 @@ class Run {
     state_.tally.tokens += tokens.size();
   }
 
-  /// Returns whether the model is the best so far.
+  /// Returns whether the model has gained since the last time. Early on the gradients' noise makes
+  /// it worse than the student, and only the average of many steps wins that back.
   bool judge() {
     RunState::Tally& tally = state_.tally;
     const double start = elapsed();
@@ -123,11 +125,14 @@ class Run {
     const Divergence found = job_.judge(student_.model(), [&] { pulse(); });
     tally.judging_seconds = elapsed() - start;
     tally.judged_steps = state_.optimizer.steps;
-    if (!(found.nats < tally.best.nats)) return false;
-    tally.best = found;
-    tally.misses = 0;
-    state_.best = state_.optimizer.average;
-    return true;
+    if (found.nats < tally.best.nats) {
+      tally.best = found;
+      state_.best = state_.optimizer.average;
+    }
+    const bool gained = found.nats < tally.last_nats;
+    tally.last_nats = found.nats;
+    if (gained) tally.misses = 0;
+    return gained;
   }
 
   void save() {

@@ -5,7 +5,7 @@
 
 #include "base/cpu.hpp"
 #include "health/fixture.hpp"
-#include "health/other_core.hpp"
+#include "os/process.hpp"
 #include "support/board.hpp"
 
 namespace drywood::test {
@@ -247,15 +247,15 @@ TEST_CASE("strict checks are refused where bits cannot be compared") {
 
 #ifdef __linux__
 TEST_CASE("an audit moves to another core, and leaves the thread free to use them all") {
-  const std::size_t cpus = usable_cpus();
+  const std::size_t cpus = os::allowed_cpus();
   bool moved = false;
   for (int attempt = 0; attempt < 20 && !moved; ++attempt) {
     const int before = sched_getcpu();
-    const int reached = health::move_to_other_core();
+    const int reached = os::move_to_other_core();
     moved = reached >= 0 && reached != before;
   }
   CHECK(moved == (cpus > 1));
-  CHECK(usable_cpus() == cpus);
+  CHECK(os::allowed_cpus() == cpus);
 }
 #endif
 

@@ -11,6 +11,7 @@
 #include "model/model_impl.hpp"
 #include "support/files.hpp"
 #include "support/random.hpp"
+#include "os/process.hpp"
 
 namespace drywood::test {
 
@@ -29,7 +30,7 @@ struct ModelFile {
 /// In a mapped file this changes the process's view, and not the disk.
 inline void flip(const void* start, std::size_t bit) {
   auto* byte = const_cast<std::byte*>(static_cast<const std::byte*>(start)) + bit / 8;
-  const std::size_t lead = reinterpret_cast<std::uintptr_t>(byte) % system_page_size();
+  const std::size_t lead = reinterpret_cast<std::uintptr_t>(byte) % os::page_size();
   REQUIRE(mprotect(byte - lead, lead + 1, PROT_READ | PROT_WRITE) == 0);
   *byte ^= std::byte{1} << bit % 8;
 }

@@ -213,8 +213,8 @@ TEST_CASE("bad options and cancelling leave the old file and nothing else") {
   invalid({.prune_ffn = NAN}, "prune_ffn");
   invalid({.drop_layers = 2}, "fewer than the model's 2");
   invalid({.text_tokens = 1 << 23}, "text_tokens");
-  invalid({.tune_seconds = 5}, "only effort tuned");
-  invalid({.effort = Effort::tuned, .tune_seconds = NAN}, "tune_seconds");
+  invalid({.tune_time = Milliseconds(5)}, "only effort tuned");
+  invalid({.effort = Effort::tuned, .tune_time = Milliseconds(NAN)}, "tune_time");
   require_error(shop.calibrate({.checkpoint = shop.output()}), ErrorCode::io, "cannot make");
   invalid({.text = shop.file("short.txt", "A few words.")}, "too little text");
   invalid({.text = shop.file("dull.txt", std::string(2000, 'a'))}, "only repeats a few words");
@@ -246,7 +246,7 @@ TEST_CASE("tuning goes on from a cancelled run's checkpoint, and repairs a prune
                           .prune_ffn = 0.7,
                           .drop_layers = own_text ? 0U : 1U,
                           .checkpoint = shop.source() / "state",
-                          .tune_seconds = 1e6};
+                          .tune_time = Milliseconds(1e9)};
   if (own_text) options.text = shop.file("text.txt", random_text(8, 20000));
   CAPTURE(options.text);
   // Counting reports, not seconds, makes the work the same on any machine. Writing text takes most.
@@ -256,14 +256,14 @@ TEST_CASE("tuning goes on from a cancelled run's checkpoint, and repairs a prune
   CHECK(shop.files_in_output_folder() == 0);
 
   options.progress = [](const Progress& now) { return !now.stage.starts_with("layers"); };
-  options.tune_seconds = 1e-6;
+  options.tune_time = Milliseconds(1e-3);
   const QuantizeReport tuned = unwrap(shop.calibrate(options));
   const double after = shop.divergence();
   CHECK(tuned.bytes == std::filesystem::file_size(shop.output()));
   CHECK(details_of(tuned).dropped_layers.size() == options.drop_layers);
 
   options.effort = Effort::calibrated;
-  options.tune_seconds = 0;
+  options.tune_time = {};
   const double before = details_of(unwrap(shop.calibrate(options))).divergence;
   CHECK(tuned.tuning.value_or(TuningReport()).divergence_before == before);
   CHECK(details_of(tuned).divergence < before);

@@ -34,7 +34,7 @@ Router router_over(const std::vector<Engine>& engines) {
 
 // Models "a", "b" and "c", with memory for `resident` of them.
 Router lazy_router(std::size_t resident, const std::function<Result<Engine>()>& load) {
-  const std::size_t bytes = shared_model().info().weight_bytes + page_budget;
+  const std::size_t bytes = unwrap(Engine::memory_need(shared_model(), lean)).total;
   RouterOptions options{.memory = resident * bytes + 1};
   for (const char* name : {"a", "b", "c"}) {
     options.endpoints.push_back({.model = name, .load = load});
@@ -248,7 +248,7 @@ TEST_CASE("chats that a model's template cannot render do not pause it") {
 TEST_CASE("a local engine that is hot, or rests, is passed over") {
   const TempDir board;
   set_temperature(board.path(), 50);
-  HealthOptions strained{.sensors = board.path().string()};
+  HealthOptions strained{.sensors = board.path()};
   double heat = 0;
   SECTION("temperature") {
     set_temperature(board.path(), 75);

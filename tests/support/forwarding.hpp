@@ -2,12 +2,12 @@
 #pragma once
 
 #include "base/error.hpp"
-#include "cli/forwarding.hpp"
+#include "drywood/backend.hpp"
 
 namespace drywood::test {
 
 /// Hands the primitives to the fastest built-in backend, on one thread.
-class WrappedBackend : public cli::ForwardingBackend {
+class WrappedBackend : public ForwardingBackend {
  public:
   WrappedBackend() : ForwardingBackend(unwrap(make_backend({.threads = 1}))) {}
 };

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cost.hpp"
-#include "forwarding.hpp"
+#include "drywood/backend.hpp"
 
 namespace drywood::cli::profile {
 

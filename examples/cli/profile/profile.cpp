@@ -62,7 +62,7 @@ Profile measure(const Options& options) {
   Profile profile{.options = options,
                   .model = model.info(),
                   .isa = std::string(backend->name()),
-                  .machine = {.threads = threads != 0 ? threads : limits::usable_cpus()}};
+                  .machine = {.threads = threads != 0 ? threads : default_threads()}};
   profile.load = run_load(model, backend, options, std::move(jobs));
   note("Measuring the machine's limits");
   measure_limits(profile.machine);

@@ -153,9 +153,9 @@ class Judge {
   }
 
   void settings() {
-    const std::size_t cpus = limits::usable_cpus();
+    const std::size_t cpus = default_threads();
     if (const std::size_t threads = profile_.machine.threads; threads != cpus) {
-      advise("Try --threads {}, one for each CPU; this run had {}.", cpus, threads);
+      advise("Try --threads {}, one for each CPU that it may use; this run had {}.", cpus, threads);
     }
     if (const std::string fastest = need(available_isas()).front(); profile_.isa != fastest) {
       advise("Leave out --isa: this CPU runs {}, and this run had {}.", fastest, profile_.isa);

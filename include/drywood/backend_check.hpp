@@ -1,0 +1,28 @@
+// The conformance check for a host's own backend.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "drywood/backend.hpp"
+#include "drywood/model.hpp"
+#include "drywood/result.hpp"
+
+namespace drywood {
+
+struct BackendCheckOptions {
+  /// For a backend that is not exact, or a float model: the longest that the error in a row of
+  /// results may be, as a share of the length of that row, or of what was added to it.
+  double tolerance = 0.05;
+  /// Operations are also checked after this many tokens, or near the end of a shorter context.
+  std::size_t depth = 300;
+};
+
+/// Runs `model` on `backend` in batches of several shapes, with each KV type that it declares, and
+/// gives each operation to the reference backend too. An exact backend must match it to the bit,
+/// pages included. The first difference is an `internal` error that names the operation. Only what
+/// this model needs is checked. The reference is slow: a small real model takes some seconds.
+Status check_backend(const Model& model, const std::shared_ptr<Backend>& backend,
+                     const BackendCheckOptions& options = {});
+
+}  // namespace drywood

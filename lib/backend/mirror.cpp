@@ -1,0 +1,152 @@
+#include "backend/mirror.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "base/error.hpp"
+
+namespace drywood {
+namespace {
+
+/// The layer's part of each page that holds one of the rows.
+class WrittenPages {
+ public:
+  explicit WrittenPages(const KvLayer& cache) : size_(cache.heads * cache.head_bytes) {
+    for (const KvRow& row : cache.rows) {
+      std::byte* part = row.pages[row.position / cache.page_tokens] + cache.offset;
+      if (parts_.empty() || parts_.back() != part) parts_.push_back(part);
+    }
+  }
+
+  std::vector<std::byte> copy() const {
+    std::vector<std::byte> bytes;
+    for (const std::byte* part : parts_) bytes.insert(bytes.end(), part, part + size_);
+    return bytes;
+  }
+
+  void restore(std::span<const std::byte> bytes) const noexcept {
+    for (std::size_t i = 0; i < parts_.size(); ++i) {
+      std::ranges::copy(bytes.subspan(i * size_, size_), parts_[i]);
+    }
+  }
+
+ private:
+  std::size_t size_;
+  std::vector<std::byte*> parts_;
+};
+
+}  // namespace
+
+Mirror::Mirror(std::shared_ptr<Backend> candidate, std::optional<double> tolerance)
+    : ForwardingBackend(std::move(candidate)),
+      reference_(unwrap(make_backend({.isa = "reference"}))),
+      tolerance_(tolerance) {}
+
+Result<std::size_t> Mirror::reserve(const BackendLimits& limits) {
+  const Result<std::size_t> reserved = reference_->reserve(limits);
+  return reserved ? inner().reserve(limits) : reserved;
+}
+
+void Mirror::compare(const Rows& found, std::span<const float> expected,
+                     std::span<const float> before) const {
+  for (std::size_t row = 0; row < found.count; ++row) {
+    double error = 0;
+    double length = 0;
+    for (std::size_t i = row * found.width; i < (row + 1) * found.width; ++i) {
+      const float value = found.data[i];
+      if (!tolerance_ &&
+          std::bit_cast<std::uint32_t>(value) != std::bit_cast<std::uint32_t>(expected[i])) {
+        fail(ErrorCode::internal,
+             "{}: expected {} at column {} of row {} of {}, found {}. A backend that gives other "
+             "bits must not declare itself exact",
+             found.operation, expected[i], i % found.width, row, found.count, value);
+      }
+      const double wanted = expected[i];
+      const double change = wanted - (found.added_to ? before[i] : 0);
+      error += (value - wanted) * (value - wanted);
+      length += change * change;
+    }
+    if (tolerance_ && !(error <= *tolerance_ * *tolerance_ * length)) {
+      fail(ErrorCode::internal,
+           "{}: expected a relative error of at most {} in row {} of {}, found {:.3g}",
+           found.operation, *tolerance_, row, found.count, std::sqrt(error / length));
+    }
+  }
+}
+
+template <class Op>
+Status Mirror::judge(Status (Backend::*call)(const Op&), const Op& op, const Rows& out) {
+  if (!judging_) return (inner().*call)(op);
+  return guard([&] {
+    const std::span<float> results(out.data, out.count * out.width);
+    const std::vector<float> before(results.begin(), results.end());
+    unwrap((*reference_.*call)(op));
+    const std::vector<float> expected(results.begin(), results.end());
+    std::ranges::copy(before, results.begin());
+    unwrap((inner().*call)(op));
+    compare(out, expected, before);
+  });
+}
+
+Status Mirror::embed(const EmbedOp& op) {
+  return judge(&Backend::embed, op, {"embed", op.out, op.tokens.size(), op.table->columns});
+}
+
+Status Mirror::norm(const NormOp& op) {
+  return judge(&Backend::norm, op, {"norm", op.out, op.rows, op.norm.gain.size()});
+}
+
+Status Mirror::linear(const LinearOp& op) {
+  return judge(&Backend::linear, op, {"linear", op.out, op.rows, op.weights->rows, op.accumulate});
+}
+
+Status Mirror::attention(const AttentionOp& op) {
+  return judge(&Backend::attention, op,
+               {"attention", op.out, op.cache.rows.size(), op.heads * op.cache.head_size});
+}
+
+Status Mirror::ffn(const FfnOp& op) {
+  const bool adds = op.out == nullptr;
+  return judge(&Backend::ffn, op, {"ffn", adds ? op.state : op.out, op.rows, op.down->rows, adds});
+}
+
+Status Mirror::logits(const LogitsOp& op) {
+  return judge(&Backend::logits, op, {"logits", op.out, op.rows, op.head->rows});
+}
+
+// Bytes of pages cannot be compared within a tolerance, but what attention makes of them can.
+std::vector<float> Mirror::read_through_attention(const QkvOp& op, const float* queries) {
+  const std::size_t size = op.cache.head_size;
+  std::vector<float> out(op.cache.rows.size() * op.query->rows);
+  unwrap(reference_->attention({op.cache, op.query->rows / size,
+                                1 / std::sqrt(static_cast<float>(size)), queries, out.data()}));
+  return out;
+}
+
+Status Mirror::qkv(const QkvOp& op) {
+  if (!judging_) return inner().qkv(op);
+  return guard([&] {
+    const std::size_t rows = op.cache.rows.size();
+    const std::size_t width = op.query->rows;
+    const WrittenPages pages(op.cache);
+    const std::vector<std::byte> before = pages.copy();
+    std::vector<float> queries(rows * width);
+    QkvOp twin = op;
+    twin.queries = queries.data();
+    unwrap(reference_->qkv(twin));
+    const std::vector<std::byte> written = pages.copy();
+    const std::vector<float> attended = read_through_attention(op, queries.data());
+
+    pages.restore(before);
+    unwrap(inner().qkv(op));
+    compare({"qkv, in the queries", op.queries, rows, width}, queries);
+    if (!tolerance_ && pages.copy() != written) {
+      fail(ErrorCode::internal, "qkv, in the pages: the bytes of {} rows differ", rows);
+    }
+    compare({"qkv, in the pages", read_through_attention(op, queries.data()).data(), rows, width},
+            attended);
+  });
+}
+
+}  // namespace drywood

@@ -1,0 +1,53 @@
+// A backend that computes everything twice, to judge another by the reference backend.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "drywood/backend.hpp"
+
+namespace drywood {
+
+/// Leaves the candidate's results, so each operation is judged on the inputs that it really had.
+/// A difference fails the operation.
+class Mirror final : public ForwardingBackend {
+ public:
+  /// Without a tolerance, every bit must match.
+  Mirror(std::shared_ptr<Backend> candidate, std::optional<double> tolerance);
+
+  /// While this is off, only the candidate runs.
+  void set_judging(bool judging) noexcept { judging_ = judging; }
+
+  Result<std::size_t> reserve(const BackendLimits& limits) override;
+
+  // The operations that the decoder calls.
+  Status embed(const EmbedOp& op) override;
+  Status norm(const NormOp& op) override;
+  Status linear(const LinearOp& op) override;
+  Status attention(const AttentionOp& op) override;
+  Status qkv(const QkvOp& op) override;
+  Status ffn(const FfnOp& op) override;
+  Status logits(const LogitsOp& op) override;
+
+ private:
+  struct Rows {
+    const char* operation;
+    float* data;
+    std::size_t count;
+    std::size_t width;
+    bool added_to = false;
+  };
+
+  template <class Op>
+  Status judge(Status (Backend::*call)(const Op&), const Op& op, const Rows& out);
+  void compare(const Rows& found, std::span<const float> expected,
+               std::span<const float> before = {}) const;
+  std::vector<float> read_through_attention(const QkvOp& op, const float* queries);
+
+  std::shared_ptr<Backend> reference_;
+  std::optional<double> tolerance_;
+  bool judging_ = true;
+};
+
+}  // namespace drywood

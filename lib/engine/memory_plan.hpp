@@ -1,0 +1,32 @@
+// How much memory an engine takes, and how many pages fit a limit.
+#pragma once
+
+#include "drywood/engine.hpp"
+#include "drywood/kv_cache.hpp"
+
+namespace drywood::engine {
+
+/// The most tokens in a step.
+std::size_t step_tokens(const EngineOptions& options) noexcept;
+
+/// With the budget that the options give, or else the default. It ignores `options.memory`.
+KvCache make_cache(const Model& model, const EngineOptions& options);
+
+/// A cache's part of a need: its pages and its model.
+MemoryNeed memory_of(const KvCache& cache) noexcept;
+
+/// For pages on their way to and from stores.
+inline std::size_t queue_memory(const StoreOptions& store) noexcept {
+  return store.tiers.empty() ? 0 : store.queue_memory;
+}
+
+/// Adds to `sum`, its total included.
+void add_memory(MemoryNeed& sum, const MemoryNeed& part) noexcept;
+
+/// The same options, with the `kv_memory` that keeps an engine within `options.memory`.
+EngineOptions fit_to_memory(const Model& model, EngineOptions options);
+
+/// Of an engine with these options. It ignores `options.memory`.
+MemoryNeed measure_memory(const Model& model, EngineOptions options);
+
+}  // namespace drywood::engine

@@ -1,0 +1,100 @@
+// For Linux, macOS and other POSIX systems.
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <thread>
+
+#if defined(__linux__)
+#include <sched.h>
+#include <sys/auxv.h>
+#include <sys/resource.h>
+#elif defined(__APPLE__)
+#include <pthread/qos.h>
+#include <sys/sysctl.h>
+#endif
+
+#include "os/process.hpp"
+
+namespace drywood::os {
+
+std::size_t page_size() noexcept { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
+
+std::byte* reserve_pages(std::size_t size) noexcept {
+  int flags = MAP_PRIVATE | MAP_ANONYMOUS;
+#ifdef MAP_NORESERVE
+  flags |= MAP_NORESERVE;
+#endif
+  void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, flags, -1, 0);
+  return start == MAP_FAILED ? nullptr : static_cast<std::byte*>(start);
+}
+
+void free_pages(std::byte* start, std::size_t size) noexcept { munmap(start, size); }
+
+void forbid_pages(std::byte* start, std::size_t size) noexcept { mprotect(start, size, PROT_NONE); }
+
+void prefer_huge_pages([[maybe_unused]] std::byte* start,
+                       [[maybe_unused]] std::size_t size) noexcept {
+#ifdef MADV_HUGEPAGE
+  madvise(start, size, MADV_HUGEPAGE);
+#endif
+}
+
+std::uint64_t process_id() noexcept { return static_cast<std::uint64_t>(getpid()); }
+
+std::size_t allowed_cpus() noexcept {
+#ifdef __linux__
+  if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
+    return static_cast<std::size_t>(std::max(1, CPU_COUNT(&allowed)));
+  }
+#endif
+  return std::max(1U, std::thread::hardware_concurrency());
+}
+
+void lower_thread_priority() noexcept {
+#if defined(__linux__)
+  // Here each thread has its own niceness. Ten steps give it a tenth of a contested CPU.
+  setpriority(PRIO_PROCESS, 0, std::max(getpriority(PRIO_PROCESS, 0), 10));
+#elif defined(__APPLE__)
+  pthread_set_qos_class_self_np(QOS_CLASS_UTILITY, 0);
+#endif
+}
+
+int move_to_other_core() noexcept {
+#ifdef __linux__
+  cpu_set_t allowed;
+  const int current = sched_getcpu();
+  if (current < 0 || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return -1;
+  cpu_set_t others = allowed;
+  CPU_CLR(current, &others);
+  if (CPU_COUNT(&others) == 0 || sched_setaffinity(0, sizeof others, &others) != 0) return -1;
+  const int reached = sched_getcpu();
+  sched_setaffinity(0, sizeof allowed, &allowed);
+  return reached;
+#else
+  return -1;
+#endif
+}
+
+bool has_arm_dot_product() noexcept {
+#if defined(__ARM_FEATURE_DOTPROD)
+  return true;
+#elif defined(__aarch64__) && defined(__linux__)
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#elif defined(__APPLE__)
+  int present = 0;
+  std::size_t size = sizeof present;
+  return sysctlbyname("hw.optional.arm.FEAT_DotProd", &present, &size, nullptr, 0) == 0 &&
+         present != 0;
+#else
+  return false;
+#endif
+}
+
+std::optional<std::tm> local_time(std::time_t time) noexcept {
+  std::tm local{};
+  if (localtime_r(&time, &local) == nullptr) return std::nullopt;
+  return local;
+}
+
+}  // namespace drywood::os

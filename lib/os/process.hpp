@@ -1,0 +1,40 @@
+// The system's calls for memory, threads and time.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <ctime>
+#include <filesystem>
+#include <optional>
+
+namespace drywood::os {
+
+std::size_t page_size() noexcept;
+/// Whole pages of zeros, which take memory from their first use. Null if the system refuses.
+std::byte* reserve_pages(std::size_t size) noexcept;
+void free_pages(std::byte* start, std::size_t size) noexcept;
+/// Makes any access to these pages fault.
+void forbid_pages(std::byte* start, std::size_t size) noexcept;
+void prefer_huge_pages(std::byte* start, std::size_t size) noexcept;
+
+std::uint64_t process_id() noexcept;
+
+/// How many CPUs the calling thread may run on; at least 1.
+std::size_t allowed_cpus() noexcept;
+/// How many CPUs' worth of time Linux's control groups give the process; nothing if they set no
+/// limit. `root` holds `proc` and `sys`.
+std::optional<double> cpu_quota(const std::filesystem::path& root = "/");
+
+/// Lets threads of ordinary priority go before the calling one. It still gets some time, because it
+/// may hold a lock that they want.
+void lower_thread_priority() noexcept;
+/// Puts the calling thread on another CPU of those that it may use, and leaves it as free to move
+/// as it was. Returns that CPU; or -1 if there is no other, or the system has no such call.
+int move_to_other_core() noexcept;
+
+/// Whether this is an Arm CPU with dot products of bytes, which only the system can tell.
+bool has_arm_dot_product() noexcept;
+
+std::optional<std::tm> local_time(std::time_t time) noexcept;
+
+}  // namespace drywood::os

@@ -1,0 +1,186 @@
+// For Windows, with MinGW's or Microsoft's library.
+#include <algorithm>
+#include <limits>
+#include <memory>
+
+#include "os/file.hpp"
+#include "os/windows.hpp"
+
+namespace drywood::os {
+namespace {
+
+constexpr std::size_t most_at_once = std::size_t{1} << 30;
+constexpr DWORD share_all = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE;
+/// A lock keeps others from reading what it covers, so it lies far past the end of any file.
+constexpr std::uint64_t lock_offset = std::uint64_t{1} << 62;
+
+/// In portable terms where there are any: Windows' own messages need not be UTF-8.
+std::error_code error_if(bool failed) noexcept {
+  if (!failed) return {};
+  const std::error_code error(static_cast<int>(GetLastError()), std::system_category());
+  if (error.value() == ERROR_LOCK_VIOLATION) {
+    return make_error_code(std::errc::operation_would_block);
+  }
+  const std::error_condition portable = error.default_error_condition();
+  return {portable.value(), portable.category()};
+}
+
+HANDLE native(std::intptr_t handle) noexcept { return reinterpret_cast<HANDLE>(handle); }
+
+OVERLAPPED at(std::uint64_t offset) noexcept {
+  OVERLAPPED position{};
+  position.Offset = static_cast<DWORD>(offset);
+  position.OffsetHigh = static_cast<DWORD>(offset >> 32);
+  return position;
+}
+
+DWORD piece(std::size_t left) noexcept { return static_cast<DWORD>(std::min(left, most_at_once)); }
+
+template <class Information>
+FileStatus summary_of(const Information& found) noexcept {
+  return {(found.dwFileAttributes & (FILE_ATTRIBUTE_DIRECTORY | FILE_ATTRIBUTE_DEVICE)) == 0,
+          std::uint64_t{found.nFileSizeHigh} << 32 | found.nFileSizeLow};
+}
+
+}  // namespace
+
+std::error_code File::open(const Path& path, Mode mode) noexcept {
+  close();
+  // With backup semantics a folder opens too, and `status` can say what it is.
+  const HANDLE handle =
+      mode == Mode::read
+          ? CreateFileW(path.c_str(), GENERIC_READ, share_all, nullptr, OPEN_EXISTING,
+                        FILE_FLAG_BACKUP_SEMANTICS, nullptr)
+          : CreateFileW(path.c_str(), GENERIC_READ | GENERIC_WRITE, share_all, nullptr,
+                        mode == Mode::create_new ? CREATE_NEW : OPEN_ALWAYS,
+                        FILE_FLAG_OPEN_REPARSE_POINT, nullptr);
+  handle_ = reinterpret_cast<std::intptr_t>(handle);
+  return error_if(handle == INVALID_HANDLE_VALUE);
+}
+
+std::error_code File::close() noexcept {
+  return error_if(handle_ != closed && !CloseHandle(native(std::exchange(handle_, closed))));
+}
+
+std::error_code File::status(FileStatus& found) const noexcept {
+  found = {};
+  if (GetFileType(native(handle_)) != FILE_TYPE_DISK) return {};
+  BY_HANDLE_FILE_INFORMATION information;
+  if (!GetFileInformationByHandle(native(handle_), &information)) return error_if(true);
+  found = summary_of(information);
+  return {};
+}
+
+std::error_code File::read(std::uint64_t offset, std::span<std::byte>& out) const noexcept {
+  for (std::size_t done = 0; done < out.size();) {
+    OVERLAPPED position = at(offset + done);
+    DWORD count = 0;
+    if (!ReadFile(native(handle_), out.data() + done, piece(out.size() - done), &count, &position) &&
+        GetLastError() != ERROR_HANDLE_EOF) {
+      return error_if(true);
+    }
+    if (count == 0) out = out.first(done);
+    done += count;
+  }
+  return {};
+}
+
+std::error_code File::write(std::uint64_t offset, std::span<const std::byte> bytes) const noexcept {
+  for (std::size_t done = 0; done < bytes.size();) {
+    OVERLAPPED position = at(offset + done);
+    DWORD count = 0;
+    if (!WriteFile(native(handle_), bytes.data() + done, piece(bytes.size() - done), &count,
+                   &position)) {
+      return error_if(true);
+    }
+    if (count == 0) return make_error_code(std::errc::no_space_on_device);
+    done += count;
+  }
+  return {};
+}
+
+std::error_code File::claim(std::uint64_t size) const noexcept {
+  FILE_END_OF_FILE_INFO end{};
+  end.EndOfFile.QuadPart = static_cast<LONGLONG>(size);
+  const std::error_code error =
+      error_if(!SetFileInformationByHandle(native(handle_), FileEndOfFileInfo, &end, sizeof end));
+  return means_no_room(error) ? error : std::error_code();
+}
+
+std::error_code File::sync() const noexcept { return error_if(!FlushFileBuffers(native(handle_))); }
+
+std::error_code File::try_lock() const noexcept {
+  OVERLAPPED position = at(lock_offset);
+  return error_if(!LockFileEx(native(handle_), LOCKFILE_EXCLUSIVE_LOCK | LOCKFILE_FAIL_IMMEDIATELY,
+                              0, 1, 0, &position));
+}
+
+void File::unlock() const noexcept {
+  OVERLAPPED position = at(lock_offset);
+  UnlockFileEx(native(handle_), 0, 1, 0, &position);
+}
+
+void File::drop_cached(std::uint64_t /*offset*/, std::uint64_t /*size*/) const noexcept {}
+
+std::error_code File::map(std::size_t size, const std::byte*& start) const noexcept {
+  const HANDLE section = CreateFileMappingW(native(handle_), nullptr, PAGE_READONLY, 0, 0, nullptr);
+  if (section == nullptr) return error_if(true);
+  start = static_cast<const std::byte*>(MapViewOfFile(section, FILE_MAP_READ, 0, 0, size));
+  const std::error_code error = error_if(start == nullptr);
+  CloseHandle(section);
+  return error;
+}
+
+void unmap_file(const std::byte* start, std::size_t /*size*/) noexcept { UnmapViewOfFile(start); }
+
+// Unlocking pages that are not locked takes them out of the working set.
+void release_mapped(std::span<const std::byte> part) noexcept {
+  VirtualUnlock(const_cast<std::byte*>(part.data()), part.size());
+}
+
+std::optional<FileStatus> entry_status(const Path& path) noexcept {
+  WIN32_FILE_ATTRIBUTE_DATA found;
+  if (!GetFileAttributesExW(path.c_str(), GetFileExInfoStandard, &found)) return std::nullopt;
+  return summary_of(found);
+}
+
+void touch(const Path& path) noexcept {
+  const HANDLE file = CreateFileW(path.c_str(), FILE_WRITE_ATTRIBUTES, share_all, nullptr,
+                                  OPEN_EXISTING, FILE_FLAG_OPEN_REPARSE_POINT, nullptr);
+  if (file == INVALID_HANDLE_VALUE) return;
+  FILETIME now;
+  GetSystemTimeAsFileTime(&now);
+  SetFileTime(file, nullptr, nullptr, &now);
+  CloseHandle(file);
+}
+
+std::error_code remove_file(const Path& path) noexcept {
+  return error_if(!DeleteFileW(path.c_str()));
+}
+
+std::error_code rename_file(const Path& from, const Path& to) noexcept {
+  return error_if(!MoveFileExW(from.c_str(), to.c_str(), MOVEFILE_REPLACE_EXISTING));
+}
+
+void sync_folder(const Path& /*folder*/) noexcept {}
+
+std::error_code list_folder(const Path& folder, std::vector<Path>& entries) {
+  WIN32_FIND_DATAW found;
+  const HANDLE first = FindFirstFileW((folder / L"*").c_str(), &found);
+  if (first == INVALID_HANDLE_VALUE) return error_if(true);
+  const auto close = [](HANDLE open) { FindClose(open); };
+  const std::unique_ptr<void, decltype(close)> listing(first, close);
+  do {
+    const std::wstring_view name = found.cFileName;
+    if (name != L"." && name != L"..") entries.push_back(folder / name);
+  } while (FindNextFileW(first, &found));
+  return error_if(GetLastError() != ERROR_NO_MORE_FILES);
+}
+
+std::uint64_t max_file_size() noexcept { return std::numeric_limits<std::uint64_t>::max(); }
+
+bool means_no_room(std::error_code error) noexcept {
+  return error == std::errc::no_space_on_device || error == std::errc::file_too_large;
+}
+
+}  // namespace drywood::os

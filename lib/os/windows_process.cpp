@@ -1,0 +1,62 @@
+// For Windows, with MinGW's or Microsoft's library.
+#include <algorithm>
+#include <bit>
+#include <thread>
+
+#include "os/process.hpp"
+#include "os/windows.hpp"
+
+namespace drywood::os {
+
+std::size_t page_size() noexcept {
+  SYSTEM_INFO system;
+  GetSystemInfo(&system);
+  return system.dwPageSize;
+}
+
+// All of it counts against the commit limit at once.
+std::byte* reserve_pages(std::size_t size) noexcept {
+  return static_cast<std::byte*>(
+      VirtualAlloc(nullptr, size, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE));
+}
+
+void free_pages(std::byte* start, std::size_t /*size*/) noexcept {
+  VirtualFree(start, 0, MEM_RELEASE);
+}
+
+void forbid_pages(std::byte* start, std::size_t size) noexcept {
+  DWORD before = 0;
+  VirtualProtect(start, size, PAGE_NOACCESS, &before);
+}
+
+void prefer_huge_pages(std::byte* /*start*/, std::size_t /*size*/) noexcept {}
+
+std::uint64_t process_id() noexcept { return GetCurrentProcessId(); }
+
+std::size_t allowed_cpus() noexcept {
+  DWORD_PTR allowed = 0;
+  DWORD_PTR all = 0;
+  if (GetProcessAffinityMask(GetCurrentProcess(), &allowed, &all) && allowed != 0) {
+    return static_cast<std::size_t>(std::popcount(allowed));
+  }
+  return std::max(1U, std::thread::hardware_concurrency());
+}
+
+void lower_thread_priority() noexcept {
+  SetThreadPriority(GetCurrentThread(), THREAD_PRIORITY_BELOW_NORMAL);
+}
+
+int move_to_other_core() noexcept { return -1; }
+
+bool has_arm_dot_product() noexcept {
+  constexpr DWORD feature = 43;  // PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE, which older headers lack.
+  return IsProcessorFeaturePresent(feature) != 0;
+}
+
+std::optional<std::tm> local_time(std::time_t time) noexcept {
+  std::tm local{};
+  if (localtime_s(&local, &time) != 0) return std::nullopt;
+  return local;
+}
+
+}  // namespace drywood::os
