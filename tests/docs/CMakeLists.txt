@@ -1,0 +1,16 @@
+# The manual's C++ must compile. Nothing is linked or run.
+file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
+set(blocks ${CMAKE_CURRENT_BINARY_DIR}/blocks.cpp)
+add_custom_command(OUTPUT ${blocks} DEPENDS extract.cmake ${pages} VERBATIM
+  COMMAND ${CMAKE_COMMAND} "-Dpages=${pages}" -Doutput=${blocks}
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/extract.cmake)
+
+add_library(drywood_manual OBJECT ${blocks})
+drywood_target_defaults(drywood_manual)
+target_link_libraries(drywood_manual PRIVATE drywood::drywood)
+target_include_directories(drywood_manual PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+# A block may declare a name of given.hpp anew, and leave its result unused.
+target_compile_options(drywood_manual PRIVATE -O0 -Wno-shadow -Wno-unused-variable
+                       -Wno-unused-but-set-variable)
+# Keeps the generated file from clang-tidy.
+set_target_properties(drywood_manual PROPERTIES EXPORT_COMPILE_COMMANDS OFF UNITY_BUILD OFF)
