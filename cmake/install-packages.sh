@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # Installs the system packages that are missing from the named groups.
-# Usage: cmake/install-packages.sh GROUP...    where a group is build, test, emulate or lint
+# Usage: cmake/install-packages.sh GROUP...    where a group is build, test, emulate, windows
+# or lint
 set -euo pipefail
 
 usage() {
-  echo "usage: $0 GROUP...   (groups: build, test, emulate, lint)" >&2
+  echo "usage: $0 GROUP...   (groups: build, test, emulate, windows, lint)" >&2
   exit 2
 }
 
@@ -19,10 +20,11 @@ for group in "$@"; do
       ;;
     test)
       packages+=(catch2 libbenchmark-dev libsimde-dev python3 python3-venv xz-utils openssl
-        redis-server nginx-light iproute2)
+        redis-server nginx-light iproute2 locales file dpkg-dev)
       ;;
     emulate) packages+=(g++-aarch64-linux-gnu qemu-user) ;;
-    lint) packages+=(clang-format clang-tidy shellcheck python3-venv git) ;;
+    windows) packages+=(g++-mingw-w64-x86-64-posix wine wine64) ;;
+    lint) packages+=(clang-format clang-tidy doxygen shellcheck python3-venv git) ;;
     *) usage ;;
   esac
 done

@@ -18,3 +18,24 @@ install(FILES cmake/drywood-config.cmake cmake/link-dependencies.cmake
               ${PROJECT_BINARY_DIR}/drywood-config-version.cmake
         DESTINATION ${drywood_package_dir} COMPONENT library)
 install(FILES LICENSE TYPE DOC COMPONENT library)
+if(DRYWOOD_BUILD_TOOLS)
+  install(TARGETS drywood_cli COMPONENT tools)
+endif()
+
+# Installs NAME.pc. The archives are static, so all that they need is a plain requirement.
+function(drywood_pkg_config name archive requires)
+  set(folder ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig)
+  file(RELATIVE_PATH includes ${folder} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+  configure_file(cmake/drywood.pc.in pkgconfig/${name}.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/pkgconfig/${name}.pc
+          DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig COMPONENT library)
+endfunction()
+
+drywood_pkg_config(drywood drywood "libpcre2-8, libutf8proc")
+set(drywood_redis_requires "hiredis, libssl, libcrypto")
+set(drywood_seal_requires libcrypto)
+set(drywood_http_requires libcurl)
+foreach(component IN LISTS drywood_components)
+  drywood_pkg_config(drywood-${component} drywood_${component}
+                     "drywood, ${drywood_${component}_requires}")
+endforeach()

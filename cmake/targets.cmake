@@ -1,8 +1,10 @@
 # Settings that all of the project's own targets share.
 
-find_program(DRYWOOD_CCACHE ccache)
-if(PROJECT_IS_TOP_LEVEL AND DRYWOOD_CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${DRYWOOD_CCACHE})
+if(PROJECT_IS_TOP_LEVEL AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
+  find_program(DRYWOOD_CCACHE ccache)
+  if(DRYWOOD_CCACHE)
+    set(CMAKE_CXX_COMPILER_LAUNCHER ${DRYWOOD_CCACHE})
+  endif()
 endif()
 
 function(drywood_target_defaults target)
@@ -10,6 +12,12 @@ function(drywood_target_defaults target)
   # Exact results need every rounding to happen where the source says, whatever flags a host adds.
   target_compile_options(${target} PRIVATE -fno-fast-math -ffp-contract=off -fno-math-errno
                          -Wall -Wextra -Wpedantic -Wshadow $<$<BOOL:${DRYWOOD_WERROR}>:-Werror>)
+  if(MINGW)
+    # Templates need more sections than the plain format counts. GCC does not align the stack for
+    # 32-byte vectors there, yet moves them as if it did (its bug 54412).
+    target_compile_options(${target} PRIVATE -Wa,-mbig-obj
+                           $<$<CXX_COMPILER_ID:GNU>:-Wa,-muse-unaligned-vector-move>)
+  endif()
   # GCC 12 sees overlapping copies in correct joins of strings (its bug 105329).
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION MATCHES "^12\\.")
     target_compile_options(${target} PRIVATE -Wno-restrict)

@@ -1,3 +1,5 @@
-add_subdirectory(cli)
 add_subdirectory(hello)
-drywood_target_defaults(hello)
+add_subdirectory(hosts)
+foreach(example hello agents custom_backend forward_loop game_loop)
+  drywood_target_defaults(${example})
+endforeach()

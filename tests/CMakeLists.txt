@@ -26,13 +26,16 @@ function(drywood_test name)
 endfunction()
 
 foreach(folder base codec format kv sampling jinja kernels text scheduler health store backend
-               model quantize tune gguf engine router ${drywood_components})
+               model quantize tune gguf engine router host ${drywood_components})
   add_subdirectory(${folder})
 endforeach()
 add_subdirectory(fuzz)
-if(DRYWOOD_BUILD_TOOLS)
+if(DRYWOOD_BUILD_TOOLS AND DRYWOOD_BUILD_EXAMPLES)
   add_subdirectory(cli)
-  add_test(NAME package COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_package.sh ${PROJECT_BINARY_DIR}
-                                ${CMAKE_CXX_COMPILER} "${CMAKE_CXX_FLAGS}")
+  add_subdirectory(compat)
+  foreach(script installed subproject)
+    add_test(NAME package_${script}
+             COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/${script}.sh ${PROJECT_BINARY_DIR})
+  endforeach()
 endif()
 add_test(NAME layers COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_layers.sh)

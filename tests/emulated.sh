@@ -15,6 +15,8 @@ shift
 models=()
 for model in "$@"; do models+=("$(realpath -e "$model")"); done
 cd "$(dirname "$0")"
+# shellcheck source=tests/support/debian.sh
+source support/debian.sh
 cross=$native/aarch64
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -24,17 +26,10 @@ fail() {
   exit 1
 }
 
-# With package lists of its own, apt needs no root and leaves the system as it is.
 unpack_arm_libraries() {
-  local apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64
-    -o "Dir::State::Lists=$scratch/lists" -o Dir::State::status=/dev/null
-    -o "Dir::Cache=$scratch/cache" -o APT::Sandbox::User="$(id -un)")
-  mkdir -p "$scratch"/{lists/partial,cache,packages} "$cross"
-  "${apt[@]}" update || echo "Going on with the package lists that arrived" >&2
-  (cd "$scratch/packages" && "${apt[@]}" download catch2 libeigen3-dev libfmt-dev \
-    '?name(^libfmt[0-9]+$)' nlohmann-json3-dev libxsimd-dev libxxhash-dev libpcre2-dev libpcre2-8-0 \
-    libutf8proc-dev '?name(^libutf8proc[0-9]+$)')
-  for package in "$scratch"/packages/*.deb; do dpkg-deb --extract "$package" "$scratch/root"; done
+  unpack_libraries "$scratch" arm64 libpcre2-dev libpcre2-8-0 libutf8proc-dev \
+    '?name(^libutf8proc[0-9]+$)'
+  mkdir -p "$cross"
   mv "$scratch/root" "$cross/root"
 }
 
@@ -96,7 +91,8 @@ cmake --build "$native" --target drywood_cli make_tiny_model probe test_backend
 cmake -S .. -B "$cross" -G Ninja --log-level=WARNING --no-warn-unused-cli \
   --toolchain cmake/aarch64-linux-gnu.cmake \
   -DDRYWOOD_ARM_ROOT="$cross/root" -DCMAKE_BUILD_TYPE=None -DCMAKE_UNITY_BUILD=ON \
-  -DDRYWOOD_BUILD_TOOLS=OFF -DDRYWOOD_BUILD_TESTS=ON -DDRYWOOD_WERROR=ON
+  -DDRYWOOD_BUILD_TOOLS=OFF -DDRYWOOD_BUILD_EXAMPLES=OFF -DDRYWOOD_BUILD_TESTS=ON \
+  -DDRYWOOD_WERROR=ON
 cmake --build "$cross" --target probe test_backend test_model
 kernels/check_symbols.sh "$cross/lib/libdrywood.a" aarch64
 

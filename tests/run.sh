@@ -2,7 +2,7 @@
 # Installs what is missing, builds everything and runs the tests. Arguments go to ctest.
 # Tests on real files run when these are set, and say so when they are not:
 #   DRYWOOD_TEST_MODEL  the folder that `drywood pull HuggingFaceTB/SmolLM2-135M-Instruct` prints
-#   DRYWOOD_TEST_DATA   published tokenizers and templates (see docs/development.md)
+#   DRYWOOD_TEST_DATA   published tokenizers and templates (see docs/architecture.md)
 set -euo pipefail
 cd "$(dirname "$0")/.."
 

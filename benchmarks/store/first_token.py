@@ -1,4 +1,4 @@
-"""Time to the first token after a stored prefix, against computing it. See docs/store.md.
+"""Time to the first token after a stored prefix, against computing it. See docs/performance.md.
 
 Each run is a new process with the default settings, and must give the answer of a run without a
 store. Such runs alternate with the cases. Cases that cross a link need root.

@@ -23,4 +23,3 @@ target_link_libraries(drywood_cli PRIVATE drywood::drywood CLI11::CLI11 CURL::li
 foreach(component IN LISTS drywood_components)
   target_link_libraries(drywood_cli PRIVATE $<TARGET_NAME_IF_EXISTS:drywood::${component}>)
 endforeach()
-install(TARGETS drywood_cli COMPONENT tools)

@@ -27,6 +27,7 @@ struct ComputeOptions {
   std::optional<std::size_t> context{};
   std::optional<std::size_t> kv_memory{};
   std::optional<KvType> kv_type{};
+  std::optional<std::size_t> memory{};
 };
 
 struct ProfileOptions {

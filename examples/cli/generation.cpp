@@ -19,6 +19,7 @@ EngineOptions engine_options(const Options& options, EngineOptions engine) {
   engine.kv_memory = compute.kv_memory;
   engine.kv_type = compute.kv_type;
   engine.chunk = compute.chunk;
+  engine.memory = compute.memory;
   engine.speculate = options.draft != "off";
   const bool names_model = engine.speculate && options.draft != "lookup";
   if (options.draft.empty()) fail<UsageError>("--draft: expected off, lookup or a MODEL");

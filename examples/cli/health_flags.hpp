@@ -1,4 +1,4 @@
-// The flags for heat and integrity. docs/health.md is their manual.
+// The flags for heat and integrity. docs/serving.md is their manual.
 #pragma once
 
 #include "drywood/engine.hpp"

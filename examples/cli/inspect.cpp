@@ -45,6 +45,7 @@ void info_command(const Options& options) {
   const Model model = open_model(options.model, options.compute);
   if (options.verify) need(model.verify());
   const ModelInfo& info = model.info();
+  const MemoryNeed memory = need(Engine::memory_need(model, {.threads = options.compute.threads}));
   Record()
       .add("family", info.family)
       .add("parameters", info.parameters)
@@ -62,6 +63,11 @@ void info_command(const Options& options) {
       .add("context", info.context)
       .add("max_context", info.max_context)
       .add("kv_type", kv_type_name(info.kv_type))
+      .add("memory", Record()
+                         .add("weights", memory.weights)
+                         .add("pages", memory.pages)
+                         .add("working", memory.working)
+                         .add("total", memory.total))
       .add("stop_tokens", info.stop_tokens)
       .add("chat_template", static_cast<bool>(model.chat_template()))
       .add("fingerprint", info.fingerprint)

@@ -23,11 +23,15 @@ void declare_compute(Declaration& command, ComputeOptions& compute) {
   declare_float(command, compute).excludes(isa).excludes(kv_type);
 }
 
+void declare_context(Declaration& command, ComputeOptions& compute) {
+  command.whole("--context", compute.context, {1, most_tokens},
+                "Most tokens in a prompt and its answer (default: the model's)");
+}
+
 void declare_engine(Declaration& command, Options& options) {
   command.text("--draft", "off|lookup|MODEL", options.draft,
                "What guesses tokens ahead; the text stays the same (default: lookup)");
-  command.whole("--context", options.compute.context, {1, most_tokens},
-                "Most tokens in a prompt and its answer (default: the model's)");
+  declare_context(command, options.compute);
   declare_compute(command, options.compute);
   declare_health(command, options.health);
   declare_store(command, options.store);
@@ -54,6 +58,9 @@ void declare_generation(Declaration& command, Options& options) {
   };
   command.value("--stop", "TEXT", "End before this text; may be repeated", add_stop).repeated();
   declare_tenant(command, generate);
+  command.value(
+      "--memory", "SIZE", "Most memory for the model, its cache and its work",
+      [&options](const std::string& given) { options.compute.memory = parse_size(given); });
   declare_engine(command, options);
 }
 

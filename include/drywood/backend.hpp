@@ -1,5 +1,5 @@
 // The arithmetic of a decoder, as eager calls on host memory. Most hosts need only `make_backend`.
-// docs/arithmetic.md defines each result to the bit, and docs/file-format.md the weight layouts.
+// docs/formats.md defines each result to the bit, and the layouts of weights and pages.
 #pragma once
 
 #include <array>
@@ -203,8 +203,8 @@ class Backend {
   virtual std::string_view name() const noexcept = 0;
   virtual BackendFeatures features() const noexcept = 0;
 
-  /// Allocates what operations within `limits` need, and returns its size in bytes. It may be called
-  /// several times, as for a draft model; operations then keep within any one call's limits.
+  /// Allocates what operations within `limits` need, and returns its size in bytes. It may be
+  /// called several times, as for a draft model; operations then keep within any one call's limits.
   virtual Result<std::size_t> reserve(const BackendLimits& limits);
 
   virtual Status embed(const EmbedOp& op) = 0;

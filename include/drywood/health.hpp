@@ -1,5 +1,5 @@
 // How an engine keeps its machine cool, and checks its own memory and arithmetic.
-// docs/health.md says what the checks find and what escapes them.
+// docs/serving.md says what the checks find and what escapes them.
 #pragma once
 
 #include <cstdint>
@@ -43,8 +43,8 @@ struct SensorReading {
 };
 
 struct HealthStats {
-  SensorReading sensors{};  ///< Read at most four times a second.
-  double duty = 1;          ///< In force now: the host's, or less to hold `max_temperature`.
+  SensorReading sensors{};   ///< Read at most four times a second.
+  double duty = 1;           ///< In force now: the host's, or less to hold `max_temperature`.
   Milliseconds rest_time{};  ///< With work waiting.
   Milliseconds check_time{};
   std::uint64_t audited_tokens = 0;

@@ -1,7 +1,6 @@
 // A router's endpoints on any server that speaks OpenAI's API. Link `drywood::http`.
 #pragma once
 
-#include <chrono>
 #include <cstddef>
 #include <filesystem>
 #include <stop_token>
@@ -9,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "drywood/host.hpp"
 #include "drywood/result.hpp"
 #include "drywood/router.hpp"
 
@@ -23,12 +23,12 @@ struct HttpOptions {
   /// Authorities to trust, in place of the system's. The server's certificate is always verified.
   std::filesystem::path ca_file{};
   /// For making a connection, and for the whole of a health check.
-  std::chrono::milliseconds timeout{5000};
+  Milliseconds timeout{5000};
   /// A connection is given up when no byte has moved for this long. Many servers are silent while a
   /// request waits and its prompt is read. A drywood server is not, and is given up sooner.
-  std::chrono::milliseconds silence_timeout{300'000};
+  Milliseconds silence_timeout{300'000};
   /// How long to keep trying to get back to a drywood server's stream; 0 is not at all.
-  std::chrono::milliseconds resume_timeout{10'000};
+  Milliseconds resume_timeout{10'000};
   /// Of all that a server sends for one request. One event or JSON document may have 8 MiB.
   std::size_t max_response_bytes = std::size_t{256} << 20;
 };

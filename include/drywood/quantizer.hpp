@@ -33,9 +33,9 @@ struct QuantizeOptions {
   /// bits only if that keeps a GGUF file's quality, or if `size` has a better use for the bytes.
   int head_bits = 0;
   Effort effort = Effort::fast;
-  std::size_t threads = 0;  ///< As in `BackendOptions`.
+  std::size_t threads = 0;               ///< As in `BackendOptions`.
   std::shared_ptr<Executor> executor{};  ///< As in `BackendOptions`.
-  bool low_priority = false;  ///< As in `BackendOptions`.
+  bool low_priority = false;             ///< As in `BackendOptions`.
   ProgressCallback progress{};
 
   // The rest need more effort than `fast`.

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "drywood/host.hpp"
 #include "drywood/kv_store.hpp"
 #include "drywood/result.hpp"
 
@@ -19,7 +20,7 @@ struct RedisStoreOptions {
   /// The server drops a value this long after it was written; 0 is never.
   std::chrono::seconds expiry = std::chrono::hours(7 * 24);
   /// A call fails when no byte has moved for this long.
-  std::chrono::milliseconds timeout{5000};
+  Milliseconds timeout{5000};
 
   // The rest needs `rediss://`. The server's certificate is always verified.
   std::filesystem::path ca_file{};           ///< Authorities to trust, in place of the system's.

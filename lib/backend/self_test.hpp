@@ -9,7 +9,7 @@
 namespace drywood {
 
 /// Runs every kernel on small, fixed inputs. Describes the first result that lacks the bits which
-/// docs/arithmetic.md defines, if any. Throws if an operation fails.
+/// docs/formats.md defines, if any. Throws if an operation fails.
 std::optional<std::string> find_wrong_answer(Backend& backend);
 
 }  // namespace drywood

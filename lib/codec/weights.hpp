@@ -1,4 +1,4 @@
-// The scalar definition of each weight format; docs/file-format.md draws the layouts.
+// The scalar definition of each weight format; docs/formats.md draws the layouts.
 #pragma once
 
 #include <array>

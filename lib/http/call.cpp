@@ -58,7 +58,7 @@ Completion Call::run() noexcept {
 }
 
 void Call::persist() {
-  const Clock::duration patience = client_.settings().options.resume_timeout;
+  const Clock::duration patience = ticks(client_.settings().options.resume_timeout);
   Clock::time_point deadline;
   Clock::duration pause{};
   while (const std::optional<Error> trouble = try_once()) {
@@ -81,12 +81,12 @@ Exchange Call::describe_exchange() const {
                     .path = request_.messages.empty() ? "/completions" : "/chat/completions",
                     .headers = headers_,
                     .body = body_,
-                    .silence = options.silence_timeout};
+                    .silence = ticks(options.silence_timeout)};
   if (last_event_) {
     exchange.headers.push_back(format_text("Last-Event-ID: {}{}", stream_, *last_event_));
   }
   if (offer_.heartbeat) {
-    exchange.silence = std::min(exchange.silence, 2 * *offer_.heartbeat + options.timeout);
+    exchange.silence = std::min(exchange.silence, 2 * *offer_.heartbeat + ticks(options.timeout));
   }
   return exchange;
 }

@@ -25,8 +25,7 @@ void read_drywood_offer(const JsonField& own, Offer& offer) {
                 .cache_tokens = count_in(own["cache_tokens"]),
                 .heat = std::clamp(own["heat"].number_or(0), 0.0, 1.0)};
   if (const JsonField heartbeat = own["heartbeat_ms"]) {
-    const Milliseconds time(std::clamp(heartbeat.number(), 0.0, 1e9));
-    offer.heartbeat = std::chrono::ceil<Clock::duration>(time);
+    offer.heartbeat = ticks(Milliseconds(std::clamp(heartbeat.number(), 0.0, 1e9)));
   }
 }
 
@@ -49,8 +48,8 @@ std::vector<Offer> fetch_offers(Client& client, const std::stop_token& cancel) {
   const Settings& settings = client.settings();
   std::string body;
   const Exchange exchange{.path = "/models",
-                          .silence = settings.options.timeout,
-                          .limit = settings.options.timeout,
+                          .silence = ticks(settings.options.timeout),
+                          .limit = ticks(settings.options.timeout),
                           .receive = [&](const Head& /*head*/, std::string_view bytes) {
                             check_document_size(body.append(bytes).size());
                             return true;

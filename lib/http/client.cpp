@@ -112,7 +112,7 @@ class Transfer {
     set(CURLOPT_NOSIGNAL, 1L);
     set(CURLOPT_ERRORBUFFER, message_);
     set(CURLOPT_USERAGENT, "drywood");
-    set(CURLOPT_CONNECTTIMEOUT_MS, whole_milliseconds(options.timeout));
+    set(CURLOPT_CONNECTTIMEOUT_MS, whole_milliseconds(ticks(options.timeout)));
     if (settings.loopback) set(CURLOPT_PROXY, "");
     if (!options.ca_file.empty()) {
       set(CURLOPT_CAINFO, options.ca_file.c_str());

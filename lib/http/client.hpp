@@ -17,6 +17,8 @@ namespace drywood::http {
 
 using Clock = std::chrono::steady_clock;
 
+inline Clock::duration ticks(Milliseconds time) { return std::chrono::ceil<Clock::duration>(time); }
+
 struct Head {
   long status = 0;      ///< 0 until the server has answered.
   bool events = false;  ///< The body is a stream of events.

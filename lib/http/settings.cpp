@@ -3,6 +3,7 @@
 #include <curl/curl.h>
 
 #include <algorithm>
+#include <cmath>
 #include <fstream>
 #include <memory>
 #include <vector>
@@ -68,9 +69,9 @@ std::vector<std::string> query_values(std::string_view query) {
   return values;
 }
 
-void check_time(std::string_view name, std::chrono::milliseconds time, int least) {
+void check_time(std::string_view name, Milliseconds time, int least) {
   constexpr std::chrono::milliseconds day = std::chrono::hours(24);
-  if (time.count() < least || time > day) {
+  if (std::isnan(time.count()) || time.count() < least || time > day) {
     fail(ErrorCode::invalid_argument, "{}: expected {} to {} ms, found {}", name, least,
          day.count(), time.count());
   }

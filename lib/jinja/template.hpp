@@ -1,5 +1,5 @@
 // The Jinja that transformers renders: sandboxed, with trim_blocks and lstrip_blocks.
-// docs/templates.md lists the language.
+// docs/models.md lists the language.
 #pragma once
 
 #include <ctime>

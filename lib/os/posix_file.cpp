@@ -101,7 +101,8 @@ std::error_code File::sync() const noexcept {
 
 std::error_code File::try_lock() const noexcept {
   const std::error_code error = error_if(flock(descriptor(handle_), LOCK_EX | LOCK_NB) != 0);
-  return error == std::errc::interrupted ? make_error_code(std::errc::operation_would_block) : error;
+  return error == std::errc::interrupted ? make_error_code(std::errc::operation_would_block)
+                                         : error;
 }
 
 void File::unlock() const noexcept { flock(descriptor(handle_), LOCK_UN); }

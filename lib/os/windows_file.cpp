@@ -48,12 +48,11 @@ std::error_code File::open(const Path& path, Mode mode) noexcept {
   close();
   // With backup semantics a folder opens too, and `status` can say what it is.
   const HANDLE handle =
-      mode == Mode::read
-          ? CreateFileW(path.c_str(), GENERIC_READ, share_all, nullptr, OPEN_EXISTING,
-                        FILE_FLAG_BACKUP_SEMANTICS, nullptr)
-          : CreateFileW(path.c_str(), GENERIC_READ | GENERIC_WRITE, share_all, nullptr,
-                        mode == Mode::create_new ? CREATE_NEW : OPEN_ALWAYS,
-                        FILE_FLAG_OPEN_REPARSE_POINT, nullptr);
+      mode == Mode::read ? CreateFileW(path.c_str(), GENERIC_READ, share_all, nullptr,
+                                       OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS, nullptr)
+                         : CreateFileW(path.c_str(), GENERIC_READ | GENERIC_WRITE, share_all,
+                                       nullptr, mode == Mode::create_new ? CREATE_NEW : OPEN_ALWAYS,
+                                       FILE_FLAG_OPEN_REPARSE_POINT, nullptr);
   handle_ = reinterpret_cast<std::intptr_t>(handle);
   return error_if(handle == INVALID_HANDLE_VALUE);
 }
@@ -75,7 +74,8 @@ std::error_code File::read(std::uint64_t offset, std::span<std::byte>& out) cons
   for (std::size_t done = 0; done < out.size();) {
     OVERLAPPED position = at(offset + done);
     DWORD count = 0;
-    if (!ReadFile(native(handle_), out.data() + done, piece(out.size() - done), &count, &position) &&
+    if (!ReadFile(native(handle_), out.data() + done, piece(out.size() - done), &count,
+                  &position) &&
         GetLastError() != ERROR_HANDLE_EOF) {
       return error_if(true);
     }

@@ -172,7 +172,8 @@ Result<QuantizeReport> Quantizer::run(const std::filesystem::path& source,
                                       const std::filesystem::path& output) const {
   return guard([&] {
     const Widths widths(options_);
-    const std::shared_ptr<Executor> executor = choose_executor(options_.executor, options_.threads, options_.low_priority);
+    const std::shared_ptr<Executor> executor =
+        choose_executor(options_.executor, options_.threads, options_.low_priority);
     check_output(source, output);
     check_effort(options_);
     if (options_.effort != Effort::fast) {

@@ -100,7 +100,8 @@ void tune_calibrated(const FloatModel& source, const Model& student, Calibrated&
     return true;
   };
   const tune::Outcome outcome = tune::tune(job, output, executor);
-  calibrated.report.tuning = {details.divergence, outcome.tokens, Milliseconds(1000 * outcome.seconds)};
+  calibrated.report.tuning = {details.divergence, outcome.tokens,
+                              Milliseconds(1000 * outcome.seconds)};
   details.divergence = outcome.verdict.nats;
   details.top1 = outcome.verdict.top1;
   calibrated.report.calibration = std::move(details);

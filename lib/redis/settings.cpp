@@ -104,7 +104,7 @@ void check_options(const RedisStoreOptions& options, bool tls) {
   };
   require(options.expiry.count() >= 0 && options.expiry.count() <= max_setting,
           format_text("expected an expiry from 0 to {} s", max_setting));
-  require(options.timeout.count() > 0 && options.timeout.count() <= max_setting,
+  require(options.timeout.count() >= 1 && options.timeout.count() <= max_setting,
           format_text("expected a timeout from 1 to {} ms", max_setting));
   require(options.key_file.empty() || !options.certificate_file.empty(),
           "key_file needs certificate_file");

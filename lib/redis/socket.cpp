@@ -54,8 +54,8 @@ void Alarm::check() const {
 }
 
 // Delegating makes the destructor run if this throws.
-Socket::Socket(const Address& address, std::chrono::milliseconds timeout, const Alarm& alarm)
-    : Socket(timeout) {
+Socket::Socket(const Address& address, Milliseconds timeout, const Alarm& alarm)
+    : Socket(std::chrono::ceil<std::chrono::milliseconds>(timeout)) {
   addrinfo wanted{};
   wanted.ai_socktype = SOCK_STREAM;
   wanted.ai_flags = AI_NUMERICSERV;

@@ -42,7 +42,7 @@ class Alarm {
 /// Failures are thrown without the address, which the caller adds.
 class Socket {
  public:
-  Socket(const Address& address, std::chrono::milliseconds timeout, const Alarm& alarm);
+  Socket(const Address& address, Milliseconds timeout, const Alarm& alarm);
   Socket(const Socket&) = delete;
   Socket& operator=(const Socket&) = delete;
   ~Socket();

@@ -1,4 +1,4 @@
-// The sealed format, version 1, which docs/file-format.md specifies.
+// The sealed format, version 1, which docs/formats.md specifies.
 #pragma once
 
 #include <array>

@@ -1,4 +1,4 @@
-// A KV page as a value in a store. docs/file-format.md has the layout.
+// A KV page as a value in a store. docs/formats.md has the layout.
 #pragma once
 
 #include <array>

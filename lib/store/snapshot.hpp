@@ -1,4 +1,4 @@
-// A sequence or a chat as bytes. docs/file-format.md has the layout.
+// A sequence or a chat as bytes. docs/formats.md has the layout.
 #pragma once
 
 #include <cstddef>

@@ -1,4 +1,4 @@
-// The stored form of a tokenizer, as docs/tokenizers.md describes it. Files hold it for good:
+// The stored form of a tokenizer, as docs/formats.md describes it. Files hold it for good:
 // append to these lists, and raise the version for any change that an older reader would misread.
 #pragma once
 

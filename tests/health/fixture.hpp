@@ -9,9 +9,9 @@
 #include "drywood/quantizer.hpp"
 #include "engine/fixture.hpp"
 #include "model/model_impl.hpp"
+#include "os/process.hpp"
 #include "support/files.hpp"
 #include "support/random.hpp"
-#include "os/process.hpp"
 
 namespace drywood::test {
 

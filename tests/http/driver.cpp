@@ -37,7 +37,7 @@ HttpOptions options_of(const JsonField& job) {
   for (const auto& [name, time] : {std::pair("timeout", &options.timeout),
                                    std::pair("silence_timeout", &options.silence_timeout),
                                    std::pair("resume_timeout", &options.resume_timeout)}) {
-    if (job[name]) *time = std::chrono::milliseconds(static_cast<long>(job[name].number()));
+    if (job[name]) *time = Milliseconds(job[name].number());
   }
   if (job["max_response_bytes"]) options.max_response_bytes = count_of(job["max_response_bytes"]);
   return options;

@@ -1,6 +1,6 @@
 """Writes golden.json: the tokens that transformers' processors keep, and seeded draws.
 
-The draws follow docs/sampling.md in plain Python, with no shortcuts.
+The draws follow docs/formats.md in plain Python, with no shortcuts.
 """
 
 import json

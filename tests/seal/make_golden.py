@@ -1,4 +1,4 @@
-"""Writes the golden file, from the format in docs/file-format.md. Needs `cryptography`."""
+"""Writes the golden file, from the format in docs/formats.md. Needs `cryptography`."""
 
 import hmac
 from pathlib import Path

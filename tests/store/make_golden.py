@@ -1,4 +1,4 @@
-"""Writes the golden file, from the formats in docs/file-format.md. Needs `xxhash`.
+"""Writes the golden file, from the formats in docs/formats.md. Needs `xxhash`.
 
 Users keep snapshots, so a line that has been released must never change.
 """

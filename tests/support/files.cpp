@@ -1,10 +1,9 @@
 #include "support/files.hpp"
 
-#include <unistd.h>
-
 #include <cstdlib>
 #include <fstream>
 #include <iostream>
+#include <random>
 #include <sstream>
 #include <stdexcept>
 
@@ -21,9 +20,12 @@ std::optional<std::filesystem::path> folder_from(const char* variable) {
 }  // namespace
 
 TempDir::TempDir() {
-  std::string name = std::filesystem::temp_directory_path() / "drywood-test-XXXXXX";
-  if (mkdtemp(name.data()) == nullptr) throw std::runtime_error("cannot create " + name);
-  path_ = name;
+  namespace fs = std::filesystem;
+  std::random_device device;
+  do {
+    path_ = fs::temp_directory_path() / ("drywood-test-" + std::to_string(device()));
+  } while (!fs::create_directory(path_));
+  fs::permissions(path_, fs::perms::owner_all);
 }
 
 TempDir::~TempDir() {

@@ -87,12 +87,24 @@ TEST_CASE("tuning lowers the divergence, and the file is the model that was judg
 TEST_CASE("a run that only gets worse ends early, and returns the student") {
   Lesson lesson;
   lesson.job.steps = 10000;
-  lesson.wanted = all_logits(lesson.job.student, lesson.held_out);
-  lesson.job.first_verdict = {0};
+  lesson.job.first_verdict = {1};
+  lesson.job.judge = [nats = 1.0](const Model&, const tune::Pulse&) mutable {
+    return tune::Divergence{++nats};
+  };
   const tune::Outcome outcome = unwrap(lesson.run("tuned.dw"));
   REQUIRE(outcome.tokens < 100 * lesson.job.longest);
   REQUIRE(unwrap(Model::open(lesson.folder / "tuned.dw")).info().fingerprint ==
           lesson.job.student.info().fingerprint);
+}
+
+TEST_CASE("a run that is worse than the student goes on while it gains") {
+  Lesson lesson({.layers = 1});
+  lesson.job.steps = 120;
+  lesson.job.first_verdict = {1.5};
+  lesson.job.judge = [nats = 6.0](const Model&, const tune::Pulse&) mutable {
+    return tune::Divergence{--nats};
+  };
+  REQUIRE(unwrap(lesson.run("tuned.dw")).verdict.nats == 1);
 }
 
 TEST_CASE("the best judged model is kept, not the last") {

@@ -1,4 +1,4 @@
-// All that `drywood profile` found. docs/profile.md explains each figure.
+// All that `drywood profile` found. docs/command.md explains each figure.
 #pragma once
 
 #include <string>

@@ -63,7 +63,7 @@ class Gateway(ServerTest):
         wait_until(lambda: gateway.get("/health")[1]["status"] == "degraded", "the health check")
 
     def test_models_take_turns_in_a_memory_budget(self) -> None:
-        sizes = ("--context", 512, "--kv-memory", "1M", "--memory", "1.8M")
+        sizes = ("--context", 512, "--kv-memory", "20M", "--memory", "36M")
         server = self.serve(self.model, self.other, *sizes)
         self.assertTrue(
             all(m["drywood"]["fingerprint"] for m in server.get("/v1/models")[1]["data"])

@@ -1,4 +1,4 @@
-# A host of each optional component, which check_package.sh builds against the installed package.
+# A host of each optional component, which ../installed.sh builds against the installed package.
 cmake_minimum_required(VERSION 3.22)
 project(components LANGUAGES CXX)
 

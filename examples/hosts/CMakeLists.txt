@@ -1,0 +1,10 @@
+cmake_minimum_required(VERSION 3.22)
+project(hosts LANGUAGES CXX)
+
+if(NOT TARGET drywood::drywood)
+  find_package(drywood REQUIRED)
+endif()
+foreach(example agents custom_backend forward_loop game_loop)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE drywood::drywood)
+endforeach()

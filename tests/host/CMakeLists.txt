@@ -1,0 +1,72 @@
+# Whether the library is a good guest in its host's process.
+add_library(drywood_tour STATIC tour.cpp)
+drywood_archive_defaults(drywood_tour)
+target_compile_options(drywood_tour PRIVATE -O0)
+target_include_directories(drywood_tour PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(drywood_tour PRIVATE drywood)
+
+drywood_test(host memory_test.cpp output_test.cpp settings_test.cpp)
+target_link_libraries(test_host PRIVATE drywood_tour)
+add_test(NAME host_headers COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_headers.sh ${CMAKE_CXX_COMPILER})
+if(NOT CMAKE_SYSTEM_NAME STREQUAL Linux OR CMAKE_CROSSCOMPILING)
+  return()
+endif()
+
+target_sources(test_host PRIVATE threads_test.cpp)
+add_test(NAME host_archive COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_archive.sh $<TARGET_FILE:drywood>)
+
+# Systems carry the sources of all locales, but few compiled ones.
+set(files ${CMAKE_CURRENT_BINARY_DIR}/files)
+file(MAKE_DIRECTORY ${files})
+if(EXISTS /usr/share/i18n/locales/tr_TR)
+  foreach(locale de_DE tr_TR)
+    add_custom_command(OUTPUT ${files}/${locale}.UTF-8/LC_CTYPE
+                       COMMAND localedef -i ${locale} -f UTF-8 ${files}/${locale}.UTF-8 VERBATIM)
+    target_sources(test_host PRIVATE ${files}/${locale}.UTF-8/LC_CTYPE)
+  endforeach()
+  set_property(TEST host PROPERTY ENVIRONMENT LOCPATH=${files})
+endif()
+
+drywood_test(host_faults faults.cpp faults_test.cpp)
+target_link_libraries(test_host_faults PRIVATE drywood_tiny_gguf)
+foreach(call malloc mmap munmap open close opendir closedir readdir pread pwrite fstat lstat
+             fallocate flock rename fsync)
+  target_link_options(test_host_faults PRIVATE LINKER:--wrap=${call})
+endforeach()
+
+add_library(plugin MODULE plugin.cpp)
+drywood_archive_defaults(plugin)
+target_link_libraries(plugin PRIVATE drywood_tour)
+add_executable(plugin_host plugin_host.cpp)
+target_include_directories(plugin_host PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(plugin_host PRIVATE ${CMAKE_DL_LIBS})
+add_test(NAME host_plugin COMMAND plugin_host $<TARGET_FILE:plugin> ${files}/tiny ${files}/plugin)
+
+find_package(Eigen3 REQUIRED NO_MODULE)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+add_executable(neighbours neighbours.cpp)
+target_link_libraries(neighbours PRIVATE drywood_tour Eigen3::Eigen fmt::fmt
+                      nlohmann_json::nlohmann_json)
+file(STRINGS /proc/cpuinfo has_avx2 REGEX " avx2" LIMIT_COUNT 1)
+if(has_avx2)
+  target_compile_options(neighbours PRIVATE -mavx2)
+endif()
+cmake_path(SET llama NORMALIZE "$ENV{DRYWOOD_TEST_LLAMA_SERVER}/../..")
+if(EXISTS "${llama}/include/llama-cpp.h" AND NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  target_compile_definitions(neighbours PRIVATE WITH_LLAMA)
+  # After the system's, since the prefix may hold other libraries too.
+  target_compile_options(neighbours PRIVATE -idirafter${llama}/include)
+  target_link_libraries(neighbours PRIVATE ${llama}/lib/libllama.so)
+  target_link_options(neighbours PRIVATE LINKER:--allow-shlib-undefined)
+endif()
+add_test(NAME host_neighbours COMMAND neighbours ${files})
+
+foreach(program plugin_host neighbours)
+  drywood_target_defaults(${program})
+  target_compile_options(${program} PRIVATE -O0)
+endforeach()
+add_test(NAME host_tiny_model COMMAND make_tiny_model ${files}/tiny)
+add_test(NAME host_tiny_gguf COMMAND make_tiny_gguf ${files})
+set_tests_properties(host_tiny_model host_tiny_gguf PROPERTIES FIXTURES_SETUP host_files)
+set_tests_properties(host_plugin host_neighbours PROPERTIES FIXTURES_REQUIRED host_files)

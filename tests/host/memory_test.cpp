@@ -1,0 +1,87 @@
+// The memory that an engine says it needs, and its limit.
+#include <fstream>
+
+#include "drywood/kv_cache.hpp"
+#include "drywood/quantizer.hpp"
+#include "engine/fixture.hpp"
+#include "support/files.hpp"
+#include "support/random.hpp"
+
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
+namespace drywood::test {
+namespace {
+
+TEST_CASE("a limit shrinks the pages, down to one context, and then says what is needed") {
+  const Model& model = shared_model();
+  EngineOptions options{.threads = 1};
+  const MemoryNeed unlimited = unwrap(Engine::memory_need(model, options));
+  CHECK(unlimited.total == unlimited.weights + unlimited.pages + unlimited.working);
+
+  options.memory = unlimited.total / 2;
+  const MemoryNeed halved = unwrap(Engine::memory_need(model, options));
+  CHECK(halved.total <= unlimited.total / 2);
+  CHECK(halved.total > unlimited.total / 2 * 99 / 100);
+  const std::size_t page_bytes = unwrap(KvCache::create(model)).info().page_bytes;
+  CHECK(unwrap(Engine::create(model, options)).stats().pages * page_bytes == halved.pages);
+
+  options.memory = 1000;
+  const Result<Engine> refused = Engine::create(model, options);
+  require_error(refused, ErrorCode::out_of_memory, "bytes are needed, and the limit is 1000");
+  const std::string& message = refused.error().message;
+  const std::size_t stated = std::stoull(message.substr(message.find(' ')));
+  options.memory = stated - 1;
+  require_error(Engine::create(model, options), ErrorCode::out_of_memory, std::to_string(stated));
+  options.memory = stated;
+  const Request whole_context = ask(std::string(model.info().context - 4, 'a'), sampled(4));
+  unwrap(unwrap(Engine::create(model, options)).submit(whole_context).wait().status);
+}
+
+TEST_CASE("a limit never shrinks a budget for pages that the host has set") {
+  const EngineOptions options{.threads = 1, .kv_memory = 64 << 20, .memory = 64 << 20};
+  require_error(Engine::create(shared_model(), options), ErrorCode::out_of_memory, "are needed");
+}
+
+#ifdef __GLIBC__
+double resident_bytes() {
+  malloc_trim(0);
+  std::ifstream summary("/proc/self/smaps_rollup");
+  std::string word;
+  while (summary >> word && word != "Rss:") {
+  }
+  double kibibytes = 0;
+  REQUIRE(summary >> kibibytes);
+  return kibibytes * 1024;
+}
+
+TEST_CASE("the stated need is what a full engine holds, to within a tenth", "[large]") {
+  const TempDir folder;
+  const TinyConfig config{
+      .hidden = 512, .ffn = 1536, .heads = 8, .kv_heads = 8, .head_size = 128, .dtype = "BF16"};
+  write_tiny_model(folder / "source", config);
+  unwrap(Quantizer({.bits = 8}).run(folder / "source", folder / "model.dw"));
+  unwrap(solo(ask("So that the code is in memory", sampled(2))).status);
+
+  const double before = resident_bytes();
+  const Model model = unwrap(Model::open(folder / "model.dw"));
+  const EngineOptions options{.threads = 2, .kv_memory = 16 << 20, .max_running = 8};
+  const auto stated = static_cast<double>(unwrap(Engine::memory_need(model, options)).total);
+  CHECK(resident_bytes() - before < stated / 10);
+
+  Engine engine = unwrap(Engine::create(model, options));
+  std::vector<Reply> replies;
+  for (std::uint64_t seed = 0; seed < 12; ++seed) {
+    replies.push_back(engine.submit(
+        {.tokens = Random(seed).tokens(400, config.vocabulary), .options = sampled(8)}));
+  }
+  for (Reply& reply : replies) unwrap(reply.wait().status);
+  const double held = resident_bytes() - before;
+  CHECK(held > 0.9 * stated);
+  CHECK(held < 1.1 * stated);
+}
+#endif
+
+}  // namespace
+}  // namespace drywood::test
