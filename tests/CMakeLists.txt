@@ -29,6 +29,7 @@ foreach(folder base codec format kv sampling jinja kernels text scheduler health
                model quantize tune gguf engine router host ${drywood_components})
   add_subdirectory(${folder})
 endforeach()
+add_subdirectory(docs)
 add_subdirectory(fuzz)
 if(DRYWOOD_BUILD_TOOLS AND DRYWOOD_BUILD_EXAMPLES)
   add_subdirectory(cli)

@@ -3,7 +3,8 @@
 namespace drywood::cli {
 
 void declare_threads(Declaration& command, ComputeOptions& compute) {
-  command.whole("--threads", compute.threads, {0, 1024}, "Threads (default: one for each CPU)");
+  command.whole("--threads", compute.threads, {0, 1024},
+                "Threads (default: the CPUs that it may use)");
 }
 
 Argument declare_float(Declaration& command, ComputeOptions& compute) {

@@ -1,5 +1,5 @@
 // Elementary functions made only of IEEE 754 operations, so that every machine gives the same
-// bits, which libm does not promise. docs/formats.md defines them.
+// bits, which libm does not promise.
 #pragma once
 
 #include <cstdint>

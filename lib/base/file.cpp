@@ -108,7 +108,15 @@ std::vector<fs::path> entries_of(const fs::path& folder) {
   return entries;
 }
 
-bool file_present(const fs::path& path) noexcept { return os::entry_status(path).has_value(); }
+bool file_present(const fs::path& path) {
+  os::FileStatus status;
+  const std::error_code error = os::entry_status(path, status);
+  if (error == std::errc::no_such_file_or_directory || error == std::errc::not_a_directory) {
+    return false;
+  }
+  check_file(error, "look for it", path);
+  return true;
+}
 
 bool file_starts_with(const fs::path& path, std::string_view start) {
   const InputFile file(path);

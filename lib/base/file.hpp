@@ -47,7 +47,8 @@ void check_file(std::error_code error, std::string_view action, const std::files
 std::vector<std::filesystem::path> entries_of(const std::filesystem::path& folder);
 
 /// True also for a dangling link, so that opening it reports that instead of it being skipped.
-bool file_present(const std::filesystem::path& path) noexcept;
+/// Throws if the system cannot tell.
+bool file_present(const std::filesystem::path& path);
 
 /// Whether a file begins with these bytes.
 bool file_starts_with(const std::filesystem::path& path, std::string_view start);

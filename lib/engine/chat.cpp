@@ -56,10 +56,10 @@ Reply ask(ChatImpl* chat, const GenerateOptions& options, const Edit& edit) noex
 
 // A reply joins the history at the chat's next call, so no thread of the engine touches a chat.
 ChatImpl& engine::settled(ChatImpl* chat) {
-  if (chat == nullptr || !chat->engine) {
-    fail(ErrorCode::invalid_argument,
-         "this Chat has no engine: it or its Engine was moved from, or memory ran out");
+  if (chat == nullptr) {
+    fail(ErrorCode::out_of_memory, "memory ran out when this Chat was made, or it was moved from");
   }
+  if (!chat->engine) fail(ErrorCode::invalid_argument, "this Chat's Engine had been moved from");
   const Completion* outcome = chat->turn ? chat->turn->reply->outcome() : nullptr;
   if (outcome == nullptr) return *chat;
   if (outcome->status || (outcome->finish == Finish::cancelled && !outcome->text.empty())) {

@@ -56,6 +56,10 @@ void dump_value(const Json& value, std::string& out) {
 
 }  // namespace
 
+// The variant's own copy, in libstdc++ 12, jumps to a wild address if an allocation fails.
+Json::Json(const Json& other)
+    : value_(std::visit([](auto copy) { return Value(std::move(copy)); }, other.value_)) {}
+
 const Json* Json::find(std::string_view key) const noexcept {
   const auto* object = get<Object>();
   if (object == nullptr) return nullptr;

@@ -29,6 +29,13 @@ class Json {
   Json(Array value) : value_(std::move(value)) {}
   Json(Object value) : value_(std::move(value)) {}
 
+  Json(const Json& other);
+  Json(Json&&) noexcept = default;
+  Json& operator=(Json other) noexcept {
+    value_ = std::move(other.value_);
+    return *this;
+  }
+
   bool is_null() const noexcept { return value_.index() == 0; }
 
   /// The value if it is a `T`: bool, std::int64_t, double, std::string, Array or Object.
@@ -46,7 +53,9 @@ class Json {
 
  private:
   friend class JsonBuilder;
-  std::variant<std::monostate, bool, std::int64_t, double, std::string, Array, Object> value_;
+  using Value =
+      std::variant<std::monostate, bool, std::int64_t, double, std::string, Array, Object>;
+  Value value_;
 };
 
 /// Accepts a byte-order mark, and NaN and Infinity as Python writes them. `name` is for messages.

@@ -74,7 +74,9 @@ Sensors::Sensors(const fs::path& root) {
   // The bus is "soc" up to the Pi 4, and has an address after that.
   for (const fs::path& bus : children(top / "devices/platform", "soc")) {
     fs::path flags = bus / (utf8_of(bus.filename()) + ":firmware") / "get_throttled";
-    if (file_present(flags)) firmware_flags_.push_back(std::move(flags));
+    if (os::FileStatus status; !os::entry_status(flags, status)) {
+      firmware_flags_.push_back(std::move(flags));
+    }
   }
   for (const fs::path& monitor : children(top / "class/hwmon", "hwmon")) {
     if (Word(monitor / "name").text() == "rpi_volt") {

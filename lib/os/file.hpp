@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <optional>
 #include <span>
 #include <string_view>
 #include <system_error>
@@ -70,8 +69,8 @@ void unmap_file(const std::byte* start, std::size_t size) noexcept;
 /// Gives back the memory behind a part of a file's view. Reading it again reloads it.
 void release_mapped(std::span<const std::byte> part) noexcept;
 
-/// Of the entry itself, if it is a link. Nothing if there is no such entry.
-std::optional<FileStatus> entry_status(const Path& path) noexcept;
+/// Of the entry itself, if it is a link.
+std::error_code entry_status(const Path& path, FileStatus& found) noexcept;
 /// Sets the time of the last change to now, if that is allowed.
 void touch(const Path& path) noexcept;
 std::error_code remove_file(const Path& path) noexcept;

@@ -130,10 +130,11 @@ void release_mapped(std::span<const std::byte> part) noexcept {
   madvise(const_cast<std::byte*>(part.data()) - lead, part.size() + lead, MADV_DONTNEED);
 }
 
-std::optional<FileStatus> entry_status(const Path& path) noexcept {
+std::error_code entry_status(const Path& path, FileStatus& found) noexcept {
   struct stat status {};
-  if (lstat(path.c_str(), &status) != 0) return std::nullopt;
-  return summary_of(status);
+  if (lstat(path.c_str(), &status) != 0) return error_if(true);
+  found = summary_of(status);
+  return {};
 }
 
 void touch(const Path& path) noexcept {

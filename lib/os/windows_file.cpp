@@ -138,10 +138,11 @@ void release_mapped(std::span<const std::byte> part) noexcept {
   VirtualUnlock(const_cast<std::byte*>(part.data()), part.size());
 }
 
-std::optional<FileStatus> entry_status(const Path& path) noexcept {
-  WIN32_FILE_ATTRIBUTE_DATA found;
-  if (!GetFileAttributesExW(path.c_str(), GetFileExInfoStandard, &found)) return std::nullopt;
-  return summary_of(found);
+std::error_code entry_status(const Path& path, FileStatus& found) noexcept {
+  WIN32_FILE_ATTRIBUTE_DATA data;
+  if (!GetFileAttributesExW(path.c_str(), GetFileExInfoStandard, &data)) return error_if(true);
+  found = summary_of(data);
+  return {};
 }
 
 void touch(const Path& path) noexcept {

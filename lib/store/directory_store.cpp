@@ -139,10 +139,10 @@ class DirectoryStore final : public KvStore {
 
   // The size of the value, if there is one. Its time of change becomes its time of use.
   static std::optional<std::uint64_t> use(const fs::path& path) noexcept {
-    const std::optional<os::FileStatus> status = os::entry_status(path);
-    if (!status || !status->regular) return std::nullopt;
+    os::FileStatus status;
+    if (os::entry_status(path, status) || !status.regular) return std::nullopt;
     os::touch(path);
-    return status->size;
+    return status.size;
   }
 
   // The ledger grows before the folder does, so that a kill leaves it too high, never too low.

@@ -8,14 +8,17 @@
 namespace drywood::tune {
 namespace {
 
-/// A step would remove this share of the loss if its gradient were free of noise. Noise then keeps
-/// the iterates about a quarter of the share above the best loss, which averaging removes.
-constexpr double step_share = 1;
 constexpr double warm_up_steps = 8;
 constexpr double remembered_steps = 100;
 constexpr float momentum_decay = 0.8F;
 /// Of the median variance: parameters with less move no faster.
 constexpr float damping_share = 0.3F;
+
+/// The share of the loss that a step would remove if its gradient were free of noise. A run has
+/// too few tokens to pin down every parameter, so at a constant share even the average drifts off.
+double step_share(double steps) {
+  return std::min(steps / warm_up_steps, std::sqrt(warm_up_steps / steps));
+}
 
 float median_above_zero(std::vector<float> values) {
   std::erase(values, 0.0F);
@@ -50,9 +53,8 @@ void descend(OptimizerState& state, std::span<const float> gradient, double loss
     usual += weights[i] * state.variance[i];
     present += weights[i] * gradient[i] * gradient[i];
   }
-  const auto rate =
-      static_cast<float>(step_share * state.loss / usual * std::min(1.0, steps / warm_up_steps) *
-                         std::min(1.0, std::sqrt(usual / present)));
+  const auto rate = static_cast<float>(step_share(steps) * state.loss / usual *
+                                       std::min(1.0, std::sqrt(usual / present)));
   const auto weight = static_cast<float>(2 / (steps + 1));
   for (std::size_t i = 0; i < size; ++i) {
     state.momentum[i] +=

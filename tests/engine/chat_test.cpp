@@ -129,7 +129,7 @@ TEST_CASE("handles that were moved from fail cleanly") {
   const Reply new_reply = std::move(*reply);
   require_error(engine->submit({}).wait().status, ErrorCode::invalid_argument, "moved from");
   require_error(Chat(*engine).send("a").wait().status, ErrorCode::invalid_argument, "moved from");
-  require_error(chat->history(), ErrorCode::invalid_argument, "moved from");
+  require_error(chat->history(), ErrorCode::out_of_memory, "moved from");
   CHECK(reply->next().empty());
   CHECK(reply->wait().finish == Finish::error);
 }

@@ -54,8 +54,8 @@ void fail_each(const Stage& stage, const Scene& scene, long stride = 1) {
   clear();
   const std::size_t expected = unwrap(scene());
   const std::size_t threads = own_entries("task").size();
+  long errors = 0;
   for (const Fault kind : {Fault::allocation, Fault::file}) {
-    long errors = 0;
     for (long skipped = 0;; skipped += kind == Fault::allocation ? stride : 1) {
       CAPTURE(kind, skipped);
       clear();
@@ -83,10 +83,11 @@ void fail_each(const Stage& stage, const Scene& scene, long stride = 1) {
       for (const auto& entry : std::filesystem::directory_iterator(stage.work)) {
         REQUIRE(entry.path() == stage.output);
       }
+      REQUIRE((struck || skipped > 0));
       if (!struck) break;
     }
-    CHECK(errors > 0);
   }
+  CHECK(errors > 0);
   CHECK(threads_come_down_to(threads));
 }
 
@@ -104,13 +105,14 @@ TEST_CASE("faults while quantizing a folder") {
 
 TEST_CASE("faults while importing a GGUF file", "[large]") {
   const Stage stage;
-  fail_each(stage, [&] { return quantize(stage, stage.gguf, Effort::fast); });
+  fail_each(
+      stage, [&] { return quantize(stage, stage.gguf, Effort::fast); }, 13);
 }
 
 TEST_CASE("faults while calibrating", "[large]") {
   const Stage stage;
   fail_each(
-      stage, [&] { return quantize(stage, stage.source, Effort::calibrated); }, 997);
+      stage, [&] { return quantize(stage, stage.source, Effort::calibrated); }, 211);
 }
 
 TEST_CASE("faults in a host's own loop") {

@@ -25,7 +25,9 @@ TEST_CASE("a limit shrinks the pages, down to one context, and then says what is
   CHECK(halved.total <= unlimited.total / 2);
   CHECK(halved.total > unlimited.total / 2 * 99 / 100);
   const std::size_t page_bytes = unwrap(KvCache::create(model)).info().page_bytes;
-  CHECK(unwrap(Engine::create(model, options)).stats().pages * page_bytes == halved.pages);
+  const std::size_t pool = unwrap(Engine::create(model, options)).stats().pages * page_bytes;
+  CHECK(pool <= halved.pages);
+  CHECK(pool > halved.pages * 9 / 10);  // The rest is the index.
 
   options.memory = 1000;
   const Result<Engine> refused = Engine::create(model, options);
@@ -66,7 +68,12 @@ TEST_CASE("the stated need is what a full engine holds, to within a tenth", "[la
 
   const double before = resident_bytes();
   const Model model = unwrap(Model::open(folder / "model.dw"));
-  const EngineOptions options{.threads = 2, .kv_memory = 16 << 20, .max_running = 8};
+  // Steps are full and audits happen, however fast the machine is.
+  const EngineOptions options{.threads = 2,
+                              .kv_memory = 16 << 20,
+                              .step_target = std::chrono::hours(1),
+                              .max_running = 8,
+                              .health = {.audit_share = 1}};
   const auto stated = static_cast<double>(unwrap(Engine::memory_need(model, options)).total);
   CHECK(resident_bytes() - before < stated / 10);
 

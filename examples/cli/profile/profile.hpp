@@ -1,4 +1,4 @@
-// All that `drywood profile` found. docs/command.md explains each figure.
+// All that `drywood profile` found. docs/command.md explains the terms.
 #pragma once
 
 #include <string>
