@@ -1,10 +1,13 @@
-# Cross-compiles for 64-bit Windows, with Debian's g++-mingw-w64-x86-64-posix. The libraries are
-# under usr/ in the folder DRYWOOD_WINDOWS_ROOT.
+# Cross-compiles for 64-bit Windows, with Debian's g++-mingw-w64-x86-64-posix and lld. The
+# libraries are under usr/ in the folder DRYWOOD_WINDOWS_ROOT.
 set(CMAKE_SYSTEM_NAME Windows)
 set(CMAKE_SYSTEM_PROCESSOR x86_64)
 set(CMAKE_C_COMPILER x86_64-w64-mingw32-gcc-posix)
 set(CMAKE_CXX_COMPILER x86_64-w64-mingw32-g++-posix)
-set(CMAKE_EXE_LINKER_FLAGS_INIT -static)
+# GNU ld takes minutes over unoptimised templates. GCC finds lld only in a folder that it is given.
+find_program(DRYWOOD_LLD ld.lld REQUIRED)
+get_filename_component(lld_folder ${DRYWOOD_LLD} DIRECTORY)
+set(CMAKE_EXE_LINKER_FLAGS_INIT "-static -fuse-ld=lld -B${lld_folder}")
 set(CMAKE_CROSSCOMPILING_EMULATOR wine)
 
 list(APPEND CMAKE_TRY_COMPILE_PLATFORM_VARIABLES DRYWOOD_WINDOWS_ROOT)

@@ -5,21 +5,9 @@
 # there that they give here, and stored pages and snapshots from here must serve there.
 # BUILD is a build for x86-64 with the tests and the command.
 # Needs Debian with g++-aarch64-linux-gnu and qemu-user, and downloads Arm libraries through apt.
-set -euo pipefail
-if (($# == 0)) || [[ ! -f $1/CMakeCache.txt ]]; then
-  echo "usage: $0 BUILD [MODEL.dw...]   (BUILD is a configured build folder)" >&2
-  exit 2
-fi
-native=$(realpath "$1")
-shift
-models=()
-for model in "$@"; do models+=("$(realpath -e "$model")"); done
-cd "$(dirname "$0")"
-# shellcheck source=tests/support/debian.sh
-source support/debian.sh
+# shellcheck source=tests/support/cross.sh
+source "$(dirname "$0")/support/cross.sh"
 cross=$native/aarch64
-scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
 
 fail() {
   echo "$1" >&2

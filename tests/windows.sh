@@ -4,21 +4,9 @@
 # that are named, must give the logits there that they give here, and stored pages and snapshots
 # from there must serve here. BUILD is a build for x86-64 with the tests and the command.
 # Needs Debian, and downloads libraries and the sources of two through apt.
-set -euo pipefail
-if (($# == 0)) || [[ ! -f $1/CMakeCache.txt ]]; then
-  echo "usage: $0 BUILD [MODEL.dw...]   (BUILD is a configured build folder)" >&2
-  exit 2
-fi
-native=$(realpath "$1")
-shift
-models=()
-for model in "$@"; do models+=("$(realpath -e "$model")"); done
-cd "$(dirname "$0")"
-# shellcheck source=tests/support/debian.sh
-source support/debian.sh
+# shellcheck source=tests/support/cross.sh
+source "$(dirname "$0")/support/cross.sh"
 cross=$native/windows
-scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
 export WINEPREFIX=$cross/wine WINEDEBUG=-all LC_ALL=C.UTF-8
 configure=(cmake -G Ninja --log-level=ERROR --no-warn-unused-cli -DCMAKE_BUILD_TYPE=None
   --toolchain "$PWD/../cmake/x86_64-w64-mingw32.cmake")

@@ -46,7 +46,7 @@ void memory(benchmark::State& state) {
   state.counters["peak_MB"] = peak;
   state.counters["weights_MB"] = weights;
   state.counters["kv_MB"] = kv;
-  state.counters["scratch_MB"] = megabytes(runner.scratch_bytes());
+  state.counters["scratch_MB"] = megabytes(runner.working_memory());
   state.counters["peak_less_kv_over_weights"] = (peak - kv) / weights;
 }
 

@@ -9,6 +9,7 @@
 #include "failure.hpp"
 #include "json.hpp"
 #include "models.hpp"
+#include "unfused.hpp"
 
 namespace drywood::cli {
 namespace {
@@ -125,7 +126,7 @@ void bench_command(const Options& options) {
   if (options.shared && options.depth == 0) fail<UsageError>("--shared needs a --depth to share");
   auto backend = open_backend(options.compute);
   Model model = open_model(options.model, options.compute);
-  if (options.unfused) backend = std::make_shared<ForwardingBackend>(backend);
+  if (options.unfused) backend = std::make_shared<UnfusedBackend>(backend);
   const std::size_t length = options.depth + timed;
   if (length > model.info().max_context) {
     fail("{} tokens do not fit the model's context of {}. Lower --depth, --prompt or --generate",

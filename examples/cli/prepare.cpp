@@ -108,7 +108,7 @@ void quantize_command(const Options& options) {
   record.add("bytes", report.bytes)
       .add("parameters", report.parameters)
       .add("bits_per_weight", report.bits_per_weight)
-      .add("kv_type", std::string_view(report.kv_type == KvType::f16 ? "f16" : "int8"));
+      .add("kv_type", kv_type_name(report.kv_type));
   if (report.calibration) add_calibration(record, *report.calibration, options.json);
   if (report.tuning) {
     record.add("kld_before_tuning", report.tuning->divergence_before)

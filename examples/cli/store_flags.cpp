@@ -66,7 +66,7 @@ void apply_store(const StoreFlags& flags, EngineOptions& engine) {
   engine.store = flags.options;
   for (const std::string& place : flags.places) {
     std::shared_ptr<KvStore> store = open_store(place, flags);
-    engine.store.tiers.push_back(secret ? need(seal_store(store, *secret)) : store);
+    engine.store.tiers.push_back(secret ? need(make_sealed_store(store, *secret)) : store);
   }
 }
 

@@ -11,12 +11,7 @@ class LibmBackend final : public drywood::ForwardingBackend {
 
   std::string_view name() const noexcept override { return "libm"; }
 
-  drywood::BackendFeatures features() const noexcept override {
-    drywood::BackendFeatures features = ForwardingBackend::features();
-    features.exact = false;  // The system's exp rounds in its own way.
-    return features;
-  }
-
+  // The system's exp rounds in its own way, so `features()` is right not to claim `exact`.
   drywood::Status gate(const drywood::GateOp& op) override {
     if (op.activation != drywood::Activation::silu || op.up == nullptr) return inner().gate(op);
     for (std::size_t i = 0; i < op.count; ++i) {

@@ -228,8 +228,9 @@ class ForwardingBackend : public Backend {
   /// `inner` must not be null.
   explicit ForwardingBackend(std::shared_ptr<Backend> inner) noexcept : inner_(std::move(inner)) {}
 
-  std::string_view name() const noexcept override { return inner_->name(); }
-  BackendFeatures features() const noexcept override { return inner_->features(); }
+  /// The inner one's, so what is overridden must handle or hand on all that they allow. But `exact`
+  /// is off, and so will be any feature that a later release adds.
+  BackendFeatures features() const noexcept override;
   Result<std::size_t> reserve(const BackendLimits& limits) override {
     return inner_->reserve(limits);
   }
@@ -243,7 +244,7 @@ class ForwardingBackend : public Backend {
   Status attention(const AttentionOp& op) override { return inner_->attention(op); }
 
  protected:
-  Backend& inner() noexcept { return *inner_; }
+  Backend& inner() const noexcept { return *inner_; }
 
  private:
   std::shared_ptr<Backend> inner_;
@@ -255,9 +256,8 @@ struct BackendOptions {
   std::string isa{};
   std::size_t threads = 0;               ///< The caller counts. 0 is `default_threads()`.
   std::shared_ptr<Executor> executor{};  ///< Used instead of threads of our own.
+  bool low_priority = false;  ///< Its own threads give way to those of ordinary priority.
   LogSink log{};  ///< Warned of each kernel set that is passed over. Used during the call only.
-  /// The threads that it starts give way to those of ordinary priority.
-  bool low_priority = false;
 };
 
 /// One of the built-in backends. Its threads sleep while there is no work, and end with it.

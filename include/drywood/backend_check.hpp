@@ -20,8 +20,8 @@ struct BackendCheckOptions {
 
 /// Runs `model` on `backend` in batches of several shapes, with each KV type that it declares, and
 /// gives each operation to the reference backend too. An exact backend must match it to the bit,
-/// pages included. The first difference is an `internal` error that names the operation. Only what
-/// this model needs is checked. The reference is slow: a small real model takes some seconds.
+/// pages included. The first difference is `invalid_argument`, and names the operation. Only what
+/// this model needs is checked. The reference is slow, so this is for a host's tests.
 Status check_backend(const Model& model, const std::shared_ptr<Backend>& backend,
                      const BackendCheckOptions& options = {});
 

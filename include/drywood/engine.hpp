@@ -22,11 +22,15 @@ struct EngineImpl;
 }
 
 struct EngineOptions {
-  std::size_t threads = 0;               ///< As in `BackendOptions`.
   std::string isa{};                     ///< As in `BackendOptions`.
+  std::size_t threads = 0;               ///< As in `BackendOptions`.
   std::shared_ptr<Executor> executor{};  ///< As in `BackendOptions`.
-  std::shared_ptr<Backend> backend{};    ///< Used instead of the three above.
+  bool low_priority = false;           ///< As in `BackendOptions`, also for the thread that steps.
+  std::shared_ptr<Backend> backend{};  ///< Used instead of one made with the above.
   std::optional<std::size_t> context{};  ///< The most tokens in a request, its reply included.
+  /// The most that `MemoryNeed::total` may be. Unless `kv_memory` is set, pages make do with less
+  /// than their default, down to one full context. A limit that is too small is `out_of_memory`.
+  std::optional<std::size_t> memory{};
   /// The budget for pages, in bytes; by default 256 MiB, or one full context if that is more.
   std::optional<std::size_t> kv_memory{};
   std::optional<KvType> kv_type{};
@@ -50,15 +54,11 @@ struct EngineOptions {
   std::optional<std::size_t> draft_kv_memory{};
   HealthOptions health{};
   StoreOptions store{};
-  /// The threads that it starts for steps give way to those of ordinary priority.
-  bool low_priority = false;
-  /// The most that `MemoryNeed::total` may be. Unless `kv_memory` is set, pages make do with less
-  /// than their default, down to one full context. A limit that is too small is `out_of_memory`.
-  std::optional<std::size_t> memory{};
 };
 
 /// The most bytes that an engine and its models keep in memory: with the cache full and
-/// `max_running` requests under way. Waiting requests and a host's backend are not counted.
+/// `max_running` requests under way. A backend counts with what its `reserve` returns.
+/// The prompts and replies themselves, a few bytes for each token, do not count.
 struct MemoryNeed {
   std::size_t weights = 0;  ///< Shared by all engines, and if mapped all processes, that use them.
   std::size_t pages = 0;    ///< Taken as they are used.

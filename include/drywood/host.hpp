@@ -46,7 +46,7 @@ class Executor {
 
   /// Calls `job(context)` on up to `copies` threads, at least once, and returns when all those
   /// calls have. The copies share one list of tasks and never wait for each other, so they may run
-  /// in turn. Each object that was given this executor makes one call at a time.
+  /// in turn. Each backend, engine or `Quantizer::run` makes one call at a time.
   virtual void run(std::size_t copies, Job job, void* context) noexcept = 0;
 };
 

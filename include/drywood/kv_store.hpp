@@ -22,7 +22,7 @@ namespace drywood {
 ///
 /// A name is 1 to 128 characters of `0-9`, `a-z` and `-`. Calls block. They come from several
 /// threads at once, never from one that computes, and a read should not queue behind a write.
-/// Once `stop` is requested a call must return promptly, as `cancelled`, even if it has stalled.
+/// Once `cancel` is set a call must return promptly, as `cancelled`, even if it has stalled.
 /// No message may hold a password.
 class KvStore {
  public:
@@ -41,16 +41,16 @@ class KvStore {
 
   /// Sets `found[i]`, which starts as false, for each of the names that has a value.
   virtual Status find(std::span<const std::string_view> names, std::span<bool> found,
-                      const std::stop_token& stop) = 0;
+                      const std::stop_token& cancel) = 0;
 
   /// Hands each value to `receive` as soon as it has arrived: once, on the calling thread, and in
   /// the order of `names` as far as that costs nothing. A name with no value, or with one of more
   /// than `max_bytes`, is passed over. Values that were handed over count even if the call fails.
   virtual Status get(std::span<const std::string_view> names, std::size_t max_bytes,
-                     const Receiver& receive, const std::stop_token& stop) = 0;
+                     const Receiver& receive, const std::stop_token& cancel) = 0;
 
   /// Stores the values, in place of any under the same names. After a failure some may be stored.
-  virtual Status put(std::span<const Entry> entries, const std::stop_token& stop) = 0;
+  virtual Status put(std::span<const Entry> entries, const std::stop_token& cancel) = 0;
 };
 
 struct DirectoryStoreOptions {

@@ -32,8 +32,9 @@ struct ModelInfo {
   std::size_t heads = 0;
   std::size_t kv_heads = 0;
   std::size_t head_size = 0;
-  std::size_t vocabulary = 0;  ///< Logits in a row.
-  std::size_t context = 0;     ///< The most tokens in a sequence. See `ModelOptions::context`.
+  std::size_t vocabulary = 0;   ///< Logits in a row.
+  std::size_t context = 0;      ///< The most tokens in a sequence. See `ModelOptions::context`.
+  std::size_t max_context = 0;  ///< The most that `ModelOptions::context` may ask for.
   std::uint64_t parameters = 0;
   std::uint64_t weight_bytes = 0;
   bool quantized = false;         ///< False for a folder or GGUF file, which runs in float.
@@ -41,8 +42,7 @@ struct ModelInfo {
   /// 32 hex digits that differ for files that differ. Empty for a float model.
   std::string fingerprint{};
   std::vector<Token> stop_tokens{};
-  SamplingOptions sampling{};   ///< The publisher's defaults.
-  std::size_t max_context = 0;  ///< The most that `ModelOptions::context` may ask for.
+  SamplingOptions sampling{};  ///< The publisher's defaults.
 };
 
 struct ModelOptions {

@@ -17,8 +17,8 @@ struct RedisStoreOptions {
   std::string user{};  ///< An ACL user; empty is the default one.
   std::string password{};
   std::string prefix = "drywood:";  ///< Begins every key.
-  /// The server drops a value this long after it was written; 0 is never.
-  std::chrono::seconds expiry = std::chrono::hours(7 * 24);
+  /// The server drops a value this long after it was written, in whole seconds; 0 is never.
+  Milliseconds expiry = std::chrono::hours(7 * 24);
   /// A call fails when no byte has moved for this long.
   Milliseconds timeout{5000};
 
@@ -34,10 +34,11 @@ struct RedisStoreOptions {
 ///     redis[s]://[[USER]:PASSWORD@]HOST[:PORT][,HOST[:PORT]...][/DATABASE][?OPTION=VALUE&...]
 ///
 /// and what it sets takes the place of `options`. Its options have the names above, except
-/// `timeout_ms`. Nothing connects until the store is used, so this fails only for a bad URL, option
-/// or certificate file. After a server fails, calls that need it fail at once for a pause that
-/// doubles from 0.1 to 10 seconds. The store has no thread, and raises no signal. Neither a stop
-/// nor the timeout can cut short the system's look-up of a host name.
+/// `timeout_ms`, and `expiry` counts seconds. Nothing connects until the store is used, so this
+/// fails only for a bad URL, option or certificate file. After a server fails, calls that need it
+/// fail at once for a pause that doubles from 0.1 to 10 seconds. The store has no thread, and
+/// raises no signal. Neither a stop nor the timeout can cut short the system's look-up of a host
+/// name.
 Result<std::shared_ptr<KvStore>> make_redis_store(std::string_view url,
                                                   const RedisStoreOptions& options = {});
 

@@ -58,8 +58,8 @@ class Runner {
 
   std::string_view backend_name() const noexcept;
 
-  /// The most working memory that the runner and its backend use, beside weights and pages.
-  std::size_t scratch_bytes() const noexcept;
+  /// The most bytes that the runner and its backend use, beside weights and pages.
+  std::size_t working_memory() const noexcept;
 
  private:
   friend detail::Access;

@@ -15,7 +15,7 @@ namespace drywood {
 ///
 /// `secret` is at least 16 bytes, and should be random: whoever holds `inner` can try guesses
 /// quickly. The result keeps `inner` alive, and keys made from `secret`.
-Result<std::shared_ptr<KvStore>> seal_store(std::shared_ptr<KvStore> inner,
-                                            std::string_view secret);
+Result<std::shared_ptr<KvStore>> make_sealed_store(std::shared_ptr<KvStore> inner,
+                                                   std::string_view secret);
 
 }  // namespace drywood

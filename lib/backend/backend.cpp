@@ -52,6 +52,20 @@ Status Backend::logits(const LogitsOp& op) {
   });
 }
 
+// A new feature does not join this list: the overrides of older hosts know nothing of it.
+BackendFeatures ForwardingBackend::features() const noexcept {
+  using F = BackendFeatures;
+  const F offered = inner_->features();
+  F known;
+  for (const auto feature :
+       {&F::float_weights, &F::quantized_weights, &F::long_spans, &F::conditioning, &F::int8_kv,
+        &F::f16_kv, &F::f32_kv, &F::column_strides, &F::windows, &F::layer_norm, &F::head_norms,
+        &F::gelu, &F::ungated_ffn, &F::ffn_out, &F::int5}) {
+    known.*feature = offered.*feature;
+  }
+  return known;
+}
+
 void embed_rows(const EmbedOp& op) noexcept {
   const FloatMode mode;
   for (std::size_t r = 0; r < op.tokens.size(); ++r) {

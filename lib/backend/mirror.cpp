@@ -57,7 +57,7 @@ void Mirror::compare(const Rows& found, std::span<const float> expected,
       const float value = found.data[i];
       if (!tolerance_ &&
           std::bit_cast<std::uint32_t>(value) != std::bit_cast<std::uint32_t>(expected[i])) {
-        fail(ErrorCode::internal,
+        fail(ErrorCode::invalid_argument,
              "{}: expected {} at column {} of row {} of {}, found {}. A backend that gives other "
              "bits must not declare itself exact",
              found.operation, expected[i], i % found.width, row, found.count, value);
@@ -68,7 +68,7 @@ void Mirror::compare(const Rows& found, std::span<const float> expected,
       length += change * change;
     }
     if (tolerance_ && !(error <= *tolerance_ * *tolerance_ * length)) {
-      fail(ErrorCode::internal,
+      fail(ErrorCode::invalid_argument,
            "{}: expected a relative error of at most {} in row {} of {}, found {:.3g}",
            found.operation, *tolerance_, row, found.count, std::sqrt(error / length));
     }
@@ -77,7 +77,7 @@ void Mirror::compare(const Rows& found, std::span<const float> expected,
 
 template <class Op>
 Status Mirror::judge(Status (Backend::*call)(const Op&), const Op& op, const Rows& out) {
-  if (!judging_) return (inner().*call)(op);
+  if (!judges()) return (inner().*call)(op);
   return guard([&] {
     const std::span<float> results(out.data, out.count * out.width);
     const std::vector<float> before(results.begin(), results.end());
@@ -102,8 +102,14 @@ Status Mirror::linear(const LinearOp& op) {
 }
 
 Status Mirror::attention(const AttentionOp& op) {
-  return judge(&Backend::attention, op,
-               {"attention", op.out, op.cache.rows.size(), op.heads * op.cache.head_size});
+  const Rows out{"attention", op.out, op.cache.rows.size(), op.heads * op.cache.head_size};
+  // Real windows are too long to reach here.
+  if (constexpr std::size_t short_window = 21; op.cache.window > short_window && to_judge_ != 0) {
+    AttentionOp narrow = op;
+    narrow.cache.window = short_window;
+    if (Status status = judge(&Backend::attention, narrow, out); !status) return status;
+  }
+  return judge(&Backend::attention, op, out);
 }
 
 Status Mirror::ffn(const FfnOp& op) {
@@ -125,7 +131,7 @@ std::vector<float> Mirror::read_through_attention(const QkvOp& op, const float* 
 }
 
 Status Mirror::qkv(const QkvOp& op) {
-  if (!judging_) return inner().qkv(op);
+  if (!judges()) return inner().qkv(op);
   return guard([&] {
     const std::size_t rows = op.cache.rows.size();
     const std::size_t width = op.query->rows;
@@ -142,7 +148,7 @@ Status Mirror::qkv(const QkvOp& op) {
     unwrap(inner().qkv(op));
     compare({"qkv, in the queries", op.queries, rows, width}, queries);
     if (!tolerance_ && pages.copy() != written) {
-      fail(ErrorCode::internal, "qkv, in the pages: the bytes of {} rows differ", rows);
+      fail(ErrorCode::invalid_argument, "qkv, in the pages: the bytes of {} rows differ", rows);
     }
     compare({"qkv, in the pages", read_through_attention(op, queries.data()).data(), rows, width},
             attended);

@@ -16,9 +16,12 @@ class Mirror final : public ForwardingBackend {
   /// Without a tolerance, every bit must match.
   Mirror(std::shared_ptr<Backend> candidate, std::optional<double> tolerance);
 
-  /// While this is off, only the candidate runs.
-  void set_judging(bool judging) noexcept { judging_ = judging; }
+  static constexpr std::size_t all = SIZE_MAX;
+  /// After so many more operations, only the candidate runs.
+  void judge_next(std::size_t operations) noexcept { to_judge_ = operations; }
 
+  std::string_view name() const noexcept override { return inner().name(); }
+  BackendFeatures features() const noexcept override { return inner().features(); }
   Result<std::size_t> reserve(const BackendLimits& limits) override;
 
   // The operations that the decoder calls.
@@ -39,6 +42,7 @@ class Mirror final : public ForwardingBackend {
     bool added_to = false;
   };
 
+  bool judges() noexcept { return to_judge_ != 0 && to_judge_-- != 0; }
   template <class Op>
   Status judge(Status (Backend::*call)(const Op&), const Op& op, const Rows& out);
   void compare(const Rows& found, std::span<const float> expected,
@@ -47,7 +51,7 @@ class Mirror final : public ForwardingBackend {
 
   std::shared_ptr<Backend> reference_;
   std::optional<double> tolerance_;
-  bool judging_ = true;
+  std::size_t to_judge_ = all;
 };
 
 }  // namespace drywood

@@ -78,4 +78,9 @@ T unwrap(Result<T> result) {
   return *std::move(result);
 }
 
+/// Whether the system failed, so that nothing is known of the input, and another try may work.
+inline bool is_system_failure(const Error& error) noexcept {
+  return error.code == ErrorCode::io || error.code == ErrorCode::out_of_memory;
+}
+
 }  // namespace drywood

@@ -92,12 +92,12 @@ int format_bits(WeightFormat format) noexcept {
 
 bool is_quantized(WeightFormat format) noexcept { return format_bits(format) <= 8; }
 
-WeightFormat quantized_format(int bits) {
+WeightFormat quantized_format(int bits, const char* field) {
   for (const auto format :
        {WeightFormat::int4, WeightFormat::int5, WeightFormat::int6, WeightFormat::int8}) {
     if (format_bits(format) == bits) return format;
   }
-  fail(ErrorCode::invalid_argument, "bits: expected 4, 5, 6 or 8, found {}", bits);
+  fail(ErrorCode::invalid_argument, "{}: expected 4, 5, 6 or 8, found {}", field, bits);
 }
 
 TileLayout::TileLayout(WeightFormat format, std::size_t rows, std::size_t columns)

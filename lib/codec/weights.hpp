@@ -17,7 +17,7 @@ using Levels = std::array<std::int8_t, group_size>;
 int format_bits(WeightFormat format) noexcept;
 bool is_quantized(WeightFormat format) noexcept;
 /// The format with 4, 5, 6 or 8 bits. Throws for other widths.
-WeightFormat quantized_format(int bits);
+WeightFormat quantized_format(int bits, const char* field = "bits");
 
 /// Where the parts of a quantized matrix lie in its bytes: codes, group scales, then row scales.
 struct TileLayout {

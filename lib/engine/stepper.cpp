@@ -63,8 +63,8 @@ std::shared_ptr<Backend> choose_backend(const Model& model, const EngineOptions&
   return unwrap(make_backend({.isa = reference ? "reference" : options.isa,
                               .threads = options.threads,
                               .executor = options.executor,
-                              .log = options.log,
-                              .low_priority = options.low_priority}));
+                              .low_priority = options.low_priority,
+                              .log = options.log}));
 }
 
 Stepper::Stepper(Hub& hub, const Model& model, const EngineOptions& options)
@@ -83,15 +83,18 @@ Stepper::Stepper(Hub& hub, const Model& model, const EngineOptions& options,
       runner_(unwrap(Runner::create(model, {.backend = backend, .chunk = settings_.chunk}))),
       drafters_(options, cache_, backend, settings_),
       scheduler_(Access::impl(cache_)->pool, drafters_.added_to(settings_)),
-      logits_(checked_mul(scheduler_.max_logit_rows(), settings_.vocabulary * sizeof(float))),
+      logits_(checked_mul(std::max(scheduler_.max_logit_rows(), audit_rows),
+                          settings_.vocabulary * sizeof(float))),
       inspector_(hub, options.health, *Access::impl(runner_), *Access::impl(cache_), logits()),
       pacer_(hub, options.health) {
   Access::impl(runner_)->check_cache(*Access::impl(cache_));
   items_.reserve(settings_.max_running);
   add_memory(memory_, memory_of(cache_));
   add_memory(memory_, drafters_.memory());
-  add_memory(memory_, {.working = runner_.scratch_bytes() + logits_.size() +
-                                  inspector_.scratch_bytes() + queue_memory(options.store)});
+  add_memory(
+      memory_,
+      {.working = runner_.working_memory() + SamplerScratch::most_bytes(settings_.vocabulary) +
+                  logits_.size() + inspector_.scratch_bytes() + queue_memory(options.store)});
 }
 
 Stepper::~Stepper() = default;

@@ -57,10 +57,10 @@ void check_with(const Model& model, const std::shared_ptr<Mirror>& mirror, KvTyp
   exercise.extend(kv::page_tokens + 3, 2);
   exercise.extend(1, 0);
   exercise.extend(1, 1);
-  mirror->set_judging(false);
+  mirror->judge_next(8);  // A full chunk, but only its first layer: the reference is slow.
   const std::size_t context = model.info().context;
   exercise.extend_first_to(std::min(depth, context - std::min<std::size_t>(context, 4)));
-  mirror->set_judging(true);
+  mirror->judge_next(Mirror::all);
   exercise.extend(1, 0);
   exercise.extend(3, 1);
 }

@@ -1,5 +1,7 @@
 #include <algorithm>
 
+#include <set>
+
 #include "base/access.hpp"
 #include "base/cpu.hpp"
 #include "base/error.hpp"
@@ -32,13 +34,17 @@ ModelInfo summarize(const ModelImpl& model, const ModelOptions& options) {
                  .head_size = d.head_size,
                  .vocabulary = d.vocabulary,
                  .context = opened_context(d, options),
+                 .max_context = d.context,
                  .quantized = model.file.has_value(),
                  .kv_type = model.kv_type,
                  .fingerprint = model.file ? model.file->fingerprint() : "",
                  .stop_tokens = model.generation.stop_tokens,
-                 .sampling = model.generation.sampling,
-                 .max_context = d.context};
+                 .sampling = model.generation.sampling};
+  std::set<const float*> factors;  // Matrices with one input share them.
   for (const NamedMatrix& named : model.matrices) {
+    if (const float* own = named.matrix.column_factors; own && factors.insert(own).second) {
+      info.weight_bytes += named.matrix.columns * sizeof(float);
+    }
     info.parameters += named.matrix.rows * named.matrix.columns;
     const std::size_t bytes = named.stored.bytes.size();
     const std::size_t stride = named.matrix.column_stride;

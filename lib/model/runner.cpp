@@ -161,6 +161,6 @@ Status Runner::forward(std::span<const ForwardItem> items, std::span<float> logi
 }
 
 std::string_view Runner::backend_name() const noexcept { return impl_->backend->name(); }
-std::size_t Runner::scratch_bytes() const noexcept { return impl_->decoder.scratch_bytes(); }
+std::size_t Runner::working_memory() const noexcept { return impl_->decoder.scratch_bytes(); }
 
 }  // namespace drywood

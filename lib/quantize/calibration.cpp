@@ -49,7 +49,13 @@ std::size_t channels_to_keep(const QuantizeOptions& options, const Description& 
          "prune_ffn: expected a share that leaves at least {} of the {} channels, found {}",
          codec::group_size, d.ffn, options.prune_ffn);
   }
-  return std::min(d.ffn, static_cast<std::size_t>(groups) * codec::group_size);
+  const std::size_t kept = static_cast<std::size_t>(groups) * codec::group_size;
+  if (kept >= d.ffn) {
+    fail(ErrorCode::invalid_argument,
+         "prune_ffn: {} removes none of the {} channels, which go in groups of {}",
+         options.prune_ffn, d.ffn, codec::group_size);
+  }
+  return kept;
 }
 
 std::vector<std::size_t> first_layers(const QuantizeOptions& options, const Description& d) {
@@ -173,15 +179,17 @@ std::vector<TensorLoss> fit_matrices(const FloatModel& source, const Survey& sur
 }
 
 /// Runs the draft as a host will, with either type of pages.
-void measure_draft(const FloatModel& source, const Sequences& held_out, Draft& draft,
-                   const std::filesystem::path& output, const std::shared_ptr<Executor>& executor,
-                   const ProgressMeter& meter, QuantizeReport& report) {
+QuantizeReport measure_draft(const FloatModel& source, const Sequences& held_out, Draft& draft,
+                             const std::filesystem::path& output,
+                             const std::shared_ptr<Executor>& executor,
+                             const ProgressMeter& meter) {
   const FloatPredictions wanted(source, held_out, executor, meter.part(0, 0.4));
   const ScratchPath trial(output);
   draft.write(trial.path(), KvType::int8);
   const std::array types{KvType::int8, KvType::f16};
-  const std::vector<Divergence> found =
-      wanted.compare(unwrap(Model::open(trial.path())), types, meter.part(0.4, 1));
+  const Model model = unwrap(Model::open(trial.path()));
+  QuantizeReport report = report_on(model, 0);
+  const std::vector<Divergence> found = wanted.compare(model, types, meter.part(0.4, 1));
   if (!std::isfinite(found[0].nats + found[1].nats)) {
     fail(ErrorCode::corrupt, "{}: its logits are not finite. Check its weights",
          source.model().name);
@@ -194,6 +202,7 @@ void measure_draft(const FloatModel& source, const Sequences& held_out, Draft& d
   measured.divergence = found[chosen].nats;
   measured.top1 = found[chosen].top1;
   measured.int8_kv_divergence = found[0].nats - found[1].nats;
+  return report;
 }
 
 }  // namespace
@@ -212,17 +221,12 @@ Model make_close_copy(const FloatModel& source, int bits, const std::filesystem:
   return unwrap(Model::open(scratch.path(), {.map = os::can_remove_mapped_files}));
 }
 
-QuantizeReport report_sizes(const ModelImpl& model, std::span<const Matrix> targets,
-                            std::uint64_t bytes) {
-  QuantizeReport report{.bytes = bytes, .kv_type = model.description.kv_type};
-  for (const NamedVector& named : model.vectors) report.parameters += named.values.size();
-  std::uint64_t weight_bytes = report.parameters * sizeof(float);
-  for (const Matrix& target : targets) {
-    report.parameters += target.rows * target.columns;
-    weight_bytes += codec::TileLayout(target.format, target.rows, target.columns).bytes;
-  }
-  report.bits_per_weight = 8 * ProgressMeter::share(weight_bytes, report.parameters);
-  return report;
+QuantizeReport report_on(const Model& model, std::uint64_t bytes) {
+  const ModelInfo& info = model.info();
+  return {.bytes = bytes,
+          .parameters = info.parameters,
+          .bits_per_weight = 8 * ProgressMeter::share(info.weight_bytes, info.parameters),
+          .kv_type = info.kv_type};
 }
 
 std::size_t tokens_to_fit(const QuantizeOptions& options) {
@@ -238,15 +242,13 @@ void check_calibration(const FloatModel& source, const std::filesystem::path& ou
   const Description& d = source.description();
   tokens_to_fit(options);
   Draft trial(source.model(), first_layers(options, d), channels_to_keep(options, d));
-  set_narrowest(trial, options);
+  const std::uint64_t widest =
+      dw_bytes(source.model(), Widths({.bits = 8}).targets(source.model()));
+  const std::uint64_t bytes = std::min(set_narrowest(trial, options).bytes, widest);
   // Beside the result lie its matrices while they are made and, in tuning, an 8-bit teacher.
-  const std::uint64_t bytes = trial.file_bytes();
   const AtomicFile room(output, bytes);
   const ScratchFile matrices(output, bytes);
-  const ScratchFile teacher(
-      output, options.effort != Effort::tuned
-                  ? 0
-                  : dw_bytes(source.model(), Widths({.bits = 8}).targets(source.model())));
+  const ScratchFile teacher(output, options.effort == Effort::tuned ? widest : 0);
 }
 
 Calibrated calibrate(const FloatModel& source, const std::filesystem::path& output,
@@ -262,8 +264,8 @@ Calibrated calibrate(const FloatModel& source, const std::filesystem::path& outp
   std::vector<TensorLoss> losses =
       fit_matrices(source, survey, draft, executor, meter.part(surveyed, 0.94));
 
-  QuantizeReport report = report_sizes(draft.model(), draft.targets(), 0);
-  measure_draft(source, survey.text.held_out, draft, output, executor, meter.part(0.94, 1), report);
+  QuantizeReport report =
+      measure_draft(source, survey.text.held_out, draft, output, executor, meter.part(0.94, 1));
   CalibrationReport& details = *report.calibration;
   details.tokens = token_count(survey.text.fitting);
   details.tensors = std::move(losses);

@@ -33,8 +33,7 @@ Calibrated calibrate(const FloatModel& source, const std::filesystem::path& outp
 Model make_close_copy(const FloatModel& source, int bits, const std::filesystem::path& output,
                       Executor& executor, const ProgressMeter& meter);
 
-/// The sizes in a report, for a file of `bytes` that holds `model` with its matrices as `targets`.
-QuantizeReport report_sizes(const ModelImpl& model, std::span<const Matrix> targets,
-                            std::uint64_t bytes);
+/// The sizes and the KV type of a model whose file has `bytes`.
+QuantizeReport report_on(const Model& model, std::uint64_t bytes);
 
 }  // namespace drywood

@@ -46,9 +46,14 @@ std::vector<Token> encode_jsonl(const ModelImpl& model, std::string_view text,
     const JsonField record(json, place);
     if (record["text"]) {
       append(tokens, unwrap(tokenizer.encode(record["text"].string(), {.add_special = true})));
+      const std::vector<Token>& stops = model.generation.stop_tokens;
+      if (!stops.empty()) tokens.push_back(stops.front());  // Not every tokenizer adds BOS.
       continue;
     }
-    if (!record["messages"]) record.expected(R"(an object with "messages" or "text")");
+    if (!record["messages"]) {
+      fail(ErrorCode::corrupt, R"({}: expected an object with "messages" or "text", found neither)",
+           place);
+    }
     std::vector<Message> messages;
     for (const JsonField& message : record["messages"].items()) {
       messages.push_back({message["role"].string(), content_of(message["content"])});

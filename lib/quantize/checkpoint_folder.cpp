@@ -73,7 +73,7 @@ Sequences read_sequences(const JsonField& field, const Description& d) {
 
 Calibrated read_record(const JsonField& record, const Model& model, std::uint64_t bytes) {
   const ModelImpl& impl = *Access::impl(model);
-  Calibrated found{.report = report_sizes(impl, matrices_of(impl), bytes),
+  Calibrated found{.report = report_on(model, bytes),
                    .text = {.fitting = read_sequences(record["fitting"], impl.description),
                             .held_out = read_sequences(record["held_out"], impl.description)}};
   CalibrationReport& details = found.report.calibration.emplace();
@@ -118,11 +118,11 @@ std::optional<Calibrated> CheckpointFolder::load() const {
     }
     return read_record(record, model, std::filesystem::file_size(model_path()));
   });
-  if (!found) {
+  if (!found && !is_system_failure(found.error())) {
     fail(found.error().code, "{}: delete this checkpoint to start anew: {}", display(folder_),
          found.error().message);
   }
-  return *std::move(found);
+  return unwrap(std::move(found));
 }
 
 void CheckpointFolder::save(const Calibrated& calibrated) const {

@@ -1,6 +1,7 @@
 #include "drywood/quantizer.hpp"
 
 #include <algorithm>
+#include <cfenv>
 
 #include "base/access.hpp"
 #include "base/checked.hpp"
@@ -79,6 +80,19 @@ void check_effort(const QuantizeOptions& options) {
   }
 }
 
+QuantizeReport report_sizes(const ModelImpl& model, std::span<const Matrix> targets,
+                            std::uint64_t bytes) {
+  QuantizeReport report{.bytes = bytes, .kv_type = model.description.kv_type};
+  for (const NamedVector& named : model.vectors) report.parameters += named.values.size();
+  std::uint64_t weight_bytes = report.parameters * sizeof(float);
+  for (const Matrix& target : targets) {
+    report.parameters += target.rows * target.columns;
+    weight_bytes += codec::TileLayout(target.format, target.rows, target.columns).bytes;
+  }
+  report.bits_per_weight = 8 * ProgressMeter::share(weight_bytes, report.parameters);
+  return report;
+}
+
 /// `rounder_for(i)` gives the function that rounds a tile of matrix i.
 template <class RounderFor>
 QuantizeReport write_quantized(const ModelImpl& model, std::span<const Matrix> targets,
@@ -132,12 +146,28 @@ QuantizeReport import_gguf(const std::filesystem::path& source, const std::files
   return report;
 }
 
+/// So that the host's callback sees the host's mode, though calibration keeps ours set.
+ProgressCallback in_present_float_mode(const ProgressCallback& callback) {
+  if (!callback) return {};
+  std::fenv_t hosts;
+  std::fegetenv(&hosts);
+  return [hosts, &callback](const Progress& progress) {
+    std::fenv_t ours;
+    std::fegetenv(&ours);
+    std::fesetenv(&hosts);
+    const bool goes_on = callback(progress);
+    std::fesetenv(&ours);
+    return goes_on;
+  };
+}
+
 /// Efforts `calibrated` and `tuned`.
 QuantizeReport quantize_with_text(const FloatModel& source, const std::filesystem::path& output,
                                   const QuantizeOptions& options,
                                   const std::shared_ptr<Executor>& executor) {
   check_calibration(source, output, options);
-  const ProgressMeter meter(options.progress);
+  const ProgressCallback progress = in_present_float_mode(options.progress);
+  const ProgressMeter meter(progress);
   const bool tunes = options.effort == Effort::tuned;
   std::optional<CheckpointFolder> folder;
   if (!options.checkpoint.empty()) folder.emplace(source, options);
@@ -148,6 +178,7 @@ QuantizeReport quantize_with_text(const FloatModel& source, const std::filesyste
   std::optional<Calibrated> calibrated = folder ? folder->load() : std::nullopt;
   double share = 0;
   if (!calibrated) {
+    if (folder) check_calibration(source, path, options);  // It may be on another disk.
     share = tunes ? calibration_share(source, options, *executor) : 1;
     calibrated = calibrate(source, path, options, executor, meter.part(0, share));
     if (folder) folder->save(*calibrated);
@@ -176,6 +207,11 @@ Result<QuantizeReport> Quantizer::run(const std::filesystem::path& source,
         choose_executor(options_.executor, options_.threads, options_.low_priority);
     check_output(source, output);
     check_effort(options_);
+    if (!output.empty() &&
+        (options_.checkpoint / "").lexically_normal() == (output / "").lexically_normal()) {
+      fail(ErrorCode::invalid_argument, "checkpoint: {} is the output too. Name a folder",
+           display(output));
+    }
     if (options_.effort != Effort::fast) {
       return quantize_with_text(FloatModel(source), output, options_, executor);
     }

@@ -19,12 +19,16 @@ constexpr std::array wider_formats{WiderFormat{WeightFormat::int4, WeightFormat:
                                    WiderFormat{WeightFormat::int5, WeightFormat::int6, 1.1e-3},
                                    WiderFormat{WeightFormat::int6, WeightFormat::int8, 3.3e-4}};
 
+WeightFormat head_format(const QuantizeOptions& options) {
+  if (options.head_bits == 0) return codec::quantized_format(std::max(options.bits, 6));
+  return codec::quantized_format(options.head_bits, "head_bits");
+}
+
 }  // namespace
 
 Widths::Widths(const QuantizeOptions& options)
     : layers_(codec::quantized_format(options.bits != 0 ? options.bits : 4)),
-      head_(codec::quantized_format(options.head_bits != 0 ? options.head_bits
-                                                           : std::max(options.bits, 6))),
+      head_(head_format(options)),
       head_chosen_(options.head_bits != 0) {}
 
 WeightFormat Widths::format_of(const TensorId& id, const Description& description) const {

@@ -102,7 +102,7 @@ void check_options(const RedisStoreOptions& options, bool tls) {
   const auto require = [](bool holds, std::string_view problem) {
     if (!holds) fail(ErrorCode::invalid_argument, "Redis options: {}", problem);
   };
-  require(options.expiry.count() >= 0 && options.expiry.count() <= max_setting,
+  require(options.expiry.count() >= 0 && options.expiry <= std::chrono::seconds(max_setting),
           format_text("expected an expiry from 0 to {} s", max_setting));
   require(options.timeout.count() >= 1 && options.timeout.count() <= max_setting,
           format_text("expected a timeout from 1 to {} ms", max_setting));

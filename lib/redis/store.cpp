@@ -91,7 +91,8 @@ class Store final : public KvStore {
         fail(ErrorCode::limit_exceeded, "Redis: expected a value of at most {} bytes, found {}",
              max_value_bytes, largest);
       }
-      const std::string seconds = std::to_string(nodes_.settings().options.expiry.count());
+      const std::string seconds = std::to_string(
+          std::chrono::ceil<std::chrono::seconds>(nodes_.settings().options.expiry).count());
       const auto command = [&](std::size_t i) {
         const std::string_view value = as_text(entries[i].value);
         return seconds == "0" ? Command{"SET", keys[i], value}

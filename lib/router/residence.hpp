@@ -23,7 +23,7 @@ EndpointInfo describe(const Engine& engine);
 class Residence {
  public:
   /// `hub` is for its log, and must outlive this.
-  Residence(std::optional<std::size_t> budget, const engine::Hub& hub) noexcept
+  Residence(std::optional<std::size_t> budget, const engine::Hub& hub)
       : budget_(budget), hub_(hub) {}
 
   /// Takes an endpoint that is not remote, and returns its slot.

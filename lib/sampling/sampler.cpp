@@ -12,6 +12,7 @@
 #include "base/error.hpp"
 #include "base/exact_math.hpp"
 #include "sampling/race.hpp"
+#include "sampling/scratch.hpp"
 #include "sampling/weight_table.hpp"
 
 namespace drywood {
@@ -50,19 +51,24 @@ SamplingOptions resolve_options(const SamplingOptions& options, const SamplingOp
 }  // namespace
 
 struct detail::SamplerImpl {
-  SamplerImpl(std::size_t size, const SamplingOptions& resolved)
-      : vocabulary(size), options(resolved) {
-    if (*options.repetition_penalty != 1) penalized.resize(size);
-    if (*options.temperature == 0) return;
-    if (*options.top_k != 0 && *options.top_k < size) highest.resize(2 * *options.top_k + 64);
+  SamplerImpl(std::size_t size, const SamplingOptions& resolved,
+              std::shared_ptr<SamplerScratch> shared)
+      : vocabulary(size), options(resolved), scratch(std::move(shared)) {
+    if (*options.temperature != 0 && *options.top_k != 0 && *options.top_k < size) {
+      candidates = 2 * *options.top_k + SamplerScratch::spare_candidates;
+    }
+    if (penalizes() && scratch->penalized.size() < size) scratch->penalized.resize(size);
+    if (scratch->highest.size() < candidates) scratch->highest = std::vector<float>(candidates);
   }
+
+  bool penalizes() const noexcept { return *options.repetition_penalty != 1; }
 
   Token sample(std::span<const float> logits, std::span<const Token> context) {
     if (logits.size() != vocabulary) {
       fail(ErrorCode::invalid_argument, "logits: expected {} values, found {}", vocabulary,
            logits.size());
     }
-    const std::span<const float> scores = penalized.empty() ? logits : penalize(logits, context);
+    const std::span<const float> scores = penalizes() ? penalize(logits, context) : logits;
     const Candidate leader = find_leader(scores);
     if (!std::isfinite(leader.score)) {
       fail(ErrorCode::invalid_argument,
@@ -70,12 +76,13 @@ struct detail::SamplerImpl {
            leader.token);
     }
     if (*options.temperature == 0) return leader.token;
-    const Candidate cut = highest.empty() ? cut_below() : cut_below(top_k_floor(scores));
+    const Candidate cut = candidates == 0 ? cut_below() : cut_below(top_k_floor(scores));
     return draw({scores, leader, 1 / static_cast<double>(*options.temperature), cut},
                 Noise(*options.seed, context.size()));
   }
 
   std::span<const float> penalize(std::span<const float> logits, std::span<const Token> context) {
+    const std::span<float> penalized(scratch->penalized.data(), vocabulary);
     std::copy(logits.begin(), logits.end(), penalized.begin());
     const float penalty = *options.repetition_penalty;
     for (const Token token : context) {
@@ -91,6 +98,7 @@ struct detail::SamplerImpl {
   /// The k-th highest score. It is a value, so the order in which ties land does not matter.
   float top_k_floor(std::span<const float> scores) {
     const std::size_t k = *options.top_k;
+    const std::span<float> highest(scratch->highest.data(), candidates);
     float floor = -largest_float;
     std::size_t count = 0;
     const auto keep_k = [&] {
@@ -132,21 +140,27 @@ struct detail::SamplerImpl {
 
   std::size_t vocabulary;
   SamplingOptions options;
-  // Scratch; each is empty if its step is off.
-  std::vector<float> penalized;
-  std::vector<float> highest;
+  std::shared_ptr<SamplerScratch> scratch;
+  std::size_t candidates = 0;  // Room for top-k; 0 if it is off.
 };
+
+Sampler make_sampler(std::size_t vocabulary, const SamplingOptions& options,
+                     std::shared_ptr<SamplerScratch> scratch) {
+  if (vocabulary == 0 || vocabulary > max_sampler_vocabulary) {
+    fail(ErrorCode::invalid_argument, "vocabulary: expected 1 to {} tokens, found {}",
+         max_sampler_vocabulary, vocabulary);
+  }
+  const FloatMode mode;
+  return Access::make<Sampler>(std::make_unique<detail::SamplerImpl>(
+      vocabulary, resolve_options(options, {}), std::move(scratch)));
+}
 
 Result<Sampler> Sampler::create(std::size_t vocabulary, const SamplingOptions& options,
                                 const SamplingOptions& defaults) {
   return guard([&] {
-    if (vocabulary == 0 || vocabulary > max_sampler_vocabulary) {
-      fail(ErrorCode::invalid_argument, "vocabulary: expected 1 to {} tokens, found {}",
-           max_sampler_vocabulary, vocabulary);
-    }
     const FloatMode mode;
-    return Access::make<Sampler>(
-        std::make_unique<detail::SamplerImpl>(vocabulary, resolve_options(options, defaults)));
+    return make_sampler(vocabulary, resolve_options(options, defaults),
+                        std::make_shared<SamplerScratch>());
   });
 }
 

@@ -26,13 +26,13 @@ Job::Job(Work given, const Hash128& cache_root)
       prompt_hash(hash64(std::as_bytes(std::span(work.prompt)))),
       root(kv::salted_key(cache_root, work.tenant)) {}
 
-void Job::equip(kv::PagePool& pool, std::size_t vocabulary, std::size_t budget_tokens) {
+void Job::equip(kv::PagePool& pool, const Settings& settings, std::size_t budget_tokens) {
   if (sequence) return;
   outputs.reserve(reserved_outputs(work));
   chosen.reserve(max_draft + 1);
   tokens.reserve(work.prompt.size() + reserved_outputs(work));
   tokens.assign(work.prompt.begin(), work.prompt.end());
-  sampler = unwrap(Sampler::create(vocabulary, work.sampling));
+  sampler = make_sampler(settings.vocabulary, work.sampling, settings.sampler_scratch);
   // The last output is never read back.
   max_size =
       std::min(work.prompt.size() + std::max<std::size_t>(work.max_tokens, 1) - 1, budget_tokens);

@@ -59,7 +59,7 @@ struct Job {
   Job(Work given, const Hash128& cache_root);
 
   /// Allocates what running takes, which a waiting job goes without.
-  void equip(kv::PagePool& pool, std::size_t vocabulary, std::size_t budget_tokens);
+  void equip(kv::PagePool& pool, const Settings& settings, std::size_t budget_tokens);
   void enter(Phase next) noexcept;
   /// Fills `chosen` from the rows of logits, for as long as the draft is right. A row that fails
   /// the settings' check fails the verdict.

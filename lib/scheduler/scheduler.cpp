@@ -122,7 +122,7 @@ void Scheduler::expire(Time now) noexcept {
 void Scheduler::admit(Time now) noexcept {
   while (Job* job = roster_.candidate()) {
     Status status = guard([&] {
-      job->equip(pool_, settings_.vocabulary, budget_tokens_);
+      job->equip(pool_, settings_, budget_tokens_);
       speculator_.equip(*job);
     });
     if (!status) {

@@ -73,7 +73,10 @@ class Scheduler {
   Time draft() noexcept;
   std::span<const Item> items() const noexcept { return items_; }
   /// The most rows of logits in a step.
-  std::size_t max_logit_rows() const noexcept { return settings_.max_running + max_draft_rows; }
+  std::size_t max_logit_rows() const noexcept {
+    const std::size_t guesses = settings_.drafters.empty() ? 0 : max_draft * settings_.max_running;
+    return settings_.max_running + std::min(guesses, max_draft_rows);
+  }
   /// Chooses tokens from the rows of logits that the items asked for.
   void sample(std::span<const float> logits) noexcept;
   /// Adds the tokens to their jobs. `elapsed` is the time of the forward pass and the sampling.

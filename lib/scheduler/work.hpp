@@ -12,6 +12,7 @@
 #include "base/hash.hpp"
 #include "drywood/result.hpp"
 #include "drywood/sampler.hpp"
+#include "sampling/scratch.hpp"
 #include "scheduler/cost_model.hpp"
 #include "scheduler/drafter.hpp"
 #include "scheduler/supplier.hpp"
@@ -33,6 +34,8 @@ struct Settings {
   /// After a fault, outputs that callers have heard are computed again and compared.
   bool replay = false;
   Supplier* supplier = nullptr;  ///< Needs the prefix cache, and must outlive the scheduler.
+  /// For the jobs and the drafters.
+  std::shared_ptr<SamplerScratch> sampler_scratch = std::make_shared<SamplerScratch>();
 };
 
 /// All that decides a reply. Callers whose work is equal and repeatable share one computation.

@@ -79,10 +79,11 @@ class SealedStore final : public KvStore {
 
 }  // namespace
 
-Result<std::shared_ptr<KvStore>> seal_store(std::shared_ptr<KvStore> inner,
-                                            std::string_view secret) {
+Result<std::shared_ptr<KvStore>> make_sealed_store(std::shared_ptr<KvStore> inner,
+                                                   std::string_view secret) {
   return guard([&]() -> std::shared_ptr<KvStore> {
-    if (!inner) fail(ErrorCode::invalid_argument, "seal_store: expected a store, found null");
+    if (!inner)
+      fail(ErrorCode::invalid_argument, "make_sealed_store: expected a store, found null");
     if (secret.size() < min_secret_bytes) {
       fail(ErrorCode::invalid_argument,
            "the store's secret: expected at least {} bytes, found {}. Make one with "

@@ -53,7 +53,8 @@ class ModelDrafter::Reader final : public Follower {
         job_(job),
         context_(std::min(job.max_size, drafter.cache_.context)),
         sequence_(drafter.cache_.pool, context_),
-        sampler_(unwrap(Sampler::create(drafter.vocabulary_, job.work.sampling))) {}
+        sampler_(make_sampler(drafter.vocabulary_, job.work.sampling,
+                              drafter.settings_.sampler_scratch)) {}
 
   std::optional<scheduler::GuessCost> cost() noexcept override {
     if (!align()) return std::nullopt;

@@ -58,6 +58,7 @@ std::string template_or_reason(const std::function<std::string()>& read, std::st
   try {
     return read();
   } catch (const Failure& failure) {
+    if (is_system_failure(failure.error())) throw;
     std::string_view reason = failure.error().message;
     if (reason.starts_with(place)) reason.remove_prefix(place.size());
     return std::string(unreadable_template).append(reason);

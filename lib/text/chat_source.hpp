@@ -26,8 +26,8 @@ struct ChatSource {
 /// Reads it from a Hugging Face folder. A missing or bad template is no error here.
 ChatSource read_chat_source(const std::filesystem::path& folder);
 
-/// What `read` returns or, if it fails, an `unreadable_template`. The reason loses its leading
-/// `place`, because a model file's bytes must not depend on where its source lay.
+/// What `read` returns or, if the text is bad, an `unreadable_template`. The reason loses its
+/// leading `place`, because a model file's bytes must not depend on where its source lay.
 std::string template_or_reason(const std::function<std::string()>& read, std::string_view place);
 
 /// One template that chooses between two as transformers does, so that a model file stores one

@@ -171,6 +171,10 @@ Result<ChatTemplate> ChatTemplate::open(const std::filesystem::path& path) {
     if (is_gguf(path)) {
       return compile_chat_template(read_gguf_chat_source(open_gguf(path, true)), display(path));
     }
+    if (path.extension() == ".dw") {
+      fail(ErrorCode::invalid_argument,
+           "{}: a .dw file's template comes from `Model::chat_template`", display(path));
+    }
     if (path.extension() == ".json") {
       fail(ErrorCode::invalid_argument, "{}: expected a Jinja file, found JSON. Pass its folder",
            display(path));

@@ -54,7 +54,9 @@ DecoderRules load_decoder(const tables::View& view, std::string_view name) {
   reject_folder_mishap(folder);
   std::error_code ignored;
   std::string_view remedy = "download it from the model's repository";
-  if (!std::filesystem::is_directory(folder, ignored)) {
+  if (folder.extension() == ".dw") {
+    remedy = "a .dw file's tokenizer comes from `Model::tokenizer`";
+  } else if (!std::filesystem::is_directory(folder, ignored)) {
     remedy = "give the folder of a Hugging Face model, or a GGUF file";
   } else if (file_present(folder / "snapshots")) {
     remedy = "give one of the folders in its \"snapshots\" folder";

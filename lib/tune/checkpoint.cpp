@@ -53,11 +53,11 @@ void load_checkpoint(const std::filesystem::path& path, const std::string& ident
     return true;
   });
   // The container's own messages speak of models.
-  if (!ours) {
+  if (!ours && !is_system_failure(ours.error())) {
     fail(ErrorCode::corrupt, "{}: this is not a whole tuning checkpoint. Delete it to start anew",
          display(path));
   }
-  if (!*ours) {
+  if (!unwrap(ours)) {
     fail(ErrorCode::invalid_argument,
          "{}: this checkpoint is from tuning with another model. Delete it to start anew",
          display(path));

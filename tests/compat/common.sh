@@ -10,6 +10,12 @@ offered_flags() {
   done | LC_ALL=C sort -u
 }
 
+# One line for each declaration, field and enumerator of the public headers, without comments.
+declarations() {
+  sed 's://.*::; /^#/d' ../../include/drywood/*.hpp | tr -s ' \n' ' ' |
+    sed -E 's/, ?\}/ }/g; s/([;,]|\{ |\} )/\n/g; s/ \}/\n}/g' | sed -E 's/^ +| +$//g; /^\}?$/d'
+}
+
 # Usage: results RELEASE_FOLDER PROGRAM_FOLDER...
 results() {
   local name saved PATH=$PATH

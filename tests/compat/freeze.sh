@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: tests/compat/freeze.sh RELEASE BUILD
-# Keeps today's examples and flags, a tiny model, stored pages and snapshots in a new folder.
+# Keeps today's examples, declarations and flags, a tiny model, stored pages and snapshots in a new folder.
 set -euo pipefail
 build=$(realpath "${2:?usage: $0 RELEASE BUILD}")
 cd "$(dirname "$0")"
@@ -17,3 +17,4 @@ cp ../../examples/{hello,hosts}/*.cpp ../kernels/probe.cpp "$1"
 "$build/tests/kernels/probe" "$1/tiny.dw" 40 write "$1/saved"
 results "$1" "$build"/examples/{hello,hosts} "$build/tests/kernels" >"$1/results.txt"
 offered_flags "$build/drywood" >"$1/flags.txt"
+declarations >"$1/declarations.txt"

@@ -13,7 +13,11 @@ if(NOT CMAKE_SYSTEM_NAME STREQUAL Linux OR CMAKE_CROSSCOMPILING)
 endif()
 
 target_sources(test_host PRIVATE threads_test.cpp)
-add_test(NAME host_archive COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_archive.sh $<TARGET_FILE:drywood>)
+set(archives $<TARGET_FILE:drywood>)
+foreach(component IN LISTS drywood_components)
+  list(APPEND archives $<TARGET_FILE:drywood_${component}>)
+endforeach()
+add_test(NAME host_archive COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_archive.sh ${archives})
 
 # Systems carry the sources of all locales, but few compiled ones.
 set(files ${CMAKE_CURRENT_BINARY_DIR}/files)

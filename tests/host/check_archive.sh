@@ -1,22 +1,26 @@
 #!/usr/bin/env bash
-# Usage: check_archive.sh ARCHIVE
-# No name in the archive can clash with one of the host's, and it calls nothing that prints, ends
+# Usage: check_archive.sh ARCHIVE...
+# No name in the archives can clash with one of the host's, and they call nothing that prints, ends
 # the process or changes the process's settings.
 set -euo pipefail
+# Mangled, because a demangled name may begin with its return type.
+defined=$(nm --defined-only --extern-only --format=just-symbols "$@")
+used=$(nm --undefined-only --format=just-symbols "$@")
 status=0
-refuse() {
-  echo "$1" >&2
-  status=1
-}
 
-# Mangled names, because a demangled one may begin with its return type.
-if nm --defined-only --extern-only --format=just-symbols "$1" |
-  grep -vE '^$|:$|drywood|^_Z(T[VIS]|G[VR]|TH|TW|Z)*(P|F[a-z])*N?[KRO]*(S[tabsiod]|9__gnu_cxx|10__cxxabiv|5xsimd)' |
-  grep -vE '^_Z(nw|na|dl|da)mPv|^_Zd[la]PvS_|^(DW\.ref\.|__odr_asan|__clang_call_terminate|___asan)' | c++filt; then
-  refuse "the archive defines the names above outside its own namespaces"
+standard='_Z(T[VISHW]|G[VR]|Z)*(P|F[a-z])*N?[KRO]*(S[tabsiod]|9__gnu_cxx|10__cxxabiv|5xsimd)'
+compilers='_Z(nw|na|dl|da)mPv|_Zd[la]PvS_|DW\.ref\.|__odr_asan|__clang_call_terminate|___asan'
+if grep -vE "^$|:$|drywood|^($standard|$compilers)" <<<"$defined" | c++filt; then
+  echo "the names above are defined outside drywood's namespaces" >&2
+  status=1
 fi
-if nm --undefined-only --format=just-symbols "$1" | grep -E \
-  '^(_?exit|quick_exit|signal|sigaction|setlocale|setenv|putenv|chdir|umask|fork|system|s?rand|v?printf|puts|perror|stdout|_ZSt4(cout|cerr|clog)|_ZSt13set_terminate.*|_ZSt15set_new_handler.*|_ZNSt6locale6global.*)$'; then
-  refuse "the archive uses the names above"
+
+ends='_?exit|_Exit|quick_exit|abort|raise'
+prints='stdout|stderr|(__)?v?f?printf(_chk)?|f?puts|fwrite|putchar|perror|_ZSt4(cout|cerr|clog)'
+changes='signal|sigaction|setlocale|setenv|putenv|chdir|umask|fork|system|s?rand'
+changes+='|_ZSt13set_terminate.*|_ZSt15set_new_handler.*|_ZNSt6locale6global.*'
+if grep -E "^($ends|$prints|$changes)$" <<<"$used"; then
+  echo "the names above are used" >&2
+  status=1
 fi
 exit "$status"

@@ -115,6 +115,28 @@ TEST_CASE("faults while calibrating", "[large]") {
       stage, [&] { return quantize(stage, stage.source, Effort::calibrated); }, 211);
 }
 
+TEST_CASE("faults while a checkpoint is read never blame it", "[large]") {
+  const Stage stage;
+  const Path text = stage.folder / "text.jsonl";
+  std::string lines;
+  for (int i = 0; i < 200; ++i)
+    lines += R"({"text": "Log )" + std::to_string(i * i * 7919) + "\"}\n";
+  write_file(text, lines);
+  const Quantizer quantizer({.effort = Effort::calibrated,
+                             .threads = 1,
+                             .text = text,
+                             .text_tokens = 512,
+                             .checkpoint = stage.folder / "checkpoint"});
+  const auto resume = [&]() -> Digest {
+    const Result<QuantizeReport> report = quantizer.run(stage.source, stage.output);
+    if (report) return fingerprint_of(stage.output);
+    return report.error().message.find("delete") == std::string::npos ? report.error() : Error{};
+  };
+  std::filesystem::create_directory(stage.work);
+  unwrap(resume());
+  fail_each(stage, resume, 13);
+}
+
 TEST_CASE("faults in a host's own loop") {
   const Stage stage;
   std::vector<float> logits(259);
@@ -157,6 +179,18 @@ TEST_CASE("faults in a chat") {
     if (const Status saved = chat.save(stage.output); !saved) return saved.error();
     Result<Chat> restored = Chat::restore(*engine, stage.output);
     return restored ? digest_of(restored->send("More", brief)) : restored.error();
+  });
+}
+
+TEST_CASE("faults in a router") {
+  const Stage stage;
+  const EngineOptions lean{.threads = 1, .kv_memory = 1 << 20};
+  const RouterOptions options{
+      .endpoints = {{.model = "tiny", .path = stage.model, .engine_options = lean}}};
+  fail_each(stage, [&]() -> Digest {
+    Result<Router> router = Router::create(options);
+    return router ? digest_of(router->submit({.prompt = "Hello", .options = brief}))
+                  : router.error();
   });
 }
 

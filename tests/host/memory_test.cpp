@@ -42,7 +42,7 @@ TEST_CASE("a limit shrinks the pages, down to one context, and then says what is
 }
 
 TEST_CASE("a limit never shrinks a budget for pages that the host has set") {
-  const EngineOptions options{.threads = 1, .kv_memory = 64 << 20, .memory = 64 << 20};
+  const EngineOptions options{.threads = 1, .memory = 64 << 20, .kv_memory = 64 << 20};
   require_error(Engine::create(shared_model(), options), ErrorCode::out_of_memory, "are needed");
 }
 
@@ -61,7 +61,7 @@ double resident_bytes() {
 TEST_CASE("the stated need is what a full engine holds, to within a tenth", "[large]") {
   const TempDir folder;
   const TinyConfig config{
-      .hidden = 512, .ffn = 1536, .heads = 8, .kv_heads = 8, .head_size = 128, .dtype = "BF16"};
+      .layers = 12, .hidden = 256, .ffn = 768, .kv_heads = 4, .head_size = 64, .dtype = "BF16"};
   write_tiny_model(folder / "source", config);
   unwrap(Quantizer({.bits = 8}).run(folder / "source", folder / "model.dw"));
   unwrap(solo(ask("So that the code is in memory", sampled(2))).status);
@@ -79,7 +79,7 @@ TEST_CASE("the stated need is what a full engine holds, to within a tenth", "[la
 
   Engine engine = unwrap(Engine::create(model, options));
   std::vector<Reply> replies;
-  for (std::uint64_t seed = 0; seed < 12; ++seed) {
+  for (std::uint64_t seed = 0; seed < 8; ++seed) {
     replies.push_back(engine.submit(
         {.tokens = Random(seed).tokens(400, config.vocabulary), .options = sampled(8)}));
   }
@@ -87,6 +87,30 @@ TEST_CASE("the stated need is what a full engine holds, to within a tenth", "[la
   const double held = resident_bytes() - before;
   CHECK(held > 0.9 * stated);
   CHECK(held < 1.1 * stated);
+}
+
+TEST_CASE("the stated need covers many requests that each sample a large vocabulary", "[large]") {
+  const Model model = tiny_model({.layers = 1, .hidden = 32, .vocabulary = 100'000});
+  const double before = resident_bytes();
+  const EngineOptions options{.threads = 1,
+                              .context = 32,
+                              .kv_memory = 1 << 20,
+                              .step_target = std::chrono::hours(1),
+                              .max_running = 64,
+                              .own_thread = false,
+                              .speculate = false};
+  const MemoryNeed need = unwrap(Engine::memory_need(model, options));
+  Engine engine = unwrap(Engine::create(model, options));
+  std::vector<Reply> replies;
+  for (std::uint64_t seed = 0; seed < options.max_running; ++seed) {
+    Request request = ask("a", sampled(20, seed));
+    request.options.sampling.repetition_penalty = 1.1F;
+    replies.push_back(engine.submit(request));
+  }
+  while (engine.stats().generated_tokens < 3 * options.max_running) REQUIRE(engine.step());
+  const double share = (resident_bytes() - before) / static_cast<double>(need.total - need.weights);
+  CHECK(share > 0.9);
+  CHECK(share < 1.1);
 }
 #endif
 

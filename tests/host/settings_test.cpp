@@ -4,7 +4,9 @@
 #include <iostream>
 #include <limits>
 #include <locale>
+#include <set>
 
+#include "drywood/quantizer.hpp"
 #include "host/fixture.hpp"
 
 #ifdef __x86_64__
@@ -52,6 +54,18 @@ TEST_CASE("results are the same under any rounding, which is left as it was") {
   std::fesetround(rounding);
   CHECK(usual.repeat() == usual.results());
   CHECK(std::fegetround() == rounding);
+}
+
+TEST_CASE("the quantizer calls the host in the host's floating-point mode") {
+  const TempDir folder;
+  write_tiny_model(folder / "source");
+  const AtExit undo{[] { std::fesetround(FE_TONEAREST); }};
+  std::fesetround(FE_UPWARD);
+  std::set<int> seen;
+  const auto note = [&](const Progress&) { return seen.insert(std::fegetround()), true; };
+  const Quantizer quantizer({.effort = Effort::calibrated, .progress = note, .text_tokens = 512});
+  unwrap(quantizer.run(folder / "source", folder / "tiny.dw"));
+  CHECK(seen == std::set{FE_UPWARD});
 }
 
 #ifdef __x86_64__

@@ -15,6 +15,10 @@ for port in cli11 cpp-httplib curl eigen3 fmt hiredis nlohmann-json openssl pcre
     >"$work/ports/$port/vcpkg.json"
   echo 'set(VCPKG_POLICY_EMPTY_PACKAGE enabled)' >"$work/ports/$port/portfile.cmake"
 done
+cat >>"$work/ports/pkgconf/portfile.cmake" <<EOF
+file(MAKE_DIRECTORY "\${CURRENT_PACKAGES_DIR}/tools/pkgconf")
+file(COPY_FILE "$(command -v pkg-config)" "\${CURRENT_PACKAGES_DIR}/tools/pkgconf/pkgconf")
+EOF
 
 triplet=${DRYWOOD_TEST_TRIPLET:-x64-linux}
 options=(--disable-metrics --binarysource=clear --triplet="$triplet" --host-triplet="$triplet"
@@ -26,11 +30,15 @@ cd "$work"
   --enforce-port-checks "${options[@]}" || fail "$(tail -n 30 "$work"/buildtrees/drywood/*.log)"
 "$work/installed/$triplet/tools/drywood/drywood" --version
 
-options=(--toolchain "$VCPKG_ROOT/scripts/buildsystems/vcpkg.cmake" -DCMAKE_BUILD_TYPE=Release
+options=(--toolchain "$VCPKG_ROOT/scripts/buildsystems/vcpkg.cmake"
   -DVCPKG_INSTALLED_DIR="$work/installed" -DVCPKG_TARGET_TRIPLET="$triplet")
-configure_host tests/package/components components "${options[@]}"
+configure_host tests/package/components components "${options[@]}" -DCMAKE_BUILD_TYPE=Debug
 cmake --build components/build
 for component in redis seal http; do "components/build/$component"; done
-configure_host examples/hello hello "${options[@]}"
+configure_host examples/hello hello "${options[@]}" -DCMAKE_BUILD_TYPE=Release
 cmake --build hello/build
 answers hello/build/hello
+for folder in lib debug/lib; do
+  includes=$(pkg-config --variable=includedir "installed/$triplet/$folder/pkgconfig/drywood.pc")
+  [[ -d $includes/drywood ]] || fail "$folder/pkgconfig/drywood.pc names $includes"
+done

@@ -209,6 +209,7 @@ TEST_CASE("bad options and cancelling leave the old file and nothing else") {
     require_error(shop.calibrate(options), ErrorCode::invalid_argument, words);
   };
   invalid({.prune_ffn = 0.9}, "at least 32 of the 104 channels");
+  invalid({.head_bits = 16}, "head_bits: expected");
   invalid({.prune_ffn = -0.1}, "prune_ffn");
   invalid({.prune_ffn = NAN}, "prune_ffn");
   invalid({.drop_layers = 2}, "fewer than the model's 2");

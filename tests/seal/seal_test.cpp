@@ -45,7 +45,7 @@ struct MapStore final : KvStore {
 
 struct Sealed {
   std::shared_ptr<MapStore> inner = std::make_shared<MapStore>();
-  std::shared_ptr<KvStore> store = unwrap(seal_store(inner, secret));
+  std::shared_ptr<KvStore> store = unwrap(make_sealed_store(inner, secret));
 
   void put(std::string_view name, std::string_view value) const {
     const KvStore::Entry entry{name, text_bytes(value)};
@@ -128,7 +128,7 @@ TEST_CASE("every flipped bit, cut and extension is a miss") {
 
 TEST_CASE("a value opens only under its own name and secret") {
   const Sealed sealed;
-  const Sealed stranger{sealed.inner, unwrap(seal_store(sealed.inner, "sixteen bytes OK"))};
+  const Sealed stranger{sealed.inner, unwrap(make_sealed_store(sealed.inner, "sixteen bytes OK"))};
   sealed.put("a", "first");
   const std::string genuine = sealed.inner->values.begin()->second;
   CHECK_FALSE(stranger.has("a"));
@@ -152,9 +152,9 @@ TEST_CASE("failures pass through, after the values that came before them") {
   CHECK(received == 1);
   require_error(guard([&] { sealed.put("page", ""); }), ErrorCode::io, "broke");
   require_error(guard([&] { return sealed.has("page"); }), ErrorCode::io, "broke");
-  require_error(seal_store(sealed.inner, secret.substr(1)), ErrorCode::invalid_argument,
+  require_error(make_sealed_store(sealed.inner, secret.substr(1)), ErrorCode::invalid_argument,
                 "16 bytes");
-  require_error(seal_store(nullptr, secret), ErrorCode::invalid_argument, "null");
+  require_error(make_sealed_store(nullptr, secret), ErrorCode::invalid_argument, "null");
 }
 
 }  // namespace

@@ -10,6 +10,9 @@ namespace drywood::test {
 class WrappedBackend : public ForwardingBackend {
  public:
   WrappedBackend() : ForwardingBackend(unwrap(make_backend({.threads = 1}))) {}
+
+  std::string_view name() const noexcept override { return inner().name(); }
+  BackendFeatures features() const noexcept override { return inner().features(); }
 };
 
 }  // namespace drywood::test

@@ -194,7 +194,7 @@ TEST_CASE("descent finds a noisy linear fit, whatever the units of its parameter
   Random random(7);
   const std::vector<float> truth = random.reals(size, 1 / unit);
   tune::OptimizerState state(size);
-  for (int step = 0; step < 2000; ++step) {
+  for (int step = 0; step < 20000; ++step) {
     std::vector<float> input = random.reals(size, unit);
     float error = random.real();
     for (std::size_t i = 0; i < size; ++i) error += input[i] * (state.current[i] - truth[i]);

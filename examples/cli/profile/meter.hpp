@@ -2,16 +2,16 @@
 #pragma once
 
 #include "cost.hpp"
-#include "drywood/backend.hpp"
+#include "unfused.hpp"
 
 namespace drywood::cli::profile {
 
 /// Of one position in one layer.
 double position_bytes(const KvLayer& cache);
 
-class Meter : public ForwardingBackend {
+class Meter : public UnfusedBackend {
  public:
-  using ForwardingBackend::ForwardingBackend;
+  using UnfusedBackend::UnfusedBackend;
 
   /// The cost of `step()`, which must make its calls to this backend on the calling thread.
   template <class Step>

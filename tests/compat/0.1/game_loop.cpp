@@ -10,7 +10,7 @@ int main(int argc, char** argv) {
   auto model = drywood::Model::open(argc > 1 ? argv[1] : "smollm2.dw");
   if (!model) return report(model.error());
   auto engine =
-      drywood::Engine::create(*model, {.threads = 2, .context = 1024, .low_priority = true});
+      drywood::Engine::create(*model, {.threads = 2, .low_priority = true, .context = 1024});
   if (!engine) return report(engine.error());
 
   drywood::Chat guard(*engine, {.system = "You guard the city gate, and trust nobody."});

@@ -2,5 +2,5 @@
 
 int main() {
   const auto folder = drywood::make_directory_store("pages");
-  return folder && drywood::seal_store(*folder, "a secret of enough bytes") ? 0 : 1;
+  return folder && drywood::make_sealed_store(*folder, "a secret of enough bytes") ? 0 : 1;
 }

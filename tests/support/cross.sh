@@ -1,8 +1,22 @@
 # shellcheck shell=bash
-# Debian's packages for cross-builds. With lists of its own, apt needs no root and leaves the system
-# as it is.
+# For the scripts that build for another system. Reads their arguments, BUILD [MODEL.dw...], into
+# `native` and `models`, enters tests/, and makes the folder `scratch`.
+# shellcheck disable=SC2034
+set -euo pipefail
+if (($# == 0)) || [[ ! -f $1/CMakeCache.txt ]]; then
+  echo "usage: $0 BUILD [MODEL.dw...]   (BUILD is a configured build folder)" >&2
+  exit 2
+fi
+native=$(realpath "$1")
+shift
+models=()
+for model in "$@"; do models+=("$(realpath -e "$model")"); done
+cd "$(dirname "$0")"
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
 
 # Usage: apt_into FOLDER ARCHITECTURE download|source ARGUMENT...
+# With lists of its own, apt needs no root and leaves the system as it is.
 apt_into() {
   local state=$1/apt file
   local apt=(apt-get -qq -o "APT::Architecture=$2" -o "APT::Architectures=$2"
