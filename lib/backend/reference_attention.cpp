@@ -6,6 +6,7 @@
 
 #include "backend/backends.hpp"
 #include "base/exact_math.hpp"
+#include "base/fused.hpp"
 #include "base/thread_pool.hpp"
 #include "codec/scalar.hpp"
 
@@ -104,7 +105,7 @@ class QueryAttention {
       const auto* keys = part<std::uint16_t>(position, 0);
       float sum = 0;
       for (std::size_t c = 0; c < query_.size(); ++c) {
-        sum = std::fma(query_[c], exact::from_half(keys[block_.key_index(slot, c)]), sum);
+        sum = exact::fma(query_[c], exact::from_half(keys[block_.key_index(slot, c)]), sum);
       }
       return sum * op_.scale;
     }
@@ -122,7 +123,7 @@ class QueryAttention {
     for (std::size_t slot = 0; slot < weights.size(); ++slot) {
       for (std::size_t c = 0; c < block_.head_size; ++c) {
         const float value = exact::from_half(values[block_.value_index(slot, c)]);
-        totals[c] = std::fma(weights[slot], value, totals[c]);
+        totals[c] = exact::fma(weights[slot], value, totals[c]);
       }
     }
   }
@@ -142,7 +143,7 @@ class QueryAttention {
       for (std::size_t slot = 0; slot < weights.size(); ++slot) {
         sum += rounded[slot] * values[block_.value_index(slot, c)];
       }
-      totals[c] = std::fma(static_cast<float>(sum), scale, totals[c]);
+      totals[c] = exact::fma(static_cast<float>(sum), scale, totals[c]);
     }
   }
 

@@ -7,6 +7,7 @@
 #include "backend/float_ops.hpp"
 #include "backend/reference_attention.hpp"
 #include "base/checked.hpp"
+#include "base/fused.hpp"
 #include "base/thread_pool.hpp"
 #include "codec/scalar.hpp"
 #include "codec/weights.hpp"
@@ -58,7 +59,7 @@ void quantized_linear(const LinearOp& op, Executor& executor) {
         for (const std::size_t end = std::min(columns, c + matrix.span); c < end; ++c) {
           sum += weights[c] * inputs[r].values[c];
         }
-        total = std::fma(static_cast<float>(sum), scale, total);
+        total = exact::fma(static_cast<float>(sum), scale, total);
       }
       total *= matrix.row_scales[output];
       if (matrix.bias != nullptr) total += matrix.bias[output];
@@ -146,7 +147,7 @@ class ReferenceBackend final : public Backend {
       for (std::size_t i = task * step; i < std::min(op.count, (task + 1) * step); ++i) {
         const float x = op.gate[i];
         const float z = op.activation == Activation::gelu
-                            ? x * std::fma(x * x, codec::gelu_cubic, codec::gelu_linear)
+                            ? x * exact::fma(x * x, codec::gelu_cubic, codec::gelu_linear)
                             : x;
         op.gate[i] = x / (1 + codec::clamped_exp(-z));
         if (op.up != nullptr) op.gate[i] *= op.up[i];

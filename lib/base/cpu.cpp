@@ -35,6 +35,16 @@ CpuFeatures probe_cpu() noexcept {
   return features;
 }
 
+/// Only MinGW's elementary functions use that unit.
+std::uint64_t exchange_x87_control([[maybe_unused]] std::uint16_t wanted) noexcept {
+  std::uint16_t found = 0;
+#ifdef __MINGW32__
+  asm volatile("fnstcw %0" : "=m"(found));
+  if (found != wanted) asm volatile("fnclex; fldcw %0" : : "m"(wanted));
+#endif
+  return found;
+}
+
 }  // namespace
 
 CpuFeatures cpu_features() noexcept {
@@ -45,8 +55,13 @@ CpuFeatures cpu_features() noexcept {
 
 void cpu_relax() noexcept { _mm_pause(); }
 
-FloatMode::FloatMode() noexcept : saved_(_mm_getcsr()) { _mm_setcsr(_MM_MASK_MASK); }
-FloatMode::~FloatMode() { _mm_setcsr(static_cast<unsigned>(saved_)); }
+FloatMode::FloatMode() noexcept : saved_(exchange_x87_control(0x37F) << 32 | _mm_getcsr()) {
+  _mm_setcsr(_MM_MASK_MASK);
+}
+FloatMode::~FloatMode() {
+  _mm_setcsr(static_cast<unsigned>(saved_));
+  exchange_x87_control(static_cast<std::uint16_t>(saved_ >> 32));
+}
 
 #elif defined(__aarch64__)
 

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 
+#include "base/fused.hpp"
 #include "codec/constants.hpp"
 
 namespace drywood::codec {
@@ -49,11 +50,11 @@ void turn_groups(std::span<float> values) noexcept {
 
 float clamped_exp(float x) noexcept {
   x = std::min(exp_limit, std::max(-exp_limit, x));
-  const float shifted = std::fma(x, log2_e, rounding_shift);
+  const float shifted = exact::fma(x, log2_e, rounding_shift);
   const float n = shifted - rounding_shift;
-  const float r = std::fma(n, -ln2_low, std::fma(n, -ln2_high, x));
+  const float r = exact::fma(n, -ln2_low, exact::fma(n, -ln2_high, x));
   float series = 0;
-  for (const float coefficient : exp_series) series = std::fma(series, r, coefficient);
+  for (const float coefficient : exp_series) series = exact::fma(series, r, coefficient);
   return std::bit_cast<float>(std::bit_cast<std::uint32_t>(series) +
                               (std::bit_cast<std::uint32_t>(shifted) << 23));
 }
@@ -67,7 +68,7 @@ float lane_sum(std::span<const float> values) noexcept {
 float lane_sum_of_squares(std::span<const float> values) noexcept {
   std::array<float, lanes> sums{};
   for (std::size_t i = 0; i < values.size(); ++i) {
-    sums[i % lanes] = std::fma(values[i], values[i], sums[i % lanes]);
+    sums[i % lanes] = exact::fma(values[i], values[i], sums[i % lanes]);
   }
   return fold_lanes(sums);
 }

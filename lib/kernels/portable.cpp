@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/exact_math.hpp"
+#include "base/fused.hpp"
 #include "kernels/kernel_set.hpp"
 
 namespace drywood::kernels {
@@ -51,7 +52,7 @@ struct Portable {
   }
   static void store(float* out, const Floats& x) { std::memcpy(out, &x, sizeof x); }
   static Floats fma(const Floats& a, const Floats& b, const Floats& c) {
-    return {each([&](std::size_t i) { return std::fma(a.at[i], b.at[i], c.at[i]); })};
+    return {each([&](std::size_t i) { return exact::fma(a.at[i], b.at[i], c.at[i]); })};
   }
   static Floats abs(const Floats& x) {
     return {each([&](std::size_t i) { return std::abs(x.at[i]); })};

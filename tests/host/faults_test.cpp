@@ -46,7 +46,8 @@ Digest digest_of(Reply reply) {
 
 /// Plays `scene` with a fault at each call in turn, or at each `stride`th.
 template <class Scene>
-void fail_each(const Stage& stage, const Scene& scene, long stride = 1) {
+void fail_each(const Stage& stage, const Scene& scene, long stride = 1,
+               std::optional<ErrorCode> other_code = {}) {
   const auto clear = [&] {
     std::filesystem::remove_all(stage.work);
     std::filesystem::create_directory(stage.work);
@@ -77,7 +78,8 @@ void fail_each(const Stage& stage, const Scene& scene, long stride = 1) {
       if (message[0] == '\0') {
         REQUIRE(found == expected);
       } else {
-        REQUIRE(code == (kind == Fault::allocation ? ErrorCode::out_of_memory : ErrorCode::io));
+        const ErrorCode own = kind == Fault::allocation ? ErrorCode::out_of_memory : ErrorCode::io;
+        REQUIRE((code == own || code == other_code));
         ++errors;
       }
       for (const auto& entry : std::filesystem::directory_iterator(stage.work)) {
@@ -187,11 +189,12 @@ TEST_CASE("faults in a router") {
   const EngineOptions lean{.threads = 1, .kv_memory = 1 << 20};
   const RouterOptions options{
       .endpoints = {{.model = "tiny", .path = stage.model, .engine_options = lean}}};
-  fail_each(stage, [&]() -> Digest {
+  const auto ask = [&]() -> Digest {
     Result<Router> router = Router::create(options);
     return router ? digest_of(router->submit({.prompt = "Hello", .options = brief}))
                   : router.error();
-  });
+  };
+  fail_each(stage, ask, 1, ErrorCode::unavailable);  // When its one endpoint has failed.
 }
 
 TEST_CASE("faults with a store of pages") {

@@ -77,11 +77,14 @@ TEST_CASE("a folder without usable weights says what it holds instead") {
   const std::filesystem::path folder = cache / "snapshots/bbb";
   write_tiny_model(folder);
   write_tiny_model(cache / "snapshots/aaa");
-  require_error(Model::open(cache.path()), ErrorCode::not_found, "snapshots/aaa");
+  require_error(Model::open(cache.path()), ErrorCode::not_found,
+                (cache / "snapshots" / "aaa").string());
   std::filesystem::create_directory(cache / "refs");
   write_file(cache / "refs/main", "bbb");
-  require_error(Model::open(cache.path()), ErrorCode::not_found, "snapshots/bbb");
-  require_error(Tokenizer::open(cache.path()), ErrorCode::not_found, "snapshots/bbb");
+  require_error(Model::open(cache.path()), ErrorCode::not_found,
+                (cache / "snapshots" / "bbb").string());
+  require_error(Tokenizer::open(cache.path()), ErrorCode::not_found,
+                (cache / "snapshots" / "bbb").string());
 
   std::filesystem::remove(folder / "model.safetensors");
   const auto refused = [&](const char* file, ErrorCode code, const char* words) {

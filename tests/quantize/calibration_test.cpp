@@ -216,7 +216,9 @@ TEST_CASE("bad options and cancelling leave the old file and nothing else") {
   invalid({.text_tokens = 1 << 23}, "text_tokens");
   invalid({.tune_time = Milliseconds(5)}, "only effort tuned");
   invalid({.effort = Effort::tuned, .tune_time = Milliseconds(NAN)}, "tune_time");
-  require_error(shop.calibrate({.checkpoint = shop.output()}), ErrorCode::io, "cannot make");
+  invalid({.checkpoint = shop.output()}, "is the output too");
+  require_error(shop.calibrate({.checkpoint = shop.file("taken", "")}), ErrorCode::io,
+                "cannot make");
   invalid({.text = shop.file("short.txt", "A few words.")}, "too little text");
   invalid({.text = shop.file("dull.txt", std::string(2000, 'a'))}, "only repeats a few words");
   require_error(shop.calibrate({.text = shop.source() / "absent"}), ErrorCode::not_found, "absent");

@@ -1,0 +1,32 @@
+// A multiply-add with one rounding, on any system.
+#pragma once
+
+#include <bit>
+#include <cmath>
+#include <cstdint>
+
+namespace drywood::exact {
+
+/// The product is exact as a double. The sum is rounded to an odd one, so that rounding it again
+/// changes nothing.
+inline float fma_in_doubles(float a, float b, float c) noexcept {
+  const double product = static_cast<double>(a) * b;
+  const double sum = product + c;
+  const double added = sum - product;
+  const double lost = (product - (sum - added)) + (c - added);
+  auto bits = std::bit_cast<std::uint64_t>(sum);
+  if (std::isfinite(sum) && lost != 0 && bits % 2 == 0) {
+    bits = (lost > 0) == (sum > 0) ? bits + 1 : bits - 1;
+  }
+  return static_cast<float>(std::bit_cast<double>(bits));
+}
+
+[[gnu::always_inline]] inline float fma(float a, float b, float c) noexcept {
+#if defined(__MINGW32__) && !defined(__FP_FAST_FMAF)
+  return fma_in_doubles(a, b, c);  // MinGW's own rounds more than once.
+#else
+  return std::fma(a, b, c);
+#endif
+}
+
+}  // namespace drywood::exact
