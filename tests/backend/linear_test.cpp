@@ -90,9 +90,8 @@ TEST_CASE("no sum saturates at the extremes") {
         const std::vector<float> in(rows * 1024, static_cast<float>(input));
         const auto out =
             same_on_all_backends([&](Backend& b) { return multiply(b, matrix.view, in); });
-        REQUIRE(out.back() ==
-                Approx(1024.0 * extreme.level * scale * input * matrix.view.row_scales[15])
-                    .epsilon(2e-6));
+        const double expected = 1024.0 * extreme.level * scale * input * matrix.view.row_scales[15];
+        REQUIRE(std::abs(out.back() - expected) <= 2e-6 * std::abs(expected));
       }
     }
   }
@@ -128,9 +127,9 @@ TEST_CASE("the reference conditions its input and shares a scale over a long spa
   std::vector<float> decoded(96);
   codec::decode_row(plain, 3, stored.data());
   codec::decode_row(matrix.view, 3, decoded.data());
-  CHECK(
-      std::inner_product(in.begin(), in.end(), decoded.begin(), 0.0) ==
-      Approx(std::inner_product(turned.begin(), turned.end(), stored.begin(), 0.0)).epsilon(1e-4));
+  const double product = std::inner_product(turned.begin(), turned.end(), stored.begin(), 0.0);
+  REQUIRE(std::abs(std::inner_product(in.begin(), in.end(), decoded.begin(), 0.0) - product) <=
+          1e-4 * std::abs(product));
   require_near_product(plain, turned, std::max(-*low, *high),
                        multiply(*unwrap(make_backend({.isa = "reference"})), matrix.view, in));
 }

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <cstddef>
 #include <cstdlib>
 #include <new>
 
@@ -36,7 +37,8 @@ T counted(std::atomic<long>& count, T result, T failure) noexcept {
 // Not inlined, or the compiler takes the pairs below for a mix of new and free.
 [[gnu::noinline]] void* allocate(std::size_t size, std::align_val_t alignment = {}) noexcept {
   void* block = nullptr;
-  const std::size_t boundary = std::max(static_cast<std::size_t>(alignment), alignof(max_align_t));
+  const std::size_t boundary =
+      std::max(static_cast<std::size_t>(alignment), alignof(std::max_align_t));
   if (strikes(Fault::allocation) || posix_memalign(&block, boundary, size) != 0) return nullptr;
   ++blocks;
   return block;
