@@ -20,7 +20,7 @@ bool is_certificate_error(CURLcode code) {
 
 bool is_passing_status(long status) { return status == 408 || status == 429 || status >= 500; }
 
-std::chrono::milliseconds retry_delay(const HttpResponse& response, int retries) {
+std::chrono::milliseconds retry_delay(const ResponseHead& response, int retries) {
   const long asked = std::strtol(response.header("retry-after").c_str(), nullptr, 10);
   return std::chrono::milliseconds(std::max(200L << retries, 1000 * std::clamp(asked, 0L, 60L)));
 }
@@ -39,7 +39,7 @@ void trust_certificates(CURL* curl) {
 
 }  // namespace
 
-std::string HttpResponse::header(const std::string& name) const {
+std::string ResponseHead::header(const std::string& name) const {
   const auto found = headers.find(name);
   return found == headers.end() ? std::string() : found->second;
 }
@@ -48,7 +48,7 @@ std::string HttpResponse::header(const std::string& name) const {
 struct HttpClient::Transfer {
   CURL* curl = nullptr;
   HttpSink* sink = nullptr;
-  HttpResponse response{};
+  ResponseHead response{};
   CURLcode code = CURLE_OK;
   bool body_begun = false;
   std::exception_ptr exception{};
@@ -144,7 +144,7 @@ HttpClient::Transfer HttpClient::follow(std::string url, HttpSink& sink) {
   fail("{} redirected more than {} times. Check HF_ENDPOINT", host(), most_redirects);
 }
 
-HttpResponse HttpClient::get(const std::string& url, HttpSink& sink) {
+ResponseHead HttpClient::get(const std::string& url, HttpSink& sink) {
   std::uint64_t furthest = sink.size();
   for (int retries = 0;; ++retries) {
     const Transfer transfer = follow(url, sink);

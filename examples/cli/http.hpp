@@ -29,7 +29,7 @@ class HttpSink {
   virtual void append(std::string_view bytes) = 0;
 };
 
-struct HttpResponse {
+struct ResponseHead {
   long status = 0;
   std::map<std::string, std::string> headers;  ///< Names are in lower case.
 
@@ -43,7 +43,7 @@ class HttpClient {
   HttpClient(const std::string& endpoint, std::string token, long timeout_seconds);
 
   /// Retries what may pass, going on from where the body broke off. A refusal is returned.
-  HttpResponse get(const std::string& url, HttpSink& sink);
+  ResponseHead get(const std::string& url, HttpSink& sink);
 
   /// The endpoint's host and port, for messages.
   std::string host() const;

@@ -140,8 +140,8 @@ void HubRepository::list_subfolder(const std::string& folder) {
   if (folders_.contains(folder)) list_files('/' + folder);
 }
 
-HttpResponse HubRepository::get(const std::string& url, HttpSink& sink) {
-  HttpResponse response = http_.get(url, sink);
+ResponseHead HubRepository::get(const std::string& url, HttpSink& sink) {
+  ResponseHead response = http_.get(url, sink);
   if (response.ok()) return response;
   const char* login = http_.has_token() ? "check that your token may read it" : "set HF_TOKEN";
   if (response.header("x-error-code") == "GatedRepo") {

@@ -48,7 +48,7 @@ class HubRepository {
   void download(const HubFile& file, const std::filesystem::path& blob);
 
  private:
-  HttpResponse get(const std::string& url, HttpSink& sink);
+  ResponseHead get(const std::string& url, HttpSink& sink);
   void list_files(const std::string& folder);
 
   std::string name_;

@@ -17,7 +17,9 @@ set(archives $<TARGET_FILE:drywood>)
 foreach(component IN LISTS drywood_components)
   list(APPEND archives $<TARGET_FILE:drywood_${component}>)
 endforeach()
-add_test(NAME host_archive COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_archive.sh ${archives})
+if(CMAKE_BUILD_TYPE STREQUAL Release)  # Other builds hold the assertions of our libraries.
+  add_test(NAME host_archive COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_archive.sh ${archives})
+endif()
 
 # Systems carry the sources of all locales, but few compiled ones.
 set(files ${CMAKE_CURRENT_BINARY_DIR}/files)
