@@ -2,7 +2,7 @@
 
 Usage: plot.py docs/quantization.md docs/quantization.svg
 
-Needs matplotlib.
+The speed of Q4_0 comes from performance.md beside that page. Needs matplotlib.
 """
 
 import sys
@@ -23,13 +23,15 @@ class Point:
     figures: dict[str, float]
 
 
+def cells_of(block: str) -> list[list[str]]:
+    return [[cell.strip(" *") for cell in line.split("|")[1:-1]] for line in block.split("\n")]
+
+
 def read_tables(page: str) -> dict[str, list[Point]]:
     """Each table with the columns MB and KLD, by the model that its first column names."""
     tables = {}
     for block in page.split("\n\n"):
-        head, *rows = (
-            [cell.strip(" *") for cell in line.split("|")[1:-1]] for line in block.split("\n")
-        )
+        head, *rows = cells_of(block)
         if "MB" not in head or "KLD" not in head:
             continue
         tables[head[0]] = [
@@ -42,6 +44,19 @@ def read_tables(page: str) -> dict[str, list[Point]]:
             if row
         ]
     return tables
+
+
+def add_peer_speeds(tables: dict[str, list[Point]], page: str) -> None:
+    """Gives Q4_0 the decoding speed of ik_llama.cpp, which is the fastest at it."""
+    block = next(block for block in page.split("\n\n") if "| ik_llama.cpp |" in block)
+    head, _, *rows = cells_of(block)
+    model = ""
+    for row in rows:
+        model = row[0] or model
+        if row[1] == "Decode":
+            for point in tables.get(f"SmolLM2-{model}", []):
+                if point.label == "Q4_0":
+                    point.figures["Decode"] = float(row[head.index("ik_llama.cpp")])
 
 
 def plot(tables: dict[str, list[Point]], out: Path) -> None:
@@ -74,4 +89,7 @@ def plot(tables: dict[str, list[Point]], out: Path) -> None:
 if __name__ == "__main__":
     if len(sys.argv) != 3:
         sys.exit(__doc__)
-    plot(read_tables(Path(sys.argv[1]).read_text()), Path(sys.argv[2]))
+    source = Path(sys.argv[1])
+    found = read_tables(source.read_text())
+    add_peer_speeds(found, source.with_name("performance.md").read_text())
+    plot(found, Path(sys.argv[2]))
