@@ -100,7 +100,7 @@ Digest quantize(const Stage& stage, const Path& source, Effort effort) {
   return report ? fingerprint_of(stage.output) : report.error();
 }
 
-TEST_CASE("faults while quantizing a folder") {
+TEST_CASE("faults while quantizing a folder", "[large]") {
   const Stage stage;
   fail_each(stage, [&] { return quantize(stage, stage.source, Effort::fast); });
 }

@@ -13,6 +13,11 @@
 #include <xmmintrin.h>
 #endif
 
+/// glibc leaks its copy of LOCPATH whenever a locale is made.
+extern "C" const char* __lsan_default_suppressions() {  // NOLINT(bugprone-reserved-identifier)
+  return "leak:__argz_add_sep";
+}
+
 namespace drywood::test {
 namespace {
 

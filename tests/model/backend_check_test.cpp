@@ -47,7 +47,8 @@ class FlawedBackend final : public WrappedBackend {
   bool exact_;
 };
 
-TEST_CASE("the built-in backend conforms, whole or through its primitives, for every family") {
+TEST_CASE("the built-in backend conforms, whole or through its primitives, for every family",
+          "[large]") {
   for (const std::string& name : tiny_variant_names()) {
     CAPTURE(name);
     const Model model = tiny_model(tiny_variant(name));
