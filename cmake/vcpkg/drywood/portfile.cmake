@@ -10,8 +10,8 @@ if(NOT drywood_url)
                         "drywood_commit in ${CMAKE_CURRENT_LIST_FILE}")
   endif()
   vcpkg_find_acquire_program(GIT)
-  vcpkg_execute_required_process(COMMAND "${GIT}" rev-parse HEAD WORKING_DIRECTORY "${checkout}"
-    LOGNAME commit OUTPUT_VARIABLE drywood_commit OUTPUT_STRIP_TRAILING_WHITESPACE)
+  vcpkg_execute_in_download_mode(COMMAND "${GIT}" rev-parse HEAD WORKING_DIRECTORY "${checkout}"
+    OUTPUT_VARIABLE drywood_commit OUTPUT_STRIP_TRAILING_WHITESPACE)
   set(drywood_url "file://${checkout}")
 endif()
 
