@@ -7,8 +7,7 @@ foreach(release IN LISTS releases)
     cmake_path(GET source STEM name)
     add_executable(compat_${release}_${name} ${source})
     drywood_target_defaults(compat_${release}_${name})
-    target_compile_options(compat_${release}_${name} PRIVATE -O0 -fno-exceptions -fno-rtti
-                           -fno-sanitize=vptr)
+    target_compile_options(compat_${release}_${name} PRIVATE -O0 -fno-exceptions)
     target_link_libraries(compat_${release}_${name} PRIVATE drywood::drywood)
     set_target_properties(compat_${release}_${name} PROPERTIES OUTPUT_NAME ${name}
                           RUNTIME_OUTPUT_DIRECTORY ${release})
