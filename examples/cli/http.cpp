@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <exception>
 
+#include "drywood/host.hpp"
 #include "files.hpp"
 #include "interrupt.hpp"
 
