@@ -61,4 +61,14 @@ echo "Installing ${missing[*]}" >&2
 apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
 # One broken source fails the update, though the others may have all that is needed.
 "${apt[@]}" update >&2 </dev/null || echo "Going on with the package lists as they are" >&2
+new_services=()
+for service in nginx redis-server; do
+  [[ -e /etc/init.d/$service ]] || new_services+=("$service")
+done
 "${apt[@]}" install --yes --no-install-recommends "${missing[@]}" >&2 </dev/null
+# Debian starts a server when it is installed, but the tests start their own.
+for service in "${new_services[@]}"; do
+  [[ -e /etc/init.d/$service ]] || continue
+  "${as_root[@]}" sh -c "invoke-rc.d $service stop; update-rc.d $service disable" >&2 ||
+    echo "The system's $service may be running. The tests do not need it" >&2
+done

@@ -17,9 +17,21 @@ write_basic_package_version_file(drywood-config-version.cmake COMPATIBILITY AnyN
 install(FILES cmake/drywood-config.cmake cmake/link-dependencies.cmake
               ${PROJECT_BINARY_DIR}/drywood-config-version.cmake
         DESTINATION ${drywood_package_dir} COMPONENT library)
-install(FILES LICENSE TYPE DOC COMPONENT library)
+
+# Installs our licence and, where Debian has them, those of the libraries that are compiled in.
+function(drywood_install_licences component folder)
+  set(into DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/${folder} COMPONENT ${component})
+  install(FILES LICENSE ${into})
+  foreach(package libeigen3-dev libfmt-dev libxsimd-dev libxxhash-dev nlohmann-json3-dev ${ARGN})
+    file(REAL_PATH /usr/share/doc/${package}/copyright notice)
+    install(FILES ${notice} ${into} RENAME ${package}.copyright OPTIONAL)
+  endforeach()
+endfunction()
+
+drywood_install_licences(library libdrywood-dev)
 if(DRYWOOD_BUILD_TOOLS)
   install(TARGETS drywood_cli COMPONENT tools)
+  drywood_install_licences(tools drywood libcli11-dev libcpp-httplib-dev)
 endif()
 
 # Installs NAME.pc. The archives are static, so all that they need is a plain requirement.

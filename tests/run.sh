@@ -6,6 +6,10 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+if [[ $OSTYPE == linux* && ! (-d /proc/self && -e /dev/pts/ptmx) ]]; then
+  echo "The tests need /proc and /dev/pts, which are not mounted here" >&2
+  exit 1
+fi
 cmake/install-packages.sh build test
 cmake --preset release -DDRYWOOD_BUILD_TESTS=ON -DDRYWOOD_BUILD_BENCHMARKS=ON
 cmake --build --preset release

@@ -24,15 +24,17 @@ configure_host() {
     -DCMAKE_CXX_COMPILER="$(setting CMAKE_CXX_COMPILER)" "${@:3}"
 }
 
-# Usage: answers HELLO    It must say what the build's own hello does.
+# Before any long build, so that a missing program or model is found at once.
+expect_answer() {
+  local source=${DRYWOOD_TEST_MODEL:-$work/tiny}
+  [[ -n ${DRYWOOD_TEST_MODEL:-} ]] || "$build/tests/make_tiny_model" "$source"
+  "$build/drywood" quantize "$source" "$work/model.dw" >/dev/null
+  "$build/examples/hello/hello" "$work/model.dw" >"$work/expected"
+  [[ -s $work/expected ]] || fail "the build's hello says nothing"
+}
+
+# Usage: answers HELLO    It must say what the build's own hello did in expect_answer.
 answers() {
-  if [[ ! -f $work/model.dw ]]; then
-    local source=${DRYWOOD_TEST_MODEL:-$work/tiny}
-    [[ -n ${DRYWOOD_TEST_MODEL:-} ]] || "$build/tests/make_tiny_model" "$source"
-    "$build/drywood" quantize "$source" "$work/model.dw" >/dev/null
-    "$build/examples/hello/hello" "$work/model.dw" >"$work/expected"
-    [[ -s $work/expected ]] || fail "the build's hello says nothing"
-  fi
   "$1" "$work/model.dw" | tee "$work/answer"
   echo
   cmp "$work/answer" "$work/expected"

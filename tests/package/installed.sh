@@ -4,11 +4,12 @@
 # shellcheck source=tests/package/common.sh
 source "$(dirname "$0")/common.sh"
 
+expect_answer
 cpack --config "$build/CPackConfig.cmake" -B "$work/packages" >"$work/log" || fail "$(<"$work/log")"
 prefix="$work/another prefix"
 mkdir "$prefix"
 tar -xzf "$work"/packages/drywood-*.tar.gz -C "$prefix" --strip-components=1
-if grep -rlF -e "$checkout" -e "$work" --include='*.cmake' --include='*.pc' "$prefix"; then
+if grep -rlF -e "$checkout/" -e "$work" --include='*.cmake' --include='*.pc' "$prefix"; then
   fail "the installed files above hold absolute paths"
 fi
 "$prefix/bin/drywood" --version

@@ -7,6 +7,7 @@ source "$(dirname "$0")/common.sh"
 
 options=(-Durl="file://$checkout" -DCMAKE_EXPORT_COMPILE_COMMANDS=ON)
 if [[ ${2:-} == fetch ]]; then
+  expect_answer
   # Flags that games like, and that would break the library if it obeyed them.
   options+=(-Dcommit="$(git -C "$checkout" rev-parse HEAD)"
     -DCMAKE_CXX_FLAGS="-O1 -ffast-math -fno-exceptions -fno-rtti")

@@ -5,6 +5,7 @@
 # shellcheck source=tests/package/common.sh
 source "$(dirname "$0")/common.sh"
 
+expect_answer
 vcpkg=$(command -v vcpkg || echo "${VCPKG_ROOT:?put vcpkg on PATH, or set this}/vcpkg")
 export VCPKG_ROOT=${VCPKG_ROOT:-$(dirname "$vcpkg")/../share/vcpkg} VCPKG_FORCE_SYSTEM_BINARIES=1
 

@@ -25,7 +25,8 @@ vcpkg_check_features(OUT_FEATURE_OPTIONS libraries FEATURES
 vcpkg_check_features(OUT_FEATURE_OPTIONS tools FEATURES tools DRYWOOD_BUILD_TOOLS)
 set(pkgconf "${CURRENT_HOST_INSTALLED_DIR}/tools/pkgconf/pkgconf${VCPKG_HOST_EXECUTABLE_SUFFIX}")
 vcpkg_cmake_configure(SOURCE_PATH "${SOURCE_PATH}"
-  OPTIONS ${libraries} -DDRYWOOD_BUILD_EXAMPLES=OFF "-DPKG_CONFIG_EXECUTABLE=${pkgconf}"
+  OPTIONS ${libraries} -DDRYWOOD_BUILD_EXAMPLES=OFF -DCMAKE_UNITY_BUILD=ON
+          "-DPKG_CONFIG_EXECUTABLE=${pkgconf}"
   OPTIONS_RELEASE ${tools}
   OPTIONS_DEBUG -DDRYWOOD_BUILD_TOOLS=OFF)
 vcpkg_cmake_install()

@@ -24,9 +24,9 @@ def inside(namespace: str) -> Iterator[None]:
 
 class PacketLoss(FaultTest):
     def test_a_long_prompt_over_a_link_that_loses_packets(self) -> None:
-        probe = subprocess.run("unshare --net ip tuntap add mode tun", shell=True, check=False)
-        if probe.returncode:
-            self.skipTest("needs root, iproute2 and TUN devices")
+        probe = "unshare --net --mount ip tuntap add mode tun"
+        if subprocess.run(probe, shell=True, check=False).returncode:
+            self.skipTest("needs root, iproute2, namespaces and TUN devices")
         stack = ExitStack()
         self.addCleanup(stack.close)
         hosts = Hosts(stack)
