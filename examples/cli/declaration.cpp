@@ -45,6 +45,8 @@ Argument Declaration::flag(const char* name, bool& target, const char* help) {
   return Argument(app_->add_flag_callback(name, set, help));
 }
 
+void Declaration::withdraw(const char* name) { app_->remove_option(app_->get_option(name)); }
+
 Argument Declaration::value(const char* name, const char* kind, const char* help,
                             const Receiver& receive) {
   const CLI::callback_t callback = [name, receive](const CLI::results_t& texts) {

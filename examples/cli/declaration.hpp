@@ -58,6 +58,14 @@ class Declaration {
           [&target, range](const std::string& given) { target = parse_whole(given, range); });
   }
 
+  template <class Target>
+  void size(const char* name, Target& target, const char* help) {
+    value(name, "SIZE", help, [&target](const std::string& given) { target = parse_size(given); });
+  }
+
+  /// Takes back a flag that came with a group of them.
+  void withdraw(const char* name);
+
   void real(const char* name, std::optional<float>& target, RealRange range, const char* help) {
     value(name, "X", help, [&target, range](const std::string& given) {
       target = static_cast<float>(parse_real(given, range));

@@ -16,8 +16,7 @@ void declare_compute(Declaration& command, ComputeOptions& compute) {
   Argument isa = command.text("--isa", "NAME", compute.isa,
                               "Kernel set, such as portable or avx2 (default: the fastest)");
   command.whole("--chunk", compute.chunk, {1, most_tokens}, "Most tokens in one pass");
-  command.value("--kv-memory", "SIZE", "Budget for the KV cache, such as 64M or 1Gi",
-                [&compute](const std::string& given) { compute.kv_memory = parse_size(given); });
+  command.size("--kv-memory", compute.kv_memory, "Budget for the KV cache, such as 64M or 1Gi");
   Argument kv_type = command.choice<std::optional<KvType>, KvType>(
       "--kv-type", compute.kv_type, {{"int8", KvType::int8}, {"f16", KvType::f16}},
       "Type of the KV cache (default: the model's)");
@@ -59,9 +58,8 @@ void declare_generation(Declaration& command, Options& options) {
   };
   command.value("--stop", "TEXT", "End before this text; may be repeated", add_stop).repeated();
   declare_tenant(command, generate);
-  command.value(
-      "--memory", "SIZE", "Most memory for the model, its cache and its work",
-      [&options](const std::string& given) { options.compute.memory = parse_size(given); });
+  command.size("--memory", options.compute.memory,
+               "Most memory for the model, its cache and its work");
   declare_engine(command, options);
 }
 

@@ -47,9 +47,8 @@ void declare_store(Declaration& command, StoreFlags& flags) {
              "Keep KV pages in a folder, or at redis[s]://HOST; may be repeated, the nearest first",
              add_place)
       .repeated();
-  command.value(
-      "--store-size", "SIZE", "Most bytes in a store's folder (default: 4Gi)",
-      [&flags](const std::string& given) { flags.directory.max_bytes = parse_size(given); });
+  command.size("--store-size", flags.directory.max_bytes,
+               "Most bytes in a store's folder (default: 4Gi)");
   command.text("--store-secret-file", "FILE", flags.secret_file,
                "Seal pages with this secret (default: $DRYWOOD_STORE_SECRET, or none)");
   command.flag("--store-read-only", flags.options.read_only, "Write no pages");

@@ -49,7 +49,6 @@ class Overwriter final : public KvStore {
 
 void warm_command(const Options& options) {
   if (options.store.places.empty()) fail<UsageError>("warm needs --store DIR or --store URL");
-  if (options.store.options.read_only) fail<UsageError>("warm excludes --store-read-only");
   const std::optional<std::string> prompt = read_prompt(options);
   if (!prompt && options.system.empty()) {
     fail<UsageError>("warm needs a PROMPT, --prompt-file or --system");
@@ -88,6 +87,7 @@ void declare_warm(CLI::App& program, Options& options) {
   declare_prompt(command, options, "What later prompts begin with; or give only --system");
   declare_tenant(command, options.generate);
   declare_engine(command, options);
+  for (const char* flag : {"--draft", "--float", "--store-read-only"}) command.withdraw(flag);
 }
 
 }  // namespace drywood::cli

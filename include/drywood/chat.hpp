@@ -30,6 +30,7 @@ struct ChatOptions {
   std::vector<Message> history{};  ///< Earlier turns to go on from.
   Overflow overflow = Overflow::refuse;
   std::string variables{};  ///< As in `RenderOptions`.
+  std::string tenant{};     ///< For every turn whose `GenerateOptions` name none.
 };
 
 /// Keeps the history, and its engine alive. Each turn computes only what is new.
@@ -62,9 +63,10 @@ class Chat {
   /// The file appears whole or not at all.
   Status save(const std::filesystem::path& path) const;
 
-  /// Goes on from a snapshot, whose pages enter the prefix cache of `tenant`. If they were made for
-  /// another tenant, KV type or arithmetic, or do not fit, the next turn computes them. A snapshot
-  /// that is damaged or of another model is refused, with nothing changed. A forged one is not.
+  /// Goes on from a snapshot as a chat of `tenant`, whose prefix cache gets its pages. If they were
+  /// made for another tenant, KV type or arithmetic, or do not fit, the next turn computes them. A
+  /// snapshot that is damaged or of another model is refused, with nothing changed. A forged one is
+  /// not.
   static Result<Chat> restore(const Engine& engine, std::span<const std::byte> snapshot,
                               std::string_view tenant = {});
   static Result<Chat> restore(const Engine& engine, const std::filesystem::path& path,

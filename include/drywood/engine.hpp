@@ -37,7 +37,8 @@ struct EngineOptions {
   std::size_t chunk = 0;  ///< The most tokens in a step; 0 is 256.
   /// Prompts are read in pieces that keep a step within this time.
   Milliseconds step_target{100};
-  std::size_t max_running = 32;   ///< Requests computed at once; the others wait.
+  /// Requests computed at once, if `chunk` has a token and the cache a page for each. Others wait.
+  std::size_t max_running = 32;
   std::size_t max_queued = 1024;  ///< Requests beyond those; one more is refused as `busy`.
   bool prefix_cache = true;
   bool merge_requests = true;  ///< Identical greedy or seeded requests are computed once.

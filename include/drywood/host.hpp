@@ -15,6 +15,7 @@ std::string_view version() noexcept;
 /// Any `std::chrono` duration converts to this.
 using Milliseconds = std::chrono::duration<double, std::milli>;
 
+/// Nothing is logged at `debug` yet. A sink should drop it by default: it may become frequent.
 enum class LogLevel { debug, info, warning };
 
 /// Receives one line at a time, without a newline, on any thread of the object it was given to.

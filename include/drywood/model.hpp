@@ -21,7 +21,8 @@ namespace detail {
 struct ModelImpl;
 }
 
-/// How keys and values are stored. `f32` is for float models and the reference backend.
+/// How keys and values are stored. `f32` is for float models. A quantized model can use it only to
+/// measure what the others lose, in a `Runner` on the reference backend, and is then not bit-exact.
 enum class KvType { int8, f16, f32 };
 
 struct ModelInfo {

@@ -34,7 +34,7 @@ struct RedisStoreOptions {
 ///     redis[s]://[[USER]:PASSWORD@]HOST[:PORT][,HOST[:PORT]...][/DATABASE][?OPTION=VALUE&...]
 ///
 /// and what it sets takes the place of `options`. Its options have the names above, except
-/// `timeout_ms`, and `expiry` counts seconds. Nothing connects until the store is used, so this
+/// `timeout_ms` and `expiry_s`, in seconds. Nothing connects until the store is used, so this
 /// fails only for a bad URL, option or certificate file. After a server fails, calls that need it
 /// fail at once for a pause that doubles from 0.1 to 10 seconds. The store has no thread, and
 /// raises no signal. Neither a stop nor the timeout can cut short the system's look-up of a host

@@ -24,7 +24,7 @@ struct SamplingOptions {
   std::optional<float> top_p{};               ///< Above 0 and up to 1; 1 is off.
   std::optional<float> min_p{};               ///< 0 to 1; 0 is off.
   std::optional<float> repetition_penalty{};  ///< Above 0; 1 is off.
-  std::optional<std::uint64_t> seed{};        ///< Not set: a fresh one.
+  std::optional<std::uint64_t> seed{};        ///< Not set: a fresh one, below 2^53.
 };
 
 /// The choice depends only on the options, the logits and the tokens before, so one seed gives one

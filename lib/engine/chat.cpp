@@ -43,7 +43,8 @@ Reply ask(ChatImpl* chat, const GenerateOptions& options, const Edit& edit) noex
     messages = chat->options.history;
     edit(messages);
     describe_turn(chat->options, messages, submission);
-    chat->tenant = options.tenant;
+    if (options.tenant.empty()) submission.request.options.tenant = chat->options.tenant;
+    chat->last_tenant = submission.request.options.tenant;
   });
   if (chat == nullptr || !chat->engine) return engine::orphan_reply(options, std::move(status));
   const auto reply = chat->engine->make_reply(submission.request.options);
@@ -84,7 +85,7 @@ Request engine::chat_request(const ChatOptions& options, const std::vector<Messa
 
 Chat::Chat(const Engine& engine, const ChatOptions& options) noexcept {
   const auto made = guard([&] {
-    return std::make_shared<ChatImpl>(ChatImpl{Access::impl(engine), options, {}, {}});
+    return std::make_shared<ChatImpl>(ChatImpl{Access::impl(engine), options, {}, options.tenant});
   });
   if (made) impl_ = *made;
 }
@@ -112,7 +113,8 @@ Reply Chat::regenerate(const GenerateOptions& options) noexcept {
 Result<Chat> Chat::fork() const {
   return guard([&] {
     const ChatImpl& chat = settled(impl_.get());
-    return Chat(std::make_shared<ChatImpl>(ChatImpl{chat.engine, chat.options, {}, chat.tenant}));
+    return Chat(
+        std::make_shared<ChatImpl>(ChatImpl{chat.engine, chat.options, {}, chat.last_tenant}));
   });
 }
 

@@ -20,7 +20,7 @@ struct detail::ChatImpl {
   std::shared_ptr<EngineImpl> engine;
   ChatOptions options;  // With the history so far.
   std::optional<Turn> turn;
-  std::string tenant;  // Of the last turn, whose pages a snapshot holds.
+  std::string last_tenant;  // Of the last turn, whose pages a snapshot holds.
 };
 
 namespace engine {

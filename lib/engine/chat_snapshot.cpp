@@ -51,7 +51,7 @@ std::vector<std::byte> save_chat(ChatImpl* given) {
   const std::vector<std::string> texts = texts_of(chat.options);
   const std::vector<Token> tokens = next_turn_tokens(chat);
   engine::Stepper& stepper = chat.engine->stepper();
-  const Hash128 root = kv::salted_key(stepper.settings().root, chat.tenant);
+  const Hash128 root = kv::salted_key(stepper.settings().root, chat.last_tenant);
   const engine::Stepper::Pause pause(stepper);
   detail::KvCacheImpl& cache = pause.cache();
   kv::PageSequence sequence(cache.pool, cache.context);
@@ -70,6 +70,7 @@ Chat restore_chat(const Engine& engine, std::span<const std::byte> bytes, std::s
       store::read_snapshot(SnapshotKind::chat, snapshot_home(stepper.cache(), root), bytes, name);
   auto chat = std::make_shared<ChatImpl>(
       ChatImpl{impl, options_from(snapshot.texts, name), {}, std::string(tenant)});
+  chat->options.tenant = tenant;
   if (snapshot.has_pages() && stepper.settings().prefix_cache) {
     const engine::Stepper::Pause pause(stepper);
     // Pages that do not fit the context, or beside running requests, are computed when needed.

@@ -18,9 +18,6 @@ void check_options(const EngineOptions& options) {
   if (options.max_running == 0) {
     fail(ErrorCode::invalid_argument, "max_running: expected at least 1, found 0");
   }
-  if (options.max_queued == 0) {
-    fail(ErrorCode::invalid_argument, "max_queued: expected at least 1, found 0");
-  }
   if (!(options.step_target.count() > 0)) {
     fail(ErrorCode::invalid_argument, "step_target: expected more than 0 ms, found {}",
          options.step_target.count());
@@ -58,6 +55,9 @@ scheduler::Settings make_settings(const Model& model, const EngineOptions& optio
 
 std::shared_ptr<Backend> choose_backend(const Model& model, const EngineOptions& options) {
   check_options(options);
+  if (options.kv_type == KvType::f32 && model.info().quantized) {
+    fail(ErrorCode::invalid_argument, "kv_type: f32 is for float models. Choose int8 or f16");
+  }
   if (options.backend) return options.backend;
   const bool reference = options.isa.empty() && !model.info().quantized;
   return unwrap(make_backend({.isa = reference ? "reference" : options.isa,

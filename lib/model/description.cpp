@@ -67,17 +67,6 @@ std::vector<std::size_t> layer_list_from_json(const JsonField& field, std::size_
   return values;
 }
 
-/// A key that we would not write for `d` changes the model in a way that we do not know.
-void refuse_unknown_keys(const JsonField& field, const Description& d) {
-  const Json known = description_to_json(d);
-  for (const auto& member : field.object()) {
-    if (known.find(member.first) != nullptr) continue;
-    fail(ErrorCode::unsupported,
-         "{}: the key {} is not supported. Use a newer drywood, or quantize the model again",
-         field.where(), quote(member.first));
-  }
-}
-
 void check_rope(const Rope& rope, std::size_t head_size, std::string_view name) {
   if (2 * rope.frequencies.size() > head_size) {
     fail(ErrorCode::corrupt, "{}: RoPE turns {} channels, but a head has {}", name,
@@ -126,6 +115,15 @@ std::vector<JsonField> counted_items(const JsonField& field, std::size_t count) 
          field.array().size());
   }
   return field.items();
+}
+
+void refuse_unknown_keys(const JsonField& field, const Json& known) {
+  for (const auto& member : field.object()) {
+    if (known.find(member.first) != nullptr) continue;
+    fail(ErrorCode::unsupported,
+         "{}: the key {} is not supported. Use a newer drywood, or quantize the model again",
+         field.where(), quote(member.first));
+  }
 }
 
 void check_description(const Description& d, std::string_view name) {
@@ -190,7 +188,7 @@ Description description_from_json(const JsonField& field) {
     rope.long_frequencies = frequencies_from_json(field[prefix + "long_frequencies"]);
     rope.short_context = field[prefix + "short_context"].integer(1, max_context);
   }
-  refuse_unknown_keys(field, d);
+  refuse_unknown_keys(field, description_to_json(d));
   check_description(d, field.where());
   return d;
 }

@@ -63,6 +63,10 @@ struct Description {
   bool delicate_embeddings = false;
 };
 
+/// `known` is what we would write in its place. Another key changes the model in a way that we do
+/// not know.
+void refuse_unknown_keys(const JsonField& field, const Json& known);
+
 /// Throws if the fields, each within its limit, do not fit together or suit the kernels.
 void check_description(const Description& description, std::string_view name);
 

@@ -30,8 +30,11 @@ class DwSource final : public WeightSource {
   Matrix matrix(const TensorId& id, std::size_t rows, std::size_t columns) override {
     const std::string name = id.name();
     const JsonField field = file_.manifest()["matrices"][name];
-    const std::size_t bits = field["bits"].integer(4, 8);
-    if (bits == 7) field["bits"].expected("4, 5, 6 or 8");
+    const std::size_t bits = field["bits"].integer(1, 32);
+    if (bits < 4 || bits == 7 || bits > 8) {
+      fail(ErrorCode::unsupported, "{}: {}-bit weights are not supported. Use a newer drywood",
+           field.where(), bits);
+    }
     Matrix matrix{.format = codec::quantized_format(static_cast<int>(bits)),
                   .rows = rows,
                   .columns = columns,
@@ -41,6 +44,9 @@ class DwSource final : public WeightSource {
     if (const JsonField factors = field["column_factors"]) {
       matrix.column_factors = floats(factors.string(), columns).data();
     }
+    Json::Object known = matrix_to_json(matrix);
+    known.emplace_back("column_factors", "");
+    refuse_unknown_keys(field, std::move(known));
     const SharedBytes& stored = file_.tensor(name);
     check_size(name, stored, codec::TileLayout(matrix.format, rows, columns).bytes);
     codec::attach_tiles(matrix, stored.bytes.data());
@@ -188,15 +194,10 @@ void load_dw(ModelImpl& model, const SharedBytes& bytes, const std::filesystem::
   model.kv_type = model.description.kv_type = kv_type == "int8" ? KvType::int8 : KvType::f16;
 }
 
-std::vector<Matrix> matrices_of(const ModelImpl& model) {
+void write_dw(const std::filesystem::path& path, const ModelImpl& model) {
   std::vector<Matrix> matrices;
   matrices.reserve(model.matrices.size());
   for (const NamedMatrix& named : model.matrices) matrices.push_back(named.matrix);
-  return matrices;
-}
-
-void write_dw(const std::filesystem::path& path, const ModelImpl& model) {
-  const std::vector<Matrix> matrices = matrices_of(model);
   const std::unique_ptr<DwWriter> writer = begin_dw(path, model, matrices);
   for (const Matrix& matrix : matrices) {
     const codec::TileLayout layout(matrix.format, matrix.rows, matrix.columns);

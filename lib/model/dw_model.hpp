@@ -21,9 +21,6 @@ std::size_t dw_bytes(const ModelImpl& model, std::span<const Matrix> matrices);
 /// As the manifest has it.
 Json generation_to_json(const GenerationDefaults& generation);
 
-/// Those of `model.matrices`, without their names.
-std::vector<Matrix> matrices_of(const ModelImpl& model);
-
 /// Writes a quantized model whole. Its row scales need not lie with its codes.
 void write_dw(const std::filesystem::path& path, const ModelImpl& model);
 

@@ -10,6 +10,9 @@ namespace {
 std::vector<std::byte> save_sequence(const detail::SequenceImpl* sequence) {
   if (sequence == nullptr) fail(ErrorCode::invalid_argument, "this Sequence has been moved from");
   const detail::KvCacheImpl& cache = *sequence->cache;
+  if (cache.layout.block.type == KvType::f32 && cache.model.info().quantized) {
+    fail(ErrorCode::unsupported, "f32 pages are not exact, so no snapshots; use int8 or f16");
+  }
   return store::write_snapshot(store::SnapshotKind::sequence, snapshot_home(cache, sequence->root),
                                sequence->pages, {});
 }

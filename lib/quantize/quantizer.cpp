@@ -45,7 +45,12 @@ Buffer round_matrix(const ModelImpl& model, const NamedMatrix& source, const Mat
 }
 
 /// Writing over one of the source's own files would destroy it.
-void check_output(const std::filesystem::path& source, const std::filesystem::path& output) {
+void check_output(const std::filesystem::path& source, const std::filesystem::path& output,
+                  const std::filesystem::path& checkpoint) {
+  if (!output.empty() && (checkpoint / "").lexically_normal() == (output / "").lexically_normal()) {
+    fail(ErrorCode::invalid_argument, "checkpoint: {} is the output too. Name a folder",
+         display(output));
+  }
   std::error_code ignored;
   if (is_gguf(output)) {
     fail(ErrorCode::invalid_argument, "{}: this would replace a GGUF file. Name a .dw file",
@@ -205,13 +210,8 @@ Result<QuantizeReport> Quantizer::run(const std::filesystem::path& source,
     const Widths widths(options_);
     const std::shared_ptr<Executor> executor =
         choose_executor(options_.executor, options_.threads, options_.low_priority);
-    check_output(source, output);
+    check_output(source, output, options_.checkpoint);
     check_effort(options_);
-    if (!output.empty() &&
-        (options_.checkpoint / "").lexically_normal() == (output / "").lexically_normal()) {
-      fail(ErrorCode::invalid_argument, "checkpoint: {} is the output too. Name a folder",
-           display(output));
-    }
     if (options_.effort != Effort::fast) {
       return quantize_with_text(FloatModel(source), output, options_, executor);
     }

@@ -79,7 +79,7 @@ void read_option(std::string_view pair, RedisStoreOptions& options) {
     options.password = value;
   } else if (name == "prefix") {
     options.prefix = value;
-  } else if (name == "expiry") {
+  } else if (name == "expiry_s") {
     options.expiry = std::chrono::seconds(number());
   } else if (name == "timeout_ms") {
     options.timeout = std::chrono::milliseconds(number());
@@ -93,7 +93,7 @@ void read_option(std::string_view pair, RedisStoreOptions& options) {
     options.server_name = value;
   } else {
     bad_url(
-        "only the options user, password, prefix, expiry, timeout_ms, ca_file, certificate_file, "
+        "only the options user, password, prefix, expiry_s, timeout_ms, ca_file, certificate_file, "
         "key_file and server_name");
   }
 }

@@ -16,7 +16,7 @@ std::size_t footprint(const Engine& engine) {
 }
 
 Result<Engine> open_engine(const std::filesystem::path& path, const EngineOptions& options) {
-  const auto model = Model::open(path);
+  const auto model = Model::open(path, {.context = options.context});
   return model ? Engine::create(*model, options) : model.error();
 }
 
@@ -47,6 +47,7 @@ EndpointInfo describe(const Engine& engine) {
   const ModelInfo& model = engine.model().info();
   const EngineStats stats = engine.stats();
   const std::size_t context = stepper.cache_info().context;
+  const std::size_t blocks = stats.pages / stepper.cache().layout.groups.size();
   // The root covers the RoPE table, the KV type, the arithmetic and a backend that is not exact.
   // The context decides where a reply without `max_tokens` ends.
   return {.fingerprint = model.fingerprint,
@@ -56,7 +57,7 @@ EndpointInfo describe(const Engine& engine) {
           .running = stats.running,
           .queued = stats.queued,
           .max_running = stepper.settings().max_running,
-          .cache_tokens = stats.pages * stepper.cache_info().page_tokens,
+          .cache_tokens = blocks * stepper.cache_info().page_tokens,
           .heat = heat_of(stats.health)};
 }
 

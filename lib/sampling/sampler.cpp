@@ -25,9 +25,10 @@ void require_option(bool valid, std::string_view name, std::string_view range, f
   if (!valid) fail(ErrorCode::invalid_argument, "{}: expected {}, found {}", name, range, found);
 }
 
+// Small enough for a double, which is all that many readers of JSON have.
 std::uint64_t fresh_seed() {
   std::random_device device;
-  return std::uniform_int_distribution<std::uint64_t>()(device);
+  return std::uniform_int_distribution<std::uint64_t>(0, (std::uint64_t{1} << 53) - 1)(device);
 }
 
 SamplingOptions resolve_options(const SamplingOptions& options, const SamplingOptions& defaults) {
@@ -145,22 +146,20 @@ struct detail::SamplerImpl {
 };
 
 Sampler make_sampler(std::size_t vocabulary, const SamplingOptions& options,
-                     std::shared_ptr<SamplerScratch> scratch) {
+                     std::shared_ptr<SamplerScratch> scratch, const SamplingOptions& defaults) {
   if (vocabulary == 0 || vocabulary > max_sampler_vocabulary) {
     fail(ErrorCode::invalid_argument, "vocabulary: expected 1 to {} tokens, found {}",
          max_sampler_vocabulary, vocabulary);
   }
   const FloatMode mode;
   return Access::make<Sampler>(std::make_unique<detail::SamplerImpl>(
-      vocabulary, resolve_options(options, {}), std::move(scratch)));
+      vocabulary, resolve_options(options, defaults), std::move(scratch)));
 }
 
 Result<Sampler> Sampler::create(std::size_t vocabulary, const SamplingOptions& options,
                                 const SamplingOptions& defaults) {
   return guard([&] {
-    const FloatMode mode;
-    return make_sampler(vocabulary, resolve_options(options, defaults),
-                        std::make_shared<SamplerScratch>());
+    return make_sampler(vocabulary, options, std::make_shared<SamplerScratch>(), defaults);
   });
 }
 

@@ -22,6 +22,6 @@ struct SamplerScratch {
 
 /// Like `Sampler::create`, but throws.
 Sampler make_sampler(std::size_t vocabulary, const SamplingOptions& options,
-                     std::shared_ptr<SamplerScratch> scratch);
+                     std::shared_ptr<SamplerScratch> scratch, const SamplingOptions& defaults = {});
 
 }  // namespace drywood

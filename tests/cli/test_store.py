@@ -174,8 +174,8 @@ class Redis(StoreTest):
 
     def test_warming_again_renews_the_expiry(self) -> None:
         server = self.keep(Server())
-        self.warm(f"{server.url}?expiry=100")
-        self.warm(f"{server.url}?expiry=9000")
+        self.warm(f"{server.url}?expiry_s=100")
+        self.warm(f"{server.url}?expiry_s=9000")
         keys = server.keys()
         self.assertGreater(min(server.call("TTL", key) for key in keys), 100)
 

@@ -212,7 +212,15 @@ TEST_CASE("bad options are refused by name") {
   refused({.kv_memory = 1}, "KV memory");
   refused({.step_target = Milliseconds(0)}, "step_target");
   refused({.max_running = 0}, "max_running");
-  refused({.max_queued = 0}, "max_queued");
+  refused({.isa = "reference", .kv_type = KvType::f32}, "kv_type");
+}
+
+TEST_CASE("an engine without a queue refuses what it cannot start") {
+  Engine engine = make_engine({.max_running = 1, .max_queued = 0, .own_thread = false});
+  Reply first = engine.submit(ask("one", sampled(2)));
+  require_error(engine.submit(ask("two", {})).wait().status, ErrorCode::busy, "max_queued");
+  CHECK(first.wait().tokens.size() == 2);
+  CHECK(engine.submit(ask("two", sampled(2))).wait().tokens.size() == 2);
 }
 
 TEST_CASE("a backend that fails or throws ends that step's requests, and the engine goes on") {

@@ -3,6 +3,8 @@
 // them.
 #include "host/faults.hpp"
 
+#include <cstdlib>
+
 #include "drywood/drywood.hpp"
 #include "gguf/tiny_gguf.hpp"
 #include "host/process.hpp"
@@ -44,10 +46,12 @@ Digest digest_of(Reply reply) {
   return std::hash<std::string>()(done.text) ^ done.logits_hash;
 }
 
-/// Plays `scene` with a fault at each call in turn, or at each `stride`th.
+/// Plays `scene` with a fault at each call in turn, or at each `stride`th allocation unless
+/// DRYWOOD_TEST_EVERY_FAULT is set.
 template <class Scene>
 void fail_each(const Stage& stage, const Scene& scene, long stride = 1,
                std::optional<ErrorCode> other_code = {}) {
+  if (std::getenv("DRYWOOD_TEST_EVERY_FAULT") != nullptr) stride = 1;
   const auto clear = [&] {
     std::filesystem::remove_all(stage.work);
     std::filesystem::create_directory(stage.work);

@@ -5,7 +5,9 @@
 #include <cmath>
 #include <map>
 
+#include "base/access.hpp"
 #include "drywood/quantizer.hpp"
+#include "model/model_impl.hpp"
 #include "support/bits.hpp"
 #include "support/files.hpp"
 #include "support/forward.hpp"
@@ -201,6 +203,34 @@ TEST_CASE("GPT-2's embeddings get 8 bits unless the caller chooses") {
   };
   CHECK(bytes(0) == bytes(8));
   CHECK(bytes(6) < bytes(8));
+}
+
+TEST_CASE("a matrix from a later release is refused, not computed wrongly") {
+  const TempDir dir;
+  write_tiny_model(dir / "hf");
+  unwrap(Quantizer({.threads = 1}).run(dir / "hf", dir / "m.dw"));
+  const Model model = unwrap(Model::open(dir / "m.dw"));
+  const DwFile& file = Access::impl(model)->file.value();
+  const auto open_with = [&](const std::string& key, std::int64_t value) {
+    Json::Object matrices = file.manifest()["matrices"].object();
+    Json::Object first = JsonField(matrices[0].second, "").object();
+    std::erase_if(first, [&](const auto& member) { return member.first == key; });
+    first.emplace_back(key, value);
+    matrices[0].second = std::move(first);
+    Json::Object manifest = file.manifest().object();
+    manifest.back() = {"matrices", std::move(matrices)};
+    std::vector<DwWriter::Entry> entries;
+    for (const auto& tensor : file.checked_tensors()) {
+      entries.push_back({std::string(tensor.name), tensor.bytes.size()});
+    }
+    DwWriter writer(dir / "later.dw", std::move(manifest), std::move(entries));
+    for (const auto& tensor : file.checked_tensors()) writer.append(tensor.bytes);
+    writer.commit();
+    return Model::open(dir / "later.dw", {.map = false});
+  };
+  unwrap(open_with("span", 32));
+  require_error(open_with("zero_point", 1), ErrorCode::unsupported, "zero_point");
+  require_error(open_with("bits", 3), ErrorCode::unsupported, "newer drywood");
 }
 
 TEST_CASE("the context given at open chooses LongRoPE's table, and pages do not cross over") {

@@ -63,8 +63,8 @@ class Values(StoreTest):
         server = self.keep(Server())
         for options, key, low, high in [
             ("", "drywood:a", 604_000, 604_800),
-            ("?expiry=900&prefix=my%20app/", "my app/a", 600, 900),
-            ("/0?expiry=0&prefix=", "a", -1, -1),
+            ("?expiry_s=900&prefix=my%20app/", "my app/a", 600, 900),
+            ("/0?expiry_s=0&prefix=", "a", -1, -1),
         ]:
             self.assert_works(self.open(server.url + options), {"a": b"1"})
             self.assertTrue(low <= server.call("TTL", key) <= high, options)
@@ -98,7 +98,7 @@ class Urls(StoreTest):
             (f"redis://:{SECRET}%-1@h", "%25"),
             (f"redis://h?password={SECRET}@x", "%40"),
             (f"redis://h?{SECRET}", "only the options"),
-            (f"redis://h?expiry={SECRET}", "whole number"),
+            (f"redis://h?expiry_s={SECRET}", "whole number"),
             ("redis://h?timeout_ms=0", "timeout from 1"),
             ("redis://h?ca_file=x", "rediss://"),
             ("rediss://h?key_file=x", "needs certificate_file"),

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <fstream>
 
+#include "drywood/runner.hpp"
 #include "engine/fixture.hpp"
 #include "router/mock.hpp"
 #include "support/board.hpp"
@@ -215,6 +216,29 @@ TEST_CASE("a model that was tried is described while unloaded, or refused if it 
   REQUIRE(stats.models[0].info.fingerprint == shared_model().info().fingerprint);
   options.memory = page_budget;
   require_error(Router::create(options), ErrorCode::out_of_memory, "the router's memory is");
+}
+
+TEST_CASE("an endpoint's context reaches a LongRoPE model") {
+  const TempDir folder;
+  write_tiny_model(folder / "long", tiny_variant("phi4"));
+  const EngineOptions longer{.threads = 1, .context = 600};
+  const Router router = unwrap(Router::create(
+      {.endpoints = {{.model = "m", .path = folder / "long", .engine_options = longer}},
+       .try_loading = true}));
+  CHECK(stats_of(router).models[0].info.context == 600);
+}
+
+TEST_CASE("a cache's size in tokens allows for the several pages that windows take") {
+  const Model model = tiny_model(tiny_variant(GENERATE("plain", "gemma3")));
+  Engine engine = unwrap(Engine::create(model, lean));
+  KvCache cache = unwrap(KvCache::create(model, {.memory = page_budget}));
+  Sequence sequence = unwrap(cache.sequence());
+  const std::vector<Token> token{1};
+  const ForwardItem item{&sequence, token, 0};
+  unwrap(unwrap(Runner::create(model)).forward({&item, 1}, {}));
+  const KvCacheInfo info = cache.info();
+  CHECK(stats_of(router_over({engine})).models[0].info.cache_tokens ==
+        info.pages / info.used_pages * info.page_tokens);
 }
 
 TEST_CASE("a model that cannot be opened fails its requests until it can") {

@@ -141,6 +141,7 @@ TEST_CASE("options override defaults, and a missing seed is fresh") {
   CHECK(sampler.options().top_k == 0U);
   CHECK(sampler.options().top_p == 1.0F);
   CHECK(sampler.options().seed.value() != unwrap(Sampler::create(4, {})).options().seed.value());
+  CHECK(sampler.options().seed.value() >> 53 == 0);
 }
 
 TEST_CASE("bad options and logits are refused by name") {

@@ -143,6 +143,33 @@ TEST_CASE("a restored chat computes only what the saved one would") {
   CHECK(computed.cached_tokens == 0);
 }
 
+TEST_CASE("a chat keeps its tenant, whether it was made, forked or restored") {
+  const ChatOptions shared{.system = std::string(90, 's')};
+  ChatOptions own = shared;
+  own.tenant = "smith";
+  const auto cached = [](Chat chat, const char* tenant = "") {
+    GenerateOptions options = sampled(2);
+    options.tenant = tenant;
+    return chat.send("When?", options).wait().cached_tokens;
+  };
+  const Engine first = make_engine();
+  Chat chat(first, own);
+  unwrap(chat.send("Can you mend this?", sampled(4)).wait().status);
+  CHECK(cached(unwrap(chat.fork())) > 0);
+  CHECK(cached(unwrap(chat.fork()), "miller") == 0);
+  const Engine second = make_engine();
+  CHECK(cached(unwrap(Chat::restore(second, unwrap(chat.save()), "smith"))) > 0);
+  for (const Engine& engine : {first, second}) {
+    CHECK(cached(Chat(engine, shared), "smith") > 0);
+    CHECK(cached(Chat(engine, shared)) == 0);
+  }
+}
+
+TEST_CASE("f32 pages are not saved") {
+  KvCache cache = unwrap(KvCache::create(shared_model(), {.type = KvType::f32}));
+  require_error(unwrap(cache.sequence()).save(), ErrorCode::unsupported, "f32");
+}
+
 TEST_CASE("chats are saved and restored while the engine works") {
   Engine engine = make_engine();
   Chat chat(engine);

@@ -216,7 +216,8 @@ void read_field(const std::string& key, const Json& field, std::string_view body
 
 std::optional<RequestClass> request_class_named(std::string_view name) {
   if (name == "core") return RequestClass::core;
-  if (name == "non-core") return RequestClass::non_core;
+  // The second is how an answer spells its reason.
+  if (name == "non-core" || name == "non_core") return RequestClass::non_core;
   if (name == "auto") return RequestClass::automatic;
   return std::nullopt;
 }

@@ -65,12 +65,6 @@ Declaration::Receiver appender(std::vector<std::string>& list) {
   return [&list](const std::string& given) { list.push_back(given); };
 }
 
-template <class Target>
-void declare_size(Declaration& command, const char* name, Target& target, const char* help) {
-  command.value(name, "SIZE", help,
-                [&target](const std::string& given) { target = parse_size(given); });
-}
-
 void declare_seconds(Declaration& command, const char* name, std::chrono::milliseconds& target,
                      double least, const char* help) {
   command.value(name, "SECONDS", help, [&target, least](const std::string& given) {
@@ -96,14 +90,14 @@ void declare_gateway(Declaration& command, ServeFlags& flags) {
                  "For requests that name none (default: core)");
   command.real("--escalate", flags.escalated_share, {0, 1},
                "Share of auto requests that go on to the large model (default: 0.3)");
-  declare_size(command, "--memory", flags.memory,
+  command.size("--memory", flags.memory,
                "Load models on use, and unload the least recently used to stay within this");
 }
 
 void declare_limits(Declaration& command, ServeFlags& flags) {
   command.whole("--max-queue", flags.max_queue, {0, 65536},
                 "Requests that may wait beyond --concurrency; more get 429 (default: 256)");
-  declare_size(command, "--max-body", flags.max_body, "Larger bodies get 413 (default: 4Mi)");
+  command.size("--max-body", flags.max_body, "Larger bodies get 413 (default: 4Mi)");
   declare_seconds(command, "--client-timeout", flags.client_timeout, 0.01,
                   "How long a client may take to send a request, idle, or not read (default: 60)");
   declare_seconds(command, "--heartbeat", flags.heartbeat, 0.01,
@@ -112,8 +106,7 @@ void declare_limits(Declaration& command, ServeFlags& flags) {
                   "How long a request runs on after its client is gone (default: 10)");
   declare_seconds(command, "--keep", flags.keep, 0,
                   "How long a finished answer can be fetched again (default: 60)");
-  declare_size(command, "--resume-memory", flags.resume_memory,
-               "Budget for those answers (default: 64Mi)");
+  command.size("--resume-memory", flags.resume_memory, "Budget for those answers (default: 64Mi)");
   declare_seconds(command, "--drain-timeout", flags.drain_timeout, 0,
                   "How long requests may take to finish after SIGTERM (default: 30)");
 }

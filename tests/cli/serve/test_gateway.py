@@ -55,7 +55,8 @@ class Gateway(ServerTest):
             return answer["model"], answer["drywood"]["reason"]
 
         self.assertEqual(route(None), ("tiny", "requested"))
-        self.assertEqual(route("non-core"), ("other", "non_core"))
+        for spelling in "non-core", "non_core":
+            self.assertEqual(route(spelling), ("other", "non_core"))
         self.assertEqual(route("auto"), ("tiny", "low_confidence"))
         large.kill()
         self.assert_error(gateway.post(ask()), 503, "unavailable")
