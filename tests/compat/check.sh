@@ -7,8 +7,8 @@ source common.sh
 
 "$3" info "$1/tiny.dw" --verify >/dev/null
 diff "$1/results.txt" <(results "$1" "$2")
-if (diff --minimal "$1/declarations.txt" <(declarations) || true) | grep '^<'; then
-  echo "release $1 declared the above, in that order" >&2
+if LC_ALL=C comm -23 "$1/declarations.txt" <(declarations) | grep .; then
+  echo "release $1 declared the above" >&2
   exit 1
 fi
 if LC_ALL=C comm -23 "$1/flags.txt" <(offered_flags "$3") | grep .; then

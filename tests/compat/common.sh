@@ -10,11 +10,7 @@ offered_flags() {
   done | LC_ALL=C sort -u
 }
 
-# One line for each declaration, field and enumerator of the public headers, without comments.
-declarations() {
-  sed 's://.*::; /^#/d' ../../include/drywood/*.hpp | tr -s ' \n' ' ' |
-    sed -E 's/, ?\}/ }/g; s/([;,]|\{ |\} )/\n/g; s/ \}/\n}/g' | sed -E 's/^ +| +$//g; /^\}?$/d'
-}
+declarations() { python3 declarations.py ../../include/drywood/*.hpp | LC_ALL=C sort; }
 
 # Usage: results RELEASE_FOLDER PROGRAM_FOLDER...
 results() {

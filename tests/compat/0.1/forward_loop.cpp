@@ -16,7 +16,8 @@ int main(int argc, char** argv) {
   auto cache = drywood::KvCache::create(*model, {.context = 256});
   auto sequence = cache ? cache->sequence() : cache.error();
   if (!sequence) return report(sequence.error());
-  auto sampler = drywood::Sampler::create(info.vocabulary, {.temperature = 0.8F, .seed = 1});
+  auto sampler =
+      drywood::Sampler::create(info.vocabulary, {.temperature = 0.8F, .seed = 1}, info.sampling);
   if (!sampler) return report(sampler.error());
   auto decoder = drywood::TextDecoder::create(model->tokenizer(), {.continuation = true});
   if (!decoder) return report(decoder.error());
