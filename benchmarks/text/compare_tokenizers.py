@@ -11,6 +11,7 @@ import resource
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 from tokenizers import Tokenizer
@@ -30,12 +31,17 @@ def run_drywood(program: str, folder: str, text: bytes) -> tuple[list[int], floa
 
 def run_library(folder: str, text: bytes) -> tuple[list[int], float]:
     tokenizer = Tokenizer.from_file(str(Path(folder, "tokenizer.json")))
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
-    tokenizer.encode_special_tokens = True
     decoded = text.decode()
+    if hasattr(tokenizer, "compile"):  # From version 1 on.
+        tokenizer.truncation = tokenizer.padding = None
+        encode = partial(tokenizer.compile().encode, encode_special_tokens=True)
+    else:
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        tokenizer.encode_special_tokens = True
+        encode = tokenizer.encode
     before = time.process_time()
-    ids = tokenizer.encode(decoded, add_special_tokens=False).ids
+    ids = encode(decoded, add_special_tokens=False).ids
     return ids, time.process_time() - before
 
 

@@ -1,6 +1,7 @@
 """Records what the `tokenizers` library does, in golden/.
 
 Usage: make_goldens.py DATA MODEL, with the folders of DRYWOOD_TEST_DATA and DRYWOOD_TEST_MODEL.
+Needs `tokenizers<1`.
 """
 
 import json
