@@ -2,7 +2,7 @@
 
 Usage: plot.py docs/quantization.md docs/quantization.svg
 
-The speed of Q4_0 comes from performance.md beside that page. Needs matplotlib.
+Needs matplotlib.
 """
 
 import sys
@@ -46,19 +46,6 @@ def read_tables(page: str) -> dict[str, list[Point]]:
     return tables
 
 
-def add_peer_speeds(tables: dict[str, list[Point]], page: str) -> None:
-    """Gives Q4_0 the decoding speed of ik_llama.cpp, which is the fastest at it."""
-    block = next(block for block in page.split("\n\n") if "| ik_llama.cpp |" in block)
-    head, _, *rows = cells_of(block)
-    model = ""
-    for row in rows:
-        model = row[0] or model
-        if row[1] == "Decode":
-            for point in tables.get(f"SmolLM2-{model}", []):
-                if point.label == "Q4_0":
-                    point.figures["Decode"] = float(row[head.index("ik_llama.cpp")])
-
-
 def plot(tables: dict[str, list[Point]], out: Path) -> None:
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
     figure, grid = plt.subplots(
@@ -89,7 +76,4 @@ def plot(tables: dict[str, list[Point]], out: Path) -> None:
 if __name__ == "__main__":
     if len(sys.argv) != 3:
         sys.exit(__doc__)
-    source = Path(sys.argv[1])
-    found = read_tables(source.read_text())
-    add_peer_speeds(found, source.with_name("performance.md").read_text())
-    plot(found, Path(sys.argv[2]))
+    plot(read_tables(Path(sys.argv[1]).read_text()), Path(sys.argv[2]))
