@@ -24,7 +24,7 @@ class Point:
 
 
 def cells_of(block: str) -> list[list[str]]:
-    return [[cell.strip(" *") for cell in line.split("|")[1:-1]] for line in block.split("\n")]
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in block.split("\n")]
 
 
 def read_tables(page: str) -> dict[str, list[Point]]:
