@@ -11,8 +11,9 @@
 namespace drywood {
 namespace {
 
-// More than one, so that a huge prompt does not hold up the others.
-constexpr std::size_t max_intake_threads = 4;
+// One thread prepares most requests, so that they reach the scheduler in the order of submission.
+// Long ones have threads of their own, so that they do not hold up the rest.
+constexpr std::size_t max_long_intake_threads = 3;
 
 }  // namespace
 
@@ -25,13 +26,16 @@ EngineImpl::EngineImpl(const Model& model, const EngineOptions& options)
       hub_(std::make_shared<engine::Hub>(options.own_thread, options.log)),
       stepper_(*hub_, model, options),
       intake_(model, stepper_.cache_info().context, stepper_.budget_tokens()),
-      intake_lane_(std::make_shared<engine::Lane>(options.own_thread ? max_intake_threads : 0)),
+      intake_lane_(std::make_shared<engine::Lane>(options.own_thread ? 1 : 0)),
+      long_intake_lane_(
+          std::make_shared<engine::Lane>(options.own_thread ? max_long_intake_threads : 0)),
       text_lane_(std::make_shared<engine::Lane>(options.own_thread ? 1 : 0)) {}
 
 void EngineImpl::start() {
   if (hub_->stepped) {
     hub_->engine_step = [this] {
       intake_lane_->drain();
+      long_intake_lane_->drain();
       stepper_.step();
       text_lane_->drain();
       stepper_.catch_up();  // Frees the pages of replies that met a stop string.
@@ -59,6 +63,7 @@ EngineImpl::~EngineImpl() {
   }
   if (compute_thread_.joinable()) compute_thread_.join();
   intake_lane_->close();
+  long_intake_lane_->close();
   stepper_.catch_up();  // Lets go of the replies, which hold the hub.
   text_lane_->close();
   hub_->callbacks->close();
@@ -84,11 +89,12 @@ Reply EngineImpl::submit(const std::shared_ptr<ReplyImpl>& reply, engine::Submis
                          Status refusal) noexcept {
   if (!reply) return Access::make<Reply>(nullptr);
   const std::stop_token cancel = submission.request.options.cancel;
+  engine::Lane& lane = engine::is_long(submission.request) ? *long_intake_lane_ : *intake_lane_;
 
   std::shared_ptr<engine::Ticket> ticket;
   if (refusal) {
     refusal = guard([&] {
-      const engine::Stages stages{intake_, *intake_lane_, stepper_, *text_lane_};
+      const engine::Stages stages{intake_, lane, stepper_, *text_lane_};
       ticket = std::make_shared<engine::Ticket>(stages, std::move(submission), reply);
     });
   }
@@ -99,6 +105,7 @@ Reply EngineImpl::submit(const std::shared_ptr<ReplyImpl>& reply, engine::Submis
     if (refusal) {
       refusal = guard([&] {
         check_room(lock);
+        lane.open();
         reply->enlist(lock);
       });
     }

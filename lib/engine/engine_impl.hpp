@@ -9,7 +9,7 @@
 
 namespace drywood {
 
-/// A request passes the intake lane (text to tokens), the stepper, the text lane (tokens to text)
+/// A request passes an intake lane (text to tokens), the stepper, the text lane (tokens to text)
 /// and the hub's lane of callbacks. Only the last runs the host's callbacks, so only there can an
 /// engine be destroyed from inside.
 struct detail::EngineImpl {
@@ -48,6 +48,7 @@ struct detail::EngineImpl {
   engine::Stepper stepper_;
   const engine::Intake intake_;
   const std::shared_ptr<engine::Lane> intake_lane_;
+  const std::shared_ptr<engine::Lane> long_intake_lane_;
   const std::shared_ptr<engine::Lane> text_lane_;
   std::thread compute_thread_;
 };

@@ -35,6 +35,12 @@ void check_shape(const Request& request) {
 
 }  // namespace
 
+bool is_long(const Request& request) noexcept {
+  constexpr std::size_t most_bytes = 65536;  // Some milliseconds of tokenizing.
+  return request.prompt.size() + text_bytes(request.messages) + request.render.variables.size() >
+         most_bytes;
+}
+
 Intake::Intake(Model model, std::size_t context, std::size_t budget_tokens) noexcept
     : model_(std::move(model)), context_(context), budget_tokens_(budget_tokens) {}
 

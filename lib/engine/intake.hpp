@@ -21,6 +21,9 @@ struct Prepared {
   std::size_t dropped_messages = 0;
 };
 
+/// Whether the request has so much text that others should not wait while it is tokenized.
+bool is_long(const Request& request) noexcept;
+
 /// Safe to share between threads.
 class Intake {
  public:

@@ -9,7 +9,7 @@ namespace drywood::engine {
 
 void Lane::open() {
   const std::lock_guard lock(mutex_);
-  if (max_threads_ != 0) add_thread();
+  if (max_threads_ != 0 && threads_.empty()) add_thread();
 }
 
 void Lane::add_thread() {

@@ -31,7 +31,8 @@ class Lane : public std::enable_shared_from_this<Lane> {
   /// Own it by a `shared_ptr`. With no threads, tasks run only in `drain`.
   explicit Lane(std::size_t max_threads) noexcept : max_threads_(max_threads) {}
 
-  /// Starts the first thread, so that a later refusal of more only slows tasks down.
+  /// Starts the first thread if there is none, so that a later refusal of more only slows tasks
+  /// down.
   void open();
 
   /// The task will run once from now on, however often it is posted until then. The lane keeps
