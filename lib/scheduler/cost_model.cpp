@@ -17,6 +17,9 @@ constexpr double step_noise = 0.04;   // Of one measurement.
 constexpr double forgetting = 0.001;
 // A step that a page fault or another program held up counts as no more than twice as slow.
 constexpr double max_surprise = 0.7;
+// One that is over 7 times as fast shows that the first step, which set the scale, was held up. The
+// excess must not bend the ratios: rows that seem too dear are never tried, and so never corrected.
+constexpr double min_surprise = -2;
 
 }  // namespace
 
@@ -85,9 +88,11 @@ void CostModel::observe(const StepShape& shape, Time elapsed) noexcept {
   }
   const double variance =
       std::inner_product(shares.begin(), shares.end(), spread.begin(), step_noise);
-  const double surprise = std::min(std::log(elapsed / predicted), max_surprise);
+  const double error = std::log(elapsed / predicted);
+  const double surprise = std::clamp(error, min_surprise, max_surprise);
+  const double excess = std::min(error - surprise, 0.0);
   for (std::size_t i = 0; i < terms; ++i) {
-    weights_[i] *= std::exp(spread[i] / variance * surprise);
+    weights_[i] *= std::exp(spread[i] / variance * surprise + excess);
     for (std::size_t j = 0; j < terms; ++j) covariance_[i][j] -= spread[i] * spread[j] / variance;
   }
   // A weight that shrank to nothing would have no share left by which to grow again.

@@ -82,6 +82,26 @@ TEST_CASE("a drafter that was given up is used again once it guesses well") {
   CHECK(drafted_in(20) > 60);
 }
 
+TEST_CASE("steps that were held up do not make rows seem too dear for guesses") {
+  const double first_delay = GENERATE(1.0, 1e2, 1e4, 1e6);
+  const unsigned seed = GENERATE(range(0U, 8U));
+  CAPTURE(first_delay, seed);
+  std::mt19937 random(seed);
+  fake::Oracle oracle;
+  oracle.confidence = 0;
+  fake::Rig rig(200, drafted_by(&oracle));
+  rig.add(fake::work({1, 2, 3}, 100));
+  for (rig.slowness = first_delay; !rig.scheduler.idle();) {
+    rig.step();
+    rig.slowness = random() % 4 == 0 ? static_cast<double>(1 + random() % 400) : 1;
+  }
+  oracle.confidence = 0.8;
+  rig.slowness = 1;
+  rig.add(fake::work({1, 2, 3}, 300));
+  rig.run();
+  CHECK(rig.scheduler.counts().accepted_tokens > 200);
+}
+
 TEST_CASE("a drafter whose backlog outgrows its allowance outlasts a run of misses") {
   fake::Oracle oracle = costly_oracle(1);
   oracle.token_cost = 0.25;
