@@ -13,6 +13,9 @@ using scheduler::Verdict;
 
 // Until one has been timed, a sample is taken to cost this many steps.
 constexpr double guessed_audit_steps = 4;
+// A step reads all the weights and computes at least a row, so no checksum or sample costs more
+// than this many. One that took longer was held up, and paying for that would suspend the checks.
+constexpr double most_check_steps = audit_rows;
 
 health::Time time_since(Clock::time_point start) noexcept {
   return Milliseconds(Clock::now() - start).count();
@@ -76,6 +79,7 @@ scheduler::Damage Inspector::inspect(std::span<Job* const> jobs, health::Time el
 }
 
 health::Flaw Inspector::scrub(health::Time elapsed) noexcept {
+  scrub_time_.owe_at_most(most_check_steps * elapsed);
   scrub_time_.earn(scrub_share_ * elapsed);
   health::Flaw flaw;
   for (std::size_t left = scrubber_.cycle_length(); left > 0 && !flaw && scrub_time_.covers(0);
@@ -108,6 +112,8 @@ health::Flaw Inspector::audit_held(std::span<Job* const> jobs) noexcept {
 // The price is saved up first, so that even a short reply loses no more than the share.
 void Inspector::audit_sample(std::span<Job* const> jobs, health::Time elapsed,
                              double boost) noexcept {
+  audit_price_ = std::min(audit_price_, most_check_steps * elapsed);
+  audit_time_.owe_at_most(most_check_steps * elapsed);
   audit_time_.earn(boost * audit_share_ * elapsed);
   if (!audit_time_.covers(samples_ == 0 ? guessed_audit_steps * elapsed : audit_price_)) return;
   const auto start = Clock::now();

@@ -51,6 +51,8 @@ class Allowance {
   void spend(Time cost) noexcept { balance_ -= cost; }
   /// Gives up what could not be used, which would otherwise be spent in a burst.
   void keep_at_most(Time most) noexcept { balance_ = balance_ < most ? balance_ : most; }
+  /// Forgives the rest, which would otherwise keep the check from running.
+  void owe_at_most(Time most) noexcept { balance_ = balance_ > -most ? balance_ : -most; }
 
  private:
   Time balance_ = 0;

@@ -2,6 +2,8 @@
 #include <sched.h>
 
 #include <bit>
+#include <chrono>
+#include <thread>
 
 #include "base/cpu.hpp"
 #include "health/fixture.hpp"
@@ -198,14 +200,20 @@ TEST_CASE("a fault that always returns late in a prompt ends a strict request") 
 
 TEST_CASE("standard checks catch a kernel that fails only in decoding, and drop its pages") {
   const auto backend = std::make_shared<FaultyBackend>();
-  backend->after_any = [](std::span<float> out) {
+  std::chrono::steady_clock::duration pause{};
+  backend->after_any = [&](std::span<float> out) {
     if (out.size() == 64) out[0] += 1;  // One row of keys or values.
+    std::this_thread::sleep_for(std::exchange(pause, {}));
   };
   Engine engine = checked_engine(
       shared_model(), {.backend = backend, .speculate = false, .health = {.audit_share = 0.1}});
   Random random(11);
   const Request request = random_request(random, 20, 2000);
   Reply reply = engine.submit(request);
+  // A second step as slow as the first cannot afford an audit, so one faulty token does go out.
+  const auto start = std::chrono::steady_clock::now();
+  engine.step();
+  pause = std::chrono::steady_clock::now() - start;
   while (all_faults(engine) == 0 && engine.step()) {
   }
   REQUIRE(engine.stats().health.arithmetic_faults == 1);
@@ -215,6 +223,19 @@ TEST_CASE("standard checks catch a kernel that fails only in decoding, and drop 
   longer.tokens.insert(longer.tokens.end(), reply.wait().tokens.begin(), reply.wait().tokens.end());
   longer.options.max_tokens = 1;
   require_same(engine.submit(longer).wait(), solo(longer));
+}
+
+TEST_CASE("an audit that was held up does not suspend the audits") {
+  const auto backend = std::make_shared<FaultyBackend>();
+  int audits = 0;
+  backend->before_attention = [&](const KvLayer& cache) {
+    if (cache.rows.size() > 1 && audits++ == 0) std::this_thread::sleep_for(Milliseconds(300));
+  };
+  Engine engine = checked_engine(
+      shared_model(), {.backend = backend, .speculate = false, .health = {.audit_share = 1}});
+  Random random(13);
+  unwrap(engine.submit(random_request(random, 1, 300)).wait().status);
+  CHECK(audits >= 8);  // At worst, 16 steps pay for the last one and 16 save up for the next.
 }
 
 TEST_CASE("a hot or under-volted board is audited more") {
