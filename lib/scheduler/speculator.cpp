@@ -153,7 +153,8 @@ void Speculator::consult(std::size_t source, bool may_probe) noexcept {
     ask(source);
   } else if (may_probe && probe.follower != nullptr) {
     questions_.assign(1, probe);
-    if (allowance >= probe_cost) allowance -= ask(source);
+    // No debt, or a probe that was held up would cost the drafter its later ones.
+    if (allowance >= probe_cost) allowance -= std::min(ask(source), allowance);
   }
 }
 

@@ -19,8 +19,9 @@ using scheduler::Time;
 
 // A backlog is read in pieces of at least this many tokens, so that it shrinks whatever the limit.
 constexpr std::size_t least_piece = 2 * (scheduler::max_draft + 1);
-// The first pass brings the weights into memory, and only the second shows what a pass costs.
-constexpr std::size_t untimed_passes = 2;
+// The first pass brings the weights into memory, and is not timed. The price rests on two more,
+// since one may be held up, and a model that seems too dear is not asked again.
+constexpr std::size_t unpriced_passes = 3;
 
 // With SmolLM2-135M guessing for 1.7B, a token's lead is nearly its chance at any temperature.
 constexpr double confidence_per_lead = 0.98;
@@ -58,7 +59,7 @@ class ModelDrafter::Reader final : public Follower {
 
   std::optional<scheduler::GuessCost> cost() noexcept override {
     if (!align()) return std::nullopt;
-    if (drafter_.passes_ < untimed_passes) return scheduler::GuessCost();
+    if (drafter_.passes_ < unpriced_passes) return scheduler::GuessCost();
     const scheduler::CostModel& model = drafter_.cost_;
     const Time shared = model.predict({});
     const Time last =
@@ -155,7 +156,7 @@ std::size_t ModelDrafter::affordable(const StepShape& shape, const Reader& reade
   std::size_t count = std::min(reader.unread().size(), settings_.chunk - shape.rows);
   const std::size_t least = shape.rows == 0 ? least_piece : 2;
   while (count > least &&
-         (passes_ < untimed_passes || cost_.predict(reader.added_to(shape, count)) > limit)) {
+         (passes_ < unpriced_passes || cost_.predict(reader.added_to(shape, count)) > limit)) {
     count = std::max(least, count * 3 / 4);
   }
   return count;
@@ -192,7 +193,7 @@ Time ModelDrafter::guess(std::span<const Question> questions, Time limit) noexce
       std::chrono::duration<Time, std::milli>(std::chrono::steady_clock::now() - start).count();
   if (!status) {
     for (const Question& question : served_) static_cast<Reader&>(*question.follower).give_up();
-  } else if (++passes_ >= untimed_passes) {
+  } else if (passes_++ != 0) {
     cost_.observe(shape, elapsed);
   }
   return elapsed;

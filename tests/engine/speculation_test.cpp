@@ -1,4 +1,6 @@
 // Drafts with real models: the same replies, the same cache, and the refusals.
+#include <thread>
+
 #include "drywood/quantizer.hpp"
 #include "engine/fixture.hpp"
 #include "scheduler/job.hpp"
@@ -128,6 +130,31 @@ TEST_CASE("a model that drafts for itself is right after wrong guesses, rests an
   }
   job.tokens.push_back(static_cast<Token>(model.info().vocabulary));
   CHECK_FALSE(follower->cost());
+}
+
+TEST_CASE("one pass that was held up does not set a draft model's price") {
+  const auto backend = std::make_shared<HookedBackend>();
+  backend->before_step = [passes = 0]() mutable {
+    if (++passes == 2) std::this_thread::sleep_for(Milliseconds(100));
+    return Status();
+  };
+  const scheduler::Settings settings{
+      .vocabulary = shared_model().info().vocabulary, .chunk = 64, .max_running = 1};
+  speculative::ModelDrafter drafter(unwrap(KvCache::create(shared_model())), backend, settings);
+  scheduler::Job job({.prompt = {9}, .sampling = {0.0F, 0, 1.0F, 0.0F, 1.0F, 0}}, {});
+  job.tokens = {9};
+  job.max_size = 10;
+  const auto follower = drafter.follow(job);
+  scheduler::Time elapsed = 0;
+  for (int pass = 0; pass < 3; ++pass) {
+    REQUIRE(follower->cost().value_or(scheduler::GuessCost{.shared = 1}).shared == 0);
+    scheduler::Guess answer;
+    const scheduler::Drafter::Question question{follower.get(), &answer};
+    elapsed = drafter.guess({&question, 1}, 1e9);
+  }
+  const scheduler::GuessCost cost = follower->cost().value_or(scheduler::GuessCost());
+  CHECK(cost.shared > 0);
+  CHECK(cost.shared + cost.own < 2 * elapsed);
 }
 
 TEST_CASE("a draft model that shares the noise guesses sampled text") {

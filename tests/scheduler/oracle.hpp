@@ -2,6 +2,7 @@
 #pragma once
 
 #include <random>
+#include <utility>
 
 #include "sampling/logprob.hpp"
 #include "scheduler/rig.hpp"
@@ -49,7 +50,7 @@ class Oracle final : public Drafter {
 
   Time guess(std::span<const Question> questions, Time limit) noexcept override {
     ++calls;
-    Time elapsed = call_cost;
+    Time elapsed = call_cost + std::exchange(delay, 0);
     for (const Question& question : questions) {
       Seer& seer = static_cast<Seer&>(*question.follower);
       const auto affordable = static_cast<std::size_t>(std::max(limit / token_cost, 32.0));
@@ -72,6 +73,7 @@ class Oracle final : public Drafter {
   double confidence = 0.8;
   Time call_cost = 0;
   Time token_cost = 1e-9;
+  Time delay = 0;  ///< Of the next call alone, and not foreseen.
   int calls = 0;
 
  private:

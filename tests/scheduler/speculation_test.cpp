@@ -77,6 +77,7 @@ TEST_CASE("a drafter that was given up is used again once it guesses well") {
   oracle.calls = 0;
   drafted_in(100);
   CHECK(oracle.calls < 12);  // 1.25% of the time.
+  oracle.delay = GENERATE(0.0, 1e4);
   oracle.accuracy = 1;
   drafted_in(100);
   CHECK(drafted_in(20) > 60);
