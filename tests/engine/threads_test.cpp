@@ -67,7 +67,9 @@ TEST_CASE("a blocked callback holds up no step, no reader and no other callback"
   const auto quick_reader = [&](std::string_view text) { quick_text += text; };
   CHECK(engine.submit(ask("b", {.max_tokens = 5, .on_text = quick_reader})).wait().text == "xxxxx");
   CHECK(quick_text == "xxxxx");
-  CHECK(slow.poll().size() == 20);
+  std::size_t read = 0;
+  while (read < 20) read += slow.next().size();
+  CHECK(read == 20);
   CHECK_FALSE(slow.done());
   release.count_down();
   CHECK(slow.wait().text == slow_text);

@@ -202,7 +202,7 @@ TEST_CASE("a hot engine rests, says so, and gives the same text") {
                                .own_thread = GENERATE(false, true),
                                .log = log,
                                .health = {.max_temperature = 70, .sensors = root.path()}});
-  const Request request = ask("Hello", sampled(3));
+  const Request request = ask("Hello", sampled(6));
   require_same(engine.submit(request).wait(), solo(request));
   const HealthStats health = engine.stats().health;
   CHECK(health.sensors.temperature == 68.5);

@@ -32,8 +32,12 @@ class LlamaServer(HttpTest):
         folder = tempfile.TemporaryDirectory()
         cls.addClassCleanup(folder.cleanup)
         subprocess.run([os.environ["MAKE_TINY_GGUF"], folder.name], check=True)
-        with socket.create_server((HOST, 0)) as placeholder:
-            port = placeholder.getsockname()[1]
+        # Bound and not listening, this keeps the port for the server.
+        keeper = socket.socket()
+        cls.addClassCleanup(keeper.close)
+        keeper.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        keeper.bind((HOST, 0))
+        port = keeper.getsockname()[1]
         cls.url = f"http://{HOST}:{port}"
         flags = f"--host {HOST} --port {port} --api-key {KEY} -a m -c 256 -np 1 -t 1".split()
         log = Path(folder.name, "log")

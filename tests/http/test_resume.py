@@ -196,7 +196,8 @@ class Resuming(DrywoodTest):
     def test_a_router_finishes_a_dead_replicas_reply_on_its_twin(self) -> None:
         def die(call: Call) -> Response:
             dying.stop_listening()
-            return [STREAM, *events(call)[:3]]
+            # The router may still hold a connection from a health check, which is dead too.
+            return [STREAM, *events(call)[:3]] if len(dying.sent()) == 1 else []
 
         dying, twin = self.server(die, heat=0, running=0, queued=0), self.server(whole)
         (reply,) = drive("route", [dying.url, twin.url], requests=[HELLO])

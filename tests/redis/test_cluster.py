@@ -68,7 +68,7 @@ class ClusterTest(StoreTest):
         self.redirections()
 
         def keep_moving() -> None:
-            for _ in range(3):
+            for _ in range(4):  # Three would bring it back to where it was.
                 move = self.cluster.begin_move(slot)
                 while move.carry(10):
                     pass

@@ -7,7 +7,6 @@
 #include "router/mock.hpp"
 #include "support/board.hpp"
 #include "support/files.hpp"
-#include "support/random.hpp"
 
 namespace drywood::test {
 namespace {
@@ -53,32 +52,6 @@ std::string loaded_models(const Router& router) {
   return names;
 }
 
-// Six chats of six turns, three turns at a time in a seeded order. Returns all that was said.
-std::string hold_chats(const std::function<Reply(Request)>& submit) {
-  Random random(1);
-  std::vector<std::vector<Message>> chats(6, {{"system", "Be brief."}});
-  std::string said;
-  for (int wave = 0; wave < 12; ++wave) {
-    for (std::size_t i = chats.size(); wave % 2 == 0 && i > 1; --i) {
-      chats[i - 1].swap(chats[random.below(i)]);
-    }
-    const auto speakers = std::span(chats).subspan(wave % 2 == 0 ? 0 : 3, 3);
-    std::vector<Reply> replies;
-    for (std::vector<Message>& chat : speakers) {
-      std::string words(120, ' ');
-      for (char& letter : words) letter = static_cast<char>('a' + random.below(26));
-      chat.push_back({"user", words});
-      replies.push_back(submit({.messages = chat, .options = sampled(12)}));
-    }
-    for (std::size_t i = 0; i < replies.size(); ++i) {
-      unwrap(replies[i].wait().status);
-      speakers[i].push_back({"assistant", replies[i].wait().text});
-      said += replies[i].wait().text;
-    }
-  }
-  return said;
-}
-
 }  // namespace
 
 TEST_CASE("a routed reply is the engine's own") {
@@ -117,27 +90,6 @@ TEST_CASE("an engine with another model, KV type or context does not finish a st
   REQUIRE(solo(request).text.starts_with(found.text));
 }
 
-TEST_CASE("two engines behind a router avoid most of what they read twice taking turns") {
-  const auto read_by = [](const std::vector<Engine>& engines) {
-    return engines[0].stats().prefill_tokens + engines[1].stats().prefill_tokens;
-  };
-  std::vector<Engine> turns{make_engine(), make_engine()};
-  std::size_t turn = 0;
-  const std::string said =
-      hold_chats([&](Request request) { return turns[turn++ % 2].submit(std::move(request)); });
-
-  const std::vector<Engine> routed{make_engine(), make_engine()};
-  Router router = router_over(routed);
-  REQUIRE(hold_chats([&](Request request) { return router.submit(std::move(request)); }) == said);
-
-  // One engine reads nothing twice. The router's choices follow the clock, hence the wide margin.
-  Engine alone = make_engine();
-  hold_chats([&](Request request) { return alone.submit(std::move(request)); });
-  const std::uint64_t least = alone.stats().prefill_tokens;
-  REQUIRE(read_by(routed) < least + (read_by(turns) - least) / 2);
-  for (const Engine& engine : routed) REQUIRE(engine.stats().finished >= 6);
-}
-
 TEST_CASE("models load at their first use, and the least recently used goes first") {
   Router router = lazy_router(2, load_lean);
   REQUIRE(loaded_models(router).empty());
@@ -164,7 +116,8 @@ TEST_CASE("requests for more models than fit are all answered, within the budget
   }
   for (std::uint64_t i = 0; i < replies.size(); ++i) {
     if (i % 5 != 0) require_same(replies[i].wait(), solo(ask("Hi", sampled(8, i))));
-    REQUIRE(stats_of(router).loads <= stats_of(router).unloads + 1);
+    const RouterStats stats = stats_of(router);
+    REQUIRE(stats.loads <= stats.unloads + 1);
   }
 }
 

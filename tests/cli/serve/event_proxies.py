@@ -29,6 +29,21 @@ class Cutter(EventProxy):
         raise ConnectionAbortedError
 
 
+class Snag(Proxy):
+    """Beside its other faults, breaks once after the first event, however short the stream is."""
+
+    snagged = False
+
+    def deliver(self, sink: socket.socket, data: bytearray, passed: int) -> None:
+        event, end, _ = data.partition(b"\n\n")
+        if self.snagged or not end:
+            super().deliver(sink, data, passed)
+            return
+        self.snagged = True
+        super().deliver(sink, event + end, passed)
+        raise ConnectionAbortedError
+
+
 class Dam(EventProxy):
     """Lets the role and one piece of text through. When it is closed, so is its port."""
 

@@ -9,8 +9,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from event_proxies import Cutter, Dam
-from proxy import Proxy
+from event_proxies import Cutter, Dam, Snag
 from servers import wait_until
 from serving import SLOWLY, TEXT, Client, Server, ServerTest, ask, content_of, text_of, upstream
 
@@ -54,13 +53,14 @@ class Faults(FaultTest):
         until then, so that the stream begins on the other."""
         doomed = self.serve(self.model, *self.pace)
         with Dam(doomed.port) as dam, socket.socket() as reserved:
+            # Bound and not listening, this keeps the port for the heir.
+            reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             reserved.bind(("127.0.0.1", 0))
             port = reserved.getsockname()[1]
             gateway = self.serve(*upstream(dam.port), *upstream(port))
             gateway.await_metric("endpoint_up", 1)
             stream = self.begin(gateway, ask(max_tokens=100, seed=None, stream=True)).events()
             events = [next(stream), next(stream)]
-            reserved.close()
             heir = self.serve(f"tiny={heir_model}", "--port", port)
             gateway.await_metric("endpoint_up", 2)
             doomed.kill()
@@ -86,7 +86,7 @@ class Faults(FaultTest):
         """The prompt's first upload is cut, and every download after 4,500 bytes."""
         replica, body = self.serve(self.model, *self.pace), self.long_request()
         cuts = {"cut_upload_after": 5000, "cut_after": 4500}
-        with Proxy(replica.port, delay=0.002, jitter=0.02, **cuts) as link:
+        with Snag(replica.port, delay=0.002, jitter=0.02, **cuts) as link:
             gateway = self.serve(*upstream(link.port))
             with closing(gateway.send("POST", TEXT, body)) as call:
                 wait_until(lambda: replica.metric("http_responses_total", "400"), "half a prompt")

@@ -35,13 +35,14 @@ class Limits(ServerTest):
         server.answer(ask("One more"))
 
     def test_a_request_that_stops_arriving_gets_408(self) -> None:
-        server = self.serve(self.model, "--client-timeout", 0.2)
+        server = self.serve(self.model, "--client-timeout", 2)
         head = f"POST {CHAT} HTTP/1.1\r\nContent-Length: 9\r\n".encode()
-        for part in (head, head + b"\r\n{"):
-            with server.connect() as link, link.makefile("rb") as reply:
-                link.sendall(part)
-                self.assertIn(b" 408 ", reply.readline())
-        with server.connect() as idle:
+        with server.connect() as in_head, server.connect() as in_body, server.connect() as idle:
+            in_head.sendall(head)
+            in_body.sendall(head + b"\r\n{")
+            for link in (in_head, in_body):
+                with link.makefile("rb") as reply:
+                    self.assertIn(b" 408 ", reply.readline())
             self.assertEqual(idle.recv(1), b"")
 
     def test_a_client_that_stops_reading_is_dropped(self) -> None:
