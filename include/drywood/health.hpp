@@ -29,7 +29,8 @@ struct HealthOptions {
   double duty = 1;
   /// A folder laid out like Linux's /sys; empty for no sensors.
   std::filesystem::path sensors = "/sys";
-  /// Time for checksums, as a share of the time of steps, from 0 to 1.
+  /// Time for checksums, as a share of the time of steps, from 0 to 1. A long stall in the middle
+  /// of a check, as when the process is suspended, counts only in part.
   double scrub_share = 0.0075;
   /// The same for computing tokens again. A hot or under-volted machine gets five times as much.
   double audit_share = 0.01;

@@ -1,5 +1,6 @@
 // Flipped bits in weights and pages.
 #include "health/fixture.hpp"
+#include "health/pacing.hpp"
 #include "health/scrubber.hpp"
 #include "kv/page_sequence.hpp"
 
@@ -193,6 +194,21 @@ TEST_CASE("an engine drops its pages when another repairs the weights that they 
   REQUIRE(blind.submit(request).wait().logits_hash != expected.logits_hash);
   require_same(watchful.submit(request).wait(), expected);
   require_same(blind.submit(request).wait(), expected);
+}
+
+TEST_CASE("a check repays a small debt in full, and a huge one only up to the limit") {
+  const auto steps_to_repay = [](health::Time cost) {
+    health::Allowance allowance;
+    allowance.spend(cost);
+    int steps = 0;
+    for (; !allowance.covers(0); ++steps) {
+      allowance.owe_at_most(16);
+      allowance.earn(1);
+    }
+    return steps;
+  };
+  CHECK(steps_to_repay(5) == 6);
+  CHECK(steps_to_repay(1e6) == 17);
 }
 
 }  // namespace

@@ -35,7 +35,8 @@ class LlamaServer(HttpTest):
         # Bound and not listening, this keeps the port for the server.
         keeper = socket.socket()
         cls.addClassCleanup(keeper.close)
-        keeper.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):  # Older servers set the second.
+            keeper.setsockopt(socket.SOL_SOCKET, option, 1)
         keeper.bind((HOST, 0))
         port = keeper.getsockname()[1]
         cls.url = f"http://{HOST}:{port}"

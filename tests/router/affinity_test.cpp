@@ -1,4 +1,7 @@
 // Whether chats stay with the engine that has read them.
+#include <chrono>
+#include <thread>
+
 #include "engine/fixture.hpp"
 #include "router/balancer.hpp"
 #include "router/mock.hpp"
@@ -33,9 +36,18 @@ std::string hold_chats(const std::function<Reply(Request)>& submit) {
   return said;
 }
 
-Router router_over_two() {
-  return unwrap(Router::create({.endpoints = {{.model = "m", .engine = make_engine()},
-                                              {.model = "m", .engine = make_engine()}}}));
+Router router_over(const Engine& first, const Engine& second) {
+  return unwrap(Router::create(
+      {.endpoints = {{.model = "m", .engine = first}, {.model = "m", .engine = second}}}));
+}
+
+Engine slow_starter() {
+  const auto backend = std::make_shared<HookedBackend>();
+  backend->before_step = [pause = std::chrono::milliseconds(1000)]() mutable {
+    std::this_thread::sleep_for(std::exchange(pause, {}));
+    return Status();
+  };
+  return make_engine({.backend = backend});
 }
 
 TEST_CASE("two engines behind a balancer avoid most of what they read twice taking turns") {
@@ -73,13 +85,14 @@ TEST_CASE("two engines behind a balancer avoid most of what they read twice taki
   REQUIRE(read_by(routed) < least + (read_by(turns) - least) / 2);
   for (const Engine& engine : routed) REQUIRE(engine.stats().finished >= 6);
 
-  Router router = router_over_two();
+  Router router = router_over(make_engine(), make_engine());
   REQUIRE(hold_chats([&](Request request) { return router.submit(std::move(request)); }) == said);
 }
 
-// The other engine is never timed, and so counts as equally fast, whatever the clock says.
+// However long the first turn takes beyond its pause, the untimed engine seems a few percent faster
+// than the one that served it. So only the prefix keeps the chat there.
 TEST_CASE("a router sends each turn of a chat to the engine that has the ones before") {
-  Router router = router_over_two();
+  Router router = router_over(slow_starter(), slow_starter());
   std::vector<Message> chat{{"system", std::string(1000, 's')}};
   std::size_t known = 0;
   for (int turn = 0; turn < 4; ++turn) {
