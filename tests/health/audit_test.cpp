@@ -242,10 +242,16 @@ TEST_CASE("a hot or under-volted board is audited more") {
   const auto audited = [](const char* file, const char* text) {
     const TempDir root;
     set_sensor(root / file, text);
-    Engine engine = checked_engine(
-        shared_model(),
-        {.speculate = false, .health = {.sensors = root.path(), .audit_share = 0.2}});
-    unwrap(engine.submit(ask("Hello", sampled(400))).wait().status);
+    // Steps as long as a real model's. Beside a tiny one's, any time slice that another program
+    // takes would pay for an audit, whatever the share.
+    const auto backend = std::make_shared<FaultyBackend>();
+    backend->before_attention = [](const KvLayer&) {
+      std::this_thread::sleep_for(Milliseconds(2));
+    };
+    const HealthOptions health{.sensors = root.path(), .audit_share = 0.1};
+    Engine engine =
+        checked_engine(shared_model(), {.backend = backend, .speculate = false, .health = health});
+    unwrap(engine.submit(ask("Hello", sampled(100))).wait().status);
     return engine.stats().health.audited_tokens;
   };
   // Shares are of measured time, which a busy machine disturbs.
