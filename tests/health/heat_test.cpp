@@ -214,11 +214,7 @@ TEST_CASE("a hot engine rests, says so, and gives the same text") {
 }
 
 TEST_CASE("a long rest gives way to a new duty, a deadline and the engine's end") {
-  const auto backend = std::make_shared<HookedBackend>();
-  backend->before_step = [first = true]() mutable {
-    if (std::exchange(first, false)) std::this_thread::sleep_for(Milliseconds(400));
-    return Status();
-  };
+  const auto backend = slow_to_start(Milliseconds(400));
   std::optional<Engine> engine = make_engine({.backend = backend, .health = {.duty = 0.01}});
   const Request request = ask("Hello", sampled(5));
   Reply reply = engine->submit(request);

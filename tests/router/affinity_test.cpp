@@ -1,7 +1,4 @@
 // Whether chats stay with the engine that has read them.
-#include <chrono>
-#include <thread>
-
 #include "engine/fixture.hpp"
 #include "router/balancer.hpp"
 #include "router/mock.hpp"
@@ -39,15 +36,6 @@ std::string hold_chats(const std::function<Reply(Request)>& submit) {
 Router router_over(const Engine& first, const Engine& second) {
   return unwrap(Router::create(
       {.endpoints = {{.model = "m", .engine = first}, {.model = "m", .engine = second}}}));
-}
-
-Engine slow_starter() {
-  const auto backend = std::make_shared<HookedBackend>();
-  backend->before_step = [pause = std::chrono::milliseconds(1000)]() mutable {
-    std::this_thread::sleep_for(std::exchange(pause, {}));
-    return Status();
-  };
-  return make_engine({.backend = backend});
 }
 
 TEST_CASE("two engines behind a balancer avoid most of what they read twice taking turns") {
@@ -92,7 +80,8 @@ TEST_CASE("two engines behind a balancer avoid most of what they read twice taki
 // However long the first turn takes beyond its pause, the untimed engine seems a few percent faster
 // than the one that served it. So only the prefix keeps the chat there.
 TEST_CASE("a router sends each turn of a chat to the engine that has the ones before") {
-  Router router = router_over(slow_starter(), slow_starter());
+  const auto slow = [] { return make_engine({.backend = slow_to_start(Milliseconds(1000))}); };
+  Router router = router_over(slow(), slow());
   std::vector<Message> chat{{"system", std::string(1000, 's')}};
   std::size_t known = 0;
   for (int turn = 0; turn < 4; ++turn) {
