@@ -40,6 +40,7 @@ const char* finish_name(Finish finish) {
   switch (finish) {
     case Finish::stop: return "stop";
     case Finish::length: return "length";
+    case Finish::repetition: return "repetition";
     case Finish::cancelled: return "cancelled";
     default: return "error";
   }

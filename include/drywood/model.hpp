@@ -44,6 +44,9 @@ struct ModelInfo {
   std::string fingerprint{};
   std::vector<Token> stop_tokens{};
   SamplingOptions sampling{};  ///< The publisher's defaults.
+  /// A sentence for each setting in the publisher's files that is not followed. An engine logs
+  /// them.
+  std::vector<std::string> ignored_settings{};
 };
 
 struct ModelOptions {
@@ -53,6 +56,8 @@ struct ModelOptions {
   /// The most tokens in a sequence; by default, all that the model was made for. A LongRoPE model
   /// has by default its original, short context, and asking for more changes all its logits.
   std::optional<std::size_t> context{};
+  /// The Jinja source of a chat template to use in place of the model's own.
+  std::string chat_template{};
 };
 
 /// Immutable, cheap to copy, and safe to share between threads. Whatever is made from a model

@@ -25,10 +25,11 @@ struct ReplyImpl;
 }
 
 enum class Finish {
-  stop,       ///< At a stop token or a stop string.
-  length,     ///< At `max_tokens`, or at the end of the context.
-  cancelled,  ///< The host asked to stop.
-  error,      ///< See `Completion::status`.
+  stop,        ///< At a stop token or a stop string.
+  length,      ///< At `max_tokens`, or at the end of the context.
+  cancelled,   ///< The host asked to stop.
+  error,       ///< See `Completion::status`.
+  repetition,  ///< The reply was stuck in a cycle. See `GenerateOptions::stop_on_repetition`.
 };
 
 struct Timings {
@@ -65,7 +66,7 @@ struct Route {
 
 /// How a request ended, with all that it produced until then.
 struct Completion {
-  Status status{};  ///< An error unless `finish` is `stop` or `length`.
+  Status status{};  ///< An error if `finish` is `cancelled` or `error`.
   Finish finish = Finish::error;
   std::string text{};             ///< Valid UTF-8, without the stop string.
   std::vector<Token> tokens{};    ///< Without the stop token.
@@ -80,22 +81,33 @@ struct Completion {
   Route route{};
 };
 
+/// The most bytes that a request's stop strings may have in all.
+inline constexpr std::size_t max_stop_bytes = 16384;
+
 struct GenerateOptions {
-  std::optional<std::size_t> max_tokens{};  ///< By default, until the context is full.
+  /// By default the model's own limit, if it has one, and else until the context is full.
+  std::optional<std::size_t> max_tokens{};
   SamplingOptions sampling{};
-  std::vector<std::string> stop{};   ///< The text ends before the first of these.
+  /// The text ends before the first of these. One may spell a control token.
+  std::vector<std::string> stop{};
   std::vector<Token> stop_tokens{};  ///< Beside the model's own.
   bool ignore_eos = false;           ///< Go on past the model's own stop tokens.
   bool logprobs = false;
-  int priority = 0;                        ///< Higher goes first.
+  int priority = 0;                        ///< Higher goes first, whatever the tenant.
   std::optional<Milliseconds> deadline{};  ///< For the whole reply, from submission.
   std::stop_token cancel{};
-  std::string tenant{};  ///< Requests share cached pages and work only within one tenant.
+  /// Requests share cached pages and work only within one tenant. At equal `priority`, tenants get
+  /// equal shares of a busy engine, however many requests each has submitted.
+  std::string tenant{};
   /// Called with each piece of text, and once at the end: in order, one at a time, never in a
   /// compute step, and perhaps before `submit` returns. They may call the engine and any reply.
   /// An exception from `on_text` ends the request with an error; one from `on_done` is logged.
   std::function<void(std::string_view)> on_text{};
   std::function<void(const Completion&)> on_done{};
+  /// Orders the requests of one tenant, within its share. Higher goes first.
+  int tenant_priority = 0;
+  /// End a reply that is stuck in an exact cycle of tokens. By default, if `max_tokens` is not set.
+  std::optional<bool> stop_on_repetition{};
 };
 
 /// Give exactly one of `prompt`, `messages` and `tokens`.

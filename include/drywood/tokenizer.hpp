@@ -55,6 +55,10 @@ class Tokenizer {
   /// The id of the token that the vocabulary spells exactly so, such as "<|im_end|>".
   std::optional<Token> find(std::string_view spelling) const noexcept;
 
+  /// The bytes that a token stands for in the middle of a text, which may be part of a character.
+  /// For a control token, its spelling. Empty for an id without a token.
+  Result<std::string> token_bytes(Token token) const;
+
  private:
   friend detail::Access;
   explicit Tokenizer(std::shared_ptr<const detail::TokenizerImpl> impl) noexcept;

@@ -9,6 +9,7 @@
 #include "drywood/model.hpp"
 #include "format/dw_file.hpp"
 #include "model/weights.hpp"
+#include "sampling/token_rules.hpp"
 #include "text/chat_source.hpp"
 
 namespace drywood {
@@ -28,6 +29,10 @@ struct NamedVector {
 struct GenerationDefaults {
   std::vector<Token> stop_tokens;
   SamplingOptions sampling;
+  TokenRules rules;
+  std::vector<std::string> stop_strings;
+  std::optional<std::size_t> max_new_tokens;
+  std::optional<std::size_t> max_length;  ///< Of the prompt and the reply together.
 };
 
 struct detail::ModelImpl {

@@ -63,6 +63,23 @@ struct detail::TextDecoderImpl {
     return rest;
   }
 
+  /// Requires a decoder that continues a text and holds nothing back.
+  std::string bytes_of(Token token) {
+    std::string_view spelling = view_.decoded_spelling(token);
+    if (spelling.empty() || view_.is_special(token)) return std::string(spelling);
+    if (!rules_.pattern.empty()) spelling = replace_in(spelling);
+    std::string bytes;
+    if (rules_.byte_level) {
+      append_spelled_bytes(bytes, spelling);
+    } else if (const auto byte = rules_.byte_fallback ? fallback_byte(spelling) : std::nullopt) {
+      bytes = *byte;
+    } else {
+      if (rules_.join_with_spaces) bytes = ' ';
+      bytes += spelling;
+    }
+    return bytes;
+  }
+
  private:
   void restart() noexcept {
     first_ = !options_.continuation;
@@ -123,6 +140,11 @@ Result<std::string> Tokenizer::decode(std::span<const Token> tokens,
     text += decoder.finish();
     return text;
   });
+}
+
+Result<std::string> Tokenizer::token_bytes(Token token) const {
+  return guard(
+      [&] { return detail::TextDecoderImpl(*this, {.continuation = true}).bytes_of(token); });
 }
 
 TextDecoder::TextDecoder(std::unique_ptr<detail::TextDecoderImpl> impl) noexcept
