@@ -6,7 +6,8 @@ find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(Threads REQUIRED)
 
 add_executable(drywood_cli
-  arguments.cpp batch.cpp bench.cpp console.cpp declaration.cpp digest.cpp eval.cpp files.cpp
+  arguments.cpp batch.cpp batch_file.cpp
+  bench.cpp console.cpp declaration.cpp digest.cpp eval.cpp files.cpp
   generation.cpp gguf.cpp health_flags.cpp http.cpp hub.cpp hub_download.cpp hub_settings.cpp
   inspect.cpp interrupt.cpp json.cpp main.cpp models.cpp numbers.cpp prepare.cpp requests.cpp run.cpp
   prompt.cpp shared_flags.cpp store_flags.cpp warm.cpp)

@@ -3,11 +3,11 @@
 #include <chrono>
 #include <thread>
 
+#include "batch_file.hpp"
 #include "commands.hpp"
 #include "console.hpp"
 #include "failure.hpp"
 #include "generation.hpp"
-#include "requests.hpp"
 
 namespace drywood::cli {
 namespace {

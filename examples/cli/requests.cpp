@@ -3,13 +3,11 @@
 #include <algorithm>
 
 #include "failure.hpp"
-#include "files.hpp"
 
 namespace drywood::cli {
 namespace {
 
 constexpr RealRange arrival_range{0, 86'400'000};
-constexpr std::size_t most_requests = 1'000'000;
 
 void require_known_keys(const Json& object, std::initializer_list<std::string_view> known) {
   for (const std::string& key : object.keys()) {
@@ -19,6 +17,8 @@ void require_known_keys(const Json& object, std::initializer_list<std::string_vi
     object.reject(fmt::format("unknown key \"{:.100}\"; the keys are {}", key, names));
   }
 }
+
+}  // namespace
 
 void read_job(const Json& line, Job& job) {
   require_known_keys(line, {"prompt", "messages", "max_tokens", "temperature", "top_k", "top_p",
@@ -43,8 +43,6 @@ void read_job(const Json& line, Job& job) {
     job.arrival = Milliseconds(within(*at, arrival_range, at->number()));
   }
 }
-
-}  // namespace
 
 bool read_option(std::string_view key, const Json& field, GenerateOptions& options) {
   const auto real = [&](RealRange range) {
@@ -74,30 +72,6 @@ bool read_option(std::string_view key, const Json& field, GenerateOptions& optio
     return false;
   }
   return true;
-}
-
-std::vector<Job> read_jobs(const std::string& path, const GenerateOptions& defaults) {
-  const std::string text = read_lines(path);
-  std::vector<Job> jobs;
-  for (std::size_t start = 0, number = 1; start < text.size(); ++number) {
-    const std::size_t end = std::min(text.find('\n', start), text.size());
-    std::string_view line = std::string_view(text).substr(start, end - start);
-    start = end + 1;
-    if (line.starts_with("\xEF\xBB\xBF")) line.remove_prefix(3);  // Where two files were joined.
-    if (trimmed(line).empty()) continue;
-    if (jobs.size() == most_requests) {
-      fail("{}: more than {} requests. Split the file", path, most_requests);
-    }
-    Job& job = jobs.emplace_back();
-    job.origin = fmt::format("line {}", number);
-    job.request.options = defaults;
-    try {
-      read_job(Json::parse(line, job.origin), job);
-    } catch (const Failure& problem) {
-      job.error = problem.what();
-    }
-  }
-  return jobs;
 }
 
 }  // namespace drywood::cli

@@ -1,4 +1,4 @@
-// Requests as JSON: their common fields, and a file with one on each line.
+// Requests as JSON: their common fields, and a line of a batch file.
 #pragma once
 
 #include <optional>
@@ -28,7 +28,7 @@ struct Job {
   std::optional<Reply> reply{};
 };
 
-/// One for each line that is not blank.
-std::vector<Job> read_jobs(const std::string& path, const GenerateOptions& defaults);
+/// Fills in `job` from a line of a batch file. Options that the line leaves out stay as they are.
+void read_job(const Json& line, Job& job);
 
 }  // namespace drywood::cli

@@ -5,6 +5,7 @@
 #include <random>
 #include <thread>
 
+#include "batch_file.hpp"
 #include "console.hpp"
 #include "failure.hpp"
 #include "meter.hpp"
