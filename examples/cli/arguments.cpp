@@ -133,6 +133,7 @@ void declare_profile(CLI::App& program, Options& options) {
   command.whole("--repeat", profile.rounds, {1, 1000}, "Rounds of timing each step (default: 5)");
   command.whole("--context", options.compute.context, {1, most_tokens},
                 "Most tokens in a sequence (default: the model's)");
+  declare_chat_template(command, options.compute);
   declare_compute(command, options.compute);
   declare_health(command, options.health);
 }
@@ -149,6 +150,7 @@ void declare_template(CLI::App& program, Options& options) {
       R"(echo '{"messages": [{"role": "user", "content": "Hi"}]}' | drywood template smollm2.dw)",
       template_command);
   command.operand("MODEL", options.model, "A model, or a .jinja file");
+  declare_chat_template(command, options.compute);
 }
 
 void declare_info(CLI::App& program, Options& options) {

@@ -28,6 +28,7 @@ struct ComputeOptions {
   std::optional<std::size_t> kv_memory{};
   std::optional<KvType> kv_type{};
   std::optional<std::size_t> memory{};
+  std::string chat_template{};  ///< The text of the file that --chat-template names.
 };
 
 struct ProfileOptions {

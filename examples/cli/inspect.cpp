@@ -35,7 +35,10 @@ void tokenize_command(const Options& options) {
 }
 
 void template_command(const Options& options) {
-  const ChatTemplate chat = open_template(locate_model(options.model, Parts::text));
+  // Only an open model pairs another template with its own special tokens.
+  const ChatTemplate chat = options.compute.chat_template.empty()
+                                ? open_template(locate_model(options.model, Parts::text))
+                                : need(open_model(options.model, options.compute).chat_template());
   const std::string text = need(chat.render_json(read_text("-")));
   if (options.json) return Record().add("text", text).print(true);
   print(text);

@@ -137,7 +137,7 @@ QuantizeReport quantize_with_progress(const std::string& name, const fs::path& s
 
 Model open_model(const std::string& name, const ComputeOptions& compute) {
   const fs::path path = locate_model(name, Parts::all);
-  const ModelOptions options{.context = compute.context};
+  const ModelOptions options{.context = compute.context, .chat_template = compute.chat_template};
   if ((fs::is_directory(path) || is_gguf_file(path)) && !compute.use_float) {
     return open_through_cache(name, path, compute.threads, options);
   }

@@ -1,5 +1,7 @@
 #include "shared_flags.hpp"
 
+#include "files.hpp"
+
 namespace drywood::cli {
 
 void declare_threads(Declaration& command, ComputeOptions& compute) {
@@ -28,10 +30,22 @@ void declare_context(Declaration& command, ComputeOptions& compute) {
                 "Most tokens in a prompt and its answer (default: the model's)");
 }
 
+void declare_chat_template(Declaration& command, ComputeOptions& compute) {
+  const auto read = [&compute](const std::string& given) {
+    if (given.ends_with(".json")) fail("{}: expected a Jinja file, found JSON", given);
+    compute.chat_template = read_text(given);
+    if (trimmed(compute.chat_template).empty()) fail("{} is empty", given);
+    const auto parsed = ChatTemplate::parse(compute.chat_template);
+    if (!parsed) fail("{}: {}", given, parsed.error().message);
+  };
+  command.value("--chat-template", "FILE", "A Jinja template to use in place of the model's", read);
+}
+
 void declare_engine(Declaration& command, Options& options) {
   command.text("--draft", "off|lookup|MODEL", options.draft,
                "What guesses tokens ahead; the text stays the same (default: lookup)");
   declare_context(command, options.compute);
+  declare_chat_template(command, options.compute);
   declare_compute(command, options.compute);
   declare_health(command, options.health);
   declare_store(command, options.store);

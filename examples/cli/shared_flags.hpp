@@ -11,6 +11,7 @@ inline constexpr const char* model_help =
 void declare_threads(Declaration& command, ComputeOptions& compute);
 Argument declare_float(Declaration& command, ComputeOptions& compute);
 void declare_context(Declaration& command, ComputeOptions& compute);
+void declare_chat_template(Declaration& command, ComputeOptions& compute);
 void declare_compute(Declaration& command, ComputeOptions& compute);
 /// What `start_engine` reads.
 void declare_engine(Declaration& command, Options& options);
