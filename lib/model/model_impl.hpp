@@ -29,10 +29,10 @@ struct NamedVector {
 struct GenerationDefaults {
   std::vector<Token> stop_tokens;
   SamplingOptions sampling;
-  TokenRules rules;
-  std::vector<std::string> stop_strings;
-  std::optional<std::size_t> max_new_tokens;
-  std::optional<std::size_t> max_length;  ///< Of the prompt and the reply together.
+  TokenRules rules{};
+  std::vector<std::string> stop_strings{};
+  std::optional<std::size_t> max_new_tokens{};
+  std::optional<std::size_t> max_length{};  ///< Of the prompt and the reply together.
 };
 
 struct detail::ModelImpl {
