@@ -18,7 +18,13 @@ bool meant_as_url(std::string_view place) {
 }
 
 std::shared_ptr<KvStore> open_store(const std::string& place, const StoreFlags& flags) {
-  if (!meant_as_url(place)) return need(make_directory_store(place, flags.directory));
+  if (!meant_as_url(place)) {
+    DirectoryStoreOptions options;
+    if (flags.size && !flags.options.read_only) {
+      options = {.max_bytes = *flags.size, .force_limit = true};
+    }
+    return need(make_directory_store(place, options));
+  }
   auto store =
       make_redis_store(place, {.password = environment("DRYWOOD_STORE_PASSWORD").value_or("")});
   if (!store && store.error().code == ErrorCode::invalid_argument) {
@@ -47,8 +53,8 @@ void declare_store(Declaration& command, StoreFlags& flags) {
              "Keep KV pages in a folder, or at redis[s]://HOST; may be repeated, the nearest first",
              add_place)
       .repeated();
-  command.size("--store-size", flags.directory.max_bytes,
-               "Most bytes in a store's folder (default: 4Gi)");
+  command.size("--store-size", flags.size,
+               "Most bytes in a store's folder, which remembers it (default: as before, or 4Gi)");
   command.text("--store-secret-file", "FILE", flags.secret_file,
                "Seal pages with this secret (default: $DRYWOOD_STORE_SECRET, or none)");
   command.flag("--store-read-only", flags.options.read_only, "Write no pages");

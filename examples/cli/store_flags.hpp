@@ -13,8 +13,8 @@ class Declaration;
 struct StoreFlags {
   std::vector<std::string> places{};  ///< Folders and URLs. A URL may hold a password.
   std::optional<std::string> secret_file{};
-  DirectoryStoreOptions directory{};
-  StoreOptions options{};  ///< Without the tiers.
+  std::optional<std::uint64_t> size{};  ///< Of each folder.
+  StoreOptions options{};               ///< Without the tiers.
 };
 
 void declare_store(Declaration& command, StoreFlags& flags);

@@ -60,7 +60,8 @@ class Chat {
   /// A snapshot of the options, the finished turns, and the pages of them that the engine has in
   /// its cache. It waits for the step that is under way, and needs a quantized model.
   Result<std::vector<std::byte>> save() const;
-  /// The file appears whole or not at all.
+  /// The file appears whole or not at all, at the end of any symbolic links. A new one is its
+  /// owner's alone, and one that is replaced keeps its permissions.
   Status save(const std::filesystem::path& path) const;
 
   /// Goes on from a snapshot as a chat of `tenant`, whose prefix cache gets its pages. If they were

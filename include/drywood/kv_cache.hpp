@@ -61,7 +61,8 @@ class Sequence {
 
   /// A snapshot of its tokens and pages, for `Runner::restore`. This needs a quantized model.
   Result<std::vector<std::byte>> save() const;
-  /// The file appears whole or not at all.
+  /// The file appears whole or not at all, at the end of any symbolic links. A new one is its
+  /// owner's alone, and one that is replaced keeps its permissions.
   Status save(const std::filesystem::path& path) const;
 
  private:

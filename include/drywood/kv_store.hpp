@@ -54,17 +54,25 @@ class KvStore {
 };
 
 struct DirectoryStoreOptions {
-  /// Past this many bytes, the values that were used longest ago are deleted.
+  /// Past this many bytes, the values that were used longest ago are deleted. The folder remembers
+  /// the last limit that it was given, for all who use it. The default value leaves that limit as
+  /// it is; a folder that has none and holds more already may grow by so much.
   std::uint64_t max_bytes = std::uint64_t{4} << 30;
+  /// Gives the folder `max_bytes` as its limit even if that is the default value.
+  bool force_limit = false;
 };
 
 /// A store in a folder, which is created if it is missing. Any number of processes may share it,
-/// and be killed at any moment. Files that the store did not write are left alone.
+/// and be killed at any moment. Files that the store did not write are left alone. New files and
+/// folders are their owner's alone, unless the folder is group-writable and setgid, which shares
+/// the files with its group. On Windows the files have the folder's ACL.
 Result<std::shared_ptr<KvStore>> make_directory_store(const std::filesystem::path& folder,
                                                       const DirectoryStoreOptions& options = {});
 
 /// How an engine uses stores, as tiers under its prefix cache. It starts two threads for each, even
-/// without `own_thread`. This needs a quantized model, which is verified first.
+/// without `own_thread`. This needs a quantized model, which is verified first. A page is written
+/// only after the weights and the pages that it was computed from have passed their checksums
+/// again.
 struct StoreOptions {
   /// The nearest first. They are asked in turn, and every full page is written to all of them.
   std::vector<std::shared_ptr<KvStore>> tiers{};
@@ -82,7 +90,7 @@ struct StoreStats {
   std::uint64_t fetched_pages = 0;
   std::uint64_t rejected_pages = 0;  ///< A store claimed them, and had no whole and right value.
   std::uint64_t stored_pages = 0;    ///< Not counting those that a store had already.
-  std::uint64_t dropped_pages = 0;   ///< Not written: the store failed, or they were evicted first.
+  std::uint64_t dropped_pages = 0;   ///< Not written, after a failure, a fault or their eviction.
   std::uint64_t failures = 0;        ///< Calls that failed or stalled.
 };
 

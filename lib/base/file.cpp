@@ -19,24 +19,32 @@ void read_all(const os::File& file, std::uint64_t offset, std::span<std::byte> o
   if (out.size() < wanted) fail(ErrorCode::io, "{}: it shrank while being read", display(path));
 }
 
-/// Opens a new file of `size` bytes in the folder of `path`, and sets `name` to where it is.
-os::File create_beside(const fs::path& path, std::uint64_t size, fs::path& name) {
-  if (const std::uint64_t limit = os::max_file_size(); size > limit) {
-    fail(ErrorCode::io, "{}: cannot write {} bytes: this process may write files of at most {}",
-         display(path), size, limit);
+constexpr std::string_view partial_start = ".drywood-";
+constexpr std::string_view partial_end = ".partial";
+
+fs::path folder_of(const fs::path& path) {
+  return path.has_parent_path() ? path.parent_path() : fs::path(".");
+}
+
+/// Whether a name that has `partial_start` goes on as "PROCESS-NUMBER.partial".
+bool names_partial_file(const fs::path& path) {
+  const std::string numbers = utf8_of(path.stem()).substr(partial_start.size() - 1);
+  return path.extension() == partial_end && std::ranges::count(numbers, '-') == 2 &&
+         numbers.find_first_not_of("0123456789abcdef-") == numbers.npos;
+}
+
+/// The file of the `ScratchPath` that holds this lock.
+fs::path scratch_path_of(fs::path lock) { return lock.replace_extension(".scratch.partial"); }
+
+// A rename would replace a device or a pipe, and would fail on a folder only after the work.
+fs::path regular_target(const fs::path& path) {
+  fs::path target = follow_links(path);
+  std::error_code ignored;
+  if (!target.has_filename() ||
+      (fs::exists(path, ignored) && !fs::is_regular_file(path, ignored))) {
+    fail(ErrorCode::invalid_argument, "{}: the output must name a regular file", display(path));
   }
-  os::File file;
-  std::error_code error = make_error_code(std::errc::file_exists);
-  for (int attempt = 0; error == std::errc::file_exists; ++attempt) {
-    name = path.parent_path() / format_text(".drywood-{}-{}.partial", os::process_id(), attempt);
-    error = file.open(name, os::File::Mode::create_new);
-  }
-  check_file(error, "create it", path);
-  if (const std::error_code full = file.claim(size)) {
-    os::remove_file(name);
-    check_file(full, format_text("write {} bytes", size), path);
-  }
-  return file;
+  return target;
 }
 
 class InputFile {
@@ -102,9 +110,9 @@ void check_file(std::error_code error, std::string_view action, const fs::path& 
        os::means_no_room(error) ? ". Free some space or choose another disk" : "");
 }
 
-std::vector<fs::path> entries_of(const fs::path& folder) {
+std::vector<fs::path> entries_of(const fs::path& folder, std::string_view start) {
   std::vector<fs::path> entries;
-  os::list_folder(folder, entries);
+  os::list_folder(folder, entries, start);
   return entries;
 }
 
@@ -178,18 +186,84 @@ std::string read_text_file(const fs::path& path, std::size_t limit) {
   return text;
 }
 
+fs::path follow_links(const fs::path& path) {
+  constexpr int max_links = 64;
+  fs::path target = path;
+  for (int links = 0; links < max_links; ++links) {
+    const fs::path next = os::link_target(target);
+    if (next.empty()) return target;
+    // The system may forbid following a link, such as another user's in a folder open to all.
+    std::error_code error;
+    if (!fs::status_known(fs::status(target, error))) check_file(error, "follow the link", path);
+    target = target.parent_path() / next;
+  }
+  fail(ErrorCode::io, "{}: its symbolic links form a loop", display(path));
+}
+
+void remove_abandoned_files(const fs::path& folder) {
+  for (const fs::path& path : entries_of(folder, partial_start)) {
+    if (!names_partial_file(path)) continue;
+    // Only the holder of a file's lock renames or removes it, so the name cannot change hands here.
+    os::File file;
+    if (file.open(path, os::File::Mode::update) || file.try_lock() || file.check_name(path))
+      continue;
+    os::remove_file(scratch_path_of(path));
+    os::remove_file(path);
+  }
+}
+
+// Delegating makes the destructor run if this throws.
+PartialFile::PartialFile(const fs::path& output, std::uint64_t size, os::Readers readers)
+    : PartialFile() {
+  if (const std::uint64_t limit = os::max_file_size(); size > limit) {
+    fail(ErrorCode::io, "{}: cannot write {} bytes: this process may write files of at most {}",
+         display(output), size, limit);
+  }
+  const fs::path folder = folder_of(follow_links(output));
+  remove_abandoned_files(folder);
+  for (int attempt = 0; path_.empty(); ++attempt) {
+    fs::path name =
+        folder / format_text("{}{}-{}{}", partial_start, os::process_id(), attempt, partial_end);
+    std::error_code error = file_.open(name, os::File::Mode::create_new, readers);
+    if (error == std::errc::file_exists) continue;
+    check_file(error, "create it", output);
+    // Another writer may take the file for abandoned before it is locked, and then removes it.
+    // On a file system without locks nobody does.
+    if (file_.try_lock() == std::errc::operation_would_block) continue;
+    error = file_.check_name(name);
+    if (error == std::errc::no_such_file_or_directory) continue;
+    path_ = std::move(name);
+    check_file(error, "create it", output);
+  }
+  if (const std::error_code full = file_.claim(size)) {
+    check_file(full, format_text("write {} bytes", size), output);
+  }
+}
+
+PartialFile::~PartialFile() { unlink(); }
+
+std::error_code PartialFile::rename(const fs::path& target) noexcept {
+  if (const std::error_code error = os::rename_file(path_, target)) return error;
+  path_.clear();
+  file_.unlock();  // A child that the host has forked would keep the lock.
+  file_.close();
+  return {};
+}
+
+os::File PartialFile::unlink() noexcept {
+  if (!path_.empty()) os::remove_file(path_);
+  path_.clear();
+  return std::move(file_);
+}
+
 ScratchPath::ScratchPath(const fs::path& output)
-    : path_(output.parent_path() / format_text(".drywood-{}-{:x}.partial", os::process_id(),
-                                               reinterpret_cast<std::uintptr_t>(this))) {}
+    : lock_(output, 0, os::Readers::owner), path_(scratch_path_of(lock_.path())) {}
 
 ScratchPath::~ScratchPath() { os::remove_file(path_); }
 
 ScratchFile::ScratchFile(fs::path neighbour, std::uint64_t size)
-    : neighbour_(std::move(neighbour)) {
-  fs::path name;
-  file_ = create_beside(neighbour_, size, name);
-  os::remove_file(name);
-}
+    : neighbour_(std::move(neighbour)),
+      file_(PartialFile(neighbour_, size, os::Readers::owner).unlink()) {}
 
 void ScratchFile::write(std::uint64_t offset, std::span<const std::byte> bytes) {
   check_file(file_.write(offset, bytes), "write it", neighbour_);
@@ -199,30 +273,21 @@ void ScratchFile::read(std::uint64_t offset, std::span<std::byte> out) const {
   read_all(file_, offset, out, neighbour_);
 }
 
-AtomicFile::AtomicFile(fs::path path, std::uint64_t size) : path_(std::move(path)) {
-  // The rename would replace a device or a pipe, and would fail on a folder only after the work.
-  std::error_code ignored;
-  if (path_.empty() || (fs::exists(path_, ignored) && !fs::is_regular_file(path_, ignored))) {
-    fail(ErrorCode::invalid_argument, "{}: the output must name a regular file", display(path_));
-  }
-  file_ = create_beside(path_, size, temporary_);
-}
-
-AtomicFile::~AtomicFile() {
-  file_.close();
-  if (!temporary_.empty()) os::remove_file(temporary_);
-}
+// The file that is replaced may be private, so its successor is private until it is complete.
+AtomicFile::AtomicFile(fs::path path, std::uint64_t size, os::Readers readers)
+    : path_(std::move(path)),
+      target_(regular_target(path_)),
+      partial_(path_, size, file_present(target_) ? os::Readers::owner : readers) {}
 
 void AtomicFile::write(std::uint64_t offset, std::span<const std::byte> bytes) {
-  check_file(file_.write(offset, bytes), "write it", path_);
+  check_file(partial_.file().write(offset, bytes), "write it", path_);
 }
 
 void AtomicFile::commit() {
-  const fs::path folder = path_.has_parent_path() ? path_.parent_path() : fs::path(".");
-  check_file(file_.sync(), "write it", path_);
-  check_file(file_.close(), "write it", path_);
-  check_file(os::rename_file(temporary_, path_), "write it", path_);
-  temporary_.clear();
+  const fs::path folder = folder_of(target_);
+  check_file(partial_.file().sync(), "write it", path_);
+  check_file(partial_.file().copy_permissions(target_), "keep its permissions", path_);
+  check_file(partial_.rename(target_), "write it", path_);
   os::sync_folder(folder);  // The file is already whole, so a refusal here is no failure.
 }
 

@@ -43,8 +43,9 @@ std::filesystem::path path_from_utf8(std::string_view text);
 /// Throws "PATH: cannot ACTION: CAUSE" if there is an error.
 void check_file(std::error_code error, std::string_view action, const std::filesystem::path& path);
 
-/// In no order, and only as far as the folder can be read.
-std::vector<std::filesystem::path> entries_of(const std::filesystem::path& folder);
+/// Those whose names begin with `start`. In no order, and only as far as the folder can be read.
+std::vector<std::filesystem::path> entries_of(const std::filesystem::path& folder,
+                                              std::string_view start = {});
 
 /// True also for a dangling link, so that opening it reports that instead of it being skipped.
 /// Throws if the system cannot tell.
@@ -68,6 +69,37 @@ SharedBytes copy_bytes(std::span<const std::byte> bytes);
 /// A UTF-8 file of at most `limit` bytes, without its byte-order mark. Refuses UTF-16.
 std::string read_text_file(const std::filesystem::path& path, std::size_t limit);
 
+/// Where a file that is written to `path` belongs: at the end of its chain of symbolic links, even
+/// if nothing is there yet.
+std::filesystem::path follow_links(const std::filesystem::path& path);
+
+/// Removes the `PartialFile`s in a folder whose processes were killed, as far as that is allowed.
+void remove_abandoned_files(const std::filesystem::path& folder);
+
+/// A new `.partial` file, which is removed when this ends. It stays locked until then, which tells
+/// it from one that was abandoned. Making one removes those from its folder.
+class PartialFile {
+ public:
+  /// Claims `size` bytes in the folder that `output` leads to. Failures name `output`.
+  PartialFile(const std::filesystem::path& output, std::uint64_t size, os::Readers readers);
+  PartialFile(const PartialFile&) = delete;
+  PartialFile& operator=(const PartialFile&) = delete;
+  ~PartialFile();
+
+  const std::filesystem::path& path() const noexcept { return path_; }
+  const os::File& file() const noexcept { return file_; }
+
+  /// After these, the file is no longer this object's to remove.
+  std::error_code rename(const std::filesystem::path& target) noexcept;
+  os::File unlink() noexcept;
+
+ private:
+  PartialFile() = default;
+
+  std::filesystem::path path_;
+  os::File file_;
+};
+
 /// Room on disk for work in progress. It has no name, so not even a killed process leaves it
 /// behind.
 class ScratchFile {
@@ -83,7 +115,8 @@ class ScratchFile {
   os::File file_;
 };
 
-/// A name in the folder of `output` for a file that is removed when this ends.
+/// A name in the folder of `output` for a file that is removed when this ends, or by the next
+/// writer in that folder if the process is killed.
 class ScratchPath {
  public:
   explicit ScratchPath(const std::filesystem::path& output);
@@ -94,26 +127,26 @@ class ScratchPath {
   const std::filesystem::path& path() const noexcept { return path_; }
 
  private:
+  PartialFile lock_;  // The file at `path_` is replaced by a rename, so it cannot hold the lock.
   std::filesystem::path path_;
 };
 
-/// A file that appears under its name whole or not at all.
+/// A file that appears under its name whole or not at all. It is written through symbolic links,
+/// and keeps the permissions of a file that it replaces.
 class AtomicFile {
  public:
   /// Claims `size` bytes at once where the system can, so that a full disk shows before the work.
-  AtomicFile(std::filesystem::path path, std::uint64_t size);
-  AtomicFile(const AtomicFile&) = delete;
-  AtomicFile& operator=(const AtomicFile&) = delete;
-  ~AtomicFile();
+  AtomicFile(std::filesystem::path path, std::uint64_t size,
+             os::Readers readers = os::Readers::usual);
 
   void write(std::uint64_t offset, std::span<const std::byte> bytes);
   /// Syncs the file and puts it in place.
   void commit();
 
  private:
-  std::filesystem::path path_;
-  std::filesystem::path temporary_;
-  os::File file_;
+  std::filesystem::path path_;  // As the caller spelled it, for messages.
+  std::filesystem::path target_;
+  PartialFile partial_;
 };
 
 }  // namespace drywood

@@ -25,11 +25,17 @@ struct FileStatus {
   std::uint64_t size = 0;
 };
 
+/// Who may use a file that is created.
+enum class Readers {
+  usual,  ///< Whoever the umask allows or, on Windows, the folder.
+  owner,
+};
+
 /// An open file, which no child process inherits. It may be renamed or removed meanwhile.
 class File {
  public:
-  /// The two that write never follow a link. None waits for the other end of a pipe.
-  enum class Mode { read, create_new, create_or_keep };
+  /// Those that write never follow a link. None waits for the other end of a pipe.
+  enum class Mode { read, update, create_new, create_or_keep };
 
   File() = default;
   File(File&& other) noexcept : handle_(std::exchange(other.handle_, closed)) {}
@@ -39,9 +45,18 @@ class File {
   }
   ~File() { close(); }
 
-  std::error_code open(const Path& path, Mode mode) noexcept;
+  std::error_code open(const Path& path, Mode mode, Readers readers = Readers::usual) noexcept;
   std::error_code close() noexcept;
   std::error_code status(FileStatus& found) const noexcept;
+  /// Fails with `no_such_file_or_directory` if `path` no longer names this file.
+  std::error_code check_name(const Path& path) const noexcept;
+
+  /// Takes over the permissions of the regular file at `path`, if there is one, and its owner and
+  /// group where the system allows that. Requires a mode that creates.
+  std::error_code copy_permissions(const Path& path) const;
+  /// Gives the file to all who share the folder that it lies in, if they do and the system allows
+  /// it. A POSIX folder is shared when it is group-writable and setgid; on Windows its ACL decides.
+  void share_as(const Path& folder) const noexcept;
 
   /// Fills `out` as far as the file goes, and shortens it to what was read.
   std::error_code read(std::uint64_t offset, std::span<std::byte>& out) const noexcept;
@@ -71,6 +86,10 @@ void release_mapped(std::span<const std::byte> part) noexcept;
 
 /// Of the entry itself, if it is a link.
 std::error_code entry_status(const Path& path, FileStatus& found) noexcept;
+/// What a symbolic link holds; empty for anything else.
+Path link_target(const Path& path);
+/// Creates one folder that only its owner may use.
+std::error_code make_private_folder(const Path& folder) noexcept;
 /// Sets the time of the last change to now, if that is allowed.
 void touch(const Path& path) noexcept;
 std::error_code remove_file(const Path& path) noexcept;
@@ -78,9 +97,10 @@ std::error_code remove_file(const Path& path) noexcept;
 std::error_code rename_file(const Path& from, const Path& to) noexcept;
 /// Makes the names in a folder durable, where the system can.
 void sync_folder(const Path& folder) noexcept;
-/// Appends the paths of a folder's entries. libstdc++'s iterator ends the process if an allocation
-/// fails.
-std::error_code list_folder(const Path& folder, std::vector<Path>& entries);
+/// Appends the paths of the entries whose names begin with `start`, which is ASCII. libstdc++'s
+/// iterator ends the process if an allocation fails.
+std::error_code list_folder(const Path& folder, std::vector<Path>& entries,
+                            std::string_view start = {});
 
 /// The largest file that this process may write.
 std::uint64_t max_file_size() noexcept;

@@ -6,6 +6,9 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#ifdef __linux__
+#include <sys/xattr.h>
+#endif
 
 #include <algorithm>
 #include <cerrno>
@@ -32,13 +35,29 @@ FileStatus summary_of(const struct stat& status) noexcept {
   return {S_ISREG(status.st_mode), static_cast<std::uint64_t>(status.st_size)};
 }
 
+// Where a file has an ACL, its mode's group bits are only that list's mask, and would give the
+// whole group what the list gave to a few.
+bool copy_acl([[maybe_unused]] const Path& from, [[maybe_unused]] int to) {
+#ifdef __linux__
+  constexpr const char* name = "system.posix_acl_access";
+  if (const ssize_t size = lgetxattr(from.c_str(), name, nullptr, 0); size > 0) {
+    std::vector<char> list(static_cast<std::size_t>(size));
+    return lgetxattr(from.c_str(), name, list.data(), list.size()) == size &&
+           fsetxattr(to, name, list.data(), list.size(), 0) == 0;
+  }
+  fremovexattr(to, name);  // The new file may have inherited one from its folder.
+#endif
+  return true;
+}
+
 }  // namespace
 
-std::error_code File::open(const Path& path, Mode mode) noexcept {
+std::error_code File::open(const Path& path, Mode mode, Readers readers) noexcept {
   close();
-  const int writing = O_RDWR | O_CREAT | O_NOFOLLOW | (mode == Mode::create_new ? O_EXCL : 0);
-  const int flags = (mode == Mode::read ? O_RDONLY : writing) | O_CLOEXEC | O_NONBLOCK;
-  handle_ = ::open(path.c_str(), flags, 0666);
+  int flags = O_CLOEXEC | O_NONBLOCK | (mode == Mode::read ? O_RDONLY : O_RDWR | O_NOFOLLOW);
+  if (mode == Mode::create_new) flags |= O_CREAT | O_EXCL;
+  if (mode == Mode::create_or_keep) flags |= O_CREAT;
+  handle_ = ::open(path.c_str(), flags, readers == Readers::owner ? 0600 : 0666);
   return error_if(handle_ == closed);
 }
 
@@ -51,6 +70,38 @@ std::error_code File::status(FileStatus& found) const noexcept {
   if (fstat(descriptor(handle_), &status) != 0) return error_if(true);
   found = summary_of(status);
   return {};
+}
+
+std::error_code File::check_name(const Path& path) const noexcept {
+  struct stat held {};
+  struct stat named {};
+  if (fstat(descriptor(handle_), &held) != 0 || lstat(path.c_str(), &named) != 0) {
+    return error_if(true);
+  }
+  if (held.st_dev == named.st_dev && held.st_ino == named.st_ino) return {};
+  return make_error_code(std::errc::no_such_file_or_directory);
+}
+
+std::error_code File::copy_permissions(const Path& path) const {
+  struct stat old {};
+  if (lstat(path.c_str(), &old) != 0) return error_if(errno != ENOENT);
+  if (!S_ISREG(old.st_mode)) return {};
+  const int file = descriptor(handle_);
+  const bool same_group = fchown(file, old.st_uid, old.st_gid) == 0 ||
+                          fchown(file, static_cast<uid_t>(-1), old.st_gid) == 0;
+  mode_t mode = old.st_mode & 0777;
+  // Another group gets only what the old file gave to everybody.
+  if (!same_group || !copy_acl(path, file)) mode = (mode & 0707) | (mode & 07) << 3;
+  // File systems without modes, such as FAT, refuse this, and have no permissions to lose.
+  fchmod(file, mode);
+  return {};
+}
+
+void File::share_as(const Path& folder) const noexcept {
+  constexpr mode_t shared = S_ISGID | S_IWGRP;
+  struct stat status {};
+  if (stat(folder.c_str(), &status) != 0 || (status.st_mode & shared) != shared) return;
+  fchmod(descriptor(handle_), 0660);
 }
 
 std::error_code File::read(std::uint64_t offset, std::span<std::byte>& out) const noexcept {
@@ -137,6 +188,15 @@ std::error_code entry_status(const Path& path, FileStatus& found) noexcept {
   return {};
 }
 
+Path link_target(const Path& path) {
+  std::error_code no_link;
+  return std::filesystem::read_symlink(path, no_link);
+}
+
+std::error_code make_private_folder(const Path& folder) noexcept {
+  return error_if(mkdir(folder.c_str(), 0700) != 0);
+}
+
 void touch(const Path& path) noexcept {
   utimensat(AT_FDCWD, path.c_str(), nullptr, AT_SYMLINK_NOFOLLOW);
 }
@@ -153,7 +213,8 @@ void sync_folder(const Path& folder) noexcept {
   if (File file; !file.open(folder, File::Mode::read)) file.sync();
 }
 
-std::error_code list_folder(const Path& folder, std::vector<Path>& entries) {
+std::error_code list_folder(const Path& folder, std::vector<Path>& entries,
+                            std::string_view start) {
   const auto close = [](DIR* open) { closedir(open); };
   const std::unique_ptr<DIR, decltype(close)> listing(opendir(folder.c_str()), close);
   if (!listing) return error_if(true);
@@ -162,7 +223,7 @@ std::error_code list_folder(const Path& folder, std::vector<Path>& entries) {
     const dirent* entry = readdir(listing.get());
     if (entry == nullptr) return error_if(errno != 0);
     const std::string_view name = entry->d_name;
-    if (name != "." && name != "..") entries.push_back(folder / name);
+    if (name != "." && name != ".." && name.starts_with(start)) entries.push_back(folder / name);
   }
 }
 

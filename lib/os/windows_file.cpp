@@ -1,10 +1,15 @@
 // For Windows, with MinGW's or Microsoft's library.
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <memory>
 
 #include "os/file.hpp"
 #include "os/windows.hpp"
+
+// These need windows.h first.
+#include <aclapi.h>
+#include <winioctl.h>
 
 namespace drywood::os {
 namespace {
@@ -42,17 +47,75 @@ FileStatus summary_of(const Information& found) noexcept {
           std::uint64_t{found.nFileSizeHigh} << 32 | found.nFileSizeLow};
 }
 
+/// An ACL that admits the process's user alone, and inherits nothing from the folder.
+class OwnerOnly {
+ public:
+  explicit OwnerOnly(DWORD inheritance) noexcept {
+    HANDLE token = nullptr;
+    if (!OpenProcessToken(GetCurrentProcess(), TOKEN_QUERY, &token)) return;
+    alignas(TOKEN_USER) std::array<BYTE, sizeof(TOKEN_USER) + SECURITY_MAX_SID_SIZE> user{};
+    DWORD size = sizeof user;
+    auto* const list = reinterpret_cast<ACL*>(list_.data());
+    ready_ = GetTokenInformation(token, TokenUser, user.data(), size, &size) &&
+             InitializeAcl(list, sizeof list_, ACL_REVISION) &&
+             AddAccessAllowedAceEx(list, ACL_REVISION, inheritance, FILE_ALL_ACCESS,
+                                   reinterpret_cast<TOKEN_USER*>(user.data())->User.Sid) &&
+             InitializeSecurityDescriptor(&descriptor_, SECURITY_DESCRIPTOR_REVISION) &&
+             SetSecurityDescriptorDacl(&descriptor_, TRUE, list, FALSE) &&
+             SetSecurityDescriptorControl(&descriptor_, SE_DACL_PROTECTED, SE_DACL_PROTECTED);
+    CloseHandle(token);
+  }
+  OwnerOnly(const OwnerOnly&) = delete;
+  OwnerOnly& operator=(const OwnerOnly&) = delete;
+
+  /// Null if the system refused.
+  SECURITY_ATTRIBUTES* attributes() noexcept { return ready_ ? &attributes_ : nullptr; }
+
+ private:
+  alignas(DWORD) std::array<BYTE, 128> list_{};
+  SECURITY_DESCRIPTOR descriptor_{};
+  SECURITY_ATTRIBUTES attributes_{sizeof(SECURITY_ATTRIBUTES), &descriptor_, FALSE};
+  bool ready_ = false;
+};
+
+/// What FSCTL_GET_REPARSE_POINT gives for a symbolic link. Only the driver kit declares it.
+struct LinkData {
+  DWORD tag;
+  WORD data_bytes;
+  WORD reserved;
+  WORD substitute_offset;
+  WORD substitute_bytes;
+  WORD print_offset;
+  WORD print_bytes;
+  DWORD flags;
+  std::array<wchar_t, MAXIMUM_REPARSE_DATA_BUFFER_SIZE / 2> names;
+};
+
 }  // namespace
 
-std::error_code File::open(const Path& path, Mode mode) noexcept {
+std::error_code File::open(const Path& path, Mode mode, Readers readers) noexcept {
   close();
-  // With backup semantics a folder opens too, and `status` can say what it is.
-  const HANDLE handle =
-      mode == Mode::read ? CreateFileW(path.c_str(), GENERIC_READ, share_all, nullptr,
-                                       OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS, nullptr)
-                         : CreateFileW(path.c_str(), GENERIC_READ | GENERIC_WRITE, share_all,
-                                       nullptr, mode == Mode::create_new ? CREATE_NEW : OPEN_ALWAYS,
-                                       FILE_FLAG_OPEN_REPARSE_POINT, nullptr);
+  HANDLE handle = INVALID_HANDLE_VALUE;
+  if (mode == Mode::read) {
+    // With backup semantics a folder opens too, and `status` can say what it is.
+    handle = CreateFileW(path.c_str(), GENERIC_READ, share_all, nullptr, OPEN_EXISTING,
+                         FILE_FLAG_BACKUP_SEMANTICS, nullptr);
+  } else {
+    OwnerOnly owner(0);
+    SECURITY_ATTRIBUTES* const security = readers == Readers::owner ? owner.attributes() : nullptr;
+    if (readers == Readers::owner && !security)
+      return make_error_code(std::errc::permission_denied);
+    const auto open_with = [&](DWORD rights, DWORD creation) {
+      return CreateFileW(path.c_str(), GENERIC_READ | GENERIC_WRITE | rights, share_all, security,
+                         creation, FILE_FLAG_OPEN_REPARSE_POINT, nullptr);
+    };
+    // Only a file's creator is sure to be allowed to change its ACL.
+    if (mode != Mode::update) handle = open_with(WRITE_DAC, CREATE_NEW);
+    if (mode == Mode::update || (mode == Mode::create_or_keep && handle == INVALID_HANDLE_VALUE &&
+                                 GetLastError() == ERROR_FILE_EXISTS)) {
+      handle = open_with(0, OPEN_EXISTING);
+    }
+  }
   handle_ = reinterpret_cast<std::intptr_t>(handle);
   return error_if(handle == INVALID_HANDLE_VALUE);
 }
@@ -68,6 +131,43 @@ std::error_code File::status(FileStatus& found) const noexcept {
   if (!GetFileInformationByHandle(native(handle_), &information)) return error_if(true);
   found = summary_of(information);
   return {};
+}
+
+std::error_code File::check_name(const Path& path) const noexcept {
+  File other;
+  if (const std::error_code error = other.open(path, Mode::read)) return error;
+  BY_HANDLE_FILE_INFORMATION held;
+  BY_HANDLE_FILE_INFORMATION named;
+  if (!GetFileInformationByHandle(native(handle_), &held) ||
+      !GetFileInformationByHandle(native(other.handle_), &named)) {
+    return error_if(true);
+  }
+  if (held.nFileIndexHigh == named.nFileIndexHigh && held.nFileIndexLow == named.nFileIndexLow) {
+    return {};
+  }
+  return make_error_code(std::errc::no_such_file_or_directory);
+}
+
+// A file that is missing, or on a file system without ACLs, has no permissions to lose.
+std::error_code File::copy_permissions(const Path& path) const {
+  DWORD size = 0;
+  GetFileSecurityW(path.c_str(), DACL_SECURITY_INFORMATION, nullptr, 0, &size);
+  if (size == 0) return {};
+  std::vector<BYTE> descriptor(size);
+  return error_if(
+      !GetFileSecurityW(path.c_str(), DACL_SECURITY_INFORMATION, descriptor.data(), size, &size) ||
+      !SetKernelObjectSecurity(native(handle_), DACL_SECURITY_INFORMATION, descriptor.data()));
+}
+
+void File::share_as(const Path& folder) const noexcept {
+  ACL* list = nullptr;
+  PSECURITY_DESCRIPTOR descriptor = nullptr;
+  if (GetNamedSecurityInfoW(folder.c_str(), SE_FILE_OBJECT, DACL_SECURITY_INFORMATION, nullptr,
+                            nullptr, &list, nullptr, &descriptor) != ERROR_SUCCESS) {
+    return;
+  }
+  SetKernelObjectSecurity(native(handle_), DACL_SECURITY_INFORMATION, descriptor);
+  LocalFree(descriptor);
 }
 
 std::error_code File::read(std::uint64_t offset, std::span<std::byte>& out) const noexcept {
@@ -145,6 +245,28 @@ std::error_code entry_status(const Path& path, FileStatus& found) noexcept {
   return {};
 }
 
+// MinGW's std::filesystem knows no links.
+Path link_target(const Path& path) {
+  const auto data = std::make_unique<LinkData>();
+  const HANDLE link =
+      CreateFileW(path.c_str(), 0, share_all, nullptr, OPEN_EXISTING,
+                  FILE_FLAG_OPEN_REPARSE_POINT | FILE_FLAG_BACKUP_SEMANTICS, nullptr);
+  if (link == INVALID_HANDLE_VALUE) return {};
+  DWORD size = 0;
+  const bool found = DeviceIoControl(link, FSCTL_GET_REPARSE_POINT, nullptr, 0, data.get(),
+                                     sizeof *data, &size, nullptr);
+  CloseHandle(link);
+  if (!found || data->tag != IO_REPARSE_TAG_SYMLINK) return {};
+  return std::wstring_view(data->names.data(), data->names.size())
+      .substr(data->print_offset / 2, data->print_bytes / 2);
+}
+
+std::error_code make_private_folder(const Path& folder) noexcept {
+  OwnerOnly owner(OBJECT_INHERIT_ACE | CONTAINER_INHERIT_ACE);
+  if (owner.attributes() == nullptr) return make_error_code(std::errc::permission_denied);
+  return error_if(!CreateDirectoryW(folder.c_str(), owner.attributes()));
+}
+
 void touch(const Path& path) noexcept {
   const HANDLE file = CreateFileW(path.c_str(), FILE_WRITE_ATTRIBUTES, share_all, nullptr,
                                   OPEN_EXISTING, FILE_FLAG_OPEN_REPARSE_POINT, nullptr);
@@ -165,7 +287,8 @@ std::error_code rename_file(const Path& from, const Path& to) noexcept {
 
 void sync_folder(const Path& /*folder*/) noexcept {}
 
-std::error_code list_folder(const Path& folder, std::vector<Path>& entries) {
+std::error_code list_folder(const Path& folder, std::vector<Path>& entries,
+                            std::string_view start) {
   WIN32_FIND_DATAW found;
   const HANDLE first = FindFirstFileW((folder / L"*").c_str(), &found);
   if (first == INVALID_HANDLE_VALUE) return error_if(true);
@@ -173,7 +296,8 @@ std::error_code list_folder(const Path& folder, std::vector<Path>& entries) {
   const std::unique_ptr<void, decltype(close)> listing(first, close);
   do {
     const std::wstring_view name = found.cFileName;
-    if (name != L"." && name != L"..") entries.push_back(folder / name);
+    const bool wanted = std::ranges::equal(name.substr(0, start.size()), start);
+    if (wanted && name != L"." && name != L"..") entries.push_back(folder / name);
   } while (FindNextFileW(first, &found));
   return error_if(GetLastError() != ERROR_NO_MORE_FILES);
 }

@@ -1,11 +1,14 @@
 // One file for each value. Readers take no lock: a file appears whole, by a rename. Writers take
-// turns under a lock on the ledger, a file that holds a bound on the size of all values.
+// turns under a lock on the ledger, a file that holds a bound on the size of all values, and the
+// folder's limit.
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <optional>
 #include <system_error>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "base/checked.hpp"
@@ -22,6 +25,9 @@ constexpr std::string_view value_suffix = ".dwkv";
 constexpr std::size_t disk_block = 4096;  // A file counts as a whole number of these.
 // A writer holds the lock for milliseconds, unless its process was suspended.
 constexpr std::chrono::seconds lock_limit{10};
+// The coarsest file systems keep times in steps of this size.
+constexpr std::chrono::seconds time_step{2};
+constexpr std::uint64_t default_limit = DirectoryStoreOptions().max_bytes;
 
 void check_not_stopped(const std::stop_token& stop) {
   if (stop.stop_requested()) fail(ErrorCode::cancelled, "cancelled");
@@ -32,21 +38,41 @@ bool valid_name(std::string_view name) noexcept {
          name.find_first_not_of("0123456789abcdefghijklmnopqrstuvwxyz-") == name.npos;
 }
 
-// Pages give away their prompts, so a new folder is its owner's alone.
-void make_private_folder(const fs::path& folder) {
-  std::error_code error;
-  if (fs::create_directories(folder, error)) fs::permissions(folder, fs::perms::owner_all, error);
-  if (std::error_code ignored; !fs::is_directory(folder, ignored)) {
+// Pages give away their prompts, so each folder that is new is its owner's alone.
+std::error_code make_private_folders(const fs::path& folder) {
+  if (std::error_code ignored; fs::is_directory(folder, ignored)) return {};
+  const fs::path target = follow_links(folder.has_filename() ? folder : folder.parent_path());
+  if (const fs::path parent = target.parent_path(); parent.has_relative_path()) {
+    if (const std::error_code error = make_private_folders(parent)) return error;
+  }
+  const std::error_code error = os::make_private_folder(target);
+  if (std::error_code ignored; fs::is_directory(folder, ignored)) return {};
+  return error == std::errc::file_exists ? make_error_code(std::errc::not_a_directory) : error;
+}
+
+void make_store_folder(const fs::path& folder) {
+  if (const std::error_code error = make_private_folders(folder)) {
     fail(ErrorCode::io, "{}: cannot use it as a folder for KV pages: {}", display(folder),
-         (error ? error : make_error_code(std::errc::not_a_directory)).message());
+         error.message());
   }
 }
 
-// It holds the number and its complement, so that damage shows. Locked while this lives.
+// Each number is followed by its complement, so that damage shows. Locked while this lives.
 class Ledger {
  public:
+  enum Field : std::uint8_t { used = 0, limit = 16 };  // Their offsets.
+
   Ledger(const fs::path& folder, const std::stop_token& stop) : path_(folder / "drywood-ledger") {
-    check_file(file_.open(path_, os::File::Mode::create_or_keep), "create it", path_);
+    const std::error_code refusal =
+        file_.open(path_, os::File::Mode::create_or_keep, os::Readers::owner);
+    if (refusal == std::errc::permission_denied) {
+      fail(ErrorCode::io,
+           "{}: this user may not write to it. Use another folder, use this one read-only, or have "
+           "its owner share it with a group",
+           display(path_));
+    }
+    check_file(refusal, "create it", path_);
+    file_.share_as(folder);
     const auto deadline = std::chrono::steady_clock::now() + lock_limit;
     while (const std::error_code error = file_.try_lock()) {
       if (error != std::errc::operation_would_block) check_file(error, "lock it", path_);
@@ -61,16 +87,25 @@ class Ledger {
   Ledger& operator=(const Ledger&) = delete;
   ~Ledger() { file_.unlock(); }  // A child that the host has forked would keep the lock.
 
-  std::optional<std::uint64_t> read() const noexcept {
+  std::optional<std::uint64_t> read(Field field) const noexcept {
     std::array<std::uint64_t, 2> pair{};
     std::span<std::byte> bytes = std::as_writable_bytes(std::span(pair));
-    if (file_.read(0, bytes) || bytes.size() < sizeof pair || pair[0] != ~pair[1]) return {};
+    if (file_.read(field, bytes) || bytes.size() < sizeof pair || pair[0] != ~pair[1]) return {};
     return pair[0];
   }
 
-  void write(std::uint64_t bytes) const {
+  void write(Field field, std::uint64_t bytes) const {
     const std::array pair{bytes, ~bytes};
-    check_file(file_.write(0, std::as_bytes(std::span(pair))), "write it", path_);
+    check_file(file_.write(field, std::as_bytes(std::span(pair))), "write it", path_);
+  }
+
+  /// By the clock that dates the folder's files, which on a network disk is not this machine's.
+  fs::file_time_type now() const {
+    os::touch(path_);
+    std::error_code error;
+    const fs::file_time_type time = fs::last_write_time(path_, error);
+    check_file(error, "read it", path_);
+    return time;
   }
 
  private:
@@ -80,8 +115,14 @@ class Ledger {
 
 class DirectoryStore final : public KvStore {
  public:
-  DirectoryStore(fs::path folder, std::uint64_t max_bytes)
-      : folder_(std::move(folder)), max_bytes_(max_bytes) {}
+  DirectoryStore(fs::path folder, const DirectoryStoreOptions& options)
+      : folder_(std::move(folder)) {
+    if (options.max_bytes == default_limit && !options.force_limit) return;
+    limit_ = options.max_bytes;
+    limit_is_new_ = true;
+    // A folder that cannot be written can still be read, and `put` tries this again.
+    static_cast<void>(guard([&] { settle_limit(Ledger(folder_, {}), {}); }));
+  }
 
   std::string description() const override { return display(folder_); }
 
@@ -111,8 +152,10 @@ class DirectoryStore final : public KvStore {
 
   Status put(std::span<const Entry> entries, const std::stop_token& stop) override {
     return guard([&] {
-      make_private_folder(folder_);  // Somebody may have cleared the cache.
+      make_store_folder(folder_);  // Somebody may have cleared the cache.
       const Ledger ledger(folder_, stop);
+      if (!swept_.exchange(true)) remove_abandoned_files(folder_);
+      settle_limit(ledger, stop);
       for (const Entry& entry : entries) {
         check_not_stopped(stop);
         const fs::path path = path_of(entry.name);
@@ -145,24 +188,51 @@ class DirectoryStore final : public KvStore {
     return status.size;
   }
 
+  static std::uint64_t size_of(std::span<const Stored> all) noexcept {
+    std::uint64_t bytes = 0;
+    for (const Stored& stored : all) bytes += stored.bytes;
+    return bytes;
+  }
+
+  // Makes `limit_` and the ledger agree. The limit that was given last holds for every process.
+  void settle_limit(const Ledger& ledger, const std::stop_token& stop) {
+    if (const auto recorded = ledger.read(Ledger::limit); recorded && !limit_is_new_) {
+      limit_ = *recorded;
+      return;
+    }
+    if (limit_ == 0) {
+      // A folder that is larger than the default was given a limit that is not known any more.
+      const std::uint64_t used = size_of(list(stop));
+      limit_ = default_limit + (used > default_limit ? used : 0);
+    }
+    ledger.write(Ledger::limit, limit_);
+    limit_is_new_ = false;
+  }
+
   // The ledger grows before the folder does, so that a kill leaves it too high, never too low.
   void claim(const Ledger& ledger, std::uint64_t bytes, const std::stop_token& stop) const {
-    if (bytes > max_bytes_) {
-      fail(ErrorCode::limit_exceeded, "{}: a value takes {} bytes, but the store may hold only {}",
-           description(), bytes, max_bytes_);
+    const std::uint64_t limit = limit_;
+    if (bytes > limit) {
+      fail(ErrorCode::limit_exceeded,
+           "{}: a value takes {} bytes, but the store may hold only {}. Give it a larger size",
+           description(), bytes, limit);
     }
-    std::optional<std::uint64_t> used = ledger.read();
-    if (!used || *used > max_bytes_ - bytes) used = evict_to(max_bytes_ - bytes, stop);
-    ledger.write(*used + bytes);
+    std::optional<std::uint64_t> used = ledger.read(Ledger::used);
+    if (!used || *used > limit - bytes) used = evict_to(ledger, limit - bytes, stop);
+    ledger.write(Ledger::used, *used + bytes);
   }
 
   // Returns the true size. Evicts a tenth more than it must, so that the folder is seldom listed.
-  std::uint64_t evict_to(std::uint64_t limit, const std::stop_token& stop) const {
+  std::uint64_t evict_to(const Ledger& ledger, std::uint64_t limit,
+                         const std::stop_token& stop) const {
     std::vector<Stored> all = list(stop);
-    std::uint64_t used = 0;
-    for (const Stored& stored : all) used += stored.bytes;
+    std::uint64_t used = size_of(all);
     if (used <= limit) return used;
-    std::ranges::sort(all, {}, &Stored::used);
+    // A file that is dated in the future has not been used since the clock was set back, so it goes
+    // before those that have.
+    const fs::file_time_type now = ledger.now() + time_step;
+    std::ranges::sort(all, {},
+                      [&](const Stored& one) { return std::pair(one.used <= now, one.used); });
     for (const Stored& stored : all) {
       if (used <= limit - limit / 10) break;
       check_not_stopped(stop);
@@ -191,12 +261,15 @@ class DirectoryStore final : public KvStore {
   }
 
   // Not synced: what a power cut damages fails its checksum. The temporary name is always the
-  // same, so killed writers leave one such file between them.
+  // same, so the next writer removes what a killed one left. A link under a value's name is
+  // replaced: following it would let one user of a shared folder overwrite another's files.
   void place(const fs::path& path, std::span<const std::byte> value) const {
     const fs::path incoming = folder_ / "drywood-incoming";
     os::remove_file(incoming);
     os::File file;
-    std::error_code error = file.open(incoming, os::File::Mode::create_new);
+    std::error_code error = file.open(incoming, os::File::Mode::create_new, os::Readers::owner);
+    if (!error) file.share_as(folder_);
+    if (!error) error = file.copy_permissions(path);
     if (!error) error = file.write(0, value);
     if (!error) error = file.close();
     if (!error) error = os::rename_file(incoming, path);
@@ -205,7 +278,10 @@ class DirectoryStore final : public KvStore {
   }
 
   const fs::path folder_;
-  const std::uint64_t max_bytes_;
+  // These change only under the ledger's lock.
+  std::atomic<std::uint64_t> limit_{0};    // 0 until it is known.
+  std::atomic<bool> limit_is_new_{false};  // The host gave it, and the ledger lacks it so far.
+  std::atomic<bool> swept_{false};
 };
 
 }  // namespace
@@ -218,8 +294,8 @@ Result<std::shared_ptr<KvStore>> make_directory_store(const fs::path& folder,
       fail(ErrorCode::invalid_argument, "the store's size: expected at least {} bytes, found {}",
            disk_block, options.max_bytes);
     }
-    make_private_folder(folder);
-    return std::make_shared<DirectoryStore>(fs::absolute(folder), options.max_bytes);
+    make_store_folder(folder);
+    return std::make_shared<DirectoryStore>(fs::absolute(folder), options);
   });
 }
 

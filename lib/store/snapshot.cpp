@@ -197,7 +197,7 @@ Snapshot read_snapshot(SnapshotKind kind, const SnapshotHome& home,
 }
 
 void write_snapshot_file(const std::filesystem::path& path, std::span<const std::byte> bytes) {
-  AtomicFile file(path, bytes.size());
+  AtomicFile file(path, bytes.size(), os::Readers::owner);
   file.write(0, bytes);
   file.commit();
 }

@@ -13,6 +13,7 @@
 #include "support/files.hpp"
 #include "support/random.hpp"
 #include "support/test.hpp"
+#include "support/umask.hpp"
 
 using namespace drywood;
 using namespace drywood::test;
@@ -48,6 +49,15 @@ std::uintmax_t stored_bytes(const fs::path& folder) {
 // Each value is one letter, as many times as that letter says.
 std::string checkable(std::size_t letter) {
   return std::string(1000 * (letter + 1), static_cast<char>('a' + letter));
+}
+
+// They have holes in place of bytes, so they take no room on the disk.
+void add_sparse_values(const fs::path& folder, int gibibytes) {
+  for (int i = 0; i < gibibytes; ++i) {
+    const fs::path path = folder / format_text("big-{}.dwkv", i);
+    write_file(path, "");
+    fs::resize_file(path, std::uint64_t{1} << 30);
+  }
 }
 
 }  // namespace
@@ -107,6 +117,95 @@ TEST_CASE("a full directory deletes what was used longest ago, and nothing forei
   unwrap(put(*store, "e", "value"));
   CHECK(get(*store, names) == Values{{"a", "value"}, {"d", "value"}, {"e", "value"}});
   CHECK(fs::exists(dir / "notes.txt"));
+}
+
+TEST_CASE("a store's files and new folders are private, unless the folder is shared with a group") {
+  const TempDir dir;
+  const Umask mask(GENERATE(0U, 022U, 077U));
+  unwrap(make_directory_store(dir / "a/b/"));
+  CHECK(mode_of(dir / "a") == 0700);
+  CHECK(mode_of(dir / "a/b") == 0700);
+
+  const auto [folder_mode, file_mode] = GENERATE(
+      table<unsigned, unsigned>({{0755, 0600}, {0777, 0600}, {02755, 0600}, {02770, 0660}}));
+  REQUIRE(chmod((dir / "a/b").c_str(), folder_mode) == 0);
+  const auto store = unwrap(make_directory_store(dir / "a/b"));
+  unwrap(put(*store, "one", "value"));
+  CHECK(mode_of(dir / "a/b/one.dwkv") == file_mode);
+  CHECK(mode_of(dir / "a/b/drywood-ledger") == file_mode);
+
+  REQUIRE(chmod((dir / "a/b/one.dwkv").c_str(), 0640) == 0);
+  unwrap(put(*store, "one", "again"));
+  CHECK(mode_of(dir / "a/b/one.dwkv") == 0640);
+}
+
+TEST_CASE("a store's folder may be a link to nothing yet, but a value's link is never followed") {
+  const TempDir dir;
+  fs::create_symlink("disk/kv", dir / "link");
+  const auto store = unwrap(make_directory_store(dir / "link"));
+  write_file(dir / "file", "text");
+  fs::create_symlink(dir / "file", dir / "disk/kv/one.dwkv");
+  write_file(dir / "disk/kv/.drywood-1-0.partial", "abandoned");
+  unwrap(put(*store, "one", "value"));
+  CHECK(fs::is_symlink(dir / "link"));
+  CHECK(read_file(dir / "disk/kv/one.dwkv") == "value");
+  CHECK(read_file(dir / "file") == "text");
+  CHECK_FALSE(fs::exists(dir / "disk/kv/.drywood-1-0.partial"));
+}
+
+TEST_CASE("a folder keeps the last limit that it was given") {
+  const TempDir dir;
+  const auto first = unwrap(make_directory_store(dir.path(), {100'000}));
+  const auto fill = [&](KvStore& store) {
+    for (int i = 0; i < 20; ++i) unwrap(put(store, std::to_string(i), std::string(4000, 'x')));
+    return stored_bytes(dir.path()) / 4000;
+  };
+  unwrap(make_directory_store(dir.path(), {40'960}));
+  CHECK(fill(*unwrap(make_directory_store(dir.path()))) <= 10);
+  CHECK(fill(*first) <= 10);
+  unwrap(make_directory_store(dir.path(), {.force_limit = true}));
+  CHECK(fill(*first) == 20);
+}
+
+TEST_CASE("default options never cut a folder that is larger than the default") {
+  const TempDir dir;
+  add_sparse_values(dir.path(), 6);
+  // Its limit is recorded, or it has the short ledger of release 0.1, or none.
+  const int ledger = GENERATE(0, 1, 2);
+  if (ledger < 2) unwrap(put(*unwrap(make_directory_store(dir.path(), {20ULL << 30})), "a", ""));
+  if (ledger == 1) fs::resize_file(dir / "drywood-ledger", 16);
+  for (const char* name : {"b", "c"})
+    unwrap(put(*unwrap(make_directory_store(dir.path())), name, ""));
+  CHECK(stored_bytes(dir.path()) == 6ULL << 30);
+
+  unwrap(put(*unwrap(make_directory_store(dir.path(), {.force_limit = true})), "d", ""));
+  CHECK(stored_bytes(dir.path()) == 3ULL << 30);
+}
+
+TEST_CASE("a new folder with default options is bounded by the default") {
+  const TempDir dir;
+  const auto store = unwrap(make_directory_store(dir.path()));
+  unwrap(put(*store, "a", ""));
+  add_sparse_values(dir.path(), 6);
+  // Spoils the ledger's count, so that the next writer lists the folder.
+  const std::string ledger = read_file(dir / "drywood-ledger");
+  write_file(dir / "drywood-ledger", std::string(16, '\0') + ledger.substr(16));
+  unwrap(put(*unwrap(make_directory_store(dir.path())), "b", ""));
+  CHECK(stored_bytes(dir.path()) == 3ULL << 30);
+}
+
+TEST_CASE("after the clock was set back, new values outlast those from before") {
+  const TempDir dir;
+  const auto store = unwrap(make_directory_store(dir.path(), {std::uint64_t{4} * 4096}));
+  const std::vector<std::string_view> names{"a", "b", "c", "d", "e", "f"};
+  for (int i = 0; i < 6; ++i) {
+    unwrap(put(*store, names[i], "value"));
+    if (i >= 4) continue;
+    fs::last_write_time(dir / (std::string(names[i]) + ".dwkv"),
+                        fs::file_time_type::clock::now() + std::chrono::hours(10 + i));
+  }
+  CHECK(get(*store, names) ==
+        Values{{"c", "value"}, {"d", "value"}, {"e", "value"}, {"f", "value"}});
 }
 
 TEST_CASE("a writer that waits for another process can be stopped, and readers do not wait") {
