@@ -80,7 +80,15 @@ void Nodes::failed(Node& node, const Error& error) {
   const auto now = std::chrono::steady_clock::now();
   node.idle.clear();
   node.last_error = error;
+  node.last_setback = ++setbacks_;
   node.paused_until = now + pause_after(++node.failures, now);
+}
+
+void Nodes::demoted(Node& node) {
+  const std::lock_guard lock(mutex_);
+  node.idle.clear();
+  node.last_setback = ++setbacks_;
+  owners_.clear();  // A cluster's redirections bring the new map.
 }
 
 NodePointer Nodes::owner(std::size_t slot) const {
@@ -111,7 +119,7 @@ std::vector<NodePointer> Nodes::candidates() const {
     if (std::find(seeds_.begin(), seeds_.end(), node) == seeds_.end()) nodes.push_back(node);
   }
   std::stable_sort(nodes.begin(), nodes.end(), [](const NodePointer& a, const NodePointer& b) {
-    return a->failures < b->failures;
+    return a->last_setback < b->last_setback;
   });
   return nodes;
 }

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -24,6 +25,8 @@ struct Node {
   Address address;
   std::vector<std::unique_ptr<Connection>> idle{};
   std::size_t failures = 0;  ///< In a row.
+  std::uint64_t last_setback =
+      0;  ///< The number of its latest failure or refusal, among all nodes'.
   Error last_error{};
   std::chrono::steady_clock::time_point paused_until{};
 };
@@ -44,12 +47,15 @@ class Nodes {
   void succeeded(Node& node, std::unique_ptr<Connection> connection);
   /// Pauses the node, and doubts the slot map: another may have taken its place.
   void failed(Node& node, const Error& error);
+  /// The node says that it is no longer the primary. The next call connects anew, which looks its
+  /// name up again, and prefers other nodes. It is not paused, since a replica still serves reads.
+  void demoted(Node& node);
 
   /// Null until a cluster has said.
   NodePointer owner(std::size_t slot) const;
   void set_owner(std::size_t slot, NodePointer node);
   NodePointer node_at(const Address& address);
-  /// Whom to ask when the owner is unknown, best first.
+  /// Whom to ask when the owner is unknown. Those whose last setback is oldest come first.
   std::vector<NodePointer> candidates() const;
 
   /// Takes the reply that `source` gave to CLUSTER SLOTS. Entries that make no sense are skipped.
@@ -63,6 +69,7 @@ class Nodes {
   std::map<Address, NodePointer> known_;
   std::vector<NodePointer> seeds_;
   std::vector<NodePointer> owners_;  ///< For each slot; empty unless this is a cluster.
+  std::uint64_t setbacks_ = 0;
 };
 
 }  // namespace drywood::redis

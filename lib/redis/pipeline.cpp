@@ -1,8 +1,12 @@
 #include "redis/pipeline.hpp"
 
+#include <algorithm>
+#include <array>
 #include <deque>
 #include <map>
+#include <numeric>
 #include <optional>
+#include <vector>
 
 #include "base/error.hpp"
 
@@ -32,23 +36,34 @@ std::optional<Redirection> redirection_in(const redisReply& reply, const Node& s
   return Redirection{ask, *address};
 }
 
+/// Whether the server says that it cannot act as a primary. A failover leaves its connections open,
+/// while its name, or a proxy's address, already leads to its successor.
+bool tells_of_failover(const redisReply& reply) {
+  constexpr std::array codes{"READONLY ", "MASTERDOWN ", "NOREPLICAS ", "LOADING ", "CLUSTERDOWN "};
+  return reply.type == REDIS_REPLY_ERROR && std::ranges::any_of(codes, [&](const char* code) {
+           return text_of(reply).starts_with(code);
+         });
+}
+
 class Pipeline {
  public:
-  Pipeline(Nodes& nodes, const Batch& batch, const std::stop_token& stop)
-      : nodes_(nodes), batch_(batch), alarm_(stop) {}
+  Pipeline(Nodes& nodes, const Batch& batch, const std::stop_token& stop, bool last_try)
+      : nodes_(nodes), batch_(batch), alarm_(stop), last_try_(last_try) {}
 
-  void run() {
+  /// Takes indices of keys, and returns those to try again.
+  std::vector<std::size_t> run(std::span<const std::size_t> indices) {
     if (nodes_.map_in_doubt()) {
       ask_for_map(any_lease());
       while (!awaited_.empty()) receive();
     }
-    for (std::size_t next = 0; next < batch_.keys.size() || !awaited_.empty();) {
+    for (std::size_t next = 0; next < indices.size() || !awaited_.empty();) {
       alarm_.check();
       // Filling up only when half is gone sends small commands in a few large writes.
       if (awaited_.size() <= batch_.window / 2) {
-        while (next < batch_.keys.size() && awaited_.size() < batch_.window) {
-          const NodePointer owner = nodes_.owner(slot_of(batch_.keys[next]));
-          send(owner ? lease_of(owner) : any_lease(), next++, 0);
+        while (next < indices.size() && awaited_.size() < batch_.window) {
+          const std::size_t index = indices[next++];
+          const NodePointer owner = nodes_.owner(slot_of(batch_.keys[index]));
+          send(owner ? lease_of(owner) : any_lease(), index, 0);
         }
         for (auto& entry : leases_) {
           Lease& lease = entry.second;
@@ -58,9 +73,14 @@ class Pipeline {
       if (!awaited_.empty()) receive();
     }
     for (auto& [node, lease] : leases_) {
-      if (lease.connection) nodes_.succeeded(*node, std::move(lease.connection));
+      if (lease.demoted) {
+        nodes_.demoted(*node);
+      } else if (lease.connection) {
+        nodes_.succeeded(*node, std::move(lease.connection));
+      }
     }
     if (first_error_) throw Failure(*first_error_);
+    return std::move(refused_);
   }
 
  private:
@@ -69,6 +89,7 @@ class Pipeline {
     Node* node = nullptr;
     std::unique_ptr<Connection> connection{};
     Error error{};
+    bool demoted = false;
   };
   enum class Kind { key, asking, slot_map };
   struct Awaited {
@@ -142,8 +163,12 @@ class Pipeline {
     }
     if (awaited.kind != Kind::key) return;
     if (!answer) return note(*lease.node, lease.error);
+    const bool failover = tells_of_failover(*answer);
+    lease.demoted = lease.demoted || failover;
     if (const auto redirection = redirection_in(*answer, *lease.node)) {
       follow(*redirection, awaited);
+    } else if (failover && !last_try_) {
+      refused_.push_back(awaited.index);
     } else if (!batch_.take(awaited.index, *answer)) {
       note(*lease.node, unexpected(*answer, nodes_.settings()));
     }
@@ -169,6 +194,8 @@ class Pipeline {
   Nodes& nodes_;
   const Batch& batch_;
   const Alarm alarm_;
+  const bool last_try_;
+  std::vector<std::size_t> refused_;
   std::map<NodePointer, Lease> leases_;
   Lease* any_ = nullptr;
   std::deque<Awaited> awaited_;  ///< In the order sent, which each connection's replies keep.
@@ -179,7 +206,12 @@ class Pipeline {
 }  // namespace
 
 void run_batch(Nodes& nodes, const Batch& batch, const std::stop_token& stop) {
-  if (!batch.keys.empty()) Pipeline(nodes, batch, stop).run();
+  std::vector<std::size_t> indices(batch.keys.size());
+  std::iota(indices.begin(), indices.end(), std::size_t{0});
+  // After the connection that was open, each host of the URL gets a new one.
+  for (std::size_t retries = nodes.settings().seeds.size(); !indices.empty(); --retries) {
+    indices = Pipeline(nodes, batch, stop, retries == 0).run(indices);
+  }
 }
 
 }  // namespace drywood::redis

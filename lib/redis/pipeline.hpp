@@ -21,7 +21,8 @@ struct Batch {
   std::function<bool(std::size_t, const redisReply&)> take;
 };
 
-/// A failure spoils only the keys that it touches. The first one is thrown at the end.
+/// A failure spoils only the keys that it touches. The first one is thrown at the end. Keys that
+/// a server refuses because of a failover are sent again on a new connection.
 void run_batch(Nodes& nodes, const Batch& batch, const std::stop_token& stop);
 
 }  // namespace drywood::redis

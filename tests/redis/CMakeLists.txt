@@ -6,7 +6,7 @@ drywood_target_defaults(redis_driver)
 target_compile_options(redis_driver PRIVATE -O0)
 target_link_libraries(redis_driver PRIVATE drywood::redis Threads::Threads)
 
-foreach(name server faults cluster)
+foreach(name server faults failover cluster)
   add_test(NAME redis_${name} COMMAND Python3::Interpreter -B -m unittest test_${name}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_property(TEST redis_${name} PROPERTY ENVIRONMENT REDIS_DRIVER=$<TARGET_FILE:redis_driver>)
