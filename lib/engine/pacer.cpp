@@ -45,6 +45,9 @@ void Pacer::warn(const SensorReading& sensors) noexcept {
   };
   once(limited_ && !sensors.temperature, blind_,
        "no temperature sensor can be read, so the temperature limit has no effect");
+  once(limited_ && thermostat_.sensors().misses_cpu(), blind_,
+       "no temperature sensor is known to be the CPU's, so the temperature limit may have no "
+       "effect; on x86, load the kernel module k10temp or coretemp");
   once(sensors.under_voltage.value_or(false), under_voltage_,
        "the board reports under-voltage, which can corrupt results; use a stronger power supply");
   once(sensors.throttled.value_or(false), throttled_,

@@ -42,18 +42,31 @@ class Word {
   std::string_view text_;
 };
 
-std::vector<fs::path> children(const fs::path& folder, std::string_view start) {
-  std::vector<fs::path> found = entries_of(folder);
-  std::erase_if(found,
-                [&](const fs::path& path) { return !utf8_of(path.filename()).starts_with(start); });
-  return found;
-}
-
 bool measures_cpu(const fs::path& zone) {
   const Word type(zone / "type");
   return std::ranges::any_of(std::array{"cpu", "CPU", "soc", "pkg"}, [&](const char* part) {
     return type.text().find(part) != std::string_view::npos;
   });
+}
+
+// The temperatures of a hardware monitor, if its driver is one for CPUs.
+std::vector<fs::path> cpu_inputs(const fs::path& monitor) {
+  constexpr std::array<std::string_view, 4> drivers{"k10temp", "zenpower", "coretemp",
+                                                    "cpu_thermal"};
+  if (std::ranges::count(drivers, Word(monitor / "name").text()) == 0) return {};
+  std::vector<fs::path> all;
+  std::vector<fs::path> whole_chip;
+  for (const fs::path& input : entries_of(monitor, "temp")) {
+    const std::string name = utf8_of(input.filename());
+    if (!name.ends_with("_input")) continue;
+    all.push_back(input);
+    // Where AMD gives Tdie, its Tctl is that plus an offset for fans. Intel's package is as hot as
+    // its hottest core, which saves waking each core for a reading.
+    const Word label(monitor / (name.substr(0, name.find('_')) + "_label"));
+    if (label.text() == "Tdie" || label.text().starts_with("Package id"))
+      whole_chip.push_back(input);
+  }
+  return whole_chip.empty() ? all : whole_chip;
 }
 
 void note(std::optional<bool>& flag, bool raised) noexcept {
@@ -65,30 +78,33 @@ void note(std::optional<bool>& flag, bool raised) noexcept {
 Sensors::Sensors(const fs::path& root) {
   if (root.empty()) return;
   const fs::path top = fs::absolute(root);
-  // Resting would not cool a disk or a radio, so other zones count only if none is the CPU's.
-  const std::vector<fs::path> zones = children(top / "class/thermal", "thermal_zone");
-  const bool labelled = std::ranges::any_of(zones, measures_cpu);
+  for (const fs::path& monitor : entries_of(top / "class/hwmon", "hwmon")) {
+    for (fs::path& input : cpu_inputs(monitor)) thermometers_.push_back(std::move(input));
+    if (Word(monitor / "name").text() == "rpi_volt") {
+      voltage_alarms_.push_back(monitor / "in0_lcrit_alarm");
+    }
+  }
+  // Resting would not cool a disk or a radio, and ACPI's zone is a constant on many boards, so
+  // other zones count only if no sensor is the CPU's.
+  const std::vector<fs::path> zones = entries_of(top / "class/thermal", "thermal_zone");
+  const bool has_cpu = !thermometers_.empty() || std::ranges::any_of(zones, measures_cpu);
   for (const fs::path& zone : zones) {
-    if (!labelled || measures_cpu(zone)) zones_.push_back(zone / "temp");
+    if (!has_cpu || measures_cpu(zone)) thermometers_.push_back(zone / "temp");
+    if (!has_cpu && !Word(zone / "type").text().empty()) misses_cpu_ = true;
   }
   // The bus is "soc" up to the Pi 4, and has an address after that.
-  for (const fs::path& bus : children(top / "devices/platform", "soc")) {
+  for (const fs::path& bus : entries_of(top / "devices/platform", "soc")) {
     fs::path flags = bus / (utf8_of(bus.filename()) + ":firmware") / "get_throttled";
     if (os::FileStatus status; !os::entry_status(flags, status)) {
       firmware_flags_.push_back(std::move(flags));
-    }
-  }
-  for (const fs::path& monitor : children(top / "class/hwmon", "hwmon")) {
-    if (Word(monitor / "name").text() == "rpi_volt") {
-      voltage_alarms_.push_back(monitor / "in0_lcrit_alarm");
     }
   }
 }
 
 SensorReading Sensors::read() const noexcept {
   SensorReading reading;
-  for (const fs::path& zone : zones_) {
-    const std::optional<long> value = Word(zone).number(10);
+  for (const fs::path& file : thermometers_) {
+    const std::optional<long> value = Word(file).number(10);
     if (!value || *value < coldest || *value > hottest) continue;
     const double degrees = static_cast<double>(*value) / 1000;
     reading.temperature = std::max(reading.temperature.value_or(degrees), degrees);

@@ -1,4 +1,5 @@
-// Linux's thermal zones, and a Raspberry Pi's flags for under-voltage and throttling.
+// Linux's thermal zones and hardware monitors, and a Raspberry Pi's flags for under-voltage and
+// throttling.
 #pragma once
 
 #include <filesystem>
@@ -15,11 +16,14 @@ class Sensors {
 
   /// Allocates nothing.
   SensorReading read() const noexcept;
+  /// Whether the temperature comes from zones that are named after something else than the CPU.
+  bool misses_cpu() const noexcept { return misses_cpu_; }
 
  private:
-  std::vector<std::filesystem::path> zones_;
+  std::vector<std::filesystem::path> thermometers_;
   std::vector<std::filesystem::path> firmware_flags_;
   std::vector<std::filesystem::path> voltage_alarms_;
+  bool misses_cpu_ = false;
 };
 
 }  // namespace drywood::health

@@ -31,6 +31,7 @@ class Thermostat {
   void worked(Time start, Time end) noexcept;
   /// Throws `invalid_argument`.
   void set_duty(double duty);
+  const Sensors& sensors() const noexcept { return sensors_; }
 
  private:
   double duty() const noexcept;

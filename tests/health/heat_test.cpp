@@ -89,6 +89,45 @@ TEST_CASE("the temperature is that of the CPU's hottest zone") {
   CHECK(read_tree(root).temperature == 51.5);
 }
 
+TEST_CASE("a CPU's hardware monitor comes before other zones and monitors") {
+  const TempDir root;
+  set_sensor(root / "class/thermal/thermal_zone0/type", "acpitz\n");
+  set_sensor(root / "class/thermal/thermal_zone0/temp", GENERATE("16800\n", "99000\n"));
+  set_sensor(root / "class/hwmon/hwmon0/name", "nvme\n");
+  set_sensor(root / "class/hwmon/hwmon0/temp1_input", "98000\n");
+  const std::filesystem::path cpu = root / "class/hwmon/hwmon1";
+  set_sensor(cpu / "name", GENERATE("k10temp\n", "zenpower\n", "coretemp\n", "cpu_thermal\n"));
+  set_sensor(cpu / "temp1_input", "81000\n");
+  set_sensor(cpu / "temp1_crit", "100000\n");
+  set_sensor(cpu / "temp12_input", "61500\n");
+  CHECK(read_tree(root).temperature == 81);
+  set_sensor(cpu / "temp1_label", "Tctl\n");
+  set_sensor(cpu / "temp12_label", "Tdie\n");
+  CHECK(read_tree(root).temperature == 61.5);
+
+  set_sensor(root / "class/hwmon/hwmon2/name", "coretemp\n");
+  set_sensor(root / "class/hwmon/hwmon2/temp1_label", "Package id 1\n");
+  set_sensor(root / "class/hwmon/hwmon2/temp1_input", "70000\n");
+  CHECK(read_tree(root).temperature == 70);
+}
+
+TEST_CASE("a temperature limit that has only ACPI's zone to go by is warned of") {
+  const TempDir root;
+  set_sensor(root / "class/thermal/thermal_zone0/type", "acpitz\n");
+  set_temperature(root.path(), 27.8);
+  const bool has_cpu = GENERATE(false, true);
+  set_sensor(root / "class/hwmon/hwmon0/name", has_cpu ? "k10temp\n" : "nvme\n");
+  set_sensor(root / "class/hwmon/hwmon0/temp1_input", "40000\n");
+  int warnings = 0;
+  const auto log = [&](LogLevel, std::string_view line) {
+    warnings += line.find("k10temp") != line.npos ? 1 : 0;
+  };
+  Engine engine = checked_engine(
+      shared_model(), {.log = log, .health = {.max_temperature = 80, .sensors = root.path()}});
+  unwrap(engine.submit({.prompt = "Hot?", .options = sampled(3)}).wait().status);
+  CHECK(warnings == (has_cpu ? 0 : 1));
+}
+
 TEST_CASE("a Raspberry Pi's flags tell of the present") {
   const TempDir root;
   const std::string file =
