@@ -5,6 +5,7 @@
 #include "base/access.hpp"
 #include "engine/chat_impl.hpp"
 #include "model/sequence_snapshot.hpp"
+#include "store/mover.hpp"
 
 namespace drywood {
 namespace {
@@ -52,12 +53,21 @@ std::vector<std::byte> save_chat(ChatImpl* given) {
   const std::vector<Token> tokens = next_turn_tokens(chat);
   engine::Stepper& stepper = chat.engine->stepper();
   const Hash128 root = kv::salted_key(stepper.settings().root, chat.last_tenant);
-  const engine::Stepper::Pause pause(stepper);
-  detail::KvCacheImpl& cache = pause.cache();
-  kv::PageSequence sequence(cache.pool, cache.context);
-  sequence.reuse(root, tokens);
-  if (!sequence.intact()) sequence.truncate(0);
-  return store::write_snapshot(SnapshotKind::chat, snapshot_home(cache, root), sequence, texts);
+  PageOrigin origin;
+  const auto write = [&](std::span<const Token> wanted) {
+    const engine::Stepper::Pause pause(stepper);
+    detail::KvCacheImpl& cache = pause.cache();
+    kv::PageSequence sequence(cache.pool, cache.context);
+    if (!wanted.empty()) sequence.reuse(root, wanted);
+    if (!store::sources_intact(cache.pool, root, sequence, 0)) sequence.truncate(0);
+    if (sequence.size() != 0) origin = pause.origin();
+    return store::write_snapshot(SnapshotKind::chat, snapshot_home(cache, root), sequence, texts);
+  };
+  // The weights are read after the pause, while the engine runs on. If they fail, the history is
+  // still worth saving.
+  std::vector<std::byte> bytes = write(tokens);
+  if (!origin.verify()) bytes = write({});
+  return bytes;
 }
 
 Chat restore_chat(const Engine& engine, std::span<const std::byte> bytes, std::string_view tenant,

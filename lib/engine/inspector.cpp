@@ -63,6 +63,7 @@ scheduler::Damage Inspector::inspect(std::span<Job* const> jobs, health::Time el
     if (has_failed(job)) report("the logits after {} tokens are not finite", job->tokens.size());
   }
   health::Flaw flaw = broken_ ? scrubber_.check_weights() : scrub(elapsed);
+  if (!flaw && suspected_) flaw = scrubber_.check_all();
   if (!flaw && checks_ == Checks::strict) {
     flaw = audit_held(jobs);
   } else if (!flaw && std::ranges::none_of(jobs, has_failed)) {
@@ -162,6 +163,9 @@ scheduler::Damage Inspector::mend(health::Flaw flaw) noexcept {
     if (std::exchange(repair_epoch_, epoch) != epoch && !std::exchange(damage.found, true)) {
       report("another engine found the weights damaged; the cache is dropped and computed again");
     }
+  }
+  if (std::exchange(suspected_, false) && !std::exchange(damage.found, true)) {
+    report("pages for a store failed their checks; the cache is dropped and computed again");
   }
   return damage;
 }

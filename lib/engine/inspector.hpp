@@ -23,6 +23,11 @@ class Inspector {
   scheduler::Damage inspect(std::span<scheduler::Job* const> jobs, health::Time elapsed,
                             const SensorReading& sensors) noexcept;
 
+  /// Others have seen damage: the next `inspect` checks everything, and has the cache dropped.
+  void suspect_memory() noexcept { suspected_ = true; }
+  /// That of the weights when the cache was last dropped.
+  std::uint64_t repair_epoch() const noexcept { return repair_epoch_; }
+
   /// Its own fields only.
   const HealthStats& stats() const noexcept { return stats_; }
   std::size_t scratch_bytes() const noexcept { return auditor_.scratch_bytes(); }
@@ -50,6 +55,7 @@ class Inspector {
   std::size_t samples_ = 0;
   std::uint64_t repair_epoch_ = 0;
   bool broken_ = false;  // A tensor could not be repaired.
+  bool suspected_ = false;
   HealthStats stats_;
 };
 

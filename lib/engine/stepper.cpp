@@ -99,6 +99,11 @@ Stepper::Stepper(Hub& hub, const Model& model, const EngineOptions& options,
 
 Stepper::~Stepper() = default;
 
+PageOrigin Stepper::Pause::origin() const noexcept {
+  const bool damaged = stepper_.supplier_ && stepper_.supplier_->mover().found_damage();
+  return {cache().model, stepper_.inspector_.repair_epoch(), damaged};
+}
+
 void Stepper::add(const detail::ReplyImpl& reply, scheduler::Caller caller, scheduler::Work work) {
   std::list<Arrival> node;
   node.push_back({std::move(caller), std::move(work)});
@@ -239,12 +244,14 @@ void Stepper::compute() noexcept {
   if (status) {
     scheduler_.complete(elapsed.count());
     lock.unlock();
+    if (supplier_ && supplier_->mover().found_damage()) inspector_.suspect_memory();
     const scheduler::Damage damage =
         inspector_.inspect(scheduler_.batch(), elapsed.count(), pacer_.state().sensors);
     lock.lock();
     checking = inspector_.stats().check_time - checked_.check_time;
     checked_ = inspector_.stats();
     scheduler_.release(damage);
+    if (supplier_) supplier_->exchange();  // After a fault, no page that waits may be written.
   } else {
     scheduler_.fail_step(std::move(status));
   }

@@ -33,6 +33,8 @@ class Stepper {
     explicit Pause(Stepper& stepper)
         : stepper_(stepper), turn_(stepper.take_turn()), lock_(stepper.mutex_) {}
     detail::KvCacheImpl& cache() const noexcept { return *Access::impl(stepper_.cache_); }
+    /// Of the pages in the pool.
+    PageOrigin origin() const noexcept;
 
    private:
     Stepper& stepper_;

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/access.hpp"
 #include "base/cpu.hpp"
+#include "model/model_impl.hpp"
 #include "scheduler/job.hpp"
 
 namespace drywood::engine {
@@ -17,19 +19,22 @@ constexpr store::Time first_wait = 50;
 // About what the fastest cores do in a millisecond, so that a guess never overrates waiting.
 constexpr double best_weights_per_core = 2e8;
 
-const StoreOptions& checked_store(const Model& model, const EngineOptions& options) {
+// Checks the options too.
+const DwFile& verified_weights(const Model& model, const EngineOptions& options) {
   if (std::ranges::count(options.store.tiers, nullptr) != 0) {
     fail(ErrorCode::invalid_argument, "store.tiers: one of them is null");
   }
   check_store_time("store.wait", options.store.wait);
   check_store_time("store.flush_limit", options.store.flush_limit);
   if (!options.prefix_cache) fail(ErrorCode::invalid_argument, "a store needs prefix_cache");
-  if (!model.info().quantized) {
-    fail(ErrorCode::unsupported, "a float model is not exact, so it cannot use a store");
+  const std::optional<DwFile>& file = Access::impl(model)->file;
+  if (!file || !model.info().quantized) {
+    fail(ErrorCode::unsupported,
+         "a float model is not exact, so it cannot use a store; quantize it");
   }
   // Pages are named after the fingerprint, which vouches only for weights that match it.
   unwrap(model.verify());
-  return options.store;
+  return *file;
 }
 
 }  // namespace
@@ -111,7 +116,8 @@ StoreSupplier::StoreSupplier(Hub& hub, detail::KvCacheImpl& cache, const EngineO
           static_cast<double>(cache.model.info().parameters) / best_weights_per_core /
           static_cast<double>(options.threads != 0 ? options.threads : default_threads())),
       mover_(
-          cache.pool, checked_store(cache.model, options), [&hub] { hub.rouse(Lock(hub.mutex)); },
+          cache.pool, verified_weights(cache.model, options), options.store,
+          [&hub] { hub.rouse(Lock(hub.mutex)); },
           [&hub](LogLevel level, std::string_view line) { hub.log(level, line); }) {}
 
 // In this order, all the pages that an order knows of are in the cache.

@@ -48,6 +48,10 @@ class DwFile {
   void repair(const CheckedTensor& tensor) const;
   /// Changes before and after each repair, which tells others that they may have read damage.
   std::uint64_t repair_epoch() const noexcept { return repairs_->epoch; }
+  /// Whether no repair was under way at that `repair_epoch`, and none has begun since.
+  bool unrepaired_since(std::uint64_t epoch) const noexcept {
+    return epoch % 2 == 0 && epoch == repair_epoch();
+  }
 
  private:
   struct Repairs {

@@ -89,6 +89,8 @@ void PageSequence::reuse_part(const Hash128& root, std::span<const Token> part) 
   for (std::size_t group = 0; group < tables_.size(); ++group) {
     const auto match = pool_->index_.find_longest(parent_key(root, published_, group), part);
     if (match.tokens <= own) return;
+    // The copy would get a checksum of its own, which would hide the damage.
+    if (!pool_->intact(pool_->address(match.page))) return;
     part = part.first(match.tokens);
     tables_[group].source = pool_->address(match.page);
   }

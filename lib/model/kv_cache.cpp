@@ -108,7 +108,11 @@ std::size_t Sequence::size() const noexcept { return impl_->pages.size(); }
 std::size_t Sequence::truncate(std::size_t size) noexcept { return impl_->pages.truncate(size); }
 
 Result<Sequence> Sequence::fork() const {
-  return guard([&] { return make_sequence(impl_->cache, impl_->pages.fork(), impl_->root); });
+  return guard([&] {
+    Sequence twin = make_sequence(impl_->cache, impl_->pages.fork(), impl_->root);
+    Access::impl(twin)->origin = impl_->origin;
+    return twin;
+  });
 }
 
 }  // namespace drywood

@@ -1,7 +1,9 @@
 // What stands behind a `KvCache` and a `Sequence`.
 #pragma once
 
+#include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "base/hash.hpp"
 #include "drywood/kv_cache.hpp"
@@ -26,10 +28,23 @@ struct detail::KvCacheImpl {
   kv::PagePool pool;
 };
 
+/// The weights that computed some pages, which must pass a check before the pages are saved.
+struct PageOrigin {
+  std::optional<Model> model{};    ///< None if no page was computed in this process.
+  std::uint64_t repair_epoch = 0;  ///< Of its file, before the first page.
+  bool doubtful = false;           ///< No check of these weights can vouch for the pages.
+
+  /// Call it before `weights` compute pages.
+  void add(const Model& weights) noexcept;
+  /// Reads all the weights.
+  bool verify() const;
+};
+
 struct detail::SequenceImpl {
   std::shared_ptr<KvCacheImpl> cache;
   kv::PageSequence pages;
   Hash128 root;  ///< The cache's identity, until an inexact backend has written to the pages.
+  PageOrigin origin{};
 };
 
 }  // namespace drywood

@@ -151,8 +151,14 @@ Status Runner::forward(std::span<const ForwardItem> items, std::span<float> logi
       cache = own;
     }
     if (cache == nullptr) return;
+    for (const ForwardItem& item : items) {
+      PageOrigin& origin = Access::impl(*item.sequence)->origin;
+      if (pages_of(item).size() == 0) origin = {};
+      origin.add(impl_->model);
+    }
     run_items(*impl_, *cache, items, logits);
     for (const ForwardItem& item : items) {
+      pages_of(item).seal(pages_of(item).size() - item.tokens.size());
       pages_of(item).slide();
       if (is_exact(impl_->model, *impl_->backend)) continue;
       Access::impl(*item.sequence)->root = page_root(*cache, *impl_->backend);

@@ -1,7 +1,10 @@
 #include "model/sequence_snapshot.hpp"
 
+#include <algorithm>
+
 #include "base/access.hpp"
 #include "base/error.hpp"
+#include "model/model_impl.hpp"
 #include "model/runner_impl.hpp"
 
 namespace drywood {
@@ -13,7 +16,9 @@ std::vector<std::byte> save_sequence(const detail::SequenceImpl* sequence) {
   if (cache.layout.block.type == KvType::f32 && cache.model.info().quantized) {
     fail(ErrorCode::unsupported, "f32 pages are not exact, so no snapshots; use int8 or f16");
   }
-  return store::write_snapshot(store::SnapshotKind::sequence, snapshot_home(cache, sequence->root),
+  const bool sound = sequence->origin.verify() && sequence->pages.intact();
+  const Hash128 root = sound ? sequence->root : store::no_pages;
+  return store::write_snapshot(store::SnapshotKind::sequence, snapshot_home(cache, root),
                                sequence->pages, {});
 }
 
@@ -30,6 +35,7 @@ Sequence restore_sequence(Runner& runner, KvCache& cache, std::span<const std::b
   Sequence sequence = unwrap(cache.sequence());
   if (snapshot.has_pages()) {
     Access::impl(sequence)->pages.assign(snapshot.tokens, snapshot.first_blocks, snapshot.pages);
+    Access::impl(sequence)->pages.seal(0);
     Access::impl(sequence)->root = root;
   } else if (!snapshot.tokens.empty()) {
     const ForwardItem item{&sequence, snapshot.tokens, 0};
@@ -39,6 +45,23 @@ Sequence restore_sequence(Runner& runner, KvCache& cache, std::span<const std::b
 }
 
 }  // namespace
+
+void PageOrigin::add(const Model& weights) noexcept {
+  if (model) {
+    doubtful = doubtful || Access::impl(*model) != Access::impl(weights);
+  } else if (const std::optional<DwFile>& file = Access::impl(weights)->file) {
+    model = weights;
+    repair_epoch = file->repair_epoch();
+  }
+}
+
+bool PageOrigin::verify() const {
+  if (doubtful) return false;
+  if (!model) return true;
+  const std::optional<DwFile>& file = Access::impl(*model)->file;
+  return file && std::ranges::all_of(file->checked_tensors(), &DwFile::CheckedTensor::intact) &&
+         file->unrepaired_since(repair_epoch);
+}
 
 store::SnapshotHome snapshot_home(const detail::KvCacheImpl& cache, const Hash128& identity) {
   const ModelInfo& info = cache.model.info();

@@ -12,8 +12,21 @@ Hash128 key_of(const PageId& id) noexcept { return kv::page_key(id.parent, id.to
 
 }  // namespace
 
-Mover::Mover(kv::PagePool& pool, const StoreOptions& options, std::function<void()> wake,
-             LogSink log)
+bool sources_intact(const kv::PagePool& pool, const Hash128& root, const kv::PageSequence& sequence,
+                    std::size_t position) noexcept {
+  for (std::size_t group = 0; group < pool.groups().size(); ++group) {
+    for (std::size_t block = pool.groups().first_block(group, position);
+         block < sequence.first_held(group); ++block) {
+      const auto tokens = sequence.tokens().subspan(block * kv::page_tokens, kv::page_tokens);
+      const std::byte* page = pool.find(sequence.parent_key(root, block, group), tokens);
+      if (page != nullptr && !pool.intact(page)) return false;
+    }
+  }
+  return sequence.intact();
+}
+
+Mover::Mover(kv::PagePool& pool, const DwFile& weights, const StoreOptions& options,
+             std::function<void()> wake, LogSink log)
     : pool_(pool),
       shared_{.page_bytes = pool.page_bytes(),
               .queue_pages = std::max<std::size_t>(
@@ -25,11 +38,13 @@ Mover::Mover(kv::PagePool& pool, const StoreOptions& options, std::function<void
                     progressed_.notify_all();
                   },
               .log = std::move(log)},
-      fetcher_(options.tiers, shared_, [this](std::size_t tier, std::string name) {
-        if (!writers_.empty()) writers_[tier].distrust(std::move(name));
+      verifier_(weights, shared_),
+      fetcher_(options.tiers, shared_, [this](std::size_t tier, const PageId& id) {
+        if (!writers_.empty()) writers_[tier].replace(id);
       }) {
   if (options.read_only) return;
-  for (const auto& tier : options.tiers) writers_.emplace_back(tier, shared_, pool.capacity());
+  for (const auto& tier : options.tiers)
+    writers_.emplace_back(tier, shared_, verifier_, pool.capacity());
 }
 
 std::shared_ptr<Fetch> Mover::fetch(const Hash128& root, const kv::PageSequence& sequence,
@@ -49,6 +64,9 @@ void Mover::offer(const Hash128& root, const kv::PageSequence& sequence,
   if (writers_.empty()) return;
   const Status offered = guard([&] {
     notice_faults();
+    if (!sources_intact(pool_, root, sequence, position - position % kv::page_tokens)) {
+      verifier_.report_damage();
+    }
     const std::size_t end = sequence.size() / kv::page_tokens;
     for (std::size_t block = position / kv::page_tokens; block < end; ++block) {
       const auto tokens = sequence.tokens().subspan(block * kv::page_tokens);
@@ -65,22 +83,21 @@ void Mover::offer(const Hash128& root, const kv::PageSequence& sequence,
 void Mover::offer(const PageId& id, const Arrival* source) {
   // The mark stays, since the write may fail and leave the wrong page in the store.
   const bool suspect = suspects_.contains(key_of(id));
-  if (source == nullptr) {
-    if (computed_.size() == max_remembered) computed_.pop_front();
-    computed_.push_back(key_of(id));
-  }
+  if (seen_.size() == max_remembered) seen_.pop_front();
+  seen_.push_back(key_of(id));
   for (std::size_t tier = 0; tier < writers_.size(); ++tier) {
     if (suspect) writers_[tier].distrust(page_name(id));
-    if (source == nullptr || source->tier != tier) writers_[tier].offer(id);
+    if (source == nullptr || source->tier != tier) writers_[tier].offer(pool_, id);
   }
 }
 
 void Mover::notice_faults() {
   if (purges_ == pool_.purges()) return;
   for (PageWriter& writer : writers_) writer.discard();
+  verifier_.reset();
   if (suspects_.size() > max_remembered) suspects_.clear();
-  suspects_.insert(computed_.begin(), computed_.end());
-  computed_.clear();
+  suspects_.insert(seen_.begin(), seen_.end());
+  seen_.clear();
   purges_ = pool_.purges();
 }
 
@@ -109,7 +126,11 @@ Mover::Writes Mover::writes() const noexcept {
 Mover::Writes Mover::await_writes(Clock::time_point deadline) noexcept {
   std::unique_lock lock(mutex_);
   Writes state = Writes::under_way;
-  progressed_.wait_until(lock, deadline, [&] { return (state = writes()) != Writes::under_way; });
+  progressed_.wait_until(lock, deadline, [&] {
+    state = writes();
+    if (state != Writes::done) verifier_.hurry();
+    return state != Writes::under_way;
+  });
   return state;
 }
 
@@ -120,6 +141,11 @@ void Mover::check_written(bool late) {
     if (first) first = std::move(status);
   }
   unwrap(first);
+  if (!found_damage()) return;
+  fail(
+      ErrorCode::corrupt,
+      "pages were not stored, because the weights or the pages that they were computed from failed "
+      "a checksum. Verify the model, and check this machine's memory");
 }
 
 StoreStats Mover::stats() const noexcept {

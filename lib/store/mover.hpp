@@ -10,14 +10,21 @@
 
 namespace drywood::store {
 
-/// Only `await_writes` waits for a store. It, `check_written` and `stats` are for any thread, and
-/// the rest for whichever thread may use the pool.
+/// Whether the pages that the tokens from `position` on have read still match their checksums.
+/// Those that have left a window are looked up in the prefix cache. Requires that the full pages
+/// are published.
+bool sources_intact(const kv::PagePool& pool, const Hash128& root, const kv::PageSequence& sequence,
+                    std::size_t position) noexcept;
+
+/// Only `await_writes` waits for a store. It, `check_written`, `found_damage` and `stats` are for
+/// any thread, and the rest for whichever thread may use the pool.
 class Mover {
  public:
   enum class Writes { done, need_copies, under_way };
 
-  /// The pool must outlive the mover. `wake` asks for a call of `exchange`.
-  Mover(kv::PagePool& pool, const StoreOptions& options, std::function<void()> wake, LogSink log);
+  /// The pool and the weights must outlive the mover. `wake` asks for a call of `exchange`.
+  Mover(kv::PagePool& pool, const DwFile& weights, const StoreOptions& options,
+        std::function<void()> wake, LogSink log);
 
   /// Starts to fetch what `sequence` lacks of `prompt`, as `PageFetcher::start` does. Cancel the
   /// fetch before the mover goes.
@@ -26,10 +33,15 @@ class Mover {
   PageFetcher& fetcher() noexcept { return fetcher_; }
 
   /// Has the published pages from the one that holds `position` on written to every tier.
+  /// Call it as soon as they have been computed.
   void offer(const Hash128& root, const kv::PageSequence& sequence, std::size_t position) noexcept;
 
   /// Enters the pages that have arrived in the prefix cache, and copies pages out for writing.
   void exchange() noexcept;
+
+  /// Whether the weights or a page failed their checksums. No page is written until the pool has
+  /// been purged.
+  bool found_damage() const noexcept { return verifier_.found_damage(); }
 
   /// Waits while writes are under way, and no longer than `deadline`.
   Writes await_writes(Clock::time_point deadline) noexcept;
@@ -47,11 +59,13 @@ class Mover {
   std::mutex mutex_;
   std::condition_variable progressed_;
   Shared shared_;
+  WeightVerifier verifier_;
   std::deque<PageWriter> writers_;  // For each tier; none if nothing is to be written.
   PageFetcher fetcher_;
 
-  // After a fault of this machine, what it has published may be wrong. It must not come back.
-  std::deque<Hash128> computed_;
+  // After a fault, any page that was computed or fetched before it may be wrong in the stores.
+  // Such a suspect is not fetched, and replaces the stored value when it is computed again.
+  std::deque<Hash128> seen_;
   std::set<Hash128> suspects_;
   std::uint64_t purges_ = 0;
 };

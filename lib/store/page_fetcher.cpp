@@ -158,7 +158,7 @@ void PageFetcher::download(Tier& tier, Fetch& fetch, std::span<const std::size_t
   std::vector<bool> seen(entries.size());
   const auto reject = [&](std::size_t i) {
     ++shared_.rejected;
-    on_bad_value_(fetch.tier, names[i]);
+    on_bad_value_(fetch.tier, fetch.list.id(entries[i]));
   };
   const auto receive = [&](std::size_t i, std::span<const std::byte> value) noexcept {
     if (i >= entries.size() || seen[i]) return;

@@ -47,7 +47,7 @@ struct Arrival {
 class PageFetcher {
  public:
   /// Hears, with no lock held, of a value that a tier claimed and could not deliver whole.
-  using OnBadValue = std::function<void(std::size_t tier, std::string name)>;
+  using OnBadValue = std::function<void(std::size_t tier, const PageId& id)>;
 
   /// `shared` must outlive the fetcher.
   PageFetcher(std::span<const std::shared_ptr<KvStore>> stores, Shared& shared,

@@ -14,9 +14,11 @@ constexpr std::size_t max_distrusted = 4096;
 
 }  // namespace
 
-PageWriter::PageWriter(std::shared_ptr<KvStore> store, Shared& shared, std::size_t max_backlog)
+PageWriter::PageWriter(std::shared_ptr<KvStore> store, Shared& shared, WeightVerifier& verifier,
+                       std::size_t max_backlog)
     : store_(std::move(store)),
       shared_(shared),
+      verifier_(verifier),
       max_backlog_(max_backlog),
       thread_(start_thread([this] { run(); })) {}
 
@@ -29,36 +31,55 @@ PageWriter::~PageWriter() {
   thread_.join();
 }
 
-void PageWriter::offer(const PageId& id) {
+void PageWriter::offer(const kv::PagePool& pool, const PageId& id) {
   const std::lock_guard lock(mutex_);
   if (backoff_.resting(time_now())) {
     ++shared_.dropped;
     unreported_ = true;
     return;
   }
-  backlog_.push_back(id);
-  if (backlog_.size() <= max_backlog_) return;
-  backlog_.pop_front();
-  ++shared_.dropped;
+  if (!add_to_backlog(pool, id)) ++shared_.dropped;
+}
+
+// Returns whether the pool has the page.
+bool PageWriter::add_to_backlog(const kv::PagePool& pool, const PageId& id) {
+  const std::byte* page = pool.find(id.parent, id.tokens);
+  if (page == nullptr) return false;
+  backlog_.push_back({id, pool.checksum(page).value_or(0), verifier_.stamp()});
+  if (backlog_.size() > max_backlog_) {
+    backlog_.pop_front();
+    ++shared_.dropped;
+  }
+  return true;
 }
 
 void PageWriter::copy_from(const kv::PagePool& pool) {
   const std::lock_guard lock(mutex_);
+  for (; !bad_values_.empty(); bad_values_.pop_front()) add_to_backlog(pool, bad_values_.front());
   for (; !backlog_.empty() && has_room(); backlog_.pop_front()) {
-    const PageId& id = backlog_.front();
-    if (const std::byte* page = pool.find(id.parent, id.tokens); page && pool.intact(page)) {
-      queue_.push_back({page_name(id), wrap_page(id, {page, shared_.page_bytes})});
+    const PageId& id = backlog_.front().id;
+    if (const std::byte* page = pool.find(id.parent, id.tokens)) {
+      queue_.push_back(
+          {backlog_.front(), page_name(id), wrap_page(id, {page, shared_.page_bytes})});
       queued_.notify_all();
     } else {
       ++shared_.dropped;
     }
   }
+  // An early pass costs less than the pages that would be evicted while they wait for it.
+  if (backlog_.size() > max_backlog_ / 8) verifier_.hurry();
 }
 
 void PageWriter::distrust(std::string name) {
   const std::lock_guard lock(mutex_);
   if (distrusted_.size() == max_distrusted) distrusted_.erase(distrusted_.begin());
   distrusted_.insert(std::move(name));
+}
+
+void PageWriter::replace(const PageId& id) {
+  distrust(page_name(id));
+  const std::lock_guard lock(mutex_);
+  if (bad_values_.size() < max_distrusted) bad_values_.push_back(id);
 }
 
 void PageWriter::discard() noexcept {
@@ -70,12 +91,12 @@ void PageWriter::discard() noexcept {
 
 bool PageWriter::hungry() const noexcept {
   const std::lock_guard lock(mutex_);
-  return !backlog_.empty() && has_room();
+  return !bad_values_.empty() || (!backlog_.empty() && has_room());
 }
 
 std::size_t PageWriter::pending() const noexcept {
   const std::lock_guard lock(mutex_);
-  return backlog_.size() + queue_.size() + in_hand_;
+  return bad_values_.size() + backlog_.size() + queue_.size() + in_hand_;
 }
 
 void PageWriter::check_written(bool late) {
@@ -109,7 +130,7 @@ void PageWriter::run() noexcept {
   }
 }
 
-// `settled` counts the pages that the store turned out to have.
+// `settled` counts the pages that a failure of the store cannot cost any more.
 void PageWriter::write_batch(std::size_t& settled) {
   std::vector<Parcel> batch;
   std::vector<std::string> names;
@@ -127,13 +148,26 @@ void PageWriter::write_batch(std::size_t& settled) {
   // In a fleet, another node has often been first.
   const std::vector<bool> found = find_names(*store_, names, stop_.get_token());
   std::vector<KvStore::Entry> entries;
+  WeightVerifier::Stamp latest;
   for (std::size_t i = 0; i < batch.size(); ++i) {
     if (found[i] && !suspect[i]) continue;
-    add_page_checksum(batch[i].value);
-    entries.push_back({batch[i].name, batch[i].value});
+    Parcel& parcel = batch[i];
+    // In this order, so that one of the two checksums covers the page at every moment.
+    add_page_checksum(parcel.value);
+    if (hash64(std::span(parcel.value).subspan(page_header_bytes)) != parcel.offer.checksum) {
+      ++shared_.dropped;
+      continue;
+    }
+    entries.push_back({parcel.name, parcel.value});
+    latest = std::max(latest, parcel.offer.stamp);
   }
   settled = batch.size() - entries.size();
-  if (!entries.empty()) unwrap(store_->put(entries, stop_.get_token()));
+  if (entries.empty()) return;
+  if (!verifier_.approves(latest, stop_.get_token())) {
+    shared_.dropped += entries.size();
+    return;
+  }
+  unwrap(store_->put(entries, stop_.get_token()));
   shared_.stored += entries.size();
 }
 

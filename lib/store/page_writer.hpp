@@ -10,26 +10,31 @@
 #include "kv/page_pool.hpp"
 #include "store/page_format.hpp"
 #include "store/shared.hpp"
+#include "store/weight_verifier.hpp"
 
 namespace drywood::store {
 
 /// A page waits in the backlog as an id, while its bytes stay in the prefix cache, and is copied
 /// when the queue has room. So a slow store takes bounded memory, and loses only evicted pages.
+/// It is written once the verifier approves it, if its bytes are still those that were offered.
 class PageWriter {
  public:
-  /// `shared` must outlive the writer.
-  PageWriter(std::shared_ptr<KvStore> store, Shared& shared, std::size_t max_backlog);
+  /// `shared` and `verifier` must outlive the writer.
+  PageWriter(std::shared_ptr<KvStore> store, Shared& shared, WeightVerifier& verifier,
+             std::size_t max_backlog);
   PageWriter(const PageWriter&) = delete;
   PageWriter& operator=(const PageWriter&) = delete;
   /// Gives up what is unwritten.
   ~PageWriter();
 
-  void offer(const PageId& id);
-  /// Fills the queue from the backlog. Nothing may change the pool meanwhile.
+  /// Nothing may change the pool during these two. The second fills the queue from the backlog.
+  void offer(const kv::PagePool& pool, const PageId& id);
   void copy_from(const kv::PagePool& pool);
 
   /// The store's value under this name is bad, so its presence is no reason not to write it.
   void distrust(std::string name);
+  /// Distrusts the page's value, and has `copy_from` offer the page if the pool has it already.
+  void replace(const PageId& id);
 
   /// Gives up the pages that wait.
   void discard() noexcept;
@@ -43,11 +48,18 @@ class PageWriter {
   void check_written(bool late);
 
  private:
+  struct Offer {
+    PageId id;
+    std::uint64_t checksum;  // The pool's.
+    WeightVerifier::Stamp stamp;
+  };
   struct Parcel {
+    Offer offer;
     std::string name;
     std::vector<std::byte> value;
   };
 
+  bool add_to_backlog(const kv::PagePool& pool, const PageId& id);
   bool has_room() const noexcept { return queue_.size() + in_hand_ < shared_.queue_pages; }
   void run() noexcept;
   void write_batch(std::size_t& settled);
@@ -55,12 +67,14 @@ class PageWriter {
 
   const std::shared_ptr<KvStore> store_;
   Shared& shared_;
+  WeightVerifier& verifier_;
   const std::size_t max_backlog_;
   std::stop_source stop_;
 
   mutable std::mutex mutex_;
   std::condition_variable queued_;
-  std::deque<PageId> backlog_;
+  std::deque<PageId> bad_values_;  // Since the last `copy_from`.
+  std::deque<Offer> backlog_;
   std::deque<Parcel> queue_;
   std::size_t in_hand_ = 0;  // Taken from the queue, and being written.
   std::set<std::string> distrusted_;

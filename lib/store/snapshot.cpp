@@ -94,6 +94,7 @@ void write_pages(SnapshotWriter& out, const SnapshotHome& home, const kv::PageSe
   const std::size_t tail = sequence.size() % kv::page_tokens;
   out.add(home.identity);
   out.add_count(home.page_bytes);
+  if (home.identity == no_pages) return out.add_count(0);
   out.add_count(home.groups.size());
   for (std::size_t group = 0; group < home.groups.size(); ++group) {
     out.add_count(sequence.first_held(group));

@@ -17,6 +17,10 @@ namespace drywood::store {
 
 enum class SnapshotKind : std::uint32_t { sequence = 1, chat = 2 };
 
+/// As the `identity` of a snapshot that is written, this leaves the pages out. No reader has it, so
+/// each computes the tokens again.
+constexpr Hash128 no_pages{};
+
 /// The model and the cache that a snapshot is made from, or restored into.
 struct SnapshotHome {
   std::string_view fingerprint;  ///< Empty for a float model, which has no snapshots.

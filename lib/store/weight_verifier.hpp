@@ -1,0 +1,61 @@
+// Holds pages back from the stores until the weights that made them have passed a later check.
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+#include <stop_token>
+
+#include "format/dw_file.hpp"
+#include "store/shared.hpp"
+
+namespace drywood::store {
+
+/// The writers of all tiers share its passes over the weights, and run them on their own threads.
+/// Unless it is hurried, passes take at most 1% of the time. Safe to share between threads.
+class WeightVerifier {
+ public:
+  /// A moment by which a page had been computed.
+  struct Stamp {
+    std::uint64_t generation = 0;  ///< Calls of `reset` so far.
+    std::uint64_t passes = 0;      ///< That had begun.
+
+    // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 takes the implied 0 for a pointer.
+    friend auto operator<=>(const Stamp&, const Stamp&) = default;
+  };
+
+  /// Both must outlive the verifier.
+  WeightVerifier(const DwFile& file, const Shared& shared);
+
+  Stamp stamp() const noexcept;
+  /// Waits for a pass that began after `stamp`, and returns whether its pages may be published.
+  /// They may not after damage, a repair or a `reset`, or once `stop` is set.
+  bool approves(Stamp stamp, const std::stop_token& stop);
+  /// The next pass runs as soon as a page needs it.
+  void hurry() noexcept;
+
+  /// Whether any page in the pool may be wrong. None is approved from then until `reset`.
+  bool found_damage() const noexcept;
+  void report_damage() noexcept;
+  /// Call it when the pool has been purged, before any page is computed again.
+  void reset() noexcept;
+
+ private:
+  void run_pass(std::unique_lock<std::mutex>& lock, const std::stop_token& stop) noexcept;
+
+  const DwFile& file_;
+  const Shared& shared_;
+  const std::vector<DwFile::CheckedTensor> tensors_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  Stamp now_;
+  std::uint64_t repair_epoch_;  // At the start of this generation.
+  std::uint64_t passed_ = 0;    // The number of the last pass that found nothing, from 1.
+  bool running_ = false;
+  bool hurried_ = false;
+  bool damaged_ = false;
+  Clock::duration last_duration_{};
+  Clock::time_point due_{};
+};
+
+}  // namespace drywood::store

@@ -1,0 +1,245 @@
+// A machine with damaged memory leaves no wrong page in a store or a snapshot.
+#include "drywood/chat.hpp"
+#include "health/fixture.hpp"
+#include "store/fixture.hpp"
+#include "store/mover.hpp"
+#include "support/forward.hpp"
+#include "support/umask.hpp"
+
+namespace drywood::test {
+namespace {
+
+// The engine's own checks find nothing between steps.
+const HealthOptions blind{.scrub_share = 0, .audit_share = 0};
+
+// Doing it twice undoes it.
+void damage_values(const Model& model) {
+  flip(Access::impl(model)->weights.layers[0].value.row_scales, 25);
+}
+
+const DwFile& file_of(const Model& model) {
+  const std::optional<DwFile>& file = Access::impl(model)->file;
+  if (!file) fail(ErrorCode::internal, "the model has no file");
+  return *file;
+}
+
+void repair(const Model& model) {
+  const DwFile& file = file_of(model);
+  for (const auto& tensor : file.checked_tensors()) {
+    if (!tensor.intact()) file.repair(tensor);
+  }
+}
+
+auto sound_pages(const Model& model, const Request& request) {
+  const auto store = std::make_shared<MemoryStore>();
+  unwrap(answer(patient(store), request, model).status);
+  return store->values;
+}
+
+// One step fills the prompt's pages, and no other follows it.
+Request prompt_only(std::size_t tokens) {
+  Request request = stored_request(tokens);
+  request.options.max_tokens = 1;
+  return request;
+}
+
+// An engine that has verified its weights already, and has no page.
+Engine warm_engine(const Model& model, EngineOptions options) {
+  Engine engine = checked_engine(model, std::move(options));
+  unwrap(engine.submit(stored_request(3, 99)).wait().status);
+  return engine;
+}
+
+TEST_CASE("pages from damaged weights reach no tier, and the engine hears of the damage") {
+  const ModelFile file;
+  const Model model = file.open(GENERATE(false, true));
+  const Request request = prompt_only(100);
+  const auto sound = sound_pages(model, request);
+  const Completion expected = unchecked(model, request);
+  const auto near = std::make_shared<MemoryStore>();
+  const auto far = std::make_shared<MemoryStore>();
+  Engine engine = warm_engine(model, patient(far, patient(near, {.health = blind})));
+
+  damage_values(model);
+  engine.submit(request).wait();
+  static_cast<void>(engine.flush(patience));
+  require_error(engine.flush(patience), ErrorCode::corrupt, "checksum");
+  CHECK((near->values.empty() && far->values.empty()));
+  CHECK(engine.stats().store.dropped_pages == 6);
+
+  // Damage that has passed by itself has spoiled the cached pages all the same.
+  const bool passes = GENERATE(false, true);
+  if (passes) damage_values(model);
+  require_same(engine.submit(request).wait(), expected);
+  unwrap(engine.flush(patience));
+  CHECK(engine.stats().health.weight_faults == (passes ? 0 : 1));
+  CHECK((near->values == sound && far->values == sound));
+}
+
+TEST_CASE("an engine without checks stores no page from damaged weights either") {
+  const ModelFile file;
+  const Model model = file.open(false);
+  const auto store = std::make_shared<MemoryStore>();
+  {
+    Engine engine = warm_engine(model, patient(store, {.health = {.checks = Checks::off}}));
+    damage_values(model);
+    unwrap(engine.submit(stored_request(100)).wait().status);
+  }
+  CHECK(store->values.empty());
+}
+
+TEST_CASE("a page that was computed from a damaged page is not stored") {
+  // With one layer, no page would depend on another.
+  const Model model = tiny_model(tiny_variant(GENERATE("plain", "mistral")));
+  const Request request = stored_request(200);
+  const auto sound = sound_pages(model, request);
+  const auto store = std::make_shared<MemoryStore>();
+  const auto backend = std::make_shared<FaultyBackend>();
+  bool armed = true;
+  backend->before_attention = [&](const KvLayer& cache) {
+    const KvRow& row = cache.rows[0];
+    if (row.position < 32 || !std::exchange(armed, false)) return;
+    flip(row.pages[row.position / 32 - 1], 6);
+  };
+  Engine engine =
+      checked_engine(model, patient(store, {.backend = backend, .chunk = 64, .health = blind}));
+  require_same(engine.submit(request).wait(), unchecked(model, request));
+  unwrap(engine.flush(patience));
+  REQUIRE_FALSE(armed);
+  CHECK(engine.stats().health.page_faults == 1);
+  CHECK((store->values == sound));
+}
+
+TEST_CASE("a page that began as a copy of a damaged one is not stored") {
+  const Request request = stored_request(70);
+  const auto sound = filled_store(request)->values;
+  const auto store = std::make_shared<MemoryStore>();
+  const auto backend = std::make_shared<FaultyBackend>();
+  const std::byte* page = nullptr;
+  backend->before_attention = [&](const KvLayer& cache) { page = cache.rows[0].pages[0]; };
+  Engine engine =
+      checked_engine(shared_model(), patient(store, {.backend = backend, .health = blind}));
+  unwrap(engine.submit(prompt_only(20)).wait().status);
+  flip(page, 6);
+  require_same(engine.submit(request).wait(), solo(request));
+  unwrap(engine.flush(patience));
+  CHECK((store->values == sound));
+}
+
+TEST_CASE("a fetched page that fails an audit is replaced in every tier") {
+  const Request request = stored_request(70);
+  const auto sound = filled_store(request)->values;
+  const auto far = std::make_shared<MemoryStore>();
+  const auto backend = std::make_shared<FaultyBackend>();
+  backend->after_any = [](std::span<float> out) { out.back() += 1; };
+  const HealthOptions off{.checks = Checks::off};
+  unwrap(answer(patient(far, {.backend = backend, .chunk = 32, .health = off}), request).status);
+  REQUIRE((far->values != sound));
+
+  const auto near = std::make_shared<MemoryStore>();
+  Engine engine = checked_engine(
+      shared_model(), patient(far, patient(near, {.health = {.checks = Checks::strict}})));
+  require_same(engine.submit(request).wait(), solo(request));
+  unwrap(engine.flush(patience));
+  CHECK((near->values == sound && far->values == sound));
+}
+
+TEST_CASE("a value that is found bad only after its page was computed is replaced") {
+  const ModelFile file;
+  const Model model = file.open(false);
+  kv::PagePool pool(64, 4);
+  const store::PageId id{};
+  REQUIRE(pool.adopt(id.parent, id.tokens, std::vector<std::byte>(64)));
+  const auto tier = std::make_shared<MemoryStore>();
+  tier->values[store::page_name(id)] = "bad";
+  store::Shared shared{.page_bytes = 64, .queue_pages = 4, .wake = [] {}, .log = {}};
+  store::WeightVerifier verifier(file_of(model), shared);
+  store::PageWriter writer(tier, shared, verifier, 4);
+  writer.replace(id);
+  writer.copy_from(pool);
+  while (writer.pending() != 0) std::this_thread::yield();
+  CHECK(store::unwrap_page(text_bytes(tier->values.begin()->second), id, 64));
+}
+
+TEST_CASE("only a later pass, with no repair or fault before it, approves a page") {
+  const ModelFile file;
+  const Model model = file.open(false);
+  const store::Shared shared{.wake = {}, .log = [](LogLevel, std::string_view) {}};
+  store::WeightVerifier verifier(file_of(model), shared);
+  const auto approves = [&](store::WeightVerifier::Stamp stamp) {
+    verifier.hurry();
+    return verifier.approves(stamp, {});
+  };
+  const auto early = verifier.stamp();
+  CHECK(approves(early));
+
+  damage_values(model);
+  const auto late = verifier.stamp();
+  CHECK(approves(early));  // It has had its pass, and costs no other.
+  if (GENERATE(false, true)) repair(model);
+  CHECK_FALSE(approves(late));
+  CHECK(verifier.found_damage());
+
+  repair(model);
+  CHECK_FALSE(approves(verifier.stamp()));
+  verifier.reset();
+  CHECK(approves(verifier.stamp()));
+  CHECK_FALSE(approves(late));
+}
+
+enum class Mishap : std::uint8_t { weights, repaired_weights, page };
+
+TEST_CASE("a sequence's snapshot has no page that damage may have reached") {
+  const ModelFile file;
+  const Model healthy = file.open(false);
+  const Model model = file.open(false);
+  const std::vector<Token> tokens = Random(1).tokens(70, 259);
+  const Mishap mishap = GENERATE(Mishap::weights, Mishap::repaired_weights, Mishap::page);
+  const auto backend = std::make_shared<FaultyBackend>();
+  const std::byte* page = nullptr;
+  backend->before_attention = [&](const KvLayer& cache) { page = cache.rows[0].pages[0]; };
+  // The weights that count are the runner's, which need not be the cache's.
+  Runner faulty = unwrap(Runner::create(model, {.backend = backend}));
+  KvCache cache = unwrap(KvCache::create(healthy, {.memory = 1 << 20}));
+  Sequence saved = unwrap(cache.sequence());
+  if (mishap != Mishap::page) damage_values(model);
+  extend(model, faulty, saved, tokens);
+  if (mishap == Mishap::page) flip(page, 6);
+  if (mishap == Mishap::repaired_weights) repair(model);
+  const std::vector<std::byte> bytes = unwrap(unwrap(saved.fork()).save());
+
+  Runner runner = unwrap(Runner::create(healthy));
+  Sequence fresh = unwrap(cache.sequence());
+  extend(healthy, runner, fresh, tokens);
+  CHECK((unwrap(unwrap(runner.restore(cache, bytes)).save()) == unwrap(fresh.save())));
+}
+
+TEST_CASE("a chat's snapshot has no page from damaged weights, and keeps its history") {
+  const ModelFile file;
+  const Model model = file.open(false);
+  const Engine engine = warm_engine(model, {.health = blind});
+  damage_values(model);
+  Chat chat(engine);
+  unwrap(chat.send("This message fills a page, and a part of the next one.", sampled(4))
+             .wait()
+             .status);
+  if (GENERATE(false, true)) repair(model);
+  const std::vector<std::byte> bytes = unwrap(chat.save());
+
+  const Model healthy = file.open(false);
+  Chat restored = unwrap(Chat::restore(checked_engine(healthy, {.health = blind}), bytes));
+  Chat retold(checked_engine(healthy, {}), {.history = unwrap(chat.history())});
+  require_same(restored.send("More", sampled(4)).wait(), retold.send("More", sampled(4)).wait());
+}
+
+TEST_CASE("a new snapshot is its owner's alone") {
+  const TempDir dir;
+  const Umask mask(022);
+  unwrap(Chat(make_engine()).save(dir / "chat"));
+  unwrap(unwrap(unwrap(KvCache::create(shared_model())).sequence()).save(dir / "sequence"));
+  CHECK(mode_of(dir / "chat") == 0600);
+  CHECK(mode_of(dir / "sequence") == 0600);
+}
+
+}  // namespace
+}  // namespace drywood::test
