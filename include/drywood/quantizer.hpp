@@ -121,6 +121,10 @@ class Quantizer {
   Result<QuantizeReport> run(const std::filesystem::path& source,
                              const std::filesystem::path& output) const;
 
+  /// Fails as `run` and `Model::open` would on a folder with this config.json, such as for an
+  /// architecture that is not supported. It lets a host refuse a model before it fetches weights.
+  static Status check_config(const std::filesystem::path& config_json);
+
  private:
   QuantizeOptions options_;
 };

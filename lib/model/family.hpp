@@ -38,4 +38,7 @@ extern const Family gpt2_family;
 /// The family of the config's `model_type`. Throws, naming those there are, if it has none.
 const Family& find_family(const JsonField& config);
 
+/// What a config.json describes. Throws if it is not a model that we can load.
+Description describe_config(const JsonField& config);
+
 }  // namespace drywood

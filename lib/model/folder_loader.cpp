@@ -150,14 +150,19 @@ SamplingOptions read_sampling(const JsonField& field) {
           .repetition_penalty = positive("repetition_penalty", 1e6)};
 }
 
+Description describe_config(const JsonField& config) {
+  reject_quantized_checkpoint(config);
+  reject_quantized_checkpoint(config["text_config"]);
+  Description description = find_family(config).describe(config);
+  check_description(description, config.where());
+  return description;
+}
+
 void load_folder(ModelImpl& model, const fs::path& folder, bool map) {
   const Json json = read_config(folder);
   const JsonField config(json, display(folder / "config.json"));
-  reject_quantized_checkpoint(config);
-  reject_quantized_checkpoint(config["text_config"]);
+  model.description = describe_config(config);
   const Family& family = find_family(config);
-  model.description = family.describe(config);
-  check_description(model.description, config.where());
 
   Checkpoint checkpoint(open_weight_files(folder, map), model.name);
   Description& d = model.description;

@@ -5,9 +5,11 @@
 
 #include "base/access.hpp"
 #include "base/checked.hpp"
+#include "base/cpu.hpp"
 #include "base/memory.hpp"
 #include "base/thread_pool.hpp"
 #include "model/dw_model.hpp"
+#include "model/family.hpp"
 #include "quantize/block_rounding.hpp"
 #include "quantize/calibration.hpp"
 #include "quantize/checkpoint_folder.hpp"
@@ -203,6 +205,14 @@ QuantizeReport quantize_with_text(const FloatModel& source, const std::filesyste
 }  // namespace
 
 Quantizer::Quantizer(QuantizeOptions options) noexcept : options_(std::move(options)) {}
+
+Status Quantizer::check_config(const std::filesystem::path& config_json) {
+  return guard([&] {
+    const FloatMode mode;
+    const Json json = read_json_file(config_json);
+    describe_config(JsonField(json, display(config_json)));
+  });
+}
 
 Result<QuantizeReport> Quantizer::run(const std::filesystem::path& source,
                                       const std::filesystem::path& output) const {
