@@ -12,6 +12,12 @@ namespace {
 // Text of more bytes than this is refused without being read: real text has about 4 for a token.
 constexpr std::size_t max_text_bytes(std::size_t context) { return 64 * (context + 1024); }
 
+std::string context_remedy(const Model& model, std::size_t context) {
+  const std::size_t most = model.info().max_context;
+  if (context >= most) return "shorten it, since this model has no longer context";
+  return format_text("shorten it or raise the context, up to {}", most);
+}
+
 std::size_t text_bytes(std::span<const Message> messages) {
   std::size_t bytes = 0;
   for (const Message& message : messages) bytes += 1 + message.role.size() + message.content.size();
@@ -76,9 +82,8 @@ Prepared Intake::prepare(Submission submission) const {
   }
   if (work.prompt.size() >= context_) {
     fail(ErrorCode::context_full,
-         "the prompt of {} tokens leaves no room for a reply in the context of {}; shorten it or "
-         "raise the context",
-         work.prompt.size(), context_);
+         "the prompt of {} tokens leaves no room for a reply in the context of {}; {}",
+         work.prompt.size(), context_, context_remedy(model_, context_));
   }
   check_ids(work.prompt, "prompt");
   work.max_tokens = std::min(options.max_tokens.value_or(context_), context_ - work.prompt.size());
@@ -129,9 +134,8 @@ std::size_t Intake::messages_to_drop(const Request& request, std::size_t pinned)
 void Intake::check_text_size(std::size_t bytes) const {
   if (bytes <= max_text_bytes(context_)) return;
   fail(ErrorCode::context_full,
-       "the prompt of {} bytes is far too long for the context of {} tokens; shorten it or raise "
-       "the context",
-       bytes, context_);
+       "the prompt of {} bytes is far too long for the context of {} tokens; {}", bytes, context_,
+       context_remedy(model_, context_));
 }
 
 void Intake::check_ids(std::span<const Token> tokens, std::string_view field) const {
