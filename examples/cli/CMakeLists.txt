@@ -9,7 +9,8 @@ add_executable(drywood_cli
   arguments.cpp batch.cpp batch_file.cpp
   bench.cpp console.cpp declaration.cpp digest.cpp eval.cpp files.cpp
   generation.cpp gguf.cpp health_flags.cpp http.cpp hub.cpp hub_download.cpp hub_settings.cpp
-  inspect.cpp interrupt.cpp json.cpp main.cpp models.cpp numbers.cpp prepare.cpp requests.cpp run.cpp
+  inspect.cpp interrupt.cpp json.cpp line_reader.cpp main.cpp mapped_files.cpp messages.cpp
+  model_cache.cpp models.cpp numbers.cpp prepare.cpp requests.cpp run.cpp
   prompt.cpp shared_flags.cpp store_flags.cpp warm.cpp)
 set_source_files_properties(declaration.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_subdirectory(profile)

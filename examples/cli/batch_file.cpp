@@ -1,33 +1,37 @@
 #include "batch_file.hpp"
 
-#include <algorithm>
-
 #include "failure.hpp"
-#include "files.hpp"
 
 namespace drywood::cli {
 
+Job parse_job(const Line& line, const GenerateOptions& defaults) {
+  Job job{.origin = fmt::format("line {}", line.number), .request = {.options = defaults}};
+  try {
+    line.require_whole(job.origin);
+    const Json json = Json::parse(line.text, job.origin, {.depth = 64, .values = 100'000});
+    read_job(json, job);
+    // The line's own limit replaces all that --max-tokens implied.
+    if (json.find("max_tokens")) job.request.options.stop_on_repetition.reset();
+  } catch (const Failure& problem) {
+    job.error = problem.what();
+    const std::string_view text = trimmed(line.text);
+    if (text.starts_with('[') || text == "{") job.error += ". Write one whole object on each line";
+  }
+  return job;
+}
+
 std::vector<Job> read_jobs(const std::string& path, const GenerateOptions& defaults) {
   constexpr std::size_t most_requests = 1'000'000;
-  const std::string text = read_lines(path);
   std::vector<Job> jobs;
-  for (std::size_t start = 0, number = 1; start < text.size(); ++number) {
-    const std::size_t end = std::min(text.find('\n', start), text.size());
-    std::string_view line = std::string_view(text).substr(start, end - start);
-    start = end + 1;
-    if (line.starts_with("\xEF\xBB\xBF")) line.remove_prefix(3);  // Where two files were joined.
-    if (trimmed(line).empty()) continue;
-    if (jobs.size() == most_requests) {
-      fail("{}: more than {} requests. Split the file", path, most_requests);
+  std::size_t bytes = 0;
+  LineReader reader(path);
+  while (const std::optional<Line> line = reader.next()) {
+    bytes += line->text.size();
+    if (jobs.size() == most_requests || bytes > most_input_bytes) {
+      fail("{}: more than {} requests or {} MiB. Split the file", input_name(path), most_requests,
+           most_input_bytes >> 20);
     }
-    Job& job = jobs.emplace_back();
-    job.origin = fmt::format("line {}", number);
-    job.request.options = defaults;
-    try {
-      read_job(Json::parse(line, job.origin), job);
-    } catch (const Failure& problem) {
-      job.error = problem.what();
-    }
+    jobs.push_back(parse_job(*line, defaults));
   }
   return jobs;
 }

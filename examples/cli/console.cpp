@@ -9,6 +9,8 @@
 
 #include "failure.hpp"
 #include "files.hpp"
+#include "mapped_files.hpp"
+#include "messages.hpp"
 
 namespace drywood::cli {
 namespace {
@@ -29,12 +31,13 @@ void prepare_streams() {
 }
 
 void print(std::string_view text) {
+  exit_if_mapped_file_changed();
   if (!write_all(STDOUT_FILENO, text)) fail("cannot write to stdout: {}", std::strerror(errno));
 }
 
 void note(std::string_view line) {
   std::string text;
-  for (const char c : line) {
+  for (const char c : in_command_terms(line)) {
     const auto byte = static_cast<unsigned char>(c);
     text += byte < 0x20 || byte == 0x7F ? fmt::format("\\x{:02x}", byte) : std::string(1, c);
   }

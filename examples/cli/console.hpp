@@ -14,8 +14,8 @@ void prepare_streams();
 /// Writes to stdout at once, or fails.
 void print(std::string_view text);
 
-/// Writes one line to stderr. Control characters, which a file or a server may have supplied,
-/// are escaped.
+/// Writes one line to stderr, in the command's terms. Control characters, which a file or a server
+/// may have supplied, are escaped.
 void note(std::string_view line);
 
 /// Writes to stderr as it is, and only if that is a terminal.

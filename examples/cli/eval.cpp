@@ -62,7 +62,7 @@ struct Softmax {
     double sum = 0;
     for (const float logit : row) sum += std::exp(static_cast<double>(logit) - row[top]);
     log_sum = row[top] + std::log(sum);
-    if (!std::isfinite(log_sum)) fail("a logit is not finite. Check the file with `info --verify`");
+    if (!std::isfinite(log_sum)) fail("a logit is not finite: the model's weights may be damaged");
   }
 
   double log_probability(std::size_t token) const { return logits[token] - log_sum; }
@@ -148,7 +148,7 @@ void eval_command(const Options& options) {
 
   std::unique_ptr<ChunkReader> reference;
   if (options.against) {
-    const Model other = need(Model::open(locate_model(*options.against, Parts::all)));
+    const Model other = open_watched(locate_model(*options.against, Parts::all));
     if (other.info().vocabulary != model.info().vocabulary || chunk_tokens(other, text) != tokens) {
       fail("{} has another vocabulary than {}. Compare a model with its own source",
            *options.against, options.model);

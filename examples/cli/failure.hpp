@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "drywood/result.hpp"
+#include "messages.hpp"
 
 namespace drywood::cli {
 
@@ -26,12 +27,12 @@ template <class Kind = Failure, class... Arguments>
 }
 
 inline void need(const Status& status) {
-  if (!status) throw Failure(status.error().message);
+  if (!status) throw Failure(in_command_terms(status.error().message));
 }
 
 template <class T>
 T need(Result<T> result) {
-  if (!result) throw Failure(result.error().message);
+  if (!result) throw Failure(in_command_terms(result.error().message));
   return *std::move(result);
 }
 

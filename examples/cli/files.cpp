@@ -1,6 +1,7 @@
 #include "files.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -16,10 +17,6 @@
 
 namespace drywood::cli {
 namespace {
-
-constexpr std::size_t most_input_bytes = std::size_t{256} << 20;
-
-std::string input_name(const fs::path& path) { return path == "-" ? "stdin" : path.string(); }
 
 fs::path home_folder() {
   const auto home = environment("HOME");
@@ -38,6 +35,14 @@ void replace_with(const fs::path& path, const std::function<bool(const fs::path&
   fail_on_file(path, "write", number);
 }
 
+/// After a failed read or write. A parent process may have left a pipe in non-blocking mode, and
+/// then this waits for it.
+bool may_retry(int descriptor, short event) noexcept {
+  if (errno != EAGAIN) return errno == EINTR;
+  pollfd wanted{descriptor, event, 0};
+  return poll(&wanted, 1, -1) >= 0 || errno == EINTR;
+}
+
 bool still_at(const File& file, const fs::path& path) {
   struct stat held {};
   struct stat named {};
@@ -46,6 +51,8 @@ bool still_at(const File& file, const fs::path& path) {
 }
 
 }  // namespace
+
+std::string input_name(const fs::path& path) { return path == "-" ? "stdin" : path.string(); }
 
 std::optional<std::string> environment(const char* name) {
   const char* value = std::getenv(name);
@@ -73,7 +80,7 @@ void fail_on_file(const fs::path& path, std::string_view action, int number) {
 bool write_all(int descriptor, std::string_view bytes) noexcept {
   while (!bytes.empty()) {
     const ssize_t count = write(descriptor, bytes.data(), bytes.size());
-    if (count < 0 && errno != EINTR) return false;
+    if (count < 0 && !may_retry(descriptor, POLLOUT)) return false;
     if (count > 0) bytes.remove_prefix(static_cast<std::size_t>(count));
   }
   return true;
@@ -86,14 +93,21 @@ File::File(const fs::path& path, int flags)
 
 File::~File() { close(descriptor_); }
 
+std::size_t read_some(int descriptor, std::span<char> buffer, const fs::path& path) {
+  for (;;) {
+    const ssize_t count = read(descriptor, buffer.data(), buffer.size());
+    if (count < 0 && !may_retry(descriptor, POLLIN)) fail_on_file(path, "read", errno);
+    throw_if_interrupted();
+    if (count >= 0) return static_cast<std::size_t>(count);
+  }
+}
+
 void read_pieces(const fs::path& path, const std::function<void(std::string_view)>& receive) {
   std::optional<File> file;
   const int descriptor = path == "-" ? STDIN_FILENO : file.emplace(path, O_RDONLY).descriptor();
   std::string buffer(std::size_t{1} << 18, '\0');
-  while (const ssize_t count = read(descriptor, buffer.data(), buffer.size())) {
-    if (count < 0 && errno != EINTR) fail_on_file(path, "read", errno);
-    throw_if_interrupted();
-    if (count > 0) receive({buffer.data(), static_cast<std::size_t>(count)});
+  while (const std::size_t count = read_some(descriptor, buffer, path)) {
+    receive({buffer.data(), count});
   }
 }
 
@@ -108,14 +122,19 @@ std::string read_bytes(const fs::path& path) {
   return bytes;
 }
 
-std::string read_lines(const fs::path& path) {
-  std::string text = read_bytes(path);
+void refuse_utf16(std::string_view start, const fs::path& path) {
   // Without a byte-order mark, UTF-16 shows by the zero half of its first ASCII character.
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF") || text.find('\0') < 2) {
+  if (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF") ||
+      start.substr(0, 2).find('\0') != start.npos) {
     fail("{}: the text is UTF-16. Save it as UTF-8", input_name(path));
   }
+}
+
+std::string read_lines(const fs::path& path) {
+  std::string text = read_bytes(path);
+  refuse_utf16(text, path);
   std::size_t kept = 0;
-  for (std::size_t i = text.starts_with("\xEF\xBB\xBF") ? 3 : 0; i < text.size(); ++i) {
+  for (std::size_t i = text.starts_with(byte_order_mark) ? 3 : 0; i < text.size(); ++i) {
     if (text[i] == '\r' && text[i + 1] == '\n') continue;
     text[kept++] = text[i] == '\r' ? '\n' : text[i];
   }
@@ -139,6 +158,33 @@ std::string_view trimmed(std::string_view text) {
   return text.substr(first, text.find_last_not_of(blank) + 1 - first);
 }
 
+std::vector<fs::path> files_in(const fs::path& folder) {
+  std::vector<fs::path> files;
+  std::error_code error;
+  for (fs::directory_iterator at(folder, error), end; !error && at != end; at.increment(error)) {
+    files.push_back(at->path());
+  }
+  return files;
+}
+
+bool is_partial(const fs::path& path) {
+  return path.filename().string().starts_with(".drywood-") && path.extension() == ".partial";
+}
+
+void remove_files(const fs::path& folder, const std::function<bool(const fs::path&)>& chosen) {
+  for (const fs::path& file : files_in(folder)) {
+    if (chosen(file)) unlink(file.c_str());
+  }
+}
+
+void as_far_as_possible(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const std::runtime_error&) {
+    return;  // A later run tries again.
+  }
+}
+
 void make_folders(const fs::path& folder) {
   std::error_code error;
   fs::create_directories(folder, error);
@@ -157,7 +203,7 @@ void replace_link(const fs::path& path, const fs::path& target) {
   });
 }
 
-FileLock::FileLock(const fs::path& path) {
+FileLock::FileLock(const fs::path& path, Wait wait) {
   make_folders(path.parent_path());
   for (bool told = false;;) {
     const File& file = file_.emplace(path, O_RDWR | O_CREAT);
@@ -166,6 +212,9 @@ FileLock::FileLock(const fs::path& path) {
       if (still_at(file, path)) return;
     } else if (errno != EWOULDBLOCK) {
       fail_on_file(path, "lock", errno);
+    } else if (wait == Wait::no) {
+      file_.reset();
+      return;
     } else if (!std::exchange(told, true)) {
       note(fmt::format("Waiting for another process, which holds {}", path.string()));
     }

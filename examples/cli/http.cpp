@@ -4,7 +4,9 @@
 #include <cctype>
 #include <cstdlib>
 #include <exception>
+#include <limits>
 
+#include "console.hpp"
 #include "drywood/host.hpp"
 #include "files.hpp"
 #include "interrupt.hpp"
@@ -14,6 +16,7 @@ namespace {
 
 constexpr int most_redirects = 10;
 constexpr int most_retries = 5;  // In a row, with no new byte.
+constexpr long most_wait_seconds = 600;
 
 bool is_certificate_error(CURLcode code) {
   return code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;
@@ -21,9 +24,24 @@ bool is_certificate_error(CURLcode code) {
 
 bool is_passing_status(long status) { return status == 408 || status == 429 || status >= 500; }
 
-std::chrono::milliseconds retry_delay(const ResponseHead& response, int retries) {
-  const long asked = std::strtol(response.header("retry-after").c_str(), nullptr, 10);
-  return std::chrono::milliseconds(std::max(200L << retries, 1000 * std::clamp(asked, 0L, 60L)));
+/// The `t` of a used-up quota in a header such as `RateLimit: "api";r=0;t=55`, or else -1.
+long seconds_to_reset(std::string header) {
+  std::erase(header, ' ');
+  constexpr std::string_view used_up = ";r=0;t=";
+  long longest = -1;
+  for (std::size_t at = 0; (at = header.find(used_up, at)) != header.npos;) {
+    at += used_up.size();
+    longest = std::max(longest, std::strtol(&header[at], nullptr, 10));
+  }
+  return longest;
+}
+
+/// How many seconds the server asks us to stay away; 0 if it does not say.
+long seconds_asked(const ResponseHead& response) {
+  const long reset = response.status == 429 ? seconds_to_reset(response.header("ratelimit")) : -1;
+  // The server rounds to whole seconds, so the quota may be back only in the next one.
+  if (reset >= 0) return std::min(reset, std::numeric_limits<long>::max() - 1) + 1;
+  return std::max(0L, std::strtol(response.header("retry-after").c_str(), nullptr, 10));
 }
 
 void trust_certificates(CURL* curl) {
@@ -160,12 +178,23 @@ ResponseHead HttpClient::get(const std::string& url, HttpSink& sink) {
       fail<Unreachable>("cannot trust {}: {}. Set SSL_CERT_FILE to your certificates", host(),
                         cause);
     }
+    const long asked = seconds_asked(transfer.response);
+    if (asked > most_wait_seconds) {
+      fail<Unreachable>("{} answered {} and asks for a wait of {} s. Try again after that", host(),
+                        cause, asked);
+    }
+    if (transfer.response.status == 429 && retries == most_retries) {
+      fail<Unreachable>("{} keeps limiting the rate of requests (HTTP 429). Try again later",
+                        host());
+    }
     // With no network at all, waiting only delays the message.
     if (retries == (reached_ ? most_retries : 1)) {
       fail<Unreachable>("cannot download from {}: {}. Check the connection, and try again", host(),
                         cause);
     }
-    pause_for(retry_delay(transfer.response, retries));
+    if (asked > 0)
+      note(fmt::format("{} answered {}. Waiting {} s, as it asks", host(), cause, asked));
+    pause_for(std::chrono::milliseconds(std::max(200L << retries, 1000 * asked)));
   }
 }
 

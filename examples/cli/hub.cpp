@@ -10,6 +10,7 @@
 #include <set>
 
 #include "console.hpp"
+#include "drywood/quantizer.hpp"
 #include "files.hpp"
 #include "gguf.hpp"
 #include "hub_download.hpp"
@@ -21,9 +22,15 @@ namespace drywood::cli {
 namespace {
 
 constexpr std::array required_files{"config.json", "tokenizer.json"};
-constexpr std::array optional_files{"generation_config.json", "tokenizer_config.json",
-                                    "special_tokens_map.json", "chat_template.jinja",
-                                    tool_template_file};
+constexpr std::array optional_files{"generation_config.json",
+                                    "tokenizer_config.json",
+                                    "special_tokens_map.json",
+                                    "added_tokens.json",
+                                    "chat_template.jinja",
+                                    "chat_template.json",
+                                    "processor_config.json",
+                                    "additional_chat_templates/default.jinja",
+                                    "additional_chat_templates/tool_use.jinja"};
 constexpr const char* weights_file = "model.safetensors";
 constexpr const char* index_file = "model.safetensors.index.json";
 
@@ -85,8 +92,11 @@ class CachedRepository {
     if (fs::exists(folder_ / "refs/main")) commit_ = trimmed(read_bytes(folder_ / "refs/main"));
   }
 
-  /// The folder or GGUF file that was named.
-  fs::path model() const { return gguf_.empty() ? snapshot() : snapshot() / gguf_; }
+  /// The folder or GGUF file that was named. From now on, messages call it by that name.
+  fs::path model() const {
+    name_in_messages(snapshot(), "hf:" + name_);
+    return gguf_.empty() ? snapshot() : snapshot() / gguf_;
+  }
 
   /// Whether the files that a model cannot do without are here.
   bool usable(Parts parts) const {
@@ -114,8 +124,9 @@ class CachedRepository {
 
   fs::path offline_snapshot(Parts parts) const {
     if (usable(parts)) return model();
-    fail("{} is not in {}, and HF_HUB_OFFLINE is set. Unset it to download the model",
-         gguf_.empty() ? name_ : name_ + '/' + gguf_, folder_.parent_path().string());
+    fail("{} is not in {}, and {} is set. Unset it to download the model",
+         gguf_.empty() ? name_ : name_ + '/' + gguf_, folder_.parent_path().string(),
+         hub_offline_variable());
   }
 
   fs::path update(Parts parts) {
@@ -128,16 +139,19 @@ class CachedRepository {
       fetch_gguf(hub);
     }
     publish(hub);
+    as_far_as_possible([&] { prune(hub); });
     throw_if_interrupted();
     return model();
   }
 
  private:
   fs::path snapshot() const { return folder_ / "snapshots" / commit_; }
+  /// Held by a run for as long as it has a `.partial` file in the repository's folder.
+  fs::path publishing_lock() const { return locks_ / "drywood.lock"; }
   fs::path absence_mark(const char* file) const { return folder_ / ".no_exist" / commit_ / file; }
 
   void fetch_folder(HubRepository& hub, Parts parts) {
-    hub.list_subfolder(fs::path(tool_template_file).parent_path().string());
+    hub.list_subfolder(templates_folder);
     const bool weights = hub.has(weights_file) || hub.has(index_file);
     if (!weights && (parts == Parts::all || !hub.has("tokenizer.json"))) {
       const std::string choices = gguf_choices(hub, name_);
@@ -146,9 +160,18 @@ class CachedRepository {
     if (!weights && parts == Parts::all) {
       fail("{} has no {}. Choose a repository with safetensors weights", name_, weights_file);
     }
-    for (const char* file : required_files) fetch(hub, file);
+    const fs::path config = fetch(hub, "config.json");
+    name_in_messages(config, fmt::format("hf:{}/config.json", name_));
+    if (parts == Parts::all) need(Quantizer::check_config(config));
+    fetch(hub, "tokenizer.json");
     for (const char* file : optional_files) {
       if (hub.has(file)) fetch(hub, file);
+    }
+    for (const std::string& name : hub.files_ending(".jinja")) {
+      const fs::path file = name;
+      if (file.parent_path() == templates_folder && is_plain_name(file.filename().string())) {
+        fetch(hub, name);
+      }
     }
     if (parts == Parts::all) {
       const auto shards = hub.has(weights_file) ? std::set<std::string>{weights_file}
@@ -184,19 +207,49 @@ class CachedRepository {
 
   /// Writes only what differs, so that a read-only cache that is up to date still works.
   void publish(const HubRepository& hub) const {
+    std::optional<FileLock> lock;
+    const auto begin_writing = [&] {
+      if (!lock) lock.emplace(publishing_lock());
+    };
     for (const HubFile& file : new_files_) {
+      begin_writing();
       const fs::path link = snapshot() / file.name;
       replace_link(link, (folder_ / "blobs" / file.hash).lexically_relative(link.parent_path()));
     }
     for (const char* file : optional_files) {
       if (!gguf_.empty() || hub.has(file) || fs::exists(absence_mark(file))) continue;
       // Without the mark, the next run only asks the hub again.
-      std::error_code error;
-      fs::create_directories(absence_mark(file).parent_path(), error);
-      if (!error) replace_file(absence_mark(file), "");
+      as_far_as_possible([&] {
+        begin_writing();
+        replace_file(absence_mark(file), "");
+      });
     }
     const fs::path ref = folder_ / "refs/main";
-    if (!fs::exists(ref) || read_bytes(ref) != commit_) replace_file(ref, commit_);
+    if (fs::exists(ref) && read_bytes(ref) == commit_) return;
+    begin_writing();
+    replace_file(ref, commit_);
+  }
+
+  /// Removes what killed runs left, but no download that is running or may yet be resumed.
+  void prune(const HubRepository& hub) const {
+    for (const fs::path& file : files_in(folder_ / "blobs")) {
+      if (file.extension() != ".incomplete") continue;
+      const std::string hash = file.stem().string();
+      if (!is_hex(hash, 40) && !is_hex(hash, 64)) continue;
+      const FileLock lock(locks_ / (hash + ".lock"), FileLock::Wait::no);
+      if (!lock.held()) continue;
+      // Another program may want a file of another revision, so one that is not listed gets time.
+      const bool old =
+          fs::file_time_type::clock::now() - fs::last_write_time(file) > abandoned_after;
+      if (fs::exists(folder_ / "blobs" / hash) || (old && !hub.lists_hash(hash))) fs::remove(file);
+    }
+    const FileLock lock(publishing_lock(), FileLock::Wait::no);
+    if (!lock.held()) return;
+    std::vector<fs::path> partials;
+    for (const fs::path& file : fs::recursive_directory_iterator(folder_)) {
+      if (is_partial(file)) partials.push_back(file);
+    }
+    for (const fs::path& file : partials) fs::remove(file);
   }
 
   std::string name_;

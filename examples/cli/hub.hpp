@@ -6,8 +6,8 @@
 
 namespace drywood::cli {
 
-/// The only file of a model that is not at the top of its folder.
-constexpr const char* tool_template_file = "additional_chat_templates/tool_use.jinja";
+/// Holds the only files of a model that are not at the top of its folder.
+constexpr const char* templates_folder = "additional_chat_templates";
 
 enum class Parts {
   text,  ///< The configuration, tokenizer and chat template.

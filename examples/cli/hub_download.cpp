@@ -10,7 +10,6 @@
 #include "console.hpp"
 #include "digest.hpp"
 #include "files.hpp"
-#include "hub_settings.hpp"
 #include "json.hpp"
 
 namespace drywood::cli {
@@ -30,6 +29,16 @@ struct AnswerSink final : HttpSink {
     }
     text += bytes;
   }
+};
+
+/// Ends a download at its first bytes.
+struct RefusingSink final : HttpSink {
+  explicit RefusingSink(std::string why) : message(std::move(why)) {}
+  std::string message;
+
+  std::uint64_t size() const override { return 0; }
+  void clear() override {}
+  void append(std::string_view /*bytes*/) override { throw Failure(message); }
 };
 
 /// Appends to a partial file, and removes it if it is empty or cannot be finished.
@@ -96,8 +105,9 @@ void require_space(const fs::path& folder, const HubFile& file, std::uint64_t mi
   const fs::space_info space = fs::space(folder, error);
   // Some network file systems report no capacity at all.
   if (error || space.capacity == 0 || space.free >= missing) return;
-  fail("{}: the disk is too full: {} needs {}, and {} is free. Free some space, or set HF_HOME",
-       folder.string(), file.name, size_text(missing), size_text(space.available));
+  fail(
+      "{}: the disk is too full: {} needs {}, and {} is free. Free some space, or set HF_HUB_CACHE",
+      folder.string(), file.name, size_text(missing), size_text(space.available));
 }
 
 }  // namespace
@@ -127,7 +137,8 @@ bool HubFile::matches(const fs::path& path) const {
 HubRepository::HubRepository(std::string name)
     : name_(std::move(name)),
       endpoint_(hub_endpoint()),
-      http_(endpoint_, hub_token(), hub_timeout()) {
+      token_(hub_token()),
+      http_(endpoint_, token_.value, hub_timeout()) {
   AnswerSink answer;
   get(fmt::format("{}/api/models/{}/revision/main", endpoint_, name_), answer);
   const Json sha = Json::parse(answer.text, "the answer of " + http_.host()).at("sha");
@@ -143,7 +154,20 @@ void HubRepository::list_subfolder(const std::string& folder) {
 ResponseHead HubRepository::get(const std::string& url, HttpSink& sink) {
   ResponseHead response = http_.get(url, sink);
   if (response.ok()) return response;
-  const char* login = http_.has_token() ? "check that your token may read it" : "set HF_TOKEN";
+  const std::string reason = response.header("x-error-message");
+  if (response.status == 401 && http_.has_token() &&
+      (reason.starts_with("Invalid credentials") || reason.find("expired") != reason.npos)) {
+    fail(
+        "{} refused the token in {} as invalid or expired (HTTP 401). Replace it, or remove it "
+        "if {} is public",
+        http_.host(), token_.origin, name_);
+  }
+  if (reason == "Access to this resource is disabled.") {
+    fail("{} has been disabled on {}. Choose another repository", name_, http_.host());
+  }
+  const char* login = http_.has_token() ? "check that your token may read it"
+                      : token_.disabled ? "set HF_TOKEN and unset HF_HUB_DISABLE_IMPLICIT_TOKEN"
+                                        : "set HF_TOKEN";
   if (response.header("x-error-code") == "GatedRepo") {
     fail("{} is gated. Accept its terms at {}/{}, and {}", name_, http_.host(), name_, login);
   }
@@ -183,17 +207,26 @@ std::vector<std::string> HubRepository::files_ending(std::string_view suffix) co
   return names;
 }
 
-const HubFile& HubRepository::file(const std::string& name) const {
+bool HubRepository::lists_hash(const std::string& hash) const {
+  return std::any_of(files_.begin(), files_.end(),
+                     [&](const auto& entry) { return entry.second.hash == hash; });
+}
+
+std::string HubRepository::file_url(const std::string& file) const {
+  return fmt::format("{}/{}/resolve/{}/{}", endpoint_, name_, commit_, file);
+}
+
+const HubFile& HubRepository::file(const std::string& name) {
   const auto found = files_.find(name);
   if (found == files_.end()) {
     fail("{} has no {}. Choose a language model in the transformers format", name_, name);
   }
-  // Checked only here: a gated repository masks some hashes, and should be reported as gated.
-  if (!is_hex(found->second.hash, found->second.lfs ? 64 : 40)) {
-    fail("{}: {} lists no valid hash for {}. Check HF_ENDPOINT, and that you have access", name_,
-         http_.host(), name);
-  }
-  return found->second;
+  if (is_hex(found->second.hash, found->second.lfs ? 64 : 40)) return found->second;
+  // A gated repository masks the hashes of its large files, and says so only when asked for one.
+  RefusingSink sink(fmt::format("{}: {} lists no valid hash for {}. Check HF_ENDPOINT", name_,
+                                http_.host(), name));
+  get(file_url(name), sink);
+  throw Failure(sink.message);
 }
 
 void HubRepository::download(const HubFile& file, const fs::path& blob) {
@@ -204,7 +237,7 @@ void HubRepository::download(const HubFile& file, const fs::path& blob) {
     BlobSink sink(file, partial);
     if (sink.size() < file.size) {
       require_space(blob.parent_path(), file, file.size - sink.size());
-      get(fmt::format("{}/{}/resolve/{}/{}", endpoint_, name_, commit_, file.name), sink);
+      get(file_url(file.name), sink);
     }
     sink.sync();
     if (file.matches(partial)) return fs::rename(partial, blob);

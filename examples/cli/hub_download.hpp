@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "http.hpp"
+#include "hub_settings.hpp"
 
 namespace drywood::cli {
 
@@ -38,10 +39,11 @@ class HubRepository {
   /// At first only the top folder's files are known. This adds a subfolder's, if it exists.
   void list_subfolder(const std::string& folder);
   bool has(const std::string& file) const { return files_.contains(file); }
+  bool lists_hash(const std::string& hash) const;
   /// The known files whose names end so.
   std::vector<std::string> files_ending(std::string_view suffix) const;
   /// Fails if the file is missing, or its hash is not fit to be a file name.
-  const HubFile& file(const std::string& name) const;
+  const HubFile& file(const std::string& name);
 
   /// Puts the file at `blob` once it is whole and checked. Until then its bytes are in
   /// "`blob`.incomplete", where a later call finds them. The caller holds the blob's lock.
@@ -49,10 +51,12 @@ class HubRepository {
 
  private:
   ResponseHead get(const std::string& url, HttpSink& sink);
+  std::string file_url(const std::string& file) const;
   void list_files(const std::string& folder);
 
   std::string name_;
   std::string endpoint_;
+  HubToken token_;
   HttpClient http_;
   std::string commit_;
   std::map<std::string, HubFile> files_;

@@ -21,12 +21,12 @@ bool switched_on(const char* name) {
   return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 
-std::string checked_token(std::string_view text, const std::string& origin) {
+HubToken checked_token(std::string_view text, const std::string& origin) {
   const std::string_view token = trimmed(text);
   if (!std::all_of(token.begin(), token.end(), [](char c) { return c > ' ' && c <= '~'; })) {
     fail("{}: a token cannot hold spaces or special characters. Copy it again", origin);
   }
-  return std::string(token);
+  return {std::string(token), origin};
 }
 
 }  // namespace
@@ -38,8 +38,11 @@ fs::path hub_cache_folder() {
   return fs::absolute(hub_home() / "hub");
 }
 
-bool hub_is_offline() {
-  return switched_on("HF_HUB_OFFLINE") || switched_on("TRANSFORMERS_OFFLINE");
+const char* hub_offline_variable() {
+  for (const char* name : {"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}) {
+    if (switched_on(name)) return name;
+  }
+  return nullptr;
 }
 
 std::string hub_endpoint() {
@@ -51,7 +54,8 @@ std::string hub_endpoint() {
   return endpoint;
 }
 
-std::string hub_token() {
+HubToken hub_token() {
+  if (switched_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")) return {.disabled = true};
   for (const char* name : {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}) {
     if (const auto token = environment(name)) return checked_token(*token, name);
   }

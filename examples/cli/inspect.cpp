@@ -5,17 +5,20 @@
 #include "files.hpp"
 #include "gguf.hpp"
 #include "json.hpp"
+#include "mapped_files.hpp"
 #include "models.hpp"
 
 namespace drywood::cli {
 namespace {
 
 Tokenizer open_tokenizer(const fs::path& path) {
+  watch_mapped_files({path});
   if (fs::is_directory(path) || is_gguf_file(path)) return need(Tokenizer::open(path));
   return need(Model::open(path)).tokenizer();
 }
 
 ChatTemplate open_template(const fs::path& path) {
+  watch_mapped_files({path});
   if (!fs::is_directory(path) && !is_gguf_file(path)) {
     Result<Model> model = Model::open(path);
     if (model || path.extension() == ".dw") return need(need(std::move(model)).chat_template());
@@ -73,6 +76,7 @@ void info_command(const Options& options) {
                          .add("total", memory.total))
       .add("stop_tokens", info.stop_tokens)
       .add("chat_template", static_cast<bool>(model.chat_template()))
+      .add("ignored_settings", ignored_settings(model))
       .add("fingerprint", info.fingerprint)
       .add("verified", options.verify)
       .print(options.json);

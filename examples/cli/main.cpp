@@ -7,10 +7,12 @@
 #include "console.hpp"
 #include "failure.hpp"
 #include "interrupt.hpp"
+#include "mapped_files.hpp"
 
 int main(int argc, char** argv) {
   namespace cli = drywood::cli;
   const auto report = [](const char* cause, int status) {
+    cli::exit_if_mapped_file_changed();  // That would be the true cause.
     cli::note(std::string("drywood: ") + cause);
     return status;
   };

@@ -1,112 +1,58 @@
 #include "models.hpp"
 
-#include <sys/stat.h>
-
-#include <set>
-
 #include "console.hpp"
-#include "digest.hpp"
 #include "failure.hpp"
 #include "files.hpp"
 #include "gguf.hpp"
 #include "interrupt.hpp"
+#include "mapped_files.hpp"
+#include "model_cache.hpp"
 
 namespace drywood::cli {
 namespace {
 
-std::string short_hash(std::string_view text) {
-  return Digest::sha256().add(text).hex().substr(0, 24);
-}
-
-/// Changes whenever the file does. The inode and change time catch copies that keep the date.
-std::string file_stamp(const fs::path& path) {
-  struct stat status {};
-  if (stat(path.c_str(), &status) != 0) return {};
-  std::error_code ignored;
-  return fmt::format(
-      "{} {} {} {}", status.st_size, status.st_ino, status.st_ctime,
-      static_cast<std::int64_t>(fs::last_write_time(path, ignored).time_since_epoch().count()));
-}
-
-std::set<std::string> source_stamps(const fs::path& source) {
-  std::set<std::string> stamps;
-  if (!fs::is_directory(source)) {
-    for (const std::string& part : gguf_part_names(source)) stamps.insert(file_stamp(part));
-    return stamps;
-  }
-  for (const fs::path& file : fs::directory_iterator(source)) {
-    const fs::path kind = file.extension();
-    if (kind != ".safetensors" && kind != ".json" && kind != ".jinja") continue;
-    stamps.insert(file.filename().string() + '/' + file_stamp(file));
-  }
-  stamps.insert(file_stamp(source / tool_template_file));
-  return stamps;
-}
-
-/// The name for `source` as this build quantizes it. Two builds of one version may differ.
-std::string cache_entry_name(const fs::path& source) {
-  std::string key = std::string(version()) + " " + file_stamp("/proc/self/exe");
-  for (const std::string& stamp : source_stamps(source)) key += '\n' + stamp;
-  return short_hash(key) + ".dw";
-}
-
-/// Each source has a folder of its own in the cache, which holds its one current entry.
-fs::path cache_slot(const std::string& name) {
-  const auto chosen = environment_path("DRYWOOD_CACHE");
-  const fs::path source = name.starts_with("hf:") ? fs::path(name) : fs::canonical(name);
-  return (chosen ? *chosen : user_cache_folder() / "drywood") /
-         fmt::format("{}-{}", source.filename().string().substr(0, 96),
-                     short_hash(source.string()));
-}
-
-/// The sole right to change a slot. It leaves behind neither its lock file nor an empty slot.
-class SlotLock {
- public:
-  explicit SlotLock(const fs::path& slot)
-      : slot_(slot), lock_file_(slot.string() + ".lock"), lock_(lock_file_) {}
-  SlotLock(const SlotLock&) = delete;
-  SlotLock& operator=(const SlotLock&) = delete;
-  ~SlotLock() {
-    std::error_code ignored;
-    fs::remove(slot_, ignored);  // Fails unless it is empty.
-    fs::remove(lock_file_, ignored);
-  }
-
- private:
-  fs::path slot_;
-  fs::path lock_file_;
-  FileLock lock_;
-};
-
 std::optional<Model> open_if_intact(const fs::path& entry, const ModelOptions& options) {
+  watch_mapped_files({entry});
   Result<Model> model = Model::open(entry, options);
   // Options that do not suit the model are no damage.
   if (!model && Model::open(entry)) return need(std::move(model));
-  if (!model || !model->verify()) return std::nullopt;
-  return *std::move(model);
+  if (model && model->verify()) return *std::move(model);
+  unwatch_mapped_files({entry});
+  return std::nullopt;
 }
 
 Model open_through_cache(const std::string& name, const fs::path& source, std::size_t threads,
                          const ModelOptions& options) {
-  const fs::path slot = cache_slot(name);
-  const fs::path entry = slot / cache_entry_name(source);
-  if (auto model = open_if_intact(entry, options)) return *std::move(model);
+  const CacheSlot slot(name, source);
+  const fs::path entry = slot.entry();
+  name_in_messages(entry, name);
+  std::optional<Model> model = open_if_intact(entry, options);
+  if (model) slot.record_use();
+  slot.prune();
+  if (model) return *std::move(model);
   // Refuses unsuitable options before the work. To open a GGUF file would decode all its weights.
-  if (fs::is_directory(source)) need(Model::open(source, options));
-
-  const SlotLock lock(slot);
-  if (auto model = open_if_intact(entry, options))
-    return *std::move(model);  // Made while we waited.
-  if (fs::exists(entry)) note(fmt::format("{} is damaged, and is made again", entry.string()));
-  make_folders(slot);
-  // A process that has an old entry mapped keeps its content.
-  for (const fs::path& old : fs::directory_iterator(slot)) fs::remove(old);
-  quantize_with_progress(name, source, entry, {.threads = threads});
-  if (entry.filename() != cache_entry_name(source)) {
-    fs::remove(entry);
-    fail("{} changed while it was being quantized. Try again", source.string());
+  if (fs::is_directory(source)) {
+    open_watched(source, options);
+    unwatch_mapped_files(weight_files(source));
   }
-  return need(Model::open(entry, options));
+
+  const SlotLock lock(slot.folder());
+  model = open_if_intact(entry, options);
+  if (model) return *std::move(model);  // It was made while we waited.
+  if (fs::exists(entry)) note(fmt::format("The cached copy of {} is damaged", name));
+  slot.create();
+  lock.clear();
+  slot.record_use();
+  // If the entry cannot be written, the fault lies with the cache's disk and not with the model.
+  name_in_messages(entry, fmt::format("the copy of {} in {} (which DRYWOOD_CACHE sets)", name,
+                                      slot.folder().parent_path().string()));
+  quantize_with_progress(name, source, entry, {.threads = threads});
+  name_in_messages(entry, name);
+  if (entry != slot.entry()) {
+    fs::remove(entry);
+    fail("{} changed while it was being quantized. Try again", name);
+  }
+  return open_watched(entry, options);
 }
 
 }  // namespace
@@ -120,19 +66,37 @@ fs::path locate_model(const std::string& name, Parts parts) {
   return name;
 }
 
+Model open_watched(const fs::path& path, const ModelOptions& options) {
+  watch_mapped_files(weight_files(path));
+  return need(Model::open(path, options));
+}
+
 QuantizeReport quantize_with_progress(const std::string& name, const fs::path& source,
                                       const fs::path& output, QuantizeOptions options) {
+  std::vector<fs::path> inputs = weight_files(source);
+  std::error_code ignored;
+  remove_partials_on_exit(
+      fs::weakly_canonical(fs::absolute(output, ignored), ignored).parent_path());
+  if (!options.checkpoint.empty()) {
+    remove_partials_on_exit(options.checkpoint);
+    inputs.push_back(options.checkpoint / "drywood-checkpoint.model");
+  }
+  watch_mapped_files(inputs);
   const InterruptScope scope;
   std::optional<ProgressBar> bar(std::in_place, "Quantizing " + name);
   options.progress = [&bar](const Progress& progress) {
+    // The quantizer reports after it has read the source and before it puts the output in place.
+    exit_if_mapped_file_changed();
     bar->update(progress.done, progress.total);
     return !interrupted();
   };
   Result<QuantizeReport> report = Quantizer(std::move(options)).run(source, output);
   throw_if_interrupted();
   bar.reset();
-  if (report) note_import(*report);
-  return need(std::move(report));
+  if (!report) need(Status(report.error()));
+  unwatch_mapped_files(inputs);
+  note_import(*report);
+  return *std::move(report);
 }
 
 Model open_model(const std::string& name, const ComputeOptions& compute) {
@@ -141,7 +105,7 @@ Model open_model(const std::string& name, const ComputeOptions& compute) {
   if ((fs::is_directory(path) || is_gguf_file(path)) && !compute.use_float) {
     return open_through_cache(name, path, compute.threads, options);
   }
-  Model model = need(Model::open(path, options));
+  Model model = open_watched(path, options);
   if (compute.use_float && model.info().quantized) {
     fail("{} is quantized. --float needs a Hugging Face folder, a GGUF file or hf:ORG/NAME", name);
   }
@@ -156,6 +120,12 @@ std::shared_ptr<Backend> open_backend(const ComputeOptions& compute) {
     throw UsageError(backend.error().message);
   }
   return need(std::move(backend));
+}
+
+std::vector<std::string> ignored_settings(const Model& model) {
+  std::vector<std::string> sentences = model.info().ignored_settings;
+  for (std::string& sentence : sentences) sentence = in_command_terms(sentence);
+  return sentences;
 }
 
 const char* kv_type_name(KvType type) {

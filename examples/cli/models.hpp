@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "commands.hpp"
 #include "drywood/backend.hpp"
@@ -16,6 +17,9 @@ namespace drywood::cli {
 /// The file or folder that `name` stands for. For "hf:ORG/NAME", downloads `parts` if need be.
 std::filesystem::path locate_model(const std::string& name, Parts parts);
 
+/// Opens the file or folder as it is, and ends the command if its files are changed in place.
+Model open_watched(const std::filesystem::path& path, const ModelOptions& options = {});
+
 /// Shows progress under `name`, and leaves nothing behind after Ctrl-C.
 QuantizeReport quantize_with_progress(const std::string& name, const std::filesystem::path& source,
                                       const std::filesystem::path& output, QuantizeOptions options);
@@ -25,6 +29,9 @@ Model open_model(const std::string& name, const ComputeOptions& compute);
 
 /// Call it before `open_model`, so that a wrong --isa shows before a download.
 std::shared_ptr<Backend> open_backend(const ComputeOptions& compute);
+
+/// `ModelInfo::ignored_settings`, in the command's terms.
+std::vector<std::string> ignored_settings(const Model& model);
 
 const char* kv_type_name(KvType type);
 

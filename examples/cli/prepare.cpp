@@ -104,6 +104,7 @@ void quantize_command(const Options& options) {
     note("The GGUF file is taken as exact. If it is quantized, its own loss adds to the one below");
   }
   const QuantizeReport report = quantize_resumably(options, quantize);
+  for (const std::string& sentence : ignored_settings(open_watched(output))) note(sentence);
   Record record;
   record.add("bytes", report.bytes)
       .add("parameters", report.parameters)

@@ -11,6 +11,10 @@ void declare_prompt(Declaration& command, Options& options, const char* help);
 /// Nothing if none was given.
 std::optional<std::string> read_prompt(const Options& options);
 
+/// Gives a hint if piped text is waiting that is no part of the prompt, and returns whether it did.
+/// Neither reads nor waits.
+bool note_ignored_stdin(const Options& options);
+
 void require_template(const Model& model);
 
 Request prompt_request(const Options& options, const std::string& prompt);

@@ -2,7 +2,6 @@
 #include <unistd.h>
 
 #include <condition_variable>
-#include <iostream>
 #include <mutex>
 #include <thread>
 
@@ -13,13 +12,39 @@
 #include "files.hpp"
 #include "generation.hpp"
 #include "interrupt.hpp"
+#include "line_reader.hpp"
+#include "mapped_files.hpp"
 #include "prompt.hpp"
 
 namespace drywood::cli {
 namespace {
 
+/// Says why an answer ended before the model had finished it, if it did.
+void note_cut(const Completion& completion, const ModelInfo& model, const Options& options) {
+  if (completion.finish == Finish::repetition) {
+    note(
+        "The answer was cut because it kept repeating itself. Try --temperature or "
+        "--repetition-penalty");
+  }
+  if (completion.finish != Finish::length) return;
+  const std::size_t tokens = completion.tokens.size();
+  if (completion.prompt_tokens + tokens >= model.context) {
+    note(fmt::format("The answer was cut at the end of the context of {} tokens{}", model.context,
+                     model.context < model.max_context
+                         ? fmt::format(". Raise --context, up to {}", model.max_context)
+                         : ", which is the most that this model has"));
+  } else if (options.generate.max_tokens) {
+    note(fmt::format("The answer was cut by --max-tokens {}", tokens));
+  } else {
+    note(fmt::format(
+        "The answer was cut at the model's own limit, after {} tokens. --max-tokens sets another",
+        tokens));
+  }
+}
+
 /// Prints the reply as it grows, or as JSON once it has ended. The caller reports a failure.
-const Completion& deliver(Reply& reply, bool json) {
+const Completion& deliver(Reply& reply, const Engine& engine, const Options& options) {
+  const bool json = options.json;
   if (!json) {
     for (const std::string_view text : reply) print(text);
   }
@@ -27,12 +52,16 @@ const Completion& deliver(Reply& reply, bool json) {
   const bool failed = completion.finish == Finish::error;
   if (json && !failed) completion_record(completion).print(true);
   if (!json && !(failed && completion.text.empty())) print("\n");
+  note_cut(completion, engine.model().info(), options);
   return completion;
 }
 
 void answer_once(Engine& engine, const Options& options, const std::string& prompt) {
+  const bool hinted = note_ignored_stdin(options);
   Reply reply = engine.submit(prompt_request(options, prompt));
-  need(deliver(reply, options.json).status);
+  need(deliver(reply, engine, options).status);
+  // A slow program at the other end of the pipe may have written by now.
+  if (!hinted) note_ignored_stdin(options);
 }
 
 /// Turns Ctrl-C into a stop request, which a signal handler may not make itself.
@@ -59,13 +88,18 @@ class CtrlCWatcher {
 };
 
 /// The next line that is not blank, or nothing at the end of the input.
-std::optional<std::string> next_message(bool interactive) {
-  for (std::string line;;) {
+std::optional<std::string> next_message(LineReader& input, bool interactive) {
+  for (;; input.fill()) {
+    if (const std::optional<Line> line = input.take()) {
+      const std::string origin = fmt::format("stdin: line {}", line->number);
+      line->require_whole(origin);
+      if (line->text.find('\0') != std::string::npos) {
+        fail("{}: not UTF-8 text. Send it as UTF-8", origin);
+      }
+      return std::string(trimmed(line->text));
+    }
+    if (input.ended()) return std::nullopt;
     if (interactive) show_on_terminal("> ");
-    if (!std::getline(std::cin, line)) return std::nullopt;
-    if (line.find('\0') != std::string::npos) fail("stdin: not UTF-8 text. Send it as UTF-8");
-    if (line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
-    if (!trimmed(line).empty()) return std::string(trimmed(line));
   }
 }
 
@@ -73,12 +107,14 @@ void converse(const Engine& engine, const Options& options) {
   const bool interactive = isatty(STDIN_FILENO) != 0;
   if (interactive) note("Ctrl-C stops an answer, and Ctrl-D ends the chat.");
   Chat chat(engine, {.system = options.system, .overflow = Overflow::drop_oldest});
-  while (const auto message = next_message(interactive)) {
+  LineReader input("-");
+  while (const auto message = next_message(input, interactive)) {
+    exit_if_mapped_file_changed();
     const CtrlCWatcher ctrl_c;
     GenerateOptions generate = options.generate;
     generate.cancel = ctrl_c.token();
     Reply reply = chat.send(*message, generate);
-    const Completion& completion = deliver(reply, options.json);
+    const Completion& completion = deliver(reply, engine, options);
     if (completion.finish != Finish::error) continue;
     // A person can try another message. A script's later lines may rest on this one.
     if (!interactive) need(completion.status);

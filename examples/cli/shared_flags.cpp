@@ -3,6 +3,15 @@
 #include "files.hpp"
 
 namespace drywood::cli {
+namespace {
+
+/// Nothing for -1, which llama.cpp's flags take for "none".
+std::optional<std::uint64_t> whole_or_minus_one(const std::string& given, WholeRange range) {
+  if (given == "-1") return std::nullopt;
+  return parse_whole(given, range);
+}
+
+}  // namespace
 
 void declare_threads(Declaration& command, ComputeOptions& compute) {
   command.whole("--threads", compute.threads, {0, 1024},
@@ -58,14 +67,26 @@ void declare_tenant(Declaration& command, GenerateOptions& generate) {
 void declare_generation(Declaration& command, Options& options) {
   GenerateOptions& generate = options.generate;
   SamplingOptions& sampling = generate.sampling;
-  command.whole("--max-tokens", generate.max_tokens, token_count_range, "Longest answer");
+  command.value("--max-tokens", "N",
+                "Longest answer; -1 is no limit (default: the model's, if any)",
+                [&generate](const std::string& given) {
+                  const auto limit = whole_or_minus_one(given, token_count_range);
+                  generate.max_tokens = limit.value_or(most_tokens);
+                  // An answer without a limit must still end when it is stuck.
+                  if (!limit) generate.stop_on_repetition = true;
+                });
   command.real("--temperature", sampling.temperature, temperature_range,
                "0 takes the likeliest token (sampling defaults are the model's)");
-  command.whole("--top-k", sampling.top_k, token_count_range, "Keep the N likeliest; 0 is off");
+  command.value("--top-k", "N", "Keep the N likeliest; 0 or -1 is off",
+                [&sampling](const std::string& given) {
+                  sampling.top_k = whole_or_minus_one(given, token_count_range).value_or(0);
+                });
   command.real("--top-p", sampling.top_p, top_p_range, "Keep this much probability; 1 is off");
   command.real("--min-p", sampling.min_p, min_p_range, "Least share of the top token; 0 is off");
   command.real("--repetition-penalty", sampling.repetition_penalty, penalty_range, "1 is off");
-  command.whole("--seed", sampling.seed, {}, "The same seed gives the same text");
+  command.value(
+      "--seed", "N", "The same seed gives the same text (default: -1, a random one)",
+      [&sampling](const std::string& given) { sampling.seed = whole_or_minus_one(given, {}); });
   const auto add_stop = [&generate](const std::string& given) {
     if (given.empty()) fail("expected some text, found none");
     generate.stop.push_back(given);

@@ -60,6 +60,7 @@ void warm_command(const Options& options) {
   }
   Engine engine = need(Engine::create(open_model(options.model, options.compute), settings));
   if (!options.raw) require_template(engine.model());
+  const bool hinted = note_ignored_stdin(options);
   Request request = prompt_request(options, prompt.value_or(""));
   request.options.max_tokens = 0;
   const Completion completion = engine.submit(std::move(request)).wait();
@@ -71,6 +72,7 @@ void warm_command(const Options& options) {
          stats.dropped_pages);
   }
   for (const auto& store : stores) store->require_all_kept();
+  if (!hinted) note_ignored_stdin(options);
   Record()
       .add("prompt_tokens", completion.prompt_tokens)
       .add("stored_pages", stats.stored_pages)

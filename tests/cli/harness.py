@@ -3,12 +3,14 @@
 import json
 import os
 import resource
+import select
 import shutil
 import signal
 import subprocess
 import tempfile
 import time
 import unittest
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -61,10 +63,20 @@ class CommandTest(unittest.TestCase):
         (only,) = self.records(*arguments, stdin=stdin)
         return only
 
-    def interrupt(self, stream: str, *arguments: Argument, stdin: bytes = b"") -> tuple[int, bytes]:
-        """Presses Ctrl-C once the command catches it. Returns the status and what `stream` got.
+    def exchange(self, process: "subprocess.Popen[bytes]", line: bytes) -> Any:
+        """Writes a line, keeps stdin open, and waits for one line of JSON."""
+        assert process.stdin and process.stdout
+        process.stdin.write(line)
+        process.stdin.flush()
+        self.assertTrue(select.select([process.stdout], [], [], PATIENCE)[0], "no answer")
+        return json.loads(process.stdout.readline())
 
-        The stream is a full pipe, so the command cannot get past its first write before that.
+    def start_blocked(
+        self, stream: str, *arguments: Argument
+    ) -> tuple["subprocess.Popen[bytes]", Callable[[], bytes]]:
+        """`stream` is a full pipe, so the command cannot get past its first write to it.
+
+        The function that is returned empties the pipe, and gives all that the command writes there.
         """
         reader, writer = os.pipe()
         os.set_blocking(writer, False)
@@ -72,14 +84,23 @@ class CommandTest(unittest.TestCase):
         os.set_blocking(writer, True)
         process = self.start(*arguments, **{stream: writer})
         os.close(writer)
+
+        def drain() -> bytes:
+            with open(reader, "rb") as pipe:
+                return pipe.read()[filling:]
+
+        return process, drain
+
+    def interrupt(self, stream: str, *arguments: Argument, stdin: bytes = b"") -> tuple[int, bytes]:
+        """Presses Ctrl-C before the first write to `stream`. Returns the status and what it got."""
+        process, drain = self.start_blocked(stream, *arguments)
         assert process.stdin
         with process.stdin:
             process.stdin.write(stdin)
         while process.poll() is None and not catches_sigint(process.pid):
             time.sleep(0.005)
         process.send_signal(signal.SIGINT)
-        with open(reader, "rb") as pipe:
-            written = pipe.read()[filling:]
+        written = drain()
         return process.wait(PATIENCE), written
 
     def assert_fails(self, outcome: Outcome, words: str, status: int = 1) -> None:
@@ -112,6 +133,19 @@ class ModelTest(CommandTest):
         subprocess.run(
             [DRYWOOD, "quantize", cls.folder, cls.model], check=True, capture_output=True
         )
+
+    def copy_folder(self, name: str = "copy") -> Path:
+        return Path(shutil.copytree(self.folder, self.home / name))
+
+    def entries(self) -> list[Path]:
+        """The quantized models in the cache."""
+        return list(self.home.glob(".cache/drywood/*/*.dw"))
+
+
+def without_cuts(stderr: bytes) -> str:
+    """All but the notes that say why an answer was cut."""
+    lines = stderr.decode().splitlines(keepends=True)
+    return "".join(line for line in lines if not line.startswith("The answer was cut"))
 
 
 def limit_file_size() -> None:

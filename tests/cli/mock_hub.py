@@ -4,9 +4,10 @@ import hashlib
 import json
 import ssl
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from posixpath import dirname
+from time import monotonic
 from typing import Any
 
 from harness import PATIENCE, CommandTest
@@ -30,6 +31,7 @@ class Seen:
     path: str
     authorization: str | None
     range: str | None
+    time: float = field(default_factory=monotonic)
 
 
 class MockHub:
@@ -42,6 +44,7 @@ class MockHub:
         self.hashes: dict[str, str] = {}  # Listed in place of the true ones.
         self.gate: str | None = None  # The token that files need.
         self.faults: list[str] = []  # One is used up by each request for a large file.
+        self.refusals: list[tuple[int, dict[str, str]]] = []  # The next answers of the hub.
         self.seen: list[Seen] = []
         self.stalled = threading.Event()
         self.released = threading.Event()
@@ -98,6 +101,9 @@ class Handler(BaseHTTPRequestHandler):
         tree = f"/api/models/{REPOSITORY}/tree/{hub.commit}"
         if self.host == "cdn":
             self.send_large(hub.files[name], hub.faults.pop(0) if hub.faults else "")
+        elif hub.refusals:
+            status, headers = hub.refusals.pop(0)
+            self.answer(status, b"No.", **headers)
         elif self.path == f"/api/models/{REPOSITORY}/revision/main":
             self.answer(200, json.dumps({"sha": hub.commit}).encode())
         elif self.path == tree:

@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from harness import CommandTest
+from harness import CommandTest, without_cuts
 from mock_hub import REPOSITORY, MockHub
 
 PARTS = ["split-00001-of-00002.gguf", "split-00002-of-00002.gguf"]
@@ -57,7 +57,8 @@ class Gguf(CommandTest):
         first = self.call("run", PARTS[0], *RUN)
         self.assertIn(b"Kept the file's quality", first.stderr)
         again = self.call("run", PARTS[0], *RUN)
-        self.assertEqual((again.returncode, again.stdout, again.stderr), (0, first.stdout, b""))
+        self.assertEqual((again.returncode, again.stdout), (0, first.stdout))
+        self.assertEqual(without_cuts(again.stderr), "")
         long = self.call("run", PARTS[0], *RUN, "--context", 9999)
         self.assert_fails(long, "found 9999")
         self.assertNotIn(b"Quantizing", long.stderr)
@@ -96,6 +97,16 @@ class Gguf(CommandTest):
         self.assertEqual((self.output("run", name, *RUN), hub.seen), (text, []))
         self.env["HF_HUB_OFFLINE"] = "1"
         self.assert_fails(self.call("info", f"hf:{REPOSITORY}/q8_0.gguf"), "q8_0.gguf is not in")
+
+    def test_a_gated_file_is_named_as_gated(self) -> None:
+        hub = self.serve()
+        hub.gate, hub.hashes["q4_0.gguf"] = "hf_madeUp", "*" * 64
+        self.assert_fails(self.call("pull", REPOSITORY + "/q4_0.gguf"), "acme/tiny is gated")
+
+    def test_an_error_names_the_hf_file(self) -> None:
+        self.serve()
+        name = f"hf:{REPOSITORY}/vocabulary.gguf"
+        self.assert_fails(self.call("run", name, "Hi"), f"drywood: {name}: ")
 
     def test_a_wrong_name_lists_the_choices_and_downloads_nothing(self) -> None:
         hub = self.serve()

@@ -5,7 +5,7 @@ import shutil
 import struct
 from typing import Any
 
-from harness import Argument, ModelTest
+from harness import Argument, ModelTest, without_cuts
 
 ASK = ("Hello", "--max-tokens", 40, "--seed", 1, "--threads", 1)
 LOAD = ("--threads", 1, "--repeat", 1, "--context", 128, "--count", 4, "--prompt", 8)
@@ -21,7 +21,7 @@ class Health(ModelTest):
         outcome = self.call("run", self.model, *ASK, "--json", *flags)
         self.assertEqual(outcome.returncode, 0, outcome.stderr)
         found = json.loads(outcome.stdout)
-        return (found["tokens"], found["logits_hash"]), outcome.stderr.decode()
+        return (found["tokens"], found["logits_hash"]), without_cuts(outcome.stderr)
 
     def test_no_setting_changes_the_text(self) -> None:
         expected, said = self.answer("--checks", "off", "--sensors", ".")

@@ -18,12 +18,6 @@ def damage(path: Path) -> None:
 
 
 class Models(ModelTest):
-    def copy_folder(self) -> Path:
-        return Path(shutil.copytree(self.folder, self.home / "copy"))
-
-    def entries(self) -> list[Path]:
-        return list(self.home.glob(".cache/drywood/*/*.dw"))
-
     def serve_model(self) -> MockHub:
         return MockHub(self, {file.name: file.read_bytes() for file in self.folder.iterdir()})
 

@@ -15,8 +15,17 @@ from harness import PATIENCE, CommandTest, limit_file_size
 from mock_hub import REPOSITORY, MockHub, blob_name
 
 WEIGHTS = random.Random(1).randbytes(100_000)
+CONFIG = {
+    "model_type": "llama",
+    "hidden_size": 128,
+    "intermediate_size": 256,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "max_position_embeddings": 64,
+    "vocab_size": 320,
+}
 NEEDED = {
-    "config.json": b'{"model_type": "llama"}',
+    "config.json": json.dumps(CONFIG).encode(),
     "tokenizer.json": b"{}",
     "chat_template.jinja": b"",
     "model.safetensors": WEIGHTS,
@@ -81,8 +90,10 @@ class Pull(CommandTest):
     def test_downloads_again_only_what_is_new_or_damaged(self) -> None:
         self.pull()
         self.hub.commit = "d" * 40
-        self.hub.files["config.json"] = b"{ }"
-        self.assertEqual(contents(self.pull()), NEEDED | {"config.json": b"{ }"})
+        self.hub.files["config.json"] = NEEDED["config.json"] + b" "
+        self.assertEqual(
+            contents(self.pull()), NEEDED | {"config.json": NEEDED["config.json"] + b" "}
+        )
         self.assertEqual((self.repository / "refs/main").read_text(), "d" * 40)
         self.assertEqual(self.ranges(), [None])
         self.blob.write_bytes(WEIGHTS[::-1])
@@ -93,10 +104,72 @@ class Pull(CommandTest):
         names = {name for name in contents(self.pull()) if name.endswith(".safetensors")}
         self.assertEqual(names, {"a.safetensors", "b.safetensors"})
 
-    def test_fetches_the_template_for_tools_from_its_subfolder(self) -> None:
-        name = "additional_chat_templates/tool_use.jinja"
-        self.hub.files[name] = b"{{ tools }}"
-        self.assertEqual((self.pull() / name).read_bytes(), b"{{ tools }}")
+    def test_fetches_every_file_of_settings_and_templates(self) -> None:
+        names = [
+            f"additional_chat_templates/{name}.jinja" for name in ("default", "tool_use", "rag")
+        ]
+        names += ["added_tokens.json", "special_tokens_map.json", "generation_config.json"]
+        names += ["chat_template.json", "processor_config.json"]
+        self.hub.files.update({name: name.encode() for name in names})
+        snapshot = self.pull()
+        self.assertEqual([(snapshot / name).read_text() for name in names], names)
+
+    def test_checks_the_config_before_it_downloads_weights(self) -> None:
+        for change, words in (
+            ({"model_type": "mamba"}, '"mamba" is not supported'),
+            ({"quantization_config": {"quant_method": "awq"}}, "already quantized"),
+            ({"hidden_act": "relu"}, "hidden_act"),
+        ):
+            self.hub.files["config.json"] = json.dumps(CONFIG | change).encode()
+            self.assert_refused(words)
+            self.assert_refused("drywood: hf:acme/tiny/config.json")
+        self.assertEqual(self.hub.large_requests(), [])
+
+    def test_waits_until_a_rate_limit_is_reset(self) -> None:
+        self.hub.refusals = [(429, {"RateLimit": '"api"; r=0; t=1', "Retry_After": "9999"})]
+        outcome = self.call("pull", REPOSITORY)
+        self.assertEqual(outcome.returncode, 0, outcome.stderr)
+        self.assertIn(b"Waiting 2 s", outcome.stderr)
+        first, second = self.hub.seen[:2]
+        self.assertGreaterEqual(second.time - first.time, 1)
+        self.hub.refusals = [(429, {"RateLimit": '"pages";r=5;t=9, "api";r=0;t=7200'})]
+        self.assert_fails(self.call("pull", REPOSITORY), "a wait of 7201 s")
+
+    def test_a_bad_token_is_named_by_where_it_is(self) -> None:
+        file = self.write(".cache/huggingface/token", TOKEN.encode())
+        for origin, reason in (
+            (str(file), "Invalid credentials in Authorization header"),
+            ("HF_TOKEN", 'User Access Token "laptop" is expired'),
+        ):
+            self.hub.refusals = [(401, {"X_Error_Message": reason})]
+            self.assert_refused(f"refused the token in {origin}")
+            self.env["HF_TOKEN"] = TOKEN
+        self.assert_fails(self.call("pull", "acme/other"), "not found")
+
+    def test_no_token_is_sent_if_implicit_ones_are_disabled(self) -> None:
+        self.write(".cache/huggingface/token", TOKEN.encode())
+        self.env.update(HF_TOKEN=TOKEN, HF_HUB_DISABLE_IMPLICIT_TOKEN="True")
+        self.hub.gate = TOKEN
+        self.assert_refused("unset HF_HUB_DISABLE_IMPLICIT_TOKEN")
+        self.hub.gate = None
+        self.pull()
+        self.assertEqual({seen.authorization for seen in self.hub.seen}, {None})
+
+    def test_removes_only_leftovers_that_are_of_no_use(self) -> None:
+        self.pull()
+        recent, old, running = (self.blob.with_name(c * 64 + ".incomplete") for c in "abc")
+        link = self.repository / "refs/.drywood-1.partial"
+        for path in (self.partial, recent, old, running, link):
+            path.write_bytes(b"part")
+        for path in (old, running):
+            os.utime(path, (0, 0))
+        with open(
+            self.cache / ".locks" / self.repository.name / f"{running.stem}.lock", "w"
+        ) as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            self.pull()
+        self.assertEqual(set(self.blob.parent.glob("*.incomplete")), {recent, running})
+        self.assertFalse(link.exists())
 
     def test_retries_and_resumes(self) -> None:
         self.hub.faults = ["busy", "cut", "cut"]

@@ -6,7 +6,7 @@ import threading
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
-from harness import Argument, ModelTest, limit_file_size
+from harness import Argument, ModelTest, limit_file_size, without_cuts
 from proxy import Proxy
 from servers import Cluster, Server, make_certificate, wait_until
 
@@ -35,7 +35,7 @@ class StoreTest(ModelTest):
             StoreTest.expected = json.loads(self.output("run", self.model, *ANSWER))
         flags += tuple(PATIENT if patient else [])
         outcome = self.call("run", self.model, *ANSWER, "--store", store, *flags, **options)
-        self.warnings = outcome.stderr.decode()
+        self.warnings = without_cuts(outcome.stderr)
         self.assertEqual(outcome.returncode, 0, self.warnings)
         found = json.loads(outcome.stdout)
         for field in ("text", "tokens", "logits_hash"):

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "json.hpp"
+#include "messages.hpp"
 
 namespace drywood::cli {
 namespace {
@@ -48,7 +49,7 @@ ApiError ApiError::from(const Error& error) {
     const std::string name(field);
     return {status, code, "request: " + name + error.message.substr(option.size()), name};
   }
-  return {status, code, error.message};
+  return {status, code, in_command_terms(error.message)};
 }
 
 std::string ApiError::json() const {

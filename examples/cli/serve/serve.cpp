@@ -6,6 +6,7 @@
 #include "interrupt.hpp"
 #include "json.hpp"
 #include "listener.hpp"
+#include "mapped_files.hpp"
 #include "service.hpp"
 #include "shared_flags.hpp"
 
@@ -33,6 +34,7 @@ void drain(Ledger& ledger, const Listener& listener, Clock::duration timeout) {
 }
 
 void serve_command(const Options& options) {
+  disable_mapped_file_watch();
   const ServeFlags& flags = options.serve;
   if (flags.models.empty() && flags.upstreams.empty()) {
     fail<UsageError>("MODEL or --upstream is required. See `drywood serve --help`");
