@@ -201,9 +201,12 @@ class DirectoryStore final : public KvStore {
       return;
     }
     if (limit_ == 0) {
-      // A folder that is larger than the default was given a limit that is not known any more.
+      // The default is never recorded. A folder that is larger was given a limit that is not known,
+      // by a writer that keeps no record or before the ledger was damaged.
+      if (ledger.read(Ledger::used).value_or(UINT64_MAX) <= default_limit) return;
       const std::uint64_t used = size_of(list(stop));
-      limit_ = default_limit + (used > default_limit ? used : 0);
+      if (used <= default_limit) return;
+      limit_ = used + default_limit;
     }
     ledger.write(Ledger::limit, limit_);
     limit_is_new_ = false;
@@ -211,7 +214,7 @@ class DirectoryStore final : public KvStore {
 
   // The ledger grows before the folder does, so that a kill leaves it too high, never too low.
   void claim(const Ledger& ledger, std::uint64_t bytes, const std::stop_token& stop) const {
-    const std::uint64_t limit = limit_;
+    const std::uint64_t limit = limit_ != 0 ? limit_.load() : default_limit;
     if (bytes > limit) {
       fail(ErrorCode::limit_exceeded,
            "{}: a value takes {} bytes, but the store may hold only {}. Give it a larger size",
@@ -279,7 +282,7 @@ class DirectoryStore final : public KvStore {
 
   const fs::path folder_;
   // These change only under the ledger's lock.
-  std::atomic<std::uint64_t> limit_{0};    // 0 until it is known.
+  std::atomic<std::uint64_t> limit_{0};    // 0 while the folder has none.
   std::atomic<bool> limit_is_new_{false};  // The host gave it, and the ledger lacks it so far.
   std::atomic<bool> swept_{false};
 };

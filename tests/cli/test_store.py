@@ -59,6 +59,17 @@ class Folders(StoreTest):
         # The later request may find that the pages have come already.
         self.assertGreater(max(stored["ms"]["io"] for stored in found), 0)
 
+    def test_a_folder_keeps_its_size_until_a_writer_gives_another(self) -> None:
+        def pages(prompt: str, *flags: Argument) -> int:
+            brief = ("--raw", prompt + PROMPT, "--max-tokens", 1)
+            self.output("run", self.model, *brief, "--store", "kv", *flags)
+            return len(list((self.home / "kv").glob("*.dwkv")))
+
+        self.assertLess(pages("a", "--store-size", "30K"), 6)
+        self.assertLess(pages("b", "--store-size", "1G", "--store-read-only"), 6)
+        self.assertLess(pages("c"), 6)
+        self.assertGreater(pages("d", "--store-size", "4Gi"), 6)
+
     def test_warm_publishes_a_prompt_or_a_system_prompt(self) -> None:
         for _ in range(2):
             self.assertEqual(self.warm("kv"), {"prompt_tokens": 200, "stored_pages": 6})

@@ -169,6 +169,10 @@ TEST_CASE("a folder keeps the last limit that it was given") {
 
 TEST_CASE("default options never cut a folder that is larger than the default") {
   const TempDir dir;
+  unwrap(put(*unwrap(make_directory_store(dir.path())), "early", ""));
+  CHECK(fs::file_size(dir / "drywood-ledger") ==
+        16);  // No limit, which a writer of 0.1 would outgrow.
+  fs::remove(dir / "drywood-ledger");
   add_sparse_values(dir.path(), 6);
   // Its limit is recorded, or it has the short ledger of release 0.1, or none.
   const int ledger = GENERATE(0, 1, 2);
@@ -182,16 +186,13 @@ TEST_CASE("default options never cut a folder that is larger than the default") 
   CHECK(stored_bytes(dir.path()) == 3ULL << 30);
 }
 
-TEST_CASE("a new folder with default options is bounded by the default") {
+TEST_CASE("a folder that was never given a limit keeps to the default") {
   const TempDir dir;
-  const auto store = unwrap(make_directory_store(dir.path()));
-  unwrap(put(*store, "a", ""));
-  add_sparse_values(dir.path(), 6);
-  // Spoils the ledger's count, so that the next writer lists the folder.
-  const std::string ledger = read_file(dir / "drywood-ledger");
-  write_file(dir / "drywood-ledger", std::string(16, '\0') + ledger.substr(16));
-  unwrap(put(*unwrap(make_directory_store(dir.path())), "b", ""));
-  CHECK(stored_bytes(dir.path()) == 3ULL << 30);
+  add_sparse_values(dir.path(), 4);
+  fs::resize_file(dir / "big-0.dwkv", (1 << 30) - 100'000);
+  for (int i = 0; i < 30; ++i)
+    unwrap(put(*unwrap(make_directory_store(dir.path())), std::to_string(i), ""));
+  CHECK(stored_bytes(dir.path()) <= 3ULL << 30);
 }
 
 TEST_CASE("after the clock was set back, new values outlast those from before") {
