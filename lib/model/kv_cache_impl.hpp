@@ -34,8 +34,6 @@ struct PageOrigin {
   std::uint64_t repair_epoch = 0;  ///< Of its file, before the first page.
   bool doubtful = false;           ///< No check of these weights can vouch for the pages.
 
-  /// Call it before `weights` compute pages.
-  void add(const Model& weights) noexcept;
   /// Reads all the weights.
   bool verify() const;
 };
@@ -45,6 +43,11 @@ struct detail::SequenceImpl {
   kv::PageSequence pages;
   Hash128 root;  ///< The cache's identity, until an inexact backend has written to the pages.
   PageOrigin origin{};
+
+  /// Call these around a forward pass. They keep `origin` and the pages' checksums, so that a
+  /// snapshot can tell whether damage may have reached the pages. The second also slides windows.
+  void before_forward(const Model& weights) noexcept;
+  void after_forward(std::size_t tokens) noexcept;
 };
 
 }  // namespace drywood

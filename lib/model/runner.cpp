@@ -151,15 +151,11 @@ Status Runner::forward(std::span<const ForwardItem> items, std::span<float> logi
       cache = own;
     }
     if (cache == nullptr) return;
-    for (const ForwardItem& item : items) {
-      PageOrigin& origin = Access::impl(*item.sequence)->origin;
-      if (pages_of(item).size() == 0) origin = {};
-      origin.add(impl_->model);
-    }
+    for (const ForwardItem& item : items)
+      Access::impl(*item.sequence)->before_forward(impl_->model);
     run_items(*impl_, *cache, items, logits);
     for (const ForwardItem& item : items) {
-      pages_of(item).seal(pages_of(item).size() - item.tokens.size());
-      pages_of(item).slide();
+      Access::impl(*item.sequence)->after_forward(item.tokens.size());
       if (is_exact(impl_->model, *impl_->backend)) continue;
       Access::impl(*item.sequence)->root = page_root(*cache, *impl_->backend);
     }

@@ -46,13 +46,33 @@ Sequence restore_sequence(Runner& runner, KvCache& cache, std::span<const std::b
 
 }  // namespace
 
-void PageOrigin::add(const Model& weights) noexcept {
-  if (model) {
-    doubtful = doubtful || Access::impl(*model) != Access::impl(weights);
+void detail::SequenceImpl::before_forward(const Model& weights) noexcept {
+  if (pages.size() == 0) origin = {};
+  if (origin.model) {
+    if (Access::impl(*origin.model) != Access::impl(weights)) origin.doubtful = true;
   } else if (const std::optional<DwFile>& file = Access::impl(weights)->file) {
-    model = weights;
-    repair_epoch = file->repair_epoch();
+    origin.model = weights;
+    origin.repair_epoch = file->repair_epoch();
   }
+  if (pages.size() % kv::page_tokens == 0) return;
+  // After `truncate` the last page may have a checksum, which writing to it discards.
+  for (std::size_t group = 0; group < pages.groups().size(); ++group) {
+    if (!cache->pool.intact(pages.pages(group)[pages.size() / kv::page_tokens]))
+      origin.doubtful = true;
+  }
+}
+
+void detail::SequenceImpl::after_forward(std::size_t tokens) noexcept {
+  // This is the last chance to check the pages that leave a window.
+  const std::size_t kept_from = pages.size() - std::min(pages.size(), kv::undo_tokens);
+  for (std::size_t group = 0; group < pages.groups().size(); ++group) {
+    const std::size_t end = pages.groups().first_block(group, kept_from);
+    for (std::size_t block = pages.first_held(group); block < end; ++block) {
+      if (!cache->pool.intact(pages.pages(group)[block])) origin.doubtful = true;
+    }
+  }
+  pages.slide();
+  pages.seal(pages.size() - tokens);
 }
 
 bool PageOrigin::verify() const {

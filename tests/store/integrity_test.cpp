@@ -1,6 +1,7 @@
 // A machine with damaged memory leaves no wrong page in a store or a snapshot.
 #include "drywood/chat.hpp"
 #include "health/fixture.hpp"
+#include "model/kv_cache_impl.hpp"
 #include "store/fixture.hpp"
 #include "store/mover.hpp"
 #include "support/forward.hpp"
@@ -62,7 +63,6 @@ TEST_CASE("pages from damaged weights reach no tier, and the engine hears of the
 
   damage_values(model);
   engine.submit(request).wait();
-  static_cast<void>(engine.flush(patience));
   require_error(engine.flush(patience), ErrorCode::corrupt, "checksum");
   CHECK((near->values.empty() && far->values.empty()));
   CHECK(engine.stats().store.dropped_pages == 6);
@@ -212,6 +212,23 @@ TEST_CASE("a sequence's snapshot has no page that damage may have reached") {
   Sequence fresh = unwrap(cache.sequence());
   extend(healthy, runner, fresh, tokens);
   CHECK((unwrap(unwrap(runner.restore(cache, bytes)).save()) == unwrap(fresh.save())));
+}
+
+TEST_CASE("a sequence remembers a damaged page that has left its window or was written to again") {
+  const bool window = GENERATE(false, true);
+  const Model model = tiny_model(tiny_variant(window ? "mistral" : "plain"));
+  const std::vector<Token> tokens = Random(1).tokens(200, 259);
+  Runner runner = unwrap(Runner::create(model));
+  KvCache cache = unwrap(KvCache::create(model, {.memory = 1 << 22}));
+  const auto saved = [&](bool damage) {
+    Sequence sequence = unwrap(cache.sequence());
+    extend(model, runner, sequence, std::span(tokens).first(32));
+    if (damage) flip(Access::impl(sequence)->pages.pages(0)[0], 6);
+    if (!window) sequence.truncate(20);
+    extend(model, runner, sequence, std::span(tokens).subspan(sequence.size()));
+    return unwrap(sequence.save());
+  };
+  CHECK((unwrap(unwrap(runner.restore(cache, saved(true))).save()) == saved(false)));
 }
 
 TEST_CASE("a chat's snapshot has no page from damaged weights, and keeps its history") {
