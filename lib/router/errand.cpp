@@ -84,7 +84,8 @@ std::optional<Completion> Errand::try_replica(Fleet::Visit& visit) {
   blame_suspects();
   if (delivery_ == Delivery::whole) audience_.release(text_);
   outcome.text = std::move(text_);
-  if (outcome.finish != Finish::length) outcome.finish = Finish::stop;
+  const bool cut = outcome.finish == Finish::length || outcome.finish == Finish::repetition;
+  if (!cut) outcome.finish = Finish::stop;
   visit.answered(outcome);
   return outcome;
 }

@@ -14,6 +14,8 @@ constexpr double repayment_requests = 32;
 }  // namespace
 
 std::optional<double> confidence_of(const Completion& answer) noexcept {
+  // The tokens of a cycle are very likely ones, though the answer is of no use.
+  if (answer.finish == Finish::repetition) return 0;
   if (answer.logprobs.empty()) return std::nullopt;
   double sum = 0;
   for (const float logprob : answer.logprobs) sum += logprob;

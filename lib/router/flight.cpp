@@ -88,8 +88,8 @@ std::string Flight::make_key() const {
   write(model_, options_.request_class, options_.stream, options.tenant);
   write(request_.prompt, request_.messages, request_.tokens);
   write(render.add_generation_prompt, render.variables, render.now);
-  write(options.max_tokens, options.stop, options.stop_tokens, options.ignore_eos,
-        options.logprobs);
+  write(options.max_tokens, options.stop, options.stop_tokens, options.ignore_eos, options.logprobs,
+        options.stop_on_repetition);
   write(sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p,
         sampling.repetition_penalty, sampling.seed);
   return write.take();

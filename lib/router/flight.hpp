@@ -5,6 +5,7 @@
 #include <optional>
 #include <stop_token>
 #include <string>
+#include <utility>
 
 #include "router/audience.hpp"
 #include "router/errand.hpp"
@@ -20,7 +21,11 @@ class Flight {
 
   /// Equal for requests that may share a flight, and empty for one that may not.
   const std::string& key() const noexcept { return key_; }
-  int priority() const noexcept { return request_.options.priority; }
+  const std::string& tenant() const noexcept { return request_.options.tenant; }
+  /// Both priorities, in the order in which they count.
+  std::pair<int, int> priority() const noexcept {
+    return {request_.options.priority, request_.options.tenant_priority};
+  }
   Audience& audience() noexcept { return audience_; }
   engine::Lane::Task& task() noexcept { return task_; }
   /// Runs the endpoint's stop callbacks, so call it with no lock held.

@@ -5,7 +5,10 @@
 
 #include "base/access.hpp"
 #include "base/error.hpp"
+#include "base/file.hpp"
+#include "base/hash.hpp"
 #include "engine/engine_impl.hpp"
+#include "model/model_impl.hpp"
 
 namespace drywood::router {
 namespace {
@@ -49,16 +52,19 @@ EndpointInfo describe(const Engine& engine) {
   const std::size_t context = stepper.cache_info().context;
   const std::size_t blocks = stats.pages / stepper.cache().layout.groups.size();
   // The root covers the RoPE table, the KV type, the arithmetic and a backend that is not exact.
-  // The context decides where a reply without `max_tokens` ends.
-  return {.fingerprint = model.fingerprint,
-          .settings = format_text("{}-{}", to_hex(stepper.settings().root), context),
-          .context = context,
-          .greedy = model.sampling.temperature.value_or(0) == 0,
-          .running = stats.running,
-          .queued = stats.queued,
-          .max_running = stepper.settings().max_running,
-          .cache_tokens = blocks * stepper.cache_info().page_tokens,
-          .heat = heat_of(stats.health)};
+  // The context decides where a reply without `max_tokens` ends. A host may have replaced the
+  // template that the fingerprint covers.
+  const Hash128 chat = hash128(text_bytes(Access::impl(engine.model())->chat.text));
+  return {
+      .fingerprint = model.fingerprint,
+      .settings = format_text("{}-{}-{}", to_hex(stepper.settings().root), context, to_hex(chat)),
+      .context = context,
+      .greedy = model.sampling.temperature.value_or(0) == 0,
+      .running = stats.running,
+      .queued = stats.queued,
+      .max_running = stepper.settings().max_running,
+      .cache_tokens = blocks * stepper.cache_info().page_tokens,
+      .heat = heat_of(stats.health)};
 }
 
 std::size_t Residence::add(const std::string& name, const EndpointOptions& options) {
@@ -132,9 +138,10 @@ Engine Residence::open(const Slot& slot) const {
   Engine engine = unwrap(slot.load());
   if (!Access::impl(engine)) fail(ErrorCode::invalid_argument, "its Engine has been moved from");
   if (budget_ && footprint(engine) > *budget_) {
-    fail(ErrorCode::out_of_memory,
-         "{} needs {} bytes, and the router's memory is {}; raise that or lower kv_memory",
-         quote(slot.name), footprint(engine), *budget_);
+    const std::size_t pages = Access::impl(engine)->stepper().memory().pages;
+    const bool cache_decides = footprint(engine) - pages < *budget_;
+    fail(ErrorCode::out_of_memory, "{} needs {} bytes, and the router's memory is {}; raise that{}",
+         quote(slot.name), footprint(engine), *budget_, cache_decides ? " or lower kv_memory" : "");
   }
   return engine;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <vector>
 
 #include "base/access.hpp"
 #include "base/error.hpp"
@@ -37,6 +38,25 @@ const RouterOptions& checked(const RouterOptions& options) {
 
 [[noreturn]] void fail_as_late() {
   fail(ErrorCode::deadline_exceeded, "the deadline passed before the reply was complete");
+}
+
+struct Candidate {
+  detail::ReplyImpl* reply;
+  const router::Flight* flight;
+};
+
+/// Keeps only the candidates whose owner has the most. Among equal owners it takes the first.
+template <class Owner>
+void keep_largest(std::vector<Candidate>& candidates, const Owner& owner_of) {
+  std::unordered_map<std::string_view, std::size_t> counts;
+  const auto owner = [&](const Candidate& one) { return owner_of(one.flight->tenant()); };
+  for (const Candidate& one : candidates) ++counts[owner(one)];
+  const auto fewer = [&](const Candidate& a, const Candidate& b) {
+    return counts[owner(a)] < counts[owner(b)];
+  };
+  const std::string_view largest =
+      owner(*std::max_element(candidates.begin(), candidates.end(), fewer));
+  std::erase_if(candidates, [&](const Candidate& one) { return owner(one) != largest; });
 }
 
 }  // namespace
@@ -89,7 +109,7 @@ Reply RouterImpl::submit(Request request, RouteOptions route) noexcept {
     const auto flight =
         std::make_shared<router::Flight>(fleet_, std::move(request), std::move(route), merge_);
     const std::lock_guard lock(mutex_);
-    enlist(*reply, cancel, deadline);
+    enlist(*reply, *flight, cancel, deadline);
     board(reply, flight, deadline);
   });
   if (status) {
@@ -102,15 +122,43 @@ Reply RouterImpl::submit(Request request, RouteOptions route) noexcept {
   return Access::make<Reply>(reply);
 }
 
-void RouterImpl::enlist(ReplyImpl& reply, const std::stop_token& cancel, Time deadline) {
+// Null if the newcomer's own tenant would have as many requests as any other.
+detail::ReplyImpl* RouterImpl::displaced_by(const router::Flight& newcomer,
+                                            const engine::Lock& /*lock*/) const {
+  std::vector<Candidate> candidates{{nullptr, &newcomer}};  // The newest come first.
+  for (auto reply = hub_->live.rbegin(); reply != hub_->live.rend(); ++reply) {
+    const auto seat = seats_.find(reply->get());
+    if (seat == seats_.end()) continue;
+    const router::Flight* flight = seat->second.flight.get();
+    if (flight->priority().first > newcomer.priority().first) continue;
+    candidates.push_back({reply->get(), flight});
+  }
+  keep_largest(candidates, [](std::string_view name) { return name.substr(0, name.find('/')); });
+  keep_largest(candidates, [](std::string_view name) { return name; });
+  if (candidates.front().reply == nullptr) return nullptr;
+  const auto less_urgent = [](const Candidate& a, const Candidate& b) {
+    return a.flight->priority() < b.flight->priority();
+  };
+  return std::min_element(candidates.begin(), candidates.end(), less_urgent)->reply;
+}
+
+void RouterImpl::enlist(ReplyImpl& reply, const router::Flight& flight,
+                        const std::stop_token& cancel, Time deadline) {
   if (cancel.stop_requested()) fail(ErrorCode::cancelled, "cancelled");
   if (deadline <= router::time_now()) fail_as_late();
   const engine::Lock lock(hub_->mutex);
   if (hub_->closing) fail(ErrorCode::cancelled, "cancelled");
   if (hub_->live.size() >= max_requests_) {
-    fail(ErrorCode::busy,
-         "the router is busy: {} requests are unfinished; try again later or raise max_requests",
-         hub_->live.size());
+    ReplyImpl* const displaced = displaced_by(flight, lock);
+    if (displaced == nullptr) {
+      fail(ErrorCode::busy,
+           "the router is busy: {} requests are unfinished, which is its max_requests; try again "
+           "later",
+           hub_->live.size());
+    }
+    displaced->end(lock, Error{ErrorCode::busy,
+                               "the router is busy, and gave this request's place to a tenant that "
+                               "had fewer; try again later"});
   }
   reply.enlist(lock);
   if (deadline == never) return;

@@ -32,7 +32,9 @@ struct detail::RouterImpl {
     router::Time deadline;
   };
 
-  void enlist(ReplyImpl& reply, const std::stop_token& cancel, router::Time deadline);
+  void enlist(ReplyImpl& reply, const router::Flight& flight, const std::stop_token& cancel,
+              router::Time deadline);
+  ReplyImpl* displaced_by(const router::Flight& newcomer, const engine::Lock& lock) const;
   void board(const std::shared_ptr<ReplyImpl>& reply, const std::shared_ptr<router::Flight>& flight,
              router::Time deadline);
   void keep() noexcept;

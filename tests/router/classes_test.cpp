@@ -36,6 +36,16 @@ void require_route(const Completion& found, const std::string& model, RouteReaso
 
 }  // namespace
 
+TEST_CASE("a reply that was stuck in a cycle says so, and counts as wholly unsure") {
+  const auto stuck = std::make_shared<Mock>([](const Request&) {
+    return Completion{.finish = Finish::repetition, .text = "small", .logprobs = {0}};
+  });
+  Router router = cascade(stuck, saying("large"), 0);
+  const Completion kept = router.submit(greedy(), {.request_class = automatic}).wait();
+  REQUIRE(kept.finish == Finish::repetition);
+  REQUIRE(kept.route.confidence == 0.0);
+}
+
 TEST_CASE("a class decides the model, and the reply says so") {
   Router router = cascade(saying("small"), saying("large"));
   require_route(router.submit(greedy()).wait(), "large", RouteReason::requested);

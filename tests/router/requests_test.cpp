@@ -67,6 +67,8 @@ TEST_CASE("requests that differ, or that are left to chance, are not merged") {
       [](Request& r) { r.options.stop_tokens = {1}; },
       [](Request& r) { r.options.ignore_eos = true; },
       [](Request& r) { r.options.logprobs = true; },
+      [](Request& r) { r.options.stop_on_repetition = false; },
+      [](Request& r) { r.options.tenant_priority = 1; },
       [](Request& r) { r.options.priority = 1; },
       [](Request& r) { r.options.sampling.seed = 2; },
       [](Request& r) { r.options.sampling.temperature = 2.0F; },
@@ -116,6 +118,32 @@ TEST_CASE("every way of leaving ends the reply and reaches the endpoint") {
   eventually([&] { return in_flight() == 0; });
   REQUIRE(stats_of(router).endpoints[0].failures == 0);
   REQUIRE(stats_of(router).finished == stats_of(router).submitted);
+}
+
+TEST_CASE("a full router takes a place from the tenant that has the most") {
+  Gate gate;
+  Router router = router_of({gated(gate)}, {.max_requests = 4, .merge_requests = false});
+  const auto submit = [&](const char* tenant, int tenant_priority = 0) {
+    return router.submit(
+        {.prompt = "Hi", .options = {.tenant = tenant, .tenant_priority = tenant_priority}});
+  };
+  std::vector<Reply> replies;
+  SECTION("one tenant") {
+    for (const int priority : {0, 0, 0, 1}) replies.push_back(submit("a", priority));
+  }
+  SECTION("a group of tenants") {
+    for (const char* tenant : {"a/1", "a/2", "a/2", "a/3"}) replies.push_back(submit(tenant));
+  }
+  replies.push_back(submit("b"));
+  require_error(replies[2].wait().status, ErrorCode::busy, "had fewer");
+  replies.push_back(submit("b"));
+  require_error(submit("b").wait().status, ErrorCode::busy, "max_requests");
+  gate.open();
+  int answered = 0;
+  for (Reply& reply : replies) answered += reply.wait().status ? 1 : 0;
+  REQUIRE(answered == 4);
+  REQUIRE(replies[4].wait().text == "first second");
+  REQUIRE(replies[5].wait().text == "first second");
 }
 
 TEST_CASE("a callback or the host's check may hold the last router") {
