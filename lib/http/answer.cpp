@@ -39,6 +39,9 @@ void Answer::read(const Json& chunk) {
     if (request_.options.logprobs) read_logprobs(choice["logprobs"]);
     if (root["drywood"]["tokens"]) read_details(root["drywood"]);
     read_finish(choice["finish_reason"].string_or(""));
+    if (finish_ == Finish::length && root["drywood"]["finish"].string_or("") == "repetition") {
+      finish_ = Finish::repetition;
+    }
   }
   if (root["usage"]) read_usage(root["usage"]);
   // llama.cpp's.

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/file.hpp"
+#include "base/hash.hpp"
 #include "base/utf8.hpp"
 #include "format/json.hpp"
 
@@ -48,7 +50,11 @@ std::string_view checked_variables(std::string_view variables) {
 class BodyWriter {
  public:
   BodyWriter(const Request& request, const Offer& offer)
-      : request_(request), dialect_(offer.dialect), chat_(!request.messages.empty()) {
+      : request_(request),
+        dialect_(offer.dialect),
+        chat_(!request.messages.empty()),
+        limit_fields_(chat_ && dialect_ == Dialect::openai ? offer.limit_fields
+                                                           : LimitFields::max_tokens) {
     add("model", text_value("model", offer.model));
     add("stream", true);
     add("stream_options", Json::Object{{"include_usage", true}});
@@ -56,6 +62,7 @@ class BodyWriter {
     add_sampling();
     add_ending();
     add_details();
+    add_tenant();
   }
 
   std::string take() { return std::move(body_) + '}'; }
@@ -105,14 +112,28 @@ class BodyWriter {
     add_real("min_p", sampling.min_p);
     add_real(dialect_ == Dialect::llama_cpp ? "repeat_penalty" : "repetition_penalty",
              sampling.repetition_penalty);
-    if (sampling.top_k) add("top_k", count_value(*sampling.top_k));
-    if (sampling.seed) add("seed", static_cast<std::int64_t>(*sampling.seed));
+    if (sampling.top_k) {
+      // Older releases of vLLM refuse 0.
+      const bool off = *sampling.top_k == 0 && dialect_ == Dialect::vllm;
+      add("top_k", off ? Json(std::int64_t{-1}) : count_value(*sampling.top_k));
+    }
+    if (sampling.seed) add_seed(*sampling.seed);
+  }
+
+  void add_seed(std::uint64_t seed) {
+    if (dialect_ == Dialect::drywood) return add_written("seed", std::to_string(seed));
+    // Other servers take a signed number, of which llama.cpp reads 32 bits, and -1 is a random
+    // seed. Its neighbour keeps the request repeatable.
+    const std::uint64_t random = dialect_ == Dialect::llama_cpp ? UINT32_MAX : UINT64_MAX;
+    add("seed", static_cast<std::int64_t>((seed & random) == random ? seed - 1 : seed));
   }
 
   void add_ending() {
     const GenerateOptions& options = request_.options;
     if (options.max_tokens) {
-      add("max_tokens", count_value(*options.max_tokens));
+      const Json limit = count_value(*options.max_tokens);
+      if (limit_fields_ != LimitFields::max_completion_tokens) add("max_tokens", limit);
+      if (limit_fields_ != LimitFields::max_tokens) add("max_completion_tokens", limit);
     } else if (!chat_) {
       add("max_tokens", {});  // Without the null it is 16.
     }
@@ -134,6 +155,10 @@ class BodyWriter {
       add("class", "core");  // The model is chosen, whatever a gateway's default class is.
       add("return_tokens", true);
       if (options.priority != 0) add("priority", std::int64_t{options.priority});
+      if (options.tenant_priority != 0) {
+        add("tenant_priority", std::int64_t{options.tenant_priority});
+      }
+      if (options.stop_on_repetition) add("stop_on_repetition", *options.stop_on_repetition);
     } else if (options.priority != 0) {
       fail(ErrorCode::unsupported, "priority: only a drywood server can be given one");
     } else if (options.logprobs) {
@@ -143,9 +168,18 @@ class BodyWriter {
     }
   }
 
+  /// Keeps one tenant from learning another's prompts by how fast the server's cache answers.
+  void add_tenant() {
+    const std::string& tenant = request_.options.tenant;
+    if (tenant.empty()) return;
+    if (dialect_ == Dialect::vllm) add("cache_salt", to_hex(hash128(text_bytes(tenant))));
+    if (dialect_ == Dialect::llama_cpp) add("cache_prompt", false);
+  }
+
   const Request& request_;
   Dialect dialect_;
   bool chat_;
+  LimitFields limit_fields_;
   std::string body_;
 };
 

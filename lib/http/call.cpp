@@ -54,7 +54,12 @@ Call::Call(Client& client, Offer offer, Request request)
 Completion Call::run() noexcept {
   const Status status = guard([&] { persist(); });
   if (!status && working_ && resumable()) withdraw();
-  return answer_.end(status);
+  Completion completion = answer_.end(status);
+  // Such a server has one cache for all tenants, so the count would tell of the others' prompts.
+  if (offer_.dialect == Dialect::openai && !request_.options.tenant.empty()) {
+    completion.cached_tokens = 0;
+  }
+  return completion;
 }
 
 void Call::persist() {
@@ -134,6 +139,13 @@ std::optional<Error> Call::judge_refusal(long status, const std::string& body) {
   if (status == 408 || from_proxy || (status == 429 && last_event_)) return refusal.error;
   working_ = false;
   if (answer_.finished()) return std::nullopt;
+  const auto names = [&](std::string_view field) { return body.find(field) != std::string::npos; };
+  if (offer_.dialect == Dialect::openai && refusal.error.code == ErrorCode::invalid_argument &&
+      request_.options.max_tokens && names("max_completion_tokens")) {
+    // A server that names both knows the newer field. One that names only that does not.
+    wanted_limit_fields_ =
+        names("max_tokens") ? LimitFields::max_completion_tokens : LimitFields::max_tokens;
+  }
   if (refusal.code != "stream_not_found" || !last_event_ || ++restarts_ > most_restarts) {
     throw Failure(std::move(refusal.error));
   }

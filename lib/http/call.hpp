@@ -19,6 +19,8 @@ class Call {
   Call(Client& client, Offer offer, Request request);
 
   Completion run() noexcept;
+  /// After `run`: the fields to send instead, if the server objected to those of the limit.
+  std::optional<LimitFields> wanted_limit_fields() const noexcept { return wanted_limit_fields_; }
 
  private:
   void persist();
@@ -43,6 +45,7 @@ class Call {
 
   std::string stream_;  // What the ids of its events have before their numbers.
   std::optional<std::uint64_t> last_event_;
+  std::optional<LimitFields> wanted_limit_fields_;
   std::size_t bytes_ = 0;
   std::size_t tries_ = 0;
   std::size_t restarts_ = 0;

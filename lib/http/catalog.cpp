@@ -37,6 +37,7 @@ Offer read_offer(const JsonField& entry) {
   } else if (entry["owned_by"].string_or("") == "llamacpp") {
     offer.dialect = Dialect::llama_cpp;
   } else {
+    if (entry["owned_by"].string_or("") == "vllm") offer.dialect = Dialect::vllm;
     offer.info.context = count_in(entry["max_model_len"]);
   }
   return offer;

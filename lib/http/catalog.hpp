@@ -9,7 +9,11 @@
 
 namespace drywood::http {
 
-enum class Dialect { openai, llama_cpp, drywood };
+enum class Dialect { openai, llama_cpp, drywood, vllm };
+
+/// The fields that hold a chat's limit for a server of unknown kind. Some obey only `max_tokens`,
+/// and OpenAI's newer models refuse it, so a server gets both until it objects to one.
+enum class LimitFields { both, max_tokens, max_completion_tokens };
 
 struct Offer {
   std::string model{};
@@ -17,6 +21,7 @@ struct Offer {
   bool available = true;
   EndpointInfo info{};
   std::optional<Clock::duration> heartbeat{};  ///< The longest that its streams are silent.
+  LimitFields limit_fields = LimitFields::both;
 };
 
 std::vector<Offer> fetch_offers(Client& client, const std::stop_token& cancel);

@@ -1,3 +1,4 @@
+#include <atomic>
 #include <mutex>
 #include <optional>
 
@@ -26,9 +27,7 @@ class HttpEndpoint final : public Endpoint {
   std::string name() const { return model_ + '@' + client_.settings().base; }
 
   Completion generate(const Request& request) override {
-    const std::stop_token& cancel = request.options.cancel;
-    const auto attempt = [&] { return Call(client_, known_offer(cancel), request).run(); };
-    Result<Completion> result = guard(attempt);
+    Result<Completion> result = guard([&] { return ask(request); });
     Completion completion = result ? *std::move(result) : Completion{result.error()};
     if (completion.status) return completion;
     completion.status = blame_server(completion.status.error(), client_.settings());
@@ -43,6 +42,19 @@ class HttpEndpoint final : public Endpoint {
   }
 
  private:
+  Completion ask(const Request& request) {
+    Offer offer = known_offer(request.options.cancel);
+    offer.limit_fields = limit_fields_;
+    Call call(client_, offer, request);
+    Completion completion = call.run();
+    const auto wanted = call.wanted_limit_fields();
+    if (!wanted || *wanted == offer.limit_fields) return completion;
+    offer.limit_fields = *wanted;
+    completion = Call(client_, offer, request).run();
+    if (completion.status) limit_fields_ = *wanted;
+    return completion;
+  }
+
   Offer new_offer(const std::stop_token& cancel) {
     Offer offer = fetch_offer(client_, model_, cancel);
     const std::lock_guard lock(mutex_);
@@ -57,6 +69,7 @@ class HttpEndpoint final : public Endpoint {
 
   Client client_;
   const std::string model_;
+  std::atomic<LimitFields> limit_fields_ = LimitFields::both;
   std::mutex mutex_;
   std::optional<Offer> offer_;  // At the last health check that passed.
 };

@@ -38,6 +38,8 @@ bool EventReader::end_line() {
   if (field.empty()) hear_comment_();
   if (field == "id") event_.id = value;
   if (field == "data") event_.data.append(value).push_back('\n');
+  // Forks of llama.cpp's older server, such as ik_llama.cpp, give an error a field of its own.
+  if (field == "error") event_.data.assign("{\"error\":").append(value).append("}\n");
   return true;
 }
 

@@ -1,5 +1,6 @@
 #include "http/responses.hpp"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -21,6 +22,23 @@ constexpr std::array<std::pair<std::string_view, ErrorCode>, 9> named_errors{{
     {"exceed_context_size_error", ErrorCode::context_full},
     {"not_supported_error", ErrorCode::unsupported},
 }};
+
+// These servers have no name for a full context, and send it with the status 400 or 500, or inside
+// a stream.
+constexpr std::array<std::string_view, 9> context_phrases{
+    // vLLM, in its various releases.
+    "maximum context length",
+    "maximum model length",
+    "context length is only",
+    "is too long and exceeds limit",
+    "max_tokens must be at least 1, got -",
+    // ik_llama.cpp and llama.cpp.
+    "exceeds the available context size",
+    "Context size has been exceeded",
+    "context shift is disabled",
+    // SGLang.
+    "longer than the model's context length",
+};
 
 ErrorCode code_of_status(long status) noexcept {
   switch (status) {
@@ -96,10 +114,10 @@ Refusal::Refusal(long status, std::string_view body, const Settings& settings)
   if (status == 500 && !message.empty() && error.code == ErrorCode::unavailable) {
     error.code = ErrorCode::internal;
   }
-  // vLLM has no name for it.
-  if (status == 400 && message.find("maximum context length") != std::string::npos) {
-    error.code = ErrorCode::context_full;
-  }
+  const auto said = [&](std::string_view words) {
+    return message.find(words) != std::string::npos;
+  };
+  if (std::ranges::any_of(context_phrases, said)) error.code = ErrorCode::context_full;
 }
 
 Error blame_server(Error error, const Settings& settings) {

@@ -15,7 +15,7 @@ Record = dict[str, Any]
 PATIENCE = 120  # Seconds. Only a hang takes this long.
 RESULT_HEADER = (Path(__file__).parents[2] / "include/drywood/result.hpp").read_text()
 ERROR_CODES = re.findall(r"^  (\w+),", RESULT_HEADER, re.MULTILINE)
-FINISHES = ["stop", "length", "cancelled", "error"]
+FINISHES = ["stop", "length", "cancelled", "error", "repetition"]
 HELLO = {"say": "Hello"}
 
 

@@ -65,8 +65,12 @@ Request request_of(const JsonField& given) {
                   .ignore_eos = given["ignore_eos"].boolean_or(false),
                   .logprobs = given["logprobs"].boolean_or(false),
                   .priority = static_cast<int>(given["priority"].number_or(0)),
-                  .tenant = text_of(given["tenant"])},
+                  .tenant = text_of(given["tenant"]),
+                  .tenant_priority = static_cast<int>(given["tenant_priority"].number_or(0))},
       .render = {given["add_generation_prompt"].boolean_or(true), text_of(given["variables"])}};
+  if (const JsonField stop = given["stop_on_repetition"]) {
+    request.options.stop_on_repetition = stop.boolean_or(false);
+  }
   if (given["say"]) request.messages = {{"user", text_of(given["say"])}};
   if (given["max_tokens"]) request.options.max_tokens = count_of(given["max_tokens"]);
   for (const JsonField& stop : items_of(given["stop"])) {

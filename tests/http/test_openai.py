@@ -40,10 +40,45 @@ class Requests(HttpTest):
         options |= {"repetition_penalty": 1.5, "add_generation_prompt": False}
         own = {"say": "x", "seed": str(2**64 - 1), "stop_tokens": [4], "variables": '{"a": 1.0}'}
         body = self.body(options | own)
-        renamed = {"seed": -1, "stop_token_ids": [4], "chat_template_kwargs": {"a": 1.0}}
+        renamed = {"seed": -2, "stop_token_ids": [4], "chat_template_kwargs": {"a": 1.0}}
+        renamed["max_completion_tokens"] = 9
         rest = {"messages": [{"role": "user", "content": "x"}], "top_logprobs": 1}
         self.assertEqual(body, STREAMING | options | renamed | rest)
         self.assertIsInstance(body["chat_template_kwargs"]["a"], float)
+
+    def test_every_server_gets_a_limit_that_it_takes(self) -> None:
+        old, new = "max_tokens", "max_completion_tokens"
+        for refused, message, taken in (
+            (old, f"Unsupported parameter: '{old}'. Use '{new}' instead.", new),
+            (new, f"Extra inputs are not permitted: {new}", old),
+        ):
+            objection = refusal(400, message=message)
+
+            def respond(call: Call, field: str = refused, answer: bytes = objection) -> bytes:
+                return answer if field in call.json() else stream("Hi")
+
+            server = self.keep(Upstream(respond))
+            for reply in drive("generate", [server.url], requests=[HELLO | {old: 9}] * 2):
+                self.assert_says(reply, "Hi")
+            limits = [{k: v for k, v in c.json().items() if k in (old, new)} for c in server.sent()]
+            self.assertEqual(limits, [{old: 9, new: 9}, {taken: 9}, {taken: 9}])
+        self.assertNotIn(new, self.body(HELLO | {old: 9}, owned_by="llamacpp"))
+        self.assertNotIn(new, self.body({"prompt": "Dry", old: 9}))
+
+    def test_no_value_is_sent_that_means_something_else_there(self) -> None:
+        body = self.body(HELLO | {"seed": str(2**32 - 1)}, owned_by="llamacpp")
+        self.assertEqual(body["seed"], 2**32 - 2)
+        self.assertEqual(self.body(HELLO | {"top_k": 0}, owned_by="vllm")["top_k"], -1)
+
+    def test_tenants_do_not_learn_of_each_other_from_a_servers_cache(self) -> None:
+        salts = [self.body(HELLO | {"tenant": t}, owned_by="vllm")["cache_salt"] for t in "aab"]
+        self.assertTrue(salts[0] == salts[1] != salts[2])
+        tenant = HELLO | {"tenant": "a"}
+        self.assertIs(self.body(tenant, owned_by="llamacpp")["cache_prompt"], False)
+        self.assertNotIn("cache_prompt", self.body(HELLO, owned_by="llamacpp"))
+        usage = {"prompt_tokens": 9, "prompt_tokens_details": {"cached_tokens": 4}}
+        server = self.keep(Upstream(STREAM + event(delta("a", "stop") | {"usage": usage}) + DONE))
+        self.assertEqual([ask(server.url, r)["cached_tokens"] for r in (HELLO, tenant)], [4, 0])
 
     def test_a_bad_request_is_not_sent(self) -> None:
         server = self.keep(Upstream(owned_by="llamacpp"))
@@ -161,6 +196,25 @@ class Answers(HttpTest):
         replies = self.read([case[0] for case in cases])
         for reply, (_, code, words) in zip(replies, cases, strict=True):
             self.assert_fails(reply, code, words)
+
+    def test_a_full_context_as_other_servers_report_it(self) -> None:
+        ik = {"code": 500, "type": "server_error"}
+        ik["message"] = "the request exceeds the available context size, try increasing it"
+        responses: list[Response] = [
+            document({"error": ik}, 500),
+            STREAM + event({"error": ik}),
+            STREAM + f"error: {json.dumps(ik)}\n\n".encode(),
+        ]
+        for message in (
+            "The decoder prompt (length 99) is longer than the maximum model length of 64.",
+            "You passed 99 input tokens. However, the model's context length is only 64 tokens",
+            "Input length (99) exceeds model's maximum context length (64).",
+            "max_tokens must be at least 1, got -35.",
+        ):
+            vllm = {"object": "error", "message": message, "type": "BadRequestError", "code": 400}
+            responses += [document(vllm, 400), document({"error": vllm}, 400)]
+            responses.append(STREAM + event({"error": vllm}) + DONE)
+        self.assertEqual({reply["code"] for reply in self.read(responses)}, {"context_full"})
 
     def test_endless_responses_are_bounded(self) -> None:
         def endless(first: bytes, part: bytes) -> Iterator[bytes]:

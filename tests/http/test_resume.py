@@ -82,6 +82,19 @@ class Additions(DrywoodTest):
         self.assertEqual(body, body | own | {"seed": int(reply["seed"])})
         self.assertEqual(server.sent("DELETE"), [])
 
+    def test_repetition_and_a_tenants_priority_pass_both_ways(self) -> None:
+        def stuck(call: Call) -> list[bytes]:
+            details = b'"drywood": {"finish": "repetition", '
+            parts = [part.replace(b'"drywood": {', details) for part in whole(call)]
+            return [part.replace(b'"stop"', b'"length"') for part in parts]
+
+        server = self.server(stuck)
+        options = {"max_tokens": 9, "stop_on_repetition": True, "tenant_priority": 4}
+        self.assertEqual(ask(server.url, HELLO | options)["finish"], "repetition")
+        body = server.sent()[0].json()
+        self.assertEqual(body, body | options)
+        self.assertNotIn("priority", body)
+
     def test_tenants_stay_apart_and_inside_their_header(self) -> None:
         server = self.server(whole)
         tenants = ["a b", "a~20b", "a%20b", "a\r\nX: y", "é", "x" * 257]
