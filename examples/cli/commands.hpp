@@ -21,6 +21,7 @@ namespace drywood::cli {
 /// How a model is run.
 struct ComputeOptions {
   bool use_float = false;
+  bool map = true;  ///< As `ModelOptions::map`.
   std::size_t threads = 0;
   std::string isa{};
   std::size_t chunk = 0;

@@ -101,7 +101,8 @@ QuantizeReport quantize_with_progress(const std::string& name, const fs::path& s
 
 Model open_model(const std::string& name, const ComputeOptions& compute) {
   const fs::path path = locate_model(name, Parts::all);
-  const ModelOptions options{.context = compute.context, .chat_template = compute.chat_template};
+  const ModelOptions options{
+      .map = compute.map, .context = compute.context, .chat_template = compute.chat_template};
   if ((fs::is_directory(path) || is_gguf_file(path)) && !compute.use_float) {
     return open_through_cache(name, path, compute.threads, options);
   }
@@ -110,6 +111,12 @@ Model open_model(const std::string& name, const ComputeOptions& compute) {
     fail("{} is quantized. --float needs a Hugging Face folder, a GGUF file or hf:ORG/NAME", name);
   }
   return model;
+}
+
+fs::path opened_path(const std::string& name, const ComputeOptions& compute) {
+  const fs::path path = locate_model(name, Parts::all);
+  const bool cached = (fs::is_directory(path) || is_gguf_file(path)) && !compute.use_float;
+  return cached ? CacheSlot(name, path).entry() : path;
 }
 
 std::shared_ptr<Backend> open_backend(const ComputeOptions& compute) {

@@ -27,6 +27,9 @@ QuantizeReport quantize_with_progress(const std::string& name, const std::filesy
 /// Unless float is asked for, a folder or GGUF file is quantized on first use and cached.
 Model open_model(const std::string& name, const ComputeOptions& compute);
 
+/// The file or folder that `open_model` has read: the model's own, or its entry in the cache.
+std::filesystem::path opened_path(const std::string& name, const ComputeOptions& compute);
+
 /// Call it before `open_model`, so that a wrong --isa shows before a download.
 std::shared_ptr<Backend> open_backend(const ComputeOptions& compute);
 
