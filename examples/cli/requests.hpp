@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "drywood/engine.hpp"
@@ -17,7 +18,21 @@ Number within(const Json& field, const Range& range, Number number) {
   field.reject(fmt::format("expected {}, found {}", range.describe(), number));
 }
 
-/// Reads `max_tokens`, `stop` or an option of sampling. False if `key` is none of them.
+/// The fields of `object` that are not null.
+std::vector<std::pair<std::string, Json>> given_fields(const Json& object);
+
+/// Whether a request's field is a label, or a hint about caching or billing, and so changes no
+/// text.
+bool is_hint(std::string_view key);
+
+/// A message as OpenAI's clients write it, or send it back.
+Message read_message(const Json& message);
+
+/// Whether a request has a limit of its own, or -1 for none, under any name for it. If so, clear
+/// the default limit before `read_option`.
+bool has_limit(const Json& request);
+
+/// Reads the limit, `stop` or an option of sampling. False if `key` is none of them.
 bool read_option(std::string_view key, const Json& field, GenerateOptions& options);
 
 struct Job {

@@ -9,8 +9,9 @@ else()
 endif()
 
 add_library(drywood_serve OBJECT
-  answer.cpp api_error.cpp connection.cpp delivery.cpp exchange.cpp fleet.cpp ledger.cpp
-  listener.cpp metrics.cpp query.cpp serve.cpp service.cpp shapes.cpp tenants.cpp upstreams.cpp)
+  answer.cpp api_error.cpp body_budget.cpp connection.cpp delivery.cpp exchange.cpp fleet.cpp
+  ledger.cpp listener.cpp metrics.cpp model_source.cpp query.cpp serve.cpp service.cpp shapes.cpp
+  shares.cpp tenants.cpp upstreams.cpp)
 drywood_target_defaults(drywood_serve)
 set_target_properties(drywood_serve PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 set_source_files_properties(exchange.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

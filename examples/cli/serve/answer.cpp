@@ -13,7 +13,9 @@ std::string random_id() {
   return fmt::format("{:08x}{:08x}{:08x}{:08x}", device(), device(), device(), device());
 }
 
-Answer::Answer(Router& router, Request request, RouteOptions route) : created_(std::time(nullptr)) {
+Answer::Answer(Router& router, Query query)
+    : created_(std::time(nullptr)), charge_(std::move(query.charge)) {
+  Request& request = query.request;
   request.options.cancel = stop_.get_token();
   request.options.on_text = [this](std::string_view text) {
     const std::lock_guard lock(mutex_);
@@ -22,6 +24,7 @@ Answer::Answer(Router& router, Request request, RouteOptions route) : created_(s
   };
   request.options.on_done = [this](const Completion& completion) {
     const std::lock_guard lock(mutex_);
+    charge_.reset();
     completion_ = completion;
     if (why_cancelled_ && completion.finish == Finish::cancelled) {
       completion_->status = *why_cancelled_;
@@ -29,7 +32,7 @@ Answer::Answer(Router& router, Request request, RouteOptions route) : created_(s
     grown_.notify_all();
     ended_.notify_all();
   };
-  reply_ = router.submit(std::move(request), std::move(route));
+  reply_ = router.submit(std::move(request), std::move(query.route));
 }
 
 Answer::Extent Answer::await(std::size_t pieces, Clock::duration patience) const {

@@ -11,6 +11,7 @@
 
 #include "connection.hpp"
 #include "drywood/router.hpp"
+#include "query.hpp"
 
 namespace drywood::cli {
 
@@ -25,7 +26,7 @@ class Answer {
     const Completion* completion = nullptr;  ///< Set at the end, and constant from then on.
   };
 
-  Answer(Router& router, Request request, RouteOptions route);
+  Answer(Router& router, Query query);
 
   const std::string& id() const { return id_; }
   /// Enough of the id to tell the answers to one key apart.
@@ -52,7 +53,8 @@ class Answer {
   mutable std::condition_variable grown_;
   mutable std::condition_variable ended_;
   std::string text_;
-  std::vector<std::size_t> ends_;  ///< Of each piece in `text_`.
+  std::vector<std::size_t> ends_;               ///< Of each piece in `text_`.
+  std::unique_ptr<BodyBudget::Charge> charge_;  ///< Until the request ends.
   std::optional<Error> why_cancelled_;
   std::optional<Completion> completion_;
   std::optional<Reply> reply_;  ///< Last, so that its callbacks end before the rest does.

@@ -1,6 +1,7 @@
 #include "connection.hpp"
 
 #include <fcntl.h>
+#include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -17,8 +18,54 @@ bool worth_retrying() { return errno == EAGAIN || errno == EINTR; }
 
 }  // namespace
 
-Connection::Connection(int socket, Clock::duration patience, std::atomic<std::ptrdiff_t>& free_pins)
-    : socket_(socket), patience_(patience), free_pins_(free_pins) {
+LocalAddress::LocalAddress(int socket) {
+  sockaddr_storage storage{};
+  auto* address = reinterpret_cast<sockaddr*>(&storage);
+  socklen_t size = sizeof storage;
+  std::array<char, NI_MAXHOST> name{};
+  std::array<char, NI_MAXSERV> service{};
+  getsockname(socket, address, &size);
+  getnameinfo(address, size, name.data(), name.size(), service.data(), service.size(),
+              NI_NUMERICHOST | NI_NUMERICSERV);
+  ip = name.data();
+  port = service.data();
+}
+
+bool LocalAddress::loopback() const {
+  return ip.starts_with("127.") || ip.starts_with("::ffff:127.") || ip == "::1";
+}
+
+bool Pins::take(const Connection& connection) {
+  const std::string tenant = connection.tenant();
+  const std::lock_guard lock(mutex_);
+  holders_.emplace_back(&connection, tenant);
+  shares_.add(tenant);
+  if (holders_.size() <= places_) return true;
+  const std::string largest = shares_.largest(tenant);
+  const auto newest = std::find_if(holders_.rbegin(), holders_.rend(),
+                                   [&](const auto& holder) { return holder.second == largest; });
+  if (largest != tenant) newest->first->cut();
+  holders_.erase(std::next(newest).base());
+  shares_.remove(largest);
+  return largest != tenant;
+}
+
+void Pins::release(const Connection& connection) {
+  const std::lock_guard lock(mutex_);
+  const auto own = std::find_if(holders_.begin(), holders_.end(),
+                                [&](const auto& holder) { return holder.first == &connection; });
+  if (own == holders_.end()) return;  // Its place went to another tenant.
+  shares_.remove(own->second);
+  holders_.erase(own);
+}
+
+std::size_t Pins::taken() const {
+  const std::lock_guard lock(mutex_);
+  return holders_.size();
+}
+
+Connection::Connection(int socket, Clock::duration patience, Pins& pins)
+    : socket_(socket), patience_(patience), pins_(pins) {
   const int on = 1;
   setsockopt(socket_, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
   fcntl(socket_, F_SETFL, O_NONBLOCK);
@@ -104,10 +151,19 @@ void Connection::linger() {
   while (fill(deadline)) unread_ = {};
 }
 
+void Connection::set_tenant(const std::string& tenant) {
+  const std::lock_guard lock(tenant_mutex_);
+  tenant_ = tenant;
+}
+
+std::string Connection::tenant() const {
+  const std::lock_guard lock(tenant_mutex_);
+  return tenant_;
+}
+
 bool Connection::pin() {
   if (pinned_) return true;
-  pinned_ = true;
-  if (--free_pins_ < 0) unpin();
+  pinned_ = pins_.take(*this);
   return pinned_;
 }
 
@@ -115,7 +171,7 @@ void Connection::unpin() {
   if (!pinned_) return;
   active_since_ = Clock::now();
   pinned_ = false;
-  ++free_pins_;
+  pins_.release(*this);
 }
 
 void Connection::cut() const { shutdown(socket_, SHUT_RDWR); }

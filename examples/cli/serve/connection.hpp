@@ -5,12 +5,46 @@
 #include <atomic>
 #include <chrono>
 #include <cstddef>
+#include <mutex>
 #include <span>
+#include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
+
+#include "shares.hpp"
 
 namespace drywood::cli {
 
 using Clock = std::chrono::steady_clock;
+
+/// The numeric address and port of a socket's own end.
+struct LocalAddress {
+  explicit LocalAddress(int socket);
+  bool loopback() const;
+
+  std::string ip;
+  std::string port;
+};
+
+class Connection;
+
+/// The places for connections that wait for an answer. Safe to share between threads.
+class Pins {
+ public:
+  explicit Pins(std::size_t places) : places_(places) {}
+
+  /// If none is free and another tenant has more, that tenant's newest connection is cut.
+  bool take(const Connection& connection);
+  void release(const Connection& connection);
+  std::size_t taken() const;
+
+ private:
+  std::size_t places_;
+  mutable std::mutex mutex_;
+  std::vector<std::pair<const Connection*, std::string>> holders_;  ///< With their tenants.
+  Shares shares_;
+};
 
 /// For its own thread, except where a member says otherwise.
 class Connection {
@@ -19,8 +53,8 @@ class Connection {
   enum class Breach { none, too_large, too_slow };
 
   /// Owns `socket`. `patience` bounds idling, the arrival of one request, and each write.
-  /// `free_pins` is shared by all connections.
-  Connection(int socket, Clock::duration patience, std::atomic<std::ptrdiff_t>& free_pins);
+  /// `pins` is shared by all connections.
+  Connection(int socket, Clock::duration patience, Pins& pins);
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
   ~Connection();
@@ -42,11 +76,13 @@ class Connection {
   /// connection, and the client might never see the response.
   void linger();
 
+  void set_tenant(const std::string& tenant);
   /// Keeps the listener from dropping this connection to make room. False if too many are pinned.
   bool pin();
   void unpin();
 
-  /// Any thread may call these three.
+  /// Any thread may call these four.
+  std::string tenant() const;  ///< Of its last request. Empty before the first.
   bool pinned() const { return pinned_; }
   Clock::time_point active_since() const { return active_since_; }
   void cut() const;
@@ -57,7 +93,9 @@ class Connection {
 
   int socket_;
   Clock::duration patience_;
-  std::atomic<std::ptrdiff_t>& free_pins_;
+  Pins& pins_;
+  mutable std::mutex tenant_mutex_;
+  std::string tenant_;
   std::atomic<bool> pinned_ = false;
   std::atomic<Clock::time_point> active_since_{Clock::now()};
   std::size_t allowed_ = 0;

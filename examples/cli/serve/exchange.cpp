@@ -137,12 +137,15 @@ class Session : private httplib::Server {
     if (error != std::errc() || length > max_body_) throw too_large();
   }
 
-  std::string read_body(const httplib::Request& in, const httplib::ContentReader& reader) {
+  std::string read_body(const httplib::Request& in, const httplib::ContentReader& reader,
+                        BodyBudget::Charge& charge) {
     check_framing(in);
     connection_.allow(2 * max_body_ + most_header_bytes);  // With room for the sizes of chunks.
     std::string body;
     const bool whole = reader([&](const char* bytes, std::size_t size) {
-      return body.append(bytes, size).size() <= max_body_;
+      if (body.append(bytes, size).size() > max_body_) return false;
+      charge.grow_to(body.size());
+      return true;
     });
     const Connection::Breach breach = connection_.breach();
     if (body.size() > max_body_ || breach == Connection::Breach::too_large) throw too_large();
@@ -164,7 +167,10 @@ class Session : private httplib::Server {
               std::string value = in.get_header_value(name);
               return value.empty() ? std::nullopt : std::optional(std::move(value));
             },
-        .read_body = [&] { return reader != nullptr ? read_body(in, *reader) : std::string(); }};
+        .read_body =
+            [&](BodyBudget::Charge& charge) {
+              return reader != nullptr ? read_body(in, *reader, charge) : std::string();
+            }};
     try {
       send(handlers_.respond(request), out, in.version == "HTTP/1.1");
     } catch (const ApiError& error) {

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "body_budget.hpp"
 #include "connection.hpp"
 
 namespace drywood::cli {
@@ -16,8 +17,8 @@ struct HttpRequest {
   std::string method;  ///< HEAD shows as GET.
   std::string path;
   std::function<std::optional<std::string>(const char* name)> header;
-  /// Reads the body, once. Throws `ApiError` past the limits.
-  std::function<std::string()> read_body;
+  /// Reads the body, once, and charges its bytes as they come. Throws `ApiError` past the limits.
+  std::function<std::string(BodyBudget::Charge&)> read_body;
 };
 
 struct HttpResponse {

@@ -14,6 +14,8 @@ struct ServeFlags {
   std::size_t port = 8080;
   std::vector<std::string> api_keys{};
   std::optional<std::string> api_key_file{};
+  std::vector<std::string> allowed_hosts{};
+  bool allow_priority = false;
 
   std::vector<std::string> models{};
   std::optional<std::string> small{};
@@ -23,9 +25,11 @@ struct ServeFlags {
   std::string default_class = "core";
   std::optional<float> escalated_share{};
   std::optional<std::size_t> memory{};
+  bool mmap = false;
 
   std::size_t max_queue = 256;
   std::size_t max_body = std::size_t{4} << 20;
+  std::size_t body_memory = std::size_t{32} << 20;
   std::size_t resume_memory = std::size_t{64} << 20;
   std::chrono::milliseconds client_timeout{60'000};
   std::chrono::milliseconds heartbeat{5'000};

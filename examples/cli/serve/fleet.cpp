@@ -38,31 +38,35 @@ std::size_t most_requests(const Options& options) {
   return options.concurrency + options.serve.max_queue;
 }
 
-Fleet::Fleet(const Options& options) : router_(assemble(options)) {}
+Fleet::Fleet(Options options) : options_(std::move(options)), router_(assemble()) {}
 
-Router Fleet::assemble(const Options& options) {
-  const ServeFlags& flags = options.serve;
-  RouterOptions router{.memory = flags.memory, .max_requests = most_requests(options)};
+Router Fleet::assemble() {
+  const ServeFlags& flags = options_.serve;
+  options_.compute.map = flags.mmap;
+  open_draft();
+  RouterOptions router{.memory = flags.memory, .max_requests = most_requests(options_)};
   router.log = log_line;
   router.try_loading = true;
   if (flags.escalated_share) router.escalated_share = *flags.escalated_share;
 
   std::vector<EndpointOptions>& endpoints = router.endpoints;
   endpoints.reserve(flags.models.size());
-  for (const std::string& given : flags.models) endpoints.push_back(add_local(options, given));
+  for (const std::string& given : flags.models) endpoints.push_back(add_local(given));
   for (EndpointOptions& upstream : upstream_endpoints(flags)) {
     members_[upstream.model].remote = true;
     endpoints.push_back(std::move(upstream));
   }
   if (flags.small) {
     const auto known = find_id(*flags.small);
-    if (!known) endpoints.push_back(add_local(options, *flags.small));
+    if (!known) endpoints.push_back(add_local(*flags.small));
     small_model_ = router.small_model = known.value_or(endpoints.back().model);
   }
   const auto local = [](const auto& item) { return item.second.tokenizer.has_value(); };
-  if ((flags.memory || !options.store.places.empty()) &&
+  const bool own_template = !options_.compute.chat_template.empty();
+  if ((flags.memory || own_template || !options_.store.places.empty()) &&
       std::none_of(members_.begin(), members_.end(), local)) {
-    fail<UsageError>("--store and --memory need a local model. Give them to the upstreams");
+    fail<UsageError>(
+        "--store, --memory and --chat-template need a local model. Give them to the upstreams");
   }
   const auto large = std::find_if(endpoints.begin(), endpoints.end(), [this](const auto& endpoint) {
     return endpoint.model != small_model_;
@@ -73,7 +77,28 @@ Router Fleet::assemble(const Options& options) {
   return need(Router::create(router));
 }
 
-EndpointOptions Fleet::add_local(const Options& options, const std::string& given) {
+void Fleet::open_draft() {
+  const std::string& name = options_.draft;
+  // `engine_options` refuses the last two.
+  if (name == "off" || name == "lookup" || name.empty() || options_.compute.use_float) return;
+  const ComputeOptions compute{.map = options_.compute.map, .threads = options_.compute.threads};
+  if (options_.serve.memory) {
+    draft_source_.emplace(name, compute);
+  } else {
+    draft_ = open_served_model(name, compute);
+  }
+  options_.draft = "lookup";
+}
+
+EngineOptions Fleet::complete_engine_options() const {
+  EngineOptions engine = engine_options(options_, {.max_running = options_.concurrency,
+                                                   .max_queued = most_requests(options_),
+                                                   .log = log_line});
+  engine.draft_model = draft_source_ ? draft_source_->open() : draft_;
+  return engine;
+}
+
+EndpointOptions Fleet::add_local(const std::string& given) {
   const auto [id, source] = id_and_source(given);
   Member& member = members_[id];
   if (member.tokenizer) {
@@ -82,21 +107,20 @@ EndpointOptions Fleet::add_local(const Options& options, const std::string& give
   aliases_.emplace(source, id);
   aliases_.emplace(fs::path(source).filename().string(), id);
 
-  const EngineOptions limits{
-      .max_running = options.concurrency, .max_queued = most_requests(options), .log = log_line};
-  const EngineOptions completed = engine_options(options, limits);
-  const Model model = open_model(source, options.compute);
+  const EngineOptions completed = complete_engine_options();
+  std::shared_ptr<const ModelSource> reloaded;
+  if (options_.serve.memory) reloaded = std::make_shared<ModelSource>(source, options_.compute);
+  const Model model = reloaded ? reloaded->open() : open_served_model(source, options_.compute);
   member.tokenizer = model.tokenizer();
   if (const auto found = model.chat_template(); !found) {
     member.lacks_template = true;
     note(fmt::format("\"{}\" answers only /v1/completions. {}", id, found.error().message));
   }
-  if (!options.serve.memory) return {.model = id, .engine = need(Engine::create(model, completed))};
+  if (!reloaded) return {.model = id, .engine = need(Engine::create(model, completed))};
 
-  return {.model = id, .load = [&options, limits, source = source]() -> Result<Engine> {
+  return {.model = id, .load = [this, reloaded]() -> Result<Engine> {
             try {
-              return Engine::create(open_model(source, options.compute),
-                                    engine_options(options, limits));
+              return Engine::create(reloaded->open(), complete_engine_options());
             } catch (const std::exception& error) {
               return Error{ErrorCode::unavailable, error.what()};
             }

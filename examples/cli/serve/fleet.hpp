@@ -7,6 +7,7 @@
 
 #include "commands.hpp"
 #include "drywood/router.hpp"
+#include "model_source.hpp"
 #include "query.hpp"
 
 namespace drywood::cli {
@@ -14,8 +15,10 @@ namespace drywood::cli {
 /// Constant once it is made, and safe to share between threads.
 class Fleet {
  public:
-  /// Opens every local model, so that a bad one shows now. `options` must outlive this.
-  explicit Fleet(const Options& options);
+  /// Opens every local model, so that a bad one shows now.
+  explicit Fleet(Options options);
+  Fleet(const Fleet&) = delete;
+  Fleet& operator=(const Fleet&) = delete;
 
   const Router& router() const { return router_; }
   RouterStats stats() const;
@@ -37,11 +40,16 @@ class Fleet {
     bool lacks_template = false;
   };
 
-  Router assemble(const Options& options);
-  EndpointOptions add_local(const Options& options, const std::string& given);
+  Router assemble();
+  void open_draft();
+  EngineOptions complete_engine_options() const;
+  EndpointOptions add_local(const std::string& given);
   std::optional<std::string> find_id(const std::string& name) const;
   bool may_answer(const std::string& id, const RouteOptions& route) const;
 
+  Options options_;  ///< Without --draft MODEL, which is one of the next two.
+  std::optional<Model> draft_;
+  std::optional<ModelSource> draft_source_;     ///< With --memory.
   std::map<std::string, Member> members_;       ///< By id.
   std::map<std::string, std::string> aliases_;  ///< From MODEL as it was typed, to its id.
   std::string default_model_;

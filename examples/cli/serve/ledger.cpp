@@ -9,9 +9,7 @@ namespace drywood::cli {
 /// The ledger's mutex guards all but `answer`.
 struct Ledger::Entry {
   Entry(const Claim& claim, Router& router, Query query)
-      : name(claim.tenant, claim.key),
-        digest(claim.digest),
-        answer(router, std::move(query.request), std::move(query.route)) {}
+      : name(claim.tenant, claim.key), digest(claim.digest), answer(router, std::move(query)) {}
 
   bool unread_for(Clock::duration time, Clock::time_point now) const {
     return readers == 0 && now - last_read >= time;
@@ -151,23 +149,36 @@ void Ledger::sweep_running(Clock::time_point now) {
     entry->expiry = now + flags_.keep;
     finished_.push_back(entry);
     stats_.kept_bytes += entry->bytes;
+    kept_.add(entry->name.first, entry->bytes);
     return true;
   });
 }
 
+void Ledger::discard(const Entry& entry) {
+  stats_.kept_bytes -= entry.bytes;
+  kept_.remove(entry.name.first, entry.bytes);
+  forget(entry);
+}
+
 void Ledger::sweep_finished(Clock::time_point now) {
+  while (stats_.kept_bytes > flags_.resume_memory) {
+    const std::string tenant = kept_.largest();
+    const auto oldest = std::find_if(finished_.begin(), finished_.end(), [&](const auto& entry) {
+      return entry->name.first == tenant;
+    });
+    discard(**oldest);
+    finished_.erase(oldest);
+  }
   for (std::size_t left = finished_.size(); left > 0; --left) {
-    const bool crowded = stats_.kept_bytes > flags_.resume_memory;
-    if (!crowded && finished_.front()->expiry > now) return;
+    if (finished_.front()->expiry > now) return;
     const std::shared_ptr<Entry> entry = std::move(finished_.front());
     finished_.pop_front();
     const bool awaited = entry->readers > 0 || !entry->delivered;
-    if (!crowded && awaited && !entry->unread_for(flags_.keep, now)) {
+    if (awaited && !entry->unread_for(flags_.keep, now)) {
       entry->expiry = now + flags_.keep;
       finished_.push_back(entry);
     } else {
-      stats_.kept_bytes -= entry->bytes;
-      forget(*entry);
+      discard(*entry);
     }
   }
 }

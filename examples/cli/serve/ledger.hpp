@@ -12,6 +12,7 @@
 #include "answer.hpp"
 #include "flags.hpp"
 #include "query.hpp"
+#include "shares.hpp"
 
 namespace drywood::cli {
 
@@ -86,6 +87,7 @@ class Ledger {
   bool holds(const Entry& entry) const;
   void drop_from_orphans(const Entry& entry);
   void forget(const Entry& entry);
+  void discard(const Entry& entry);
   void sweep_running(Clock::time_point now);
   void sweep_finished(Clock::time_point now);
 
@@ -99,6 +101,7 @@ class Ledger {
   std::multimap<Name, std::shared_ptr<Entry>> orphans_;
   std::vector<std::shared_ptr<Entry>> running_;
   std::deque<std::shared_ptr<Entry>> finished_;  ///< The next to be forgotten is in front.
+  Shares kept_;                                  ///< The bytes of `finished_`.
   Stats stats_;
 };
 

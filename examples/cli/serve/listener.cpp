@@ -60,28 +60,20 @@ Port::Port(const std::string& host, std::size_t number) {
   }
   if (socket_ < 0) fail("cannot listen on {} port {}: {}", host, number, std::strerror(errno));
 
-  sockaddr_storage storage{};
-  auto* address = reinterpret_cast<sockaddr*>(&storage);
-  socklen_t size = sizeof storage;
-  std::array<char, NI_MAXHOST> name{};
-  std::array<char, NI_MAXSERV> service{};
-  getsockname(socket_, address, &size);
-  getnameinfo(address, size, name.data(), name.size(), service.data(), service.size(),
-              NI_NUMERICHOST | NI_NUMERICSERV);
-  const std::string ip = name.data();
-  url_ = fmt::format("http://{}:{}", storage.ss_family == AF_INET6 ? '[' + ip + ']' : ip,
-                     service.data());
-  loopback_ = ip.starts_with("127.") || ip == "::1";
+  const LocalAddress own(socket_);
+  const bool ipv6 = own.ip.find(':') != std::string::npos;
+  url_ = fmt::format("http://{}:{}", ipv6 ? '[' + own.ip + ']' : own.ip, own.port);
+  loopback_ = own.loopback();
 }
 
 Port::~Port() { close(socket_); }
 
 Listener::Listener(const Port& port, std::size_t pins, Clock::duration patience, Handler handler)
     : port_(port),
-      pins_(pins),
+      most_clients_(pins + spare_connections),
       patience_(patience),
       handler_(std::move(handler)),
-      free_pins_(static_cast<std::ptrdiff_t>(pins)) {
+      pins_(pins) {
   reserve_descriptors(pins);
   if (listen(port.socket(), SOMAXCONN) != 0) {
     fail("cannot listen on {}: {}", port.url(), std::strerror(errno));
@@ -95,10 +87,6 @@ Listener::~Listener() {
   for (const Client& client : clients_) {
     if (client.connection) client.connection->cut();
   }
-}
-
-std::size_t Listener::pinned() const {
-  return pins_ - static_cast<std::size_t>(std::max<std::ptrdiff_t>(free_pins_, 0));
 }
 
 void Listener::accept_clients(const std::stop_token& stop) {
@@ -120,9 +108,9 @@ void Listener::accept_clients(const std::stop_token& stop) {
 }
 
 void Listener::admit(int socket) {
-  if (clients_.size() >= pins_ + spare_connections) drop_oldest();
+  if (clients_.size() >= most_clients_) drop_oldest();
   Client& client = clients_.emplace_back();
-  Connection& connection = client.connection.emplace(socket, patience_, free_pins_);
+  Connection& connection = client.connection.emplace(socket, patience_, pins_);
   try {
     client.thread = std::jthread([this, &client, &connection] {
       try {
@@ -140,15 +128,24 @@ void Listener::admit(int socket) {
 }
 
 void Listener::drop_oldest() {
-  Client* oldest = nullptr;
-  Clock::time_point since = Clock::time_point::max();
+  std::vector<std::pair<Client*, std::string>> unpinned;
+  Shares shares;
   for (Client& client : clients_) {
     if (client.dropped || !client.connection || client.connection->pinned()) continue;
+    shares.add(unpinned.emplace_back(&client, client.connection->tenant()).second);
+  }
+  if (unpinned.empty()) return;
+  const std::string largest = shares.largest();
+  Client* oldest = nullptr;
+  Clock::time_point since = Clock::time_point::max();
+  for (const auto& [candidate, tenant] : unpinned) {
+    Client& client = *candidate;
+    if (tenant != largest || !client.connection) continue;
     if (client.connection->active_since() >= since) continue;
     since = client.connection->active_since();
     oldest = &client;
   }
-  if (oldest == nullptr) return;
+  if (oldest == nullptr || !oldest->connection) return;
   oldest->dropped = true;
   oldest->connection->cut();
 }

@@ -33,7 +33,7 @@ class Port {
 };
 
 /// There is always room for a new connection: only so many can be pinned, and when the spare
-/// places are taken too, the unpinned connection that has waited longest is dropped.
+/// places are taken too, the tenant with the most unpinned connections loses its oldest.
 class Listener {
  public:
   using Handler = std::function<void(Connection&)>;
@@ -45,7 +45,7 @@ class Listener {
   ~Listener();
 
   /// Connections that wait for an answer, or receive one.
-  std::size_t pinned() const;
+  std::size_t pinned() const { return pins_.taken(); }
 
  private:
   struct Client {
@@ -59,10 +59,10 @@ class Listener {
   void drop_oldest();
 
   const Port& port_;
-  std::size_t pins_;
+  std::size_t most_clients_;
   Clock::duration patience_;
   Handler handler_;
-  std::atomic<std::ptrdiff_t> free_pins_;
+  Pins pins_;
   std::mutex mutex_;           ///< Guards the end of each client's `connection`.
   std::list<Client> clients_;  ///< Only the accepting thread changes the list.
   std::jthread acceptor_;

@@ -1,7 +1,7 @@
 #include "query.hpp"
 
-#include <algorithm>
 #include <array>
+#include <utility>
 
 #include "api_error.hpp"
 #include "failure.hpp"
@@ -12,6 +12,7 @@ namespace {
 
 constexpr Json::Limits body_limits{.depth = 32, .values = 300'000};
 constexpr std::size_t most_stops = 64;
+constexpr std::size_t most_stop_tokens = 1024;
 
 /// A feature of OpenAI's that drywood lacks, and the JSON that leaves it off.
 struct Lacking {
@@ -29,7 +30,6 @@ constexpr std::array lacking_features{
     Lacking{"presence_penalty", "0"},
     Lacking{"logit_bias", "{}"},
     Lacking{"top_logprobs", "0"},
-    Lacking{"store", "false"},
     Lacking{"tools", "[]"},
     Lacking{"functions", "[]"},
     Lacking{"tool_choice", R"("none")", R"("auto")"},
@@ -37,47 +37,28 @@ constexpr std::array lacking_features{
     Lacking{"parallel_tool_calls", "false", "true"},
     Lacking{"modalities", R"(["text"])"},
     Lacking{"response_format", R"({"type": "text"})"},
-    Lacking{"service_tier", R"("auto")", R"("default")"},
     Lacking{"verbosity", R"("medium")"},
 };
 
-/// These name the caller or the request for the caller's own books, and ask for nothing.
-constexpr std::array<std::string_view, 4> label_fields{"user", "metadata", "safety_identifier",
-                                                       "prompt_cache_key"};
-
-/// The fields of `object` that are not null.
-std::vector<std::pair<std::string, Json>> given_fields(const Json& object) {
-  std::vector<std::pair<std::string, Json>> fields;
-  for (const std::string& key : object.keys()) {
-    if (auto field = object.find(key)) fields.emplace_back(key, *std::move(field));
-  }
-  return fields;
+std::optional<RequestClass> request_class_named(std::string_view name) {
+  if (name == "core") return RequestClass::core;
+  // The second is how an answer spells its reason.
+  if (name == "non-core" || name == "non_core") return RequestClass::non_core;
+  if (name == "auto") return RequestClass::automatic;
+  return std::nullopt;
 }
 
-std::string read_content(const Json& content) {
-  if (!content.is_list()) return content.string();
-  std::string text;
-  for (const Json& part : content.items()) {
-    if (part.at("type").string() != "text") part.reject("only the type \"text\" is supported");
-    for (const auto& [key, field] : given_fields(part)) {
-      if (key != "type" && key != "text") field.reject("not supported");
-    }
-    text += part.at("text").string();
+Message read_chat_message(const Json& item) {
+  Message message = read_message(item);
+  if (message.role != "system" && message.role != "user" && message.role != "assistant") {
+    item.at("role").reject("expected system, developer, user or assistant");
   }
-  return text;
+  return message;
 }
 
-Message read_message(const Json& message) {
-  std::string role = message.at("role").string();
-  if (role == "developer") role = "system";
-  if (role != "system" && role != "user" && role != "assistant") {
-    message.at("role").reject("expected system, developer, user or assistant");
-  }
-  // Clients send back the assistant's message with all the members that their type for it has.
-  for (const auto& [key, field] : given_fields(message)) {
-    if (key != "role" && key != "content" && !field.equals("[]")) field.reject("not supported");
-  }
-  return {role, read_content(message.at("content"))};
+int read_priority(const Json& field) {
+  const auto priority = static_cast<double>(field.integer());
+  return static_cast<int>(within(field, RealRange{INT32_MIN, INT32_MAX}, priority));
 }
 
 std::vector<Token> read_token_ids(const std::vector<Json>& items) {
@@ -107,7 +88,8 @@ bool read_chat_field(const std::string& key, const Json& field, std::string_view
                      Query& query) {
   RenderOptions& render = query.request.render;
   if (key == "messages") {
-    for (const Json& item : field.items()) query.request.messages.push_back(read_message(item));
+    for (const Json& item : field.items())
+      query.request.messages.push_back(read_chat_message(item));
   } else if (key == "logprobs") {
     query.form.logprobs = field.boolean();
   } else if (key == "add_generation_prompt") {
@@ -142,7 +124,7 @@ bool read_form_field(const std::string& key, const Json& field, Form& form) {
     for (const auto& [name, option] : given_fields(field)) {
       if (name == "include_usage") {
         form.usage_event = option.boolean();
-      } else if (name != "include_obfuscation" || option.boolean()) {
+      } else if (name != "include_obfuscation" && !option.equals("false")) {
         option.reject("not supported");
       }
     }
@@ -168,24 +150,24 @@ bool read_route_field(const std::string& key, const Json& field, RouteOptions& r
 }
 
 bool read_generation_field(const std::string& key, const Json& field, GenerateOptions& options) {
-  if (key == "max_tokens" || key == "max_completion_tokens") {
-    const auto other = options.max_tokens;
-    read_option("max_tokens", field, options);
-    if (other && other != options.max_tokens) field.reject("differs from max_completion_tokens");
-  } else if (key == "seed" && field.number() < 0) {
-    options.sampling.seed = static_cast<std::uint64_t>(field.integer());
-  } else if (key == "top_p" && field.number() >= 0 && field.number() < top_p_range.least) {
+  if (key == "top_p" && field.number() >= 0 && field.number() < top_p_range.least) {
     options.sampling.top_p = static_cast<float>(top_p_range.least);
   } else if (key == "stop") {
     read_option(key, field, options);
     if (options.stop.size() > most_stops) field.reject(fmt::format("more than {}", most_stops));
   } else if (key == "stop_token_ids") {
     options.stop_tokens = read_token_ids(field.items());
+    if (options.stop_tokens.size() > most_stop_tokens) {
+      field.reject(fmt::format("more than {}", most_stop_tokens));
+    }
+  } else if (key == "stop_on_repetition") {
+    options.stop_on_repetition = field.boolean();
   } else if (key == "ignore_eos") {
     options.ignore_eos = field.boolean();
   } else if (key == "priority") {
-    const auto priority = static_cast<double>(field.integer());
-    options.priority = static_cast<int>(within(field, RealRange{INT32_MIN, INT32_MAX}, priority));
+    options.priority = read_priority(field);
+  } else if (key == "tenant_priority") {
+    options.tenant_priority = read_priority(field);
   } else if (key == "timeout_ms") {
     options.deadline = Milliseconds(within(field, RealRange{0, 1e10}, field.number()));
   } else {
@@ -198,8 +180,7 @@ void read_field(const std::string& key, const Json& field, std::string_view body
   if ((query.form.chat ? read_chat_field(key, field, body, query)
                        : read_text_field(key, field, query)) ||
       read_form_field(key, field, query.form) || read_route_field(key, field, query.route) ||
-      read_generation_field(key, field, query.request.options) ||
-      std::find(label_fields.begin(), label_fields.end(), key) != label_fields.end()) {
+      read_generation_field(key, field, query.request.options) || is_hint(key)) {
     return;
   }
   for (const Lacking& feature : lacking_features) {
@@ -212,22 +193,29 @@ void read_field(const std::string& key, const Json& field, std::string_view body
   throw ApiError(400, "unsupported", fmt::format("request: {}: not supported", shown), shown);
 }
 
-}  // namespace
-
-std::optional<RequestClass> request_class_named(std::string_view name) {
-  if (name == "core") return RequestClass::core;
-  // The second is how an answer spells its reason.
-  if (name == "non-core" || name == "non_core") return RequestClass::non_core;
-  if (name == "auto") return RequestClass::automatic;
-  return std::nullopt;
+/// A limit that the client did not choose is no reason to let a reply go round in a cycle.
+void set_default_limit(const Json& object, bool chat, GenerateOptions& options) {
+  if (has_limit(object)) {
+    options.max_tokens.reset();
+  } else if (options.max_tokens) {
+    options.stop_on_repetition = true;
+  } else if (!chat && !object.has("max_tokens")) {
+    options.max_tokens = 16;  // OpenAI's default for raw text. An explicit null lifts it.
+  }
 }
 
-Query read_query(std::string_view body, bool chat, RequestClass default_class) {
-  Query query{.route = {.request_class = default_class}, .form = {.chat = chat}};
+}  // namespace
+
+Query read_query(std::string_view body, bool chat, const ServeFlags& flags,
+                 const GenerateOptions& defaults) {
+  Query query{.request = {.options = defaults},
+              .route = {.request_class = request_class_named(flags.default_class).value()},
+              .form = {.chat = chat}};
   Request& request = query.request;
   std::string current;
   try {
     const Json object = Json::parse(body, "request", body_limits);
+    set_default_limit(object, chat, request.options);
     for (const auto& [key, field] : given_fields(object)) {
       current = key.substr(0, 100);
       read_field(key, field, body, query);
@@ -236,12 +224,11 @@ Query read_query(std::string_view body, bool chat, RequestClass default_class) {
     if (request.messages.empty() && request.prompt.empty() && request.tokens.empty()) {
       object.at(current).reject("is empty");
     }
-    // OpenAI's default for raw text. An explicit null lifts it.
-    if (!chat && !request.options.max_tokens && !object.has("max_tokens")) {
-      request.options.max_tokens = 16;
-    }
   } catch (const Failure& problem) {
     throw ApiError(400, "invalid_argument", std::string(problem.what()).substr(0, 500), current);
+  }
+  if (!flags.allow_priority && request.options.priority != 0) {
+    request.options.tenant_priority = std::exchange(request.options.priority, 0);
   }
   query.route.stream = query.form.stream;
   request.options.logprobs = query.form.logprobs || query.form.tokens;

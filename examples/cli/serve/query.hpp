@@ -1,10 +1,13 @@
 // Reads the body of a request for a completion.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string_view>
 
+#include "body_budget.hpp"
 #include "drywood/router.hpp"
+#include "flags.hpp"
 
 namespace drywood::cli {
 
@@ -21,12 +24,11 @@ struct Query {
   Request request{};
   RouteOptions route{};
   Form form{};
+  std::unique_ptr<BodyBudget::Charge> charge{};
 };
 
-/// "core", "non-core" or "auto".
-std::optional<RequestClass> request_class_named(std::string_view name);
-
 /// Throws `ApiError` at the first field that is wrong, or that cannot be honoured.
-Query read_query(std::string_view body, bool chat, RequestClass default_class);
+Query read_query(std::string_view body, bool chat, const ServeFlags& flags,
+                 const GenerateOptions& defaults);
 
 }  // namespace drywood::cli

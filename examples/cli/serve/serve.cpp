@@ -48,7 +48,7 @@ void serve_command(const Options& options) {
   const Tenants tenants(flags);
   const Port port(flags.host, flags.port);  // A taken port shows before a download.
   const Fleet fleet(options);
-  Service service(flags, tenants, fleet);
+  Service service(options, tenants, fleet);
   // Twice as many, because a client may be back before its old connection is seen to be dead.
   const Listener listener(port, 2 * most_requests(options), flags.client_timeout,
                           [&service](Connection& connection) { service.attend(connection); });
@@ -94,12 +94,16 @@ void declare_gateway(Declaration& command, ServeFlags& flags) {
                "Share of auto requests that go on to the large model (default: 0.3)");
   command.size("--memory", flags.memory,
                "Load models on use, and unload the least recently used to stay within this");
+  command.flag("--mmap", flags.mmap,
+               "Map the model files to share their memory; they must then never be overwritten");
 }
 
 void declare_limits(Declaration& command, ServeFlags& flags) {
   command.whole("--max-queue", flags.max_queue, {0, 65536},
                 "Requests that may wait beyond --concurrency; more get 429 (default: 256)");
   command.size("--max-body", flags.max_body, "Larger bodies get 413 (default: 4Mi)");
+  command.size("--body-memory", flags.body_memory,
+               "Budget for the bodies of unfinished requests, split among keys (default: 32Mi)");
   declare_seconds(command, "--client-timeout", flags.client_timeout, 0.01,
                   "How long a client may take to send a request, idle, or not read (default: 60)");
   declare_seconds(command, "--heartbeat", flags.heartbeat, 0.01,
@@ -129,11 +133,20 @@ void declare_serve(CLI::App& program, Options& options) {
       .repeated();
   command.text("--api-key-file", "FILE", flags.api_key_file,
                "The same, one on a line, hidden from the machine's other users");
+  command
+      .value("--allow-host", "NAME",
+             "Without keys, answer to this name as well as to localhost; may be repeated",
+             appender(flags.allowed_hosts))
+      .repeated();
+  command.flag("--allow-priority", flags.allow_priority,
+               "Let a request's priority put it ahead of other keys' requests");
+  declare_generation(command, options);  // These are the defaults for requests.
+  command.withdraw("--tenant");
+  command.withdraw("--memory");
   declare_gateway(command, flags);
   command.whole("--concurrency", options.concurrency, {1, 65536},
                 "Most requests that a model runs at once (default: 32)");
   declare_limits(command, flags);
-  declare_engine(command, options);
 }
 
 }  // namespace drywood::cli

@@ -41,14 +41,40 @@ HttpResponse wrong_method(std::string_view allowed) {
   return response;
 }
 
+/// There is always room for a request of the largest size, and for its client to come back.
+std::size_t body_bytes_per_key(const ServeFlags& flags, const Tenants& tenants) {
+  return std::max(flags.body_memory / std::max<std::size_t>(tenants.key_count(), 1),
+                  2 * flags.max_body);
+}
+
+/// Stands for the defaults that the flags set. Empty if they set none.
+std::string digest_of_defaults(const GenerateOptions& defaults) {
+  std::string text;
+  const auto add = [&text](std::string_view name, const auto& value) {
+    if (value) text += fmt::format("{}={} ", name, *value);
+  };
+  const SamplingOptions& sampling = defaults.sampling;
+  add("max_tokens", defaults.max_tokens);
+  add("temperature", sampling.temperature);
+  add("top_k", sampling.top_k);
+  add("top_p", sampling.top_p);
+  add("min_p", sampling.min_p);
+  add("repetition_penalty", sampling.repetition_penalty);
+  add("seed", sampling.seed);
+  for (const std::string& stop : defaults.stop) text += fmt::format("{}:{}", stop.size(), stop);
+  return text.empty() ? text : Digest::sha256().add(text).hex().substr(0, 32);
+}
+
 }  // namespace
 
-Service::Service(const ServeFlags& flags, const Tenants& tenants, const Fleet& fleet)
-    : flags_(flags),
+Service::Service(const Options& options, const Tenants& tenants, const Fleet& fleet)
+    : flags_(options.serve),
+      defaults_(options.generate),
       tenants_(tenants),
       fleet_(fleet),
       started_(std::time(nullptr)),
-      ledger_(fleet.router(), flags,
+      bodies_(body_bytes_per_key(flags_, tenants)),
+      ledger_(fleet.router(), flags_,
               [this](const Completion& completion) { metrics_.count_request(completion); }) {}
 
 void Service::attend(Connection& connection) {
@@ -60,9 +86,11 @@ void Service::attend(Connection& connection) {
 HttpResponse Service::respond(const HttpRequest& request) {
   const std::string& path = request.path;
   const bool get = request.method == "GET";
+  tenants_.check_host(request);
   if (path == "/health") return get ? health() : wrong_method("GET");
 
   const std::string tenant = tenants_.identify(request);
+  request.connection.set_tenant(tenant);
   if (const bool chat = path == "/v1/chat/completions"; chat || path == "/v1/completions") {
     return request.method == "POST" ? complete(request, tenant, chat) : wrong_method("POST");
   }
@@ -90,16 +118,23 @@ HttpResponse Service::respond(const HttpRequest& request) {
                  "/health and /metrics");
 }
 
+Query Service::read_request(const HttpRequest& request, bool chat, Claim& claim) {
+  auto charge = std::make_unique<BodyBudget::Charge>(bodies_, claim.tenant);
+  const std::string body = request.read_body(*charge);
+  claim.digest = Digest::sha256().add(request.path).add(body).hex();
+  // Parsed JSON can take many times the memory of its text, so large bodies take turns.
+  std::unique_lock turn(large_parse_, std::defer_lock);
+  if (body.size() > BodyBudget::small_body) turn.lock();
+  Query query = read_query(body, chat, flags_, defaults_);
+  query.charge = std::move(charge);
+  return query;
+}
+
 HttpResponse Service::complete(const HttpRequest& request, const std::string& tenant, bool chat) {
   const std::optional<EventId> last_event = last_event_of(request);
   Claim claim{tenant, key_of(request, last_event), {}};
   if (last_event) claim.resumes = last_event->tag;
-  Query query;
-  {
-    const std::string body = request.read_body();
-    claim.digest = Digest::sha256().add(request.path).add(body).hex();
-    query = read_query(body, chat, request_class_named(flags_.default_class).value());
-  }
+  Query query = read_request(request, chat, claim);
   const Form form = query.form;
   if (last_event && !form.stream) {
     throw ApiError(400, "invalid_argument", "Last-Event-ID: only a stream has events", "stream");
@@ -143,11 +178,21 @@ HttpResponse Service::health() const {
                       .json()};
 }
 
+// A gateway merges and replays requests by what is said here, and the defaults change their text.
+Record Service::describe(ModelStatus model) const {
+  if (const std::string digest = digest_of_defaults(defaults_); !digest.empty()) {
+    model.info.settings += '-' + digest;
+  }
+  if (const auto temperature = defaults_.sampling.temperature)
+    model.info.greedy = *temperature == 0;
+  return model_record(model, started_, flags_.heartbeat);
+}
+
 HttpResponse Service::list_models() const {
   if (ledger_.stats().draining) throw ApiError::from(shutting_down());
   std::vector<Record> data;
   for (const ModelStatus& model : fleet_.stats().models) {
-    data.push_back(model_record(model, started_, flags_.heartbeat));
+    data.push_back(describe(model));
   }
   return {.body = Record().add("object", "list").add("data", data).json()};
 }
@@ -157,7 +202,7 @@ HttpResponse Service::describe_model(const std::string& name) const {
   const std::vector<ModelStatus> models = fleet_.stats().models;
   const auto found = std::find_if(models.begin(), models.end(),
                                   [&id](const ModelStatus& model) { return model.name == id; });
-  return {.body = model_record(*found, started_, flags_.heartbeat).json()};
+  return {.body = describe(*found).json()};
 }
 
 }  // namespace drywood::cli

@@ -38,21 +38,24 @@ std::vector<std::string> token_texts(const Wording& wording, const Completion& c
   return texts;
 }
 
-Record chat_logprobs(const std::vector<std::string>& texts, const std::vector<float>& logprobs) {
+Record chat_logprobs(const Wording& wording, const Completion& completion) {
+  const std::vector<std::string> texts = token_texts(wording, completion);
   std::vector<Record> content;
   for (std::size_t i = 0; i < texts.size(); ++i) {
     std::vector<std::int32_t> bytes;
-    for (const char byte : texts[i]) bytes.push_back(static_cast<unsigned char>(byte));
+    const std::string own = need(wording.tokenizer.value().token_bytes(completion.tokens[i]));
+    for (const char byte : own) bytes.push_back(static_cast<unsigned char>(byte));
     content.push_back(Record()
                           .add("token", texts[i])
-                          .add("logprob", std::optional<double>(logprobs.at(i)))
+                          .add("logprob", std::optional<double>(completion.logprobs.at(i)))
                           .add("bytes", bytes)
                           .add("top_logprobs", std::vector<Record>()));
   }
   return Record().add("content", content).add_null("refusal");
 }
 
-Record text_logprobs(const std::vector<std::string>& texts, const std::vector<float>& logprobs) {
+Record text_logprobs(const Wording& wording, const Completion& completion) {
+  const std::vector<std::string> texts = token_texts(wording, completion);
   std::vector<std::int32_t> offsets;
   std::int32_t characters = 0;
   for (const std::string& text : texts) {
@@ -61,7 +64,7 @@ Record text_logprobs(const std::vector<std::string>& texts, const std::vector<fl
   }
   return Record()
       .add("tokens", texts)
-      .add("token_logprobs", logprobs)
+      .add("token_logprobs", completion.logprobs)
       .add_null("top_logprobs")
       .add("text_offset", offsets);
 }
@@ -69,7 +72,8 @@ Record text_logprobs(const std::vector<std::string>& texts, const std::vector<fl
 Record details(const Form& form, const Completion& completion) {
   const Route& route = completion.route;
   Record record;
-  record.add("endpoint", route.endpoint)
+  record.add("finish", finish_name(completion.finish))
+      .add("endpoint", route.endpoint)
       .add("reason", to_string(route.reason))
       .add("confidence", route.confidence)
       .add("attempts", route.attempts)
@@ -86,11 +90,12 @@ Record details(const Form& form, const Completion& completion) {
 Record closing(const Wording& wording, Record choice, const Completion& completion) {
   if (wording.form.logprobs) {
     const auto shape = wording.form.chat ? chat_logprobs : text_logprobs;
-    choice.add("logprobs", shape(token_texts(wording, completion), completion.logprobs));
+    choice.add("logprobs", shape(wording, completion));
   } else {
     choice.add_null("logprobs");
   }
-  choice.add("finish_reason", completion.finish == Finish::length ? "length" : "stop");
+  // Strict clients refuse a reason that OpenAI lacks, so repetition counts as length here.
+  choice.add("finish_reason", completion.finish == Finish::stop ? "stop" : "length");
   return envelope(wording, {choice}).add("drywood", details(wording.form, completion));
 }
 

@@ -8,7 +8,7 @@ set(helpers tests/cli tests/redis benchmarks/store)
 list(TRANSFORM helpers PREPEND ${PROJECT_SOURCE_DIR}/)
 list(JOIN helpers : helpers)
 
-foreach(name openai requests limits resume gateway faults packet_loss nginx soak)
+foreach(name openai requests defaults limits shares model_files resume gateway faults packet_loss nginx soak)
   set(python ${Python3_EXECUTABLE} -B)
   if(name STREQUAL openai)
     set(python ${DRYWOOD_TEST_VENV}/bin/python -X pycache_prefix=${DRYWOOD_TEST_VENV}/cache)

@@ -35,7 +35,8 @@ class Gateway(ServerTest):
 
     def test_flags_for_engines_need_one(self) -> None:
         replica = self.serve(self.model)
-        for flag in (("--store", self.home / "kv"), ("--memory", "1G")):
+        template = ("--chat-template", self.write("t.jinja", b"Hi"))
+        for flag in (("--store", self.home / "kv"), ("--memory", "1G"), template):
             outcome = self.call("serve", *upstream(replica.port), *flag, "--port", 0)
             self.assert_fails(outcome, "local model", 2)
 
@@ -69,9 +70,9 @@ class Gateway(ServerTest):
         self.assertTrue(
             all(m["drywood"]["fingerprint"] for m in server.get("/v1/models")[1]["data"])
         )
-        self.assert_fails(
-            self.call("serve", self.model, "--memory", 1000, "--port", 0), "memory", 1
-        )
+        hopeless = self.call("serve", self.model, "--memory", 1000, "--port", 0)
+        self.assert_fails(hopeless, "memory")
+        self.assertNotIn(b"kv_memory", hopeless.stderr)
         body = ask(ignore_eos=False)
         for name, path in (("tiny", self.model), ("other", self.other), ("tiny", self.model)):
             answer = server.answer(body | {"model": name})

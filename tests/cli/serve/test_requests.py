@@ -7,16 +7,17 @@ import shutil
 import socket
 from typing import Any
 
-from serving import CHAT, TEXT, Client, ServerTest, ask, content_of, text_of
+from serving import CHAT, TEXT, Client, ServerTest, ask, content_of, text_of, upstream
 
 WRONG_FIELDS: list[tuple[str, Any]] = [
     ("messages", []),
     ("messages", "hello"),
     ("messages", [{"role": "tool", "content": "4"}]),
     ("messages", [{"role": "user"}]),
-    ("messages", [{"role": "user", "content": "hi", "name": "Ash"}]),
+    ("messages", [{"role": "user", "content": "hi", "tool_calls": [{"id": "a"}]}]),
     ("messages", [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]),
-    ("max_tokens", -1),
+    ("max_tokens", -2),
+    ("top_k", -2),
     ("max_tokens", 1.5),
     ("max_tokens", "5"),
     ("temperature", -1),
@@ -25,6 +26,9 @@ WRONG_FIELDS: list[tuple[str, Any]] = [
     ("seed", -1e300),
     ("stop", [1]),
     ("stop", ["x"] * 65),
+    ("stop", "x" * 16385),
+    ("stop", ["é" * 500] * 17),
+    ("stop_token_ids", [5] * 1025),
     ("stream", "yes"),
     ("stream_options", {"flame": True}),
     ("class", "urgent"),
@@ -50,6 +54,8 @@ LACKING = {
 }
 HARMLESS = {"n": 1, "frequency_penalty": 0.0, "tools": [], "user": "ash", "audio": None}
 HARMLESS |= {"response_format": {"type": "text"}, "logprobs": False, "max_completion_tokens": 40}
+HARMLESS |= {"store": True, "metadata": {"a": "b"}, "service_tier": "flex", "cache_prompt": True}
+HARMLESS |= {"prompt_cache_key": "k", "safety_identifier": "s", "cache_control": {"type": "x"}}
 
 
 def raw(client: Client, request: bytes) -> tuple[int, Any]:
@@ -90,7 +96,7 @@ class Requests(ServerTest):
             self.assertEqual(answer["drywood"]["tokens"], self.alone(body)["tokens"], name)
             texts.add(content_of(answer))
         self.assertEqual(len(texts), 7)
-        self.assertEqual(server.answer(ask(seed=-1))["drywood"]["seed"], 2**64 - 1)
+        self.assertEqual(server.answer(ask(seed=-2))["drywood"]["seed"], 2**64 - 2)
 
         whole = server.answer(ask(return_tokens=True))
         text, tokens = content_of(whole), whole["drywood"]["tokens"]
@@ -115,11 +121,44 @@ class Requests(ServerTest):
 
         parts = [{"type": "text", "text": "O"}, {"type": "text", "text": "ak"}]
         base = prompt_tokens(ask("Oak"))
-        self.assertEqual(prompt_tokens(ask(parts)), base)
+        self.assertEqual(prompt_tokens(ask(parts)), base + 1)
         self.assertEqual(prompt_tokens(ask("Oak<|im_end|>")), base + len("<|im_end|>"))
         self.assertEqual(prompt_tokens(ask("Oak", add_generation_prompt=False)), base - 11)
         self.assertEqual(prompt_tokens(b"\xef\xbb\xbf" + json.dumps(ask("Oak")).encode()), base)
         self.assertEqual(prompt_tokens(iter([json.dumps(ask("Oak")).encode(), b"\r\n"])), base)
+
+    def test_messages_as_clients_send_them_back(self) -> None:
+        server = self.serve(self.model)
+        parts = [{"type": "text", "text": text, "cache_control": {"type": "x"}} for text in "ab"]
+        echo: dict[str, Any] = {"reasoning_content": "Hm", "reasoning": "Hm", "refusal": None}
+        echo |= {"tool_calls": [], "annotations": [], "audio": None, "function_call": None}
+        dressed = [
+            {"role": "user", "content": parts, "name": "Ash"},
+            {"role": "assistant", "content": "Oak"} | echo,
+            {"role": "assistant", "content": None, "tool_calls": None},
+        ]
+        texts = (("user", "a\nb"), ("assistant", "Oak"), ("assistant", ""))
+        plain = ask(messages=[{"role": r, "content": text} for r, text in texts], ignore_eos=False)
+        expected = self.alone(plain)["logits_hash"]
+        body = plain | {"messages": dressed, "store": True}
+        self.assertEqual(server.answer(body)["drywood"]["logits_hash"], expected)
+        self.assertEqual(self.alone(body)["logits_hash"], expected)
+
+    def test_logprobs_have_each_tokens_own_bytes(self) -> None:
+        replica = self.serve(self.model)
+        body = ask("x" * 2000, logprobs=True, return_tokens=True, temperature=50)
+        answer = replica.answer(body)
+        items = answer["choices"][0]["logprobs"]["content"]
+        pairs = [(t - 3, i["bytes"]) for t, i in zip(answer["drywood"]["tokens"], items) if t > 2]
+        self.assertTrue(any(byte > 127 for byte, _ in pairs))
+        self.assertEqual([found for _, found in pairs], [[byte] for byte, _ in pairs])
+
+        # The gateway's own engine has too few pages for the prompt, so the replica answers.
+        gateway = self.serve(self.model, *upstream(replica.port), "--kv-memory", "64K")
+        gateway.await_metric("endpoint_up", 2)
+        passed_on = gateway.answer(body)
+        self.assertIn(str(replica.port), passed_on["drywood"]["endpoint"])
+        self.assertEqual(passed_on["choices"], answer["choices"])
 
     def test_template_variables_keep_their_order(self) -> None:
         folder = self.home / "folder"
@@ -205,7 +244,7 @@ class Requests(ServerTest):
             self.assertTrue(reply.read().endswith(b"data: [DONE]\n\n"))
 
     def test_each_key_is_a_tenant(self) -> None:
-        keys = self.write("keys", b"\xef\xbb\xbf# Ours\r\nash\r\n\r\n  elm \r\n")
+        keys = self.write("keys", b"\xef\xbb\xbf# Ours\r\nash\r\n\r\n  elm\t# Bo's\r\nf#r # Al's")
         server = self.serve(self.model, "--api-key", "oak", "--api-key-file", keys)
         self.assertEqual(server.get("/health")[0], 200)
         for path in ("/v1/models", "/metrics", "/anything"):
@@ -213,7 +252,7 @@ class Requests(ServerTest):
         for wrong in ("Bearer oa", "Bearer oaks", "Bearer # Ours", "Basic oak", "Bearer", "oak"):
             self.assert_error(server.post(ask(), {"Authorization": wrong}), 401, "invalid_api_key")
 
-        tenants = [{"Authorization": f"bearer {key}"} for key in ("oak", "ash", "elm")]
+        tenants = [{"Authorization": f"bearer {key}"} for key in ("oak", "ash", "elm", "f#r")]
         tenants += [tenants[0] | {"Drywood-Tenant": "a"}, tenants[1] | {"Drywood-Tenant": "a"}]
         for cached in (False, True):
             for tenant in tenants:
@@ -234,6 +273,22 @@ class Requests(ServerTest):
         self.assert_error(
             server.post(ask(), {"Origin": "https://a.example"}), 403, "origin_refused"
         )
+
+    def test_without_keys_a_foreign_name_is_refused_on_loopback(self) -> None:
+        server = self.serve(self.model, "--allow-host", "LLM.example")
+        own = ("localhost:1", "LocalHost.", "a.localhost", "10.0.0.1:80", "[::1]:80", "drywood")
+        for host in (*own, "llm.example:443"):
+            server.answer(ask(max_tokens=1), {"Host": host})
+        foreign = ("a.example", "localhost.a.example", "127.0.0.1.a.example:80", "alocalhost")
+        for host in (*foreign, "drywood:8080", "a.llm.example"):
+            for path in ("/health", "/metrics", "/v1/models"):
+                outcome = server.send("GET", path, headers={"Host": host}).outcome()
+                self.assert_error(outcome, 403, "host_refused", "--allow-host")
+        for origin in ("http://a.example", "null"):
+            simple = {"Origin": origin, "Content-Type": "text/plain"}
+            self.assert_error(server.post(ask(), simple), 403, "origin_refused")
+        keyed = self.serve(self.model, "--api-key", "oak")
+        keyed.answer(ask(), {"Host": "a.example", "Authorization": "Bearer oak"})
 
     def test_a_bad_start_names_its_cause(self) -> None:
         with socket.create_server(("127.0.0.1", 0)) as taken:

@@ -1,0 +1,89 @@
+"""One key takes all that it can of something, and another still gets its share."""
+
+import json
+from contextlib import closing
+
+from serving import SLOWLY, Headers, Server, ServerTest, ask, endless, upstream
+
+KEYS = ("--api-key", "greedy", "--api-key", "modest")
+GREEDY: Headers = {"Authorization": "Bearer greedy"}
+MODEST: Headers = {"Authorization": "Bearer modest"}
+
+
+class Shares(ServerTest):
+    def keyed(self, *flags: str | int) -> Server:
+        server = self.serve(self.model, *KEYS, *flags)
+        server.headers |= MODEST
+        return server
+
+    def test_places_for_requests(self) -> None:
+        for divided in (False, True):
+            server = self.keyed("--concurrency", 4, "--max-queue", 0, *SLOWLY)
+            for index in range(4):
+                part = {"Drywood-Tenant": str(index)} if divided else {}
+                newest = self.begin(server, endless(), GREEDY | part).events()
+                next(newest)
+            self.assert_error(
+                server.post(ask(), GREEDY | {"Drywood-Tenant": "3"} if divided else GREEDY),
+                429,
+                "busy",
+            )
+            server.answer(ask(max_tokens=2))
+            self.assertEqual(list(newest)[-1].chunk["error"]["code"], "busy")
+
+    def test_places_for_readers(self) -> None:
+        server = self.keyed("--concurrency", 2, "--max-queue", 0, *SLOWLY)
+        same = GREEDY | {"Idempotency-Key": "one"}
+        for _ in range(4):
+            next(self.begin(server, endless(), same).events())
+        self.assert_error(server.post(endless(), same), 429, "busy")
+        server.answer(ask(max_tokens=2))
+
+    def test_idle_connections(self) -> None:
+        server = self.keyed("--concurrency", 1, "--max-queue", 0)
+        with closing(server.send("GET", "/v1/models")) as kept:
+            kept.response.read()
+            for _ in range(300):
+                call = server.send("GET", "/v1/models", headers=GREEDY)
+                self.addCleanup(call.close)
+                call.response.read()
+            kept.connection.request("GET", "/v1/models", headers=MODEST)
+            with kept.connection.getresponse() as response:
+                self.assertEqual(response.status, 200)
+
+    def test_answers_that_can_be_resumed(self) -> None:
+        server = self.keyed("--resume-memory", 20_000, "--keep", 600)
+        body = ask(stream=True)
+        last = {"Last-Event-ID": server.stream(body)[0].id}
+        for index in range(30):
+            server.stream(body, GREEDY | {"Drywood-Tenant": str(index)})
+        self.assertLessEqual(server.metric("resume_bytes"), 20_000)
+        self.assertEqual(server.stream(body, last)[-1].data, "[DONE]")
+
+    def test_memory_for_bodies(self) -> None:
+        server = self.keyed("--max-body", "100K", "--body-memory", "400K", *SLOWLY)
+        large, short = (
+            json.dumps(b).encode().ljust(90_000) for b in (endless(), ask(max_tokens=1))
+        )
+        for key in "ab":
+            next(self.begin(server, large, GREEDY | {"Idempotency-Key": key}).events())
+        self.assert_error(server.post(short, GREEDY), 429, "busy", "--body-memory")
+        server.answer(ask(max_tokens=1), GREEDY)
+        for _ in range(5):
+            server.answer(short)
+        server.send("DELETE", "/v1/requests/a", headers=GREEDY).outcome()
+        server.answer(short, GREEDY)
+
+    def test_a_priority_passes_other_keys_only_if_the_operator_allows_it(self) -> None:
+        for allowed, status in (((), 200), (("--allow-priority",), 429)):
+            server = self.keyed("--concurrency", 2, "--max-queue", 0, *allowed, *SLOWLY)
+            for _ in range(2):
+                next(self.begin(server, endless(priority=9), GREEDY).events())
+            self.assertEqual(server.post(ask(max_tokens=2))[0], status)
+
+    def test_a_gateway_does_not_lend_its_own_right_to_priority(self) -> None:
+        flags = ("--concurrency", 2, "--max-queue", 0, "--allow-priority", *SLOWLY)
+        gateway = self.serve(*upstream(self.serve(self.model, *flags).port), *KEYS)
+        for _ in range(2):
+            next(self.begin(gateway, endless(priority=9), GREEDY).events())
+        gateway.answer(ask(max_tokens=2), MODEST)
