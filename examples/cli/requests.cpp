@@ -113,7 +113,7 @@ void read_job(const Json& line, Job& job) {
   if (job.request.prompt.empty() && job.request.messages.empty())
     line.reject("the prompt is empty");
   // What the line leaves out stays as the flags set it.
-  if (has_limit(line)) job.request.options.max_tokens.reset();
+  drop_default_limit(line, job.request.options);
   for (const auto& [key, field] : given_fields(line)) read_option(key, field, job.request.options);
   if (const auto at = line.find("at_ms")) {
     job.arrival = Milliseconds(within(*at, arrival_range, at->number()));
@@ -138,9 +138,19 @@ Message read_message(const Json& message) {
   return {role == "developer" ? "system" : role, read_content(message.at("content"))};
 }
 
-bool has_limit(const Json& request) {
-  return std::any_of(limit_keys.begin(), limit_keys.end(),
-                     [&](const char* key) { return request.find(key).has_value(); });
+bool drop_default_limit(const Json& request, GenerateOptions& options) {
+  bool given = false;
+  bool unlimited = true;
+  for (const char* key : limit_keys) {
+    const auto field = request.find(key);
+    given = given || field.has_value();
+    if (field && !field->equals("-1")) unlimited = false;
+  }
+  if (!given) return false;
+  // The largest limit lifts a model's and an upstream's default too. A stuck reply must still end.
+  options.max_tokens = unlimited ? std::optional<std::size_t>(most_tokens) : std::nullopt;
+  options.stop_on_repetition = unlimited ? std::optional(true) : std::nullopt;
+  return true;
 }
 
 bool read_option(std::string_view key, const Json& field, GenerateOptions& options) {

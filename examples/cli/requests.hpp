@@ -28,9 +28,9 @@ bool is_hint(std::string_view key);
 /// A message as OpenAI's clients write it, or send it back.
 Message read_message(const Json& message);
 
-/// Whether a request has a limit of its own, or -1 for none, under any name for it. If so, clear
-/// the default limit before `read_option`.
-bool has_limit(const Json& request);
+/// If the request has a limit under any name for it, or -1 for none, drops the default limit in
+/// `options` and returns true. Call it before `read_option`.
+bool drop_default_limit(const Json& request, GenerateOptions& options);
 
 /// Reads the limit, `stop` or an option of sampling. False if `key` is none of them.
 bool read_option(std::string_view key, const Json& field, GenerateOptions& options);

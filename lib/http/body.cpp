@@ -130,7 +130,9 @@ class BodyWriter {
 
   void add_ending() {
     const GenerateOptions& options = request_.options;
-    if (options.max_tokens) {
+    // Such a limit stands for none, and other servers refuse one that is beyond their context.
+    constexpr std::size_t no_limit = std::size_t{1} << 24;
+    if (options.max_tokens && (dialect_ == Dialect::drywood || *options.max_tokens < no_limit)) {
       const Json limit = count_value(*options.max_tokens);
       if (limit_fields_ != LimitFields::max_completion_tokens) add("max_tokens", limit);
       if (limit_fields_ != LimitFields::max_tokens) add("max_completion_tokens", limit);

@@ -63,6 +63,7 @@ class Requests(HttpTest):
             limits = [{k: v for k, v in c.json().items() if k in (old, new)} for c in server.sent()]
             self.assertEqual(limits, [{old: 9, new: 9}, {taken: 9}, {taken: 9}])
         self.assertNotIn(new, self.body(HELLO | {old: 9}, owned_by="llamacpp"))
+        self.assertFalse({old, new} & set(self.body(HELLO | {old: 2**24})))
         self.assertNotIn(new, self.body({"prompt": "Dry", old: 9}))
 
     def test_no_value_is_sent_that_means_something_else_there(self) -> None:

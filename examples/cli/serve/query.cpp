@@ -195,9 +195,8 @@ void read_field(const std::string& key, const Json& field, std::string_view body
 
 /// A limit that the client did not choose is no reason to let a reply go round in a cycle.
 void set_default_limit(const Json& object, bool chat, GenerateOptions& options) {
-  if (has_limit(object)) {
-    options.max_tokens.reset();
-  } else if (options.max_tokens) {
+  if (drop_default_limit(object, options)) return;
+  if (options.max_tokens) {
     options.stop_on_repetition = true;
   } else if (!chat && !object.has("max_tokens")) {
     options.max_tokens = 16;  // OpenAI's default for raw text. An explicit null lifts it.

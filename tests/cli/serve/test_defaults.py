@@ -36,6 +36,8 @@ class Defaults(ServerTest):
         for name in LIMITS:
             self.assertEqual(tokens(server, body | {name: -1}), whole)
             self.assertEqual(tokens(server, body | {"n_predict": -1} | {name: 5}), whole[:5])
+        gateway = self.serve(*upstream(server.port))
+        self.assertEqual(tokens(gateway, body | {"max_tokens": -1}), whole)
         raw = server.answer(body | {"messages": None, "prompt": "a", "max_tokens": -1}, path=TEXT)
         self.assertEqual(raw["usage"]["completion_tokens"], self.context - 1)
         self.assertEqual(len({server.answer(ask(seed=-1))["drywood"]["seed"] for _ in "abc"}), 3)
