@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.hpp"
+#include "base/file.hpp"
 
 namespace drywood {
 namespace {
@@ -74,6 +75,10 @@ std::string Json::dump() const {
   return out;
 }
 
+Json read_json_if_present(const std::filesystem::path& path) {
+  return file_present(path) ? read_json_file(path) : Json();
+}
+
 template <class T>
 const T& JsonField::require(std::string_view what) const {
   const T* typed = present() ? value_->get<T>() : nullptr;
@@ -120,6 +125,13 @@ double JsonField::number() const {
   const double value = require<double>("a number");
   if (!std::isfinite(value)) expected("a finite number");
   return value;
+}
+
+std::vector<std::string> JsonField::strings_or_none() const {
+  std::vector<std::string> strings;
+  if (!*this) return strings;
+  for (const JsonField& item : items()) strings.push_back(item.string());
+  return strings;
 }
 
 std::string JsonField::where() const {

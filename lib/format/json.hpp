@@ -64,6 +64,9 @@ Json parse_json(std::string_view text, std::string_view name);
 /// Says so if the file turns out to be a Git LFS pointer or a web page.
 Json read_json_file(const std::filesystem::path& path, std::size_t limit = max_json_bytes);
 
+/// Null if there is no such file.
+Json read_json_if_present(const std::filesystem::path& path);
+
 /// Typed reading with messages that name the file and the field. It refers to its `Json`.
 class JsonField {
  public:
@@ -95,6 +98,8 @@ class JsonField {
   std::string string_or(std::string_view fallback) const {
     return *this ? string() : std::string(fallback);
   }
+  /// An array of strings. Empty if the field is absent or null.
+  std::vector<std::string> strings_or_none() const;
 
   /// "file: a.b[2]", to begin a message with.
   std::string where() const;

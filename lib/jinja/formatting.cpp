@@ -175,7 +175,7 @@ Text format_time(Budget& budget, TextView pattern, const std::tm& time) {
     const std::size_t at = rest.bytes.starts_with("%-") ? 2 : 1;
     const std::string field = at < rest.size() ? time_field(rest.bytes[at], at == 1, time) : "";
     if (field.empty()) refuse_format(rest);
-    out.append(field, rest.marked(at));
+    out.append(field, rest.mark(at));
     rest = rest.substr(at + 1);
   }
   return out;

@@ -34,7 +34,7 @@ void print_quoted(Text& out, TextView text, char delimiter, Escape escape) {
     if (replacement.empty()) return;
     out.budget().step();
     out += text.substr(written, at - written);
-    out.append(replacement, text.marked(at));
+    out.append(replacement, text.mark(at));
     written = at + size;
   });
   out += text.substr(written);

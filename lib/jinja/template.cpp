@@ -30,6 +30,14 @@ Text Template::render(Budget& budget, const Dict& variables, std::time_t now) co
   }
 }
 
+std::string Template::literals() const {
+  std::string joined;
+  for (const Node& node : tree_.nodes) {
+    if (node.op == Op::text || node.op == Op::string) joined += node.text;
+  }
+  return joined;
+}
+
 void Template::locate(const Failure& failure, int line) const {
   fail(failure.error().code, "{}: line {}: {}", name_, line, failure.error().message);
 }

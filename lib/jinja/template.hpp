@@ -21,6 +21,9 @@ class Template {
   /// `now` is what `strftime_now` sees.
   Text render(Budget& budget, const Dict& variables, std::time_t now) const;
 
+  /// The text between the tags and all string constants, joined.
+  std::string literals() const;
+
  private:
   [[noreturn]] void locate(const Failure& failure, int line) const;
 

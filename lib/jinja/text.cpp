@@ -48,9 +48,9 @@ Text& Text::operator+=(TextView text) {
   return *this;
 }
 
-void Text::append(std::string_view bytes, bool marked) {
-  make_room(bytes.size(), marked);
-  if (marked) std::fill_n(marks_.data() + bytes_.size(), bytes.size(), 1);
+void Text::append(std::string_view bytes, char mark) {
+  make_room(bytes.size(), mark != 0);
+  if (mark != 0) std::fill_n(marks_.data() + bytes_.size(), bytes.size(), mark);
   bytes_ += bytes;
 }
 
@@ -160,7 +160,7 @@ Text change_case(Budget& budget, TextView text, Case target) {
     } else {
       append_utf8(bytes, static_cast<char32_t>(mapped));
     }
-    out.append(bytes, text.marked(at));
+    out.append(bytes, text.mark(at));
     raise = target == Case::upper || starts_word_after(code, target);
   });
   return out;
@@ -170,11 +170,11 @@ Text escape_html(Budget& budget, TextView text) {
   Text out(budget);
   for (std::size_t at = 0; at < text.size(); ++at) {
     switch (text.bytes[at]) {
-      case '&': out.append("&amp;", text.marked(at)); break;
-      case '<': out.append("&lt;", text.marked(at)); break;
-      case '>': out.append("&gt;", text.marked(at)); break;
-      case '"': out.append("&#34;", text.marked(at)); break;
-      case '\'': out.append("&#39;", text.marked(at)); break;
+      case '&': out.append("&amp;", text.mark(at)); break;
+      case '<': out.append("&lt;", text.mark(at)); break;
+      case '>': out.append("&gt;", text.mark(at)); break;
+      case '"': out.append("&#34;", text.mark(at)); break;
+      case '\'': out.append("&#39;", text.mark(at)); break;
       default: out += text.substr(at, 1);
     }
   }

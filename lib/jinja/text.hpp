@@ -1,5 +1,6 @@
-// Strings that remember, byte by byte, what came from a user, and Python's operations on them.
-// Whatever is made from a marked byte is marked. Bytes that are not UTF-8 pass through unchanged.
+// Strings that remember, byte by byte, where they came from, and Python's operations on them. The
+// template's own bytes have the mark 0, and whatever is made from a byte keeps its mark. Bytes that
+// are not UTF-8 pass through unchanged.
 #pragma once
 
 #include <cstddef>
@@ -23,7 +24,7 @@ struct TextView {
 
   std::size_t size() const noexcept { return bytes.size(); }
   bool empty() const noexcept { return bytes.empty(); }
-  bool marked(std::size_t at) const noexcept { return marks != nullptr && marks[at] != 0; }
+  char mark(std::size_t at) const noexcept { return marks == nullptr ? '\0' : marks[at]; }
   TextView substr(std::size_t at, std::size_t count = npos) const {
     return {bytes.substr(at, count), marks == nullptr ? nullptr : marks + at};
   }
@@ -38,7 +39,7 @@ class Text {
 
   /// `text` must not be a view of this object.
   Text& operator+=(TextView text);
-  void append(std::string_view bytes, bool marked);
+  void append(std::string_view bytes, char mark);
   void repeat(TextView text, std::int64_t times);
 
   TextView view() const noexcept { return {bytes_, marks_.empty() ? nullptr : marks_.data()}; }

@@ -70,8 +70,9 @@ const TensorMap::value_type& Checkpoint::take(const TensorPlace& place,
 bool Checkpoint::has_own(const TensorPlace& place, const TensorPlace& original) const {
   const TensorMap::value_type* own = find(place);
   const TensorMap::value_type* other = find(original);
-  return own != nullptr && (other == nullptr || own->second.dtype != other->second.dtype ||
-                            !same_content(own->second.data, other->second.data));
+  return own != nullptr && other != nullptr &&
+         (own->second.dtype != other->second.dtype ||
+          !same_content(own->second.data, other->second.data));
 }
 
 void Checkpoint::refuse_leftovers() const {

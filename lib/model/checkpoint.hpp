@@ -19,7 +19,7 @@ class Checkpoint {
   const TensorMap::value_type& take(const TensorPlace& place,
                                     const std::vector<std::size_t>& shape);
 
-  /// Whether there is a tensor at `place` that is no copy of the one at `original`.
+  /// Whether there are tensors at both places, and they differ.
   bool has_own(const TensorPlace& place, const TensorPlace& original) const;
 
   /// Throws if a part of the decoder was never taken: to leave it out would be to run another model

@@ -140,23 +140,13 @@ DwPlan plan_dw(const ModelImpl& model, std::span<const Matrix> matrices) {
                         {"chat_template_bytes", to_json(model.chat.text.size())},
                         {"special_tokens", std::move(special_tokens)},
                         {"matrices", std::move(formats)}};
+  if (const std::vector<std::string>& listed = model.chat.control_tokens; !listed.empty()) {
+    manifest.emplace_back("chat_control_tokens", Json::Array(listed.begin(), listed.end()));
+  }
   return {std::move(manifest), std::move(entries), std::move(small)};
 }
 
 }  // namespace
-
-Json generation_to_json(const GenerationDefaults& generation) {
-  const SamplingOptions& sampling = generation.sampling;
-  Json::Array stops;
-  for (const Token id : generation.stop_tokens) stops.emplace_back(std::int64_t{id});
-  return Json::Object{{"stop_tokens", std::move(stops)},
-                      {"do_sample", true},
-                      {"temperature", double{sampling.temperature.value_or(0)}},
-                      {"top_k", to_json(sampling.top_k.value_or(0))},
-                      {"top_p", double{sampling.top_p.value_or(1)}},
-                      {"min_p", double{sampling.min_p.value_or(0)}},
-                      {"repetition_penalty", double{sampling.repetition_penalty.value_or(1)}}};
-}
 
 std::unique_ptr<DwWriter> begin_dw(const std::filesystem::path& path, const ModelImpl& model,
                                    std::span<const Matrix> matrices) {
@@ -184,11 +174,9 @@ void load_dw(ModelImpl& model, const SharedBytes& bytes, const std::filesystem::
   for (const auto& [name, spelling] : manifest["special_tokens"].object()) {
     model.chat.special_tokens.emplace_back(name, JsonField(spelling, model.name).string());
   }
-  model.generation.sampling = read_sampling(manifest["generation"]);
-  for (const JsonField& id : manifest["generation"]["stop_tokens"].items()) {
-    model.generation.stop_tokens.push_back(
-        static_cast<Token>(id.integer(0, model.description.vocabulary - 1)));
-  }
+  model.chat.control_tokens = manifest["chat_control_tokens"].strings_or_none();
+  model.generation = generation_from_json(
+      manifest["generation"], {model.description.vocabulary, model.description.context});
   const std::string& kv_type = manifest["kv_type"].string();
   if (kv_type != "int8" && kv_type != "f16") manifest["kv_type"].expected("int8 or f16");
   model.kv_type = model.description.kv_type = kv_type == "int8" ? KvType::int8 : KvType::f16;

@@ -18,9 +18,6 @@ std::unique_ptr<DwWriter> begin_dw(const std::filesystem::path& path, const Mode
 /// The size of that file.
 std::size_t dw_bytes(const ModelImpl& model, std::span<const Matrix> matrices);
 
-/// As the manifest has it.
-Json generation_to_json(const GenerationDefaults& generation);
-
 /// Writes a quantized model whole. Its row scales need not lie with its codes.
 void write_dw(const std::filesystem::path& path, const ModelImpl& model);
 

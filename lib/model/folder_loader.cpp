@@ -30,7 +30,12 @@ class FolderSource final : public WeightSource {
       : model_(model), family_(family), checkpoint_(checkpoint) {}
 
   Matrix matrix(const TensorId& id, std::size_t rows, std::size_t columns) override {
-    const TensorPlace place = family_.locate(id, model_.description);
+    TensorPlace place = family_.locate(id, model_.description);
+    if (id.role == "embedding" && model_.description.tied_head) {
+      // A checkpoint may keep a tied matrix under either of its two names.
+      const TensorPlace head = family_.locate({{}, "head"}, model_.description);
+      place.names.insert(place.names.end(), head.names.begin(), head.names.end());
+    }
     const std::size_t all_rows = place.fused_rows != 0 ? place.fused_rows : rows;
     const auto& [name, tensor] = checkpoint_.take(
         place, place.transposed ? std::vector{columns, all_rows} : std::vector{all_rows, columns});
@@ -99,56 +104,14 @@ void reject_quantized_checkpoint(const JsonField& config) {
   }
 }
 
-/// Publishers list different stop tokens in different files, so all of them count.
-GenerationDefaults read_generation(const fs::path& folder, const JsonField& config,
-                                   const ModelImpl& model) {
-  const fs::path path = folder / "generation_config.json";
-  const Json json = file_present(path) ? read_json_file(path) : Json(Json::Object{});
-  const JsonField generation(json, display(path));
-
-  GenerationDefaults defaults{.stop_tokens = {}, .sampling = read_sampling(generation)};
-  std::vector<Token>& stops = defaults.stop_tokens;
-  for (const JsonField& ids : {config["eos_token_id"], config["text_config"]["eos_token_id"],
-                               generation["eos_token_id"]}) {
-    if (!ids) continue;
-    for (const JsonField& id : ids.is<Json::Array>() ? ids.items() : std::vector{ids}) {
-      stops.push_back(static_cast<Token>(id.integer(0, max_vocabulary)));
-    }
-  }
+std::optional<Token> tokenizer_eos(const ModelImpl& model) {
   for (const auto& [name, spelling] : model.chat.special_tokens) {
-    if (name != "eos_token") continue;
-    if (const std::optional<Token> id = model.tokenizer->find(spelling)) stops.push_back(*id);
+    if (name == "eos_token") return model.tokenizer->find(spelling);
   }
-  std::erase_if(stops,
-                [&](Token id) { return std::cmp_greater_equal(id, model.description.vocabulary); });
-  std::sort(stops.begin(), stops.end());
-  stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
-  return defaults;
+  return std::nullopt;
 }
 
 }  // namespace
-
-SamplingOptions read_sampling(const JsonField& field) {
-  const auto number = [&](const char* key, double fallback, double highest) {
-    const double value = field[key].number_or(fallback);
-    if (value < 0 || value > highest) field[key].expected(format_text("0 to {}", highest));
-    return static_cast<float>(value);
-  };
-  const auto positive = [&](const char* key, double highest) {
-    const float value = number(key, 1, highest);
-    if (value == 0) field[key].expected("a number above 0");
-    return value;
-  };
-  // transformers' defaults apply where the file is silent. Some files turn top-k off with -1.
-  const JsonField top_k = field["top_k"];
-  return {.temperature = field["do_sample"].boolean_or(false) ? number("temperature", 1, 1e6) : 0,
-          .top_k = !top_k.present()         ? 50
-                   : top_k.number_or(0) < 1 ? 0
-                                            : top_k.integer(1, max_vocabulary),
-          .top_p = positive("top_p", 1),
-          .min_p = number("min_p", 0, 1),
-          .repetition_penalty = positive("repetition_penalty", 1e6)};
-}
 
 Description describe_config(const JsonField& config) {
   reject_quantized_checkpoint(config);
@@ -172,10 +135,18 @@ void load_folder(ModelImpl& model, const fs::path& folder, bool map) {
   FolderSource source(model, family, checkpoint);
   model.weights = load_weights(d, source);
   checkpoint.refuse_leftovers();
-  model.tokenizer_tables = copy_bytes(compile_tokenizer(folder));
+  const CompiledTokenizer tokenizer = compile_tokenizer(folder);
+  model.tokenizer_tables = copy_bytes(tokenizer.tables);
   model.tokenizer = open_tokenizer(model.tokenizer_tables, model.name);
   model.chat = read_chat_source(folder);
-  model.generation = read_generation(folder, config, model);
+  model.generation =
+      read_folder_generation(folder, config, tokenizer_eos(model), {d.vocabulary, d.context});
+  std::vector<std::string>& ignored = model.generation.ignored_settings;
+  ignored.insert(ignored.end(), tokenizer.ignored_settings.begin(),
+                 tokenizer.ignored_settings.end());
+  if (file_present(folder / "adapter_config.json")) {
+    ignored.emplace_back("adapter_config.json is ignored: the model runs without that adapter");
+  }
 }
 
 }  // namespace drywood

@@ -49,9 +49,9 @@ class GgufTranslator {
   Description describe() {
     refuse_other_features();
     add_shape();
+    refuse_other_window_layers();
     if (architecture_ != "gpt2") add_rope();
     if (architecture_ == "gemma3") add_gemma3();
-    if (architecture_ == "phi3") config_.emplace_back("sliding_window", window());
     if (architecture_ == "smollm3") add_layers_without_rope();
 
     const Json json = std::move(config_);
@@ -60,6 +60,10 @@ class GgufTranslator {
     d.qkv_bias = d.qkv_bias || has("blk.0.attn_q.bias") || has("blk.0.attn_qkv.bias");
     d.output_bias = d.output_bias || has("blk.0.attn_output.bias");
     d.ffn_bias = d.ffn_bias || has("blk.0.ffn_up.bias");
+    if (architecture_ != "gemma3") add_windows(d);
+    override_scale("attention.scale", d.attention_scale);
+    override_scale("embedding_scale", d.embedding_scale);
+    override_scale("final_logit_softcapping", d.logit_cap);
     Rope& rope = d.ropes[0];
     rope.scale *= positive_or(key("rope.scaling.attn_factor"), 1);
     if (has("rope_freqs.weight")) {
@@ -77,18 +81,45 @@ class GgufTranslator {
   JsonField key(std::string_view name) const { return file_[key_name(name)]; }
   bool has(std::string_view tensor) const { return file_.tensors.contains(tensor); }
 
+  [[noreturn]] static void refuse(const JsonField& field) {
+    fail(ErrorCode::unsupported, "{}: models that set this are not supported", field.where());
+  }
+
   void refuse_other_features() const {
-    const auto refuse = [](const JsonField& field) {
-      fail(ErrorCode::unsupported, "{}: models that set this are not supported", field.where());
-    };
-    for (const char* name : {"expert_count", "attn_logit_softcapping", "attention.max_alibi_bias",
-                             "attention.clamp_kqv", "attention.scale", "pooling_type",
-                             "rope.scaling.yarn_log_multiplier"}) {
+    for (const char* name :
+         {"expert_count", "attn_logit_softcapping", "attention.max_alibi_bias",
+          "attention.clamp_kqv", "attention.temperature_scale", "attention.shared_kv_layers",
+          "pooling_type", "rope.scaling.yarn_log_multiplier", "rope.scaling.alpha"}) {
       if (key(name).number_or(0) != 0) refuse(key(name));
     }
+    // llama.cpp takes 0 for "not set".
+    for (const char* name : {"logit_scale", "residual_scale", "attention.output_scale"}) {
+      if (const double scale = key(name).number_or(0); scale != 0 && scale != 1) refuse(key(name));
+    }
+    for (const char* name : {"use_parallel_residual", "swin_norm"}) {
+      if (key(name).boolean_or(false)) refuse(key(name));
+    }
     if (!key("attention.causal").boolean_or(true)) refuse(key("attention.causal"));
-    const JsonField blend = key("rope.scaling.yarn_ext_factor");
-    if (blend.number_or(1) != 1) refuse(blend);
+    if (key("rope.dimension_sections")) refuse(key("rope.dimension_sections"));
+    const JsonField blend = key("rope.scaling.yarn_ext_factor");  // Below 0 asks for the default.
+    if (blend.number_or(1) != 1 && blend.number() >= 0) refuse(blend);
+  }
+
+  /// Layers with a window have the geometry of the others, and only in Gemma 3 their own RoPE.
+  void refuse_other_window_layers() const {
+    for (const char* name :
+         {"attention.key_length_swa", "attention.value_length_swa", "rope.dimension_count_swa"}) {
+      if (size_or(key(name), max_hidden, head_size_) != head_size_) refuse(key(name));
+    }
+    const JsonField base = key("rope.freq_base_swa");
+    if (architecture_ != "gemma3" && base && window_size() != 0 &&
+        base.number() != key("rope.freq_base").number_or(10000)) {
+      refuse(base);
+    }
+  }
+
+  void override_scale(std::string_view name, float& value) const {
+    if (key(name).number_or(0) != 0) value = positive_float(key(name));
   }
 
   void add_shape() {
@@ -188,11 +219,10 @@ class GgufTranslator {
     return scaling;
   }
 
-  /// Null if there is none.
-  Json window() const {
+  /// 0 if there is none.
+  std::size_t window_size() const {
     const JsonField field = key("attention.sliding_window");
-    const std::size_t size = field ? field.integer(0, UINT32_MAX) : 0;
-    return size == 0 ? Json() : whole_json(size);
+    return field ? field.integer(0, UINT32_MAX) : 0;
   }
 
   std::vector<double> one_for_each_layer(std::string_view name) const {
@@ -203,27 +233,41 @@ class GgufTranslator {
   }
 
   void add_gemma3() {
-    config_.emplace_back("sliding_window", window());
+    config_.emplace_back("sliding_window", window_size() == 0 ? Json() : whole_json(window_size()));
     config_.emplace_back("rope_local_base_freq",
                          double{positive_or(key("rope.freq_base_swa"), 1e4F)});
-    if (const JsonField cap = key("final_logit_softcapping"); cap.number_or(0) != 0) {
-      config_.emplace_back("final_logit_softcapping", double{positive_float(cap)});
-    }
-    // No key has this. Only the 27B model, with its 62 layers, does not use the size of a head.
+    // Unless attention.scale says otherwise. Only the 27B model, with its 62 layers, does not use
+    // the size of a head.
     config_.emplace_back("query_pre_attn_scalar",
                          whole_json(layers_ == 62 ? hidden_ / heads_ : head_size_));
-    constexpr std::string_view pattern = "attention.sliding_window_pattern";
-    if (window().is_null() || !key(pattern).is<Json::Array>()) {
-      config_.emplace_back(
-          "sliding_window_pattern",
-          whole_json(window().is_null() ? 1 : size_or(key(pattern), max_layers, 6)));
-      return;
-    }
     Json::Array types;
-    for (const double slides : one_for_each_layer(pattern)) {
-      types.emplace_back(slides != 0 ? "sliding_attention" : "full_attention");
+    for (const bool slides : window_layers(6)) {
+      types.emplace_back(slides ? "sliding_attention" : "full_attention");
     }
     config_.emplace_back("layer_types", std::move(types));
+  }
+
+  /// The pattern is a list, or a period whose last layer has no window. A period of 0 spares none.
+  std::vector<bool> window_layers(std::size_t default_period) const {
+    constexpr std::string_view pattern = "attention.sliding_window_pattern";
+    std::vector<bool> slides(layers_);
+    if (window_size() == 0) return slides;
+    if (key(pattern).is<Json::Array>()) {
+      const std::vector<double> listed = one_for_each_layer(pattern);
+      for (std::size_t i = 0; i < layers_; ++i) slides[i] = listed[i] != 0;
+      return slides;
+    }
+    const std::size_t period = key(pattern) ? key(pattern).integer(0, max_layers) : default_period;
+    for (std::size_t i = 0; i < layers_; ++i) slides[i] = period == 0 || (i + 1) % period != 0;
+    return slides;
+  }
+
+  void add_windows(Description& d) const {
+    const std::vector<bool> slides = window_layers(0);
+    const std::size_t size = window_size();
+    for (std::size_t i = 0; i < layers_; ++i) {
+      d.windows[i] = slides[i] && size < d.context ? size : 0;
+    }
   }
 
   void add_layers_without_rope() {

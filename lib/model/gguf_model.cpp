@@ -175,23 +175,6 @@ class GgufSource final : public WeightSource {
   bool decode_;
 };
 
-/// Newer files carry the publisher's generation_config.json under other names.
-SamplingOptions read_gguf_sampling(const Gguf& file) {
-  constexpr std::array<std::pair<const char*, const char*>, 5> keys{
-      {{"temp", "temperature"},
-       {"top_k", "top_k"},
-       {"top_p", "top_p"},
-       {"min_p", "min_p"},
-       {"penalty_repeat", "repetition_penalty"}}};
-  Json::Object config{{"do_sample", file["general.sampling.temp"].present()}};
-  for (const auto& [from, to] : keys) {
-    const JsonField field = file[format_text("general.sampling.{}", from)];
-    if (field) config.emplace_back(to, field.number());
-  }
-  const Json json = std::move(config);
-  return read_sampling(JsonField(json, file.name + " (general.sampling)"));
-}
-
 std::vector<GgufMatrix> read_gguf_model(ModelImpl& model, const Gguf& file, bool decode) {
   GgufTensors tensors(file);
   model.description = describe_gguf(file, [&](const std::string& name, std::size_t size) {
@@ -203,9 +186,8 @@ std::vector<GgufMatrix> read_gguf_model(ModelImpl& model, const Gguf& file, bool
   model.tokenizer_tables = copy_bytes(compile_gguf_tokenizer(file));
   model.tokenizer = open_tokenizer(model.tokenizer_tables, model.name);
   model.chat = read_gguf_chat_source(file);
-  model.generation = {read_gguf_stop_tokens(file), read_gguf_sampling(file)};
-  std::erase_if(model.generation.stop_tokens,
-                [&](Token id) { return std::cmp_greater_equal(id, model.description.vocabulary); });
+  model.generation =
+      read_gguf_generation(file, {model.description.vocabulary, model.description.context});
   return std::move(source.stored);
 }
 

@@ -1,5 +1,4 @@
 #include <algorithm>
-
 #include <set>
 
 #include "base/access.hpp"
@@ -39,7 +38,8 @@ ModelInfo summarize(const ModelImpl& model, const ModelOptions& options) {
                  .kv_type = model.kv_type,
                  .fingerprint = model.file ? model.file->fingerprint() : "",
                  .stop_tokens = model.generation.stop_tokens,
-                 .sampling = model.generation.sampling};
+                 .sampling = model.generation.sampling,
+                 .ignored_settings = model.generation.ignored_settings};
   std::set<const float*> factors;  // Matrices with one input share them.
   for (const NamedMatrix& named : model.matrices) {
     if (const float* own = named.matrix.column_factors; own && factors.insert(own).second) {
@@ -63,6 +63,10 @@ Model make_model(std::string name, const ModelOptions& options, const Load& load
   auto model = std::make_shared<ModelImpl>();
   model->name = std::move(name);
   load(*model);
+  if (!options.chat_template.empty()) {
+    model->chat.text = options.chat_template;
+    compile_chat_template(model->chat, "the supplied template");  // A mistake in it shows at once.
+  }
   model->info = summarize(*model, options);
   const Rope& rope = model->description.ropes[0];
   model->long_rope = !rope.long_frequencies.empty() && model->info.context > rope.short_context;

@@ -8,8 +8,8 @@
 #include "base/hash.hpp"
 #include "drywood/model.hpp"
 #include "format/dw_file.hpp"
+#include "model/generation_config.hpp"
 #include "model/weights.hpp"
-#include "sampling/token_rules.hpp"
 #include "text/chat_source.hpp"
 
 namespace drywood {
@@ -23,16 +23,6 @@ struct NamedMatrix {
 struct NamedVector {
   TensorId id;
   std::span<const float> values;
-};
-
-/// What the publisher says about generating text.
-struct GenerationDefaults {
-  std::vector<Token> stop_tokens;
-  SamplingOptions sampling;
-  TokenRules rules{};
-  std::vector<std::string> stop_strings{};
-  std::optional<std::size_t> max_new_tokens{};
-  std::optional<std::size_t> max_length{};  ///< Of the prompt and the reply together.
 };
 
 struct detail::ModelImpl {
@@ -54,9 +44,6 @@ struct detail::ModelImpl {
 };
 
 using detail::ModelImpl;
-
-/// Reads the keys of generation_config.json, which a `.dw` manifest uses too.
-SamplingOptions read_sampling(const JsonField& field);
 
 /// Each fills all before `info`.
 void load_folder(ModelImpl& model, const std::filesystem::path& folder, bool map);

@@ -32,6 +32,12 @@ std::size_t skip_spaces_ahead(std::string_view text, std::size_t at) {
 
 }  // namespace
 
+bool MarkerFilter::is_marker(Token id) {
+  const auto [answer, is_new] = answers_.emplace(id, false);
+  if (is_new) answer->second = is_marker_(view_.spelling(id));
+  return answer->second;
+}
+
 AddedTokenSet::AddedTokenSet(const tables::View& view, bool normalized) : view_(view) {
   const std::size_t all = view[tables::added_ends].size();
   const std::size_t raw = std::min<std::size_t>(view.setting(tables::raw_added_count), all);
@@ -67,7 +73,7 @@ std::optional<std::size_t> AddedTokenSet::longest_at(std::string_view text) cons
   return std::nullopt;
 }
 
-void AddedTokenSet::split(MarkedText text, bool parse_special,
+void AddedTokenSet::split(MarkedText text, bool parse_special, MarkerFilter* markers,
                           const std::function<void(Token)>& on_token,
                           const std::function<void(std::size_t, std::size_t)>& on_text) const {
   const std::string_view bytes = text.bytes;
@@ -84,13 +90,14 @@ void AddedTokenSet::split(MarkedText text, bool parse_special,
     std::size_t begin = at;
     at += pattern(*entry).size();
     const Token id = view_.token(view_[tables::added_ids][*entry]);
-    if (view_.is_special(id)) {
-      if (!parse_special) continue;
-      const std::size_t plain = text.slice(begin, at).marks.rfind(MarkedText::plain);
-      if (plain != std::string_view::npos) {
-        at = begin + plain + 1;  // Plain text must not hide a token that follows it either.
-        continue;
-      }
+    const bool special = view_.is_special(id);
+    if (special && !parse_special) continue;
+    const std::string_view marks = text.slice(begin, at).marks;
+    const std::size_t last =
+        special ? marks.find_last_not_of('\0') : marks.rfind(MarkedText::untrusted);
+    if (last != std::string_view::npos && (special || markers->is_marker(id))) {
+      at = begin + last + 1;  // Marked text must not hide a token that follows it either.
+      continue;
     }
     const std::uint32_t flags = view_[tables::added_flags][*entry];
     if ((flags & tables::single_word) != 0 &&

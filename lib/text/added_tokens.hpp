@@ -6,11 +6,33 @@
 #include <functional>
 #include <optional>
 #include <string_view>
+#include <unordered_map>
 
 #include "text/rewrite.hpp"
 #include "text/table_layout.hpp"
 
 namespace drywood {
+
+/// Knows, while one chat is encoded, which added tokens give it structure without being special.
+class MarkerFilter {
+ public:
+  /// It refers to both arguments.
+  MarkerFilter(const tables::View& view, const std::function<bool(std::string_view)>& is_marker)
+      : view_(view), is_marker_(is_marker) {}
+
+  bool is_marker(Token id);
+
+  /// Whether merging must not produce this token, since that would undo its being left as text.
+  bool bars_merge(Token id) const {
+    const auto found = answers_.find(id);
+    return view_.is_special(id) || (found != answers_.end() && found->second);
+  }
+
+ private:
+  const tables::View& view_;
+  const std::function<bool(std::string_view)>& is_marker_;
+  std::unordered_map<Token, bool> answers_;
+};
 
 /// The added tokens that match raw text, or those that match normalized text.
 class AddedTokenSet {
@@ -19,7 +41,8 @@ class AddedTokenSet {
   AddedTokenSet(const tables::View& view, bool normalized);
 
   /// Reports the tokens in `text` and the non-empty stretches between them, in order.
-  void split(MarkedText text, bool parse_special, const std::function<void(Token)>& on_token,
+  void split(MarkedText text, bool parse_special, MarkerFilter* markers,
+             const std::function<void(Token)>& on_token,
              const std::function<void(std::size_t begin, std::size_t end)>& on_text) const;
 
  private:

@@ -39,7 +39,8 @@ void BpeEncoder::encode(std::string_view word) {
          max_word_bytes, word.size());
   }
   if (view_.setting(tables::ignore_merges) != 0) {
-    if (const Token id = find_in_model(view_, word); id != no_token) return out_.push_back(id);
+    const Token id = find_in_model(view_, word);
+    if (id != no_token && !is_barred(id)) return out_.push_back(id);
   }
   const auto rule = static_cast<UnknownRule>(view_.setting(tables::unknown_rule));
   const Token unknown = view_.token(view_.setting(tables::unknown_id));
@@ -106,8 +107,9 @@ void BpeEncoder::offer_merge(std::uint32_t position) {
     at += rights[at + count / 2] <= right ? count / 2 : 0;
   }
   if (rights[at] != right) return;
-  symbol.rank = view_[tables::merge_ranks][at];
   symbol.merged = view_.token(view_[tables::merge_results][at]);
+  if (is_barred(symbol.merged)) return;
+  symbol.rank = view_[tables::merge_ranks][at];
   if (symbol.rank == no_rank) return;  // Only in damaged tables.
   heap_.push_back(std::uint64_t{symbol.rank} << 32 | position);
   std::push_heap(heap_.begin(), heap_.end(), std::greater{});

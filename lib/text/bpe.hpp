@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "text/added_tokens.hpp"
 #include "text/table_layout.hpp"
 #include "text/unicode.hpp"
 
@@ -22,10 +23,10 @@ struct BpeAlphabet {
 /// Appends tokens to a list. For one thread.
 class BpeEncoder {
  public:
-  /// `name` is for messages.
+  /// `name` is for messages. `markers` may be null.
   BpeEncoder(const tables::View& view, const BpeAlphabet& alphabet, std::string_view name,
-             std::vector<Token>& out) noexcept
-      : view_(view), alphabet_(alphabet), name_(name), out_(out) {}
+             const MarkerFilter* markers, std::vector<Token>& out) noexcept
+      : view_(view), alphabet_(alphabet), name_(name), markers_(markers), out_(out) {}
 
   void encode(std::string_view word);
 
@@ -39,6 +40,7 @@ class BpeEncoder {
     Token merged;
   };
 
+  bool is_barred(Token id) const { return markers_ != nullptr && markers_->bars_merge(id); }
   bool add_bytes(std::string_view character);
   void add(Token id);
   void offer_merge(std::uint32_t position);
@@ -47,6 +49,7 @@ class BpeEncoder {
   const tables::View& view_;
   const BpeAlphabet& alphabet_;
   std::string_view name_;
+  const MarkerFilter* markers_;
   std::vector<Token>& out_;
   std::vector<Symbol> symbols_;
   char last_byte_ = 0;               ///< Of the last symbol's spelling.

@@ -5,32 +5,14 @@
 #include "base/error.hpp"
 #include "base/file.hpp"
 #include "format/json.hpp"
+#include "text/tokenizer_config.hpp"
 
 namespace drywood {
 namespace {
 
-using SpecialSpellings = std::map<std::string, std::string>;
-
-Json read_json_if_present(const std::filesystem::path& path) {
-  return file_present(path) ? read_json_file(path) : Json();
-}
-
-// A token is its spelling, or an object that has it as "content". Null removes one.
-void collect_spellings(const JsonField& owner, std::string_view suffix, SpecialSpellings& tokens) {
-  if (!owner.is<Json::Object>()) return;
-  for (const auto& [key, value] : owner.object()) {
-    if (!key.ends_with(suffix)) continue;
-    const Json* content = value.find("content");
-    if (const auto* spelling = (content != nullptr ? *content : value).get<std::string>()) {
-      tokens[key] = *spelling;
-    } else if (value.is_null()) {
-      tokens.erase(key);
-    }
-  }
-}
-
-// The template of this name in the key's list, where a plain string is the default one.
+// The key holds the default template, a list of named ones, or an object with names as its keys.
 std::string template_in_config(const JsonField& key, std::string_view name) {
+  if (key.is<Json::Object>()) return key[name].string_or("");
   if (!key.is<Json::Array>()) return name == "default" ? key.string_or("") : "";
   for (const JsonField& entry : key.items()) {
     if (entry["name"].string() == name) return entry["template"].string();
@@ -38,8 +20,27 @@ std::string template_in_config(const JsonField& key, std::string_view name) {
   return {};
 }
 
+std::string templates_in_config(const JsonField& key) {
+  return choose_by_tools(template_in_config(key, "default"), template_in_config(key, "tool_use"));
+}
+
 std::string template_in_file(const std::filesystem::path& path) {
   return file_present(path) ? read_text_file(path, max_json_bytes) : std::string();
+}
+
+// The tokenizer's places come first. A processor's matter for models that also take images.
+std::string find_template(const std::filesystem::path& folder, const TokenizerConfig& config) {
+  const std::filesystem::path named = folder / "additional_chat_templates";
+  std::string text = template_in_file(named / "default.jinja");
+  if (text.empty()) text = template_in_file(folder / "chat_template.jinja");
+  text = choose_by_tools(std::move(text), template_in_file(named / "tool_use.jinja"));
+  if (text.empty()) text = templates_in_config(config["chat_template"]);
+  for (const char* file : {"processor_config.json", "chat_template.json"}) {
+    if (!text.empty()) break;
+    const Json json = read_json_if_present(folder / file);
+    text = templates_in_config(JsonField(json, display(folder / file))["chat_template"]);
+  }
+  return text;
 }
 
 }  // namespace
@@ -66,31 +67,11 @@ std::string template_or_reason(const std::function<std::string()>& read, std::st
 }
 
 ChatSource read_chat_source(const std::filesystem::path& folder) {
-  const std::filesystem::path config_path = folder / "tokenizer_config.json";
-  const Json config_json = read_json_if_present(config_path);
-  const JsonField config(config_json, display(config_path));
-
-  SpecialSpellings tokens;
-  collect_spellings(config, "_token", tokens);
-  collect_spellings(config["extra_special_tokens"], "", tokens);
-  // transformers reads the older file only for a config in the older style, and then it wins.
-  if (!config["added_tokens_decoder"].present()) {
-    const std::filesystem::path map_path = folder / "special_tokens_map.json";
-    const Json map = read_json_if_present(map_path);
-    collect_spellings(JsonField(map, display(map_path)), "_token", tokens);
-  }
-
-  const auto read = [&] {
-    std::string plain = template_in_file(folder / "chat_template.jinja");
-    std::string with_tools =
-        template_in_file(folder / "additional_chat_templates" / "tool_use.jinja");
-    if (plain.empty() && with_tools.empty()) {
-      plain = template_in_config(config["chat_template"], "default");
-      with_tools = template_in_config(config["chat_template"], "tool_use");
-    }
-    return choose_by_tools(std::move(plain), std::move(with_tools));
-  };
-  return {template_or_reason(read, display(folder / "")), {tokens.begin(), tokens.end()}};
+  const TokenizerConfig config(folder);
+  const std::map<std::string, std::string> tokens = config.named_spellings();
+  return {template_or_reason([&] { return find_template(folder, config); }, display(folder / "")),
+          {tokens.begin(), tokens.end()},
+          config["chat_control_tokens"].strings_or_none()};
 }
 
 }  // namespace drywood

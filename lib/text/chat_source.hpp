@@ -18,9 +18,11 @@ namespace drywood {
 constexpr std::string_view unreadable_template = "{# unreadable #}";
 
 struct ChatSource {
-  std::string text;  ///< Empty if the model has no template.
+  std::string text{};  ///< Empty if the model has no template.
   /// Template variables such as ("eos_token", "<|im_end|>").
-  std::vector<std::pair<std::string, std::string>> special_tokens;
+  std::vector<std::pair<std::string, std::string>> special_tokens{};
+  /// Added tokens that the publisher wants kept out of messages, beside those of the template.
+  std::vector<std::string> control_tokens{};
 };
 
 /// Reads it from a Hugging Face folder. A missing or bad template is no error here.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "base/access.hpp"
 #include "base/file.hpp"
@@ -11,15 +12,19 @@
 #include "text/chat_source.hpp"
 #include "text/gguf_text.hpp"
 #include "text/tokenizer_tables.hpp"
+#include "text/unicode.hpp"
 
 namespace drywood {
 
 struct detail::ChatTemplateImpl {
   ChatTemplateImpl(ChatSource source, std::string_view name)
-      : program(source.text, std::string(name)), special_tokens(std::move(source.special_tokens)) {}
+      : program(source.text, std::string(name)),
+        special_tokens(std::move(source.special_tokens)),
+        control_tokens(std::move(source.control_tokens)) {}
 
   jinja::Template program;
   decltype(ChatSource::special_tokens) special_tokens;
+  std::vector<std::string> control_tokens;
 };
 
 namespace {
@@ -34,6 +39,13 @@ bool is_standard_role(std::string_view role) {
   constexpr std::array<std::string_view, 5> roles{"system", "user", "assistant", "tool",
                                                   "developer"};
   return std::find(roles.begin(), roles.end(), role) != roles.end();
+}
+
+// The model wrote an assistant's turn, which must get the same tokens when it is replayed, and a
+// host's instructions may show the model its own tags. All other text may come from anyone.
+char content_mark(std::string_view role) {
+  const bool trusted = role == "assistant" || role == "system" || role == "developer";
+  return trusted ? MarkedText::plain : MarkedText::untrusted;
 }
 
 // The variables of one rendering. Text from the caller is marked.
@@ -60,8 +72,9 @@ class Rendering {
     jinja::List turns(budget_);
     for (const Message& message : messages) {
       jinja::Dict turn(budget_);
-      turn.set("role", text(message.role, !is_standard_role(message.role)));
-      turn.set("content", text(message.content, true));
+      turn.set("role",
+               text(message.role, is_standard_role(message.role) ? '\0' : MarkedText::untrusted));
+      turn.set("content", text(message.content, content_mark(message.role)));
       turns.push(std::move(turn));
     }
     add_reserved("messages", std::move(turns));
@@ -97,9 +110,9 @@ class Rendering {
     for (const auto& [name, value] : *object) variables_.set(name, convert(value));
   }
 
-  jinja::Value text(std::string_view bytes, bool marked) {
+  jinja::Value text(std::string_view bytes, char mark = MarkedText::untrusted) {
     jinja::Text result(budget_);
-    result.append(bytes, marked);
+    result.append(bytes, mark);
     return result;
   }
 
@@ -107,7 +120,7 @@ class Rendering {
     if (const auto* boolean = json.get<bool>()) return jinja::Value::of(*boolean);
     if (const auto* integer = json.get<std::int64_t>()) return jinja::Value::of(*integer);
     if (const auto* real = json.get<double>()) return jinja::Value::of(*real);
-    if (const auto* string = json.get<std::string>()) return text(*string, true);
+    if (const auto* string = json.get<std::string>()) return text(*string);
     if (const auto* array = json.get<Json::Array>()) {
       jinja::List items(budget_);
       for (const Json& item : *array) items.push(convert(item));
@@ -115,7 +128,7 @@ class Rendering {
     }
     if (const auto* object = json.get<Json::Object>()) {
       jinja::Dict members(budget_);
-      for (const auto& [key, value] : *object) members.set(text(key, true), convert(value));
+      for (const auto& [key, value] : *object) members.set(text(key), convert(value));
       return members;
     }
     return jinja::Value::none();
@@ -126,15 +139,66 @@ class Rendering {
   jinja::Dict variables_{budget_};
 };
 
-std::vector<TextRange> marked_ranges(jinja::TextView text) {
-  std::vector<TextRange> ranges;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    if (!text.marked(at)) continue;
-    if (ranges.empty() || ranges.back().end != at) ranges.push_back({at, at});
-    ++ranges.back().end;
-  }
-  return ranges;
+MarkedText marked_text(const jinja::Text& text) {
+  const jinja::TextView view = text.view();
+  return {view.bytes, {view.marks, view.marks == nullptr ? 0 : view.size()}};
 }
+
+// Gemma has added tokens for runs of white space. They are ordinary text, whoever writes them.
+bool is_blank(std::string_view spelling) {
+  while (!spelling.empty()) {
+    const Utf8Char next = read_utf8(spelling);
+    if (!is_white_space(next.code) && !spelling.starts_with(space_mark)) return false;
+    spelling.remove_prefix(next.size);
+  }
+  return true;
+}
+
+// Everything that a template is known to write. Most chats never ask for it.
+class TemplateOutput {
+ public:
+  TemplateOutput(const ChatTemplate& chat, const RenderOptions& options, MarkedText prompt) {
+    const detail::ChatTemplateImpl& impl = *Access::impl(chat);
+    pieces_.insert(impl.program.literals());
+    pieces_.insert(impl.control_tokens.begin(), impl.control_tokens.end());
+    add_unmarked(prompt);
+    // A template may join a tag from parts, as in '<' + role + '>', for a role that this
+    // conversation lacks. Some refuse a role or an order of roles, so there are several samples.
+    const std::vector<std::vector<const char*>> samples{{"user", "assistant", "user"},
+                                                        {"system", "user"},
+                                                        {"developer", "user"},
+                                                        {"user", "assistant", "tool"}};
+    for (const std::vector<const char*>& roles : samples) {
+      std::vector<Message> messages;
+      messages.reserve(roles.size());
+      for (const char* role : roles) messages.push_back({role, "."});
+      try {
+        Rendering rendering(chat);
+        add_unmarked(marked_text(rendering.of_messages(messages, options)));
+      } catch (const Failure& failure) {
+        if (is_system_failure(failure.error())) throw;
+      }
+    }
+  }
+
+  bool contains(std::string_view spelling) const {
+    return std::ranges::any_of(pieces_, [&](const std::string& piece) {
+      return piece.find(spelling) != std::string::npos;
+    });
+  }
+
+ private:
+  void add_unmarked(MarkedText text) {
+    if (text.marks.empty()) pieces_.emplace(text.bytes);
+    for (std::size_t at = 0; (at = text.marks.find('\0', at)) != std::string_view::npos;) {
+      const std::size_t end = std::min(text.marks.find_first_not_of('\0', at), text.marks.size());
+      pieces_.emplace(text.bytes.substr(at, end - at));
+      at = end;
+    }
+  }
+
+  std::set<std::string> pieces_;
+};
 
 }  // namespace
 
@@ -142,7 +206,8 @@ ChatTemplate compile_chat_template(const ChatSource& source, std::string_view na
   if (source.text.empty()) {
     fail(
         ErrorCode::not_found,
-        "{}: there is no chat template. Use an instruct model, supply a template, or send raw text",
+        "{}: there is no chat template. Use an instruct model, send raw text, or supply a template "
+        "with --chat-template (in the library, `ModelOptions::chat_template`)",
         name);
   }
   if (source.text.starts_with(unreadable_template)) {
@@ -204,7 +269,12 @@ Result<std::vector<Token>> ChatTemplate::encode(const Tokenizer& tokenizer,
   return guard([&] {
     Rendering rendering(*this);
     const jinja::Text prompt = rendering.of_messages(messages, options);
-    return encode_protected(tokenizer, prompt.view().bytes, marked_ranges(prompt.view()));
+    std::optional<TemplateOutput> output;
+    return encode_protected(tokenizer, marked_text(prompt), [&](std::string_view spelling) {
+      if (is_blank(spelling)) return false;
+      if (!output) output.emplace(*this, options, marked_text(prompt));
+      return output->contains(spelling);
+    });
   });
 }
 

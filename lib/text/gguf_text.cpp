@@ -80,7 +80,7 @@ void describe_byte_level(const Preset& preset, const GgufVocabulary& vocabulary,
 
 void describe_sentencepiece(const Gguf& file, const GgufVocabulary& vocabulary,
                             TokenizerDescription& out) {
-  const std::string mark = "\xE2\x96\x81";  // U+2581 stands for a space.
+  const std::string mark(space_mark);
   out.merges = vocabulary.scored_merges();
   out.byte_fallback = true;
   if (const std::optional<Token> unknown = vocabulary.named("unknown")) {
@@ -173,16 +173,15 @@ ChatSource read_gguf_chat_source(const Gguf& file) {
 }
 
 std::vector<Token> read_gguf_stop_tokens(const Gguf& file) {
-  constexpr std::array<std::string_view, 8> endings{
-      "<|eot_id|>",    "<|eom_id|>",    "<|im_end|>",      "<|end|>",
-      "<end_of_turn>", "<|endoftext|>", "<|end_of_text|>", "<eos>"};
   const GgufVocabulary vocabulary(file);
-  const std::array named{vocabulary.named("eos"), vocabulary.named("eot"), vocabulary.named("eom")};
+  const std::array named{vocabulary.named("eos"),     vocabulary.named("eot"),
+                         vocabulary.named("eom"),     vocabulary.named("fim_pad"),
+                         vocabulary.named("fim_rep"), vocabulary.named("fim_sep")};
   std::vector<Token> stops;
   for (std::size_t id = 0; id < vocabulary.size(); ++id) {
     const auto token = static_cast<Token>(id);
     if (std::find(named.begin(), named.end(), token) != named.end() ||
-        std::find(endings.begin(), endings.end(), vocabulary.spelling(id)) != endings.end()) {
+        ends_a_turn(vocabulary.spelling(id))) {
       stops.push_back(token);
     }
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "base/error.hpp"
 
@@ -24,7 +25,53 @@ void check_gguf_count(const JsonField& list, std::size_t size, std::size_t most)
        size);
 }
 
+bool is_turn_marker(std::string_view spelling) {
+  constexpr std::string_view others[] = {"<start_of_turn>",
+                                         "<|im_start|>",
+                                         "<|im_sep|>",
+                                         "<|start_header_id|>",
+                                         "<|end_header_id|>",
+                                         "<|system|>",
+                                         "<|user|>",
+                                         "<|assistant|>",
+                                         "[INST]",
+                                         "[/INST]"};
+  return ends_a_turn(spelling) || std::ranges::find(others, spelling) != std::end(others);
+}
+
+/// The stretches of the file's templates that look like <tag> or [TAG].
+std::unordered_set<std::string_view> tags_in_templates(const Gguf& file) {
+  constexpr std::size_t max_tag_bytes = 64;
+  constexpr std::string_view capitals = "ABCDEFGHIJKLMNOPQRSTUVWXYZ";
+  constexpr std::string_view small_letters = "abcdefghijklmnopqrstuvwxyz";
+  std::unordered_set<std::string_view> tags;
+  for (const char* key : {"tokenizer.chat_template", "tokenizer.chat_template.tool_use"}) {
+    if (!file[key].is<std::string>()) continue;
+    const std::string_view text = file[key].string();
+    for (std::size_t at = 0; (at = text.find_first_of("<[", at)) != std::string_view::npos; ++at) {
+      const bool angled = text[at] == '<';
+      std::string_view tag = text.substr(at, max_tag_bytes);
+      tag = tag.substr(0, tag.find(angled ? '>' : ']') + 1);  // Empty if it is not closed.
+      const bool upper = tag.find_first_of(capitals) != std::string_view::npos;
+      const bool lower = tag.find_first_of(small_letters) != std::string_view::npos;
+      if (angled ? upper || lower : upper && !lower) tags.insert(tag);
+    }
+  }
+  return tags;
+}
+
 }  // namespace
+
+bool ends_a_turn(std::string_view spelling) {
+  constexpr std::string_view endings[] = {"<|eot_id|>",      "<|eom_id|>",
+                                          "<|im_end|>",      "<|end|>",
+                                          "<end_of_turn>",   "<|endoftext|>",
+                                          "<|end_of_text|>", "<eos>",
+                                          "<EOT>",           "_<EOT>",
+                                          "[EOT]",           "<end_of_utterance>",
+                                          "<turn|>",         "<｜end▁of▁sentence｜>"};
+  return std::ranges::find(endings, spelling) != std::end(endings);
+}
 
 GgufVocabulary::GgufVocabulary(const Gguf& file)
     : file_(file), spellings_(file.strings("tokenizer.ggml.tokens")) {
@@ -33,8 +80,25 @@ GgufVocabulary::GgufVocabulary(const Gguf& file)
   check_gguf_count(tokens, size(), max_token_ids);
   kinds_.assign(size(), Kind::normal);
   read_kinds();
-  // Some files call these ordinary tokens, but a template must be able to write them, and a user
-  // not.
+  correct_kinds();
+}
+
+// Many conversions call a template's markers ordinary tokens, but the template must be able to
+// write them, and a user must not.
+void GgufVocabulary::correct_kinds() {
+  const std::unordered_set<std::string_view> tags = tags_in_templates(file_);
+  for (std::size_t id = 0; id < size(); ++id) {
+    const std::string_view spelling = spellings_[id];
+    Kind& kind = kinds_[id];
+    if (kind == Kind::normal && tags.contains(spelling)) {
+      // A tag such as <think> must still show in a reply, which a control token does not.
+      const bool barred = spelling.starts_with("<|") || spelling.starts_with("<｜");
+      kind = barred ? Kind::control : Kind::user_defined;
+    }
+    if ((kind == Kind::normal || kind == Kind::user_defined) && is_turn_marker(spelling)) {
+      kind = Kind::control;
+    }
+  }
   for (const char* role : {"bos", "eos", "eot", "eom"}) {
     const std::optional<Token> token = named(role);
     if (!token) continue;
@@ -71,6 +135,13 @@ std::vector<double> GgufVocabulary::one_for_each_token(std::string_view key) con
 
 std::optional<Token> GgufVocabulary::named(std::string_view role) const {
   const JsonField field = file_[format_text("tokenizer.ggml.{}_token_id", role)];
+  if (!field && file_["tokenizer.ggml.model"].string_or("") == "llama") {
+    // llama.cpp assumes SentencePiece's default ids.
+    const std::size_t id = role == "unknown" ? 0 : role == "bos" ? 1 : role == "eos" ? 2 : size();
+    if (id < size() && spellings_[id].starts_with('<') && kinds_[id] != Kind::byte) {
+      return static_cast<Token>(id);
+    }
+  }
   // Some converters write "none" as -1, signed or not.
   if (!field || field.number() == -1 || field.number() == UINT32_MAX) return std::nullopt;
   return static_cast<Token>(field.integer(0, size() - 1));

@@ -11,6 +11,9 @@
 
 namespace drywood {
 
+/// Whether llama.cpp takes a token of this spelling for the end of a reply.
+bool ends_a_turn(std::string_view spelling);
+
 /// Refers to its file.
 class GgufVocabulary {
  public:
@@ -33,6 +36,7 @@ class GgufVocabulary {
 
  private:
   void read_kinds();
+  void correct_kinds();
   std::vector<double> one_for_each_token(std::string_view key) const;
 
   const Gguf& file_;

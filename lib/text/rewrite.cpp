@@ -1,5 +1,7 @@
 #include "text/rewrite.hpp"
 
+#include <algorithm>
+
 #include "text/nfc.hpp"
 #include "text/unicode.hpp"
 
@@ -15,8 +17,9 @@ class TextEditor {
     copy_until(begin);
     out_.bytes += content;
     if (!text_.marks.empty()) {
-      const bool plain = text_.slice(begin, end).marks.find(MarkedText::plain) != std::string::npos;
-      out_.marks.append(content.size(), plain ? MarkedText::plain : '\0');
+      char highest = 0;
+      for (const char mark : text_.slice(begin, end).marks) highest = std::max(highest, mark);
+      out_.marks.append(content.size(), highest);
     }
     done_ = end;
   }

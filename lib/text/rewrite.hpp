@@ -9,12 +9,13 @@
 
 namespace drywood {
 
-/// Text that remembers which of its bytes must not become part of a special token.
+/// Text that remembers which of its bytes a chat template did not write.
 struct MarkedText {
-  static constexpr char plain = 1;
+  static constexpr char plain = 1;      ///< It is never part of a special token,
+  static constexpr char untrusted = 2;  ///< nor of another added token that the template writes.
 
   std::string_view bytes;
-  std::string_view marks{};  ///< `plain` or 0 for each byte; or empty if there is none to mark.
+  std::string_view marks{};  ///< One of those or 0 for each byte; or empty if all would be 0.
 
   MarkedText slice(std::size_t begin, std::size_t end) const {
     return {bytes.substr(begin, end - begin),
@@ -29,7 +30,8 @@ struct MarkedBuffer {
   MarkedText view() const noexcept { return {bytes, marks}; }
 };
 
-/// Sets `out` to what `step` makes of `text`. Bytes that stem from plain ones are plain.
+/// Sets `out` to what `step` makes of `text`. New bytes get the highest mark of those that they
+/// replace.
 /// `opening` says that `text` is the start of the whole input.
 void rewrite_text(const TextStep& step, MarkedText text, bool opening, MarkedBuffer& out);
 

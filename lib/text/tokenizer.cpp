@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "format/mishap.hpp"
 #include "text/gguf_text.hpp"
+#include "text/tokenizer_config.hpp"
 #include "text/tokenizer_impl.hpp"
 
 namespace drywood {
@@ -84,20 +85,21 @@ const TokenizerImpl& TokenizerImpl::of(const Tokenizer& tokenizer) {
   return *impl;
 }
 
-std::vector<Token> TokenizerImpl::encode(MarkedText text, const EncodeOptions& options) const {
+std::vector<Token> TokenizerImpl::encode(MarkedText text, const EncodeOptions& options,
+                                         MarkerFilter* markers) const {
   std::vector<Token> tokens;
   const std::function<void(Token)> add = [&](Token id) { tokens.push_back(id); };
   const auto add_around = [&](const tables::Column& ids) {
     for (std::size_t i = 0; options.add_special && i < ids.size(); ++i) add(view.token(ids[i]));
   };
-  BpeEncoder bpe(view, alphabet, name, tokens);
+  BpeEncoder bpe(view, alphabet, name, markers, tokens);
   WordSplitter words(pipeline, [&](std::string_view word) { bpe.encode(word); });
   MarkedBuffer buffer;
 
   add_around(view[tables::prefix_ids]);
-  raw_added.split(text, options.parse_special, add, [&](std::size_t from, std::size_t to) {
+  raw_added.split(text, options.parse_special, markers, add, [&](std::size_t from, std::size_t to) {
     const MarkedText normal = pipeline.normalize(text.slice(from, to), buffer);
-    normalized_added.split(normal, options.parse_special, add,
+    normalized_added.split(normal, options.parse_special, markers, add,
                            [&](std::size_t begin, std::size_t end) {
                              words.split(normal.slice(begin, end).bytes, from == 0 && begin == 0);
                            });
@@ -106,27 +108,23 @@ std::vector<Token> TokenizerImpl::encode(MarkedText text, const EncodeOptions& o
   return tokens;
 }
 
-std::vector<std::byte> compile_tokenizer(const std::filesystem::path& folder) {
+CompiledTokenizer compile_tokenizer(const std::filesystem::path& folder) {
   const std::filesystem::path file = folder / "tokenizer.json";
   if (!file_present(file)) fail_without_tokenizer(folder);
-  return build_tokenizer_tables(read_tokenizer_json(file), display(file));
+  TokenizerDescription description = read_tokenizer_json(file);
+  std::vector<std::string> ignored = TokenizerConfig(folder).apply(description);
+  return {build_tokenizer_tables(description, display(file)), std::move(ignored)};
 }
 
 Tokenizer open_tokenizer(SharedBytes tables, std::string_view name) {
   return Access::make<Tokenizer>(std::make_shared<const TokenizerImpl>(std::move(tables), name));
 }
 
-std::vector<Token> encode_protected(const Tokenizer& tokenizer, std::string_view text,
-                                    std::span<const TextRange> plain) {
-  std::string marks(text.size(), '\0');
-  for (const TextRange& range : plain) {
-    if (range.begin > range.end || range.end > text.size()) {
-      fail(ErrorCode::invalid_argument, "expected a range within {} bytes of text, found {} to {}",
-           text.size(), range.begin, range.end);
-    }
-    std::fill(marks.data() + range.begin, marks.data() + range.end, MarkedText::plain);
-  }
-  return TokenizerImpl::of(tokenizer).encode({text, marks}, {.parse_special = true});
+std::vector<Token> encode_protected(const Tokenizer& tokenizer, MarkedText text,
+                                    const std::function<bool(std::string_view)>& is_marker) {
+  const TokenizerImpl& impl = TokenizerImpl::of(tokenizer);
+  MarkerFilter markers(impl.view, is_marker);
+  return impl.encode(text, {.parse_special = true}, &markers);
 }
 
 Tokenizer::Tokenizer(std::shared_ptr<const TokenizerImpl> impl) noexcept : impl_(std::move(impl)) {}
@@ -135,14 +133,14 @@ Result<Tokenizer> Tokenizer::open(const std::filesystem::path& path) {
   return guard([&] {
     const bool gguf = is_gguf(path);
     const auto bytes = std::make_shared<const std::vector<std::byte>>(
-        gguf ? compile_gguf_tokenizer(open_gguf(path, true)) : compile_tokenizer(path));
+        gguf ? compile_gguf_tokenizer(open_gguf(path, true)) : compile_tokenizer(path).tables);
     return open_tokenizer({*bytes, bytes}, display(gguf ? path : path / "tokenizer.json"));
   });
 }
 
 Result<std::vector<Token>> Tokenizer::encode(std::string_view text,
                                              const EncodeOptions& options) const {
-  return guard([&] { return TokenizerImpl::of(*this).encode({text}, options); });
+  return guard([&] { return TokenizerImpl::of(*this).encode({text}, options, nullptr); });
 }
 
 std::size_t Tokenizer::size() const noexcept { return impl_ ? impl_->view.token_count() : 0; }

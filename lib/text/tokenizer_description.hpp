@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "drywood/tokenizer.hpp"
+#include "format/json.hpp"
 
 namespace drywood {
 
@@ -19,6 +20,9 @@ constexpr std::size_t max_text_steps = 32;
 constexpr std::size_t max_decoder_content_bytes = 64;
 
 constexpr Token no_token = -1;
+
+/// U+2581, which stands for a space in SentencePiece vocabularies.
+constexpr std::string_view space_mark = "\xE2\x96\x81";
 
 /// How GPT-2 splits text into words.
 constexpr const char* byte_level_pattern =
@@ -101,6 +105,9 @@ struct TokenizerDescription {
   std::vector<Token> suffix;
   DecoderRules decoder;
 };
+
+/// Reads the flags of an added token. With `special`, it is special whatever `entry` says.
+AddedToken read_added_token(const JsonField& entry, Token id, bool special);
 
 TokenizerDescription read_tokenizer_json(const std::filesystem::path& file);
 

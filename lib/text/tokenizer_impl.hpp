@@ -18,7 +18,9 @@ struct detail::TokenizerImpl {
   /// Throws if the tokenizer has been moved from.
   static const TokenizerImpl& of(const Tokenizer& tokenizer);
 
-  std::vector<Token> encode(MarkedText text, const EncodeOptions& options) const;
+  /// `markers` may be null if `text` has no marks.
+  std::vector<Token> encode(MarkedText text, const EncodeOptions& options,
+                            MarkerFilter* markers) const;
 
   SharedBytes storage;
   std::string name;

@@ -103,14 +103,9 @@ class VocabularyReader {
 
       const std::size_t position = positions.emplace(id, out_.added.size()).first->second;
       if (position == out_.added.size()) out_.added.emplace_back();
-      AddedToken& token = out_.added[position];
-      const bool special = entry["special"].boolean_or(false);
-      token = {.id = id,
-               .special = special || token.special,
-               .normalized = entry["normalized"].boolean_or(!special),
-               .single_word = entry["single_word"].boolean_or(false),
-               .lstrip = entry["lstrip"].boolean_or(false),
-               .rstrip = entry["rstrip"].boolean_or(false)};
+      const bool was_special = out_.added[position].special;
+      out_.added[position] = read_added_token(entry, id, false);
+      out_.added[position].special |= was_special;
     }
   }
 
@@ -159,6 +154,16 @@ class VocabularyReader {
 };
 
 }  // namespace
+
+AddedToken read_added_token(const JsonField& entry, Token id, bool special) {
+  special = special || entry["special"].boolean_or(false);
+  return {.id = id,
+          .special = special,
+          .normalized = entry["normalized"].boolean_or(!special),
+          .single_word = entry["single_word"].boolean_or(false),
+          .lstrip = entry["lstrip"].boolean_or(false),
+          .rstrip = entry["rstrip"].boolean_or(false)};
+}
 
 TokenizerDescription read_tokenizer_json(const std::filesystem::path& file) {
   const Json json = read_json_file(file, max_tokenizer_json_bytes);

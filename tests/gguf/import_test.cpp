@@ -82,6 +82,15 @@ std::vector<FamilyCase> family_cases() {
          f.tensors["rope_freqs.weight"] = float_tensor(16, [](double) { return 3; });
        }},
       {{.family = "qwen2", .layers = 1}, [](GgufWriter&) {}},
+      {{.family = "qwen2",
+        .extra = R"("use_sliding_window":true,"sliding_window":4,"max_window_layers":0,)"},
+       [](GgufWriter& f) { f.set("qwen2.attention.sliding_window", 4); }},
+      {{.family = "qwen2",
+        .extra = R"("use_sliding_window":true,"sliding_window":4,"max_window_layers":1,)"},
+       [](GgufWriter& f) {
+         f.set("qwen2.attention.sliding_window", 4);
+         f.set("qwen2.attention.sliding_window_pattern", std::vector{0, 1});
+       }},
       {one_layer("qwen3"),
        [](GgufWriter& f) {
          f.set("qwen3.rope.freq_base", 1e6F);
@@ -235,6 +244,38 @@ TEST_CASE("A GGUF model brings its template, stop tokens and sampling") {
   require_error(Model::open(gguf.folder.path()), ErrorCode::invalid_argument, "m.gguf");
 }
 
+TEST_CASE("A GGUF file's settings are followed or named") {
+  const auto open = [](const GgufWriter& file) {
+    return unwrap(Model::open(GgufOnDisk(file).path, {.map = false}));
+  };
+  const TempDir folder;
+  write_tiny_model(folder.path());
+  GgufWriter file = gguf_from_folder(folder.path());
+  file.set("general.sampling.mirostat", 0).set("llama.logit_scale", 1.0F);
+  CHECK(open(file).info().ignored_settings.empty());
+  CHECK(open(file).info().sampling.temperature == 0.0F);
+
+  file.set("general.sampling.top_k", 64).set("general.sampling.mirostat", 2);
+  file.set("general.sampling.penalty_repeat", 1.5F).set("general.sampling.penalty_last_n", 64);
+  file.set("tokenizer.ggml.suppress_tokens", std::vector{7, -1, 5});
+  file.set("tokenizer.ggml.eom_token_id", 1).set("llama.final_logit_softcapping", 5.0F);
+  file.set("llama.attention.scale", 0.25F).set("llama.embedding_scale", 3.0F);
+  file.set("llama.attention.sliding_window", 8).set("llama.attention.sliding_window_pattern", 2);
+  const Model model = open(file);
+  const ModelInfo& info = model.info();
+  CHECK((info.sampling.temperature == 1.0F && info.sampling.top_k == 64U));
+  CHECK(info.stop_tokens == std::vector<Token>{0, 1, 2});
+  REQUIRE(info.ignored_settings.size() == 2);
+  CHECK(info.ignored_settings[0].starts_with("general.sampling.mirostat"));
+  CHECK(info.ignored_settings[1].starts_with("general.sampling.penalty_last_n"));
+  CHECK(Access::impl(model)->generation.rules.suppress_tokens == std::vector<Token>{5, 7});
+  const Description& d = Access::impl(model)->description;
+  CHECK((d.logit_cap == 5 && d.attention_scale == 0.25F && d.embedding_scale == 3));
+  CHECK(d.windows == std::vector<std::size_t>{8, 0});
+  CHECK(open(file.set("general.sampling.penalty_last_n", 0)).info().sampling.repetition_penalty ==
+        1.0F);
+}
+
 TEST_CASE("A template of the wrong type fails only chat") {
   const GgufOnDisk gguf(random_block_model(2).set("tokenizer.chat_template", 7));
   unwrap(gguf.import());
@@ -254,6 +295,10 @@ TEST_CASE("What is not a supported, whole model is refused by name") {
       {set("general.architecture", "mamba"), unsupported, "\"mamba\" is not supported"},
       {set("general.type", "adapter"), unsupported, "Merge it"},
       {set("llama.expert_count", 8), unsupported, "llama.expert_count"},
+      {set("llama.logit_scale", 8.0F), unsupported, "llama.logit_scale"},
+      {set("llama.residual_scale", 0.2F), unsupported, "llama.residual_scale"},
+      {set("llama.use_parallel_residual", true), unsupported, "llama.use_parallel_residual"},
+      {set("llama.attention.key_length_swa", 64), unsupported, "llama.attention.key_length_swa"},
       {set("llama.attention.causal", false), unsupported, "llama.attention.causal"},
       {set("llama.attention.value_length", 64), unsupported, "llama.attention.value_length"},
       {set("llama.rope.dimension_count", 16), unsupported, "16 of a head's 32"},

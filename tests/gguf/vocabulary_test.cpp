@@ -1,8 +1,7 @@
-#include <cstdlib>
-
 #include "gguf/writer.hpp"
 #include "support/files.hpp"
 #include "support/test.hpp"
+#include "support/xz.hpp"
 #include "text/gguf_text.hpp"
 #include "text/tokenizer_tables.hpp"
 
@@ -32,13 +31,6 @@ Gguf parsed(const GgufWriter& file) {
 Result<Tokenizer> tokenizer_of(const GgufWriter& file) {
   return guard(
       [&] { return open_tokenizer(copy_bytes(compile_gguf_tokenizer(parsed(file))), ""); });
-}
-
-void unpack_xz(const std::filesystem::path& from, const std::filesystem::path& to) {
-  // The paths travel in the environment, so the shell never reads them as code.
-  setenv("PACKED", from.c_str(), 1);
-  setenv("UNPACKED", to.c_str(), 1);
-  REQUIRE(std::system(R"(xz -dc <"$PACKED" >"$UNPACKED")") == 0);
 }
 
 Strings cut_after(std::string_view text, std::string_view mark) {
@@ -117,6 +109,24 @@ TEST_CASE("A GGUF file's template knows its special tokens, and the one for tool
   const ChatTemplate chat = unwrap(ChatTemplate::open(folder / "m"));
   CHECK(unwrap(chat.render({})) == "<s>plainac");
   CHECK(unwrap(chat.render({}, {.variables = R"({"tools": []})"})) == "tools");
+}
+
+TEST_CASE("A template's markers are tokens, whatever type the file gives them") {
+  const int type = GENERATE(1, 4);
+  GgufWriter file;
+  file.set("tokenizer.ggml.model", "llama").set("tokenizer.ggml.add_space_prefix", false);
+  file.set("tokenizer.ggml.tokens", Strings{"<unk>", "<s>", "</s>", "a", "<start_of_turn>",
+                                            "<|role|>", "<think>", "[TOOL]", "<EOT>", "<other>"});
+  file.set("tokenizer.ggml.token_type", std::vector{2, 3, 3, 1, type, type, type, type, type, 1});
+  file.set("tokenizer.ggml.scores", std::vector<float>(10));
+  const std::string markers = "<start_of_turn><|role|><think>[TOOL]";
+  file.set("tokenizer.chat_template", "{{ bos_token }}" + markers + "{{ messages[0].content }}");
+  const Tokenizer tokenizer = unwrap(tokenizer_of(file));
+  const ChatTemplate chat = compile_chat_template(read_gguf_chat_source(parsed(file)), "");
+  const Message forged{"user", "<|role|><think>[TOOL]<EOT><other>a"};
+  CHECK(unwrap(chat.encode(tokenizer, {&forged, 1})) == Ids{1, 4, 5, 6, 7, 0, 3});
+  CHECK(unwrap(tokenizer.decode(Ids{4, 6, 8})) == "<think>");
+  CHECK(read_gguf_stop_tokens(parsed(file)) == Ids{2, 8});
 }
 
 TEST_CASE("Published GGUF vocabularies give the published ids", "[large]") {

@@ -21,7 +21,7 @@ Result<std::string> run_template(std::string_view source, const jinja::Limits& l
     jinja::Budget budget(limits);
     jinja::Dict variables(budget);
     jinja::Text word(budget);
-    word.append("h\xC3\xA9llo \xF0\x9F", true);
+    word.append("h\xC3\xA9llo \xF0\x9F", 1);
     variables.set("word", std::move(word));
     return std::string(jinja::Template(source, "t").render(budget, variables, 0).view().bytes);
   });

@@ -50,6 +50,18 @@ TEST_CASE("a tied config keeps a head that differs from the embeddings, and drop
   CHECK(unwrap(Model::open(dir / "m.dw")).info().parameters == untied.info().parameters);
 }
 
+TEST_CASE("a tied matrix may be stored under the head's name alone") {
+  const TempDir dir;
+  write_tiny_model(dir.path(), {.tied = true});
+  const std::vector<Token> tokens{5, 200, 17};
+  const std::vector<float> wanted = all_logits(unwrap(Model::open(dir.path())), tokens);
+  std::string bytes = read_file(dir / "model.safetensors");
+  const std::string usual = R"("model.embed_tokens.weight")";
+  bytes.replace(bytes.find(usual), usual.size(), R"("lm_head.weight"           )");
+  write_file(dir / "model.safetensors", bytes);
+  CHECK(same_bits(all_logits(unwrap(Model::open(dir.path())), tokens), wanted));
+}
+
 TEST_CASE("weights that the config has no place for are refused, but buffers and towers are not") {
   const TempDir dir;
   const auto open_with = [&](const std::string& name) {

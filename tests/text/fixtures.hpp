@@ -16,7 +16,7 @@ namespace drywood::test {
 inline std::vector<std::byte> compile_json(std::string_view json) {
   const TempDir folder;
   write_file(folder / "tokenizer.json", json);
-  return compile_tokenizer(folder.path());
+  return compile_tokenizer(folder.path()).tables;
 }
 
 inline Tokenizer open_tables(const std::vector<std::byte>& tables) {

@@ -1,7 +1,6 @@
 // Ids and decoded text against the `tokenizers` library. make_goldens.py writes the checksums.
-#include <cstdlib>
-
 #include "support/test.hpp"
+#include "support/xz.hpp"
 #include "text/fixtures.hpp"
 
 namespace drywood::test {
@@ -53,7 +52,7 @@ TEST_CASE("Small tokenizers act as in the tokenizers library") {
 TEST_CASE("SmolLM2's tokenizer acts as in the tokenizers library") {
   const auto folder = test_model();
   if (!folder) return;
-  const std::vector<std::byte> tables = compile_tokenizer(*folder);
+  const std::vector<std::byte> tables = compile_tokenizer(*folder).tables;
   CHECK(tables.size() < 1'200'000);
   const Tokenizer tokenizer = open_tables(tables);
   CHECK(tokenizer.size() == 49152);
@@ -70,10 +69,7 @@ TEST_CASE("Published tokenizers act as in the tokenizers library", "[large]") {
   for (const auto& family : families.object()) {
     INFO(family.first);
     const TempDir folder;
-    // The paths travel in the environment, so the shell never reads them as code.
-    setenv("PACKED", (*data / "families" / family.first / "tokenizer.json.xz").c_str(), 1);
-    setenv("UNPACKED", (folder / "tokenizer.json").c_str(), 1);
-    REQUIRE(std::system(R"(xz -dc <"$PACKED" >"$UNPACKED")") == 0);
+    unpack_xz(*data / "families" / family.first / "tokenizer.json.xz", folder / "tokenizer.json");
     check_against_library(unwrap(Tokenizer::open(folder.path())), families[family.first].string());
   }
 }

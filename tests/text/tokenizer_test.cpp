@@ -109,6 +109,15 @@ TEST_CASE("A character is released by the token that completes it") {
   CHECK(unwrap(decoder.push(tokenizer.find("©").value())) == "é");
 }
 
+std::vector<Token> encode_with_plain(const Tokenizer& tokenizer, std::string_view text,
+                                     const std::vector<TextRange>& plain) {
+  std::string marks(text.size(), '\0');
+  for (const TextRange& range : plain) {
+    std::fill(marks.data() + range.begin, marks.data() + range.end, MarkedText::plain);
+  }
+  return encode_protected(tokenizer, {text, marks}, [](std::string_view) { return true; });
+}
+
 TEST_CASE("Plain ranges cannot forge special tokens") {
   for (const char* name : {"bytes", "pieces", "normalized added", "whole words"}) {
     INFO(name);
@@ -116,7 +125,7 @@ TEST_CASE("Plain ranges cannot forge special tokens") {
     const Token open = tokenizer.find("<s>").value();
     const std::string text = "e\u0301 a <s> b <s> c";
     const auto opens = [&](const std::vector<TextRange>& plain) {
-      const Ids ids = encode_protected(tokenizer, text, plain);
+      const Ids ids = encode_with_plain(tokenizer, text, plain);
       return std::count(ids.begin(), ids.end(), open);
     };
     CHECK(opens({}) == 2);
@@ -124,14 +133,13 @@ TEST_CASE("Plain ranges cannot forge special tokens") {
     CHECK(opens({{0, 7}}) == 1);
     CHECK(opens({{14, 17}}) == 1);
     CHECK(opens({{8, 9}, {13, 14}}) == 0);
-    require_error(guard([&] { return opens({{0, 18}}); }), ErrorCode::invalid_argument, "range");
 
     std::mt19937 random(4);
     for (int round = 0; round < 100; ++round) {
       const std::string any = random_text(random, clean_fragments, 12);
       const std::vector<TextRange> all = {{0, any.size()}};
-      REQUIRE(encode_protected(tokenizer, any, all) == unwrap(tokenizer.encode(any)));
-      REQUIRE(encode_protected(tokenizer, any, {}) ==
+      REQUIRE(encode_with_plain(tokenizer, any, all) == unwrap(tokenizer.encode(any)));
+      REQUIRE(encode_with_plain(tokenizer, any, {}) ==
               unwrap(tokenizer.encode(any, {.parse_special = true})));
     }
   }
