@@ -89,6 +89,28 @@ class Messages(ModelTest):
             process = self.start(*commands[1], stdin=source)
             self.assertNotIn(HINT, process.communicate(timeout=PATIENCE)[1])
 
+    def test_a_model_without_a_template_takes_one_from_the_flag(self) -> None:
+        folder = self.copy_folder()
+        (folder / "chat_template.jinja").unlink(missing_ok=True)
+        self.edit("copy/tokenizer_config.json", chat_template=None)
+        outcome = self.call("run", "copy", "Oak")
+        self.assert_fails(outcome, "drywood: copy: there is no chat template")
+        self.assert_fails(outcome, "--chat-template FILE")
+        flag = (
+            "--chat-template",
+            self.write("t.jinja", b"\xef\xbb\xbfQ: {{ messages[0].content }}\r\n"),
+        )
+        chat = b'{"messages": [{"role": "user", "content": "Oak"}]}'
+        for model in ("copy", self.model):
+            self.assertEqual(self.output("template", model, *flag, stdin=chat), "Q: Oak")
+            run = self.record("run", model, "Oak", *flag, *SHORT)
+            batch = self.record("batch", model, "-", *flag, *SHORT, stdin=chat)
+            self.assertEqual(
+                {run["logits_hash"], batch["logits_hash"]}, {self.state("--raw", "Q: Oak")}
+            )
+        self.write("t.jinja", b"{% if %}")
+        self.assert_fails(self.call("run", "copy", "Oak", *flag), "t.jinja", 2)
+
     def test_remedies_name_flags_that_exist(self) -> None:
         long = "0" * 3000
         cases: list[tuple[tuple[Argument, ...], str]] = [
@@ -117,3 +139,12 @@ class Messages(ModelTest):
             outcome = self.call(command, f"hf:{REPOSITORY}")
             self.assert_fails(outcome, f"drywood: hf:{REPOSITORY}/{broken}")
             self.assertNotIn(b".cache", outcome.stderr)
+
+    def test_an_ignored_setting_is_shown_once(self) -> None:
+        self.copy_folder()
+        self.write("copy/generation_config.json", b'{"num_beams": 4}')
+        (sentence,) = self.record("info", "copy")["ignored_settings"]
+        self.assertIn("num_beams", sentence)
+        self.assertEqual(self.record("info", self.model)["ignored_settings"], [])
+        said = self.call("quantize", "copy", "out.dw").stderr.decode()
+        self.assertEqual(said.count(sentence), 1)
