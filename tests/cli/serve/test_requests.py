@@ -171,6 +171,14 @@ class Requests(ServerTest):
         same = ask(prompt=json.dumps(wood) + "2001", messages=None)
         self.assertEqual(content_of(chat), server.answer(same, path=TEXT)["choices"][0]["text"])
 
+    def test_a_template_from_the_command_line(self) -> None:
+        template = self.write("short.jinja", b"{{ messages[0].content }}!")
+        for memory in ((), ("--memory", "1G", "--kv-memory", "20M")):
+            server = self.serve(self.model, "--chat-template", template, *memory)
+            self.assertEqual(server.answer(ask("Oak"))["usage"]["prompt_tokens"], 4)
+        told = [s.get("/v1/models/tiny")[1]["drywood"] for s in (server, self.serve(self.model))]
+        self.assertNotEqual(told[0]["settings"], told[1]["settings"])
+
     def test_chats_with_a_model_that_cannot_chat_harm_nobody(self) -> None:
         for name, config in (("none", {}), ("broken", {"chat_template": "{% if messages"})):
             folder = self.home / name
