@@ -7,6 +7,7 @@ import shutil
 import socket
 from typing import Any
 
+from servers import wait_until
 from serving import CHAT, TEXT, Client, ServerTest, ask, content_of, text_of, upstream
 
 WRONG_FIELDS: list[tuple[str, Any]] = [
@@ -155,7 +156,7 @@ class Requests(ServerTest):
 
         # The gateway's own engine has too few pages for the prompt, so the replica answers.
         gateway = self.serve(self.model, *upstream(replica.port), "--kv-memory", "64K")
-        gateway.await_metric("endpoint_up", 2)
+        wait_until(lambda: gateway.get("/v1/models/tiny")[1]["drywood"]["fingerprint"], "a probe")
         passed_on = gateway.answer(body)
         self.assertIn(str(replica.port), passed_on["drywood"]["endpoint"])
         self.assertEqual(passed_on["choices"], answer["choices"])
