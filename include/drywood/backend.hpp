@@ -219,6 +219,10 @@ class Backend {
   virtual Status qkv(const QkvOp& op);
   virtual Status ffn(const FfnOp& op);
   virtual Status logits(const LogitsOp& op);
+
+  /// Threads that the library may borrow between operations, as to verify weights. With none, which
+  /// is the default, it does such work on the calling thread.
+  virtual Executor* shared_executor() const noexcept { return nullptr; }
 };
 
 /// A base for a backend that changes a few operations of another. It hands on only the primitives,
@@ -234,6 +238,7 @@ class ForwardingBackend : public Backend {
   Result<std::size_t> reserve(const BackendLimits& limits) override {
     return inner_->reserve(limits);
   }
+  Executor* shared_executor() const noexcept override { return inner_->shared_executor(); }
 
   Status embed(const EmbedOp& op) override { return inner_->embed(op); }
   Status norm(const NormOp& op) override { return inner_->norm(op); }

@@ -31,7 +31,8 @@ struct EngineOptions {
   /// The most that `MemoryNeed::total` may be. Unless `kv_memory` is set, pages make do with less
   /// than their default, down to one full context. A limit that is too small is `out_of_memory`.
   std::optional<std::size_t> memory{};
-  /// The budget for pages, in bytes; by default 256 MiB, or one full context if that is more.
+  /// The budget for pages, in bytes. By default it is 256 MiB or one full context, whichever is
+  /// more, but no more than the machine and the process's limits can spare. See docs/api.md.
   std::optional<std::size_t> kv_memory{};
   std::optional<KvType> kv_type{};
   std::size_t chunk = 0;  ///< The most tokens in a step; 0 is 256.
@@ -39,7 +40,9 @@ struct EngineOptions {
   Milliseconds step_target{100};
   /// Requests computed at once, if `chunk` has a token and the cache a page for each. Others wait.
   std::size_t max_running = 32;
-  std::size_t max_queued = 1024;  ///< Requests beyond those; one more is refused as `busy`.
+  /// Requests beyond those. One more ends as `busy`: the new one, or else the newest one without a
+  /// token of a tenant that has more than its share.
+  std::size_t max_queued = 1024;
   bool prefix_cache = true;
   bool merge_requests = true;  ///< Identical greedy or seeded requests are computed once.
   /// If false, the engine works only inside `step()` and while a host waits on a reply.
@@ -91,6 +94,7 @@ struct EngineStats {
 
 /// Batches whatever any thread submits; a request's tokens are those it would get alone.
 /// Copies refer to the same engine. When the last one goes, unfinished requests are cancelled.
+/// In a child of `fork()`, an inherited engine fails with `unavailable`, and may be destroyed.
 class Engine {
  public:
   static Result<Engine> create(const Model& model, const EngineOptions& options = {});

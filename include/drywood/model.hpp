@@ -82,7 +82,8 @@ class Model {
   Result<ChatTemplate> chat_template() const;
 
   /// Reads every byte of a `.dw` file and compares it with its checksum. Opening checks only the
-  /// header and the small tensors. A float model has no checksums, so this fails for one.
+  /// header and the small tensors, and the first forward pass checks the rest. A float model has no
+  /// checksums, so this fails for one.
   Status verify() const;
 
  private:

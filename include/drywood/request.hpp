@@ -81,7 +81,7 @@ struct Completion {
   Route route{};
 };
 
-/// The most bytes that a request's stop strings may have in all.
+/// The most bytes that a request's stop strings, of which there may be 1,024, may have in all.
 inline constexpr std::size_t max_stop_bytes = 16384;
 
 struct GenerateOptions {

@@ -41,8 +41,9 @@ class Sampler {
   ~Sampler();
 
   /// The token that follows `context`, which is the prompt and all tokens since.
-  /// Allocates nothing. A logit of minus infinity rules its token out. Fails if the logits have the
-  /// wrong size, hold NaN, or have a maximum that is not finite.
+  /// Allocates nothing. A repetition penalty reads the whole context. A logit of minus infinity
+  /// rules its token out. Fails if the logits have the wrong size, hold NaN, or have a maximum that
+  /// is not finite.
   Result<Token> sample(std::span<const float> logits, std::span<const Token> context);
 
   /// The options in force, with every field set.

@@ -29,6 +29,7 @@ class CpuBackend final : public Backend {
       : kernels_(kernels), executor_(std::move(executor)) {}
 
   std::string_view name() const noexcept override { return kernels_.name; }
+  Executor* shared_executor() const noexcept override { return executor_.get(); }
 
   BackendFeatures features() const noexcept override {
     return {.exact = true,

@@ -74,6 +74,7 @@ class ReferenceBackend final : public Backend {
   explicit ReferenceBackend(std::shared_ptr<Executor> executor) : executor_(std::move(executor)) {}
 
   std::string_view name() const noexcept override { return "reference"; }
+  Executor* shared_executor() const noexcept override { return executor_.get(); }
 
   BackendFeatures features() const noexcept override {
     return {.exact = true,

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/fork.hpp"
 #include "base/memory.hpp"
 #include "os/process.hpp"
 
@@ -40,12 +41,14 @@ class Signal {
 
   /// Call after changing the state.
   void notify() {
-    if (sleepers_ == 0) return;
+    // A child of fork() has no sleepers, and so does all the work on the calling thread.
+    if (sleepers_ == 0 || owner_.inherited()) return;
     const std::lock_guard lock(mutex_);
     changed_.notify_all();
   }
 
  private:
+  OwnerProcess owner_;
   std::atomic<std::size_t> sleepers_{0};
   std::mutex mutex_;
   std::condition_variable changed_;
@@ -140,7 +143,8 @@ std::shared_ptr<Executor> choose_executor(std::shared_ptr<Executor> given, std::
     fail(ErrorCode::invalid_argument, "threads: expected 1 to {}, found {}", max_threads, threads);
   }
   if (given) return given;
-  return std::make_shared<ThreadPool>(threads == 0 ? default_threads() : threads, low_priority);
+  return make_shared_in_process<ThreadPool>(threads == 0 ? default_threads() : threads,
+                                            low_priority);
 }
 
 }  // namespace drywood

@@ -46,7 +46,9 @@ Reply ask(ChatImpl* chat, const GenerateOptions& options, const Edit& edit) noex
     if (options.tenant.empty()) submission.request.options.tenant = chat->options.tenant;
     chat->last_tenant = submission.request.options.tenant;
   });
-  if (chat == nullptr || !chat->engine) return engine::orphan_reply(options, std::move(status));
+  if (chat == nullptr || !chat->engine || chat->engine->hub()->owner.inherited()) {
+    return engine::orphan_reply(options, std::move(status));
+  }
   const auto reply = chat->engine->make_reply(submission.request.options);
   // Before the request can run: its `on_done` may send the next message.
   if (status && reply) chat->turn = ChatImpl::Turn{std::move(messages), reply};
@@ -61,6 +63,7 @@ ChatImpl& engine::settled(ChatImpl* chat) {
     fail(ErrorCode::out_of_memory, "memory ran out when this Chat was made, or it was moved from");
   }
   if (!chat->engine) fail(ErrorCode::invalid_argument, "this Chat's Engine had been moved from");
+  chat->engine->hub()->owner.require("Chat");
   const Completion* outcome = chat->turn ? chat->turn->reply->outcome() : nullptr;
   if (outcome == nullptr) return *chat;
   if (outcome->status || (outcome->finish == Finish::cancelled && !outcome->text.empty())) {

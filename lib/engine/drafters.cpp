@@ -30,11 +30,16 @@ void check_draft_model(const EngineOptions& options, const Model& target, bool e
 KvCache make_draft_cache(const EngineOptions& options, const detail::KvCacheImpl& target) {
   const Model& draft = *options.draft_model;
   KvCacheOptions wanted{.context = std::min(target.context, draft.info().context)};
-  const KvCache trial = unwrap(KvCache::create(draft, wanted));
-  const kv::PagePool& pool = Access::impl(trial)->pool;
-  const std::size_t block_bytes = pool.groups().size() * pool.page_bytes();
+  // The trial cache goes at once, since the process may have no room for two.
+  const std::size_t block_bytes = [&] {
+    const KvCache trial = unwrap(KvCache::create(draft, wanted));
+    const kv::PagePool& pool = Access::impl(trial)->pool;
+    return pool.groups().size() * pool.page_bytes();
+  }();
+  const std::size_t as_many_tokens =
+      checked_mul(target.pool.capacity() / target.pool.groups().size(), block_bytes);
   wanted.memory = options.draft_kv_memory.value_or(
-      checked_mul(target.pool.capacity() / target.pool.groups().size(), block_bytes));
+      std::min(as_many_tokens, std::max(affordable_kv_memory(draft.info()) / 2, block_bytes)));
   if (*wanted.memory < block_bytes) {
     fail(ErrorCode::invalid_argument,
          "draft_kv_memory: expected at least {} bytes, which hold {} tokens, found {}", block_bytes,

@@ -51,6 +51,9 @@ void EngineImpl::start() {
   hub_->log(LogLevel::info,
             format_text("engine: {} backend, context of {} tokens, up to {} pages of {} bytes",
                         stepper_.backend_name(), cache.context, cache.pages, cache.page_bytes));
+  for (const std::string& line : model().info().ignored_settings) {
+    hub_->log(LogLevel::warning, line);
+  }
 }
 
 EngineImpl::~EngineImpl() {
@@ -70,10 +73,11 @@ EngineImpl::~EngineImpl() {
   stepper_.flush_at_exit();
 }
 
-void EngineImpl::check_room(const engine::Lock& /*lock*/) const {
+void EngineImpl::check_room(const engine::Lock& lock, const std::string& tenant) const {
   if (hub_->closing) fail(ErrorCode::cancelled, "the engine is being destroyed");
-  if (const std::size_t live = hub_->live.size();
-      live >= max_running_ && live - max_running_ >= max_queued_) {
+  if (const std::size_t live = hub_->live.size(); live >= max_running_ &&
+                                                  live - max_running_ >= max_queued_ &&
+                                                  !hub_->make_room_for(lock, tenant)) {
     fail(ErrorCode::busy,
          "the engine is busy: {} requests are unfinished; try again later or raise max_queued",
          live);
@@ -81,7 +85,7 @@ void EngineImpl::check_room(const engine::Lock& /*lock*/) const {
 }
 
 std::shared_ptr<detail::ReplyImpl> EngineImpl::make_reply(GenerateOptions& options) const noexcept {
-  const auto made = guard([&] { return std::make_shared<ReplyImpl>(hub_, options); });
+  const auto made = guard([&] { return make_shared_in_process<ReplyImpl>(hub_, options); });
   return made ? *made : nullptr;
 }
 
@@ -104,7 +108,7 @@ Reply EngineImpl::submit(const std::shared_ptr<ReplyImpl>& reply, engine::Submis
     ++hub_->submitted;
     if (refusal) {
       refusal = guard([&] {
-        check_room(lock);
+        check_room(lock, reply->tenant());
         lane.open();
         reply->enlist(lock);
       });

@@ -39,7 +39,7 @@ struct detail::EngineImpl {
   const engine::Intake& intake() const noexcept { return intake_; }
 
  private:
-  void check_room(const engine::Lock& lock) const;
+  void check_room(const engine::Lock& lock, const std::string& tenant) const;
 
   const std::size_t max_running_;
   const std::size_t max_queued_;

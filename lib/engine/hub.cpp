@@ -1,8 +1,10 @@
 #include "engine/hub.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.hpp"
+#include "engine/reply_impl.hpp"
 
 namespace drywood::engine {
 namespace {
@@ -49,6 +51,23 @@ bool Hub::await_pages(Lock& lock) noexcept {
   const Clock::time_point until = *resume_at;
   if (until <= Clock::now()) return false;
   changed.wait_until(lock, until);
+  return true;
+}
+
+bool Hub::make_room_for(const Lock& lock, const std::string& tenant) noexcept {
+  const auto own = live_by_tenant.find(tenant);
+  const auto most =
+      std::ranges::max_element(live_by_tenant, {}, [](const auto& entry) { return entry.second; });
+  if (most->second < (own == live_by_tenant.end() ? 0 : own->second) + 2) return false;
+  const auto victim = std::find_if(live.rbegin(), live.rend(), [&](const auto& reply) {
+    return reply->tenant() == most->first && !reply->begun(lock);
+  });
+  if (victim == live.rend()) return false;
+  (*victim)->end(lock, guard([] {
+                   fail(ErrorCode::busy,
+                        "the queue is full, and this request's place went to a tenant that had "
+                        "fewer; try again later");
+                 }));
   return true;
 }
 

@@ -6,11 +6,13 @@
 #include <cstdint>
 #include <functional>
 #include <list>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <thread>
 
+#include "base/fork.hpp"
 #include "drywood/engine.hpp"
 #include "engine/lane.hpp"
 
@@ -41,9 +43,14 @@ struct Hub {
   /// and another would find the same. Returns whether it did.
   bool await_pages(Lock& lock) noexcept;
 
+  /// For when no more replies may be live: ends, as `busy`, the newest that has not begun of the
+  /// tenant that has the most, if that is two more than `tenant` has. Returns whether it did.
+  bool make_room_for(const Lock& lock, const std::string& tenant) noexcept;
+
   /// Call it with no lock held.
   void log(LogLevel level, std::string_view line) const noexcept;
 
+  const OwnerProcess owner{};
   const bool stepped;  ///< By the host.
   const LogSink log_sink;
   const std::shared_ptr<Lane> callbacks;
@@ -55,6 +62,7 @@ struct Hub {
   std::condition_variable changed;
   ReplyList live;
   ReplyList ended;  ///< Those that the scheduler may still be working for.
+  std::map<std::string, std::size_t> live_by_tenant;
   Waiter* waiters = nullptr;
   std::uint64_t submitted = 0;
   std::uint64_t finished = 0;

@@ -4,19 +4,17 @@
 #include <cmath>
 #include <utility>
 
+#include "base/access.hpp"
 #include "base/error.hpp"
+#include "model/kv_cache_impl.hpp"
+#include "model/model_impl.hpp"
+#include "text/stop_filter.hpp"
 
 namespace drywood::engine {
 namespace {
 
 // Text of more bytes than this is refused without being read: real text has about 4 for a token.
 constexpr std::size_t max_text_bytes(std::size_t context) { return 64 * (context + 1024); }
-
-std::string context_remedy(const Model& model, std::size_t context) {
-  const std::size_t most = model.info().max_context;
-  if (context >= most) return "shorten it, since this model has no longer context";
-  return format_text("shorten it or raise the context, up to {}", most);
-}
 
 std::size_t text_bytes(std::span<const Message> messages) {
   std::size_t bytes = 0;
@@ -55,19 +53,26 @@ Prepared Intake::prepare(Submission submission) const {
   GenerateOptions& options = request.options;
   const ModelInfo& info = model_.info();
   check_shape(request);
+  // The tokenizer's tables lie in the file too, and are read before any weight is.
+  if (const auto& file = Access::impl(model_)->file) file->check_length();
   check_ids(options.stop_tokens, "stop_tokens");
+  check_stop_strings(options.stop);
+  const GenerationDefaults& defaults = Access::impl(model_)->generation;
 
   Prepared prepared;
   scheduler::Work& work = prepared.work;
-  // Only to check and complete the options: a sampler's scratch is made when the request starts.
-  work.sampling = unwrap(Sampler::create(1, options.sampling, info.sampling)).options();
+  work.sampling = resolve_sampling(options.sampling, info.sampling);
   work.seeded = options.sampling.seed.has_value();
-  work.stop_tokens = options.stop_tokens;
-  if (!options.ignore_eos) {
-    work.stop_tokens.insert(work.stop_tokens.end(), info.stop_tokens.begin(),
-                            info.stop_tokens.end());
-  }
+  work.stop_tokens = std::move(options.stop_tokens);
   work.stop = std::move(options.stop);
+  if (!options.ignore_eos) {
+    std::ranges::copy(info.stop_tokens, std::back_inserter(work.stop_tokens));
+    std::ranges::copy(defaults.stop_strings, std::back_inserter(work.stop));
+  }
+  // Each token is looked up in these, and repeated ids must not make that slow.
+  std::ranges::sort(work.stop_tokens);
+  work.stop_tokens.erase(std::unique(work.stop_tokens.begin(), work.stop_tokens.end()),
+                         work.stop_tokens.end());
   work.logprobs = options.logprobs;
   work.tenant = std::move(options.tenant);
 
@@ -83,10 +88,14 @@ Prepared Intake::prepare(Submission submission) const {
   if (work.prompt.size() >= context_) {
     fail(ErrorCode::context_full,
          "the prompt of {} tokens leaves no room for a reply in the context of {}; {}",
-         work.prompt.size(), context_, context_remedy(model_, context_));
+         work.prompt.size(), context_, context_remedy(context_, info));
   }
   check_ids(work.prompt, "prompt");
-  work.max_tokens = std::min(options.max_tokens.value_or(context_), context_ - work.prompt.size());
+  // The model's own limits are only defaults, and one that the prompt has used up does not count.
+  const std::size_t length = defaults.max_length.value_or(0);
+  const std::size_t usual = defaults.max_new_tokens.value_or(
+      length > work.prompt.size() ? length - work.prompt.size() : context_);
+  work.max_tokens = std::min(options.max_tokens.value_or(usual), context_ - work.prompt.size());
   return prepared;
 }
 
@@ -135,7 +144,7 @@ void Intake::check_text_size(std::size_t bytes) const {
   if (bytes <= max_text_bytes(context_)) return;
   fail(ErrorCode::context_full,
        "the prompt of {} bytes is far too long for the context of {} tokens; {}", bytes, context_,
-       context_remedy(model_, context_));
+       context_remedy(context_, model_.info()));
 }
 
 void Intake::check_ids(std::span<const Token> tokens, std::string_view field) const {

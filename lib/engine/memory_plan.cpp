@@ -6,6 +6,7 @@
 #include "base/checked.hpp"
 #include "engine/stepper.hpp"
 #include "model/kv_cache_impl.hpp"
+#include "os/process.hpp"
 
 namespace drywood::engine {
 namespace {
@@ -27,13 +28,22 @@ std::size_t step_tokens(const EngineOptions& options) noexcept {
 
 KvCache make_cache(const Model& model, const EngineOptions& options) {
   KvCacheOptions wanted{options.kv_memory, options.context, options.kv_type};
-  KvCache cache = unwrap(KvCache::create(model, wanted));
-  if (wanted.memory) return cache;
-  const KvCacheInfo info = cache.info();
-  wanted.memory = std::max(checked_mul(pages_for_a_context(cache, options), info.page_bytes),
-                           least_default_kv_memory);
-  if (wanted.memory == info.pages * info.page_bytes) return cache;
+  if (!wanted.memory) {
+    const std::size_t affordable = affordable_kv_memory(model.info());
+    const KvCache trial = unwrap(KvCache::create(model, wanted));  // To learn the size of a page.
+    const kv::PagePool& pool = Access::impl(trial)->pool;
+    const std::size_t ample =
+        std::max(checked_mul(pages_for_a_context(trial, options), pool.page_bytes()),
+                 least_default_kv_memory);
+    wanted.memory = std::max(std::min(ample, affordable), pool.groups().size() * pool.page_bytes());
+  }
   return unwrap(KvCache::create(model, wanted));
+}
+
+std::size_t idle_pages(const KvCache& cache, const EngineOptions& options) {
+  if (options.kv_memory) return SIZE_MAX;
+  const std::size_t memory = std::min(os::physical_memory(), os::memory_quota());
+  return std::max(memory / 16, least_default_kv_memory) / cache.info().page_bytes;
 }
 
 MemoryNeed memory_of(const KvCache& cache) noexcept {
@@ -68,12 +78,16 @@ EngineOptions fit_to_memory(const Model& model, EngineOptions options) {
   MemoryNeed need = measure_memory(model, options);
   if (need.total <= limit) return options;
 
-  const KvCache cache = make_cache(model, options);
-  const auto need_with = [&](std::size_t pages) {
-    options.kv_memory = pages * cache.info().page_bytes;
+  // The trial cache goes at once, since the process may have no room for two.
+  const auto [cache, for_context] = [&] {
+    const KvCache trial = make_cache(model, options);
+    return std::pair(trial.info(), pages_for_a_context(trial, options));
+  }();
+  const auto need_with = [&, page_bytes = cache.page_bytes](std::size_t pages) {
+    options.kv_memory = pages * page_bytes;
     return measure_memory(model, options);
   };
-  std::size_t fitting = pages_for_a_context(cache, options);
+  std::size_t fitting = std::min(for_context, cache.pages);
   if (!options.kv_memory) need = need_with(fitting);
   if (need.total > limit) {
     fail(ErrorCode::out_of_memory,
@@ -81,11 +95,11 @@ EngineOptions fit_to_memory(const Model& model, EngineOptions options) {
          "memory {}. Raise the limit, or lower context, kv_memory, max_running or chunk",
          need.total, limit, need.weights, need.pages, need.working);
   }
-  for (std::size_t too_many = cache.info().pages; too_many - fitting > 1;) {
+  for (std::size_t too_many = cache.pages; too_many - fitting > 1;) {
     const std::size_t middle = fitting + (too_many - fitting) / 2;
     (need_with(middle).total <= limit ? fitting : too_many) = middle;
   }
-  options.kv_memory = fitting * cache.info().page_bytes;
+  options.kv_memory = fitting * cache.page_bytes;
   return options;
 }
 

@@ -12,6 +12,10 @@ std::size_t step_tokens(const EngineOptions& options) noexcept;
 /// With the budget that the options give, or else the default. It ignores `options.memory`.
 KvCache make_cache(const Model& model, const EngineOptions& options);
 
+/// How many pages of finished requests an engine keeps. With a budget from the host it may keep
+/// them all, but by default only a modest share of the machine's memory.
+std::size_t idle_pages(const KvCache& cache, const EngineOptions& options);
+
 /// A cache's part of a need: its pages and its model.
 MemoryNeed memory_of(const KvCache& cache) noexcept;
 

@@ -41,12 +41,16 @@ using engine::Lock;
 
 ReplyImpl::ReplyImpl(std::shared_ptr<engine::Hub> hub, GenerateOptions& options)
     : hub_(std::move(hub)),
+      tenant_(options.tenant),
       callbacks_{std::exchange(options.on_text, nullptr), std::exchange(options.on_done, nullptr)},
       has_on_text_(callbacks_.on_text),
       has_callbacks_(callbacks_.on_text || callbacks_.on_done) {}
 
 void ReplyImpl::enlist(const Lock& /*lock*/) {
-  place_ = hub_->live.insert(hub_->live.end(), shared_from_this());
+  engine::ReplyList node{shared_from_this()};
+  ++hub_->live_by_tenant[tenant_];
+  place_ = node.begin();
+  hub_->live.splice(hub_->live.end(), node);
   id_ = hub_->submitted;
   ++hub_->queued;
 }
@@ -136,6 +140,8 @@ void ReplyImpl::conclude(Finish finish, Status status) noexcept {
   ++hub_->finished;
   if (place_) {
     if (phase_ == scheduler::Phase::queued) --hub_->queued;
+    const auto count = hub_->live_by_tenant.find(tenant_);
+    if (--count->second == 0) hub_->live_by_tenant.erase(count);
     hub_->ended.splice(hub_->ended.end(), hub_->live, *place_);
     hub_->changed.notify_all();
   }
@@ -168,6 +174,7 @@ void ReplyImpl::adopt(Completion outcome) noexcept {
 }
 
 Route ReplyImpl::route() const {
+  hub_->owner.require("Reply");
   const Lock lock(hub_->mutex);
   return completion_.route;
 }
@@ -178,7 +185,9 @@ void ReplyImpl::end(const Lock& /*lock*/, Status failure) noexcept {
   conclude(Finish::error, std::move(failure));
 }
 
-void ReplyImpl::cancel() noexcept { cancel(Lock(hub_->mutex)); }
+void ReplyImpl::cancel() noexcept {
+  if (!hub_->owner.inherited()) cancel(Lock(hub_->mutex));
+}
 
 void ReplyImpl::cancel(const Lock& /*lock*/) noexcept {
   // The message fits a string's inline buffer, so this cannot fail.
@@ -266,6 +275,7 @@ void ReplyImpl::await(Lock& lock, bool may_work, const Ready& ready) noexcept {
 }
 
 std::string_view ReplyImpl::read(bool may_wait) noexcept {
+  if (hub_->owner.inherited()) return {};
   Lock lock(hub_->mutex);
   if (may_wait) await(lock, true, [&] { return read_ < completion_.text.size() || over(); });
   const auto piece = std::string_view(completion_.text).substr(read_);
@@ -274,11 +284,17 @@ std::string_view ReplyImpl::read(bool may_wait) noexcept {
 }
 
 bool ReplyImpl::done() const noexcept {
+  if (hub_->owner.inherited()) return true;
   const Lock lock(hub_->mutex);
   return over();
 }
 
 const Completion& ReplyImpl::wait() noexcept {
+  if (hub_->owner.inherited()) {
+    // The message fits a string's inline buffer, so this cannot fail.
+    static const Completion forked{Error{ErrorCode::unavailable, "used after fork"}};
+    return closed_ ? completion_ : forked;
+  }
   Lock lock(hub_->mutex);
   await(lock, true, [&] { return over(); });
   settled_ = true;
@@ -286,6 +302,7 @@ const Completion& ReplyImpl::wait() noexcept {
 }
 
 void ReplyImpl::abandon() noexcept {
+  if (hub_->owner.inherited()) return;
   canceller_.reset();
   Lock lock(hub_->mutex);
   cancel(lock);

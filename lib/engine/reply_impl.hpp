@@ -34,6 +34,11 @@ struct detail::ReplyImpl : std::enable_shared_from_this<ReplyImpl> {
   void end(const engine::Lock& lock, Status failure) noexcept;
   void cancel(const engine::Lock& lock) noexcept;
   bool ended(const engine::Lock& /*lock*/) const noexcept { return ended_; }
+  /// Whether it has had a first token.
+  bool begun(const engine::Lock& /*lock*/) const noexcept {
+    return completion_.timings.first_token != Milliseconds();
+  }
+  const std::string& tenant() const noexcept { return tenant_; }
   std::uint64_t id() const noexcept { return id_; }
   engine::Clock::time_point submitted() const noexcept { return submitted_; }
 
@@ -85,6 +90,7 @@ struct detail::ReplyImpl : std::enable_shared_from_this<ReplyImpl> {
 
   const std::shared_ptr<engine::Hub> hub_;
   const engine::Clock::time_point submitted_ = engine::Clock::now();
+  const std::string tenant_;
   std::uint64_t id_ = 0;
   std::optional<engine::ReplyList::iterator> place_;  // In the hub's list of live replies.
   std::condition_variable changed_;

@@ -48,7 +48,9 @@ scheduler::Settings make_settings(const Model& model, const EngineOptions& optio
       .check_finite = checks != Checks::off,
       .hold = checks == Checks::strict,
       .replay = checks == Checks::standard && exact,
-      .supplier = supplier};
+      .supplier = supplier,
+      .rules = &Access::impl(model)->generation.rules,
+      .idle_pages = idle_pages(cache, options)};
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "engine/stepper.hpp"
+#include "sampling/repetition.hpp"
 
 namespace drywood::engine {
 
@@ -24,13 +25,16 @@ void Ticket::prepare() {
   if (reply_->outcome() != nullptr) return;  // Cancelled while it waited.
   const Request& request = submission_.request;
   const bool raw = request.messages.empty();
-  scheduler::Caller caller{{request.options.priority, reply_->id()}, {}, shared_from_this()};
-  if (const auto deadline = request.options.deadline) {
+  const GenerateOptions& options = request.options;
+  stop_on_repetition_ = options.stop_on_repetition.value_or(!options.max_tokens);
+  scheduler::Caller caller{
+      {options.priority, options.tenant_priority, reply_->id()}, {}, shared_from_this()};
+  if (const auto deadline = options.deadline) {
     caller.deadline = scheduler_time(reply_->submitted()) + deadline->count();
   }
   Prepared prepared = stages_.intake.prepare(std::move(submission_));
-  filter_.emplace(prepared.work.stop);
-  decoder_ = unwrap(TextDecoder::create(stages_.intake.model().tokenizer(), {.continuation = raw}));
+  detokenizer_.emplace(stages_.intake.model().tokenizer(), prepared.work.stop, raw);
+  decoded_.reserve(scheduler::reserved_outputs(prepared.work));
   outputs_.reserve(scheduler::reserved_outputs(prepared.work));
   reply_->begin(prepared.work, prepared.dropped_messages);
   stages_.stepper.add(*reply_, std::move(caller), std::move(prepared.work));
@@ -58,25 +62,28 @@ void Ticket::on_end(const scheduler::Ending& ending) noexcept {
 
 void Ticket::decode() {
   std::unique_lock lock(mutex_);
-  while (decoded_ < outputs_.size()) {
-    const scheduler::Output output = outputs_[decoded_++];
+  while (decoded_.size() < outputs_.size()) {
+    const scheduler::Output output = outputs_[decoded_.size()];
     lock.unlock();
-    reply_->append(&output, filter_->push(unwrap(decoder_->push(output.token))));
-    if (filter_->stopped()) return reply_->succeed(Finish::stop, output.logits_hash);
+    decoded_.push_back(output.token);
+    reply_->append(&output, detokenizer_->push(output.token));
+    if (detokenizer_->stopped()) return reply_->succeed(Finish::stop, output.logits_hash);
+    if (stop_on_repetition_ && ends_in_cycle(decoded_)) {
+      return finish(Finish::repetition, output.logits_hash);
+    }
     lock.lock();
   }
   std::optional<scheduler::Ending> ending = std::exchange(ending_, std::nullopt);
   lock.unlock();
-  if (ending) finish(std::move(*ending));
+  if (!ending) return;
+  // Text that was held back stays back, so a failed reply's text is a prefix of the full one's.
+  if (!ending->status) return reply_->end(std::move(ending->status));
+  finish(ending->stopped ? Finish::stop : Finish::length, ending->logits_hash);
 }
 
-void Ticket::finish(scheduler::Ending ending) {
-  // Text that was held back stays back, so a failed reply's text is a prefix of the full one's.
-  if (!ending.status) return reply_->end(std::move(ending.status));
-  reply_->append(nullptr, filter_->push(unwrap(decoder_->finish())));
-  reply_->append(nullptr, filter_->finish());
-  const bool stopped = ending.stopped || filter_->stopped();
-  reply_->succeed(stopped ? Finish::stop : Finish::length, ending.logits_hash);
+void Ticket::finish(Finish reason, std::uint64_t logits_hash) {
+  reply_->append(nullptr, detokenizer_->finish());
+  reply_->succeed(detokenizer_->stopped() ? Finish::stop : reason, logits_hash);
 }
 
 }  // namespace drywood::engine

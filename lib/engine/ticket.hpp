@@ -8,7 +8,7 @@
 
 #include "engine/intake.hpp"
 #include "engine/reply_impl.hpp"
-#include "text/stop_filter.hpp"
+#include "text/detokenizer.hpp"
 
 namespace drywood::engine {
 
@@ -37,7 +37,7 @@ class Ticket final : public scheduler::Listener, public std::enable_shared_from_
  private:
   void prepare();
   void decode();
-  void finish(scheduler::Ending ending);
+  void finish(Finish reason, std::uint64_t logits_hash);
   template <class Body>
   void or_fail(const Body& body) noexcept;
 
@@ -53,9 +53,9 @@ class Ticket final : public scheduler::Listener, public std::enable_shared_from_
   std::optional<scheduler::Ending> ending_;
 
   // For the text lane.
-  std::size_t decoded_ = 0;
-  std::optional<TextDecoder> decoder_;
-  std::optional<StopFilter> filter_;
+  std::vector<Token> decoded_;
+  std::optional<Detokenizer> detokenizer_;
+  bool stop_on_repetition_ = false;
 };
 
 }  // namespace drywood::engine

@@ -1,10 +1,13 @@
 #include "format/dw_file.hpp"
 
+#include <algorithm>
 #include <charconv>
 #include <cstring>
+#include <map>
 
 #include "base/checked.hpp"
 #include "base/memory.hpp"
+#include "base/thread_pool.hpp"
 
 namespace drywood {
 namespace {
@@ -47,10 +50,10 @@ DwFile::DwFile(const SharedBytes& file, std::string name, const std::filesystem:
     : file_(file),
       // The host may change its working folder.
       path_(path.empty() ? path : std::filesystem::absolute(path)),
-      name_(std::move(name)),
-      contents_(parse_safetensors(file, name_)) {
-  const std::string_view header = contents_.header;
-  const JsonField metadata(contents_.metadata, name_);
+      name_(std::move(name)) {
+  shared_->contents = parse_safetensors(file, name_);
+  const std::string_view header = shared_->contents.header;
+  const JsonField metadata(shared_->contents.metadata, name_);
   const JsonField version = metadata["drywood.version"];
   const bool opens_right =
       header.starts_with(dw_opening) && header.size() > dw_opening.size() + digits;
@@ -67,57 +70,97 @@ DwFile::DwFile(const SharedBytes& file, std::string name, const std::filesystem:
     fail(ErrorCode::unsupported, "{}: format version {} is not known here, only {}. Update drywood",
          name_, quote(version.string()), dw_version);
   }
-  for (const auto& [key, tensor] : contents_.tensors) {
+  for (const auto& [key, tensor] : shared_->contents.tensors) {
     if (reinterpret_cast<std::uintptr_t>(tensor.data.bytes.data()) % cache_line != 0) {
       fail(ErrorCode::corrupt, "{}: tensor {} is not on a 64-byte boundary", name_, quote(key));
     }
   }
   fingerprint_ = header.substr(dw_opening.size(), digits);
   manifest_ = parse_json(metadata["drywood.manifest"].string(), name_ + " (manifest)");
+  list_checksums();
+  if (file.mapped) check_file(shared_->mapped_file.open(path, os::File::Mode::read), "open", path);
 }
 
 const SharedBytes& DwFile::tensor(const std::string& name) const {
-  const auto found = contents_.tensors.find(name);
-  if (found == contents_.tensors.end()) {
+  const auto found = shared_->contents.tensors.find(name);
+  if (found == shared_->contents.tensors.end()) {
     fail(ErrorCode::corrupt, "{}: tensor {} is missing", name_, quote(name));
   }
   return found->second.data;
 }
 
-DwFile::CheckedTensor DwFile::checked(const std::string& name) const {
-  return {name, tensor(name).bytes,
-          JsonField(contents_.metadata, name_)[checksum_key(name)].string()};
+void DwFile::list_checksums() {
+  std::map<std::string_view, std::string_view> checksums;
+  for (const auto& [key, value] : JsonField(shared_->contents.metadata, name_).object()) {
+    if (const auto* text = value.get<std::string>()) checksums[key] = *text;
+  }
+  shared_->checked.reserve(shared_->contents.tensors.size());
+  for (const auto& [key, tensor] : shared_->contents.tensors) {
+    const auto found = checksums.find(checksum_key(key));
+    shared_->checked.push_back(
+        {key, tensor.data.bytes, found != checksums.end() ? found->second : ""});
+  }
+  // Threads that take the largest first finish at about the same time.
+  std::ranges::sort(shared_->checked, std::greater(),
+                    [](const CheckedTensor& tensor) { return tensor.bytes.size(); });
+}
+
+void DwFile::fail_checksum(std::string_view tensor) const {
+  fail(ErrorCode::corrupt, "{}: tensor {} fails its checksum. Copy or quantize the model again",
+       name_, quote(tensor));
 }
 
 const SharedBytes& DwFile::verified_tensor(const std::string& name) const {
-  if (!checked(name).intact()) {
-    fail(ErrorCode::corrupt, "{}: tensor {} fails its checksum. Copy or quantize the model again",
-         name_, quote(name));
+  const SharedBytes& found = tensor(name);
+  if (!std::ranges::find(shared_->checked, name, &CheckedTensor::name)->intact())
+    fail_checksum(name);
+  return found;
+}
+
+// Bytes that are not mapped cannot be written to from outside, so their time is always 0.
+std::uint64_t DwFile::write_time() const {
+  if (!file_.mapped) return 0;
+  os::FileStatus status;
+  check_file(shared_->mapped_file.status(status), "read", path_);
+  if (status.size < file_.bytes.size()) {
+    fail(ErrorCode::corrupt,
+         "{}: the file was cut short while it was in use, as by a copy over it. Open it again, and "
+         "replace a model by renaming the new file",
+         name_);
   }
-  return tensor(name);
+  return status.written;
 }
 
-void DwFile::verify_all() const {
-  for (const auto& entry : contents_.tensors) verified_tensor(entry.first);
+void DwFile::verify_all(Executor* executor) const {
+  const std::uint64_t time = write_time();
+  const auto tensors = checked_tensors();
+  std::atomic<const CheckedTensor*> damaged{nullptr};
+  const auto check = [&](std::size_t index, std::size_t /*worker*/) {
+    if (damaged == nullptr && !tensors[index].intact()) damaged = &tensors[index];
+  };
+  if (executor != nullptr) {
+    parallel_for(*executor, tensors.size(), check);
+  } else {
+    for (std::size_t index = 0; index < tensors.size(); ++index) check(index, 0);
+  }
+  if (const CheckedTensor* tensor = damaged) fail_checksum(tensor->name);
+  shared_->verified_at = time;
 }
 
-std::vector<DwFile::CheckedTensor> DwFile::checked_tensors() const {
-  std::vector<CheckedTensor> tensors;
-  tensors.reserve(contents_.tensors.size());
-  for (const auto& entry : contents_.tensors) tensors.push_back(checked(entry.first));
-  return tensors;
+void DwFile::ensure_verified(Executor* executor) const {
+  if (shared_->verified_at != write_time()) verify_all(executor);
 }
 
 void DwFile::repair(const CheckedTensor& tensor) const {
-  const std::lock_guard lock(repairs_->mutex);
-  ++repairs_->epoch;
+  const std::lock_guard lock(shared_->mutex);
+  ++shared_->epoch;
   const Status reloaded = guard([&] {
     if (path_.empty()) fail(ErrorCode::not_found, "there is no file");
     reload_part(path_, file_, tensor.bytes, [&](std::span<const std::byte> fresh) {
       return CheckedTensor{tensor.name, fresh, tensor.checksum}.intact();
     });
   });
-  ++repairs_->epoch;
+  ++shared_->epoch;
   if (tensor.intact()) return;
   fail(ErrorCode::corrupt,
        "{}: tensor {} fails its checksum, and could not be read again ({}). Verify the model, and "

@@ -12,6 +12,7 @@
 
 #include "base/file.hpp"
 #include "base/hash.hpp"
+#include "drywood/host.hpp"
 #include "format/safetensors.hpp"
 
 namespace drywood {
@@ -40,33 +41,47 @@ class DwFile {
   const SharedBytes& tensor(const std::string& name) const;
   /// The same, after comparing them with their checksum.
   const SharedBytes& verified_tensor(const std::string& name) const;
-  void verify_all() const;
+  /// Compares every tensor with its checksum, on the executor's threads if there is one. Allocates
+  /// only to throw. Any thread may call it.
+  void verify_all(Executor* executor = nullptr) const;
+  /// The same, unless that has passed before and a mapped file has not been written to since.
+  void ensure_verified(Executor* executor) const;
+  /// Throws if a mapped file has been cut short, as reading it would then end the process.
+  void check_length() const { write_time(); }
 
-  std::vector<CheckedTensor> checked_tensors() const;
+  /// The largest first.
+  std::span<const CheckedTensor> checked_tensors() const noexcept { return shared_->checked; }
   /// Reads a damaged tensor from the disk again, and throws `corrupt` unless it is intact then.
   /// Any thread may call it.
   void repair(const CheckedTensor& tensor) const;
   /// Changes before and after each repair, which tells others that they may have read damage.
-  std::uint64_t repair_epoch() const noexcept { return repairs_->epoch; }
+  std::uint64_t repair_epoch() const noexcept { return shared_->epoch; }
   /// Whether no repair was under way at that `repair_epoch`, and none has begun since.
   bool unrepaired_since(std::uint64_t epoch) const noexcept {
     return epoch % 2 == 0 && epoch == repair_epoch();
   }
 
  private:
-  struct Repairs {
+  /// What all copies of this object share.
+  struct Shared {
+    Safetensors contents;
+    std::vector<CheckedTensor> checked;
+    os::File mapped_file;  ///< Open only if the bytes are a mapping of it.
     std::mutex mutex;
     std::atomic<std::uint64_t> epoch{0};
+    /// What `write_time` gave before the last verification that passed.
+    std::atomic<std::uint64_t> verified_at{UINT64_MAX};
   };
 
-  CheckedTensor checked(const std::string& name) const;
+  void list_checksums();
+  [[noreturn]] void fail_checksum(std::string_view tensor) const;
+  std::uint64_t write_time() const;
 
   SharedBytes file_;
   std::filesystem::path path_;
-  std::shared_ptr<Repairs> repairs_ = std::make_shared<Repairs>();
+  std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
   std::string name_;
   std::string fingerprint_;
-  Safetensors contents_;
   Json manifest_;
 };
 

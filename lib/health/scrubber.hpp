@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
+#include <span>
 
 #include "format/dw_file.hpp"
 #include "kv/page_pool.hpp"
@@ -17,7 +17,7 @@ struct Flaw {
   explicit operator bool() const noexcept { return tensor != nullptr || page; }
 };
 
-/// Only the constructor allocates. For the pool's thread.
+/// It allocates nothing. For the pool's thread.
 class Scrubber {
  public:
   /// Both must outlive the scrubber. A float model has no file.
@@ -36,7 +36,7 @@ class Scrubber {
  private:
   Flaw check(std::size_t first, std::size_t end) const noexcept;
 
-  std::vector<DwFile::CheckedTensor> tensors_;
+  std::span<const DwFile::CheckedTensor> tensors_;
   const kv::PagePool& pool_;
   std::size_t place_ = 0;
   std::uint64_t cycles_ = 0;

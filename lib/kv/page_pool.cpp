@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/checked.hpp"
+#include "os/process.hpp"
 
 namespace drywood::kv {
 
@@ -21,19 +22,41 @@ std::byte* PagePool::take() noexcept {
   auto* const states = states_.as<State>();
   State* taken = nullptr;
   if (free_ != nullptr) {
-    taken = free_;
-    free_ = taken->newer;
+    taken = std::exchange(free_, free_->newer);
+  } else if (trimmed_ != nullptr) {
+    taken = std::exchange(trimmed_, trimmed_->newer);
+    --trimmed_count_;
   } else if (touched_ < capacity_) {
     taken = states + touched_++;
   } else {
-    taken = oldest_;
-    remove_from_cached(*taken);
-    index_.erase(static_cast<std::size_t>(taken - states));
+    taken = &evict_oldest();
   }
   taken->holders = 1;
   taken->sealed = false;
   ++used_;
   return address(static_cast<std::size_t>(taken - states));
+}
+
+PagePool::State& PagePool::evict_oldest() noexcept {
+  State& evicted = *oldest_;
+  remove_from_cached(evicted);
+  index_.erase(static_cast<std::size_t>(&evicted - states_.as<State>()));
+  evicted.sealed = false;
+  return evicted;
+}
+
+void PagePool::trim(std::size_t kept) noexcept {
+  for (; touched_ - used_ - trimmed_count_ > kept; ++trimmed_count_) {
+    State& page = free_ != nullptr ? *std::exchange(free_, free_->newer) : evict_oldest();
+    page.newer = std::exchange(trimmed_, &page);
+    // Only the system's pages that lie wholly inside ours can go.
+    std::byte* const start = address(static_cast<std::size_t>(&page - states_.as<State>()));
+    const std::size_t unit = os::page_size();
+    const std::size_t lead = (unit - reinterpret_cast<std::uintptr_t>(start) % unit) % unit;
+    if (page_bytes_ >= lead + unit) {
+      os::discard_pages(start + lead, (page_bytes_ - lead) / unit * unit);
+    }
+  }
 }
 
 void PagePool::hold(const std::byte* page) noexcept {

@@ -46,6 +46,10 @@ class PagePool {
   bool adopt(const Hash128& parent, std::span<const Token> tokens,
              std::span<const std::byte> bytes) noexcept;
 
+  /// Gives the memory of pages that no sequence holds back to the system, until at most `kept` are
+  /// left: first that of free pages, and then that of the cached ones that were used longest ago.
+  void trim(std::size_t kept) noexcept;
+
   /// Empties the prefix index, after a fault that may have reached any page. Pages that are held
   /// stay so, and are free once they are released.
   void purge() noexcept;
@@ -64,8 +68,8 @@ class PagePool {
     bool sealed;
   };
 
-  /// Requires an available page. Takes a freed one, else an untouched one, else the cached one that
-  /// was released longest ago.
+  /// Requires an available page. Takes a freed one, else a trimmed or untouched one, else the
+  /// cached one that was released longest ago.
   std::byte* take() noexcept;
   /// Adds a holder to a page that is held or cached.
   void hold(const std::byte* page) noexcept;
@@ -81,6 +85,7 @@ class PagePool {
   }
   State& state(const std::byte* page) const noexcept { return states_.as<State>()[number(page)]; }
   void remove_from_cached(State& cached) noexcept;
+  State& evict_oldest() noexcept;
   void set_free(State& page) noexcept;
 
   PageGroups groups_;
@@ -92,7 +97,9 @@ class PagePool {
   std::size_t used_ = 0;
   std::size_t touched_ = 0;
   std::uint64_t purges_ = 0;
+  std::size_t trimmed_count_ = 0;
   State* free_ = nullptr;
+  State* trimmed_ = nullptr;  // Free pages that take no memory.
   State* oldest_ = nullptr;
   State* newest_ = nullptr;
 };

@@ -103,9 +103,8 @@ std::byte* PageSequence::copy_of(const std::byte* page) noexcept {
 void PageSequence::check_context(std::size_t more) const {
   if (more > context_ - size_) {
     fail(ErrorCode::context_full,
-         "{} more tokens after {} do not fit the context of {}; shorten the input or raise the "
-         "context",
-         more, size_, context_);
+         "{} more tokens after {} do not fit the context of {}; shorten the input", more, size_,
+         context_);
   }
 }
 

@@ -1,8 +1,11 @@
+#include <algorithm>
+
 #include "base/access.hpp"
 #include "base/checked.hpp"
 #include "base/file.hpp"
 #include "model/kv_cache_impl.hpp"
 #include "model/model_impl.hpp"
+#include "os/process.hpp"
 
 namespace drywood {
 namespace {
@@ -50,8 +53,11 @@ std::size_t pages_for_context(const KvCacheImpl& cache) {
 
 kv::PagePool make_pool(const KvCacheImpl& cache, const KvCacheOptions& options) {
   const KvLayout& layout = cache.layout;
-  const std::size_t pages =
-      options.memory ? *options.memory / layout.page_bytes : pages_for_context(cache);
+  const auto by_default = [&] {
+    const std::size_t affordable = affordable_kv_memory(cache.model.info()) / layout.page_bytes;
+    return std::min(pages_for_context(cache), std::max(affordable, layout.groups.size()));
+  };
+  const std::size_t pages = options.memory ? *options.memory / layout.page_bytes : by_default();
   if (pages < layout.groups.size()) {
     fail(ErrorCode::invalid_argument,
          "KV memory: expected at least {} bytes, which hold {} tokens, found {}",
@@ -67,6 +73,15 @@ Sequence make_sequence(const std::shared_ptr<KvCacheImpl>& cache, kv::PageSequen
 }
 
 }  // namespace
+
+// Half of what is left beside the weights goes to pages, and half to the host and to scratch
+// memory. Weights count only up to three quarters of the memory, since a mapping can be larger than
+// that.
+std::size_t affordable_kv_memory(const ModelInfo& info) {
+  const std::size_t memory = std::min(os::physical_memory(), os::memory_quota());
+  const auto weights = std::min<std::uint64_t>(info.weight_bytes, memory / 4 * 3);
+  return std::min(memory - static_cast<std::size_t>(weights), os::reservable_memory()) / 2;
+}
 
 KvCacheImpl::KvCacheImpl(const Model& owner, const KvCacheOptions& options)
     : model(owner),

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 
+#include "base/error.hpp"
 #include "base/hash.hpp"
 #include "drywood/kv_cache.hpp"
 #include "kv/page_pool.hpp"
@@ -16,6 +17,16 @@ namespace drywood {
 static_assert(kv::page_tokens == codec::block_size);
 
 constexpr std::size_t default_chunk = 256;
+
+/// What to do about text that does not fit a context, for messages.
+inline std::string context_remedy(std::size_t context, const ModelInfo& info) {
+  if (context >= info.max_context) return "shorten it, since this model has no longer context";
+  return format_text("shorten it or raise the context, up to {}", info.max_context);
+}
+
+/// The most bytes of pages that a cache gets by default, in view of the machine's memory and of the
+/// limits on the process.
+std::size_t affordable_kv_memory(const ModelInfo& info);
 
 struct detail::KvCacheImpl {
   KvCacheImpl(const Model& owner, const KvCacheOptions& options);

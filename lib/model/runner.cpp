@@ -44,9 +44,9 @@ void check_items(const detail::KvCacheImpl& cache, std::span<const Item> items, 
     }
     if (const std::size_t held = pages_of(*item).size();
         item->tokens.size() > cache.context - held) {
-      fail(ErrorCode::context_full,
-           "{} tokens do not fit the context of {}. Shorten the text or raise the context",
-           held + item->tokens.size(), cache.context);
+      fail(ErrorCode::context_full, "a text of {} tokens does not fit the context of {}; {}",
+           held + item->tokens.size(), cache.context,
+           context_remedy(cache.context, cache.model.info()));
     }
     for (const Token token : item->tokens) {
       if (token >= 0 && std::cmp_less(token, vocabulary)) continue;
@@ -84,6 +84,11 @@ void run_items(RunnerImpl& runner, const detail::KvCacheImpl& cache, std::span<c
   const FloatMode mode;
   Decoder& decoder = runner.decoder;
   const std::size_t pass = choose_pass(cache.pool, items, decoder.max_rows());
+  const auto verify_weights = [&] {
+    const std::optional<DwFile>& file = Access::impl(runner.model)->file;
+    if (file) file->ensure_verified(runner.backend->shared_executor());
+  };
+  verify_weights();
   try {
     for (const Item& item : items) pages_of(item).reserve(item.tokens.size(), pass);
     float* out = logits.data();
@@ -96,6 +101,7 @@ void run_items(RunnerImpl& runner, const detail::KvCacheImpl& cache, std::span<c
       }
     }
     decoder.run(cache.layout, out);
+    verify_weights();  // The file may have been written to during the pass.
   } catch (...) {
     decoder.clear();
     for (const Item& item : items) pages_of(item).truncate(pages_of(item).size());

@@ -23,6 +23,9 @@ constexpr bool can_remove_mapped_files = true;
 struct FileStatus {
   bool regular = false;
   std::uint64_t size = 0;
+  /// Changes when the file is written to. It is 0 on Windows, which forbids that while it is
+  /// mapped.
+  std::uint64_t written = 0;
 };
 
 /// Who may use a file that is created.

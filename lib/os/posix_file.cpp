@@ -32,7 +32,15 @@ std::error_code error_if(bool failed) noexcept {
 int descriptor(std::intptr_t handle) noexcept { return static_cast<int>(handle); }
 
 FileStatus summary_of(const struct stat& status) noexcept {
-  return {S_ISREG(status.st_mode), static_cast<std::uint64_t>(status.st_size)};
+#ifdef __APPLE__
+  const timespec written = status.st_mtimespec;
+#else
+  const timespec written = status.st_mtim;
+#endif
+  return {.regular = S_ISREG(status.st_mode),
+          .size = static_cast<std::uint64_t>(status.st_size),
+          .written = static_cast<std::uint64_t>(written.tv_sec) * 1'000'000'000 +
+                     static_cast<std::uint64_t>(written.tv_nsec)};
 }
 
 // Where a file has an ACL, its mode's group bits are only that list's mask, and would give the

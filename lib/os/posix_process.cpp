@@ -1,19 +1,22 @@
 // For Linux, macOS and other POSIX systems.
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <charconv>
 #include <thread>
 
 #if defined(__linux__)
 #include <sched.h>
 #include <sys/auxv.h>
-#include <sys/resource.h>
 #elif defined(__APPLE__)
 #include <pthread/qos.h>
 #include <sys/sysctl.h>
 #endif
 
+#include "os/file.hpp"
 #include "os/process.hpp"
 
 namespace drywood::os {
@@ -31,6 +34,10 @@ std::byte* reserve_pages(std::size_t size) noexcept {
 
 void free_pages(std::byte* start, std::size_t size) noexcept { munmap(start, size); }
 
+void discard_pages(std::byte* start, std::size_t size) noexcept {
+  madvise(start, size, MADV_DONTNEED);
+}
+
 void forbid_pages(std::byte* start, std::size_t size) noexcept { mprotect(start, size, PROT_NONE); }
 
 void prefer_huge_pages([[maybe_unused]] std::byte* start,
@@ -38,6 +45,31 @@ void prefer_huge_pages([[maybe_unused]] std::byte* start,
 #ifdef MADV_HUGEPAGE
   madvise(start, size, MADV_HUGEPAGE);
 #endif
+}
+
+std::size_t physical_memory() noexcept {
+  const auto pages = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES));
+  return pages > SIZE_MAX / page_size() ? SIZE_MAX : pages * page_size();
+}
+
+std::size_t reservable_memory() {
+  // Linux counts pages here: the first number is the address space, and the sixth is the data.
+  std::array<char, 256> room{};
+  std::string_view text = read_short_file("/proc/self/statm", room);
+  std::array<std::size_t, 6> used{};
+  for (std::size_t& pages : used) {
+    const char* end = std::from_chars(text.data(), text.data() + text.size(), pages).ptr;
+    text.remove_prefix(std::min(static_cast<std::size_t>(end - text.data()) + 1, text.size()));
+  }
+  const auto left = [](auto resource, std::size_t pages) -> std::size_t {
+    rlimit limit{};
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return SIZE_MAX;
+    const auto most = static_cast<std::size_t>(std::min<rlim_t>(limit.rlim_cur, SIZE_MAX));
+    return most - std::min(most, pages * page_size());
+  };
+  // A 32-bit process runs out of addresses without any limit.
+  constexpr std::size_t addressable = sizeof(void*) < 8 ? std::size_t{1} << 30 : SIZE_MAX;
+  return std::min({left(RLIMIT_AS, used[0]), left(RLIMIT_DATA, used[5]), addressable});
 }
 
 std::uint64_t process_id() noexcept { return static_cast<std::uint64_t>(getpid()); }

@@ -13,9 +13,19 @@ std::size_t page_size() noexcept;
 /// Whole pages of zeros, which take memory from their first use. Null if the system refuses.
 std::byte* reserve_pages(std::size_t size) noexcept;
 void free_pages(std::byte* start, std::size_t size) noexcept;
+/// Gives back the memory behind reserved pages, whose contents are then unspecified.
+void discard_pages(std::byte* start, std::size_t size) noexcept;
 /// Makes any access to these pages fault.
 void forbid_pages(std::byte* start, std::size_t size) noexcept;
 void prefer_huge_pages(std::byte* start, std::size_t size) noexcept;
+
+/// The machine's memory, in bytes; `SIZE_MAX` if the system does not say.
+std::size_t physical_memory() noexcept;
+/// How many more bytes the process may reserve, used or not; `SIZE_MAX` if nothing limits that.
+std::size_t reservable_memory();
+/// How much memory Linux's control groups give the process; `SIZE_MAX` if they set no limit.
+/// `root` holds `proc` and `sys`.
+std::size_t memory_quota(const std::filesystem::path& root = "/");
 
 std::uint64_t process_id() noexcept;
 

@@ -24,12 +24,30 @@ void free_pages(std::byte* start, std::size_t /*size*/) noexcept {
   VirtualFree(start, 0, MEM_RELEASE);
 }
 
+void discard_pages(std::byte* start, std::size_t size) noexcept {
+  VirtualAlloc(start, size, MEM_RESET, PAGE_READWRITE);
+}
+
 void forbid_pages(std::byte* start, std::size_t size) noexcept {
   DWORD before = 0;
   VirtualProtect(start, size, PAGE_NOACCESS, &before);
 }
 
 void prefer_huge_pages(std::byte* /*start*/, std::size_t /*size*/) noexcept {}
+
+std::size_t physical_memory() noexcept {
+  MEMORYSTATUSEX status{};
+  status.dwLength = sizeof status;
+  if (!GlobalMemoryStatusEx(&status)) return SIZE_MAX;
+  return static_cast<std::size_t>(std::min<DWORDLONG>(status.ullTotalPhys, SIZE_MAX));
+}
+
+std::size_t reservable_memory() {
+  MEMORYSTATUSEX status{};
+  status.dwLength = sizeof status;
+  if (!GlobalMemoryStatusEx(&status)) return SIZE_MAX;
+  return static_cast<std::size_t>(std::min(status.ullAvailPageFile, status.ullAvailVirtual));
+}
 
 std::uint64_t process_id() noexcept { return GetCurrentProcessId(); }
 

@@ -9,8 +9,9 @@
 namespace drywood {
 namespace {
 
-[[noreturn]] void fail_as_moved() {
-  fail(ErrorCode::invalid_argument, "this Router has been moved from");
+void check_usable(const std::shared_ptr<detail::RouterImpl>& impl) {
+  if (!impl) fail(ErrorCode::invalid_argument, "this Router has been moved from");
+  impl->owner().require("Router");
 }
 
 }  // namespace
@@ -19,7 +20,7 @@ Router::Router(std::shared_ptr<detail::RouterImpl> impl) noexcept : impl_(std::m
 
 Result<Router> Router::create(const RouterOptions& options) {
   return guard([&] {
-    auto impl = std::make_shared<detail::RouterImpl>(options);
+    auto impl = make_shared_in_process<detail::RouterImpl>(options);
     impl->start();
     return Router(std::move(impl));
   });
@@ -27,13 +28,15 @@ Result<Router> Router::create(const RouterOptions& options) {
 
 Reply Router::submit(Request request, RouteOptions route) noexcept {
   const auto impl = impl_;  // A callback may destroy this router before the call returns.
-  if (!impl) return engine::orphan_reply(request.options, guard(fail_as_moved));
+  if (Status status = guard([&] { check_usable(impl); }); !status) {
+    return engine::orphan_reply(request.options, std::move(status));
+  }
   return impl->submit(std::move(request), std::move(route));
 }
 
 Result<RouterStats> Router::stats() const {
   return guard([&] {
-    if (!impl_) fail_as_moved();
+    check_usable(impl_);
     return impl_->stats();
   });
 }

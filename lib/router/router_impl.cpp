@@ -91,7 +91,7 @@ RouterImpl::~RouterImpl() {
 }
 
 Reply RouterImpl::submit(Request request, RouteOptions route) noexcept {
-  const auto made = guard([&] { return std::make_shared<ReplyImpl>(hub_, request.options); });
+  const auto made = guard([&] { return make_shared_in_process<ReplyImpl>(hub_, request.options); });
   if (!made) return Access::make<Reply>(nullptr);
   const std::shared_ptr<ReplyImpl>& reply = *made;
   const std::stop_token cancel = std::exchange(request.options.cancel, {});

@@ -25,6 +25,7 @@ struct detail::RouterImpl {
   void start();
   Reply submit(Request request, RouteOptions route) noexcept;
   RouterStats stats() const;
+  const OwnerProcess& owner() const noexcept { return hub_->owner; }
 
  private:
   struct Seat {

@@ -15,7 +15,7 @@ class ChunkSizer {
   /// Both must outlive the sizer.
   ChunkSizer(const Settings& settings, const CostModel& cost);
 
-  /// Sets `Job::chunk` for each of the jobs, which are in order of rank.
+  /// Sets `Job::chunk` for each of the jobs, which are in the order of `Roster::running`.
   void size(std::span<Job* const> running) noexcept;
 
  private:
@@ -26,6 +26,7 @@ class ChunkSizer {
   const Settings& settings_;
   const CostModel& cost_;
   std::vector<Job*> prompts_;
+  std::uint64_t steps_ = 0;
 };
 
 }  // namespace drywood::scheduler

@@ -32,10 +32,18 @@ void Job::equip(kv::PagePool& pool, const Settings& settings, std::size_t budget
   chosen.reserve(max_draft + 1);
   tokens.reserve(work.prompt.size() + reserved_outputs(work));
   tokens.assign(work.prompt.begin(), work.prompt.end());
-  sampler = make_sampler(settings.vocabulary, work.sampling, settings.sampler_scratch);
   // The last output is never read back.
   max_size =
       std::min(work.prompt.size() + std::max<std::size_t>(work.max_tokens, 1) - 1, budget_tokens);
+  ProcessorChain processors =
+      make_processors({.vocabulary = settings.vocabulary,
+                       .prompt_size = work.prompt.size(),
+                       .max_size = max_size,
+                       .repetition_penalty = *work.sampling.repetition_penalty,
+                       .rules = settings.rules,
+                       .stop_tokens = work.stop_tokens});
+  sampler = std::make_unique<TokenSampler>(settings.vocabulary, work.sampling,
+                                           std::move(processors), settings.sampler_scratch);
   sequence.emplace(pool, max_size);
 }
 
@@ -47,7 +55,7 @@ void Job::enter(Phase next) noexcept {
 
 // Every row is hashed, since a stop string may make any of them a caller's last.
 Output Job::choose_from(std::span<const float> logits, std::span<const Token> context) {
-  const Token token = unwrap(sampler->sample(logits, context));
+  const Token token = sampler->sample(logits, context);
   return {token, work.logprobs ? log_probability(logits, token) : 0, hash64(std::as_bytes(logits))};
 }
 
@@ -74,13 +82,16 @@ void Job::drop_draft() noexcept {
   if (draft.size == 0) return;
   tokens.resize(tokens.size() - std::exchange(draft.size, 0));
   const auto right = std::ranges::count(chosen, true, &Output::accepted);
-  sequence->truncate(tokens.size() + static_cast<std::size_t>(right));
+  const std::size_t kept = tokens.size() + static_cast<std::size_t>(right);
+  sequence->truncate(kept);
+  sampler->roll_back(kept);
 }
 
 void Job::rewind(std::size_t count) noexcept {
   outputs.resize(released);
   draft.tracks.clear();
   tokens.resize(std::min(tokens.size(), work.prompt.size() + count));
+  sampler->roll_back(tokens.size());
   passed = 0;
   verdict = Verdict::none;
   ending.reset();

@@ -55,6 +55,14 @@ bool same_choice(const Output& a, const Output& b) noexcept;
 
 using JobQueue = std::map<Rank, Job*>;
 
+/// The jobs of one tenant, and how recently it was served. The times count events of any tenant.
+struct Tenant {
+  JobQueue waiting;
+  std::size_t running = 0;
+  std::uint64_t last_start = 0;    ///< When it last started a job, or else when it came.
+  std::uint64_t last_prefill = 0;  ///< When one of its prompts last went first in a step.
+};
+
 struct Job {
   Job(Work given, const Hash128& cache_root);
 
@@ -101,7 +109,8 @@ struct Job {
   std::uint64_t prompt_hash;
   Hash128 root;  ///< Of the tenant's key chain.
   std::map<Rank, Seat*> seats;
-  Rank rank;  ///< That of the first seat.
+  Rank rank;                 ///< That of the first seat.
+  Tenant* tenant = nullptr;  ///< From when it is queued.
   Phase phase = Phase::queued;
   std::size_t cached_tokens = 0;
   std::size_t reached = 0;  ///< The most that the sequence ever held.
@@ -113,10 +122,11 @@ struct Job {
   std::vector<Token> tokens;  ///< The prompt, the outputs and, within a step, the draft.
   std::size_t max_size = 0;   ///< The most that the sequence will hold.
   std::optional<kv::PageSequence> sequence;
-  std::optional<Sampler> sampler;
+  std::unique_ptr<TokenSampler> sampler;
 
   // While it runs.
   JobQueue::node_type queue_node;    ///< Kept, so that preemption cannot fail.
+  std::size_t index_in_tenant = 0;   ///< How many running jobs of its tenant rank before it.
   std::optional<Hash128> next_page;  ///< The key of the page that its prefill is about to fill.
   std::size_t chunk = 0;             ///< Its tokens in this step.
   std::size_t passed_over = 0;       ///< Steps since its prefill last went first.

@@ -1,6 +1,7 @@
 #include "scheduler/roster.hpp"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 namespace drywood::scheduler {
@@ -18,48 +19,79 @@ std::span<const Token> reusable_tokens(const Job& job) noexcept {
   return std::span(job.tokens).first(job.tokens.size() - 1);
 }
 
+// Whether a running job must make room for a waiting one.
+bool yields_to(const Job& running, const Job& waiting) noexcept {
+  const Rank& own = running.rank;
+  if (own.priority != waiting.rank.priority) return own.priority < waiting.rank.priority;
+  if (running.tenant == waiting.tenant) return own.tenant_priority < waiting.rank.tenant_priority;
+  // A difference of one place is left alone, or the two tenants would trade it back and forth.
+  return running.index_in_tenant > waiting.tenant->running;
+}
+
+bool starts_before(const Job& a, const Job& b) noexcept {
+  return std::tie(b.rank.priority, a.tenant->running, a.tenant->last_start) <
+         std::tie(a.rank.priority, b.tenant->running, b.tenant->last_start);
+}
+
 }  // namespace
 
 Roster::Roster(kv::PagePool& pool, const Settings& settings) : pool_(pool), settings_(settings) {
   running_.reserve(settings.max_running);
 }
 
-void Roster::add(Job& job) { queue_.emplace(job.rank, &job); }
+void Roster::add(Job& job) {
+  const auto [entry, is_new] = tenants_.try_emplace(job.root);
+  job.tenant = &entry->second;
+  if (is_new) job.tenant->last_start = ++events_;
+  job.tenant->waiting.emplace(job.rank, &job);
+}
 
 void Roster::remove(Job& job) noexcept {
+  if (job.tenant == nullptr) return;
   if (job.phase == Phase::queued) {
-    queue_.erase(job.rank);
+    job.tenant->waiting.erase(job.rank);
   } else {
-    std::erase(running_, &job);
-    release_pages(job);
+    // The job's own pages always stay, since a chat's next turn needs them all.
+    const std::size_t kept = std::max(settings_.idle_pages, job.sequence->pages_held());
+    stop_running(job);
+    pool_.trim(kept);
   }
+  if (job.tenant->running == 0 && job.tenant->waiting.empty()) tenants_.erase(job.root);
 }
 
 void Roster::rerank(Job& job, Rank rank) noexcept {
   const Rank old = std::exchange(job.rank, rank);
-  if (job.phase == Phase::queued) {
-    auto node = queue_.extract(old);
-    node.key() = rank;
-    queue_.insert(std::move(node));
-  } else {
-    std::erase(running_, &job);
-    insert_running(job);
-  }
+  if (job.phase != Phase::queued) return order_running();
+  auto node = job.tenant->waiting.extract(old);
+  node.key() = rank;
+  job.tenant->waiting.insert(std::move(node));
 }
 
-void Roster::insert_running(Job& job) noexcept {
-  const auto after = [&](const Job* other) { return job.rank < other->rank; };
-  running_.insert(std::find_if(running_.begin(), running_.end(), after), &job);
+void Roster::order_running() noexcept {
+  std::ranges::sort(running_, [](const Job* a, const Job* b) { return a->rank < b->rank; });
+  for (Job* job : running_) job->tenant->running = 0;
+  for (Job* job : running_) job->index_in_tenant = job->tenant->running++;
+  std::ranges::sort(running_, [](const Job* a, const Job* b) {
+    return std::tie(b->rank.priority, a->index_in_tenant, a->rank.id) <
+           std::tie(a->rank.priority, b->index_in_tenant, b->rank.id);
+  });
 }
 
-bool Roster::last_yields_to(const Job& job) const noexcept {
-  return !running_.empty() && running_.back()->rank.priority < job.rank.priority;
+Job* Roster::victim_for(const Job& job) const noexcept {
+  const auto found = std::find_if(running_.rbegin(), running_.rend(),
+                                  [&](const Job* other) { return yields_to(*other, job); });
+  return found != running_.rend() ? *found : nullptr;
 }
 
 Job* Roster::candidate() const noexcept {
-  if (queue_.empty()) return nullptr;
-  Job* first = queue_.begin()->second;
-  return running_.size() < settings_.max_running || last_yields_to(*first) ? first : nullptr;
+  Job* best = nullptr;
+  for (const auto& [root, tenant] : tenants_) {
+    if (tenant.waiting.empty()) continue;
+    Job* first = tenant.waiting.begin()->second;
+    if (best != nullptr && !starts_before(*first, *best)) continue;
+    if (running_.size() < settings_.max_running || victim_for(*first) != nullptr) best = first;
+  }
+  return best;
 }
 
 bool Roster::fits(const Job& job) const noexcept {
@@ -68,12 +100,12 @@ bool Roster::fits(const Job& job) const noexcept {
   return running_.size() < settings_.max_running && claimed <= pool_.available();
 }
 
-// Whether preempting every job of lower priority might make room; shared pages count in full.
+// Whether preempting every job that yields to this one might make room; shared pages count in full.
 bool Roster::could_fit(const Job& job) const noexcept {
   std::size_t claimed = pages_claimed(job, settings_.chunk);
   std::size_t room = pool_.available();
   for (const Job* other : running_) {
-    if (other->rank.priority < job.rank.priority) {
+    if (yields_to(*other, job)) {
       room += other->sequence->pages_held();
     } else {
       claimed += pages_claimed(*other, settings_.chunk);
@@ -89,14 +121,18 @@ bool Roster::admit(Job& job) noexcept {
     job.sequence->reuse(job.root, tokens.first(tokens.size() - tokens.size() % kv::page_tokens));
   }
   if (could_fit(job)) {
-    while (!fits(job) && last_yields_to(job)) preempt_last();
+    for (Job* victim = nullptr; !fits(job) && (victim = victim_for(job)) != nullptr;) {
+      preempt(*victim);
+    }
   }
   if (!fits(job)) {
     job.sequence->truncate(0);
     return false;
   }
-  job.queue_node = queue_.extract(job.rank);
-  insert_running(job);
+  job.queue_node = job.tenant->waiting.extract(job.rank);
+  job.tenant->last_start = ++events_;
+  running_.push_back(&job);
+  order_running();
   job.enter(Phase::prefill);
   catch_up(job);
   return true;
@@ -124,7 +160,7 @@ void Roster::reserve_chunks() noexcept {
     const std::size_t chunk = running_[i]->chunk;
     kv::PageSequence& sequence = *running_[i]->sequence;
     while (i < running_.size() && sequence.pages_needed(chunk, chunk) > pool_.available()) {
-      preempt_last();
+      preempt(*running_.back());
     }
     if (i < running_.size()) sequence.reserve(chunk, chunk);
   }
@@ -137,7 +173,10 @@ void Roster::computed(Job& job) noexcept {
   job.sequence->slide();  // Only now, so that what leaves a window stays in the cache.
 }
 
-void Roster::release_pages(Job& job) const noexcept {
+void Roster::stop_running(Job& job) noexcept {
+  std::erase(running_, &job);
+  --job.tenant->running;
+  order_running();
   const std::size_t size = job.sequence->size();
   job.sequence->truncate(settings_.hold ? std::max(job.passed, size - size % kv::page_tokens)
                                         : size);
@@ -146,14 +185,12 @@ void Roster::release_pages(Job& job) const noexcept {
   for (const Track& track : job.draft.tracks) track.follower->rest();
 }
 
-void Roster::preempt_last() noexcept {
-  Job& job = *running_.back();
-  running_.pop_back();
-  release_pages(job);
+void Roster::preempt(Job& job) noexcept {
+  stop_running(job);
   // It may resume from cached pages, and then no audit would pass over the outputs that it holds.
   if (settings_.hold) job.rewind(job.released);
   job.queue_node.key() = job.rank;
-  queue_.insert(std::move(job.queue_node));
+  job.tenant->waiting.insert(std::move(job.queue_node));
   job.enter(Phase::queued);
   ++preemptions_;
 }

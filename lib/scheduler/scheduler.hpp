@@ -46,7 +46,8 @@ constexpr std::size_t max_faults = 5;
 /// A step is `plan`; `draft`; a forward pass that commits the `items`; `sample`; `complete`; any
 /// checks, which set verdicts in the `batch`; and `release`. If the pass fails, `fail_step` takes
 /// the place of the rest. Callers come and go between steps.
-/// A step's cost does not depend on how many wait, and one that only decodes allocates nothing.
+/// A step's cost grows with the tenants but not with their waiting jobs, and a step that only
+/// decodes allocates nothing.
 /// For one thread at a time.
 class Scheduler {
  public:

@@ -7,12 +7,13 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "base/hash.hpp"
 #include "drywood/result.hpp"
 #include "drywood/sampler.hpp"
-#include "sampling/scratch.hpp"
+#include "sampling/token_sampler.hpp"
 #include "scheduler/cost_model.hpp"
 #include "scheduler/drafter.hpp"
 #include "scheduler/supplier.hpp"
@@ -33,24 +34,26 @@ struct Settings {
   bool hold = false;          ///< Outputs and pages wait for a verdict on them.
   /// After a fault, outputs that callers have heard are computed again and compared.
   bool replay = false;
-  Supplier* supplier = nullptr;  ///< Needs the prefix cache, and must outlive the scheduler.
-  /// For the jobs and the drafters.
+  Supplier* supplier = nullptr;       ///< Needs the prefix cache, and must outlive the scheduler.
+  const TokenRules* rules = nullptr;  ///< The model's. They must outlive the scheduler.
+  /// When a job ends, pages that no job holds are given back to the system down to this many.
+  std::size_t idle_pages = SIZE_MAX;
   std::shared_ptr<SamplerScratch> sampler_scratch = std::make_shared<SamplerScratch>();
 };
 
 /// All that decides a reply. Callers whose work is equal and repeatable share one computation.
 struct Work {
-  std::vector<Token> prompt{};  ///< Not empty.
-  std::size_t max_tokens = 0;   ///< With the prompt, within the context.
-  SamplingOptions sampling{};   ///< Every field is set.
-  bool seeded = false;          ///< The seed is the host's own.
-  std::vector<Token> stop_tokens{};
-  std::vector<std::string> stop{};  ///< Only compared: a caller leaves when it meets one.
+  std::vector<Token> prompt{};       ///< Not empty.
+  std::size_t max_tokens = 0;        ///< With the prompt, within the context.
+  SamplingOptions sampling{};        ///< Every field is set.
+  bool seeded = false;               ///< The seed is the host's own.
+  std::vector<Token> stop_tokens{};  ///< Sorted.
+  std::vector<std::string> stop{};   ///< Only compared: a caller leaves when it meets one.
   bool logprobs = false;
   std::string tenant{};
 
   bool stops_at(Token token) const noexcept {
-    return std::find(stop_tokens.begin(), stop_tokens.end(), token) != stop_tokens.end();
+    return std::ranges::binary_search(stop_tokens, token);
   }
 };
 
@@ -83,13 +86,15 @@ class Listener {
   virtual void on_end(const Ending& ending) noexcept = 0;
 };
 
-/// The lesser rank goes first: by falling priority, then by arrival.
+/// Orders the callers of one tenant. The lesser goes first: by falling priorities, then by arrival.
 struct Rank {
   int priority = 0;
+  int tenant_priority = 0;
   std::uint64_t id = 0;  ///< Names the caller, and rises with the time of arrival.
 
   friend bool operator<(const Rank& a, const Rank& b) noexcept {
-    return a.priority != b.priority ? a.priority > b.priority : a.id < b.id;
+    return std::tie(b.priority, b.tenant_priority, a.id) <
+           std::tie(a.priority, a.tenant_priority, b.id);
   }
 };
 

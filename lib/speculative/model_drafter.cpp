@@ -53,9 +53,7 @@ class ModelDrafter::Reader final : public Follower {
       : drafter_(drafter),
         job_(job),
         context_(std::min(job.max_size, drafter.cache_.context)),
-        sequence_(drafter.cache_.pool, context_),
-        sampler_(make_sampler(drafter.vocabulary_, job.work.sampling,
-                              drafter.settings_.sampler_scratch)) {}
+        sequence_(drafter.cache_.pool, context_) {}
 
   std::optional<scheduler::GuessCost> cost() noexcept override {
     if (!align()) return std::nullopt;
@@ -88,8 +86,8 @@ class ModelDrafter::Reader final : public Follower {
   }
 
   scheduler::Guess choose(std::span<const float> logits) {
-    const Token token = unwrap(sampler_.sample(logits, job_.tokens));
-    const SamplingOptions& options = sampler_.options();
+    const Token token = job_.sampler->sample(logits, job_.tokens);
+    const SamplingOptions& options = job_.work.sampling;
     const Noise noise(*options.seed, job_.tokens.size());
     return {token, confidence_per_lead * lead_of(logits, token, *options.temperature, noise)};
   }
@@ -127,7 +125,6 @@ class ModelDrafter::Reader final : public Follower {
   const scheduler::Job& job_;
   const std::size_t context_;
   kv::PageSequence sequence_;
-  Sampler sampler_;
   std::size_t certain_ = 0;  // The sequence's first tokens, which no verdict can take back.
   bool failed_ = false;
 };

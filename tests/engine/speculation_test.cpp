@@ -108,6 +108,8 @@ TEST_CASE("a model that drafts for itself is right after wrong guesses, rests an
   scheduler::Job job({.prompt = request.tokens, .sampling = request.options.sampling}, {});
   job.tokens = request.tokens;
   job.max_size = 300;
+  job.sampler = std::make_unique<TokenSampler>(settings.vocabulary, job.work.sampling,
+                                               ProcessorChain(), settings.sampler_scratch);
   const auto follower = drafter.follow(job);
   const auto guess = [&] {
     scheduler::Guess answer;
@@ -144,6 +146,8 @@ TEST_CASE("one pass that was held up does not set a draft model's price") {
   scheduler::Job job({.prompt = {9}, .sampling = {0.0F, 0, 1.0F, 0.0F, 1.0F, 0}}, {});
   job.tokens = {9};
   job.max_size = 10;
+  job.sampler = std::make_unique<TokenSampler>(settings.vocabulary, job.work.sampling,
+                                               ProcessorChain(), settings.sampler_scratch);
   const auto follower = drafter.follow(job);
   scheduler::Time elapsed = 0;
   for (int pass = 0; pass < 3; ++pass) {

@@ -177,6 +177,7 @@ TEST_CASE("weights that cannot be read again end requests, until the file is bac
   require_same(engine.submit(request).wait(), expected);
 
   const Model in_memory = unwrap(Model::from_bytes(text_bytes(bytes)));
+  unwrap(in_memory.verify());
   damage_head(in_memory);
   Engine other = checked_engine(in_memory, {.health = {.checks = Checks::strict}});
   require_error(other.submit(request).wait().status, ErrorCode::corrupt, "there is no file");

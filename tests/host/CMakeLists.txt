@@ -12,7 +12,7 @@ if(NOT CMAKE_SYSTEM_NAME STREQUAL Linux OR CMAKE_CROSSCOMPILING)
   return()
 endif()
 
-target_sources(test_host PRIVATE threads_test.cpp)
+target_sources(test_host PRIVATE limits_test.cpp threads_test.cpp)
 set(archives $<TARGET_FILE:drywood>)
 foreach(component IN LISTS drywood_components)
   list(APPEND archives $<TARGET_FILE:drywood_${component}>)

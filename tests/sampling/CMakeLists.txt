@@ -1,1 +1,1 @@
-drywood_test(sampling sampler_test.cpp)
+drywood_test(sampling processors_test.cpp sampler_test.cpp)

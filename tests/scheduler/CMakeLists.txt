@@ -1,1 +1,1 @@
-drywood_test(scheduler policy_test.cpp simulation_test.cpp speculation_test.cpp)
+drywood_test(scheduler fairness_test.cpp policy_test.cpp simulation_test.cpp speculation_test.cpp)

@@ -92,9 +92,10 @@ class Rig {
       : pool(kv::page_tokens * sizeof(Cell), pages, groups), scheduler(pool, given) {}
 
   /// Callers get the ids 0, 1, 2 and so on.
-  std::shared_ptr<Record> add(Work added, int priority = 0, std::optional<Time> deadline = {}) {
+  std::shared_ptr<Record> add(Work added, int priority = 0, std::optional<Time> deadline = {},
+                              int tenant_priority = 0) {
     auto record = std::make_shared<Record>();
-    scheduler.add({{priority, next_id_++}, deadline, record}, std::move(added));
+    scheduler.add({{priority, tenant_priority, next_id_++}, deadline, record}, std::move(added));
     return record;
   }
 

@@ -156,7 +156,8 @@ class Mix {
     for (const Output& output : client.solo.outputs) client.transcript.push_back(output.token);
     if (one_in(8)) client.deadline = rig_.now + static_cast<Time>(below(600));
     const int priority = one_in(4) ? static_cast<int>(below(3)) - 1 : 0;
-    client.record = rig_.add(client.work, priority, client.deadline);
+    const int tenant_priority = one_in(4) ? static_cast<int>(below(3)) - 1 : 0;
+    client.record = rig_.add(client.work, priority, client.deadline, tenant_priority);
   }
 
   void cancel(std::size_t id) {

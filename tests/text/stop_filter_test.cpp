@@ -67,11 +67,30 @@ TEST_CASE("Stops do not depend on how the text is cut") {
 
 TEST_CASE("Stops must be text") {
   for (const char* stop : {"", "\xC3"}) {
-    require_error(guard([&] {
-                    return StopFilter({"fine", stop});
-                  }),
-                  ErrorCode::invalid_argument, "stop string 2");
+    const std::vector<std::string> stops{"fine", stop};
+    require_error(guard([&] { check_stop_strings(stops); }), ErrorCode::invalid_argument,
+                  "stop string 2");
   }
+}
+
+TEST_CASE("A stop may spell a control token, which adds nothing to the text") {
+  const auto text_of = [](std::vector<std::string> stops,
+                          const std::vector<std::string_view>& pieces) {
+    StopFilter filter(std::move(stops));
+    std::string text;
+    for (const auto piece : pieces) {
+      text += piece.starts_with('<') ? filter.push_control(piece) : filter.push(piece);
+    }
+    text += filter.finish();
+    return text + (filter.stopped() ? "!" : "");
+  };
+  CHECK(text_of({"<a>"}, {"x", "<b>", "y", "<a>", "z"}) == "xy!");
+  CHECK(text_of({"\n<a>user"}, {"x\n", "<a>", "us", "er:"}) == "x!");
+  CHECK(text_of({"\n<a>user"}, {"x\n", "<a>", "us", "\n", "<a>", "e"}) == "x\nus\ne");
+  CHECK(text_of({"<a><a>b"}, {"x", "<a>", "<a>", "<a>", "b"}) == "x!");
+  CHECK(text_of({"<a>"}, {"x<a", ">"}) == "x!");
+  CHECK(text_of({"xy", "<a>q"}, {"wx", "<a>", "y"}) == "w!");
+  CHECK(text_of({"a"}, {"x", "<a>"}) == "x");
 }
 
 }  // namespace drywood::test
