@@ -97,7 +97,8 @@ struct GenerateOptions {
   std::optional<Milliseconds> deadline{};  ///< For the whole reply, from submission.
   std::stop_token cancel{};
   /// Requests share cached pages and work only within one tenant. At equal `priority`, tenants get
-  /// equal shares of a busy engine, however many requests each has submitted.
+  /// equal shares of a busy engine, however many requests each has submitted. Tenants named
+  /// "GROUP/NAME" divide one share among them.
   std::string tenant{};
   /// Called with each piece of text, and once at the end: in order, one at a time, never in a
   /// compute step, and perhaps before `submit` returns. They may call the engine and any reply.

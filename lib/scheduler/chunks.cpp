@@ -55,22 +55,21 @@ void ChunkSizer::size(std::span<Job* const> running) noexcept {
 // Within a priority, tenants take turns to go first. A tenant's shortest prompt leads its others,
 // so that a long one does not hold up their first tokens.
 void ChunkSizer::order_prompts() noexcept {
-  const auto by_tenant = [](const Job* a, const Job* b) {
-    return std::tie(b->rank.priority, a->tenant->last_prefill) <
-           std::tie(a->rank.priority, b->tenant->last_prefill);
+  const auto turn = [](const Job* job) {
+    return std::tuple(-std::int64_t{job->rank.priority}, job->tenant->group->last_prefill,
+                      job->tenant->last_prefill);
   };
   // The jobs are in running order, so this is the best-ranked prompt of the tenant whose turn it
   // is.
-  Job* const oldest = *std::ranges::min_element(prompts_, by_tenant);
+  Job* const oldest = *std::ranges::min_element(prompts_, {}, turn);
   const bool overdue = oldest->passed_over >= max_passed_over;
   const auto key = [&](const Job* job) {
-    return std::tuple(!(overdue && job == oldest), -std::int64_t{job->rank.priority},
-                      job->tenant != oldest->tenant, job->tenant->last_prefill,
+    return std::tuple(!(overdue && job == oldest), turn(job), job->tenant != oldest->tenant,
                       -std::int64_t{job->rank.tenant_priority}, job->remaining(), job->rank.id);
   };
   std::ranges::sort(prompts_, {}, key);
   oldest->passed_over = prompts_.front() == oldest ? 0 : oldest->passed_over + 1;
-  oldest->tenant->last_prefill = ++steps_;
+  oldest->tenant->last_prefill = oldest->tenant->group->last_prefill = ++steps_;
 }
 
 // Of the jobs that need the same page next, the one that is furthest computes it, in the turn of

@@ -55,12 +55,18 @@ bool same_choice(const Output& a, const Output& b) noexcept;
 
 using JobQueue = std::map<Rank, Job*>;
 
-/// The jobs of one tenant, and how recently it was served. The times count events of any tenant.
-struct Tenant {
-  JobQueue waiting;
+/// How much of the engine a tenant, or a group of tenants, has. The times count events of any of
+/// them.
+struct Share {
   std::size_t running = 0;
   std::uint64_t last_start = 0;    ///< When it last started a job, or else when it came.
   std::uint64_t last_prefill = 0;  ///< When one of its prompts last went first in a step.
+};
+
+/// Lives as long as it has a job.
+struct Tenant : Share {
+  std::shared_ptr<Share> group;
+  JobQueue waiting;
 };
 
 struct Job {
@@ -126,7 +132,8 @@ struct Job {
 
   // While it runs.
   JobQueue::node_type queue_node;    ///< Kept, so that preemption cannot fail.
-  std::size_t index_in_tenant = 0;   ///< How many running jobs of its tenant rank before it.
+  std::size_t index_in_tenant = 0;   ///< How many running jobs of its tenant come before it.
+  std::size_t index_in_group = 0;    ///< The same for its group of tenants.
   std::optional<Hash128> next_page;  ///< The key of the page that its prefill is about to fill.
   std::size_t chunk = 0;             ///< Its tokens in this step.
   std::size_t passed_over = 0;       ///< Steps since its prefill last went first.

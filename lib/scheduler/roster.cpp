@@ -4,6 +4,8 @@
 #include <tuple>
 #include <utility>
 
+#include "base/tenant.hpp"
+
 namespace drywood::scheduler {
 namespace {
 
@@ -25,12 +27,18 @@ bool yields_to(const Job& running, const Job& waiting) noexcept {
   if (own.priority != waiting.rank.priority) return own.priority < waiting.rank.priority;
   if (running.tenant == waiting.tenant) return own.tenant_priority < waiting.rank.tenant_priority;
   // A difference of one place is left alone, or the two tenants would trade it back and forth.
-  return running.index_in_tenant > waiting.tenant->running;
+  const Tenant& other = *waiting.tenant;
+  return running.tenant->group == other.group ? running.index_in_tenant > other.running
+                                              : running.index_in_group > other.group->running;
 }
 
 bool starts_before(const Job& a, const Job& b) noexcept {
-  return std::tie(b.rank.priority, a.tenant->running, a.tenant->last_start) <
-         std::tie(a.rank.priority, b.tenant->running, b.tenant->last_start);
+  const auto key = [](const Job& job) {
+    const Tenant& tenant = *job.tenant;
+    return std::tuple(-std::int64_t{job.rank.priority}, tenant.group->running,
+                      tenant.group->last_start, tenant.running, tenant.last_start);
+  };
+  return key(a) < key(b);
 }
 
 }  // namespace
@@ -43,6 +51,10 @@ void Roster::add(Job& job) {
   const auto [entry, is_new] = tenants_.try_emplace(job.root);
   job.tenant = &entry->second;
   if (is_new) job.tenant->last_start = ++events_;
+  if (!job.tenant->group) {
+    const auto fresh = std::make_shared<Share>(Share{.last_start = events_});
+    job.tenant->group = groups_.emplace(tenant_group(job.work.tenant), fresh).first->second;
+  }
   job.tenant->waiting.emplace(job.rank, &job);
 }
 
@@ -56,7 +68,10 @@ void Roster::remove(Job& job) noexcept {
     stop_running(job);
     pool_.trim(kept);
   }
-  if (job.tenant->running == 0 && job.tenant->waiting.empty()) tenants_.erase(job.root);
+  if (job.tenant->running != 0 || !job.tenant->waiting.empty()) return;
+  tenants_.erase(job.root);
+  const auto group = groups_.find(tenant_group(job.work.tenant));
+  if (group != groups_.end() && group->second.use_count() == 1) groups_.erase(group);
 }
 
 void Roster::rerank(Job& job, Rank rank) noexcept {
@@ -68,13 +83,17 @@ void Roster::rerank(Job& job, Rank rank) noexcept {
 }
 
 void Roster::order_running() noexcept {
+  const auto sort_by = [&](std::size_t Job::*index) {
+    std::ranges::sort(running_, {}, [&](const Job* job) {
+      return std::tuple(-std::int64_t{job->rank.priority}, job->*index, job->rank.id);
+    });
+  };
+  for (Job* job : running_) job->tenant->running = job->tenant->group->running = 0;
   std::ranges::sort(running_, [](const Job* a, const Job* b) { return a->rank < b->rank; });
-  for (Job* job : running_) job->tenant->running = 0;
   for (Job* job : running_) job->index_in_tenant = job->tenant->running++;
-  std::ranges::sort(running_, [](const Job* a, const Job* b) {
-    return std::tie(b->rank.priority, a->index_in_tenant, a->rank.id) <
-           std::tie(a->rank.priority, b->index_in_tenant, b->rank.id);
-  });
+  sort_by(&Job::index_in_tenant);
+  for (Job* job : running_) job->index_in_group = job->tenant->group->running++;
+  sort_by(&Job::index_in_group);
 }
 
 Job* Roster::victim_for(const Job& job) const noexcept {
@@ -130,7 +149,7 @@ bool Roster::admit(Job& job) noexcept {
     return false;
   }
   job.queue_node = job.tenant->waiting.extract(job.rank);
-  job.tenant->last_start = ++events_;
+  job.tenant->last_start = job.tenant->group->last_start = ++events_;
   running_.push_back(&job);
   order_running();
   job.enter(Phase::prefill);
@@ -176,6 +195,7 @@ void Roster::computed(Job& job) noexcept {
 void Roster::stop_running(Job& job) noexcept {
   std::erase(running_, &job);
   --job.tenant->running;
+  --job.tenant->group->running;
   order_running();
   const std::size_t size = job.sequence->size();
   job.sequence->truncate(settings_.hold ? std::max(job.passed, size - size % kv::page_tokens)

@@ -10,10 +10,10 @@
 namespace drywood::scheduler {
 
 /// A higher priority always goes first. Within a priority, the next place goes to the tenant that
-/// has the fewest, and a tenant that has two more than another must give one up. A tenant's own
-/// jobs start strictly by rank, so a large one is never overtaken by a stream of small ones. When
-/// pages run out they are taken from the last running job, and any job fits the pool alone, so the
-/// first always makes progress.
+/// has the fewest, and a tenant that has two more than another must give one up. Groups of tenants
+/// share in the same way, before their members do. A tenant's own jobs start strictly by rank, so a
+/// large one is never overtaken by a stream of small ones. When pages run out they are taken from
+/// the last running job, and any job fits the pool alone, so the first always makes progress.
 class Roster {
  public:
   /// Both must outlive the roster.
@@ -40,7 +40,7 @@ class Roster {
   /// that have left a window.
   void computed(Job& job) noexcept;
 
-  /// By priority; then each tenant's first, each tenant's second, and so on.
+  /// By priority; then each group's first, each group's second, and so on.
   std::span<Job* const> running() const noexcept { return running_; }
   std::uint64_t preemptions() const noexcept { return preemptions_; }
   std::uint64_t cached_tokens() const noexcept { return cached_tokens_; }
@@ -56,6 +56,7 @@ class Roster {
   kv::PagePool& pool_;
   const Settings& settings_;
   std::map<Hash128, Tenant> tenants_;  // Those that have a job, by `Job::root`.
+  std::map<std::string, std::shared_ptr<Share>, std::less<>> groups_;
   std::uint64_t events_ = 0;
   std::vector<Job*> running_;
   std::uint64_t preemptions_ = 0;

@@ -65,6 +65,21 @@ TEST_CASE("a tenant's own priority preempts only its own requests, and a priorit
   CHECK(rig.places_of("b") == 0);
 }
 
+TEST_CASE("a group of tenants has one share, which its members divide") {
+  Tenants rig(2000);
+  for (const char* tenant : {"a/1", "a/2", "a/3", "a/4", "a/5", "a/6", "a/7", "a/8"}) {
+    rig.flood(tenant, 2);
+  }
+  rig.steps(3);
+  rig.flood("b/1", 10, 1000);
+  rig.steps(3);
+  CHECK(rig.places_of("b/1") == 4);
+  rig.flood("b/2", 10);
+  rig.steps(3);
+  CHECK(rig.places_of("b/1") == 2);
+  CHECK(rig.places_of("b/2") == 2);
+}
+
 TEST_CASE("with fewer places than tenants, the tenants take turns") {
   Settings settings = fake::settings();
   settings.max_running = 1;

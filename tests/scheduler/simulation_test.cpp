@@ -131,7 +131,7 @@ class Mix {
 
   Work varied(Work work) {
     switch (below(16)) {
-      case 0: work.tenant += "x"; break;
+      case 0: work.tenant += one_in(2) ? "x" : "/"; break;
       case 1: ++work.max_tokens; break;
       case 2: work.logprobs = !work.logprobs; break;
       case 3: work.stop_tokens = {static_cast<Token>(below(fake::vocabulary))}; break;
