@@ -7,6 +7,7 @@
 
 #include "base/access.hpp"
 #include "base/error.hpp"
+#include "base/tenant.hpp"
 #include "base/thread_pool.hpp"
 
 namespace drywood {
@@ -133,7 +134,7 @@ detail::ReplyImpl* RouterImpl::displaced_by(const router::Flight& newcomer,
     if (flight->priority().first > newcomer.priority().first) continue;
     candidates.push_back({reply->get(), flight});
   }
-  keep_largest(candidates, [](std::string_view name) { return name.substr(0, name.find('/')); });
+  keep_largest(candidates, tenant_group);
   keep_largest(candidates, [](std::string_view name) { return name; });
   if (candidates.front().reply == nullptr) return nullptr;
   const auto less_urgent = [](const Candidate& a, const Candidate& b) {

@@ -44,7 +44,7 @@ class WeightVerifier {
 
   const DwFile& file_;
   const Shared& shared_;
-  const std::vector<DwFile::CheckedTensor> tensors_;
+  const std::span<const DwFile::CheckedTensor> tensors_;
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;

@@ -1,6 +1,8 @@
 // Why and where a reply ends, and who may wait in a full queue.
+#include "drywood/quantizer.hpp"
 #include "engine/fixture.hpp"
 #include "sampling/repetition.hpp"
+#include "support/files.hpp"
 #include "support/random.hpp"
 
 namespace drywood::test {
@@ -69,6 +71,42 @@ TEST_CASE("stop strings are limited in their bytes and their number") {
                 "16384 bytes");
   require_error(reply_with("a", {.stop = std::vector<std::string>(1025, "q")}).status,
                 ErrorCode::limit_exceeded, "1024 strings");
+}
+
+TEST_CASE("an engine follows the model's generation settings, and logs those that it does not") {
+  const TempDir folder;
+  write_tiny_model(folder.path(), {.layers = 1});
+  std::vector<std::string> warnings;
+  const auto reply_under = [&](const std::string& settings, std::string_view script,
+                               const GenerateOptions& options = {}) {
+    write_file(folder / "generation_config.json", R"({"eos_token_id": 2, )" + settings + "}");
+    unwrap(Quantizer({.threads = 1}).run(folder.path(), folder / "tiny.dw"));
+    const LogSink log = [&](LogLevel level, std::string_view line) {
+      if (level == LogLevel::warning) warnings.emplace_back(line);
+    };
+    return unwrap(Engine::create(unwrap(Model::open(folder / "tiny.dw")),
+                                 {.backend = scripted(script),
+                                  .own_thread = false,
+                                  .log = log,
+                                  .speculate = false,
+                                  .health = {.audit_share = 0}}))
+        .submit(ask("Go", options))
+        .wait();
+  };
+  const std::string_view script = "abcde<|im_end|>";
+  CHECK(reply_under(R"("max_new_tokens": 3)", script).text == "abc");
+  CHECK(reply_under(R"("max_new_tokens": 3)", script, {.max_tokens = 4}).text == "abcd");
+  CHECK(reply_under(R"("max_length": 4)", script).text == "ab");
+  CHECK(reply_under(R"("stop_strings": ["cd"])", script).text == "ab");
+  CHECK(reply_under(R"("min_new_tokens": 8)", script).tokens.size() == 8);
+  const Token b = tokens_of("b")[0];
+  const Completion without = reply_under(format_text(R"("suppress_tokens": [{}])", b), script);
+  CHECK(without.tokens.size() == 5);
+  CHECK(std::ranges::count(without.tokens, b) == 0);
+  CHECK(warnings.empty());
+  CHECK(reply_under(R"("num_beams": 4)", script).text == "abcde");
+  REQUIRE(warnings.size() == 1);
+  CHECK(warnings[0].find("num_beams") != std::string::npos);
 }
 
 TEST_CASE("raising the context is offered as a remedy only where the model has more") {
