@@ -41,23 +41,23 @@ const RouterOptions& checked(const RouterOptions& options) {
   fail(ErrorCode::deadline_exceeded, "the deadline passed before the reply was complete");
 }
 
-struct Candidate {
+struct Occupant {
   detail::ReplyImpl* reply;
   const router::Flight* flight;
 };
 
 /// Keeps only the candidates whose owner has the most. Among equal owners it takes the first.
 template <class Owner>
-void keep_largest(std::vector<Candidate>& candidates, const Owner& owner_of) {
+void keep_largest(std::vector<Occupant>& candidates, const Owner& owner_of) {
   std::unordered_map<std::string_view, std::size_t> counts;
-  const auto owner = [&](const Candidate& one) { return owner_of(one.flight->tenant()); };
-  for (const Candidate& one : candidates) ++counts[owner(one)];
-  const auto fewer = [&](const Candidate& a, const Candidate& b) {
+  const auto owner = [&](const Occupant& one) { return owner_of(one.flight->tenant()); };
+  for (const Occupant& one : candidates) ++counts[owner(one)];
+  const auto fewer = [&](const Occupant& a, const Occupant& b) {
     return counts[owner(a)] < counts[owner(b)];
   };
   const std::string_view largest =
       owner(*std::max_element(candidates.begin(), candidates.end(), fewer));
-  std::erase_if(candidates, [&](const Candidate& one) { return owner(one) != largest; });
+  std::erase_if(candidates, [&](const Occupant& one) { return owner(one) != largest; });
 }
 
 }  // namespace
@@ -126,7 +126,7 @@ Reply RouterImpl::submit(Request request, RouteOptions route) noexcept {
 // Null if the newcomer's own tenant would have as many requests as any other.
 detail::ReplyImpl* RouterImpl::displaced_by(const router::Flight& newcomer,
                                             const engine::Lock& /*lock*/) const {
-  std::vector<Candidate> candidates{{nullptr, &newcomer}};  // The newest come first.
+  std::vector<Occupant> candidates{{nullptr, &newcomer}};  // The newest come first.
   for (auto reply = hub_->live.rbegin(); reply != hub_->live.rend(); ++reply) {
     const auto seat = seats_.find(reply->get());
     if (seat == seats_.end()) continue;
@@ -137,7 +137,7 @@ detail::ReplyImpl* RouterImpl::displaced_by(const router::Flight& newcomer,
   keep_largest(candidates, tenant_group);
   keep_largest(candidates, [](std::string_view name) { return name; });
   if (candidates.front().reply == nullptr) return nullptr;
-  const auto less_urgent = [](const Candidate& a, const Candidate& b) {
+  const auto less_urgent = [](const Occupant& a, const Occupant& b) {
     return a.flight->priority() < b.flight->priority();
   };
   return std::min_element(candidates.begin(), candidates.end(), less_urgent)->reply;
