@@ -46,6 +46,17 @@ class Messages(ModelTest):
         text = self.record("run", self.model, "Oak", *SHORT)["text"]
         self.assertEqual(self.said("run", self.model, "Oak", *SHORT, "--stop", text[0])[1], "")
 
+    def test_an_answer_without_a_limit_ends_when_it_is_stuck(self) -> None:
+        model = self.endless_model("copy")
+        for flags in (STUCK, (*STUCK, "--max-tokens", -1)):
+            for prompt, stdin in ((["Oak"], b""), ([], b"Oak\n")):
+                result, said = self.said("run", model, *prompt, *flags, stdin=stdin)
+                self.assertEqual(result["finish"], "repetition")
+                self.assertIn("kept repeating itself", said)
+            lines = b'{"prompt": "Oak"}\n{"prompt": "Oak", "max_tokens": 2000}'
+            results = self.records("batch", model, "-", *flags, stdin=lines)
+            self.assertEqual([result["finish"] for result in results], ["repetition", "length"])
+
     def test_minus_one_means_none(self) -> None:
         def sample(*flags: Argument) -> Any:
             return self.record("run", self.model, "Oak", "--raw", "--temperature=50", *flags)
@@ -146,5 +157,11 @@ class Messages(ModelTest):
         (sentence,) = self.record("info", "copy")["ignored_settings"]
         self.assertIn("num_beams", sentence)
         self.assertEqual(self.record("info", self.model)["ignored_settings"], [])
-        said = self.call("quantize", "copy", "out.dw").stderr.decode()
-        self.assertEqual(said.count(sentence), 1)
+        for command in (
+            ("quantize", "copy", "out.dw"),
+            ("run", "out.dw", "Oak", *SHORT),
+            ("run", "copy", *SHORT),
+            ("batch", "copy", "-", *SHORT),
+        ):
+            outcome = self.call(*command, stdin=b'{"prompt": "Oak"}\n' * 2)
+            self.assertEqual(outcome.stderr.decode().count(sentence), 1, command)
