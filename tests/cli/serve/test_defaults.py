@@ -62,3 +62,14 @@ class Defaults(ServerTest):
         body = ask(seed=2**64 - 1)
         gateway = self.serve(*upstream(servers[0].port))
         self.assertEqual(tokens(gateway, body), tokens(servers[0], body))
+
+    def test_only_a_limit_of_the_requests_own_lets_a_cycle_go_on(self) -> None:
+        replica = self.serve(self.model, "--context", 4096)
+        gateway = self.serve(*upstream(replica.port), "--max-tokens", 3000)
+        # A penalty below 1 draws a reply to the tokens that it already has.
+        body = ask(max_tokens=None, temperature=0, repetition_penalty=0.01)
+        for server in (replica, gateway):
+            for limit, finish in ((None, "repetition"), (3000, "length")):
+                answer = server.answer(body | {"max_tokens": limit})
+                self.assertEqual(answer["choices"][0]["finish_reason"], "length")
+                self.assertEqual(answer["drywood"]["finish"], finish)
