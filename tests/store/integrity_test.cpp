@@ -202,6 +202,7 @@ TEST_CASE("a sequence's snapshot has no page that damage may have reached") {
   Runner faulty = unwrap(Runner::create(model, {.backend = backend}));
   KvCache cache = unwrap(KvCache::create(healthy, {.memory = 1 << 20}));
   Sequence saved = unwrap(cache.sequence());
+  unwrap(model.verify());  // The damage comes after the check of its first use.
   if (mishap != Mishap::page) damage_values(model);
   extend(model, faulty, saved, tokens);
   if (mishap == Mishap::page) flip(page, 6);

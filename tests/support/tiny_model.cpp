@@ -189,8 +189,10 @@ void write_tiny_tokenizer(const std::filesystem::path& folder) {
              format_text(R"({{"version":"1.0","added_tokens":[{}],"pre_tokenizer":{},"decoder":{},)"
                          R"("model":{{"type":"BPE","vocab":{},"merges":[]}}}})",
                          added, byte_level, byte_level, Json(vocabulary).dump()));
+  // Tokens that are not named here would get a family's defaults, which the vocabulary lacks.
   write_file(folder / "tokenizer_config.json",
-             R"({"eos_token":"<|im_end|>","chat_template":"{% for m in messages %})"
+             R"({"bos_token":null,"unk_token":null,"pad_token":null,"mask_token":null,)"
+             R"("eos_token":"<|im_end|>","chat_template":"{% for m in messages %})"
              R"(<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %})"
              R"({% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"})");
 }
