@@ -28,7 +28,7 @@ target_link_libraries(drywood PRIVATE Threads::Threads PkgConfig::drywood_text
   "$<BUILD_INTERFACE:drywood_internals;Eigen3::Eigen;nlohmann_json::nlohmann_json>")
 
 # Lowest level first; tests/check_layers.sh holds the levels.
-foreach(folder os base codec format kv sampling jinja kernels text scheduler health store backend
+foreach(folder os base request reply codec format kv sampling jinja kernels text scheduler health store backend
                model tune quantize speculative engine router)
   add_subdirectory(${folder})
 endforeach()

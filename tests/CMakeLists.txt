@@ -25,7 +25,7 @@ function(drywood_test name)
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/tests)
 endfunction()
 
-foreach(folder base codec format kv sampling jinja kernels text scheduler health store backend
+foreach(folder base request reply codec format kv sampling jinja kernels text scheduler health store backend
                model quantize tune gguf engine router host ${drywood_components})
   add_subdirectory(${folder})
 endforeach()

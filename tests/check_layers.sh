@@ -9,15 +9,16 @@ level() {
   case $1 in
     os) echo 0 ;;
     base) echo 1 ;;
-    codec | format | kv | sampling | jinja) echo 2 ;;
-    kernels | text | scheduler | health | store) echo 3 ;;
-    backend) echo 4 ;;
-    model) echo 5 ;;
-    tune) echo 6 ;;
-    quantize | speculative) echo 7 ;;
-    engine) echo 8 ;;
-    router) echo 9 ;;
-    redis | seal | http) echo 10 ;;
+    request) echo 2 ;;
+    codec | reply | format | kv | sampling | jinja) echo 3 ;;
+    kernels | text | scheduler | health | store) echo 4 ;;
+    backend) echo 5 ;;
+    model) echo 6 ;;
+    tune) echo 7 ;;
+    quantize | speculative) echo 8 ;;
+    engine) echo 9 ;;
+    router) echo 10 ;;
+    redis | seal | http) echo 11 ;;
   esac
 }
 

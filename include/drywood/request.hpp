@@ -122,10 +122,25 @@ struct Request {
   RenderOptions render{};  ///< For `messages`.
 };
 
+/// One entry of a reply's log. Later releases may append kinds, which a host should pass over.
+struct ReplyEvent {
+  enum class Kind {
+    text,
+    token,  ///< It comes before the text that it completes; from a router, after all the text.
+    end,    ///< The last one. `Reply::wait` says how the reply ended.
+  };
+
+  Kind kind = Kind::end;
+  std::string_view text{};  ///< Valid UTF-8, and valid while the reply lives.
+  Token token = 0;
+  float logprob = 0;  ///< Of `token`, if asked for.
+};
+
 /// A request in flight. A failure, even to be accepted, ends the text and shows in `wait()`.
-/// One thread at a time reads a reply, and any may cancel it. Text waits here until it is read, so
-/// a slow reader holds up nobody. A reply may outlive its engine. Destroying it cancels it and
-/// waits for a callback that another thread is in; no other follows, not even `on_done`.
+/// One thread at a time calls `next` and `poll`, and any may call the rest. Text waits here until
+/// it is read, so a slow reader holds up nobody. A reply may outlive its engine. Destroying it
+/// cancels it and waits for a callback that another thread is in; no other follows, not even
+/// `on_done`.
 class [[nodiscard]] Reply {
  public:
   /// Walks over the pieces of text, waiting for each.
@@ -159,6 +174,11 @@ class [[nodiscard]] Reply {
   std::string_view next() noexcept;
   /// The same without waiting: empty if there is nothing new.
   std::string_view poll() noexcept;
+  /// The event at `index` of the reply's log, or the end event for any index past the last. It
+  /// waits for that, and gives nothing if `limit` passes first. This moves no cursor, so any number
+  /// of threads may each keep an index of their own, and read the reply again from any point.
+  std::optional<ReplyEvent> event(std::size_t index,
+                                  std::optional<Milliseconds> limit = {}) const noexcept;
   /// Whether the request has ended and its callbacks have returned. Text may still be unread.
   bool done() const noexcept;
   /// Waits until `done()`. Valid while the reply lives.

@@ -80,8 +80,9 @@ struct RouterOptions {
   /// The budget, in bytes, for the `MemoryNeed::total` of the engines that the router loads.
   /// To make room it unloads the least recently used, once their requests have ended.
   std::optional<std::size_t> memory{};
-  /// Unfinished requests. Each takes a thread unless it is merged. One more is refused as `busy`,
-  /// unless another tenant has more: then that tenant's newest ends as `busy` instead. Tenants
+  /// Unfinished requests. Each takes a thread while a remote endpoint works on it. One more is
+  /// refused as `busy`, unless another tenant has more: then that tenant's newest without text ends
+  /// as `busy` instead. Tenants
   /// named "GROUP/NAME" count as one against those of other groups.
   std::size_t max_requests = 1024;
   std::size_t max_attempts = 3;  ///< Endpoints of one model that a request may be sent to.

@@ -25,7 +25,8 @@ void describe_turn(const ChatOptions& options, const std::vector<Message>& messa
   Request request = engine::chat_request(options, messages);
   request.options = std::move(submission.request.options);
   if (options.overflow == Overflow::drop_oldest) {
-    submission.pinned_messages = leading_system_messages(request.messages);
+    submission.dropped = std::make_shared<engine::DroppedTurns>();
+    submission.dropped->first = static_cast<std::size_t>(leading_system_messages(request.messages));
   }
   submission.request = std::move(request);
 }
@@ -35,7 +36,9 @@ template <class Edit>
 Reply ask(ChatImpl* chat, const GenerateOptions& options, const Edit& edit) noexcept {
   engine::Submission submission;
   std::vector<Message> messages;
+  std::shared_ptr<detail::EngineImpl> engine;
   Status status = guard([&] {
+    if (chat != nullptr && chat->engine) engine = hold_owner(chat->engine, "Chat");
     submission.request.options = options;
     if (settled(chat).turn) {
       fail(ErrorCode::busy, "this Chat has a reply in flight; wait for it or cancel it first");
@@ -46,13 +49,11 @@ Reply ask(ChatImpl* chat, const GenerateOptions& options, const Edit& edit) noex
     if (options.tenant.empty()) submission.request.options.tenant = chat->options.tenant;
     chat->last_tenant = submission.request.options.tenant;
   });
-  if (chat == nullptr || !chat->engine || chat->engine->hub()->owner.inherited()) {
-    return engine::orphan_reply(options, std::move(status));
-  }
-  const auto reply = chat->engine->make_reply(submission.request.options);
-  // Before the request can run: its `on_done` may send the next message.
-  if (status && reply) chat->turn = ChatImpl::Turn{std::move(messages), reply};
-  return chat->engine->submit(reply, std::move(submission), std::move(status));
+  if (!engine) return orphan_reply(options, std::move(status));
+  const auto reply = make_reply(engine->registry(), submission.request.options);
+  // The turn is noted before the request can run, since its `on_done` may send the next message.
+  if (status && reply) chat->turn = ChatImpl::Turn{std::move(messages), reply, submission.dropped};
+  return engine->submit(reply, std::move(submission), std::move(status));
 }
 
 }  // namespace
@@ -63,15 +64,16 @@ ChatImpl& engine::settled(ChatImpl* chat) {
     fail(ErrorCode::out_of_memory, "memory ran out when this Chat was made, or it was moved from");
   }
   if (!chat->engine) fail(ErrorCode::invalid_argument, "this Chat's Engine had been moved from");
-  chat->engine->hub()->owner.require("Chat");
+  chat->engine->registry()->process().require("Chat");
   const Completion* outcome = chat->turn ? chat->turn->reply->outcome() : nullptr;
   if (outcome == nullptr) return *chat;
   if (outcome->status || (outcome->finish == Finish::cancelled && !outcome->text.empty())) {
     std::vector<Message>& messages = chat->turn->messages;
     messages.push_back({"assistant", outcome->text});
-    const auto first = messages.begin() + leading_system_messages(messages);
-    messages.erase(first,
-                   first + static_cast<std::ptrdiff_t>(chat->turn->reply->dropped_messages()));
+    if (const auto& dropped = chat->turn->dropped) {
+      const auto first = messages.begin() + leading_system_messages(messages);
+      messages.erase(first, first + static_cast<std::ptrdiff_t>(dropped->count));
+    }
     chat->options.history = std::move(messages);
   }
   chat->turn.reset();

@@ -5,7 +5,7 @@
 
 #include "drywood/chat.hpp"
 #include "engine/engine_impl.hpp"
-#include "engine/reply_impl.hpp"
+#include "reply/reply_impl.hpp"
 
 namespace drywood {
 
@@ -15,6 +15,7 @@ struct detail::ChatImpl {
   struct Turn {
     std::vector<Message> messages;  // What the history becomes, but for the answer.
     std::shared_ptr<const ReplyImpl> reply;
+    std::shared_ptr<const drywood::engine::DroppedTurns> dropped;
   };
 
   std::shared_ptr<EngineImpl> engine;

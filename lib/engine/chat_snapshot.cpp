@@ -5,7 +5,7 @@
 #include "base/access.hpp"
 #include "engine/chat_impl.hpp"
 #include "model/sequence_snapshot.hpp"
-#include "store/mover.hpp"
+#include "store/transfer_manager.hpp"
 
 namespace drywood {
 namespace {
@@ -43,7 +43,7 @@ ChatOptions options_from(std::vector<std::string>& texts, std::string_view name)
 std::vector<Token> next_turn_tokens(const ChatImpl& chat) {
   Request request = engine::chat_request(chat.options, chat.options.history);
   request.messages.push_back({"user", ""});
-  auto tokens = guard([&] { return chat.engine->intake().tokenize(request); });
+  auto tokens = guard([&] { return chat.engine->input().tokenize(request); });
   return tokens ? *std::move(tokens) : std::vector<Token>();
 }
 
@@ -51,11 +51,11 @@ std::vector<std::byte> save_chat(ChatImpl* given) {
   const ChatImpl& chat = engine::settled(given);
   const std::vector<std::string> texts = texts_of(chat.options);
   const std::vector<Token> tokens = next_turn_tokens(chat);
-  engine::Stepper& stepper = chat.engine->stepper();
-  const Hash128 root = kv::salted_key(stepper.settings().root, chat.last_tenant);
+  engine::EngineCore& core = chat.engine->core();
+  const Hash128 root = kv::salted_key(core.settings().root, chat.last_tenant);
   PageOrigin origin;
   const auto write = [&](std::span<const Token> wanted) {
-    const engine::Stepper::Pause pause(stepper);
+    const engine::EngineCore::Pause pause(core);
     detail::KvCacheImpl& cache = pause.cache();
     kv::PageSequence sequence(cache.pool, cache.context);
     if (!wanted.empty()) sequence.reuse(root, wanted);
@@ -72,17 +72,16 @@ std::vector<std::byte> save_chat(ChatImpl* given) {
 
 Chat restore_chat(const Engine& engine, std::span<const std::byte> bytes, std::string_view tenant,
                   std::string_view name) {
-  const auto& impl = Access::impl(engine);
-  if (!impl) fail(ErrorCode::invalid_argument, "this Engine has been moved from");
-  engine::Stepper& stepper = impl->stepper();
-  const Hash128 root = kv::salted_key(stepper.settings().root, tenant);
+  const auto impl = hold_owner(Access::impl(engine), "Engine");
+  engine::EngineCore& core = impl->core();
+  const Hash128 root = kv::salted_key(core.settings().root, tenant);
   store::Snapshot snapshot =
-      store::read_snapshot(SnapshotKind::chat, snapshot_home(stepper.cache(), root), bytes, name);
+      store::read_snapshot(SnapshotKind::chat, snapshot_home(core.cache(), root), bytes, name);
   auto chat = std::make_shared<ChatImpl>(
       ChatImpl{impl, options_from(snapshot.texts, name), {}, std::string(tenant)});
   chat->options.tenant = tenant;
-  if (snapshot.has_pages() && stepper.settings().prefix_cache) {
-    const engine::Stepper::Pause pause(stepper);
+  if (snapshot.has_pages() && core.settings().prefix_cache) {
+    const engine::EngineCore::Pause pause(core);
     // Pages that do not fit the context, or beside running requests, are computed when needed.
     static_cast<void>(guard([&] {
       kv::PageSequence sequence(pause.cache().pool, pause.cache().context);

@@ -51,7 +51,8 @@ KvCache make_draft_cache(const EngineOptions& options, const detail::KvCacheImpl
 }  // namespace
 
 Drafters::Drafters(const EngineOptions& options, const KvCache& cache,
-                   const std::shared_ptr<Backend>& backend, const scheduler::Settings& settings) {
+                   const std::shared_ptr<Backend>& backend, const scheduler::Settings& settings,
+                   const Clock& clock) {
   const detail::KvCacheImpl& target = *Access::impl(cache);
   const bool exact = is_exact(target.model, *backend);
   if (options.draft_model) check_draft_model(options, target.model, exact);
@@ -59,7 +60,7 @@ Drafters::Drafters(const EngineOptions& options, const KvCache& cache,
   drafters_.push_back(std::make_unique<speculative::LookupDrafter>(settings.prefix_cache));
   if (!options.draft_model) return;
   const KvCache pages = make_draft_cache(options, target);
-  auto drafter = std::make_unique<speculative::ModelDrafter>(pages, backend, settings);
+  auto drafter = std::make_unique<speculative::ModelDrafter>(pages, backend, settings, clock);
   memory_ = memory_of(pages);
   memory_.working = drafter->scratch_bytes();
   drafters_.push_back(std::move(drafter));

@@ -6,15 +6,17 @@
 
 #include "drywood/engine.hpp"
 #include "drywood/kv_cache.hpp"
-#include "scheduler/work.hpp"
+#include "scheduler/request_params.hpp"
 
 namespace drywood::engine {
 
 class Drafters {
  public:
-  /// Checks the options. `cache` is that of the engine's model. The settings must outlive this.
+  /// Checks the options. `cache` is that of the engine's model. The settings and the clock must
+  /// outlive this.
   Drafters(const EngineOptions& options, const KvCache& cache,
-           const std::shared_ptr<Backend>& backend, const scheduler::Settings& settings);
+           const std::shared_ptr<Backend>& backend, const scheduler::Settings& settings,
+           const Clock& clock);
 
   scheduler::Settings added_to(scheduler::Settings settings) const;
   /// What a draft model takes.

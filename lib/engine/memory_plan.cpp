@@ -4,7 +4,7 @@
 
 #include "base/access.hpp"
 #include "base/checked.hpp"
-#include "engine/stepper.hpp"
+#include "engine/engine_core.hpp"
 #include "model/kv_cache_impl.hpp"
 #include "os/process.hpp"
 
@@ -65,8 +65,8 @@ MemoryNeed measure_memory(const Model& model, EngineOptions options) {
   const std::size_t queues = queue_memory(options.store);
   options.store.tiers.clear();  // They would start threads, and have the weights verified.
   options.log = nullptr;
-  Hub hub(false, nullptr);
-  MemoryNeed need = Stepper(hub, model, options).memory();
+  ReplyRegistry registry(true, nullptr);
+  MemoryNeed need = EngineCore(registry, model, options).memory();
   add_memory(need, {.working = queues});
   return need;
 }
@@ -77,6 +77,7 @@ EngineOptions fit_to_memory(const Model& model, EngineOptions options) {
   options.backend = choose_backend(model, options);
   MemoryNeed need = measure_memory(model, options);
   if (need.total <= limit) return options;
+  std::size_t too_much = need.total;
 
   // The trial cache goes at once, since the process may have no room for two.
   const auto [cache, for_context] = [&] {
@@ -95,11 +96,14 @@ EngineOptions fit_to_memory(const Model& model, EngineOptions options) {
          "memory {}. Raise the limit, or lower context, kv_memory, max_running or chunk",
          need.total, limit, need.weights, need.pages, need.working);
   }
-  for (std::size_t too_many = cache.pages; too_many - fitting > 1;) {
-    const std::size_t middle = fitting + (too_many - fitting) / 2;
-    (need_with(middle).total <= limit ? fitting : too_many) = middle;
+  // The need grows almost in proportion to the pages, so the first estimate is nearly always right.
+  const std::size_t least = fitting;
+  for (fitting = cache.pages; too_much > limit; too_much = need_with(fitting).total) {
+    const double share =
+        static_cast<double>(limit - need.total) / static_cast<double>(too_much - need.total);
+    const auto more = static_cast<std::size_t>(share * static_cast<double>(fitting - least));
+    fitting = std::min(least + more, fitting - 1);
   }
-  options.kv_memory = fitting * cache.page_bytes;
   return options;
 }
 

@@ -3,12 +3,10 @@
 
 #include <optional>
 
+#include "base/clock.hpp"
 #include "drywood/health.hpp"
 
 namespace drywood::health {
-
-/// Milliseconds: a duration, or a point on a clock that only the caller reads.
-using Time = double;
 
 /// Finds the duty that holds a temperature just under a limit: a proportional-integral controller
 /// whose integral never exceeds what full duty needs, so that it nears the limit from below.

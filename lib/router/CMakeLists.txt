@@ -1,2 +1,2 @@
-drywood_sources(audience.cpp balancer.cpp errand.cpp escalator.cpp fleet.cpp flight.cpp prefix.cpp
-                residence.cpp router.cpp router_impl.cpp)
+drywood_sources(balancer.cpp engine_cache.cpp escalator.cpp failover.cpp fleet.cpp prefix.cpp
+                routed_request.cpp router.cpp)

@@ -126,7 +126,7 @@ std::optional<Assignment> Balancer::choose(const Sketch& prompt, const std::vect
   }
   if (!best) return best;
   Replica& chosen = replicas_[best->replica];
-  // Already now, so that requests that come together with one cold prefix stay together.
+  // Already now, so that requests that come together with one cold prefix resident together.
   chosen.prefixes.remember(prompt, capacity(chosen, now));
   chosen.reading.push_back(best->tokens);
   ++chosen.in_flight;
@@ -149,12 +149,12 @@ void Balancer::first_text(Assignment& assignment, Time now) noexcept {
   token_time_.add(now - assignment.sent, assignment.work, now);
 }
 
-void Balancer::end(const Assignment& assignment, Verdict verdict, Time now) noexcept {
+void Balancer::end(const Assignment& assignment, AttemptResult result, Time now) noexcept {
   Replica& replica = replicas_[assignment.replica];
   --replica.in_flight;
   if (!assignment.first_text) stop_reading(replica, assignment);
-  if (verdict == Verdict::failed) replica.breaker.fail(assignment.trial, now);
-  if (verdict != Verdict::answered) return;
+  if (result == AttemptResult::failed) replica.breaker.fail(assignment.trial, now);
+  if (result != AttemptResult::answered) return;
   replica.breaker.succeed();
   if (assignment.first_text) reply_time_.add(now - *assignment.first_text, 1, now);
 }

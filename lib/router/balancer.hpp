@@ -37,7 +37,7 @@ struct Assignment {
   bool trial = false;
 };
 
-enum class Verdict {
+enum class AttemptResult {
   answered,
   failed,    ///< Through the replica's fault.
   declined,  ///< Refused or cancelled, which says nothing of its health.
@@ -58,7 +58,7 @@ class Balancer {
   std::optional<Assignment> choose(const Sketch& prompt, const std::vector<bool>& eligible,
                                    Time now);
   void first_text(Assignment& assignment, Time now) noexcept;
-  void end(const Assignment& assignment, Verdict verdict, Time now) noexcept;
+  void end(const Assignment& assignment, AttemptResult result, Time now) noexcept;
   /// Notes that the replica now holds the reply too.
   void remember(std::size_t replica, Sketch prompt, const Completion& reply, Time now);
 

@@ -5,10 +5,9 @@
 #include <cstddef>
 #include <limits>
 
-namespace drywood::router {
+#include "base/clock.hpp"
 
-/// In milliseconds, from any fixed moment.
-using Time = double;
+namespace drywood::router {
 
 class Breaker {
  public:

@@ -5,11 +5,10 @@
 
 #include "base/access.hpp"
 #include "base/error.hpp"
+#include "engine/engine_impl.hpp"
 
 namespace drywood::router {
 namespace {
-
-using engine::Lock;
 
 void check_endpoint(const EndpointOptions& options, std::size_t index) {
   if (options.model.empty()) {
@@ -32,8 +31,6 @@ void add_capped(std::size_t& sum, std::size_t part) noexcept { sum += std::min(p
 
 }  // namespace
 
-Time time_now() noexcept { return Milliseconds(engine::Clock::now().time_since_epoch()).count(); }
-
 bool interchangeable(const EndpointInfo& a, const EndpointInfo& b) noexcept {
   return !a.fingerprint.empty() && a.fingerprint == b.fingerprint && a.settings == b.settings;
 }
@@ -44,11 +41,11 @@ Fleet::Member::Member(Fleet& fleet)
         if (!closing.stop_requested()) static_cast<void>(fleet.probe(*this, closing));
       }) {}
 
-Fleet::Fleet(const RouterOptions& options, std::shared_ptr<engine::Hub> hub)
-    : hub_(std::move(hub)),
+Fleet::Fleet(const RouterOptions& options, std::shared_ptr<ReplyRegistry> registry)
+    : registry_(std::move(registry)),
       max_attempts_(options.max_attempts),
-      residence_(options.memory, *hub_),
-      probes_(std::make_shared<engine::Lane>(options.endpoints.size())) {
+      engines_(options.memory, *registry_),
+      probes_(std::make_shared<TaskQueue>(options.endpoints.size())) {
   const Breaker breaker(options.max_failures, options.cooldown.count());
   for (const EndpointOptions& endpoint : options.endpoints) {
     check_endpoint(endpoint, members_.size());
@@ -64,7 +61,7 @@ Fleet::Fleet(const RouterOptions& options, std::shared_ptr<engine::Hub> hub)
     }
     add_member(endpoint, model);
     if (options.try_loading && !endpoint.remote && !endpoint.engine) {
-      members_.back().info = residence_.try_loading(members_.back().slot);
+      members_.back().info = engines_.try_loading(members_.back().slot);
     }
   }
   for (Group& group : groups_) refresh(group);
@@ -90,7 +87,7 @@ void Fleet::add_member(const EndpointOptions& options, std::size_t model) {
   if (member.remote) {
     has_remotes_ = true;
   } else {
-    member.slot = residence_.add(member.name, options);
+    member.slot = engines_.add(member.name, options);
   }
   group.members.push_back(&member);
 }
@@ -119,7 +116,7 @@ void Fleet::note(Member& member, const EndpointInfo& info) {
 void Fleet::refresh(Group& group) {
   for (Member* member : group.members) {
     if (member->remote) continue;
-    if (const auto info = residence_.info(member->slot)) {
+    if (const auto info = engines_.info(member->slot)) {
       note(*member, *info);
     } else {
       group.balancer.report_unloaded(member->replica);
@@ -128,11 +125,11 @@ void Fleet::refresh(Group& group) {
   }
 }
 
-std::unique_ptr<Fleet::Visit> Fleet::choose(std::size_t model, const Sketch& prompt,
-                                            std::vector<bool>& untried,
-                                            const EndpointInfo* origin) {
+std::unique_ptr<Fleet::Attempt> Fleet::choose(std::size_t model, const Sketch& prompt,
+                                              std::vector<bool>& untried,
+                                              const EndpointInfo* origin) {
   Group& group = groups_[model];
-  auto visit = std::make_unique<Visit>(*this, prompt);
+  auto attempt = std::make_unique<Attempt>(*this, prompt);
   const Lock lock(mutex_);
   refresh(group);
   for (const Member* member : group.members) {
@@ -140,13 +137,13 @@ std::unique_ptr<Fleet::Visit> Fleet::choose(std::size_t model, const Sketch& pro
         origin != nullptr && member->info && !interchangeable(*origin, *member->info);
     if (differs) untried[member->replica] = false;
   }
-  const auto assignment = group.balancer.choose(prompt, untried, time_now());
+  const auto assignment = group.balancer.choose(prompt, untried, steady_time());
   if (!assignment) return nullptr;
   untried[assignment->replica] = false;
-  visit->assignment_ = *assignment;
-  visit->member_ = group.members[assignment->replica];
-  ++visit->member_->requests;
-  return visit;
+  attempt->assignment_ = *assignment;
+  attempt->member_ = group.members[assignment->replica];
+  ++attempt->member_->requests;
+  return attempt;
 }
 
 void Fleet::count_failover(bool replay) noexcept {
@@ -177,10 +174,10 @@ Result<EndpointInfo> Fleet::probe(Member& member, const std::stop_token& cancel)
     }
     lock.unlock();
     if (info && !was_up) {
-      hub_->log(LogLevel::info, format_text("router: {} is up again", quote(member.name)));
+      registry_->log(LogLevel::info, format_text("router: {} is up again", quote(member.name)));
     } else if (!info && was_up) {
-      hub_->log(LogLevel::warning,
-                format_text("router: {} is down: {}", quote(member.name), info.error().message));
+      registry_->log(LogLevel::warning, format_text("router: {} is down: {}", quote(member.name),
+                                                    info.error().message));
     }
     return unwrap(info);
   });
@@ -213,7 +210,7 @@ ModelStatus Fleet::summarize(const Group& group) const {
       all.context = info.context;
     }
     all.greedy = all.greedy && info.greedy;
-    if (!group.balancer.available(member->replica, time_now())) continue;
+    if (!group.balancer.available(member->replica, steady_time())) continue;
     all.heat = status.available ? std::min(all.heat, info.heat) : info.heat;
     status.available = true;
     add_capped(all.running, info.running);
@@ -228,7 +225,7 @@ RouterStats Fleet::stats() {
   RouterStats stats;  // It outlives the lock, since it may come to hold the last of an engine.
   const Lock lock(mutex_);
   stats = counts_;
-  residence_.count(stats);
+  engines_.count(stats);
   for (Group& group : groups_) {
     refresh(group);
     stats.models.push_back(summarize(group));
@@ -242,19 +239,24 @@ RouterStats Fleet::stats() {
                                .in_flight = balancer.in_flight(member.replica),
                                .requests = member.requests,
                                .failures = member.failures});
-    if (!member.remote) stats.endpoints.back().engine = residence_.engine(member.slot);
+    if (!member.remote) stats.endpoints.back().engine = engines_.engine(member.slot);
   }
   return stats;
 }
 
-Fleet::Visit::~Visit() {
+Fleet::Attempt::~Attempt() {
   if (member_ == nullptr) return;
   const Lock lock(fleet_.mutex_);
-  balancer().end(assignment_, verdict_, time_now());
-  if (verdict_ == Verdict::failed) ++member_->failures;
+  balancer().end(assignment_, result_, steady_time());
+  if (result_ == AttemptResult::failed) ++member_->failures;
 }
 
-EndpointInfo Fleet::Visit::open(const std::stop_token& cancel) {
+bool Fleet::Attempt::take_ready_engine() {
+  if (local()) engine_ = fleet_.engines_.acquire_if_loaded(member_->slot);
+  return engine_ && !engine().registry()->host_steps();
+}
+
+EndpointInfo Fleet::Attempt::open(const std::stop_token& cancel) {
   std::optional<EndpointInfo> info;
   if (member_->remote) {
     Lock lock(fleet_.mutex_);
@@ -262,33 +264,29 @@ EndpointInfo Fleet::Visit::open(const std::stop_token& cancel) {
     lock.unlock();
     if (!info) info = unwrap(fleet_.probe(*member_, cancel));
   } else {
-    engine_ = fleet_.residence_.acquire(member_->slot, cancel);
+    if (!engine_) engine_ = fleet_.engines_.acquire(member_->slot, cancel);
     info = describe(*engine_);
     const Lock lock(fleet_.mutex_);
     fleet_.note(*member_, *info);
   }
-  assignment_.sent = time_now();
+  assignment_.sent = steady_time();
   return *std::move(info);
 }
 
-Completion Fleet::Visit::generate(const Request& request) {
-  return engine_ ? engine_->submit(request).wait() : member_->remote->generate(request);
-}
-
-void Fleet::Visit::first_text() noexcept {
+void Fleet::Attempt::first_text() noexcept {
   const Lock lock(fleet_.mutex_);
-  balancer().first_text(assignment_, time_now());
+  balancer().first_text(assignment_, steady_time());
 }
 
-void Fleet::Visit::answered(const Completion& reply) {
-  verdict_ = Verdict::answered;
+void Fleet::Attempt::answered(const Completion& reply) {
+  result_ = AttemptResult::answered;
   const Lock lock(fleet_.mutex_);
-  balancer().remember(member_->replica, prompt_, reply, time_now());
+  balancer().remember(member_->replica, prompt_, reply, steady_time());
 }
 
-void Fleet::Visit::failed(const Error& error) {
-  verdict_ = Verdict::failed;
-  fleet_.hub_->log(LogLevel::warning, "router: " + error.message);
+void Fleet::Attempt::failed(const Error& error) {
+  result_ = AttemptResult::failed;
+  fleet_.registry_->log(LogLevel::warning, "router: " + error.message);
 }
 
 }  // namespace drywood::router

@@ -9,13 +9,12 @@
 #include <string>
 #include <vector>
 
+#include "base/access.hpp"
 #include "router/balancer.hpp"
+#include "router/engine_cache.hpp"
 #include "router/escalator.hpp"
-#include "router/residence.hpp"
 
 namespace drywood::router {
-
-Time time_now() noexcept;
 
 /// Whether one of the two may finish a reply that the other began.
 bool interchangeable(const EndpointInfo& a, const EndpointInfo& b) noexcept;
@@ -23,10 +22,10 @@ bool interchangeable(const EndpointInfo& a, const EndpointInfo& b) noexcept;
 /// Safe to share between threads. Own it by a `shared_ptr`. Models are named by their index.
 class Fleet : public std::enable_shared_from_this<Fleet> {
  public:
-  class Visit;
+  class Attempt;
 
   /// Checks the endpoints.
-  Fleet(const RouterOptions& options, std::shared_ptr<engine::Hub> hub);
+  Fleet(const RouterOptions& options, std::shared_ptr<ReplyRegistry> registry);
 
   /// The default for an empty name.
   std::size_t find_model(const std::string& name) const;
@@ -38,9 +37,9 @@ class Fleet : public std::enable_shared_from_this<Fleet> {
   bool greedy(std::size_t model) const;
 
   /// A replica among the `untried`, which it leaves. With `origin`, none that is known to differ
-  /// from that. Null if there is none. `prompt` must outlive the visit.
-  std::unique_ptr<Visit> choose(std::size_t model, const Sketch& prompt, std::vector<bool>& untried,
-                                const EndpointInfo* origin);
+  /// from that. Null if there is none. `prompt` must outlive the attempt.
+  std::unique_ptr<Attempt> choose(std::size_t model, const Sketch& prompt,
+                                  std::vector<bool>& untried, const EndpointInfo* origin);
   void count_failover(bool replay) noexcept;
   /// Whether the small model's answer goes on to `model`.
   bool escalates(std::size_t model, double confidence, bool rejected) noexcept;
@@ -62,8 +61,8 @@ class Fleet : public std::enable_shared_from_this<Fleet> {
     std::size_t model = 0;
     std::size_t replica = 0;  // Among those of its model.
     std::shared_ptr<Endpoint> remote;
-    std::size_t slot = 0;  // In the residence, if it is not remote.
-    engine::Lane::Task probing;
+    std::size_t slot = 0;  // In the cache, if it is not remote.
+    TaskQueue::Task probing;
 
     std::optional<EndpointInfo> info;  // The last that it gave.
     std::uint64_t requests = 0;
@@ -82,37 +81,40 @@ class Fleet : public std::enable_shared_from_this<Fleet> {
   void refresh(Group& group);
   ModelStatus summarize(const Group& group) const;
 
-  const std::shared_ptr<engine::Hub> hub_;
+  const std::shared_ptr<ReplyRegistry> registry_;
   const std::size_t max_attempts_;
-  Residence residence_;
+  EngineCache engines_;
   std::deque<Member> members_;
   std::vector<Group> groups_;
   std::optional<std::size_t> small_;
   bool has_remotes_ = false;
-  const std::shared_ptr<engine::Lane> probes_;
+  const std::shared_ptr<TaskQueue> probes_;
   std::stop_source closing_;
 
   /// Guards the policies, and what members have said and done. No code of the host runs under it.
-  /// It is taken before the residence's.
+  /// It is taken before the cache's.
   mutable std::mutex mutex_;
   RouterStats counts_;
 };
 
-/// One request's stay on one replica. Unless it is told otherwise, it counts as declined.
-class Fleet::Visit {
+/// One request's resident on one replica. Unless it is told otherwise, it counts as declined.
+class Fleet::Attempt {
  public:
-  Visit(Fleet& fleet, const Sketch& prompt) noexcept : fleet_(fleet), prompt_(prompt) {}
-  Visit(const Visit&) = delete;
-  Visit& operator=(const Visit&) = delete;
-  ~Visit();
+  Attempt(Fleet& fleet, const Sketch& prompt) noexcept : fleet_(fleet), prompt_(prompt) {}
+  Attempt(const Attempt&) = delete;
+  Attempt& operator=(const Attempt&) = delete;
+  ~Attempt();
 
   const std::string& name() const noexcept { return member_->name; }
   bool local() const noexcept { return !member_->remote; }
 
+  /// Takes the engine if it is local, loaded and has its own thread, so that `open` will not wait.
+  bool take_ready_engine();
   /// Loads the engine, or checks an upstream that is not known to be up.
   EndpointInfo open(const std::stop_token& cancel);
-  /// Requires `open`.
-  Completion generate(const Request& request);
+  /// These require `open`.
+  detail::EngineImpl& engine() const noexcept { return *Access::impl(*engine_); }
+  Endpoint& remote() const noexcept { return *member_->remote; }
 
   void first_text() noexcept;
   void answered(const Completion& reply);
@@ -126,7 +128,7 @@ class Fleet::Visit {
   const Sketch& prompt_;
   Member* member_ = nullptr;
   Assignment assignment_;
-  Verdict verdict_ = Verdict::declined;
+  AttemptResult result_ = AttemptResult::declined;
   std::shared_ptr<Engine> engine_;
 };
 

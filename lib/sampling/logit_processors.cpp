@@ -38,7 +38,7 @@ class SequenceBiases final : public LogitProcessor {
 class RepetitionPenalty final : public LogitProcessor {
  public:
   explicit RepetitionPenalty(const ProcessorSettings& settings)
-      : penalty_(settings.repetition_penalty), seen_(settings.vocabulary) {
+      : penalty_(*settings.sampling.repetition_penalty), seen_(settings.vocabulary) {
     first_uses_.reserve(std::min(settings.vocabulary, settings.max_size));
   }
 
@@ -151,7 +151,7 @@ ProcessorChain make_processors(const ProcessorSettings& settings) {
   if (rules != nullptr && !rules->sequence_bias.empty()) {
     chain.push_back(std::make_unique<SequenceBiases>(rules->sequence_bias));
   }
-  if (settings.repetition_penalty != 1) {
+  if (*settings.sampling.repetition_penalty != 1) {
     chain.push_back(std::make_unique<RepetitionPenalty>(settings));
   }
   if (rules == nullptr) return chain;

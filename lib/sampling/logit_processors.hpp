@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "drywood/sampler.hpp"
 #include "sampling/token_rules.hpp"
 
 namespace drywood {
@@ -31,8 +32,8 @@ using ProcessorChain = std::vector<std::unique_ptr<LogitProcessor>>;
 struct ProcessorSettings {
   std::size_t vocabulary = 0;
   std::size_t prompt_size = 0;
-  std::size_t max_size = 0;  ///< The longest context that they will see.
-  float repetition_penalty = 1;
+  std::size_t max_size = 0;              ///< The longest context that they will see.
+  SamplingOptions sampling{};            ///< Every field is set.
   const TokenRules* rules = nullptr;     ///< If set, it must outlive the processors.
   std::span<const Token> stop_tokens{};  ///< The same holds for these.
 };

@@ -3,6 +3,7 @@
 #include "base/access.hpp"
 #include "base/cpu.hpp"
 #include "base/error.hpp"
+#include "request/fields.hpp"
 #include "sampling/token_sampler.hpp"
 
 namespace drywood {
@@ -22,9 +23,7 @@ Result<Sampler> Sampler::create(std::size_t vocabulary, const SamplingOptions& o
     const FloatMode mode;
     const SamplingOptions resolved = resolve_sampling(options, defaults);
     ProcessorChain processors =
-        make_processors({.vocabulary = vocabulary,
-                         .max_size = SIZE_MAX,
-                         .repetition_penalty = *resolved.repetition_penalty});
+        make_processors({.vocabulary = vocabulary, .max_size = SIZE_MAX, .sampling = resolved});
     return Sampler(std::make_unique<detail::SamplerImpl>(
         vocabulary, resolved, std::move(processors), std::make_shared<SamplerScratch>()));
   });

@@ -4,49 +4,13 @@
 #include <cmath>
 #include <functional>
 #include <limits>
-#include <random>
 #include <utility>
 
-#include "base/cpu.hpp"
 #include "base/error.hpp"
 #include "base/exact_math.hpp"
 #include "sampling/weight_table.hpp"
 
 namespace drywood {
-namespace {
-
-constexpr float largest_float = std::numeric_limits<float>::max();
-
-void require_option(bool valid, std::string_view name, std::string_view range, float found) {
-  if (!valid) fail(ErrorCode::invalid_argument, "{}: expected {}, found {}", name, range, found);
-}
-
-// Small enough for a double, which is all that many readers of JSON have.
-std::uint64_t fresh_seed() {
-  std::random_device device;
-  return std::uniform_int_distribution<std::uint64_t>(0, (std::uint64_t{1} << 53) - 1)(device);
-}
-
-}  // namespace
-
-SamplingOptions resolve_sampling(const SamplingOptions& options, const SamplingOptions& defaults) {
-  const FloatMode mode;
-  const float temperature = options.temperature.value_or(defaults.temperature.value_or(0));
-  const std::size_t top_k = options.top_k.value_or(defaults.top_k.value_or(0));
-  const float top_p = options.top_p.value_or(defaults.top_p.value_or(1));
-  const float min_p = options.min_p.value_or(defaults.min_p.value_or(0));
-  const float penalty =
-      options.repetition_penalty.value_or(defaults.repetition_penalty.value_or(1));
-  require_option(temperature >= 0 && temperature <= largest_float, "temperature",
-                 "a finite number of 0 or more", temperature);
-  require_option(top_p > 0 && top_p <= 1, "top_p", "a number above 0 and up to 1 (1 is off)",
-                 top_p);
-  require_option(min_p >= 0 && min_p <= 1, "min_p", "a number from 0 to 1 (0 is off)", min_p);
-  require_option(penalty > 0 && penalty <= largest_float, "repetition_penalty",
-                 "a finite number above 0 (1 is off)", penalty);
-  const auto seed = options.seed ? options.seed : defaults.seed;
-  return {temperature, top_k, top_p, min_p, penalty, seed ? *seed : fresh_seed()};
-}
 
 TokenSampler::TokenSampler(std::size_t vocabulary, const SamplingOptions& options,
                            ProcessorChain processors, std::shared_ptr<SamplerScratch> scratch)
@@ -100,7 +64,7 @@ std::span<const float> TokenSampler::process(std::span<const float> logits,
 float TokenSampler::top_k_floor(std::span<const float> scores) {
   const std::size_t k = *options_.top_k;
   const std::span<float> highest(scratch_->highest.data(), candidates_);
-  float floor = -largest_float;
+  float floor = std::numeric_limits<float>::lowest();
   std::size_t count = 0;
   const auto keep_k = [&] {
     float* const first = highest.data();

@@ -24,11 +24,6 @@ struct SamplerScratch {
   std::vector<float> highest;
 };
 
-/// Checks the options, and fills every field that they lack: from `defaults`, or else with the
-/// value that turns its step off. A missing seed is drawn afresh.
-SamplingOptions resolve_sampling(const SamplingOptions& options,
-                                 const SamplingOptions& defaults = {});
-
 /// Only the constructor allocates. Call it in our `FloatMode`.
 class TokenSampler {
  public:

@@ -1,2 +1,2 @@
-drywood_sources(chunks.cpp cost_model.cpp job.cpp outcome.cpp roster.cpp scheduler.cpp speculator.cpp
+drywood_sources(chunks.cpp cost_model.cpp job.cpp outcome.cpp run_queue.cpp scheduler.cpp speculator.cpp
                 supply.cpp)

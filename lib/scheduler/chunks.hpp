@@ -15,7 +15,7 @@ class ChunkSizer {
   /// Both must outlive the sizer.
   ChunkSizer(const Settings& settings, const CostModel& cost);
 
-  /// Sets `Job::chunk` for each of the jobs, which are in the order of `Roster::running`.
+  /// Sets `Job::chunk` for each of the jobs, which are in the order of `RunQueue::running`.
   void size(std::span<Job* const> running) noexcept;
 
  private:

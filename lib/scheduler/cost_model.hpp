@@ -4,12 +4,10 @@
 #include <array>
 #include <cstddef>
 
+#include "base/clock.hpp"
 #include "kv/page_groups.hpp"
 
 namespace drywood::scheduler {
-
-/// Milliseconds: a duration, or a point on a clock that only the caller reads.
-using Time = double;
 
 /// What a step's time depends on. Positions are averaged over the groups of layers.
 struct StepShape {

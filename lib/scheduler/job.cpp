@@ -15,34 +15,31 @@ bool same_choice(const Output& a, const Output& b) noexcept {
          std::bit_cast<std::uint32_t>(a.logprob) == std::bit_cast<std::uint32_t>(b.logprob);
 }
 
-void Seat::report_phase() const noexcept {
+void Subscriber::report_phase() const noexcept {
   const bool shares = merged && job->phase != Phase::queued;
   caller.listener->on_phase(job->supply.waiting ? Phase::io : job->phase,
-                            shares ? job->work.prompt.size() : job->cached_tokens);
+                            shares ? job->params.prompt.size() : job->cached_tokens);
 }
 
-Job::Job(Work given, const Hash128& cache_root)
-    : work(std::move(given)),
-      prompt_hash(hash64(std::as_bytes(std::span(work.prompt)))),
-      root(kv::salted_key(cache_root, work.tenant)) {}
+Job::Job(RequestParams given, const Hash128& cache_root)
+    : params(std::move(given)), root(kv::salted_key(cache_root, params.tenant)) {}
 
 void Job::equip(kv::PagePool& pool, const Settings& settings, std::size_t budget_tokens) {
   if (sequence) return;
-  outputs.reserve(reserved_outputs(work));
+  outputs.reserve(reserved_outputs(params));
   chosen.reserve(max_draft + 1);
-  tokens.reserve(work.prompt.size() + reserved_outputs(work));
-  tokens.assign(work.prompt.begin(), work.prompt.end());
+  tokens.reserve(params.prompt.size() + reserved_outputs(params));
+  tokens.assign(params.prompt.begin(), params.prompt.end());
   // The last output is never read back.
-  max_size =
-      std::min(work.prompt.size() + std::max<std::size_t>(work.max_tokens, 1) - 1, budget_tokens);
-  ProcessorChain processors =
-      make_processors({.vocabulary = settings.vocabulary,
-                       .prompt_size = work.prompt.size(),
-                       .max_size = max_size,
-                       .repetition_penalty = *work.sampling.repetition_penalty,
-                       .rules = settings.rules,
-                       .stop_tokens = work.stop_tokens});
-  sampler = std::make_unique<TokenSampler>(settings.vocabulary, work.sampling,
+  max_size = std::min(params.prompt.size() + std::max<std::size_t>(params.max_tokens, 1) - 1,
+                      budget_tokens);
+  ProcessorChain processors = make_processors({.vocabulary = settings.vocabulary,
+                                               .prompt_size = params.prompt.size(),
+                                               .max_size = max_size,
+                                               .sampling = params.sampling,
+                                               .rules = settings.rules,
+                                               .stop_tokens = params.stop_tokens});
+  sampler = std::make_unique<TokenSampler>(settings.vocabulary, params.sampling,
                                            std::move(processors), settings.sampler_scratch);
   sequence.emplace(pool, max_size);
 }
@@ -50,13 +47,14 @@ void Job::equip(kv::PagePool& pool, const Settings& settings, std::size_t budget
 void Job::enter(Phase next) noexcept {
   phase = next;
   if (phase != Phase::prefill) supply = {};
-  for (const auto& entry : seats) entry.second->report_phase();
+  for (const auto& entry : subscribers) entry.second->report_phase();
 }
 
 // Every row is hashed, since a stop string may make any of them a caller's last.
 Output Job::choose_from(std::span<const float> logits, std::span<const Token> context) {
   const Token token = sampler->sample(logits, context);
-  return {token, work.logprobs ? log_probability(logits, token) : 0, hash64(std::as_bytes(logits))};
+  return {token, params.logprobs ? log_probability(logits, token) : 0,
+          hash64(std::as_bytes(logits))};
 }
 
 void Job::choose(std::span<const float> logits, const Settings& settings) noexcept {
@@ -90,7 +88,7 @@ void Job::drop_draft() noexcept {
 void Job::rewind(std::size_t count) noexcept {
   outputs.resize(released);
   draft.tracks.clear();
-  tokens.resize(std::min(tokens.size(), work.prompt.size() + count));
+  tokens.resize(std::min(tokens.size(), params.prompt.size() + count));
   sampler->roll_back(tokens.size());
   passed = 0;
   verdict = Verdict::none;
@@ -99,8 +97,8 @@ void Job::rewind(std::size_t count) noexcept {
 }
 
 const Output* Job::output_at(std::size_t position) const noexcept {
-  if (position + 1 < work.prompt.size()) return nullptr;
-  const std::size_t index = position + 1 - work.prompt.size();
+  if (position + 1 < params.prompt.size()) return nullptr;
+  const std::size_t index = position + 1 - params.prompt.size();
   if (index < made()) return &outputs[index];
   return unsaid ? &*unsaid : nullptr;
 }

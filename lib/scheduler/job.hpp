@@ -9,7 +9,7 @@
 
 #include "kv/page_sequence.hpp"
 #include "scheduler/acceptance.hpp"
-#include "scheduler/work.hpp"
+#include "scheduler/request_params.hpp"
 
 namespace drywood::scheduler {
 
@@ -42,7 +42,7 @@ struct Draft {
 enum class Verdict { none, passed, failed };
 
 /// A caller's place in a job, which lives as long as it has one.
-struct Seat {
+struct Subscriber {
   Caller caller{};
   std::shared_ptr<Job> job{};
   bool merged = false;  ///< It joined a job that was there, so it computes none of its prompt.
@@ -70,7 +70,7 @@ struct Tenant : Share {
 };
 
 struct Job {
-  Job(Work given, const Hash128& cache_root);
+  Job(RequestParams given, const Hash128& cache_root);
 
   /// Allocates what running takes, which a waiting job goes without.
   void equip(kv::PagePool& pool, const Settings& settings, std::size_t budget_tokens);
@@ -82,7 +82,7 @@ struct Job {
   void drop_draft() noexcept;
 
   /// The outputs in `tokens`. In a replay there are more in `outputs`.
-  std::size_t made() const noexcept { return tokens.size() - draft.size - work.prompt.size(); }
+  std::size_t made() const noexcept { return tokens.size() - draft.size - params.prompt.size(); }
   /// Takes all but `count` outputs out of `tokens`, and forgets those that nobody has heard, and
   /// the ending. The followers go, since they count on tokens that only grow.
   void rewind(std::size_t count) noexcept;
@@ -111,10 +111,9 @@ struct Job {
     return shape.with(sequence->groups(), sequence->size(), count, count == remaining());
   }
 
-  Work work;
-  std::uint64_t prompt_hash;
+  RequestParams params;
   Hash128 root;  ///< Of the tenant's key chain.
-  std::map<Rank, Seat*> seats;
+  std::map<Rank, Subscriber*> subscribers;
   Rank rank;                 ///< That of the first seat.
   Tenant* tenant = nullptr;  ///< From when it is queued.
   Phase phase = Phase::queued;

@@ -43,7 +43,7 @@ void Scheduler::complete(Time elapsed) noexcept {
 // No draft holds a stop token or passes a limit, so only the last output can end the job.
 void Scheduler::accept(Job& job, const Output& output) {
   if (job.phase != Phase::decode) job.enter(Phase::decode);
-  const Work& work = job.work;
+  const RequestParams& params = job.params;
   if (const std::size_t index = job.made(); index < job.released) {
     if (!same_choice(output, job.outputs[index])) {
       ++counts_.given_up;
@@ -56,14 +56,14 @@ void Scheduler::accept(Job& job, const Output& output) {
     job.outputs[index].logits_hash = output.logits_hash;
     return;
   }
-  const bool stopped = work.max_tokens != 0 && work.stops_at(output.token);
-  if (stopped || work.max_tokens == 0) {
+  const bool stopped = params.max_tokens != 0 && params.stops_at(output.token);
+  if (stopped || params.max_tokens == 0) {
     job.unsaid = output;
   } else {
     job.outputs.push_back(output);  // First, so that a failure leaves no token without one.
     job.tokens.push_back(output.token);
   }
-  if (stopped || job.outputs.size() == work.max_tokens) {
+  if (stopped || job.outputs.size() == params.max_tokens) {
     job.ending = Ending{Status(), stopped, output.logits_hash};
   } else if (job.tokens.size() > job.max_size) {
     fail(ErrorCode::out_of_memory,
@@ -92,9 +92,9 @@ void Scheduler::release(const Damage& damage) noexcept {
 
 void Scheduler::hand_out(Job& job) noexcept {
   const bool got_further = job.sequence->size() > job.reached;
-  roster_.computed(job);
-  if (settings_.supplier != nullptr && job.filled_page()) {
-    settings_.supplier->computed(job, job.start);
+  queue_.computed(job);
+  if (settings_.connector != nullptr && job.filled_page()) {
+    settings_.connector->computed(job, job.start);
   }
   if (settings_.hold) {
     if (job.verdict != Verdict::passed) return;
@@ -110,18 +110,18 @@ void Scheduler::hand_out(Job& job) noexcept {
     job.faults = 0;
     ++counts_.generated_tokens;
     count_draft(output);
-    for (const auto& entry : job.seats) entry.second->caller.listener->on_output(output);
+    for (const auto& entry : job.subscribers) entry.second->caller.listener->on_output(output);
   }
   if (job.unsaid) count_draft(*job.unsaid);
 }
 
 // A wrong page spoils every page that was computed from it, and nothing records which those are.
 void Scheduler::start_over(const Damage& damage) noexcept {
-  batch_.assign(roster_.running().begin(), roster_.running().end());
+  batch_.assign(queue_.running().begin(), queue_.running().end());
   for (Job* job : batch_) job->faults += damage.found || faulty(job) ? 1 : 0;
-  for (const auto& entry : seats_) {
+  for (const auto& entry : subscribers_) {
     Job& job = *entry.second.job;
-    if (job.sequence && job.seats.begin()->second == &entry.second) redo(job, 0);
+    if (job.sequence && job.subscribers.begin()->second == &entry.second) redo(job, 0);
   }
   pool_.purge();
   for (Job* job : batch_) {

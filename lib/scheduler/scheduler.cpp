@@ -1,112 +1,90 @@
 #include "scheduler/scheduler.hpp"
 
 #include <algorithm>
-#include <tuple>
 
 #include "base/error.hpp"
 
 namespace drywood::scheduler {
-namespace {
-
-bool repeatable(const Work& work) noexcept {
-  return work.seeded || *work.sampling.temperature == 0;
-}
-
-// The hash leads, so that long prompts are compared only when they are equal.
-auto merge_key(const Job& job) noexcept {
-  const Work& work = job.work;
-  const SamplingOptions& sampling = work.sampling;
-  return std::tuple_cat(std::tuple(job.prompt_hash, work.seeded ? sampling.seed : std::nullopt),
-                        std::tie(work.tenant, work.max_tokens, sampling.temperature, sampling.top_k,
-                                 sampling.top_p, sampling.min_p, sampling.repetition_penalty,
-                                 work.stop_tokens, work.stop, work.logprobs, work.prompt));
-}
-
-}  // namespace
-
-bool Scheduler::ByWork::operator()(const Job* a, const Job* b) const noexcept {
-  return merge_key(*a) < merge_key(*b);
-}
 
 Scheduler::Scheduler(kv::PagePool& pool, const Settings& settings)
     : pool_(pool),
       settings_(settings),
       budget_tokens_(pool.groups().tokens_in(pool.capacity(), settings.chunk)),
-      roster_(pool, settings_),
+      queue_(pool, settings_),
       sizer_(settings_, cost_),
       speculator_(pool, settings_, cost_) {
   batch_.reserve(settings.max_running);
   items_.reserve(settings.max_running);
 }
 
-void Scheduler::add(const Caller& caller, Work work) noexcept {
-  Status status = guard([&] { seat(caller, std::move(work)); });
+void Scheduler::add(const Caller& caller, RequestParams params) noexcept {
+  Status status = guard([&] { subscribe(caller, std::move(params)); });
   if (status) return;
   remove(caller.rank.id);
   caller.listener->on_end({std::move(status)});
 }
 
 // Wherever this throws, `remove` can undo what it did.
-void Scheduler::seat(const Caller& caller, Work work) {
-  if (work.prompt.size() > budget_tokens_) {
-    const std::size_t pages = pool_.groups().pages_for(work.prompt.size(), settings_.chunk);
+void Scheduler::subscribe(const Caller& caller, RequestParams params) {
+  if (params.prompt.size() > budget_tokens_) {
+    const std::size_t pages = pool_.groups().pages_for(params.prompt.size(), settings_.chunk);
     fail(ErrorCode::out_of_memory,
          "the prompt of {} tokens needs {} bytes of KV pages, but the whole budget is {}; shorten "
          "it or raise the KV memory",
-         work.prompt.size(), pages * pool_.page_bytes(), pool_.capacity() * pool_.page_bytes());
+         params.prompt.size(), pages * pool_.page_bytes(), pool_.capacity() * pool_.page_bytes());
   }
-  auto job = std::make_shared<Job>(std::move(work), settings_.root);
-  job->rank = caller.rank;
-  const bool may_merge = settings_.merge && repeatable(job->work);
-  const auto twin = may_merge ? mergeable_.find(job.get()) : mergeable_.end();
+  const auto twin = mergeable_.find(params.merge_key);
   const bool merged = twin != mergeable_.end();
-  if (merged) job = twin->second.lock();
+  const auto job =
+      merged ? twin->second.lock() : std::make_shared<Job>(std::move(params), settings_.root);
+  if (!merged) job->rank = caller.rank;
 
-  Seat& added = seats_[caller.rank.id] = {caller, job, merged};
-  job->seats.emplace(caller.rank, &added);
+  Subscriber& added = subscribers_[caller.rank.id] = {caller, job, merged};
+  job->subscribers.emplace(caller.rank, &added);
   if (caller.deadline) deadlines_.emplace(*caller.deadline, caller.rank.id);
   if (!merged) {
-    roster_.add(*job);
-    if (may_merge) mergeable_.emplace(job.get(), job);
+    queue_.add(*job);
+    if (!job->params.merge_key.empty()) mergeable_.emplace(job->params.merge_key, job);
     return;
   }
   ++counts_.merged;
-  counts_.cached_tokens += job->work.prompt.size();
-  if (caller.rank < job->rank) roster_.rerank(*job, caller.rank);
+  counts_.cached_tokens += job->params.prompt.size();
+  if (caller.rank < job->rank) queue_.rerank(*job, caller.rank);
   added.report_phase();
   for (std::size_t i = 0; i < job->released; ++i) caller.listener->on_output(job->outputs[i]);
 }
 
 void Scheduler::close_to_twins(Job& job) noexcept {
-  const auto entry = mergeable_.find(&job);
-  if (entry != mergeable_.end() && entry->first == &job) mergeable_.erase(entry);
+  const auto entry = mergeable_.find(job.params.merge_key);
+  if (entry != mergeable_.end() && entry->second.lock().get() == &job) mergeable_.erase(entry);
 }
 
 void Scheduler::remove(std::uint64_t id) noexcept {
-  const auto found = seats_.find(id);
-  if (found == seats_.end()) return;
+  const auto found = subscribers_.find(id);
+  if (found == subscribers_.end()) return;
   const Caller& caller = found->second.caller;
   Job& job = *found->second.job;
   if (caller.deadline) deadlines_.erase({*caller.deadline, id});
-  job.seats.erase(caller.rank);
-  if (job.seats.empty()) {
-    roster_.remove(job);
+  job.subscribers.erase(caller.rank);
+  if (job.subscribers.empty()) {
+    queue_.remove(job);
     close_to_twins(job);
   } else if (job.rank.id == id) {
-    roster_.rerank(job, job.seats.begin()->first);
+    queue_.rerank(job, job.subscribers.begin()->first);
   }
-  seats_.erase(found);
+  subscribers_.erase(found);
 }
 
 void Scheduler::end(std::uint64_t id, Status failure) noexcept {
-  seats_.find(id)->second.caller.listener->on_end({std::move(failure)});
+  subscribers_.find(id)->second.caller.listener->on_end({std::move(failure)});
   remove(id);
 }
 
 void Scheduler::end(Job& job, const Ending& ending) noexcept {
-  for (const auto& entry : job.seats) entry.second->caller.listener->on_end(ending);
+  for (const auto& entry : job.subscribers) entry.second->caller.listener->on_end(ending);
   // The job goes with its last seat. Taking the first seat last saves ranking it anew.
-  for (std::size_t left = job.seats.size(); left > 0; --left) remove(job.seats.rbegin()->first.id);
+  for (std::size_t left = job.subscribers.size(); left > 0; --left)
+    remove(job.subscribers.rbegin()->first.id);
 }
 
 void Scheduler::expire(Time now) noexcept {
@@ -120,14 +98,14 @@ void Scheduler::expire(Time now) noexcept {
 }
 
 void Scheduler::admit(Time now) noexcept {
-  while (Job* job = roster_.candidate()) {
+  while (Job* job = queue_.candidate()) {
     Status status = guard([&] {
       job->equip(pool_, settings_, budget_tokens_);
       speculator_.equip(*job);
     });
     if (!status) {
       end(*job, {std::move(status)});
-    } else if (roster_.admit(*job)) {
+    } else if (queue_.admit(*job)) {
       refuse_hopeless(*job, now);
     } else {
       return;
@@ -139,11 +117,11 @@ void Scheduler::admit(Time now) noexcept {
 // so a model that has become too gloomy cannot refuse the very steps that would correct it.
 // So does a job whose pages may come from outside.
 void Scheduler::refuse_hopeless(Job& job, Time now) noexcept {
-  if (roster_.running().size() == 1 || !cost_.calibrated()) return;
-  if (settings_.supplier != nullptr && job.next_page) return;
+  if (queue_.running().size() == 1 || !cost_.calibrated()) return;
+  if (settings_.connector != nullptr && job.next_page) return;
   const Time needed = cost_.predict(job.added_to({}, job.remaining()));
-  auto next = job.seats.begin();
-  for (std::size_t left = job.seats.size(); left > 0; --left) {
+  auto next = job.subscribers.begin();
+  for (std::size_t left = job.subscribers.size(); left > 0; --left) {
     const Caller& caller = (next++)->second->caller;
     if (!caller.deadline || needed / 2 <= *caller.deadline - now) continue;
     end(caller.rank.id, guard([&] {
@@ -162,16 +140,16 @@ bool Scheduler::plan(Time now) noexcept {
   expire(now);
   // This goes round again only if every job that had a chunk was preempted.
   while (batch_.empty() && !idle()) {
-    for (Job* job : roster_.running()) {
-      if (job->phase == Phase::prefill) roster_.catch_up(*job);
+    for (Job* job : queue_.running()) {
+      if (job->phase == Phase::prefill) queue_.catch_up(*job);
     }
     admit(now);
     consult_supplier(now);
-    sizer_.size(roster_.running());
+    sizer_.size(queue_.running());
     const auto waits = [](const Job* job) { return job->supply.waiting; };
-    if (wake_time_ && std::ranges::all_of(roster_.running(), waits)) break;
-    roster_.reserve_chunks();
-    for (Job* job : roster_.running()) {
+    if (wake_time_ && std::ranges::all_of(queue_.running(), waits)) break;
+    queue_.reserve_chunks();
+    for (Job* job : queue_.running()) {
       if (job->chunk == 0) continue;
       batch_.push_back(job);
       shape_ = job->added_to(shape_, job->chunk);
@@ -193,7 +171,7 @@ void Scheduler::list_items() noexcept {
 // Beside a prompt no row is spare, and a first token would come later.
 Time Scheduler::draft() noexcept {
   const auto decodes = [](const Job* job) { return job->phase == Phase::decode; };
-  if (!std::ranges::all_of(roster_.running(), decodes)) return 0;
+  if (!std::ranges::all_of(queue_.running(), decodes)) return 0;
   const bool guesses = !speculator_.replay(batch_, shape_) && !settings_.drafters.empty();
   const Time spent = guesses ? speculator_.draft(batch_, shape_) : 0;
   list_items();
@@ -217,8 +195,8 @@ void Scheduler::fail_step(Status failure) noexcept {
 
 Counts Scheduler::counts() const noexcept {
   Counts counts = counts_;
-  counts.preemptions = roster_.preemptions();
-  counts.cached_tokens += roster_.cached_tokens();
+  counts.preemptions = queue_.preemptions();
+  counts.cached_tokens += queue_.cached_tokens();
   return counts;
 }
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <set>
 #include <span>
 #include <unordered_map>
@@ -10,7 +9,7 @@
 #include <vector>
 
 #include "scheduler/chunks.hpp"
-#include "scheduler/roster.hpp"
+#include "scheduler/run_queue.hpp"
 #include "scheduler/speculator.hpp"
 
 namespace drywood::scheduler {
@@ -57,17 +56,17 @@ class Scheduler {
   Scheduler& operator=(const Scheduler&) = delete;
 
   /// The listener hears of any failure, even at once. A late caller first hears what it missed.
-  void add(const Caller& caller, Work work) noexcept;
+  void add(const Caller& caller, RequestParams params) noexcept;
   /// The listener hears nothing more. An unknown id is ignored.
   void remove(std::uint64_t id) noexcept;
 
-  bool idle() const noexcept { return seats_.empty(); }
+  bool idle() const noexcept { return subscribers_.empty(); }
 
   /// Ends the callers whose deadlines have passed, as `plan` does.
   void expire(Time now) noexcept;
   /// Chooses the next step. False when nothing is left to do, or all that runs waits for pages.
   bool plan(Time now) noexcept;
-  /// If jobs wait for pages: when to plan again, unless the supplier has news before.
+  /// If jobs wait for pages: when to plan again, unless the connector has news before.
   std::optional<Time> wake_time() const noexcept { return wake_time_; }
   /// Adds guesses to a step that only decodes, and returns the time of the drafters' arithmetic.
   /// Like `sample`, it calls no listener and leaves `counts` alone.
@@ -93,14 +92,10 @@ class Scheduler {
   std::size_t budget_tokens() const noexcept { return budget_tokens_; }
 
   Counts counts() const noexcept;
-  std::span<Job* const> running() const noexcept { return roster_.running(); }
+  std::span<Job* const> running() const noexcept { return queue_.running(); }
 
  private:
-  struct ByWork {
-    bool operator()(const Job* a, const Job* b) const noexcept;
-  };
-
-  void seat(const Caller& caller, Work work);
+  void subscribe(const Caller& caller, RequestParams params);
   void admit(Time now) noexcept;
   void refuse_hopeless(Job& job, Time now) noexcept;
   void consult_supplier(Time now) noexcept;
@@ -118,12 +113,12 @@ class Scheduler {
   Settings settings_;
   const std::size_t budget_tokens_;
   CostModel cost_;
-  Roster roster_;
+  RunQueue queue_;
   ChunkSizer sizer_;
   Speculator speculator_;
-  std::unordered_map<std::uint64_t, Seat> seats_;
+  std::unordered_map<std::uint64_t, Subscriber> subscribers_;
   std::set<std::pair<Time, std::uint64_t>> deadlines_;
-  std::map<const Job*, std::weak_ptr<Job>, ByWork> mergeable_;
+  std::unordered_map<std::string_view, std::weak_ptr<Job>> mergeable_;  // By merge key.
   std::vector<Job*> batch_;  // The jobs of this step, and their items.
   std::vector<Item> items_;
   StepShape shape_;

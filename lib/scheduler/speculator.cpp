@@ -25,7 +25,8 @@ constexpr double pace_memory = 0.8;
 // The tokens over which a drafter's backlog must pay off. A reply is taken to be half done.
 double horizon(const Job& job) noexcept {
   const std::size_t done = job.made();
-  return static_cast<double>(std::min(job.work.max_tokens - done, std::max<std::size_t>(done, 48)));
+  return static_cast<double>(
+      std::min(job.params.max_tokens - done, std::max<std::size_t>(done, 48)));
 }
 
 }  // namespace
@@ -169,7 +170,7 @@ Time Speculator::ask(std::size_t source) noexcept {
 bool Speculator::extend(Job& job) noexcept {
   const Choice choice = best_guess(job);
   // A stop token needs no row, since nothing follows it.
-  if (profit(job, choice.chance) == 0 || job.work.stops_at(choice.token) || !has_room(job)) {
+  if (profit(job, choice.chance) == 0 || job.params.stops_at(choice.token) || !has_room(job)) {
     return false;
   }
   append(job, choice.token);

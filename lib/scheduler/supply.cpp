@@ -25,7 +25,7 @@ const Job* leader_of(const Job& job, std::span<Job* const> running) noexcept {
 }  // namespace
 
 void Scheduler::follow_order(Job& job, Time now) noexcept {
-  const Supplier::Advice advice = job.supply.order->advise(job, cost_, now);
+  const KvConnector::Advice advice = job.supply.order->advise(job, cost_, now);
   if (advice.over) job.supply.order.reset();
   job.supply.meeting = advice.over ? SIZE_MAX : advice.meeting;
   const bool waits = !advice.over && advice.wait > 0;
@@ -36,23 +36,23 @@ void Scheduler::follow_order(Job& job, Time now) noexcept {
 // Jobs with one prefix fetch it once: the later ones do as the first does until their ways part.
 void Scheduler::consult_supplier(Time now) noexcept {
   wake_time_.reset();
-  if (settings_.supplier == nullptr) return;
-  for (Job* job : roster_.running()) {
+  if (settings_.connector == nullptr) return;
+  for (Job* job : queue_.running()) {
     if (job->supply.order) follow_order(*job, now);
   }
-  for (Job* job : roster_.running()) {
+  for (Job* job : queue_.running()) {
     Supply& supply = job->supply;
     if (job->phase != Phase::prefill) continue;
     const std::size_t reach = job->sequence->size() + settings_.chunk + kv::page_tokens;
     const auto ahead = std::span(job->tokens).first(std::min(reach, job->tokens.size()));
     supply.horizon = std::min(job->sequence->end_of_gap(job->root, ahead), supply.meeting);
     if (supply.asked) continue;
-    if (const Job* leader = leader_of(*job, roster_.running())) {
+    if (const Job* leader = leader_of(*job, queue_.running())) {
       set_waiting(*job, leader->supply.waiting);
       continue;
     }
     supply.asked = true;
-    if (job->next_page) supply.order = settings_.supplier->order(*job, cost_);
+    if (job->next_page) supply.order = settings_.connector->order(*job, cost_);
     if (supply.order) {
       follow_order(*job, now);
     } else {

@@ -97,8 +97,7 @@ void LookupDrafter::remember(const scheduler::Job& job) noexcept {
   Reply& kept = reply(remembered_++);
   kept.tenant = job.root;
   kept.size = std::min(job.outputs.size(), kept_tokens);
-  std::ranges::transform(std::span(job.outputs).last(kept.size), kept.tokens,
-                         &scheduler::Output::token);
+  std::ranges::transform(std::span(job.outputs).last(kept.size), kept.tokens, &Output::token);
 }
 
 scheduler::Guess LookupDrafter::search(const scheduler::Job& job) const noexcept {
@@ -115,8 +114,7 @@ scheduler::Guess LookupDrafter::search(const scheduler::Job& job) const noexcept
   return matches.guess();
 }
 
-scheduler::Time LookupDrafter::guess(std::span<const Question> questions,
-                                     scheduler::Time /*limit*/) noexcept {
+Time LookupDrafter::guess(std::span<const Question> questions, Time /*limit*/) noexcept {
   for (const Question& question : questions) {
     *question.answer = search(static_cast<const Searcher&>(*question.follower).job());
   }

@@ -19,8 +19,7 @@ class LookupDrafter final : public scheduler::Drafter {
   explicit LookupDrafter(bool remember);
 
   std::unique_ptr<Follower> follow(const scheduler::Job& job) override;
-  scheduler::Time guess(std::span<const Question> questions,
-                        scheduler::Time limit) noexcept override;
+  Time guess(std::span<const Question> questions, Time limit) noexcept override;
 
  private:
   class Searcher;

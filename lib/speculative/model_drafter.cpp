@@ -1,7 +1,6 @@
 #include "speculative/model_drafter.hpp"
 
 #include <algorithm>
-#include <chrono>
 #include <utility>
 
 #include "base/access.hpp"
@@ -15,7 +14,6 @@ namespace drywood::speculative {
 namespace {
 
 using scheduler::StepShape;
-using scheduler::Time;
 
 // A backlog is read in pieces of at least this many tokens, so that it shrinks whatever the limit.
 constexpr std::size_t least_piece = 2 * (scheduler::max_draft + 1);
@@ -87,7 +85,7 @@ class ModelDrafter::Reader final : public Follower {
 
   scheduler::Guess choose(std::span<const float> logits) {
     const Token token = job_.sampler->sample(logits, job_.tokens);
-    const SamplingOptions& options = job_.work.sampling;
+    const SamplingOptions& options = job_.params.sampling;
     const Noise noise(*options.seed, job_.tokens.size());
     return {token, confidence_per_lead * lead_of(logits, token, *options.temperature, noise)};
   }
@@ -130,8 +128,9 @@ class ModelDrafter::Reader final : public Follower {
 };
 
 ModelDrafter::ModelDrafter(KvCache cache, const std::shared_ptr<Backend>& backend,
-                           const scheduler::Settings& settings)
+                           const scheduler::Settings& settings, const Clock& clock)
     : settings_(settings),
+      clock_(clock),
       owner_(std::move(cache)),
       cache_(*Access::impl(owner_)),
       runner_(cache_.model, {.backend = backend, .chunk = settings.chunk}),
@@ -160,7 +159,7 @@ std::size_t ModelDrafter::affordable(const StepShape& shape, const Reader& reade
 }
 
 Time ModelDrafter::guess(std::span<const Question> questions, Time limit) noexcept {
-  const auto start = std::chrono::steady_clock::now();
+  const Time start = clock_.now();
   items_.clear();
   served_.clear();
   StepShape shape;
@@ -186,8 +185,7 @@ Time ModelDrafter::guess(std::span<const Question> questions, Time limit) noexce
       logits = logits.subspan(row_size_);
     }
   });
-  const Time elapsed =
-      std::chrono::duration<Time, std::milli>(std::chrono::steady_clock::now() - start).count();
+  const Time elapsed = clock_.now() - start;
   if (!status) {
     for (const Question& question : served_) static_cast<Reader&>(*question.follower).give_up();
   } else if (passes_++ != 0) {

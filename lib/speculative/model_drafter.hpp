@@ -7,7 +7,7 @@
 #include "base/memory.hpp"
 #include "model/runner_impl.hpp"
 #include "scheduler/drafter.hpp"
-#include "scheduler/work.hpp"
+#include "scheduler/request_params.hpp"
 
 namespace drywood::speculative {
 
@@ -20,13 +20,12 @@ void check_vocabulary(const Model& target, const Model& draft);
 class ModelDrafter final : public scheduler::Drafter {
  public:
   /// `cache` is the draft model's, and from now on the drafter's alone. The backend may be the
-  /// target's. The settings must outlive the drafter.
+  /// target's. The settings and the clock must outlive the drafter.
   ModelDrafter(KvCache cache, const std::shared_ptr<Backend>& backend,
-               const scheduler::Settings& settings);
+               const scheduler::Settings& settings, const Clock& clock);
 
   std::unique_ptr<Follower> follow(const scheduler::Job& job) override;
-  scheduler::Time guess(std::span<const Question> questions,
-                        scheduler::Time limit) noexcept override;
+  Time guess(std::span<const Question> questions, Time limit) noexcept override;
 
   /// Beside the backend's, which the target counts.
   std::size_t scratch_bytes() const noexcept {
@@ -37,9 +36,10 @@ class ModelDrafter final : public scheduler::Drafter {
   class Reader;
 
   std::size_t affordable(const scheduler::StepShape& shape, const Reader& reader,
-                         scheduler::Time limit) const noexcept;
+                         Time limit) const noexcept;
 
   const scheduler::Settings& settings_;
+  const Clock& clock_;
   const KvCache owner_;
   detail::KvCacheImpl& cache_;
   detail::RunnerImpl runner_;

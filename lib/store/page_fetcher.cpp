@@ -53,7 +53,7 @@ std::shared_ptr<Fetch> PageFetcher::start(WishList list, Time worth) {
 // Returns whether a tier took it.
 bool PageFetcher::pass_on(const std::shared_ptr<Fetch>& fetch, std::size_t first_tier) {
   const std::size_t useful = fetch->stop.stop_requested() ? 0 : fetch->list.useful();
-  const Time now = time_now();
+  const Time now = steady_time();
   const Lock lock(mutex_);
   for (std::size_t number = first_tier; useful != 0 && number < tiers_.size(); ++number) {
     Tier& tier = tiers_[number];
@@ -85,7 +85,7 @@ FetchProgress PageFetcher::progress(const Fetch& fetch) const noexcept {
   progress.expected = tier.link.predict(fetch.round_trips, progress.coming);
   progress.page = tier.link.page();
   if (tier.silent_since) {
-    const Time silence = time_now() - *tier.silent_since;
+    const Time silence = steady_time() - *tier.silent_since;
     progress.expected = std::max(progress.expected.value_or(0), silence);
     progress.page = std::max(progress.page, silence);
   }
@@ -112,7 +112,7 @@ void PageFetcher::run(std::size_t number) noexcept {
     if (closing_) return;
     const std::shared_ptr<Fetch> fetch = std::move(tier.queue.front());
     tier.queue.pop_front();
-    const bool resting = tier.backoff.resting(time_now());
+    const bool resting = tier.backoff.resting(steady_time());
     lock.unlock();
     if (!resting) {
       conclude(tier, *fetch, guard([&] { download(tier, *fetch, look_up(tier, *fetch)); }));
@@ -130,12 +130,12 @@ void PageFetcher::run(std::size_t number) noexcept {
 std::vector<std::size_t> PageFetcher::look_up(Tier& tier, Fetch& fetch) {
   const std::vector<std::size_t> missing = fetch.list.missing();
   const std::vector<std::string> names = names_of(fetch.list, missing);
-  const Time start = time_now();
+  const Time start = steady_time();
   Lock lock(mutex_);
   tier.silent_since = start;
   lock.unlock();
   const std::vector<bool> found = find_names(*tier.store, names, fetch.stop.get_token());
-  const Time now = time_now();
+  const Time now = steady_time();
 
   std::vector<std::size_t> offered;
   for (std::size_t i = 0; i < missing.size(); ++i) {
@@ -180,14 +180,14 @@ void PageFetcher::deliver(Tier& tier, Fetch& fetch, std::size_t entry,
   node.push_back({fetch.list.id(entry), {page.begin(), page.end()}, fetch.tier});
   fetch.list.mark_present(entry);
   Lock lock(mutex_);
-  const Time now = time_now();
+  const Time now = steady_time();
   const Time trips = tier.link.predict(std::exchange(fetch.round_trips, 0), 0).value_or(0);
   tier.link.saw_page(now - std::exchange(tier.silent_since, std::nullopt).value_or(now) - trips,
                      now);
   changed_.wait(lock, [&] {
     return arrivals_.size() < shared_.queue_pages || fetch.stop.stop_requested() || closing_;
   });
-  tier.silent_since = time_now();
+  tier.silent_since = steady_time();
   if (arrivals_.size() >= shared_.queue_pages) return;
   arrivals_.splice(arrivals_.end(), node);
   FetchProgress& progress = fetch.progress;
@@ -201,7 +201,7 @@ void PageFetcher::deliver(Tier& tier, Fetch& fetch, std::size_t entry,
 
 void PageFetcher::conclude(Tier& tier, const Fetch& fetch, Status status) noexcept {
   Lock lock(mutex_);
-  const Time now = time_now();
+  const Time now = steady_time();
   const Time silence = now - std::exchange(tier.silent_since, std::nullopt).value_or(now);
   if (status) return tier.backoff.succeeded();
   if (fetch.stop.stop_requested()) {

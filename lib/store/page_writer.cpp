@@ -33,7 +33,7 @@ PageWriter::~PageWriter() {
 
 void PageWriter::offer(const kv::PagePool& pool, const PageId& id) {
   const std::lock_guard lock(mutex_);
-  if (backoff_.resting(time_now())) {
+  if (backoff_.resting(steady_time())) {
     ++shared_.dropped;
     unreported_ = true;
     return;
@@ -178,7 +178,7 @@ void PageWriter::note_failure(const Status& failure, std::size_t settled) noexce
   ++shared_.failures;
   last_failure_ = guard([&] { unwrap(failure); });
   unreported_ = true;
-  const bool first = backoff_.failed(time_now());
+  const bool first = backoff_.failed(steady_time());
   lock.unlock();
   discard();
   if (first) shared_.warn(*store_, "write to", failure.error());

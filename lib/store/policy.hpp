@@ -5,10 +5,9 @@
 #include <cstddef>
 #include <optional>
 
-namespace drywood::store {
+#include "base/clock.hpp"
 
-/// Milliseconds: a duration, or a point on a clock.
-using Time = double;
+namespace drywood::store {
 
 /// Keeps calls away from a store that has failed, for twice as long after each failure in a row.
 class Backoff {

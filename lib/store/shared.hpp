@@ -19,11 +19,7 @@
 
 namespace drywood::store {
 
-using Clock = std::chrono::steady_clock;
-
-inline Time time_now() noexcept {
-  return std::chrono::duration<Time, std::milli>(Clock::now().time_since_epoch()).count();
-}
+using SteadyClock = std::chrono::steady_clock;
 
 /// The two functions are called with no lock held, and do not throw.
 struct Shared {

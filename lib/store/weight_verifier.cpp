@@ -32,8 +32,8 @@ bool WeightVerifier::approves(Stamp stamp, const std::stop_token& stop) {
     if (passed_ > stamp.passes) return true;
     if (running_) {
       changed_.wait(lock);
-    } else if (!hurried_ && Clock::now() < due_) {
-      changed_.wait_until(lock, Clock::time_point(due_));
+    } else if (!hurried_ && SteadyClock::now() < due_) {
+      changed_.wait_until(lock, SteadyClock::time_point(due_));
     } else {
       run_pass(lock, stop);
     }
@@ -48,11 +48,11 @@ void WeightVerifier::run_pass(std::unique_lock<std::mutex>& lock,
   running_ = true;
   hurried_ = false;
   lock.unlock();
-  const auto start = Clock::now();
+  const auto start = SteadyClock::now();
   const auto bad = std::ranges::find_if(tensors_, [&](const DwFile::CheckedTensor& tensor) {
     return stop.stop_requested() || !tensor.intact();
   });
-  const auto end = Clock::now();
+  const auto end = SteadyClock::now();
   const bool stopped = stop.stop_requested();
   if (bad != tensors_.end() && !stopped) {
     static_cast<void>(guard([&] {

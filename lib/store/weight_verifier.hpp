@@ -54,8 +54,8 @@ class WeightVerifier {
   bool running_ = false;
   bool hurried_ = false;
   bool damaged_ = false;
-  Clock::duration last_duration_{};
-  Clock::time_point due_{};
+  SteadyClock::duration last_duration_{};
+  SteadyClock::time_point due_{};
 };
 
 }  // namespace drywood::store

@@ -5,6 +5,7 @@
 
 #include "drywood/chat.hpp"
 #include "engine/fixture.hpp"
+#include "support/simulated_time.hpp"
 
 namespace {
 
@@ -62,8 +63,8 @@ TEST_CASE("decoding allocates nothing") {
 }
 
 TEST_CASE("drafting allocates nothing") {
-  Engine engine = unwrap(Engine::create(
-      deep_model(), {.threads = 1, .own_thread = false, .draft_model = shared_model()}));
+  Engine engine =
+      simulated_engine(deep_model(), {.own_thread = false, .draft_model = shared_model()});
   Request request = ask("Hello", sampled(200));
   request.options.sampling.temperature = 200;  // The noise decides, so that any model guesses well.
   request.options.sampling.top_k = 0;

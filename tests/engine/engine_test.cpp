@@ -5,7 +5,6 @@
 #include "base/hash.hpp"
 #include "drywood/runner.hpp"
 #include "engine/fixture.hpp"
-#include "engine/reply_impl.hpp"
 #include "support/files.hpp"
 
 namespace drywood::test {
@@ -142,21 +141,26 @@ TEST_CASE("a stop string ends the text, however it is read and however far compu
   }
 }
 
-TEST_CASE("text that was read stays valid while the reply grows") {
-  GenerateOptions options;
-  const auto reply =
-      std::make_shared<detail::ReplyImpl>(std::make_shared<engine::Hub>(false, nullptr), options);
-  reply->begin({.max_tokens = 1, .sampling = {.seed = 0}}, 0);
-  std::vector<std::string_view> pieces;
-  for (char letter = 'a'; letter <= 'z'; ++letter) {
-    reply->append(nullptr, std::string(10, letter));
-    pieces.push_back(reply->read(false));
-  }
-  reply->succeed(Finish::length, 0);
-  std::string joined;
-  for (const std::string_view piece : pieces) joined += piece;
-  CHECK(joined.size() == 260);
-  CHECK(joined == reply->wait().text);
+TEST_CASE("only repeatable requests of one tenant are merged") {
+  Request request = ask("Hello", {.max_tokens = 5});
+  const auto merges = [&](auto change) {
+    Engine engine = make_engine({.own_thread = false});
+    Request other = request;
+    change(other);
+    const Reply first = engine.submit(request);
+    unwrap(engine.submit(other).wait().status);
+    return engine.stats().merged == 1;
+  };
+  CHECK(merges(
+      [](Request& other) { other = {.tokens = tokens_of("Hello"), .options = other.options}; }));
+  CHECK(merges([](Request& other) { other.options.priority = 1; }));
+  CHECK_FALSE(merges([](Request& other) { other.options.tenant = "b"; }));
+  CHECK_FALSE(merges([](Request& other) { other.options.stop = {"."}; }));
+  request.options.sampling.temperature = 1.0F;
+  CHECK_FALSE(merges([](Request&) {}));
+  request.options.sampling.seed = 1;
+  CHECK(merges([](Request&) {}));
+  CHECK_FALSE(merges([](Request& other) { other.options.sampling.seed = 5; }));
 }
 
 TEST_CASE("a reply ends at its limits") {

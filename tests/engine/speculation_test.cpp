@@ -1,19 +1,13 @@
 // Drafts with real models: the same replies, the same cache, and the refusals.
-#include <thread>
-
 #include "drywood/quantizer.hpp"
 #include "engine/fixture.hpp"
 #include "scheduler/job.hpp"
 #include "speculative/model_drafter.hpp"
 #include "support/files.hpp"
+#include "support/simulated_time.hpp"
 
 namespace drywood::test {
 namespace {
-
-Engine engine_for(const Model& model, EngineOptions options) {
-  options.threads = 1;
-  return unwrap(Engine::create(model, options));
-}
 
 // So hot that the noise decides, and any model that shares it guesses well.
 GenerateOptions noisy(std::size_t max_tokens, std::uint64_t seed = 1) {
@@ -47,7 +41,7 @@ TEST_CASE("replies and what they leave in the cache are the same with any drafte
   const bool windowed = GENERATE(false, true);
   const Model model = windowed ? tiny_model(tiny_variant("gemma3")) : deep_model();
   const std::vector<Request> requests = varied_requests();
-  Engine plain = engine_for(model, {.own_thread = false, .speculate = false});
+  Engine plain = simulated_engine(model, {.own_thread = false, .speculate = false});
   std::vector<Completion> expected;
   expected.reserve(requests.size());
   for (const Request& request : requests) expected.push_back(plain.submit(request).wait());
@@ -60,7 +54,7 @@ TEST_CASE("replies and what they leave in the cache are the same with any drafte
   odd.vocabulary = 300;
   const std::optional<Model> drafts[] = {std::nullopt, shared_model(), tiny_model(odd, 4, 100)};
   for (const std::optional<Model>& draft : drafts) {
-    Engine engine = engine_for(model, {.own_thread = windowed, .draft_model = draft});
+    Engine engine = simulated_engine(model, {.own_thread = windowed, .draft_model = draft});
     for (std::size_t i = 0; i < requests.size(); ++i) {
       require_same(engine.submit(requests[i]).wait(), expected[i]);
     }
@@ -75,11 +69,11 @@ TEST_CASE("replies and what they leave in the cache are the same with any drafte
 
     // All at once, with too few pages for either model.
     const std::size_t page_bytes = unwrap(KvCache::create(model)).info().page_bytes;
-    Engine crowded = engine_for(model, {.kv_memory = (windowed ? 18 : 6) * page_bytes,
-                                        .chunk = 32,
-                                        .own_thread = false,
-                                        .draft_model = draft,
-                                        .draft_kv_memory = 20000});
+    Engine crowded = simulated_engine(model, {.kv_memory = (windowed ? 18 : 6) * page_bytes,
+                                              .chunk = 32,
+                                              .own_thread = false,
+                                              .draft_model = draft,
+                                              .draft_kv_memory = 20000});
     std::vector<Reply> replies;
     replies.reserve(requests.size());
     for (const Request& request : requests) replies.push_back(crowded.submit(request));
@@ -97,18 +91,22 @@ TEST_CASE("a model that drafts for itself is right after wrong guesses, rests an
   request.options.sampling = sampling;
   request.options.sampling.seed = 1;
   const std::vector<Token> expected =
-      engine_for(model, {.own_thread = false, .speculate = false}).submit(request).wait().tokens;
+      simulated_engine(model, {.own_thread = false, .speculate = false})
+          .submit(request)
+          .wait()
+          .tokens;
 
   const scheduler::Settings settings{.vocabulary = model.info().vocabulary,
                                      .chunk = 64,
                                      .max_running = 2,
                                      .prefix_cache = GENERATE(false, true)};
+  const SimulatedClock clock;
   speculative::ModelDrafter drafter(unwrap(KvCache::create(model)),
-                                    unwrap(make_backend({.threads = 1})), settings);
+                                    unwrap(make_backend({.threads = 1})), settings, clock);
   scheduler::Job job({.prompt = request.tokens, .sampling = request.options.sampling}, {});
   job.tokens = request.tokens;
   job.max_size = 300;
-  job.sampler = std::make_unique<TokenSampler>(settings.vocabulary, job.work.sampling,
+  job.sampler = std::make_unique<TokenSampler>(settings.vocabulary, job.params.sampling,
                                                ProcessorChain(), settings.sampler_scratch);
   const auto follower = drafter.follow(job);
   const auto guess = [&] {
@@ -136,20 +134,22 @@ TEST_CASE("a model that drafts for itself is right after wrong guesses, rests an
 
 TEST_CASE("one pass that was held up does not set a draft model's price") {
   const auto backend = std::make_shared<HookedBackend>();
-  backend->before_step = [passes = 0]() mutable {
-    if (++passes == 2) std::this_thread::sleep_for(Milliseconds(100));
+  const SimulatedClock clock;
+  backend->before_step = [&, passes = 0]() mutable {
+    clock.advance(++passes == 2 ? 100 : 1);
     return Status();
   };
   const scheduler::Settings settings{
       .vocabulary = shared_model().info().vocabulary, .chunk = 64, .max_running = 1};
-  speculative::ModelDrafter drafter(unwrap(KvCache::create(shared_model())), backend, settings);
+  speculative::ModelDrafter drafter(unwrap(KvCache::create(shared_model())), backend, settings,
+                                    clock);
   scheduler::Job job({.prompt = {9}, .sampling = {0.0F, 0, 1.0F, 0.0F, 1.0F, 0}}, {});
   job.tokens = {9};
   job.max_size = 10;
-  job.sampler = std::make_unique<TokenSampler>(settings.vocabulary, job.work.sampling,
+  job.sampler = std::make_unique<TokenSampler>(settings.vocabulary, job.params.sampling,
                                                ProcessorChain(), settings.sampler_scratch);
   const auto follower = drafter.follow(job);
-  scheduler::Time elapsed = 0;
+  Time elapsed = 0;
   for (int pass = 0; pass < 3; ++pass) {
     REQUIRE(follower->cost().value_or(scheduler::GuessCost{.shared = 1}).shared == 0);
     scheduler::Guess answer;
@@ -162,9 +162,10 @@ TEST_CASE("one pass that was held up does not set a draft model's price") {
 }
 
 TEST_CASE("a draft model that shares the noise guesses sampled text") {
-  Engine engine = engine_for(deep_model(), {.own_thread = false, .draft_model = shared_model()});
+  Engine engine =
+      simulated_engine(deep_model(), {.own_thread = false, .draft_model = shared_model()});
   const Completion found = engine.submit(ask("Hello", noisy(200))).wait();
-  // How many are tried depends on the clock. By chance, one in 259 would be right.
+  // By chance, one in 259 would be right.
   CHECK(4 * found.accepted_tokens > found.drafted_tokens);
   CHECK(found.accepted_tokens + engine.stats().steps == 200);
   CHECK(found.accepted_tokens == engine.stats().accepted_tokens);
@@ -173,7 +174,8 @@ TEST_CASE("a draft model that shares the noise guesses sampled text") {
 
 TEST_CASE("a reply is guessed from an earlier one only for the same tenant") {
   const bool prefix_cache = GENERATE(false, true);
-  Engine engine = make_engine({.prefix_cache = prefix_cache, .own_thread = false});
+  Engine engine =
+      simulated_engine(shared_model(), {.prefix_cache = prefix_cache, .own_thread = false});
   const auto accepted_for = [&](const char* tenant) {
     Request request = ask("Hello", noisy(100));
     request.options.tenant = tenant;
@@ -190,7 +192,7 @@ TEST_CASE("a draft model that fails costs a reply nothing") {
   backend->before_step = [passes = 0]() mutable {
     return ++passes == 3 ? Status(Error{ErrorCode::io, "unplugged"}) : Status();
   };
-  Engine engine = engine_for(
+  Engine engine = simulated_engine(
       shared_model(), {.backend = backend, .own_thread = false, .draft_model = shared_model()});
   const Request request = ask("Hello", noisy(20));
   require_same(engine.submit(request).wait(), solo(request));
@@ -209,7 +211,7 @@ TEST_CASE("a draft model that cannot serve is refused") {
   refuses(model, {.draft_model = float_model}, "is a float model");
   refuses(float_model, {.draft_model = model}, "could change the text");
 
-  Engine inexact = engine_for(float_model, {.own_thread = false});
+  Engine inexact = simulated_engine(float_model, {.own_thread = false});
   for (int i = 0; i < 2; ++i)
     CHECK(inexact.submit(ask("Hi", noisy(20))).wait().drafted_tokens == 0);
 

@@ -12,7 +12,7 @@
 namespace drywood::test {
 namespace {
 
-// The reply is "xxx..." until the context is full.
+// The reply is "xxx...", for hundreds of tokens.
 Engine talker(bool own_thread = true) {
   return make_engine({.backend = scripted("x"), .max_running = 1, .own_thread = own_thread});
 }
@@ -227,15 +227,20 @@ TEST_CASE("destroying an engine waits for a callback on another thread") {
   std::optional<Engine> engine = talker(GENERATE(true, false));
   std::atomic<bool> entered = false;
   std::atomic<bool> left = false;
+  std::atomic<bool> leaving = false;
   const auto linger = [&](const Completion&) {
     entered = true;
     entered.notify_all();
-    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    leaving.wait(false);
+    // An engine that did not wait would be gone long before this ends.
+    for (int i = 0; i < 1000; ++i) std::this_thread::yield();
     left = true;
   };
   Reply reply = engine->submit(ask("a", {.max_tokens = 1, .on_done = linger}));
   const std::jthread waiter([&] { reply.wait(); });
   entered.wait(false);
+  leaving = true;
+  leaving.notify_all();
   engine.reset();
   CHECK(left);
 }
@@ -261,8 +266,7 @@ TEST_CASE("a chat goes on after a cancel, though the last reply's callback is st
   std::atomic<bool> go = false;
   const auto slow = [&](std::string_view) { go.wait(false); };
   Reply reply = chat.send("a", {.max_tokens = 1, .on_text = slow});
-  reply.next();
-  std::this_thread::sleep_for(std::chrono::milliseconds(20));  // Most likely, it has ended.
+  reply.event(SIZE_MAX);
   reply.cancel();
   CHECK(chat.send("b", {.max_tokens = 1}).wait().status);
   go = true;

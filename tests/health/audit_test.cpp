@@ -200,20 +200,14 @@ TEST_CASE("a fault that always returns late in a prompt ends a strict request") 
 
 TEST_CASE("standard checks catch a kernel that fails only in decoding, and drop its pages") {
   const auto backend = std::make_shared<FaultyBackend>();
-  std::chrono::steady_clock::duration pause{};
   backend->after_any = [&](std::span<float> out) {
     if (out.size() == 64) out[0] += 1;  // One row of keys or values.
-    std::this_thread::sleep_for(std::exchange(pause, {}));
   };
   Engine engine = checked_engine(
       shared_model(), {.backend = backend, .speculate = false, .health = {.audit_share = 0.1}});
   Random random(11);
   const Request request = random_request(random, 20, 2000);
   Reply reply = engine.submit(request);
-  // A second step as slow as the first cannot afford an audit, so one faulty token does go out.
-  const auto start = std::chrono::steady_clock::now();
-  engine.step();
-  pause = std::chrono::steady_clock::now() - start;
   while (all_faults(engine) == 0 && engine.step()) {
   }
   REQUIRE(engine.stats().health.arithmetic_faults == 1);
@@ -227,12 +221,14 @@ TEST_CASE("standard checks catch a kernel that fails only in decoding, and drop 
 
 TEST_CASE("an audit that was held up does not suspend the audits") {
   const auto backend = std::make_shared<FaultyBackend>();
+  const auto clock = std::make_shared<SimulatedClock>();
   int audits = 0;
   backend->before_attention = [&](const KvLayer& cache) {
-    if (cache.rows.size() > 1 && audits++ == 0) std::this_thread::sleep_for(Milliseconds(300));
+    if (cache.rows.size() > 1 && audits++ == 0) clock->advance(1e6);
   };
-  Engine engine = checked_engine(
-      shared_model(), {.backend = backend, .speculate = false, .health = {.audit_share = 1}});
+  Engine engine =
+      checked_engine(shared_model(),
+                     {.backend = backend, .speculate = false, .health = {.audit_share = 1}}, clock);
   Random random(13);
   unwrap(engine.submit(random_request(random, 1, 300)).wait().status);
   CHECK(audits >= 8);  // At worst, 16 steps pay for the last one and 16 save up for the next.
@@ -242,27 +238,15 @@ TEST_CASE("a hot or under-volted board is audited more") {
   const auto audited = [](const char* file, const char* text) {
     const TempDir root;
     set_sensor(root / file, text);
-    // Steps as long as a real model's. Beside a tiny one's, any time slice that another program
-    // takes would pay for an audit, whatever the share.
-    const auto backend = std::make_shared<FaultyBackend>();
-    backend->before_attention = [](const KvLayer&) {
-      std::this_thread::sleep_for(Milliseconds(2));
-    };
     const HealthOptions health{.sensors = root.path(), .audit_share = 0.1};
-    Engine engine =
-        checked_engine(shared_model(), {.backend = backend, .speculate = false, .health = health});
+    Engine engine = checked_engine(shared_model(), {.speculate = false, .health = health});
     unwrap(engine.submit(ask("Hello", sampled(100))).wait().status);
     return engine.stats().health.audited_tokens;
   };
-  // Shares are of measured time, which a busy machine disturbs.
-  const auto often_more = [&](const char* file, const char* calm, const char* strained) {
-    for (int attempt = 0; attempt < 10; ++attempt) {
-      if (audited(file, strained) > 3 * audited(file, calm)) return true;
-    }
-    return false;
-  };
-  CHECK(often_more("class/thermal/thermal_zone0/temp", "60000", "82000"));
-  CHECK(often_more("devices/platform/soc/soc:firmware/get_throttled", "50000", "50001"));
+  const char* const zone = "class/thermal/thermal_zone0/temp";
+  const char* const flags = "devices/platform/soc/soc:firmware/get_throttled";
+  CHECK(audited(zone, "82000") > 3 * audited(zone, "60000"));
+  CHECK(audited(flags, "50001") > 3 * audited(flags, "50000"));
 }
 
 TEST_CASE("strict checks are refused where bits cannot be compared") {

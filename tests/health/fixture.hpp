@@ -12,6 +12,7 @@
 #include "os/process.hpp"
 #include "support/files.hpp"
 #include "support/random.hpp"
+#include "support/simulated_time.hpp"
 
 namespace drywood::test {
 
@@ -78,12 +79,13 @@ class FaultyBackend final : public WrappedBackend {
   }
 };
 
-/// Stepped by the test, with no sensors unless it names some.
-inline Engine checked_engine(const Model& model, EngineOptions options) {
-  options.threads = 1;
+/// Stepped by the test on a simulated clock, with no sensors unless it names some.
+inline Engine checked_engine(
+    const Model& model, EngineOptions options,
+    const std::shared_ptr<SimulatedClock>& clock = std::make_shared<SimulatedClock>()) {
   options.own_thread = false;
   if (options.health.sensors == HealthOptions().sensors) options.health.sensors.clear();
-  return unwrap(Engine::create(model, options));
+  return simulated_engine(model, options, clock);
 }
 
 inline Completion unchecked(const Model& model, Request request) {

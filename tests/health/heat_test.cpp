@@ -10,8 +10,6 @@
 namespace drywood::test {
 namespace {
 
-using health::Time;
-
 constexpr const char* pi4_flags = "devices/platform/soc/soc:firmware/get_throttled";
 
 SensorReading read_tree(const TempDir& root) { return health::Sensors(root.path()).read(); }
@@ -65,16 +63,6 @@ class Simulation {
   Time now_ = 0;
   std::optional<Time> written_;
 };
-
-/// Each step takes at least 10 ms, so that two of them earn a rest.
-std::shared_ptr<HookedBackend> slow_backend() {
-  auto backend = std::make_shared<HookedBackend>();
-  backend->before_step = [] {
-    std::this_thread::sleep_for(Milliseconds(10));
-    return Status();
-  };
-  return backend;
-}
 
 TEST_CASE("the temperature is that of the CPU's hottest zone") {
   const TempDir root;
@@ -237,10 +225,11 @@ TEST_CASE("a hot engine rests, says so, and gives the same text") {
   const auto log = [&](LogLevel level, std::string_view line) {
     if (level == LogLevel::warning) warnings.emplace_back(line);
   };
-  Engine engine = make_engine({.backend = slow_backend(),
-                               .own_thread = GENERATE(false, true),
-                               .log = log,
-                               .health = {.max_temperature = 70, .sensors = root.path()}});
+  Engine engine =
+      simulated_engine(shared_model(), {.own_thread = GENERATE(false, true),
+                                        .log = log,
+                                        .speculate = false,
+                                        .health = {.max_temperature = 70, .sensors = root.path()}});
   const Request request = ask("Hello", sampled(6));
   require_same(engine.submit(request).wait(), solo(request));
   const HealthStats health = engine.stats().health;
@@ -253,20 +242,22 @@ TEST_CASE("a hot engine rests, says so, and gives the same text") {
 }
 
 TEST_CASE("a long rest gives way to a new duty, a deadline and the engine's end") {
-  const auto backend = slow_to_start(Milliseconds(400));
-  std::optional<Engine> engine = make_engine({.backend = backend, .health = {.duty = 0.01}});
-  const Request request = ask("Hello", sampled(5));
+  const auto clock = std::make_shared<SimulatedClock>(false);
+  std::optional<Engine> engine =
+      simulated_engine(shared_model(), {.health = {.duty = 0.01}}, clock);
+  const Request request = ask(std::string(30, 'a'), sampled(5));
   Reply reply = engine->submit(request);
-  while (engine->stats().steps == 0) std::this_thread::sleep_for(Milliseconds(5));
-  // The rest that has begun would last 40 seconds.
-  require_error(engine->submit(ask("Hi", {.deadline = Milliseconds(20)})).wait().status,
-                ErrorCode::deadline_exceeded, "");
+  while (engine->stats().steps == 0) std::this_thread::yield();
+  // That step took 39 ms, so the rest that has begun would last nearly four seconds.
+  Reply late = engine->submit(ask("Hi", {.deadline = Milliseconds(20)}));
+  clock->advance(health::sensor_interval);
+  require_error(late.wait().status, ErrorCode::deadline_exceeded, "");
   CHECK(engine->stats().steps == 1);
   if (GENERATE(false, true)) {
     require_error(engine->set_duty(0), ErrorCode::invalid_argument, "duty");
     unwrap(engine->set_duty(1));
     require_same(reply.wait(), solo(request));
-    CHECK(engine->stats().health.rest_time.count() < 30'000);
+    CHECK(engine->stats().health.rest_time.count() < 3000);
   } else {
     engine.reset();
     CHECK(reply.wait().finish == Finish::cancelled);

@@ -198,7 +198,7 @@ TEST_CASE("an engine drops its pages when another repairs the weights that they 
 }
 
 TEST_CASE("a check repays a small debt in full, and a huge one only up to the limit") {
-  const auto steps_to_repay = [](health::Time cost) {
+  const auto steps_to_repay = [](Time cost) {
     health::Allowance allowance;
     allowance.spend(cost);
     int steps = 0;

@@ -3,7 +3,9 @@
 #include <sys/resource.h>
 
 #include <atomic>
+#include <latch>
 
+#include "drywood/router.hpp"
 #include "engine/fixture.hpp"
 #include "host/process.hpp"
 #include "os/process.hpp"
@@ -32,6 +34,27 @@ TEST_CASE("the default thread count obeys affinity") {
   }).join();
   CHECK(count == 1);
   CHECK(started == 0);
+}
+
+TEST_CASE("requests that wait for a local engine take no thread of the router") {
+  const auto backend = std::make_shared<HookedBackend>();
+  std::latch release(1);
+  backend->before_step = [&] {
+    release.wait();
+    return Status();
+  };
+  const Engine engine = make_engine({.backend = backend});
+  Router router = unwrap(Router::create({.endpoints = {{.model = "m", .engine = engine}}}));
+  const std::vector<int> before = own_entries("task");
+  std::vector<Reply> replies;
+  replies.reserve(50);
+  for (std::uint64_t seed = 0; seed < 50; ++seed) {
+    replies.push_back(router.submit(ask("Hello", sampled(3, seed))));
+  }
+  CHECK(engine.stats().submitted == 50);
+  CHECK(threads_since(before).empty());
+  release.count_down();
+  require_same(replies.back().wait(), solo(ask("Hello", sampled(3, 49))));
 }
 
 TEST_CASE("the CPU quota is the least of the process's control groups") {

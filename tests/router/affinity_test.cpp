@@ -1,4 +1,4 @@
-// Whether chats stay with the engine that has read them.
+// Whether chats resident with the engine that has read them.
 #include "engine/fixture.hpp"
 #include "router/balancer.hpp"
 #include "router/mock.hpp"
@@ -58,10 +58,10 @@ TEST_CASE("two engines behind a balancer avoid most of what they read twice taki
     const router::Sketch prompt(request);
     auto sent = balancer.choose(prompt, {true, true}, 0).value_or(router::Assignment{.replica = 2});
     request.options.on_done = [&balancer, prompt, sent](const Completion& reply) mutable {
-      const auto now = static_cast<router::Time>(reply.prompt_tokens - reply.cached_tokens);
+      const auto now = static_cast<Time>(reply.prompt_tokens - reply.cached_tokens);
       balancer.first_text(sent, now);
       balancer.remember(sent.replica, prompt, reply, now);
-      balancer.end(sent, router::Verdict::answered, now);
+      balancer.end(sent, router::AttemptResult::answered, now);
     };
     return routed.at(sent.replica).submit(std::move(request));
   };

@@ -10,9 +10,9 @@
 namespace drywood::test {
 namespace {
 
+using router::AttemptResult;
 using router::block_bytes;
 using router::Sketch;
-using router::Verdict;
 
 Sketch sketch_of(std::string prompt, std::string tenant = {}) {
   return Sketch({.prompt = std::move(prompt), .options = {.tenant = std::move(tenant)}});
@@ -22,13 +22,13 @@ struct Pair {
   router::Balancer balancer{2, {3, 1000}};
 
   router::Assignment send(const Sketch& prompt, const std::vector<bool>& eligible = {true, true},
-                          router::Time now = 0) {
+                          Time now = 0) {
     return balancer.choose(prompt, eligible, now).value_or(router::Assignment{.replica = 2});
   }
   /// Where the prompt goes, which is then no longer in flight.
-  std::size_t choice(const Sketch& prompt, router::Time now = 0) {
+  std::size_t choice(const Sketch& prompt, Time now = 0) {
     const router::Assignment sent = send(prompt, {true, true}, now);
-    balancer.end(sent, Verdict::declined, now);
+    balancer.end(sent, AttemptResult::declined, now);
     return sent.replica;
   }
 };
@@ -80,8 +80,8 @@ TEST_CASE("a breaker opens, lets one trial through, and doubles its pause up to 
   REQUIRE(breaker.allows(0));
   breaker.fail(false, 0);
   breaker.fail(false, 50);
-  router::Time now = 0;
-  for (const router::Time pause : {100, 200, 400, 800, 1600, 3200, 3200}) {
+  Time now = 0;
+  for (const Time pause : {100, 200, 400, 800, 1600, 3200, 3200}) {
     now += pause;
     REQUIRE_FALSE(breaker.allows(now - 1));
     REQUIRE(breaker.allows(now));
@@ -99,7 +99,7 @@ TEST_CASE("a paused replica gets its trial as soon as it is up again, but not fo
   Pair pair;
   const Sketch prompt = sketch_of("short");
   const auto fail_once = [&] {
-    pair.balancer.end(pair.send(prompt, {true, false}), Verdict::failed, 0);
+    pair.balancer.end(pair.send(prompt, {true, false}), AttemptResult::failed, 0);
   };
   for (int i = 0; i < 3; ++i) fail_once();
   pair.balancer.report(0, {});
@@ -159,7 +159,7 @@ TEST_CASE("heat, own requests, loading and slowness each send requests elsewhere
     for (const bool slow : {true, false}) {
       router::Assignment sent = pair.send(prompt, {slow, !slow});
       pair.balancer.first_text(sent, slow ? 900 : 30);
-      pair.balancer.end(sent, Verdict::answered, 900);
+      pair.balancer.end(sent, AttemptResult::answered, 900);
     }
   }
   for (int i = 0; i < 3; ++i) REQUIRE(pair.choice(prompt, 900) == 1);

@@ -12,8 +12,6 @@
 namespace drywood::test {
 namespace {
 
-using router::Time;
-
 constexpr std::size_t fleet_size = 100;
 constexpr std::size_t user_count = 400;
 constexpr std::size_t turns_each = 12;
@@ -201,7 +199,7 @@ class Simulation {
   void finish(SimReplica& replica, SimUser& user) {
     if (policy_ == Policy::balancer) {
       balancer_.remember(user.assignment.replica, router::Sketch(user.request), user.reply, now_);
-      balancer_.end(user.assignment, router::Verdict::answered, now_);
+      balancer_.end(user.assignment, router::AttemptResult::answered, now_);
     }
     user.tokens += user.reply.text.size() / bytes_a_token;
     user.request.messages.push_back({"assistant", user.reply.text});

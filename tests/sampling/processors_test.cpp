@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "format/json.hpp"
+#include "request/fields.hpp"
 #include "sampling/token_sampler.hpp"
 #include "support/random.hpp"
 #include "support/test.hpp"
@@ -19,7 +20,8 @@ ProcessorChain every_processor() {
                                 .no_repeat_ngram_size = 3,
                                 .min_new_tokens = 4,
                                 .min_length = 7};
-  return make_processors({8, 5, 1000, 2, &rules, stop});
+  return make_processors(
+      {8, 5, 1000, resolve_sampling({.repetition_penalty = 2.0F}), &rules, stop});
 }
 
 std::vector<float> processed(const ProcessorChain& chain, std::vector<float> logits,

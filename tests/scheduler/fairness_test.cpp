@@ -12,7 +12,7 @@ class Tenants : public fake::Rig {
   /// No two requests share a token of their prompts.
   std::shared_ptr<fake::Record> ask(const char* tenant, std::size_t prompt, std::size_t max_tokens,
                                     int tenant_priority = 0, int priority = 0) {
-    Work work = fake::work(std::vector<Token>(prompt, mark_++), max_tokens);
+    RequestParams work = fake::work(std::vector<Token>(prompt, mark_++), max_tokens);
     work.tenant = tenant;
     return add(std::move(work), priority, {}, tenant_priority);
   }
@@ -24,7 +24,7 @@ class Tenants : public fake::Rig {
   }
   std::ptrdiff_t places_of(std::string_view tenant) const {
     return std::ranges::count_if(scheduler.running(),
-                                 [&](const Job* job) { return job->work.tenant == tenant; });
+                                 [&](const Job* job) { return job->params.tenant == tenant; });
   }
 
  private:
@@ -125,7 +125,7 @@ TEST_CASE("only so many pages of finished requests are kept, but always those of
     rig.run();
   }
   CHECK(rig.pool.touched() <= 14);
-  const Work chat = fake::work(std::vector<Token>(3200, 7), 1);
+  const RequestParams chat = fake::work(std::vector<Token>(3200, 7), 1);
   rig.add(chat);
   rig.run();
   const auto again = rig.add(chat);

@@ -15,7 +15,7 @@ struct Solo {
 };
 
 /// The same work with no scheduler and no pages.
-inline Solo run_solo(const Work& work, const kv::PageGroups& groups) {
+inline Solo run_solo(const RequestParams& work, const kv::PageGroups& groups) {
   Sampler sampler = unwrap(Sampler::create(vocabulary, work.sampling));
   std::vector<Token> tokens = work.prompt;
   std::vector<Cell> cells((tokens.size() + work.max_tokens) * groups.size());
@@ -58,10 +58,10 @@ class Oracle final : public Drafter {
       elapsed += token_cost * static_cast<double>(count);
       seer.read += count;
       if (seer.unread() != 0) continue;
-      const std::size_t index = seer.job.tokens.size() - seer.job.work.prompt.size();
+      const std::size_t index = seer.job.tokens.size() - seer.job.params.prompt.size();
       const auto& outputs = seer.solo.outputs;
       // Past the last output comes the stop token, if there is one.
-      Token token = seer.job.work.stop_tokens.empty() ? 0 : seer.job.work.stop_tokens[0];
+      Token token = seer.job.params.stop_tokens.empty() ? 0 : seer.job.params.stop_tokens[0];
       if (index < outputs.size()) token = outputs[index].token;
       const bool right = std::bernoulli_distribution(accuracy)(random_);
       *question.answer = {right ? token : token ^ 1, confidence};
@@ -79,7 +79,7 @@ class Oracle final : public Drafter {
  private:
   struct Seer final : Follower {
     Seer(const Oracle& owner, const Job& followed)
-        : oracle(owner), job(followed), solo(run_solo(job.work, owner.groups_)) {}
+        : oracle(owner), job(followed), solo(run_solo(job.params, owner.groups_)) {}
 
     std::size_t unread() const noexcept { return job.tokens.size() - read; }
     std::optional<GuessCost> cost() noexcept override {

@@ -11,7 +11,7 @@ namespace {
 using fake::Rig;
 
 // Prompts with different marks share nothing.
-Work marked(Token mark, std::size_t prompt, std::size_t max_tokens) {
+RequestParams marked(Token mark, std::size_t prompt, std::size_t max_tokens) {
   return fake::work(std::vector<Token>(prompt, mark), max_tokens);
 }
 
@@ -160,7 +160,7 @@ TEST_CASE("requests that arrive with one cold prefix compute it once") {
   settings.chunk = GENERATE(25U, 256U);
   Rig rig(GENERATE(36U, 400U), settings);
   for (Token mark = 2; mark < 10; ++mark) {
-    Work work = marked(1, 1024, 5);
+    RequestParams work = marked(1, 1024, 5);
     work.prompt.resize(1024 + static_cast<std::size_t>(20 - mark), mark);
     rig.add(work, mark % 2);
   }
@@ -209,24 +209,17 @@ TEST_CASE("merged callers decode once and keep their own deadlines and prioritie
   CHECK(rig.scheduler.counts().generated_tokens == 31);
 }
 
-TEST_CASE("only repeatable work of one tenant merges") {
-  Work work = marked(1, 10, 5);
-  const auto merges = [&](auto change) {
-    Rig rig(20);
-    Work other = work;
-    change(other);
-    rig.add(work);
-    rig.add(other);
-    return rig.scheduler.counts().merged == 1;
-  };
-  CHECK(merges([](Work& other) { other.sampling.seed = 5; }));
-  CHECK_FALSE(merges([](Work& other) { other.tenant = "b"; }));
-  CHECK_FALSE(merges([](Work& other) { other.stop = {"."}; }));
-  work.sampling.temperature = 1.0F;
-  CHECK_FALSE(merges([](Work&) {}));
-  work.seeded = true;
-  CHECK(merges([](Work&) {}));
-  CHECK_FALSE(merges([](Work& other) { other.sampling.seed = 5; }));
+TEST_CASE("only requests with one merge key share a job") {
+  Rig rig(20);
+  rig.add(marked(1, 10, 5));
+  rig.add(marked(1, 10, 6));
+  CHECK(rig.scheduler.counts().merged == 0);
+  rig.add(marked(1, 10, 5));
+  CHECK(rig.scheduler.counts().merged == 1);
+  rig.merge = false;
+  rig.add(marked(1, 10, 5));
+  rig.add(marked(1, 10, 5));
+  CHECK(rig.scheduler.counts().merged == 1);
 }
 
 TEST_CASE("a prompt that cannot meet its deadline costs the streams nothing") {

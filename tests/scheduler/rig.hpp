@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "request/fields.hpp"
 #include "scheduler/scheduler.hpp"
 
 namespace drywood::scheduler::fake {
@@ -51,10 +52,21 @@ Logits logits_of(const kv::PageGroups& groups, const Cells& cell, std::size_t po
 }
 
 /// Greedy, unless the caller changes it.
-inline Work work(std::vector<Token> prompt, std::size_t max_tokens) {
+inline RequestParams work(std::vector<Token> prompt, std::size_t max_tokens) {
   return {.prompt = std::move(prompt),
           .max_tokens = max_tokens,
           .sampling = {0.0F, 0, 1.0F, 0.0F, 1.0F, 0}};
+}
+
+/// Lets the request share a job with those that are equal to it.
+inline RequestParams mergeable(RequestParams params) {
+  params.merge_key = merge_key({.tokens = params.prompt,
+                                .options = {.max_tokens = params.max_tokens,
+                                            .sampling = params.sampling,
+                                            .stop_tokens = params.stop_tokens,
+                                            .logprobs = params.logprobs,
+                                            .tenant = params.tenant}});
+  return params;
 }
 
 struct Record final : Listener {
@@ -92,10 +104,11 @@ class Rig {
       : pool(kv::page_tokens * sizeof(Cell), pages, groups), scheduler(pool, given) {}
 
   /// Callers get the ids 0, 1, 2 and so on.
-  std::shared_ptr<Record> add(Work added, int priority = 0, std::optional<Time> deadline = {},
-                              int tenant_priority = 0) {
+  std::shared_ptr<Record> add(RequestParams added, int priority = 0,
+                              std::optional<Time> deadline = {}, int tenant_priority = 0) {
     auto record = std::make_shared<Record>();
-    scheduler.add({{priority, tenant_priority, next_id_++}, deadline, record}, std::move(added));
+    scheduler.add({{priority, tenant_priority, next_id_++}, deadline, record},
+                  merge ? mergeable(std::move(added)) : std::move(added));
     return record;
   }
 
@@ -160,6 +173,7 @@ class Rig {
 
   kv::PagePool pool;
   Scheduler scheduler;
+  bool merge = true;
   Time now = 0;
   std::function<Time(const StepShape&)> machine = true_cost;
   double slowness = 1;

@@ -16,7 +16,7 @@ void expect(bool holds, const char* what) {
 }
 
 struct Client {
-  Work work;
+  RequestParams work;
   fake::Solo solo;
   std::vector<Token> transcript;  // The prompt and the solo outputs.
   std::optional<Time> deadline;
@@ -40,6 +40,7 @@ class Mix {
         lookup_(settings_.prefix_cache),
         oracle_(groups_),
         rig_((2 + below(12)) * groups_.size(), drafts ? with_drafters() : settings_, groups_) {
+    rig_.merge = !one_in(6);
     // Rows that are all but free, so that drafts are long and meet every limit.
     if (drafts && one_in(2)) rig_.machine = [](const StepShape&) { return 9.0; };
     if (faults == Faults::none) return;
@@ -96,7 +97,6 @@ class Mix {
     settings.max_running = 1 + below(7);
     settings.step_target = one_in(4) ? 25 : 100;
     settings.prefix_cache = !one_in(6);
-    settings.merge = !one_in(6);
     return settings;
   }
 
@@ -115,8 +115,8 @@ class Mix {
   }
 
   // Often a repeat of earlier work, a near miss, or a prompt that shares its start.
-  Work random_work() {
-    Work work = fake::work({}, below(45));
+  RequestParams random_work() {
+    RequestParams work = fake::work({}, below(45));
     if (!clients_.empty() && !one_in(4)) {
       const Client& earlier = clients_[below(clients_.size())];
       if (one_in(2)) return varied(earlier.work);
@@ -129,7 +129,7 @@ class Mix {
     return varied(varied(std::move(work)));
   }
 
-  Work varied(Work work) {
+  RequestParams varied(RequestParams work) {
     switch (below(16)) {
       case 0: work.tenant += one_in(2) ? "x" : "/"; break;
       case 1: ++work.max_tokens; break;
@@ -137,15 +137,11 @@ class Mix {
       case 3: work.stop_tokens = {static_cast<Token>(below(fake::vocabulary))}; break;
       case 4: work.sampling.repetition_penalty = 1 + static_cast<float>(below(3)); break;
       case 5: work.sampling.top_k = below(4); break;
-      case 6: work.seeded = false; [[fallthrough]];
+      case 6: work.sampling.seed = random_(); [[fallthrough]];
       case 7: work.sampling.temperature = 2 + static_cast<float>(below(2)); break;
-      case 8:
-        work.seeded = true;
-        work.sampling.seed = below(2);
-        break;
+      case 8: work.sampling.seed = below(2); break;
       default: break;
     }
-    if (!work.seeded) work.sampling.seed = random_();
     return work;
   }
 

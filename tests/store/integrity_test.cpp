@@ -3,7 +3,7 @@
 #include "health/fixture.hpp"
 #include "model/kv_cache_impl.hpp"
 #include "store/fixture.hpp"
-#include "store/mover.hpp"
+#include "store/transfer_manager.hpp"
 #include "support/forward.hpp"
 #include "support/umask.hpp"
 

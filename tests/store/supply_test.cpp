@@ -1,4 +1,4 @@
-// How the scheduler follows a supplier's advice, on a simulated clock.
+// How the scheduler follows a connector's advice, on a simulated clock.
 #include "scheduler/rig.hpp"
 #include "support/test.hpp"
 
@@ -6,7 +6,7 @@ namespace drywood::scheduler {
 namespace {
 
 // It brings no page, and gives every job the same advice.
-class Adviser final : public Supplier {
+class Adviser final : public KvConnector {
  public:
   Advice advice;
   int orders = 0;  // That are open.
@@ -14,7 +14,7 @@ class Adviser final : public Supplier {
   Settings settings() {
     Settings made = fake::settings();
     made.step_target = 1e9;
-    made.supplier = this;
+    made.connector = this;
     return made;
   }
 

@@ -1,0 +1,62 @@
+// Checks a request and turns it into tokens.
+#pragma once
+
+#include <cstddef>
+#include <mutex>
+#include <optional>
+
+#include "drywood/engine.hpp"
+#include "scheduler/request_params.hpp"
+
+namespace drywood::engine {
+
+/// Which messages of a chat did not fit its context.
+struct DroppedTurns {
+  std::size_t first = 0;  ///< The messages before this one always stay.
+  /// Set when the request is prepared, which is before its reply has any text.
+  std::size_t count = 0;
+};
+
+struct Submission {
+  Request request{};
+  /// If set, old turns may be left out of the messages to make room.
+  std::shared_ptr<DroppedTurns> dropped{};
+};
+
+struct Prepared {
+  scheduler::RequestParams params{};
+  std::vector<std::string> stop{};  ///< The request's and the model's.
+};
+
+/// Whether the request has so much text that others should not wait while it is tokenized.
+bool is_long(const Request& request) noexcept;
+
+/// Safe to share between threads.
+class InputProcessor {
+ public:
+  /// `budget_tokens` is the longest sequence that the whole pool of pages serves.
+  InputProcessor(Model model, std::size_t context, std::size_t budget_tokens, bool merge) noexcept;
+
+  Prepared prepare(Submission submission) const;
+  /// Takes the request's own tokens, if it has any.
+  std::vector<Token> tokenize(Request& request) const;
+
+  const Model& model() const noexcept { return model_; }
+
+ private:
+  std::size_t messages_to_drop(const Request& request, std::size_t pinned) const;
+  std::vector<Token> encode(std::span<const Message> messages, const RenderOptions& options) const;
+  void check_prompt(std::span<const Token> prompt) const;
+  void apply_model_limits(GenerateOptions& options, std::size_t prompt_size) const;
+  void check_text_size(std::size_t bytes) const;
+  void check_ids(std::span<const Token> tokens, std::string_view field) const;
+
+  Model model_;
+  std::size_t context_;
+  std::size_t budget_tokens_;
+  bool merge_;
+  mutable std::mutex template_mutex_;
+  mutable std::optional<ChatTemplate> template_;  // Parsed at its first use.
+};
+
+}  // namespace drywood::engine

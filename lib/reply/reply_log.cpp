@@ -1,0 +1,170 @@
+#include "reply/reply_log.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.hpp"
+#include "reply/reply_impl.hpp"
+
+namespace drywood {
+namespace {
+
+// Room for text is made at this rate, which is about twice that of English prose.
+constexpr std::size_t reserved_bytes_per_token = 8;
+// Text is never in a string's inline buffer, which would not stay in place when the string moves.
+constexpr std::size_t least_text_capacity = sizeof(std::string);
+
+}  // namespace
+
+ReplyLog::ReplyLog(std::shared_ptr<ReplyRegistry> registry, ReplyForwarder* forwarder) noexcept
+    : registry_(std::move(registry)), forwarder_(forwarder) {}
+
+bool ReplyLog::subscribe(detail::ReplyImpl& reader) {
+  const Lock lock(registry_->mutex_);
+  if (closed_) return false;
+  readers_.push_back(&reader);
+  reader.log_ = shared_from_this();
+  reader.merged_ = readers_.size() > 1;
+  shared_ = shared_ || reader.merged_;
+  if (reader.ended_) {  // It was displaced meanwhile, and so will never leave by itself.
+    readers_.pop_back();
+    closed_ = readers_.empty();
+    return true;
+  }
+  reader.enter(phase_);
+  if (!entries_.empty()) reader.announce();
+  return true;
+}
+
+bool ReplyLog::closed() const noexcept {
+  const Lock lock(registry_->mutex_);
+  return closed_;
+}
+
+void ReplyLog::begin(std::size_t prompt_tokens, std::uint64_t seed, std::size_t room,
+                     bool logprobs) {
+  const Lock lock(registry_->mutex_);
+  if (closed_) return;
+  record_.prompt_tokens = prompt_tokens;
+  record_.seed = seed;
+  logprobs_ = logprobs;
+  entries_.reserve(2 * room);
+  record_.tokens.reserve(room);
+  if (logprobs) record_.logprobs.reserve(room);
+  if (forwarder_ == nullptr) {
+    record_.text.reserve(least_text_capacity + room * reserved_bytes_per_token);
+  }
+}
+
+void ReplyLog::enter(Phase phase, std::size_t cached_tokens) noexcept {
+  const Lock lock(registry_->mutex_);
+  record_.cached_tokens = cached_tokens;
+  enter_phase(phase);
+}
+
+void ReplyLog::enter_phase(Phase phase) noexcept {
+  phase_ = phase;
+  for (detail::ReplyImpl* reader : readers_) reader->enter(phase);
+}
+
+// Text that was handed out never moves, so reading copies nothing and cannot fail.
+void ReplyLog::append_text(std::string_view text) {
+  if (text.empty()) return;
+  if (forwarder_ != nullptr) return unwrap(forwarder_->forward_text(text));
+  std::string& all = record_.text;
+  if (all.capacity() < least_text_capacity || text.size() > all.capacity() - all.size()) {
+    std::string larger;
+    larger.reserve(least_text_capacity + 2 * (all.size() + text.size()));
+    larger += all;
+    outgrown_.push_back(std::move(all));
+    all = std::move(larger);
+  }
+  entries_.push_back({ReplyEvent::Kind::text, all.size(), all.size() + text.size()});
+  all += text;
+}
+
+void ReplyLog::append(const Output* output, std::string_view text) {
+  const Lock lock(registry_->mutex_);
+  if (closed_) return;
+  if (output != nullptr) {
+    const std::size_t index = record_.tokens.size();
+    if (logprobs_) record_.logprobs.push_back(output->logprob);
+    record_.tokens.push_back(output->token);
+    entries_.push_back({ReplyEvent::Kind::token, index, index + 1});
+    record_.logits_hash = output->logits_hash;
+    record_.drafted_tokens += output->drafted;
+    record_.accepted_tokens += output->accepted ? 1 : 0;
+  }
+  append_text(text);
+  for (detail::ReplyImpl* reader : readers_) reader->announce();
+}
+
+bool ReplyLog::extend(std::size_t offset, std::string_view piece) {
+  const Lock lock(registry_->mutex_);
+  if (closed_ || piece.empty()) return true;
+  const auto known = std::string_view(record_.text).substr(offset, piece.size());
+  if (!piece.starts_with(known)) return false;
+  if (phase_ != Phase::decode) enter_phase(Phase::decode);
+  append_text(piece.substr(known.size()));
+  for (detail::ReplyImpl* reader : readers_) reader->announce();
+  return true;
+}
+
+std::string ReplyLog::text() const {
+  const Lock lock(registry_->mutex_);
+  return record_.text;
+}
+
+void ReplyLog::set_route(const Route& route, std::uint64_t seed) {
+  const Lock lock(registry_->mutex_);
+  record_.route = route;
+  record_.seed = seed;
+  if (route.attempts != 0 && phase_ == Phase::queued) enter_phase(Phase::prefill);
+}
+
+void ReplyLog::end_readers(Finish finish, const Status& status) noexcept {
+  while (!readers_.empty()) {
+    Status own = guard([&] { unwrap(status); });  // A copy that cannot throw.
+    readers_.front()->conclude(finish, std::move(own));
+  }
+  closed_ = true;
+}
+
+void ReplyLog::succeed(Finish finish, std::uint64_t logits_hash) noexcept {
+  const Lock lock(registry_->mutex_);
+  record_.logits_hash = logits_hash;
+  end_readers(finish, {});
+}
+
+void ReplyLog::fail(const Status& failure) noexcept {
+  const Lock lock(registry_->mutex_);
+  end_readers(Finish::error, failure);
+}
+
+void ReplyLog::adopt(Completion outcome) noexcept {
+  const Lock lock(registry_->mutex_);
+  if (closed_) return;
+  const Status room = guard([&] { entries_.reserve(entries_.size() + outcome.tokens.size()); });
+  if (!room) return end_readers(Finish::error, room);
+  for (std::size_t i = 0; i < outcome.tokens.size(); ++i) {
+    entries_.push_back({ReplyEvent::Kind::token, i, i + 1});
+  }
+  const Status status = std::exchange(outcome.status, {});
+  if (status) enter_phase(Phase::decode);
+  outcome.seed = record_.seed;
+  outcome.route = std::move(record_.route);
+  outcome.text.swap(record_.text);
+  record_ = std::move(outcome);
+  end_readers(record_.finish, status);
+}
+
+// The only reader of a log takes its buffers over. Where there were several, each gets a copy,
+// since the others may still hold views of the log's text.
+void ReplyLog::unsubscribe(detail::ReplyImpl& reader, Completion& completion) {
+  std::erase(readers_, &reader);
+  closed_ = readers_.empty();
+  if (closed_ && forwarder_ != nullptr) forwarder_->forward_end();
+  completion = shared_ ? Completion(record_) : std::move(record_);
+}
+
+}  // namespace drywood

@@ -1,0 +1,1 @@
+drywood_sources(fields.cpp)

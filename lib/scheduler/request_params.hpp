@@ -1,0 +1,99 @@
+// What a scheduler is asked to compute, and how it answers.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "base/hash.hpp"
+#include "drywood/result.hpp"
+#include "drywood/sampler.hpp"
+#include "request/output.hpp"
+#include "sampling/token_sampler.hpp"
+#include "scheduler/cost_model.hpp"
+#include "scheduler/drafter.hpp"
+#include "scheduler/kv_connector.hpp"
+
+namespace drywood::scheduler {
+
+struct Settings {
+  std::size_t vocabulary = 0;
+  std::size_t chunk = 0;        ///< The most tokens in a step.
+  std::size_t max_running = 0;  ///< From 1 to `chunk`.
+  Time step_target = 0;
+  bool prefix_cache = true;
+  Hash128 root{};  ///< Stands for all that a page's bytes depend on, apart from tokens.
+  /// Cheapest first; none for no speculation. They must outlive the scheduler.
+  std::vector<Drafter*> drafters{};
+  bool check_finite = false;  ///< A row of logits with NaN or an infinity is a fault.
+  bool hold = false;          ///< Outputs and pages wait for a verdict on them.
+  /// After a fault, outputs that callers have heard are computed again and compared.
+  bool replay = false;
+  KvConnector* connector = nullptr;   ///< Needs the prefix cache, and must outlive the scheduler.
+  const TokenRules* rules = nullptr;  ///< The model's. They must outlive the scheduler.
+  /// When a job ends, pages that no job holds are given back to the system down to this many.
+  std::size_t idle_pages = SIZE_MAX;
+  std::shared_ptr<SamplerScratch> sampler_scratch = std::make_shared<SamplerScratch>();
+};
+
+/// All that decides the tokens of a reply.
+struct RequestParams {
+  std::vector<Token> prompt{};       ///< Not empty.
+  std::size_t max_tokens = 0;        ///< With the prompt, within the context.
+  SamplingOptions sampling{};        ///< Every field is set.
+  std::vector<Token> stop_tokens{};  ///< Sorted.
+  bool logprobs = false;
+  std::string tenant{};
+  /// Callers with equal keys share one job. It is empty for a request that is left to chance.
+  std::string merge_key{};
+
+  bool stops_at(Token token) const noexcept {
+    return std::ranges::binary_search(stop_tokens, token);
+  }
+};
+
+struct Ending {
+  Status status{};
+  bool stopped = false;  ///< At a stop token rather than at `max_tokens`.
+  std::uint64_t logits_hash = 0;
+};
+
+/// Hears what becomes of one caller's work. It must not call the scheduler.
+class Listener {
+ public:
+  virtual ~Listener() = default;
+  virtual void on_phase(Phase phase, std::size_t cached_tokens) noexcept = 0;
+  virtual void on_output(const Output& output) noexcept = 0;
+  /// The last call, unless the caller was removed before.
+  virtual void on_end(const Ending& ending) noexcept = 0;
+};
+
+/// Orders the callers of one tenant. The lesser goes first: by falling priorities, then by arrival.
+struct Rank {
+  int priority = 0;
+  int tenant_priority = 0;
+  std::uint64_t id = 0;  ///< Names the caller, and rises with the time of arrival.
+
+  friend bool operator<(const Rank& a, const Rank& b) noexcept {
+    return std::tie(b.priority, b.tenant_priority, a.id) <
+           std::tie(a.priority, a.tenant_priority, b.id);
+  }
+};
+
+struct Caller {
+  Rank rank{};
+  std::optional<Time> deadline{};
+  std::shared_ptr<Listener> listener{};
+};
+
+/// How many outputs a buffer makes room for at the start. A longer reply grows it by doubling.
+constexpr std::size_t reserved_outputs(const RequestParams& params) noexcept {
+  return params.max_tokens < 4096 ? params.max_tokens : 4096;
+}
+
+}  // namespace drywood::scheduler

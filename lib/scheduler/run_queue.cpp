@@ -1,0 +1,219 @@
+#include "scheduler/run_queue.hpp"
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+#include "base/tenant.hpp"
+
+namespace drywood::scheduler {
+namespace {
+
+// The pages that a job will soon take: for the tokens that it has, and for a page's worth more, so
+// that a job is not started only to be preempted by its neighbour's next token.
+std::size_t pages_claimed(const Job& job, std::size_t chunk) noexcept {
+  const std::size_t soon = std::min(job.tokens.size() + kv::page_tokens, job.max_size);
+  return job.sequence->growth(soon - job.sequence->size(), chunk);
+}
+
+// The last token is always computed, for its logits.
+std::span<const Token> reusable_tokens(const Job& job) noexcept {
+  return std::span(job.tokens).first(job.tokens.size() - 1);
+}
+
+// Whether a running job must make room for a waiting one.
+bool yields_to(const Job& running, const Job& waiting) noexcept {
+  const Rank& own = running.rank;
+  if (own.priority != waiting.rank.priority) return own.priority < waiting.rank.priority;
+  if (running.tenant == waiting.tenant) return own.tenant_priority < waiting.rank.tenant_priority;
+  // A difference of one place is left alone, or the two tenants would trade it back and forth.
+  const Tenant& other = *waiting.tenant;
+  return running.tenant->group == other.group ? running.index_in_tenant > other.running
+                                              : running.index_in_group > other.group->running;
+}
+
+bool starts_before(const Job& a, const Job& b) noexcept {
+  const auto key = [](const Job& job) {
+    const Tenant& tenant = *job.tenant;
+    return std::tuple(-std::int64_t{job.rank.priority}, tenant.group->running,
+                      tenant.group->last_start, tenant.running, tenant.last_start);
+  };
+  return key(a) < key(b);
+}
+
+}  // namespace
+
+RunQueue::RunQueue(kv::PagePool& pool, const Settings& settings)
+    : pool_(pool), settings_(settings) {
+  running_.reserve(settings.max_running);
+}
+
+void RunQueue::add(Job& job) {
+  const auto [entry, is_new] = tenants_.try_emplace(job.root);
+  job.tenant = &entry->second;
+  if (is_new) job.tenant->last_start = ++events_;
+  if (!job.tenant->group) {
+    const auto fresh = std::make_shared<Share>(Share{.last_start = events_});
+    job.tenant->group = groups_.emplace(tenant_group(job.params.tenant), fresh).first->second;
+  }
+  job.tenant->waiting.emplace(job.rank, &job);
+}
+
+void RunQueue::remove(Job& job) noexcept {
+  if (job.tenant == nullptr) return;
+  if (job.phase == Phase::queued) {
+    job.tenant->waiting.erase(job.rank);
+  } else {
+    // The job's own pages always stay, since a chat's next turn needs them all.
+    const std::size_t kept = std::max(settings_.idle_pages, job.sequence->pages_held());
+    stop_running(job);
+    pool_.trim(kept);
+  }
+  if (job.tenant->running != 0 || !job.tenant->waiting.empty()) return;
+  tenants_.erase(job.root);
+  const auto group = groups_.find(tenant_group(job.params.tenant));
+  if (group != groups_.end() && group->second.use_count() == 1) groups_.erase(group);
+}
+
+void RunQueue::rerank(Job& job, Rank rank) noexcept {
+  const Rank old = std::exchange(job.rank, rank);
+  if (job.phase != Phase::queued) return order_running();
+  auto node = job.tenant->waiting.extract(old);
+  node.key() = rank;
+  job.tenant->waiting.insert(std::move(node));
+}
+
+void RunQueue::order_running() noexcept {
+  const auto sort_by = [&](std::size_t Job::*index) {
+    std::ranges::sort(running_, {}, [&](const Job* job) {
+      return std::tuple(-std::int64_t{job->rank.priority}, job->*index, job->rank.id);
+    });
+  };
+  for (Job* job : running_) job->tenant->running = job->tenant->group->running = 0;
+  std::ranges::sort(running_, [](const Job* a, const Job* b) { return a->rank < b->rank; });
+  for (Job* job : running_) job->index_in_tenant = job->tenant->running++;
+  sort_by(&Job::index_in_tenant);
+  for (Job* job : running_) job->index_in_group = job->tenant->group->running++;
+  sort_by(&Job::index_in_group);
+}
+
+Job* RunQueue::victim_for(const Job& job) const noexcept {
+  const auto found = std::find_if(running_.rbegin(), running_.rend(),
+                                  [&](const Job* other) { return yields_to(*other, job); });
+  return found != running_.rend() ? *found : nullptr;
+}
+
+Job* RunQueue::candidate() const noexcept {
+  Job* best = nullptr;
+  for (const auto& [root, tenant] : tenants_) {
+    if (tenant.waiting.empty()) continue;
+    Job* first = tenant.waiting.begin()->second;
+    if (best != nullptr && !starts_before(*first, *best)) continue;
+    if (running_.size() < settings_.max_running || victim_for(*first) != nullptr) best = first;
+  }
+  return best;
+}
+
+bool RunQueue::fits(const Job& job) const noexcept {
+  std::size_t claimed = pages_claimed(job, settings_.chunk);
+  for (const Job* other : running_) claimed += pages_claimed(*other, settings_.chunk);
+  return running_.size() < settings_.max_running && claimed <= pool_.available();
+}
+
+// Whether preempting every job that yields to this one might make room; shared pages count in full.
+bool RunQueue::could_fit(const Job& job) const noexcept {
+  std::size_t claimed = pages_claimed(job, settings_.chunk);
+  std::size_t room = pool_.available();
+  for (const Job* other : running_) {
+    if (yields_to(*other, job)) {
+      room += other->sequence->pages_held();
+    } else {
+      claimed += pages_claimed(*other, settings_.chunk);
+    }
+  }
+  return claimed <= room;
+}
+
+bool RunQueue::admit(Job& job) noexcept {
+  if (settings_.prefix_cache) {
+    // Whole pages only, so that an attempt that fails has copied and evicted nothing.
+    const auto tokens = reusable_tokens(job);
+    job.sequence->reuse(job.root, tokens.first(tokens.size() - tokens.size() % kv::page_tokens));
+  }
+  if (could_fit(job)) {
+    for (Job* victim = nullptr; !fits(job) && (victim = victim_for(job)) != nullptr;) {
+      preempt(*victim);
+    }
+  }
+  if (!fits(job)) {
+    job.sequence->truncate(0);
+    return false;
+  }
+  job.queue_node = job.tenant->waiting.extract(job.rank);
+  job.tenant->last_start = job.tenant->group->last_start = ++events_;
+  running_.push_back(&job);
+  order_running();
+  job.enter(Phase::prefill);
+  catch_up(job);
+  return true;
+}
+
+void RunQueue::catch_up(Job& job) noexcept {
+  if (!settings_.prefix_cache) return;
+  const std::size_t size = job.sequence->reuse(job.root, reusable_tokens(job));
+  // What the job held before a preemption was counted then, as cached or as computed.
+  if (const std::size_t end = std::min(size, job.params.prompt.size()); end > job.reached) {
+    job.cached_tokens += end - job.reached;
+    cached_tokens_ += end - job.reached;
+    job.reached = end;
+    job.enter(job.phase);
+  }
+  const bool fills_page = job.tokens.size() / kv::page_tokens > size / kv::page_tokens;
+  job.next_page.reset();
+  if (fills_page && job.remaining() > 1) {
+    job.next_page = job.sequence->next_key(job.root, job.tokens);
+  }
+}
+
+void RunQueue::reserve_chunks() noexcept {
+  for (std::size_t i = 0; i < running_.size(); ++i) {
+    const std::size_t chunk = running_[i]->chunk;
+    kv::PageSequence& sequence = *running_[i]->sequence;
+    while (i < running_.size() && sequence.pages_needed(chunk, chunk) > pool_.available()) {
+      preempt(*running_.back());
+    }
+    if (i < running_.size()) sequence.reserve(chunk, chunk);
+  }
+}
+
+void RunQueue::computed(Job& job) noexcept {
+  job.reached = std::max(job.reached, job.sequence->size());
+  job.sequence->seal(job.start);
+  if (settings_.prefix_cache) job.sequence->publish(job.root);
+  job.sequence->slide();  // Only now, so that what leaves a window stays in the cache.
+}
+
+void RunQueue::stop_running(Job& job) noexcept {
+  std::erase(running_, &job);
+  --job.tenant->running;
+  --job.tenant->group->running;
+  order_running();
+  const std::size_t size = job.sequence->size();
+  job.sequence->truncate(settings_.hold ? std::max(job.passed, size - size % kv::page_tokens)
+                                        : size);
+  if (settings_.prefix_cache) job.sequence->publish_all(job.root);
+  job.sequence->truncate(0);
+  for (const Track& track : job.draft.tracks) track.follower->rest();
+}
+
+void RunQueue::preempt(Job& job) noexcept {
+  stop_running(job);
+  // It may resume from cached pages, and then no audit would pass over the outputs that it holds.
+  if (settings_.hold) job.rewind(job.released);
+  job.queue_node.key() = job.rank;
+  job.tenant->waiting.insert(std::move(job.queue_node));
+  job.enter(Phase::queued);
+  ++preemptions_;
+}
+
+}  // namespace drywood::scheduler

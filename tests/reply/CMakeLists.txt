@@ -1,0 +1,1 @@
+drywood_test(reply log_test.cpp)

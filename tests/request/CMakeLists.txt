@@ -1,0 +1,1 @@
+drywood_test(request fields_test.cpp)
