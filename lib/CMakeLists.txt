@@ -14,7 +14,9 @@ target_include_directories(drywood PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR
 
 # What it takes to include the headers of lib/; the tests and benchmarks use it too.
 add_library(drywood_internals INTERFACE)
-target_include_directories(drywood_internals INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+# A header is named by its folder alone, as in "base/error.hpp", whichever group holds that folder.
+target_include_directories(drywood_internals INTERFACE . foundation compute text model runtime net
+                                                       frontend)
 get_target_property(fmt_includes fmt::fmt INTERFACE_INCLUDE_DIRECTORIES)
 target_include_directories(drywood_internals SYSTEM INTERFACE ${fmt_includes})
 # Otherwise the linker would merge our copies with a host's, of another version or configuration.
@@ -27,11 +29,14 @@ target_include_directories(drywood SYSTEM PRIVATE ${DRYWOOD_XXHASH_INCLUDE_DIR}
 target_link_libraries(drywood PRIVATE Threads::Threads PkgConfig::drywood_text
   "$<BUILD_INTERFACE:drywood_internals;Eigen3::Eigen;nlohmann_json::nlohmann_json>")
 
-# Lowest level first; tests/check_layers.sh holds the levels.
-foreach(folder os base request reply codec format kv sampling jinja kernels text scheduler health store backend
-               model tune quantize speculative engine router)
+foreach(folder foundation/os foundation/base foundation/format
+               compute/codec compute/kernels compute/backend
+               text/tokenizer text/jinja text/chat
+               model/kv model tune quantize
+               runtime/request runtime/reply runtime/sampling runtime/scheduler runtime/speculative
+               runtime/health runtime/store runtime/engine runtime/router)
   add_subdirectory(${folder})
 endforeach()
 foreach(component IN LISTS drywood_components)
-  add_subdirectory(${component})
+  add_subdirectory(net/${component})
 endforeach()

@@ -5,7 +5,7 @@
 #include "base/checked.hpp"
 #include "base/memory.hpp"
 #include "codec/weights.hpp"
-#include "text/tokenizer_tables.hpp"
+#include "tokenizer/tokenizer_tables.hpp"
 
 namespace drywood {
 namespace {

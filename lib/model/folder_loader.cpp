@@ -9,7 +9,7 @@
 #include "model/checkpoint.hpp"
 #include "model/family.hpp"
 #include "model/model_impl.hpp"
-#include "text/tokenizer_tables.hpp"
+#include "tokenizer/tokenizer_tables.hpp"
 
 namespace drywood {
 namespace {

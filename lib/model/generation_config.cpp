@@ -8,7 +8,7 @@
 
 #include "base/error.hpp"
 #include "base/file.hpp"
-#include "text/gguf_text.hpp"
+#include "tokenizer/gguf_text.hpp"
 
 namespace drywood {
 namespace {

@@ -10,8 +10,8 @@
 #include "base/memory.hpp"
 #include "format/mishap.hpp"
 #include "model/gguf_description.hpp"
-#include "text/gguf_text.hpp"
-#include "text/tokenizer_tables.hpp"
+#include "tokenizer/gguf_text.hpp"
+#include "tokenizer/tokenizer_tables.hpp"
 
 namespace drywood {
 namespace {

@@ -6,11 +6,11 @@
 #include <optional>
 
 #include "base/hash.hpp"
+#include "chat/chat_source.hpp"
 #include "drywood/model.hpp"
 #include "format/dw_file.hpp"
 #include "model/generation_config.hpp"
 #include "model/weights.hpp"
-#include "text/chat_source.hpp"
 
 namespace drywood {
 

@@ -5,7 +5,7 @@
 #include "gguf/tiny_gguf.hpp"
 #include "support/files.hpp"
 #include "support/tiny_model.hpp"
-#include "text/unicode.hpp"
+#include "tokenizer/unicode.hpp"
 
 namespace {
 

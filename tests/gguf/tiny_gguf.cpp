@@ -9,7 +9,7 @@
 #include "support/files.hpp"
 #include "support/random.hpp"
 #include "support/tiny_model.hpp"
-#include "text/unicode.hpp"
+#include "tokenizer/unicode.hpp"
 
 namespace drywood::test {
 namespace {

@@ -2,8 +2,8 @@
 #include "support/files.hpp"
 #include "support/test.hpp"
 #include "support/xz.hpp"
-#include "text/gguf_text.hpp"
-#include "text/tokenizer_tables.hpp"
+#include "tokenizer/gguf_text.hpp"
+#include "tokenizer/tokenizer_tables.hpp"
 
 namespace drywood::test {
 namespace {

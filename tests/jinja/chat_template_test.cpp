@@ -5,12 +5,12 @@
 #include <vector>
 
 #include "base/utf8.hpp"
+#include "chat/chat_source.hpp"
 #include "format/json.hpp"
 #include "golden_time.hpp"
 #include "support/files.hpp"
 #include "support/test.hpp"
 #include "support/xz.hpp"
-#include "text/chat_source.hpp"
 
 namespace drywood {
 namespace {

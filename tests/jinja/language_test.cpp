@@ -5,11 +5,11 @@
 #include <string>
 #include <vector>
 
+#include "chat/chat_source.hpp"
 #include "format/json.hpp"
 #include "golden_time.hpp"
 #include "jinja/template.hpp"
 #include "support/test.hpp"
-#include "text/chat_source.hpp"
 
 namespace drywood {
 namespace {

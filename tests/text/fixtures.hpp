@@ -9,7 +9,7 @@
 
 #include "format/json.hpp"
 #include "support/files.hpp"
-#include "text/tokenizer_tables.hpp"
+#include "tokenizer/tokenizer_tables.hpp"
 
 namespace drywood::test {
 

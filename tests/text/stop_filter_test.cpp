@@ -1,8 +1,8 @@
-#include "text/stop_filter.hpp"
+#include "tokenizer/stop_filter.hpp"
 
 #include "support/test.hpp"
 #include "text/fixtures.hpp"
-#include "text/unicode.hpp"
+#include "tokenizer/unicode.hpp"
 
 namespace drywood::test {
 namespace {

@@ -5,7 +5,7 @@
 #include "base/hash.hpp"
 #include "support/test.hpp"
 #include "text/fixtures.hpp"
-#include "text/unicode.hpp"
+#include "tokenizer/unicode.hpp"
 
 namespace drywood::test {
 namespace {

@@ -1,0 +1,159 @@
+#include "engine/input_processor.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "base/access.hpp"
+#include "base/error.hpp"
+#include "model/kv_cache_impl.hpp"
+#include "model/model_impl.hpp"
+#include "request/fields.hpp"
+#include "tokenizer/stop_filter.hpp"
+
+namespace drywood::engine {
+namespace {
+
+// Text of more bytes than this is refused without being read: real text has about 4 for a token.
+constexpr std::size_t max_text_bytes(std::size_t context) { return 64 * (context + 1024); }
+
+std::size_t text_bytes(std::span<const Message> messages) {
+  std::size_t bytes = 0;
+  for (const Message& message : messages) bytes += 1 + message.role.size() + message.content.size();
+  return bytes;
+}
+
+}  // namespace
+
+bool is_long(const Request& request) noexcept {
+  constexpr std::size_t most_bytes = 65536;  // Some milliseconds of tokenizing.
+  return request.prompt.size() + text_bytes(request.messages) + request.render.variables.size() >
+         most_bytes;
+}
+
+InputProcessor::InputProcessor(Model model, std::size_t context, std::size_t budget_tokens,
+                               bool merge) noexcept
+    : model_(std::move(model)), context_(context), budget_tokens_(budget_tokens), merge_(merge) {}
+
+// The request is brought into a normal form, of token ids and with the model's defaults filled in,
+// so that requests which are spelled differently and mean the same get the same merge key.
+Prepared InputProcessor::prepare(Submission submission) const {
+  Request& given = submission.request;
+  check_one_input(given);
+  if (given.options.deadline && std::isnan(given.options.deadline->count())) {
+    fail(ErrorCode::invalid_argument, "deadline: expected a time, found NaN");
+  }
+  check_ids(given.options.stop_tokens, "stop_tokens");
+  check_stop_strings(given.options.stop);
+  const SamplingOptions sampling = resolve_sampling(given.options.sampling, model_.info().sampling);
+  // The tokenizer's tables lie in the model's file too, and are read before any weight is.
+  if (const auto& file = Access::impl(model_)->file) file->check_length();
+  if (DroppedTurns* dropped = submission.dropped.get()) {
+    dropped->count = messages_to_drop(given, dropped->first);
+    const auto first = given.messages.begin() + static_cast<std::ptrdiff_t>(dropped->first);
+    given.messages.erase(first, first + static_cast<std::ptrdiff_t>(dropped->count));
+  }
+
+  Request request{.tokens = tokenize(given), .options = std::move(given.options)};
+  GenerateOptions& options = request.options;
+  check_prompt(request.tokens);
+  apply_model_limits(options, request.tokens.size());
+  const std::optional<std::uint64_t> seed = std::exchange(options.sampling, sampling).seed;
+  options.sampling.seed = seed;  // A greedy request is repeatable whichever seed it has drawn.
+  std::string key = merge_ && (seed || sampling.temperature == 0.0F) ? merge_key(request) : "";
+  return {{.prompt = std::move(request.tokens),
+           .max_tokens = options.max_tokens.value_or(0),
+           .sampling = sampling,
+           .stop_tokens = std::move(options.stop_tokens),
+           .logprobs = options.logprobs,
+           .tenant = std::move(options.tenant),
+           .merge_key = std::move(key)},
+          std::move(options.stop)};
+}
+
+void InputProcessor::check_prompt(std::span<const Token> prompt) const {
+  if (prompt.empty()) {
+    fail(ErrorCode::invalid_argument, "the prompt is empty once it is tokenized; give more text");
+  }
+  if (prompt.size() >= context_) {
+    fail(ErrorCode::context_full,
+         "the prompt of {} tokens leaves no room for a reply in the context of {}; {}",
+         prompt.size(), context_, context_remedy(context_, model_.info()));
+  }
+  check_ids(prompt, "prompt");
+}
+
+void InputProcessor::apply_model_limits(GenerateOptions& options, std::size_t prompt_size) const {
+  const GenerationDefaults& defaults = Access::impl(model_)->generation;
+  std::vector<Token>& stop_tokens = options.stop_tokens;
+  if (!std::exchange(options.ignore_eos, false)) {
+    std::ranges::copy(defaults.stop_tokens, std::back_inserter(stop_tokens));
+    std::ranges::copy(defaults.stop_strings, std::back_inserter(options.stop));
+  }
+  std::ranges::sort(stop_tokens);
+  stop_tokens.erase(std::unique(stop_tokens.begin(), stop_tokens.end()), stop_tokens.end());
+  // The model's own limits are only defaults, and one that the prompt has used up does not count.
+  const std::size_t length = defaults.max_length.value_or(0);
+  const std::size_t usual =
+      defaults.max_new_tokens.value_or(length > prompt_size ? length - prompt_size : context_);
+  options.max_tokens = std::min(options.max_tokens.value_or(usual), context_ - prompt_size);
+}
+
+std::vector<Token> InputProcessor::tokenize(Request& request) const {
+  if (!request.tokens.empty()) return std::move(request.tokens);
+  check_text_size(request.prompt.size() + text_bytes(request.messages));
+  if (!request.messages.empty()) return encode(request.messages, request.render);
+  return unwrap(
+      model_.tokenizer().encode(request.prompt, {.add_special = true, .parse_special = true}));
+}
+
+std::vector<Token> InputProcessor::encode(std::span<const Message> messages,
+                                          const RenderOptions& options) const {
+  std::unique_lock lock(template_mutex_);
+  if (!template_) template_ = unwrap(model_.chat_template());
+  lock.unlock();
+  return unwrap(template_->encode(model_.tokenizer(), messages, options));
+}
+
+// Dropping a turn moves all later tokens, which must then be computed again. So that this is rare,
+// enough turns go at once to leave a quarter of the room for those to come.
+std::size_t InputProcessor::messages_to_drop(const Request& request, std::size_t pinned) const {
+  const std::vector<Message>& all = request.messages;
+  const std::size_t room = std::min(context_, budget_tokens_);
+  const std::size_t reply =
+      std::clamp<std::size_t>(request.options.max_tokens.value_or(room / 4), 1, (room + 1) / 2);
+  const auto fits = [&](std::size_t start, std::size_t limit) {
+    const auto rest = std::span(all).subspan(start);
+    if (text_bytes(rest) > max_text_bytes(context_)) return false;
+    std::vector<Message> kept(all.begin(), all.begin() + static_cast<std::ptrdiff_t>(pinned));
+    kept.insert(kept.end(), rest.begin(), rest.end());
+    return encode(kept, request.render).size() + reply <= limit;
+  };
+  if (fits(pinned, room)) return 0;
+
+  std::vector<std::size_t> starts;  // Of the turns; the last is the one being answered.
+  for (std::size_t i = pinned; i < all.size(); ++i) {
+    if (all[i].role == "user") starts.push_back(i);
+  }
+  if (starts.empty()) return 0;
+  const auto too_long = [&](std::size_t start) { return !fits(start, room - room / 4); };
+  return *std::partition_point(starts.begin(), starts.end() - 1, too_long) - pinned;
+}
+
+void InputProcessor::check_text_size(std::size_t bytes) const {
+  if (bytes <= max_text_bytes(context_)) return;
+  fail(ErrorCode::context_full,
+       "the prompt of {} bytes is far too long for the context of {} tokens; {}", bytes, context_,
+       context_remedy(context_, model_.info()));
+}
+
+void InputProcessor::check_ids(std::span<const Token> tokens, std::string_view field) const {
+  const std::size_t vocabulary = model_.info().vocabulary;
+  for (std::size_t i = 0; i < tokens.size(); ++i) {
+    if (tokens[i] >= 0 && static_cast<std::size_t>(tokens[i]) < vocabulary) continue;
+    fail(ErrorCode::invalid_argument, "{}: expected token ids from 0 to {}, found {} at index {}",
+         field, vocabulary - 1, tokens[i], i);
+  }
+}
+
+}  // namespace drywood::engine

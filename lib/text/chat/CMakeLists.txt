@@ -1,0 +1,1 @@
+drywood_sources(chat_source.cpp chat_template.cpp)

@@ -1,0 +1,118 @@
+#include "tokenizer/added_tokens.hpp"
+
+#include <algorithm>
+
+#include "tokenizer/unicode.hpp"
+
+namespace drywood {
+namespace {
+
+bool touches_word(std::string_view before, std::string_view after) noexcept {
+  return (!before.empty() && is_word_character(read_last_utf8(before).code)) ||
+         (!after.empty() && is_word_character(read_utf8(after).code));
+}
+
+std::size_t skip_spaces_back(std::string_view text, std::size_t at, std::size_t floor) {
+  while (at > floor) {
+    const Utf8Char last = read_last_utf8(text.substr(0, at));
+    if (!is_white_space(last.code)) break;
+    at -= last.size;
+  }
+  return at;
+}
+
+std::size_t skip_spaces_ahead(std::string_view text, std::size_t at) {
+  while (at < text.size()) {
+    const Utf8Char next = read_utf8(text.substr(at));
+    if (!is_white_space(next.code)) break;
+    at += next.size;
+  }
+  return at;
+}
+
+}  // namespace
+
+bool MarkerFilter::is_marker(Token id) {
+  const auto [answer, is_new] = answers_.emplace(id, false);
+  if (is_new) answer->second = is_marker_(view_.spelling(id));
+  return answer->second;
+}
+
+AddedTokenSet::AddedTokenSet(const tables::View& view, bool normalized) : view_(view) {
+  const std::size_t all = view[tables::added_ends].size();
+  const std::size_t raw = std::min<std::size_t>(view.setting(tables::raw_added_count), all);
+  begin_ = normalized ? raw : 0;
+  end_ = normalized ? all : raw;
+  for (std::size_t entry = begin_; entry < end_; ++entry) {
+    if (const std::string_view text = pattern(entry); !text.empty()) {
+      first_bytes_.set(static_cast<unsigned char>(text[0]));
+    }
+  }
+}
+
+std::optional<std::size_t> AddedTokenSet::longest_at(std::string_view text) const noexcept {
+  // The last pattern that does not sort after the text is the answer if it is a prefix. If it is
+  // not, the answer can only be a prefix of what the two have in common.
+  for (std::size_t end = end_; !text.empty();) {
+    std::size_t after = begin_;
+    while (after < end) {
+      const std::size_t middle = after + (end - after) / 2;
+      if (pattern(middle) <= text) {
+        after = middle + 1;
+      } else {
+        end = middle;
+      }
+    }
+    if (after == begin_) break;
+    end = after - 1;
+    const std::string_view candidate = pattern(end);
+    if (!candidate.empty() && text.starts_with(candidate)) return end;
+    const auto common = std::mismatch(text.begin(), text.end(), candidate.begin(), candidate.end());
+    text.remove_suffix(static_cast<std::size_t>(text.end() - common.first));
+  }
+  return std::nullopt;
+}
+
+void AddedTokenSet::split(MarkedText text, bool parse_special, MarkerFilter* markers,
+                          const std::function<void(Token)>& on_token,
+                          const std::function<void(std::size_t, std::size_t)>& on_text) const {
+  const std::string_view bytes = text.bytes;
+  std::size_t done = 0;
+  std::size_t spaces_end = 0;  // Remembered, so that no run of spaces is read twice.
+  for (std::size_t at = first_bytes_.any() ? 0 : bytes.size(); at < bytes.size();) {
+    const auto entry = first_bytes_[static_cast<unsigned char>(bytes[at])]
+                           ? longest_at(bytes.substr(at))
+                           : std::nullopt;
+    if (!entry) {
+      ++at;
+      continue;
+    }
+    std::size_t begin = at;
+    at += pattern(*entry).size();
+    const Token id = view_.token(view_[tables::added_ids][*entry]);
+    const bool special = view_.is_special(id);
+    if (special && !parse_special) continue;
+    const std::string_view marks = text.slice(begin, at).marks;
+    const std::size_t last =
+        special ? marks.find_last_not_of('\0') : marks.rfind(MarkedText::untrusted);
+    if (last != std::string_view::npos && (special || markers->is_marker(id))) {
+      at = begin + last + 1;  // Marked text must not hide a token that follows it either.
+      continue;
+    }
+    const std::uint32_t flags = view_[tables::added_flags][*entry];
+    if ((flags & tables::single_word) != 0 &&
+        touches_word(bytes.substr(0, begin), bytes.substr(at))) {
+      continue;
+    }
+    if ((flags & tables::lstrip) != 0) begin = skip_spaces_back(bytes, begin, done);
+    if (done < begin) on_text(done, begin);
+    on_token(id);
+    done = at;
+    if ((flags & tables::rstrip) != 0) {
+      done = spaces_end = skip_spaces_ahead(bytes, std::max(at, spaces_end));
+    }
+  }
+  if (done < bytes.size()) on_text(done, bytes.size());
+}
+
+}  // namespace drywood

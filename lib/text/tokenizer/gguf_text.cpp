@@ -1,0 +1,191 @@
+#include "tokenizer/gguf_text.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.hpp"
+#include "tokenizer/gguf_vocabulary.hpp"
+
+namespace drywood {
+namespace {
+
+using TokenKind = GgufVocabulary::Kind;
+
+constexpr std::string_view llama3_pattern =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3})"
+    R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view qwen2_pattern =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
+    R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view tekken_pattern =
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
+    R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
+    R"(|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view gpt4o_pattern =
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+/// A GGUF file keeps only a name for all that its tokenizer.json did before merging.
+struct Preset {
+  std::string_view name;
+  std::string_view pattern;
+  bool single_digits = false;
+  bool nfc = false;
+  bool ignore_merges = false;
+  bool bos = false;  ///< Unless the file says otherwise.
+};
+
+constexpr std::array<Preset, 10> presets{{
+    {.name = "gpt-2", .pattern = byte_level_pattern},
+    {.name = "smollm", .pattern = byte_level_pattern, .single_digits = true},
+    {.name = "qwen2", .pattern = qwen2_pattern, .nfc = true},
+    {.name = "deepseek-r1-qwen", .pattern = qwen2_pattern, .nfc = true},
+    {.name = "llama-bpe", .pattern = llama3_pattern, .ignore_merges = true, .bos = true},
+    {.name = "llama3", .pattern = llama3_pattern, .ignore_merges = true, .bos = true},
+    {.name = "llama-v3", .pattern = llama3_pattern, .ignore_merges = true, .bos = true},
+    {.name = "smaug-bpe", .pattern = llama3_pattern, .ignore_merges = true},
+    {.name = "tekken", .pattern = tekken_pattern, .ignore_merges = true, .bos = true},
+    {.name = "gpt-4o", .pattern = gpt4o_pattern},
+}};
+
+const Preset& find_preset(const JsonField& field) {
+  const std::string name = field.string_or("default");
+  std::string known;
+  for (const Preset& preset : presets) {
+    if (preset.name == name) return preset;
+    known += format_text("{}{}", known.empty() ? "" : ", ", preset.name);
+  }
+  if (name == "default") {
+    fail(ErrorCode::unsupported,
+         "{}: the file does not say how to split text into words. Use a newer conversion",
+         field.where());
+  }
+  fail(ErrorCode::unsupported, "{}: {} is not supported. Supported: {}", field.where(), quote(name),
+       known);
+}
+
+void describe_byte_level(const Preset& preset, const GgufVocabulary& vocabulary,
+                         TokenizerDescription& out) {
+  out.merges = vocabulary.listed_merges();
+  out.ignore_merges = preset.ignore_merges;
+  if (preset.nfc) out.normalizer.push_back({TextStep::Kind::nfc});
+  if (preset.single_digits) out.pre_tokenizer.push_back({TextStep::Kind::split_regex, R"(\p{N})"});
+  out.pre_tokenizer.push_back({TextStep::Kind::split_regex, std::string(preset.pattern)});
+  out.pre_tokenizer.push_back({TextStep::Kind::spell_bytes});
+  out.decoder.byte_level = true;
+}
+
+void describe_sentencepiece(const Gguf& file, const GgufVocabulary& vocabulary,
+                            TokenizerDescription& out) {
+  const std::string mark(space_mark);
+  out.merges = vocabulary.scored_merges();
+  out.byte_fallback = true;
+  if (const std::optional<Token> unknown = vocabulary.named("unknown")) {
+    out.unknown_rule = UnknownRule::fuse;
+    out.unknown = *unknown;
+  }
+  out.decoder = {.pattern = mark, .content = " ", .byte_fallback = true};
+  if (file["tokenizer.ggml.add_space_prefix"].boolean_or(true)) {
+    out.normalizer.push_back({.kind = TextStep::Kind::prepend, .content = mark});
+    out.decoder.strip = " ";
+    out.decoder.strip_count = 1;
+  }
+  out.normalizer.push_back({TextStep::Kind::replace, " ", mark});
+}
+
+/// Conversion loses that Phi's role tokens swallow the white space after them.
+bool strips_after(std::string_view spelling) {
+  return spelling == "</s>" || (spelling.starts_with("<|") && !spelling.starts_with("<|endof"));
+}
+
+void describe_tokens(const Gguf& file, const GgufVocabulary& vocabulary,
+                     TokenizerDescription& out) {
+  const bool phi = file["general.architecture"].string_or("") == "phi3";
+  for (std::size_t id = 0; id < vocabulary.size(); ++id) {
+    const std::string_view spelling = vocabulary.spelling(id);
+    const TokenKind kind = vocabulary.kind(id);
+    out.spellings.emplace_back(spelling);
+    if (kind == TokenKind::normal || kind == TokenKind::byte) {
+      out.model_size = id + 1;
+    } else if (!spelling.empty()) {
+      out.added.push_back({.id = static_cast<Token>(id),
+                           .special = kind != TokenKind::user_defined,
+                           .rstrip = phi && strips_after(spelling)});
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<std::byte> compile_gguf_tokenizer(const Gguf& file) {
+  const JsonField model = file["tokenizer.ggml.model"];
+  if (!model) {
+    fail(ErrorCode::not_found, "{}: the file holds no tokenizer. Use the model's main GGUF file",
+         file.name);
+  }
+  if (model.string() != "gpt2" && model.string() != "llama") {
+    fail(ErrorCode::unsupported, "{}: {} is not supported. Supported: gpt2, llama", model.where(),
+         quote(model.string()));
+  }
+  const GgufVocabulary vocabulary(file);
+  TokenizerDescription description;
+  describe_tokens(file, vocabulary, description);
+  bool bos = true;
+  if (model.string() == "gpt2") {
+    const Preset& preset = find_preset(file["tokenizer.ggml.pre"]);
+    describe_byte_level(preset, vocabulary, description);
+    bos = preset.bos;
+  } else {
+    describe_sentencepiece(file, vocabulary, description);
+  }
+  const auto add = [&](const char* role, bool by_default, std::vector<Token>& ids) {
+    if (!file[format_text("tokenizer.ggml.add_{}_token", role)].boolean_or(by_default)) return;
+    if (const std::optional<Token> id = vocabulary.named(role)) ids.push_back(*id);
+  };
+  add("bos", bos, description.prefix);
+  add("eos", false, description.suffix);
+  return build_tokenizer_tables(description, file.name);
+}
+
+ChatSource read_gguf_chat_source(const Gguf& file) {
+  constexpr std::array<std::pair<const char*, const char*>, 4> variables{
+      {{"bos", "bos_token"},
+       {"eos", "eos_token"},
+       {"padding", "pad_token"},
+       {"unknown", "unk_token"}}};
+  const GgufVocabulary vocabulary(file);
+  ChatSource source;
+  const auto read = [&] {
+    return choose_by_tools(file["tokenizer.chat_template"].string_or(""),
+                           file["tokenizer.chat_template.tool_use"].string_or(""));
+  };
+  source.text = template_or_reason(read, file.name + ": ");
+  for (const auto& [role, variable] : variables) {
+    if (const std::optional<Token> id = vocabulary.named(role)) {
+      source.special_tokens.emplace_back(variable,
+                                         vocabulary.spelling(static_cast<std::size_t>(*id)));
+    }
+  }
+  return source;
+}
+
+std::vector<Token> read_gguf_stop_tokens(const Gguf& file) {
+  const GgufVocabulary vocabulary(file);
+  const std::array named{vocabulary.named("eos"),     vocabulary.named("eot"),
+                         vocabulary.named("eom"),     vocabulary.named("fim_pad"),
+                         vocabulary.named("fim_rep"), vocabulary.named("fim_sep")};
+  std::vector<Token> stops;
+  for (std::size_t id = 0; id < vocabulary.size(); ++id) {
+    const auto token = static_cast<Token>(id);
+    if (std::find(named.begin(), named.end(), token) != named.end() ||
+        ends_a_turn(vocabulary.spelling(id))) {
+      stops.push_back(token);
+    }
+  }
+  return stops;
+}
+
+}  // namespace drywood

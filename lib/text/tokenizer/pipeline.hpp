@@ -1,0 +1,51 @@
+// From text to the words that BPE merges: the normalizer and the pre-tokenizer.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "tokenizer/rewrite.hpp"
+#include "tokenizer/split_pattern.hpp"
+
+namespace drywood {
+
+/// Immutable, and safe to share between threads.
+class TextPipeline {
+ public:
+  /// Throws for steps that cannot run or that pass a limit. `name` is for messages.
+  TextPipeline(std::vector<TextStep> normalizer, std::vector<TextStep> pre_tokenizer,
+               std::string_view name);
+
+  /// The result lies in `text` or in `buffer`.
+  MarkedText normalize(MarkedText text, MarkedBuffer& buffer) const;
+
+ private:
+  friend class WordSplitter;
+  std::vector<TextStep> normalizer_;
+  std::vector<TextStep> pre_tokenizer_;
+  std::vector<std::optional<SplitPattern>> patterns_;  ///< One for each step of `pre_tokenizer_`.
+};
+
+/// Runs a pre-tokenizer depth first, so that no list of words is ever held. For one thread.
+class WordSplitter {
+ public:
+  WordSplitter(const TextPipeline& pipeline, std::function<void(std::string_view)> on_word);
+
+  /// `opening` says that `text` is the start of the whole input.
+  void split(std::string_view text, bool opening) { run(0, text, opening); }
+
+ private:
+  void run(std::size_t step, std::string_view text, bool opening);
+  void cut(std::size_t step, std::string_view text, bool opening);
+  std::optional<TextRange> find(std::size_t step, std::string_view text, std::size_t from);
+
+  const TextPipeline& pipeline_;
+  std::function<void(std::string_view)> on_word_;
+  std::vector<MarkedBuffer> buffers_;  ///< One for each step.
+  SplitPattern::Scratch scratch_;
+};
+
+}  // namespace drywood

@@ -1,0 +1,38 @@
+// The steps that change text without splitting it.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+#include "tokenizer/tokenizer_description.hpp"
+
+namespace drywood {
+
+/// Text that remembers which of its bytes a chat template did not write.
+struct MarkedText {
+  static constexpr char plain = 1;      ///< It is never part of a special token,
+  static constexpr char untrusted = 2;  ///< nor of another added token that the template writes.
+
+  std::string_view bytes;
+  std::string_view marks{};  ///< One of those or 0 for each byte; or empty if all would be 0.
+
+  MarkedText slice(std::size_t begin, std::size_t end) const {
+    return {bytes.substr(begin, end - begin),
+            marks.empty() ? marks : marks.substr(begin, end - begin)};
+  }
+};
+
+struct MarkedBuffer {
+  std::string bytes;
+  std::string marks;
+
+  MarkedText view() const noexcept { return {bytes, marks}; }
+};
+
+/// Sets `out` to what `step` makes of `text`. New bytes get the highest mark of those that they
+/// replace.
+/// `opening` says that `text` is the start of the whole input.
+void rewrite_text(const TextStep& step, MarkedText text, bool opening, MarkedBuffer& out);
+
+}  // namespace drywood

@@ -1,0 +1,35 @@
+// What a `Tokenizer` holds.
+#pragma once
+
+#include <string>
+
+#include "tokenizer/added_tokens.hpp"
+#include "tokenizer/bpe.hpp"
+#include "tokenizer/pipeline.hpp"
+#include "tokenizer/table_layout.hpp"
+
+namespace drywood {
+
+struct detail::TokenizerImpl {
+  TokenizerImpl(SharedBytes stored, std::string_view source);
+  TokenizerImpl(const TokenizerImpl&) = delete;  // Its members refer to `view`.
+  TokenizerImpl& operator=(const TokenizerImpl&) = delete;
+
+  /// Throws if the tokenizer has been moved from.
+  static const TokenizerImpl& of(const Tokenizer& tokenizer);
+
+  /// `markers` may be null if `text` has no marks.
+  std::vector<Token> encode(MarkedText text, const EncodeOptions& options,
+                            MarkerFilter* markers) const;
+
+  SharedBytes storage;
+  std::string name;
+  tables::View view;
+  BpeAlphabet alphabet;
+  AddedTokenSet raw_added;
+  AddedTokenSet normalized_added;
+  TextPipeline pipeline;
+  DecoderRules decoder;
+};
+
+}  // namespace drywood
