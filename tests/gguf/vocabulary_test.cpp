@@ -72,6 +72,8 @@ TEST_CASE("A byte-level vocabulary splits as its name says") {
   };
   CHECK(ids("gpt-2") == Ids{6, 3, 5, 4});
   CHECK(ids("smollm") == Ids{6, 1, 1, 1, 1, 5, 4});
+  CHECK(ids("refact") == Ids{6, 1, 1, 1, 1, 5, 4});
+  CHECK(ids("dbrx") == Ids{6, 2, 1, 1, 5, 4});
   CHECK(ids("llama-bpe") == Ids{0, 6, 2, 1, 1, 7});
   CHECK(ids("tekken") == Ids{0, 4, 5, 1, 1, 1, 1, 7});
   CHECK(ids("gpt-4o") == Ids{4, 5, 2, 1, 1, 5, 4});

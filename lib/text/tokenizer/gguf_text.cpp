@@ -38,9 +38,11 @@ struct Preset {
   bool bos = false;  ///< Unless the file says otherwise.
 };
 
-constexpr std::array<Preset, 10> presets{{
+constexpr std::array<Preset, 12> presets{{
     {.name = "gpt-2", .pattern = byte_level_pattern},
     {.name = "smollm", .pattern = byte_level_pattern, .single_digits = true},
+    {.name = "refact", .pattern = byte_level_pattern, .single_digits = true},
+    {.name = "dbrx", .pattern = llama3_pattern},
     {.name = "qwen2", .pattern = qwen2_pattern, .nfc = true},
     {.name = "deepseek-r1-qwen", .pattern = qwen2_pattern, .nfc = true},
     {.name = "llama-bpe", .pattern = llama3_pattern, .ignore_merges = true, .bos = true},
