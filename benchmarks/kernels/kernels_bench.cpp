@@ -34,7 +34,7 @@ void matmul(benchmark::State& state) {
   // Layer-sized matrices: a few rows take 400 MB of them, far more than any cache holds.
   test::Random random(1);
   test::RandomMatrix model(format, 2560, columns, random);
-  model.view.levels = default_levels;
+  model.view.levels = default_codebook;
   if (state.range(3) != 0) {
     for (std::int8_t& level : model.view.levels) level = static_cast<std::int8_t>(level / 2);
     model.view.span = 128;

@@ -12,9 +12,9 @@ namespace drywood {
 namespace {
 
 /// Two sequences that grow by arbitrary tokens.
-class Exercise {
+class TestSequences {
  public:
-  Exercise(const Model& model, const std::shared_ptr<Backend>& backend, KvType type)
+  TestSequences(const Model& model, const std::shared_ptr<Backend>& backend, KvType type)
       : vocabulary_(model.info().vocabulary),
         context_(model.info().context),
         runner_(unwrap(Runner::create(model, {.backend = backend}))),
@@ -22,7 +22,7 @@ class Exercise {
         second_(unwrap(first_.fork())),
         logits_(2 * vocabulary_) {}
 
-  /// One batch. What does not fit the context is left out.
+  /// Runs one batch, with this many new tokens for each. What does not fit the context is left out.
   void extend(std::size_t first, std::size_t second) {
     const std::vector<Token> tokens[] = {next(first_, first), next(second_, second)};
     std::vector<ForwardItem> items;
@@ -34,7 +34,7 @@ class Exercise {
   void extend_first_to(std::size_t size) { extend(size - std::min(size, first_.size()), 0); }
 
  private:
-  static constexpr std::size_t room = std::size_t{1} << 30;  // Only what is used takes memory.
+  static constexpr std::size_t room = std::size_t{1} << 30;  // Unused pages take no memory.
 
   std::vector<Token> next(const Sequence& sequence, std::size_t count) {
     std::vector<Token> tokens(std::min(count, context_ - sequence.size()));
@@ -53,16 +53,17 @@ class Exercise {
 
 void check_with(const Model& model, const std::shared_ptr<Mirror>& mirror, KvType type,
                 std::size_t depth) {
-  Exercise exercise(model, mirror, type);
-  exercise.extend(kv::page_tokens + 3, 2);
-  exercise.extend(1, 0);
-  exercise.extend(1, 1);
-  mirror->judge_next(8);  // A full chunk, but only its first layer: the reference is slow.
+  TestSequences sequences(model, mirror, type);
+  sequences.extend(kv::page_tokens + 3, 2);
+  sequences.extend(1, 0);
+  sequences.extend(1, 1);
+  // The next call is a full chunk. Only its first layer is compared, because the reference is slow.
+  mirror->judge_next(8);
   const std::size_t context = model.info().context;
-  exercise.extend_first_to(std::min(depth, context - std::min<std::size_t>(context, 4)));
+  sequences.extend_first_to(std::min(depth, context - std::min<std::size_t>(context, 4)));
   mirror->judge_next(Mirror::all);
-  exercise.extend(1, 0);
-  exercise.extend(3, 1);
+  sequences.extend(1, 0);
+  sequences.extend(3, 1);
 }
 
 }  // namespace

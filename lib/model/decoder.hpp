@@ -1,14 +1,11 @@
-// The one decoder loop: a pass over the weights for a batch of rows.
+// Inference: runs the forward pass on a batch of tokens whose keys and values lie in KV pages.
 #pragma once
 
-#include <array>
-#include <span>
 #include <vector>
 
-#include "base/memory.hpp"
 #include "kv/page_sequence.hpp"
+#include "model/forward_pass.hpp"
 #include "model/kv_layout.hpp"
-#include "model/model_impl.hpp"
 
 namespace drywood {
 
@@ -19,8 +16,8 @@ class Decoder {
 
   std::size_t rows() const noexcept { return tokens_.size(); }
   std::size_t max_rows() const noexcept { return max_rows_; }
-  std::size_t own_bytes() const noexcept { return buffer_.size(); }
-  std::size_t scratch_bytes() const noexcept { return own_bytes() + backend_bytes_; }
+  std::size_t own_bytes() const noexcept { return pass_.activations().size(); }
+  std::size_t scratch_bytes() const noexcept { return own_bytes() + pass_.backend_bytes(); }
 
   /// Forgets the rows that were added.
   void clear() noexcept;
@@ -31,28 +28,12 @@ class Decoder {
   float* run(const KvLayout& layout, float* logits);
 
  private:
-  void embed();
-  void run_layer(std::size_t index, const KvLayout& layout);
-  void add_branch(const Norm& norm);
-  void add_scratch() noexcept;
-  void keep_logit_rows() noexcept;
-
   const ModelImpl& model_;
-  Backend& backend_;
   std::size_t max_rows_;
-  std::size_t backend_bytes_;
   std::vector<Token> tokens_;
-  std::vector<Token> positions_;
   std::vector<kv::PageTables> tables_;
-  std::vector<KvRow> places_;  ///< With the pages of the layer that is running.
-  std::vector<std::size_t> logit_rows_;
-  Buffer buffer_;
-  float* state_ = nullptr;         ///< The residual stream.
-  float* branch_ = nullptr;        ///< An output that is normed before it joins the state.
-  std::array<float*, 2> turns_{};  ///< For each of `Description::ropes`.
-  float* queries_ = nullptr;
-  float* attended_ = nullptr;
-  float* scratch_ = nullptr;
+  ElementwiseOps elementwise_;
+  ForwardPass pass_;
 };
 
 }  // namespace drywood

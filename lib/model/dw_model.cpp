@@ -4,21 +4,18 @@
 
 #include "base/checked.hpp"
 #include "base/memory.hpp"
-#include "codec/weights.hpp"
+#include "codec/tile_writer.hpp"
 #include "tokenizer/tokenizer_tables.hpp"
 
 namespace drywood {
 namespace {
 
-Json to_json(std::size_t value) { return static_cast<std::int64_t>(value); }
-
 Json::Object matrix_to_json(const Matrix& matrix) {
   Json::Object object{{"bits", std::int64_t{codec::format_bits(matrix.format)}},
-                      {"span", to_json(matrix.span)}};
+                      {"span", size_to_json(matrix.span)}};
   if (matrix.format == WeightFormat::int4) {
-    Json::Array levels;
-    for (const std::int8_t level : matrix.levels) levels.emplace_back(std::int64_t{level});
-    object.emplace_back("levels", std::move(levels));
+    const auto widen = [](std::int8_t value) { return std::int64_t{value}; };
+    object.emplace_back("levels", array_to_json(matrix.levels, widen));
   }
   return object;
 }
@@ -40,7 +37,7 @@ class DwSource final : public WeightSource {
                   .columns = columns,
                   .span = field["span"].integer(codec::group_size, codec::max_span)};
     if (matrix.span % codec::group_size != 0) field["span"].expected("a multiple of 32");
-    if (matrix.format == WeightFormat::int4) read_levels(field["levels"], matrix);
+    if (matrix.format == WeightFormat::int4) read_codebook(field["levels"], matrix);
     if (const JsonField factors = field["column_factors"]) {
       matrix.column_factors = floats(factors.string(), columns).data();
     }
@@ -48,7 +45,7 @@ class DwSource final : public WeightSource {
     known.emplace_back("column_factors", "");
     refuse_unknown_keys(field, std::move(known));
     const SharedBytes& stored = file_.tensor(name);
-    check_size(name, stored, codec::TileLayout(matrix.format, rows, columns).bytes);
+    check_size(name, stored, codec::tile_bytes(matrix));
     codec::attach_tiles(matrix, stored.bytes.data());
     model_.matrices.push_back({id, matrix, stored});
     return matrix;
@@ -77,7 +74,7 @@ class DwSource final : public WeightSource {
          quote(name), round_up(size, cache_line), stored.bytes.size());
   }
 
-  static void read_levels(const JsonField& field, Matrix& matrix) {
+  static void read_codebook(const JsonField& field, Matrix& matrix) {
     const Json::Array& levels = field.array();
     for (std::size_t i = 0; i < matrix.levels.size(); ++i) {
       const auto* level =
@@ -100,7 +97,7 @@ struct DwPlan {
   std::vector<std::span<const std::byte>> small;
 };
 
-DwPlan plan_dw(const ModelImpl& model, std::span<const Matrix> matrices) {
+DwPlan plan_dw(const ModelImpl& model) {
   std::vector<DwLayout::Entry> entries;
   std::vector<std::span<const std::byte>> small;
   const auto add_small = [&](std::string name, std::span<const std::byte> bytes, bool floats) {
@@ -115,29 +112,25 @@ DwPlan plan_dw(const ModelImpl& model, std::span<const Matrix> matrices) {
 
   Json::Object formats;
   std::string factors_name;
-  for (std::size_t i = 0; i < matrices.size(); ++i) {
-    const Matrix& matrix = matrices[i];
-    const std::string name = model.matrices[i].id.name();
+  const float* last_factors = nullptr;
+  for (const auto& [id, matrix, stored] : model.matrices) {
     Json::Object format = matrix_to_json(matrix);
-    if (const float* factors = matrix.column_factors; factors != nullptr) {
-      if (i == 0 || factors != matrices[i - 1].column_factors) {
-        factors_name = name + ".column_factors";
-        add_small(factors_name, std::as_bytes(std::span(factors, matrix.columns)), true);
-      }
-      format.emplace_back("column_factors", factors_name);
+    const float* factors = matrix.column_factors;
+    if (factors != std::exchange(last_factors, factors) && factors != nullptr) {
+      factors_name = id.name() + ".column_factors";
+      add_small(factors_name, std::as_bytes(std::span(factors, matrix.columns)), true);
     }
-    formats.emplace_back(name, std::move(format));
+    if (factors != nullptr) format.emplace_back("column_factors", factors_name);
+    formats.emplace_back(id.name(), std::move(format));
   }
-  for (std::size_t i = 0; i < matrices.size(); ++i) {
-    const Matrix& matrix = matrices[i];
-    entries.push_back({model.matrices[i].id.name(),
-                       codec::TileLayout(matrix.format, matrix.rows, matrix.columns).bytes});
+  for (const NamedMatrix& named : model.matrices) {
+    entries.push_back({named.id.name(), codec::tile_bytes(named.matrix)});
   }
   Json::Object special_tokens(model.chat.special_tokens.begin(), model.chat.special_tokens.end());
-  Json::Object manifest{{"decoder", description_to_json(model.description)},
-                        {"kv_type", model.description.kv_type == KvType::f16 ? "f16" : "int8"},
+  Json::Object manifest{{"decoder", config_to_json(model.config)},
+                        {"kv_type", model.config.kv_type == KvType::f16 ? "f16" : "int8"},
                         {"generation", generation_to_json(model.generation)},
-                        {"chat_template_bytes", to_json(model.chat.text.size())},
+                        {"chat_template_bytes", size_to_json(model.chat.text.size())},
                         {"special_tokens", std::move(special_tokens)},
                         {"matrices", std::move(formats)}};
   if (const std::vector<std::string>& listed = model.chat.control_tokens; !listed.empty()) {
@@ -148,24 +141,30 @@ DwPlan plan_dw(const ModelImpl& model, std::span<const Matrix> matrices) {
 
 }  // namespace
 
-std::unique_ptr<DwWriter> begin_dw(const std::filesystem::path& path, const ModelImpl& model,
-                                   std::span<const Matrix> matrices) {
-  DwPlan plan = plan_dw(model, matrices);
-  auto writer = std::make_unique<DwWriter>(path, std::move(plan.manifest), std::move(plan.entries));
-  for (const std::span<const std::byte> bytes : plan.small) writer->append(bytes);
-  return writer;
+std::uint64_t write_dw(const std::filesystem::path& path, const ModelImpl& model,
+                       const TileSource& source) {
+  DwPlan plan = plan_dw(model);
+  DwWriter writer(path, std::move(plan.manifest), std::move(plan.entries));
+  for (const std::span<const std::byte> bytes : plan.small) writer.append(bytes);
+  for (std::size_t i = 0; i < model.matrices.size(); ++i) {
+    const Buffer tiles(codec::tile_bytes(model.matrices[i].matrix));
+    source(i, tiles.bytes());
+    writer.append(tiles.bytes());
+  }
+  writer.commit();
+  return writer.file_bytes();
 }
 
-std::size_t dw_bytes(const ModelImpl& model, std::span<const Matrix> matrices) {
-  DwPlan plan = plan_dw(model, matrices);
+std::size_t dw_bytes(const ModelImpl& model) {
+  DwPlan plan = plan_dw(model);
   return DwLayout(std::move(plan.manifest), std::move(plan.entries)).file_bytes();
 }
 
 void load_dw(ModelImpl& model, const SharedBytes& bytes, const std::filesystem::path& path) {
   const JsonField manifest = model.file.emplace(bytes, model.name, path).manifest();
-  model.description = description_from_json(manifest["decoder"]);
+  model.config = config_from_json(manifest["decoder"]);
   DwSource source(model);
-  model.weights = load_weights(model.description, source);
+  model.weights = load_weights(model.config, source);
   model.tokenizer_tables = model.file->verified_tensor("tokenizer");
   model.tokenizer = open_tokenizer(model.tokenizer_tables, model.name);
 
@@ -175,26 +174,21 @@ void load_dw(ModelImpl& model, const SharedBytes& bytes, const std::filesystem::
     model.chat.special_tokens.emplace_back(name, JsonField(spelling, model.name).string());
   }
   model.chat.control_tokens = manifest["chat_control_tokens"].strings_or_none();
-  model.generation = generation_from_json(
-      manifest["generation"], {model.description.vocabulary, model.description.context});
+  model.generation =
+      generation_from_json(manifest["generation"], {model.config.vocabulary, model.config.context});
   const std::string& kv_type = manifest["kv_type"].string();
   if (kv_type != "int8" && kv_type != "f16") manifest["kv_type"].expected("int8 or f16");
-  model.kv_type = model.description.kv_type = kv_type == "int8" ? KvType::int8 : KvType::f16;
+  model.kv_type = model.config.kv_type = kv_type == "int8" ? KvType::int8 : KvType::f16;
 }
 
 void write_dw(const std::filesystem::path& path, const ModelImpl& model) {
-  std::vector<Matrix> matrices;
-  matrices.reserve(model.matrices.size());
-  for (const NamedMatrix& named : model.matrices) matrices.push_back(named.matrix);
-  const std::unique_ptr<DwWriter> writer = begin_dw(path, model, matrices);
-  for (const Matrix& matrix : matrices) {
-    const codec::TileLayout layout(matrix.format, matrix.rows, matrix.columns);
-    std::vector<std::byte> tiles(matrix.data, matrix.data + layout.bytes);
-    std::ranges::copy(std::as_bytes(std::span(matrix.row_scales, matrix.rows)),
-                      &tiles[layout.row_scales_at]);
-    writer->append(tiles);
-  }
-  writer->commit();
+  write_dw(path, model, [&](std::size_t index, std::span<std::byte> tiles) {
+    const Matrix& matrix = model.matrices[index].matrix;
+    std::copy_n(matrix.data, tiles.size(), tiles.begin());
+    std::ranges::copy(
+        std::as_bytes(std::span(matrix.row_scales, matrix.rows)),
+        &tiles[codec::TileLayout(matrix.format, matrix.rows, matrix.columns).row_scales_at]);
+  });
 }
 
 }  // namespace drywood

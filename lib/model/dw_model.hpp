@@ -2,23 +2,25 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <span>
-#include <vector>
 
 #include "model/model_impl.hpp"
 
 namespace drywood {
 
-/// Starts a file with everything of `model` but its matrices, whose tiles the caller appends in
-/// order. `matrices` gives the format, shape, levels, span and column factors that each of
-/// `model.matrices` will have. Neighbours that point to the same factors share them in the file.
-std::unique_ptr<DwWriter> begin_dw(const std::filesystem::path& path, const ModelImpl& model,
-                                   std::span<const Matrix> matrices);
+/// Fills the zeroed `tiles` of `ModelImpl::matrices[index]`. It is called for each, in order.
+using TileSource = std::function<void(std::size_t index, std::span<std::byte> tiles)>;
+
+/// Writes a model whose matrices need only a format, a shape, a codebook, a span and column
+/// factors. Neighbours that point to the same factors share them in the file. Returns its size.
+std::uint64_t write_dw(const std::filesystem::path& path, const ModelImpl& model,
+                       const TileSource& source);
 
 /// The size of that file.
-std::size_t dw_bytes(const ModelImpl& model, std::span<const Matrix> matrices);
+std::size_t dw_bytes(const ModelImpl& model);
 
-/// Writes a quantized model whole. Its row scales need not lie with its codes.
+/// Writes a model whose matrices have data. Their row scales need not lie with their codes.
 void write_dw(const std::filesystem::path& path, const ModelImpl& model);
 
 }  // namespace drywood

@@ -9,7 +9,8 @@
 #include "base/finite.hpp"
 #include "base/memory.hpp"
 #include "format/mishap.hpp"
-#include "model/gguf_description.hpp"
+#include "model/family.hpp"
+#include "model/gguf_config.hpp"
 #include "tokenizer/gguf_text.hpp"
 #include "tokenizer/tokenizer_tables.hpp"
 
@@ -43,13 +44,60 @@ std::size_t interleaved_index(std::size_t index, std::size_t head) noexcept {
   return index - channel + channel % (head / 2) * 2 + channel / (head / 2);
 }
 
-/// Hands out tensors, and knows which were never asked for.
-class GgufTensors {
+/// Hands out tensors, and remembers which have been taken.
+class GgufSource final : public WeightSource {
  public:
-  explicit GgufTensors(const Gguf& file) : file_(file) {}
+  GgufSource(ModelImpl& model, const Gguf& file, bool decode)
+      : model_(model), file_(file), decode_(decode) {}
 
-  bool has(const std::string& name) const { return file_.tensors.contains(name); }
+  Matrix matrix(const TensorId& id, std::size_t rows, std::size_t columns) override {
+    const TensorPlace place = locate(id);
+    const GgufTensor& tensor = take(place.names[0], {std::max(place.fused_rows, rows), columns});
+    const std::size_t row_bytes = tensor.type->row_bytes(columns);
+    const std::span<const std::byte> bytes =
+        tensor.data.bytes.subspan(place.first_row * row_bytes, rows * row_bytes);
+    stored.push_back({tensor.type, rows, columns, tensor.data.slice(bytes), interleaved(id)});
+    NamedMatrix named{id, {.rows = rows, .columns = columns}, stored.back().stored};
+    if (decode_) {
+      named.stored = decode(stored.back());
+      named.matrix.data = named.stored.bytes.data();
+    }
+    return model_.matrices.emplace_back(std::move(named)).matrix;
+  }
 
+  std::span<const float> vector(const TensorId& id, std::size_t size) override {
+    const TensorPlace place = locate(id);
+    const std::vector<float> all = take_vector(place.names[0], std::max(place.fused_rows, size));
+    std::vector<float>& values = model_.converted.emplace_back(size);
+    for (std::size_t i = 0; i < size; ++i) {
+      values[i] = all[place.first_row + interleaved_index(i, interleaved(id))];
+    }
+    model_.vectors.push_back({id, values});
+    return values;
+  }
+
+  std::vector<float> take_vector(const std::string& name, std::size_t size) {
+    const GgufTensor& tensor = take(name, {size});
+    std::vector<float> values(size);
+    tensor.type->decode(tensor.data.bytes.data(), values);
+    if (all_finite(values)) return values;
+    fail(ErrorCode::corrupt, "{}: tensor {} holds a value that is not finite", tensor.file,
+         quote(name));
+  }
+
+  /// Without one of its tensors, the model would silently differ from the one in the file.
+  void require_all_taken() const {
+    for (const auto& [name, tensor] : file_.tensors) {
+      if (taken_.contains(name)) continue;
+      fail(ErrorCode::unsupported,
+           "{}: tensor {} has no place in this architecture, so the model is not supported",
+           tensor.file, quote(name));
+    }
+  }
+
+  std::vector<GgufMatrix> stored;
+
+ private:
   const GgufTensor& take(const std::string& name, const std::vector<std::size_t>& shape) {
     const auto found = file_.tensors.find(name);
     if (found == file_.tensors.end()) {
@@ -68,75 +116,7 @@ class GgufTensors {
     return tensor;
   }
 
-  std::vector<float> take_vector(const std::string& name, std::size_t size) {
-    const GgufTensor& tensor = take(name, {size});
-    std::vector<float> values(size);
-    tensor.type->decode(tensor.data.bytes.data(), values);
-    if (all_finite(values)) {
-      return values;
-    }
-    fail(ErrorCode::corrupt, "{}: tensor {} holds a value that is not finite", tensor.file,
-         quote(name));
-  }
-
-  /// To leave out a tensor would be to run another model than the file holds.
-  void require_all_taken() const {
-    for (const auto& [name, tensor] : file_.tensors) {
-      if (taken_.contains(name)) continue;
-      fail(ErrorCode::unsupported,
-           "{}: tensor {} has no place in this architecture, so the model is not supported",
-           tensor.file, quote(name));
-    }
-  }
-
- private:
-  const Gguf& file_;
-  std::set<std::string> taken_;
-};
-
-class GgufSource final : public WeightSource {
- public:
-  GgufSource(ModelImpl& model, GgufTensors& tensors, bool decode)
-      : model_(model), tensors_(tensors), decode_(decode) {}
-
-  Matrix matrix(const TensorId& id, std::size_t rows, std::size_t columns) override {
-    const Place place = locate(id, rows);
-    const GgufTensor& tensor = tensors_.take(place.name, {place.all_rows, columns});
-    const std::size_t row_bytes = tensor.type->row_bytes(columns);
-    const std::span<const std::byte> bytes =
-        tensor.data.bytes.subspan(place.first_row * row_bytes, rows * row_bytes);
-    stored.push_back({tensor.type, rows, columns, tensor.data.slice(bytes), place.interleaved});
-    NamedMatrix named{id, {.rows = rows, .columns = columns}, stored.back().stored};
-    if (decode_) {
-      named.stored = decode(stored.back());
-      named.matrix.data = named.stored.bytes.data();
-    }
-    return model_.matrices.emplace_back(std::move(named)).matrix;
-  }
-
-  std::span<const float> vector(const TensorId& id, std::size_t size) override {
-    const Place place = locate(id, size);
-    const std::vector<float> all = tensors_.take_vector(place.name, place.all_rows);
-    std::vector<float>& values = model_.converted.emplace_back(size);
-    for (std::size_t i = 0; i < size; ++i) {
-      values[i] = all[place.first_row + interleaved_index(i, place.interleaved)];
-    }
-    model_.vectors.push_back({id, values});
-    return values;
-  }
-
-  std::vector<GgufMatrix> stored;
-
- private:
-  struct Place {
-    std::string name;
-    std::size_t all_rows = 0;
-    std::size_t first_row = 0;
-    std::size_t interleaved = 0;
-  };
-
-  Place locate(const TensorId& id, std::size_t rows) const {
-    const Description& d = model_.description;
+  TensorPlace locate(const TensorId& id) const {
     const auto name = [&](std::string_view part) {
       return format_text("{}{}.{}", id.layer ? format_text("blk.{}.", *id.layer) : "", part,
                          id.bias ? "bias" : "weight");
@@ -144,20 +124,25 @@ class GgufSource final : public WeightSource {
     const auto role = std::find_if(gguf_roles.begin(), gguf_roles.end(),
                                    [&](const auto& entry) { return entry.first == id.role; });
     if (role == gguf_roles.end()) fail(ErrorCode::internal, "GGUF has no name for {}", id.name());
-    Place place{name(role->second), rows};
-
-    const bool turned = id.role == "query" || id.role == "key";
-    if ((turned || id.role == "value") && tensors_.has(name("attn_qkv"))) {
-      const std::size_t queries = d.heads * d.head_size;
-      const std::size_t keys = d.kv_heads * d.head_size;
-      place = {name("attn_qkv"), queries + 2 * keys};
-      if (id.role != "query") place.first_row = turned ? queries : queries + keys;
+    TensorPlace place{{name(role->second)}};
+    const std::optional<Sublayer> fed = sublayer_fed_by(id.role);
+    if (fed == Sublayer::mixer && file_.tensors.contains(name("attn_qkv"))) {
+      place.names = {name("attn_qkv")};
+      fuse_qkv(place, id, model_.config);
+    } else if (fed == Sublayer::ffn && model_.config.family == "phi3") {
+      place.names = {name("ffn_up")};
+      fuse_gate_up(place, id, model_.config);
     }
-    if (d.family == "phi3" && (id.role == "gate" || id.role == "up")) {
-      place = {name("ffn_up"), 2 * rows, id.role == "up" ? rows : 0};
-    }
-    if (turned && (d.family == "llama" || d.family == "smollm3")) place.interleaved = d.head_size;
     return place;
+  }
+
+  /// The value of `GgufMatrix::interleaved`. The converter reorders the queries and keys of these
+  /// families, so that RoPE's pairs are neighbours.
+  std::size_t interleaved(const TensorId& id) const {
+    const std::string& family = model_.config.family;
+    if (!id.layer || (id.role != "query" && id.role != "key")) return 0;
+    if (family != "llama" && family != "smollm3" && family != "granite") return 0;
+    return model_.config.layers[*id.layer].attention.head_size;
   }
 
   static SharedBytes decode(const GgufMatrix& matrix) {
@@ -171,23 +156,22 @@ class GgufSource final : public WeightSource {
   }
 
   ModelImpl& model_;
-  GgufTensors& tensors_;
+  const Gguf& file_;
   bool decode_;
+  std::set<std::string> taken_;
 };
 
 std::vector<GgufMatrix> read_gguf_model(ModelImpl& model, const Gguf& file, bool decode) {
-  GgufTensors tensors(file);
-  model.description = describe_gguf(file, [&](const std::string& name, std::size_t size) {
-    return tensors.take_vector(name, size);
+  GgufSource source(model, file, decode);
+  model.config = read_gguf_config(file, [&](const std::string& name, std::size_t size) {
+    return source.take_vector(name, size);
   });
-  GgufSource source(model, tensors, decode);
-  model.weights = load_weights(model.description, source);
-  tensors.require_all_taken();
+  model.weights = load_weights(model.config, source);
+  source.require_all_taken();
   model.tokenizer_tables = copy_bytes(compile_gguf_tokenizer(file));
   model.tokenizer = open_tokenizer(model.tokenizer_tables, model.name);
   model.chat = read_gguf_chat_source(file);
-  model.generation =
-      read_gguf_generation(file, {model.description.vocabulary, model.description.context});
+  model.generation = read_gguf_generation(file, {model.config.vocabulary, model.config.context});
   return std::move(source.stored);
 }
 

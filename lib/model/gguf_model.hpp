@@ -16,7 +16,7 @@ struct GgufMatrix {
   std::size_t rows = 0;
   std::size_t columns = 0;
   SharedBytes stored;
-  /// If not 0, the file interleaves the two halves of each head of so many rows.
+  /// If not 0, this is the head size, and the file interleaves the two halves of each head's rows.
   std::size_t interleaved = 0;
 
   /// Rows are numbered in our order.

@@ -16,7 +16,7 @@ using detail::SequenceImpl;
 std::size_t choose_context(const Model& model, const KvCacheOptions& options) {
   const ModelInfo& info = model.info();
   const std::size_t context = options.context.value_or(info.context);
-  if (context > info.context && context <= Access::impl(model)->description.context) {
+  if (context > info.context && context <= Access::impl(model)->config.context) {
     fail(ErrorCode::invalid_argument,
          "context: the model was opened for {} tokens, found {}. Raise ModelOptions::context",
          info.context, context);
@@ -32,14 +32,15 @@ Hash128 make_identity(const KvCacheImpl& cache) {
   const KvLayout& layout = cache.layout;
   std::string text =
       format_text("{} {} {} {}", to_hex(Access::impl(cache.model)->identity),
-                  static_cast<int>(layout.block.type), kv::page_tokens, codec::arithmetic_version);
+                  static_cast<int>(layout.type), kv::page_tokens, codec::arithmetic_version);
   for (std::size_t group = 0; group < layout.groups.size(); ++group) {
     text += format_text(" {}", layout.groups.window(group));
   }
   return hash128(text_bytes(text));
 }
 
-// A call that outruns a window keeps the old one beside the new until it has succeeded.
+// A call that moves past a window keeps the old window's pages until it has succeeded, so that a
+// failure can be undone. There must be room for both.
 std::size_t pages_for_context(const KvCacheImpl& cache) {
   const kv::PageGroups& groups = cache.layout.groups;
   const std::size_t blocks = ceil_div(cache.context, kv::page_tokens);
@@ -86,8 +87,8 @@ std::size_t affordable_kv_memory(const ModelInfo& info) {
 KvCacheImpl::KvCacheImpl(const Model& owner, const KvCacheOptions& options)
     : model(owner),
       context(choose_context(owner, options)),
-      layout({options.type.value_or(owner.info().kv_type), owner.info().head_size},
-             owner.info().kv_heads, Access::impl(owner)->description.windows, context),
+      layout(options.type.value_or(owner.info().kv_type), Access::impl(owner)->config.layers,
+             context),
       identity(make_identity(*this)),
       pool(make_pool(*this, options)) {}
 
@@ -105,7 +106,7 @@ Result<Sequence> KvCache::sequence() {
 }
 
 KvCacheInfo KvCache::info() const noexcept {
-  return {.type = impl_->layout.block.type,
+  return {.type = impl_->layout.type,
           .context = impl_->context,
           .page_tokens = kv::page_tokens,
           .page_bytes = impl_->pool.page_bytes(),

@@ -1,4 +1,4 @@
-// What stands behind a `KvCache` and a `Sequence`.
+// The implementations of `KvCache` and `Sequence`.
 #pragma once
 
 #include <cstdint>
@@ -34,7 +34,7 @@ struct detail::KvCacheImpl {
   Model model;
   std::size_t context;
   KvLayout layout;
-  /// The root of the page keys: it covers all but the tokens that a page's bits depend on.
+  /// The root of the page keys: a hash of everything that a page's bytes depend on, except tokens.
   Hash128 identity;
   kv::PagePool pool;
 };

@@ -1,37 +1,80 @@
 #include "model/kv_layout.hpp"
 
+#include <algorithm>
 #include <map>
-#include <numeric>
 #include <utility>
 
 #include "base/checked.hpp"
 
 namespace drywood {
+namespace {
 
-KvLayout::KvLayout(const codec::KvBlock& head_block, std::size_t heads,
-                   std::span<const std::size_t> windows, std::size_t context)
-    : block(head_block), layers(windows.size()) {
-  std::map<std::size_t, std::vector<std::size_t>> by_window;
-  for (std::size_t layer = 0; layer < windows.size(); ++layer) {
-    by_window[windows[layer] < context ? windows[layer] : 0].push_back(layer);
-  }
-  std::size_t group_layers = 0;
-  for (const auto& entry : by_window) group_layers = std::gcd(group_layers, entry.second.size());
-  page_bytes = checked_mul(group_layers * heads, block.bytes());
+/// What the layers of a group have in common.
+struct KvShape {
+  std::size_t window;
+  std::size_t head_size;
+  std::size_t layer_bytes;
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 takes the implied 0 for a pointer.
+  friend auto operator<=>(const KvShape&, const KvShape&) = default;
+};
 
-  std::vector<std::size_t> group_windows;
-  for (const auto& [window, members] : by_window) {
-    std::size_t offset = page_bytes;
-    for (const std::size_t layer : members) {
-      if (offset == page_bytes) {
-        group_windows.push_back(window);
-        offset = 0;
+using LayersByShape = std::map<KvShape, std::vector<std::size_t>>;
+
+/// The best page is full for at least one shape, so only multiples of a layer's bytes are tried.
+std::size_t choose_page_bytes(const LayersByShape& shapes) {
+  std::size_t smallest = 0;
+  for (const auto& entry : shapes) smallest = std::max(smallest, entry.first.layer_bytes);
+  std::size_t best = 0;
+  std::size_t least_total = SIZE_MAX;
+  for (const auto& filled : shapes) {
+    for (std::size_t count = 1; count <= filled.second.size(); ++count) {
+      const std::size_t page = checked_mul(count, filled.first.layer_bytes);
+      if (page < smallest) continue;
+      std::size_t groups = 0;
+      for (const auto& [shape, layers] : shapes) {
+        groups += ceil_div(layers.size(), page / shape.layer_bytes);
       }
-      layers[layer] = {group_windows.size() - 1, offset};
-      offset += heads * block.bytes();
+      const std::size_t total = checked_mul(groups, page);
+      if (total < least_total || (total == least_total && page > best)) best = page;
+      least_total = std::min(least_total, total);
     }
   }
-  groups = kv::PageGroups(std::move(group_windows));
+  return best;
+}
+
+}  // namespace
+
+KvLayout::KvLayout(KvType kv_type, std::span<const LayerSpec> specs, std::size_t context)
+    : type(kv_type), layers(specs.size()) {
+  LayersByShape shapes;
+  for (std::size_t layer = 0; layer < specs.size(); ++layer) {
+    const AttentionSpec& spec = specs[layer].attention;
+    const std::size_t bytes = spec.kv_heads * codec::KvBlock{type, spec.head_size}.bytes();
+    shapes[{spec.window < context ? spec.window : 0, spec.head_size, bytes}].push_back(layer);
+  }
+  page_bytes = choose_page_bytes(shapes);
+
+  std::vector<std::size_t> windows;
+  for (const auto& [shape, members] : shapes) {
+    for (std::size_t i = 0; i < members.size(); ++i) {
+      if (i % (page_bytes / shape.layer_bytes) == 0) {
+        windows.push_back(shape.window);
+        blocks.push_back({type, shape.head_size});
+        used_bytes.push_back(0);
+      }
+      layers[members[i]] = {windows.size() - 1, used_bytes.back()};
+      used_bytes.back() += shape.layer_bytes;
+    }
+  }
+  groups = kv::PageGroups(std::move(windows));
+}
+
+void KvLayout::clear_padding(kv::PageTables tables, std::size_t position) const noexcept {
+  if (position % kv::page_tokens != 0) return;
+  for (std::size_t group = 0; group < used_bytes.size(); ++group) {
+    std::byte* page = tables[group][position / kv::page_tokens];
+    std::fill(page + used_bytes[group], page + page_bytes, std::byte{0});
+  }
 }
 
 }  // namespace drywood

@@ -1,4 +1,4 @@
-// Where in which page each layer has its keys and values.
+// Which KV page holds each layer's keys and values, and where in it.
 #pragma once
 
 #include <cstddef>
@@ -6,26 +6,33 @@
 #include <vector>
 
 #include "codec/kv_block.hpp"
-#include "kv/page_groups.hpp"
+#include "kv/page_sequence.hpp"
+#include "model/model_config.hpp"
 
 namespace drywood {
 
-/// Layers are dealt into groups of one window each, as large as groups of equal size can be, so
-/// that one pool serves all and no page has unused room. Without windows there is one group.
-/// A page holds one block for each of its group's layers and each KV head, in that order.
+/// Layers with the same window, KV heads and head size form groups. A page holds one block for each
+/// layer of one group and each KV head, in that order. All pages have one size, so that one pool
+/// serves every group: the size that leaves the least padding and, of those, the largest. If all
+/// layers have the same heads there is no padding, and without windows there is then one group.
 struct KvLayout {
   struct Place {
     std::size_t group = 0;
     std::size_t offset = 0;  ///< In bytes.
   };
 
-  /// `windows` has one entry for each layer. One that covers the context counts as none.
-  KvLayout(const codec::KvBlock& head_block, std::size_t heads,
-           std::span<const std::size_t> windows, std::size_t context);
+  /// A window that covers the whole `context` counts as none.
+  KvLayout(KvType kv_type, std::span<const LayerSpec> specs, std::size_t context);
 
-  codec::KvBlock block;
+  /// Zeroes the padding of the pages that start at `position`, if any do. It would otherwise keep
+  /// the keys and values of the page's last owner, and carry them into snapshots and stores.
+  void clear_padding(kv::PageTables tables, std::size_t position) const noexcept;
+
+  KvType type;
   std::size_t page_bytes = 0;
   kv::PageGroups groups;
+  std::vector<codec::KvBlock> blocks;   ///< For each group, the format of one head.
+  std::vector<std::size_t> used_bytes;  ///< For each group, where the padding starts.
   std::vector<Place> layers;
 };
 

@@ -5,56 +5,47 @@
 #include "base/cpu.hpp"
 #include "base/error.hpp"
 #include "base/memory.hpp"
+#include "codec/tile_writer.hpp"
 #include "model/gguf_model.hpp"
 #include "model/model_impl.hpp"
 
 namespace drywood {
 namespace {
 
-std::size_t opened_context(const Description& d, const ModelOptions& options) {
-  const Rope& rope = d.ropes[0];
+std::size_t opened_context(const ModelConfig& config, const ModelOptions& options) {
+  const Rope& rope = config.ropes[0];
   const std::size_t context = options.context.value_or(
-      rope.long_frequencies.empty() ? d.context : std::min(rope.short_context, d.context));
-  if (context == 0 || context > d.context) {
+      rope.long_frequencies.empty() ? config.context
+                                    : std::min(rope.short_context, config.context));
+  if (context == 0 || context > config.context) {
     fail(ErrorCode::invalid_argument, "context: expected 1 to {} tokens for this model, found {}",
-         d.context, context);
+         config.context, context);
   }
   return context;
 }
 
 ModelInfo summarize(const ModelImpl& model, const ModelOptions& options) {
-  const Description& d = model.description;
-  ModelInfo info{.family = d.family,
-                 .layers = d.layers,
-                 .hidden = d.hidden,
-                 .ffn = d.ffn,
-                 .heads = d.heads,
-                 .kv_heads = d.kv_heads,
-                 .head_size = d.head_size,
-                 .vocabulary = d.vocabulary,
-                 .context = opened_context(d, options),
-                 .max_context = d.context,
-                 .quantized = model.file.has_value(),
-                 .kv_type = model.kv_type,
-                 .fingerprint = model.file ? model.file->fingerprint() : "",
-                 .stop_tokens = model.generation.stop_tokens,
-                 .sampling = model.generation.sampling,
-                 .ignored_settings = model.generation.ignored_settings};
-  std::set<const float*> factors;  // Matrices with one input share them.
-  for (const NamedMatrix& named : model.matrices) {
-    if (const float* own = named.matrix.column_factors; own && factors.insert(own).second) {
-      info.weight_bytes += named.matrix.columns * sizeof(float);
-    }
-    info.parameters += named.matrix.rows * named.matrix.columns;
-    const std::size_t bytes = named.stored.bytes.size();
-    const std::size_t stride = named.matrix.column_stride;
-    info.weight_bytes += stride == 0 ? bytes : bytes / stride * named.matrix.rows;
-  }
-  for (const NamedVector& named : model.vectors) {
-    info.parameters += named.values.size();
-    info.weight_bytes += named.values.size_bytes();
-  }
-  return info;
+  const ModelConfig& config = model.config;
+  const LayerSpec& first = config.layers.front();
+  const WeightCount count = count_weights(model);
+  return {.family = config.family,
+          .layers = config.layers.size(),
+          .hidden = config.hidden,
+          .ffn = first.ffn.width,
+          .heads = first.attention.heads,
+          .kv_heads = first.attention.kv_heads,
+          .head_size = first.attention.head_size,
+          .vocabulary = config.vocabulary,
+          .context = opened_context(config, options),
+          .max_context = config.context,
+          .parameters = count.parameters,
+          .weight_bytes = count.bytes,
+          .quantized = model.file.has_value(),
+          .kv_type = model.kv_type,
+          .fingerprint = model.file ? model.file->fingerprint() : "",
+          .stop_tokens = model.generation.stop_tokens,
+          .sampling = model.generation.sampling,
+          .ignored_settings = model.generation.ignored_settings};
 }
 
 template <class Load>
@@ -68,7 +59,7 @@ Model make_model(std::string name, const ModelOptions& options, const Load& load
     compile_chat_template(model->chat, "the supplied template");  // A mistake in it shows at once.
   }
   model->info = summarize(*model, options);
-  const Rope& rope = model->description.ropes[0];
+  const Rope& rope = model->config.ropes[0];
   model->long_rope = !rope.long_frequencies.empty() && model->info.context > rope.short_context;
   model->identity =
       hash128(text_bytes(format_text("{} {}", model->info.fingerprint, model->long_rope)));
@@ -76,6 +67,26 @@ Model make_model(std::string name, const ModelOptions& options, const Load& load
 }
 
 }  // namespace
+
+WeightCount count_weights(const ModelImpl& model) {
+  WeightCount count;
+  std::set<const float*> factors;  // Matrices with one input share them.
+  for (const auto& [id, matrix, stored] : model.matrices) {
+    const std::size_t weights = matrix.rows * matrix.columns;
+    count.parameters += weights;
+    count.bytes += codec::is_quantized(matrix.format)
+                       ? codec::tile_bytes(matrix)
+                       : weights * static_cast<std::size_t>(codec::format_bits(matrix.format) / 8);
+    if (matrix.column_factors != nullptr && factors.insert(matrix.column_factors).second) {
+      count.bytes += matrix.columns * sizeof(float);
+    }
+  }
+  for (const NamedVector& named : model.vectors) {
+    count.parameters += named.values.size();
+    count.bytes += named.values.size_bytes();
+  }
+  return count;
+}
 
 Model::Model(std::shared_ptr<const ModelImpl> impl) noexcept : impl_(std::move(impl)) {}
 

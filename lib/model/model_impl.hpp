@@ -1,4 +1,4 @@
-// What stands behind a `Model`, whether it came from a `.dw` file or a Hugging Face folder.
+// The implementation of `Model`, whether it came from a `.dw` file, a GGUF file or a folder.
 #pragma once
 
 #include <filesystem>
@@ -17,7 +17,7 @@ namespace drywood {
 struct NamedMatrix {
   TensorId id;
   Matrix matrix;
-  SharedBytes stored;  ///< With a column stride, these also hold the matrices fused with it.
+  SharedBytes stored;  ///< For a matrix stored by column, this is the whole fused tensor.
 };
 
 struct NamedVector {
@@ -27,10 +27,10 @@ struct NamedVector {
 
 struct detail::ModelImpl {
   std::string name;  ///< For messages.
-  Description description;
+  ModelConfig config;
   std::vector<NamedMatrix> matrices;
   std::vector<NamedVector> vectors;
-  std::vector<std::vector<float>> converted;  ///< A folder's vectors, as f32.
+  std::vector<std::vector<float>> converted;  ///< The vectors of a float model, as f32.
   Weights weights;
   KvType kv_type = KvType::f32;
   SharedBytes tokenizer_tables;
@@ -45,7 +45,15 @@ struct detail::ModelImpl {
 
 using detail::ModelImpl;
 
-/// Each fills all before `info`.
+struct WeightCount {
+  std::uint64_t parameters = 0;
+  std::uint64_t bytes = 0;  ///< Scales, column factors and norms included.
+};
+
+/// Reads only formats and shapes, so it also serves the plan of a file.
+WeightCount count_weights(const ModelImpl& model);
+
+/// Each of these fills the members that come before `info`.
 void load_folder(ModelImpl& model, const std::filesystem::path& folder, bool map);
 void load_dw(ModelImpl& model, const SharedBytes& bytes, const std::filesystem::path& path = {});
 

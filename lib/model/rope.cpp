@@ -10,7 +10,7 @@
 namespace drywood {
 namespace {
 
-constexpr double full_turn = 2 * std::numbers::pi;
+constexpr double two_pi = 2 * std::numbers::pi;
 constexpr const char* original_key = "original_max_position_embeddings";
 
 std::string rope_kind(const RopeConfig& source) {
@@ -33,38 +33,38 @@ JsonField nested_key(const RopeConfig& source, std::string_view key) {
   return own ? own : source.config["rope_parameters"][key];
 }
 
-/// The context before it was stretched.
+/// The context that the model was trained with, before RoPE scaling extended it.
 std::size_t original_context(const RopeConfig& source) {
   return size_or(source.config[original_key], max_context,
                  size_or(source.parameters[original_key], max_context, source.context));
 }
 
-double stretch_factor(const RopeConfig& source) {
+double scaling_factor(const RopeConfig& source) {
   const JsonField factor = source.parameters["factor"];
   return factor
              ? positive_float(factor)
              : static_cast<double>(source.context) / static_cast<double>(original_context(source));
 }
 
-std::size_t turned_pairs(const RopeConfig& source, std::size_t head_size) {
+std::size_t rotated_pairs(const RopeConfig& source, std::size_t head_size) {
   const JsonField nested = nested_key(source, "partial_rotary_factor");
   const JsonField field = nested ? nested : source.config["partial_rotary_factor"];
-  const double share = field.number_or(1);
-  if (share == 1) return head_size / 2;
+  const double fraction = field.number_or(1);
+  if (fraction == 1) return head_size / 2;
   if (!source.phi) {
     fail(ErrorCode::unsupported, "{}: a factor other than 1 is supported only for phi3",
          field.where());
   }
   const auto channels =
-      static_cast<std::size_t>(static_cast<double>(head_size) * std::clamp(share, 0.0, 1.0));
-  if (share > 1 || channels == 0 || channels % 2 != 0) {
+      static_cast<std::size_t>(static_cast<double>(head_size) * std::clamp(fraction, 0.0, 1.0));
+  if (fraction > 1 || channels == 0 || channels % 2 != 0) {
     field.expected(format_text("a share of the {} channels that is an even number", head_size));
   }
   return channels / 2;
 }
 
-/// Divides a frequency by `factor`, except for the share of it that is `kept`.
-void slow_down(float& frequency, double factor, double kept = 0) {
+/// Blends the frequency, with the weight `kept`, with the frequency divided by `factor`.
+void interpolate(float& frequency, double factor, double kept = 0) {
   const double plain = frequency;
   frequency = static_cast<float>(std::min(kept * plain + (1 - kept) * plain / factor, 1e30));
 }
@@ -77,8 +77,8 @@ void apply_llama3(const RopeConfig& source, Rope& rope) {
   const double high = positive_float(field["high_freq_factor"]);
   if (high <= low) field["high_freq_factor"].expected("a number above low_freq_factor");
   for (float& frequency : rope.frequencies) {
-    slow_down(frequency, factor,
-              std::clamp((length * frequency / full_turn - low) / (high - low), 0.0, 1.0));
+    interpolate(frequency, factor,
+                std::clamp((length * frequency / two_pi - low) / (high - low), 0.0, 1.0));
   }
 }
 
@@ -92,20 +92,20 @@ void apply_yarn(const RopeConfig& source, double theta, Rope& rope) {
     fail(ErrorCode::corrupt, "{}: expected a rope_theta above 1, found {}", field.where(), theta);
   const auto pairs = static_cast<double>(rope.frequencies.size());
   const auto length = static_cast<double>(original_context(source));
-  const auto pair_that_turns = [&](double turns) {
-    return pairs * exact::log(length / (full_turn * turns)) / exact::log(theta);
+  const auto pair_with_rotations = [&](double rotations) {
+    return pairs * exact::log(length / (two_pi * rotations)) / exact::log(theta);
   };
-  double low = pair_that_turns(positive_or(field["beta_fast"], 32));
-  double high = pair_that_turns(positive_or(field["beta_slow"], 1));
+  double low = pair_with_rotations(positive_or(field["beta_fast"], 32));
+  double high = pair_with_rotations(positive_or(field["beta_slow"], 1));
   const bool truncate = field["truncate"].boolean_or(true);
   low = std::max(truncate ? std::floor(low) : low, 0.0);
   high = std::min(truncate ? std::ceil(high) : high, 2 * pairs - 1);
   if (high == low) high += 0.001;
 
-  const double factor = stretch_factor(source);
+  const double factor = scaling_factor(source);
   for (std::size_t i = 0; i < rope.frequencies.size(); ++i) {
-    slow_down(rope.frequencies[i], factor,
-              1 - std::clamp((static_cast<double>(i) - low) / (high - low), 0.0, 1.0));
+    interpolate(rope.frequencies[i], factor,
+                1 - std::clamp((static_cast<double>(i) - low) / (high - low), 0.0, 1.0));
   }
   rope.scale = positive_or(field["attention_factor"],
                            static_cast<float>(1 + 0.1 * exact::log(std::max(factor, 1.0))));
@@ -116,14 +116,15 @@ void apply_longrope(const RopeConfig& source, Rope& rope) {
   const auto divided = [&](const JsonField& list) {
     std::vector<float> table = rope.frequencies;
     const std::vector<JsonField> factors = counted_items(list, table.size());
-    for (std::size_t i = 0; i < table.size(); ++i) slow_down(table[i], positive_float(factors[i]));
+    for (std::size_t i = 0; i < table.size(); ++i)
+      interpolate(table[i], positive_float(factors[i]));
     return table;
   };
   rope.long_frequencies = divided(field["long_factor"]);
   rope.frequencies = divided(field["short_factor"]);
   rope.short_context = original_context(source);
   const auto length = static_cast<double>(std::max<std::size_t>(rope.short_context, 2));
-  const double growth = exact::log(std::max(stretch_factor(source), 1.0)) / exact::log(length);
+  const double growth = exact::log(std::max(scaling_factor(source), 1.0)) / exact::log(length);
   rope.scale = positive_or(field["attention_factor"], static_cast<float>(std::sqrt(1 + growth)));
 }
 
@@ -136,17 +137,17 @@ JsonField rope_parameters(const JsonField& config, const JsonField& newer) {
 
 Rope read_rope(const RopeConfig& source, std::size_t head_size) {
   const double theta = positive_or(nested_key(source, "rope_theta"), source.theta);
-  const std::size_t pairs = turned_pairs(source, head_size);
+  const std::size_t pairs = rotated_pairs(source, head_size);
   Rope rope;
   for (std::size_t i = 0; i < pairs; ++i) {
-    // Rounded to float where transformers rounds, since a position multiplies any difference.
+    // This rounds to float where transformers does, because the position multiplies any difference.
     const float exponent = static_cast<float>(i) / static_cast<float>(pairs);
     rope.frequencies.push_back(1 / static_cast<float>(exact::exp(exponent * exact::log(theta))));
   }
   const std::string kind = rope_kind(source);
   if (kind == "linear") {
     const double factor = positive_float(source.parameters["factor"]);
-    for (float& frequency : rope.frequencies) slow_down(frequency, factor);
+    for (float& frequency : rope.frequencies) interpolate(frequency, factor);
   } else if (kind == "llama3") {
     apply_llama3(source, rope);
   } else if (kind == "yarn") {
@@ -164,17 +165,17 @@ Rope read_rope(const RopeConfig& source, std::size_t head_size) {
 
 std::size_t rope_context(const RopeConfig& source) {
   if (rope_kind(source) != "yarn") return source.context;
-  const double stretched = stretch_factor(source) * static_cast<double>(original_context(source));
+  const double stretched = scaling_factor(source) * static_cast<double>(original_context(source));
   return static_cast<std::size_t>(
       std::clamp(stretched, static_cast<double>(source.context), double{max_context}));
 }
 
-void rope_turns(std::span<const float> frequencies, float scale, std::size_t position,
-                float* out) noexcept {
+void rope_rotations(std::span<const float> frequencies, float scale, std::size_t position,
+                    float* out) noexcept {
   for (std::size_t i = 0; i < frequencies.size(); ++i) {
-    const auto turn = exact::sine_cosine(static_cast<float>(position) * frequencies[i]);
-    out[i] = static_cast<float>(turn.cosine) * scale;
-    out[frequencies.size() + i] = static_cast<float>(turn.sine) * scale;
+    const auto angle = exact::sine_cosine(static_cast<float>(position) * frequencies[i]);
+    out[i] = static_cast<float>(angle.cosine) * scale;
+    out[frequencies.size() + i] = static_cast<float>(angle.sine) * scale;
   }
 }
 

@@ -1,10 +1,10 @@
-// Rotary position embedding.
+// Rotary position embedding (RoPE), and the ways in which configs extend it to longer contexts.
 #pragma once
 
 #include <cstddef>
 #include <span>
 
-#include "model/description.hpp"
+#include "model/model_config.hpp"
 
 namespace drywood {
 
@@ -12,22 +12,22 @@ namespace drywood {
 struct RopeConfig {
   JsonField config;
   JsonField parameters;
-  float theta;          ///< Unless `parameters` or the config's `rope_parameters` has one.
+  float theta;          ///< The base, unless `parameters` or `rope_parameters` gives one.
   std::size_t context;  ///< `max_position_embeddings`.
-  /// Phi-3 may turn only a part of each head, and also calls LongRoPE "su" and "yarn".
+  /// Phi-3 may rotate only a part of each head, and also calls LongRoPE "su" and "yarn".
   bool phi = false;
 };
 
-/// `rope_scaling` if the config has it, or else `newer`.
+/// Returns `rope_scaling` if the config has it, or else `newer`.
 JsonField rope_parameters(const JsonField& config, const JsonField& newer);
 
 Rope read_rope(const RopeConfig& source, std::size_t head_size);
 
-/// The context with this RoPE: YaRN stretches it even if `max_position_embeddings` was not raised.
+/// The context with this RoPE: YaRN extends it even if `max_position_embeddings` was not raised.
 std::size_t rope_context(const RopeConfig& source);
 
-/// One position's cosines and then its sines.
-void rope_turns(std::span<const float> frequencies, float scale, std::size_t position,
-                float* out) noexcept;
+/// Writes one position's cosines and then its sines.
+void rope_rotations(std::span<const float> frequencies, float scale, std::size_t position,
+                    float* out) noexcept;
 
 }  // namespace drywood

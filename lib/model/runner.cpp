@@ -3,13 +3,44 @@
 #include "base/access.hpp"
 #include "base/cpu.hpp"
 #include "base/error.hpp"
-#include "model/features.hpp"
+#include "codec/weights.hpp"
 #include "model/runner_impl.hpp"
 
 namespace drywood {
 namespace {
 
 using detail::RunnerImpl;
+
+void require_feature(bool needed, bool has, const Backend& backend, std::string_view feature) {
+  if (has || !needed) return;
+  fail(ErrorCode::unsupported, "the {} backend cannot run {}; the reference backend can",
+       quote(backend.name()), feature);
+}
+
+void require_model_features(const ModelImpl& model, const Backend& backend) {
+  const BackendFeatures features = backend.features();
+  const auto check = [&](bool needed, bool has, std::string_view feature) {
+    require_feature(needed, has, backend, feature);
+  };
+  for (const NamedMatrix& named : model.matrices) {
+    const Matrix& matrix = named.matrix;
+    const bool quantized = codec::is_quantized(matrix.format);
+    check(!quantized, features.float_weights, "float weights");
+    check(quantized, features.quantized_weights, "quantized weights");
+    check(matrix.format == WeightFormat::int5, features.int5, "5-bit weights");
+    check(matrix.span != codec::group_size, features.long_spans, "long spans");
+    check(matrix.column_factors != nullptr, features.conditioning, "conditioned weights");
+    check(matrix.column_stride != 0, features.column_strides, "weights stored by column");
+  }
+  check(model.config.layer_norm, features.layer_norm, "LayerNorm");
+  for (const auto& [attention, ffn, residual] : model.config.layers) {
+    check(attention.window != 0, features.windows, "sliding windows");
+    check(attention.head_norms, features.head_norms, "norms of queries and keys");
+    check(ffn.activation == Activation::gelu, features.gelu, "GELU");
+    check(!ffn.gated, features.ungated_ffn, "a feed-forward layer without a gate");
+    check(residual.post_norm, features.ffn_out, "a norm after the feed-forward layer");
+  }
+}
 
 std::shared_ptr<Backend> choose_backend(const ModelImpl& model, std::shared_ptr<Backend> backend) {
   if (!backend) backend = unwrap(make_backend({.isa = model.info.quantized ? "" : "reference"}));
@@ -61,7 +92,8 @@ void check_items(const detail::KvCacheImpl& cache, std::span<const Item> items, 
   }
 }
 
-/// The rows in a pass. Shorter passes need fewer pages for windows, so they stand in for memory.
+/// Chooses the rows in one pass. Layers with a window need fewer pages in shorter passes, so the
+/// pass shrinks when the pool is short of pages.
 template <class Item>
 std::size_t choose_pass(const kv::PagePool& pool, std::span<const Item> items, std::size_t rows) {
   const auto needed = [&](std::size_t step) {
@@ -123,10 +155,10 @@ void RunnerImpl::check_cache(const KvCacheImpl& cache) const {
                      Access::impl(cache.model)->identity == Access::impl(model)->identity);
   if (!same) fail(ErrorCode::invalid_argument, "the KV cache was made for another model");
   const BackendFeatures features = backend->features();
-  const KvType type = cache.layout.block.type;
-  require_feature(type != KvType::int8 || features.int8_kv, *backend, "int8 KV pages");
-  require_feature(type != KvType::f16 || features.f16_kv, *backend, "f16 KV pages");
-  require_feature(type != KvType::f32 || features.f32_kv, *backend, "f32 KV pages");
+  const KvType type = cache.layout.type;
+  require_feature(type == KvType::int8, features.int8_kv, *backend, "int8 KV pages");
+  require_feature(type == KvType::f16, features.f16_kv, *backend, "f16 KV pages");
+  require_feature(type == KvType::f32, features.f32_kv, *backend, "f32 KV pages");
 }
 
 void RunnerImpl::forward(const KvCacheImpl& cache, std::span<const PageItem> items,

@@ -1,4 +1,4 @@
-// What stands behind a `Runner`. The engine calls it with sequences of its own.
+// The implementation of `Runner`. The engine calls it with sequences of its own.
 #pragma once
 
 #include <memory>
@@ -17,7 +17,7 @@ inline bool is_exact(const Model& model, const Backend& backend) noexcept {
   return model.info().quantized && backend.features().exact;
 }
 
-/// Stands for all that the bytes of the pages that this backend writes depend on, but tokens.
+/// A hash of everything that the pages written by this backend depend on, except tokens.
 inline Hash128 page_root(const detail::KvCacheImpl& cache, const Backend& backend) noexcept {
   if (is_exact(cache.model, backend)) return cache.identity;
   return kv::salted_key(kv::salted_key(cache.identity, "inexact"), backend.name());

@@ -13,7 +13,7 @@ namespace {
 std::vector<std::byte> save_sequence(const detail::SequenceImpl* sequence) {
   if (sequence == nullptr) fail(ErrorCode::invalid_argument, "this Sequence has been moved from");
   const detail::KvCacheImpl& cache = *sequence->cache;
-  if (cache.layout.block.type == KvType::f32 && cache.model.info().quantized) {
+  if (cache.layout.type == KvType::f32 && cache.model.info().quantized) {
     fail(ErrorCode::unsupported, "f32 pages are not exact, so no snapshots; use int8 or f16");
   }
   const bool sound = sequence->origin.verify() && sequence->pages.intact();
@@ -87,7 +87,7 @@ store::SnapshotHome snapshot_home(const detail::KvCacheImpl& cache, const Hash12
   const ModelInfo& info = cache.model.info();
   const KvLayout& layout = cache.layout;
   return {info.fingerprint, info.vocabulary,   identity,
-          layout.block,     layout.page_bytes, layout.groups};
+          layout.blocks,    layout.page_bytes, layout.groups};
 }
 
 Result<std::vector<std::byte>> Sequence::save() const {

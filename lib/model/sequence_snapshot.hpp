@@ -6,7 +6,8 @@
 
 namespace drywood {
 
-/// It points into the cache, and reads only what never changes there.
+/// The result points into the cache. This reads only fields that never change, so any thread may
+/// call it.
 store::SnapshotHome snapshot_home(const detail::KvCacheImpl& cache, const Hash128& identity);
 
 }  // namespace drywood

@@ -9,11 +9,18 @@ std::string TensorId::name() const {
                      bias ? ".bias" : "");
 }
 
-Weights load_weights(const Description& d, WeightSource& source) {
+std::optional<Sublayer> sublayer_fed_by(std::string_view role) noexcept {
+  for (const MatrixRole& input : input_roles) {
+    if (input.name == role) return input.sublayer;
+  }
+  return std::nullopt;
+}
+
+Weights load_weights(const ModelConfig& config, WeightSource& source) {
   std::optional<std::size_t> layer;
   const auto norm = [&](std::string_view role, std::size_t size) {
-    Norm result{source.vector({layer, role}, size), d.norm_epsilon};
-    if (d.layer_norm) result.bias = source.vector({layer, role, true}, size).data();
+    Norm result{source.vector({layer, role}, size), config.norm_epsilon};
+    if (config.layer_norm) result.bias = source.vector({layer, role, true}, size).data();
     return result;
   };
   const auto matrix = [&](std::string_view role, std::size_t rows, std::size_t columns, bool bias) {
@@ -21,32 +28,33 @@ Weights load_weights(const Description& d, WeightSource& source) {
     if (bias) result.bias = source.vector({layer, role, true}, rows).data();
     return result;
   };
-  const std::size_t queries = d.heads * d.head_size;
-  const std::size_t keys = d.kv_heads * d.head_size;
+  const std::size_t hidden = config.hidden;
 
   Weights weights;
-  weights.embedding = matrix("embedding", d.vocabulary, d.hidden, false);
-  if (d.learned_positions) weights.positions = matrix("positions", d.context, d.hidden, false);
-  for (std::size_t i = 0; i < d.layers; ++i) {
-    layer = i;
+  weights.embedding = matrix("embedding", config.vocabulary, hidden, false);
+  if (config.learned_positions)
+    weights.positions = matrix("positions", config.context, hidden, false);
+  for (const auto& [attention, ffn, residual] : config.layers) {
+    layer = weights.layers.size();
     LayerWeights& w = weights.layers.emplace_back();
-    w.attention_norm = norm("attention_norm", d.hidden);
-    w.query = matrix("query", queries, d.hidden, d.qkv_bias);
-    w.key = matrix("key", keys, d.hidden, d.qkv_bias);
-    w.value = matrix("value", keys, d.hidden, d.qkv_bias);
-    if (d.head_norms) w.query_norm = norm("query_norm", d.head_size);
-    if (d.head_norms) w.key_norm = norm("key_norm", d.head_size);
-    w.output = matrix("output", d.hidden, queries, d.output_bias);
-    if (d.post_norms) w.post_attention_norm = norm("post_attention_norm", d.hidden);
-    w.ffn_norm = norm("ffn_norm", d.hidden);
-    if (!d.ungated_ffn) w.gate = matrix("gate", d.ffn, d.hidden, d.ffn_bias);
-    w.up = matrix("up", d.ffn, d.hidden, d.ffn_bias);
-    w.down = matrix("down", d.hidden, d.ffn, d.ffn_bias);
-    if (d.post_norms) w.post_ffn_norm = norm("post_ffn_norm", d.hidden);
+    w.attention_norm = norm("attention_norm", hidden);
+    w.query = matrix("query", attention.query_width(), hidden, attention.qkv_bias);
+    w.key = matrix("key", attention.kv_width(), hidden, attention.qkv_bias);
+    w.value = matrix("value", attention.kv_width(), hidden, attention.qkv_bias);
+    if (attention.head_norms) w.query_norm = norm("query_norm", attention.head_size);
+    if (attention.head_norms) w.key_norm = norm("key_norm", attention.head_size);
+    w.output = matrix("output", hidden, attention.query_width(), attention.output_bias);
+    if (residual.post_norm) w.post_attention_norm = norm("post_attention_norm", hidden);
+    w.ffn_norm = norm("ffn_norm", hidden);
+    if (ffn.gated) w.gate = matrix("gate", ffn.width, hidden, ffn.bias);
+    w.up = matrix("up", ffn.width, hidden, ffn.bias);
+    w.down = matrix("down", hidden, ffn.width, ffn.bias);
+    if (residual.post_norm) w.post_ffn_norm = norm("post_ffn_norm", hidden);
   }
   layer.reset();
-  weights.final_norm = norm("final_norm", d.hidden);
-  weights.head = d.tied_head ? weights.embedding : matrix("head", d.vocabulary, d.hidden, false);
+  weights.final_norm = norm("final_norm", hidden);
+  weights.head =
+      config.tied_head ? weights.embedding : matrix("head", config.vocabulary, hidden, false);
   return weights;
 }
 

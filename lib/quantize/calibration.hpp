@@ -16,24 +16,23 @@ struct Calibrated {
   CalibrationText text;
 };
 
-/// As the options ask, if the text is long enough. Throws if that is too many.
+/// How many tokens the options ask to fit to. Throws if that is too many.
 std::size_t tokens_to_fit(const QuantizeOptions& options);
 
-/// Throws for options that cannot be met, a bad path and a full disk.
-void check_calibration(const FloatModel& source, const std::filesystem::path& output,
-                       const QuantizeOptions& options);
+/// The bytes that must be free beside the output.
+struct DiskSpace {
+  std::uint64_t model = 0;  ///< Needed twice: for the file, and for its matrices as they are made.
+  std::uint64_t teacher = 0;  ///< For the 8-bit copy that tuning uses.
+};
+
+/// Throws for options that cannot be met.
+DiskSpace check_calibration(const FloatModel& source, const QuantizeOptions& options);
+/// Throws for a bad path or a full disk, so that neither shows only after the long work.
+void check_disk_space(const std::filesystem::path& output, const DiskSpace& space);
 
 /// Writes `output` only as its last step. Of `options` it reads the widths, text, size and pruning.
 Calibrated calibrate(const FloatModel& source, const std::filesystem::path& output,
                      const QuantizeOptions& options, const std::shared_ptr<Executor>& executor,
                      const ProgressMeter& meter);
-
-/// A plainly rounded form of `source`, which is fast and close to it. It is mapped from a file in
-/// the folder of `output` that has no name.
-Model make_close_copy(const FloatModel& source, int bits, const std::filesystem::path& output,
-                      Executor& executor, const ProgressMeter& meter);
-
-/// The sizes and the KV type of a model whose file has `bytes`.
-QuantizeReport report_on(const Model& model, std::uint64_t bytes);
 
 }  // namespace drywood

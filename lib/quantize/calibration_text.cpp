@@ -2,22 +2,46 @@
 
 #include <algorithm>
 #include <array>
+#include <random>
 #include <set>
 
+#include "base/access.hpp"
 #include "base/checked.hpp"
 #include "base/file.hpp"
+#include "base/thread_pool.hpp"
 #include "base/utf8.hpp"
+#include "drywood/runner.hpp"
 
 namespace drywood {
 namespace {
 
 constexpr std::size_t fewest_sequences = 4;
 
+/// How many sequences to hold out when there are `fitting` sequences to fit to.
+std::size_t held_out_count(std::size_t fitting) {
+  return std::clamp<std::size_t>(fitting / 4, 1, 8);
+}
+
+/// BOS, if the tokenizer puts one before a text.
+std::optional<Token> opening_token(const Tokenizer& tokenizer) {
+  const std::vector<Token> bare = unwrap(tokenizer.encode("a"));
+  const std::vector<Token> framed = unwrap(tokenizer.encode("a", {.add_special = true}));
+  if (bare.empty() || framed.empty() || framed.front() == bare.front()) return std::nullopt;
+  return framed.front();
+}
+
+/// Renders whole conversations, on a fixed date, so that a template gives the same tokens every
+/// day.
+RenderOptions timeless_rendering() {
+  constexpr std::chrono::sys_days day = std::chrono::year{2025} / 1 / 15;
+  return {.add_generation_prompt = false, .now = day + std::chrono::hours(12)};
+}
+
 void append(std::vector<Token>& tokens, const std::vector<Token>& more) {
   tokens.insert(tokens.end(), more.begin(), more.end());
 }
 
-/// A call of a tool has no content, and a list of parts may have images among its texts.
+/// A tool call has no content, and a list of parts may have images among its texts.
 std::string content_of(const JsonField& content) {
   if (!content) return {};
   if (!content.is<Json::Array>()) return content.string();
@@ -47,7 +71,8 @@ std::vector<Token> encode_jsonl(const ModelImpl& model, std::string_view text,
     if (record["text"]) {
       append(tokens, unwrap(tokenizer.encode(record["text"].string(), {.add_special = true})));
       const std::vector<Token>& stops = model.generation.stop_tokens;
-      if (!stops.empty()) tokens.push_back(stops.front());  // Not every tokenizer adds BOS.
+      // A stop token separates the texts, because not every tokenizer adds BOS.
+      if (!stops.empty()) tokens.push_back(stops.front());
       continue;
     }
     if (!record["messages"]) {
@@ -66,8 +91,9 @@ std::vector<Token> encode_jsonl(const ModelImpl& model, std::string_view text,
   return tokens;
 }
 
-/// Whether the text has `least` different runs of three tokens. A fit to fewer would let errors run
-/// wild in all the directions that the text never shows, and its held-out part could not tell.
+/// Whether the text has at least `least` different trigrams. A fit to fewer would leave large
+/// errors in all the directions that the text never shows, and its held-out part would not reveal
+/// them.
 bool varies(std::span<const Token> tokens, std::size_t least) {
   std::set<std::array<Token, 3>> runs;
   for (std::size_t i = 2; i < tokens.size() && runs.size() < least; ++i) {
@@ -76,7 +102,7 @@ bool varies(std::span<const Token> tokens, std::size_t least) {
   return runs.size() >= least;
 }
 
-/// With LF for every line end. Throws if it is not UTF-8.
+/// Reads the file, with LF for every line end. Throws if it is not UTF-8.
 std::string read_clean_text(const std::filesystem::path& file) {
   const std::string text = read_text_file(file, max_calibration_bytes);
   std::string clean;
@@ -92,8 +118,8 @@ std::string read_clean_text(const std::filesystem::path& file) {
   return clean;
 }
 
-/// By its name, or by a first line that is a whole object. Records of another kind are then
-/// refused, rather than fitted with their braces.
+/// A file is JSONL if its name says so, or if its first line is a whole object. Records of an
+/// unknown kind are then refused, instead of being taken as text with their braces.
 bool holds_jsonl(const std::filesystem::path& file, std::string_view text) {
   const std::filesystem::path extension = file.extension();
   if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json") return true;
@@ -102,28 +128,80 @@ bool holds_jsonl(const std::filesystem::path& file, std::string_view text) {
          guard([&] { return parse_json(text.substr(0, text.find('\n')), ""); });
 }
 
+/// The template's tokens up to where the user's first words go. Empty without a usable template.
+std::vector<Token> chat_opening(const Model& model) {
+  const Result<ChatTemplate> chat = model.chat_template();
+  if (!chat) return {};
+  const auto encode = [&](const char* words) {
+    const std::array messages{Message{"user", words}};
+    Result<std::vector<Token>> tokens =
+        chat->encode(model.tokenizer(), messages, timeless_rendering());
+    return tokens ? *std::move(tokens) : std::vector<Token>();
+  };
+  std::vector<Token> tokens = encode("A");
+  const std::vector<Token> other = encode("7");
+  tokens.erase(std::mismatch(tokens.begin(), tokens.end(), other.begin(), other.end()).first,
+               tokens.end());
+  return tokens;
+}
+
+/// One sequence while it is being sampled. When a text ends, another begins.
+class SampledSequence {
+ public:
+  SampledSequence(const Model& model, std::size_t number, std::span<const Token> chat,
+                  Sequence sequence)
+      : model_(model),
+        random_(number),
+        chats_(number % 4 == 3 && !chat.empty()),
+        sampler_(unwrap(
+            Sampler::create(model.info().vocabulary, {.temperature = 1.0F, .seed = number}))),
+        sequence_(std::move(sequence)) {
+    if (chats_) {
+      tokens_.assign(chat.begin(), chat.end());
+    } else {
+      start_text();
+    }
+  }
+
+  /// The token that the model reads next.
+  ForwardItem item() { return {&sequence_, {&tokens_[sequence_.size()], 1}, 1}; }
+
+  void choose(std::span<const float> logits) {
+    if (tokens_.size() > sequence_.size()) return;
+    const Token token = unwrap(sampler_.sample(logits, tokens_));
+    tokens_.push_back(token);
+    if (!chats_ && is_control(token)) start_text();
+  }
+
+  std::vector<Token> first_tokens(std::size_t count) const {
+    return {tokens_.data(), tokens_.data() + count};
+  }
+
+ private:
+  bool is_control(Token token) const {
+    return unwrap(model_.tokenizer().decode({&token, 1}, {.continuation = true})).empty();
+  }
+
+  void start_text() {
+    if (const auto opening = opening_token(model_.tokenizer())) tokens_.push_back(*opening);
+    const std::size_t tokens = std::min(model_.tokenizer().size(), model_.info().vocabulary);
+    tokens_.push_back(static_cast<Token>(random_() % tokens));
+  }
+
+  const Model& model_;
+  std::mt19937_64 random_;
+  bool chats_;
+  Sampler sampler_;
+  Sequence sequence_;
+  std::vector<Token> tokens_;
+};
+
 }  // namespace
 
-std::size_t calibration_length(const Description& description) {
-  const Rope& rope = description.ropes[0];
-  const std::size_t length = std::min<std::size_t>(512, description.context);
+std::size_t calibration_length(const ModelConfig& config) {
+  const Rope& rope = config.ropes[0];
+  const std::size_t length = std::min<std::size_t>(512, config.context);
   return rope.long_frequencies.empty() ? length : std::min(length, rope.short_context);
-}
-
-std::size_t held_out_count(std::size_t fitting) {
-  return std::clamp<std::size_t>(fitting / 4, 1, 8);
-}
-
-std::optional<Token> opening_token(const Tokenizer& tokenizer) {
-  const std::vector<Token> bare = unwrap(tokenizer.encode("a"));
-  const std::vector<Token> framed = unwrap(tokenizer.encode("a", {.add_special = true}));
-  if (bare.empty() || framed.empty() || framed.front() == bare.front()) return std::nullopt;
-  return framed.front();
-}
-
-RenderOptions timeless_rendering() {
-  constexpr std::chrono::sys_days day = std::chrono::year{2025} / 1 / 15;
-  return {.add_generation_prompt = false, .now = day + std::chrono::hours(12)};
 }
 
 CalibrationText read_calibration_text(const ModelImpl& model, const std::filesystem::path& file,
@@ -134,11 +212,11 @@ CalibrationText read_calibration_text(const ModelImpl& model, const std::filesys
   const std::vector<Token> tokens =
       holds_jsonl(file, text) ? encode_jsonl(model, text, name) : unwrap(tokenizer.encode(text));
   for (const Token token : tokens) {
-    if (std::cmp_less(token, model.description.vocabulary)) continue;
+    if (std::cmp_less(token, model.config.vocabulary)) continue;
     fail(ErrorCode::invalid_argument, "{}: the model has no embedding for its token {}", name,
          token);
   }
-  const std::size_t length = calibration_length(model.description);
+  const std::size_t length = calibration_length(model.config);
   const std::size_t available = tokens.size() / length;
   if (available < fewest_sequences) {
     fail(ErrorCode::invalid_argument,
@@ -165,6 +243,52 @@ CalibrationText read_calibration_text(const ModelImpl& model, const std::filesys
     if (opening) added.front() = *opening;
   }
   return result;
+}
+
+Sequences sample_sequences(const Model& model, std::size_t first, std::size_t count,
+                           const std::shared_ptr<Executor>& executor, const ProgressMeter& meter) {
+  constexpr std::size_t page_budget = std::size_t{1} << 30;
+  const ModelInfo& info = model.info();
+  const std::size_t length = calibration_length(Access::impl(model)->config);
+  const KvCacheInfo one = unwrap(KvCache::create(model, {.context = length})).info();
+  const std::size_t sequence_bytes = one.pages * one.page_bytes;
+  const std::size_t most = std::clamp<std::size_t>(page_budget / sequence_bytes, 1, 48);
+  const std::size_t batch = ceil_div(count, std::max<std::size_t>(ceil_div(count, most), 1));
+  std::vector<Token> chat = chat_opening(model);
+  if (chat.size() > length / 2) chat.clear();
+  Runner runner = unwrap(Runner::create(model, {unwrap(make_backend({.executor = executor}))}));
+  std::vector<float> logits(batch * info.vocabulary);
+
+  Sequences all;
+  while (all.size() < count) {
+    const std::size_t size = std::min(batch, count - all.size());
+    KvCache cache = unwrap(KvCache::create(model, {size * sequence_bytes, length}));
+    std::vector<SampledSequence> sequences;
+    sequences.reserve(size);
+    for (std::size_t i = 0; i < size; ++i) {
+      sequences.emplace_back(model, first + all.size() + i, chat, unwrap(cache.sequence()));
+    }
+    std::vector<ForwardItem> items(size);
+    for (std::size_t written = 1; written < length; ++written) {
+      for (std::size_t i = 0; i < size; ++i) items[i] = sequences[i].item();
+      unwrap(runner.forward(items, logits));
+      parallel_try(*executor, size, [&](std::size_t i, std::size_t) {
+        sequences[i].choose(std::span(logits).subspan(i * info.vocabulary, info.vocabulary));
+      });
+      meter.report("writing text", all.size() * length + size * (written + 1), count * length);
+    }
+    for (const SampledSequence& sequence : sequences) all.push_back(sequence.first_tokens(length));
+  }
+  return all;
+}
+
+CalibrationText sample_calibration_text(const Model& model, std::size_t fitting,
+                                        const std::shared_ptr<Executor>& executor,
+                                        const ProgressMeter& meter) {
+  const auto held = static_cast<std::ptrdiff_t>(held_out_count(fitting));
+  const Sequences all =
+      sample_sequences(model, 0, held_out_count(fitting) + fitting, executor, meter);
+  return {{all.begin() + held, all.end()}, {all.begin(), all.begin() + held}};
 }
 
 }  // namespace drywood

@@ -1,11 +1,11 @@
-// The text that a model is fitted to: the user's, or the model's own.
+// The text that a model is fitted to: the user's or, so that no corpus has to ship, text that the
+// model samples itself.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "model/model_impl.hpp"
@@ -13,7 +13,7 @@
 
 namespace drywood {
 
-/// All of one length. Each is read from an empty cache.
+/// Token sequences of one length. The model reads each from an empty cache.
 using Sequences = std::vector<std::vector<Token>>;
 
 struct CalibrationText {
@@ -29,26 +29,17 @@ inline std::size_t token_count(const Sequences& sequences) {
 constexpr std::size_t max_calibration_bytes = std::size_t{64} << 20;
 
 /// 512 tokens, or the model's context if that is shorter.
-std::size_t calibration_length(const Description& description);
+std::size_t calibration_length(const ModelConfig& config);
 
-/// How many sequences to hold out beside so many for fitting.
-std::size_t held_out_count(std::size_t fitting);
-
-/// BOS, if the tokenizer puts one before a text.
-std::optional<Token> opening_token(const Tokenizer& tokenizer);
-
-/// For whole conversations, on a fixed date, so that a template gives the same tokens every day.
-RenderOptions timeless_rendering();
-
-/// Cuts a file into sequences and takes them from all over it: `fitting` of them and those to hold
-/// out, or as many as it has. It is plain text, or JSONL with an object of "messages" or "text" on
-/// each line. Throws if there is too little.
+/// Cuts a file into sequences, and takes `fitting` of them and the held-out ones from all over it,
+/// or fewer if it is short. The file is plain text, or JSONL with an object of "messages" or "text"
+/// on each line. Throws if it has too little text.
 CalibrationText read_calibration_text(const ModelImpl& model, const std::filesystem::path& file,
                                       std::size_t fitting);
 
 /// Sequences `first` to `first + count` of an endless list that quantized `model` writes at
 /// temperature 1. Each depends only on the model and its number. One in four is a chat, if there
-/// is a template; the others go on from a random token.
+/// is a template; the others continue from a random token.
 Sequences sample_sequences(const Model& model, std::size_t first, std::size_t count,
                            const std::shared_ptr<Executor>& executor,
                            const ProgressMeter& meter = {});

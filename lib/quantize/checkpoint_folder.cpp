@@ -6,6 +6,7 @@
 #include "base/hash.hpp"
 #include "format/json.hpp"
 #include "model/dw_model.hpp"
+#include "quantize/round_model.hpp"
 
 namespace drywood {
 namespace {
@@ -17,8 +18,7 @@ std::string identity_of(const FloatModel& source, const QuantizeOptions& options
   const auto add = [&](std::span<const std::byte> bytes) { all += to_hex(hash128(bytes)); };
   if (!options.text.empty()) add(text_bytes(read_text_file(options.text, max_calibration_bytes)));
   const ModelImpl& model = source.model();
-  all +=
-      description_to_json(model.description).dump() + generation_to_json(model.generation).dump();
+  all += config_to_json(model.config).dump() + generation_to_json(model.generation).dump();
   add(model.tokenizer_tables.bytes);
   add(text_bytes(model.chat.text));
   for (const auto& [name, token] : model.chat.special_tokens) add(text_bytes(name + token));
@@ -30,27 +30,16 @@ std::string identity_of(const FloatModel& source, const QuantizeOptions& options
   return to_hex(hash128(text_bytes(all)));
 }
 
-template <class Whole>
-Json whole_json(Whole value) {
-  return static_cast<std::int64_t>(value);
-}
-
-template <class Items, class Convert>
-Json array_json(const Items& items, const Convert& convert) {
-  Json::Array array;
-  for (const auto& item : items) array.push_back(convert(item));
-  return array;
-}
-
 Json sequences_json(const Sequences& sequences) {
-  return array_json(sequences,
-                    [](const auto& tokens) { return array_json(tokens, whole_json<Token>); });
+  return array_to_json(sequences, [](const auto& tokens) {
+    return array_to_json(tokens, [](Token id) { return std::int64_t{id}; });
+  });
 }
 
 Json tensor_json(const TensorLoss& tensor) {
   return Json::Object{{"name", tensor.name},
-                      {"bits", whole_json(tensor.bits)},
-                      {"bytes", whole_json(tensor.bytes)},
+                      {"bits", std::int64_t{tensor.bits}},
+                      {"bytes", size_to_json(tensor.bytes)},
                       {"divergence", tensor.divergence}};
 }
 
@@ -58,14 +47,14 @@ std::size_t read_count(const JsonField& field) {
   return field.integer(0, std::numeric_limits<std::ptrdiff_t>::max());
 }
 
-Sequences read_sequences(const JsonField& field, const Description& d) {
+Sequences read_sequences(const JsonField& field, const ModelConfig& config) {
   Sequences sequences;
   for (const JsonField& sequence : field.items()) {
     std::vector<Token>& tokens = sequences.emplace_back();
     for (const JsonField& token : sequence.items()) {
-      tokens.push_back(static_cast<Token>(token.integer(0, d.vocabulary - 1)));
+      tokens.push_back(static_cast<Token>(token.integer(0, config.vocabulary - 1)));
     }
-    if (tokens.size() != calibration_length(d)) sequence.expected("a whole sequence");
+    if (tokens.size() != calibration_length(config)) sequence.expected("a whole sequence");
   }
   if (sequences.empty()) field.expected("some sequences");
   return sequences;
@@ -73,9 +62,9 @@ Sequences read_sequences(const JsonField& field, const Description& d) {
 
 Calibrated read_record(const JsonField& record, const Model& model, std::uint64_t bytes) {
   const ModelImpl& impl = *Access::impl(model);
-  Calibrated found{.report = report_on(model, bytes),
-                   .text = {.fitting = read_sequences(record["fitting"], impl.description),
-                            .held_out = read_sequences(record["held_out"], impl.description)}};
+  Calibrated found{.report = report_on(impl, bytes),
+                   .text = {.fitting = read_sequences(record["fitting"], impl.config),
+                            .held_out = read_sequences(record["held_out"], impl.config)}};
   CalibrationReport& details = found.report.calibration.emplace();
   details.tokens = token_count(found.text.fitting);
   details.held_out_tokens = token_count(found.text.held_out);
@@ -128,16 +117,15 @@ std::optional<Calibrated> CheckpointFolder::load() const {
 void CheckpointFolder::save(const Calibrated& calibrated) const {
   const CalibrationReport details = calibrated.report.calibration.value_or(CalibrationReport());
   const std::string text =
-      Json(Json::Object{
-               {"identity", identity_},
-               {"fingerprint", unwrap(Model::open(model_path())).info().fingerprint},
-               {"divergence", details.divergence},
-               {"top1", details.top1},
-               {"int8_kv_divergence", details.int8_kv_divergence},
-               {"tensors", array_json(details.tensors, tensor_json)},
-               {"dropped_layers", array_json(details.dropped_layers, whole_json<std::size_t>)},
-               {"fitting", sequences_json(calibrated.text.fitting)},
-               {"held_out", sequences_json(calibrated.text.held_out)}})
+      Json(Json::Object{{"identity", identity_},
+                        {"fingerprint", unwrap(Model::open(model_path())).info().fingerprint},
+                        {"divergence", details.divergence},
+                        {"top1", details.top1},
+                        {"int8_kv_divergence", details.int8_kv_divergence},
+                        {"tensors", array_to_json(details.tensors, tensor_json)},
+                        {"dropped_layers", array_to_json(details.dropped_layers, size_to_json)},
+                        {"fitting", sequences_json(calibrated.text.fitting)},
+                        {"held_out", sequences_json(calibrated.text.held_out)}})
           .dump();
   AtomicFile file(record_path(), text.size());
   file.write(0, text_bytes(text));

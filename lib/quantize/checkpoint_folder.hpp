@@ -1,4 +1,4 @@
-// The folder from which an interrupted run goes on.
+// The checkpoint folder, from which an interrupted run resumes.
 #pragma once
 
 #include <filesystem>
@@ -18,16 +18,16 @@ class CheckpointFolder {
   std::filesystem::path model_path() const { return folder_ / "drywood-checkpoint.model"; }
   std::filesystem::path tuning_path() const { return folder_ / "drywood-checkpoint.tuning"; }
 
-  /// Nothing before the first `save`. Throws if the folder is from other work, or damaged.
+  /// Returns nothing before the first `save`. Throws if the folder is damaged or from other work.
   std::optional<Calibrated> load() const;
-  /// After the model has been written to `model_path`.
+  /// Call it after the model has been written to `model_path`.
   void save(const Calibrated& calibrated) const;
 
  private:
   std::filesystem::path record_path() const { return folder_ / "drywood-checkpoint.json"; }
 
   std::filesystem::path folder_;
-  std::string identity_;  ///< Stands for the source, the text and the options of calibration.
+  std::string identity_;  ///< A hash of the source, the text and the calibration options.
 };
 
 }  // namespace drywood

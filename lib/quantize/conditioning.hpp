@@ -1,4 +1,6 @@
-// The column factors of a matrix, and what an error costs once its groups are scaled and turned.
+// Conditioning removes outliers before rounding. Each column is scaled to balance its weights
+// against its inputs, as in SmoothQuant (Xiao et al., 2022), and each group then gets a Hadamard
+// rotation, as in QuIP# (Tseng et al., 2024).
 #pragma once
 
 #include <array>
@@ -6,26 +8,27 @@
 #include <span>
 #include <vector>
 
-#include "quantize/curvature.hpp"
+#include "quantize/hessian.hpp"
 
 namespace drywood {
 
 using GroupFloats = std::array<float, codec::group_size>;
 
-/// A weight is stored as turn(w / factors) / 32, and these stored values are rounded in steps.
+/// A group of weights w is stored as hadamard_rotate(w / factors) / 32. These stored values are
+/// rounded one at a time, with error feedback.
 struct GroupConditioning {
   GroupFloats factors;
   std::array<std::uint8_t, codec::group_size> order;  ///< The column that each step rounds.
-  /// Step j aims at its own value plus carry[j][i] times the error of each earlier step i.
-  std::array<GroupFloats, codec::group_size> carry;
-  GroupFloats costs;  ///< Of the square by which each step misses its aim.
+  /// Step j rounds its own value plus feedback[j][i] times the error of each earlier step i.
+  std::array<GroupFloats, codec::group_size> feedback;
+  GroupFloats costs;  ///< What each step's squared rounding error costs.
 };
 
 struct Conditioning {
   /// `energies` has the mean square of each column of the weights.
-  Conditioning(const Curvature& curvature, std::span<const float> energies, Executor& executor);
+  Conditioning(const Hessian& hessian, std::span<const float> energies, Executor& executor);
 
-  std::vector<GroupConditioning> groups;  ///< By place.
+  std::vector<GroupConditioning> groups;  ///< One for each slot of the Hessian.
   std::vector<float> column_factors;
 };
 

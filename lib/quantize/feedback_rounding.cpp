@@ -6,7 +6,6 @@
 
 #include "base/thread_pool.hpp"
 #include "codec/scalar.hpp"
-#include "quantize/rounding.hpp"
 
 namespace drywood {
 namespace {
@@ -15,49 +14,67 @@ namespace {
 constexpr Eigen::Index trials_at_once = 16;
 using TrialFloats = Eigen::Array<float, trials_at_once, 1>;
 
+constexpr int zero_cell = Codebook::cell_count / 2;
+
 GroupFloats to_stored(const GroupConditioning& group, const float* weights) {
   GroupFloats stored;
   for (std::size_t c = 0; c < stored.size(); ++c) {
     stored[c] = weights[c] / (group.factors[c] * codec::group_size);
   }
-  codec::turn_groups(stored);
+  codec::hadamard_rotate(stored);
   return stored;
-}
-
-float largest_magnitude(const GroupFloats& values) {
-  return Eigen::Map<const Eigen::Array<float, codec::group_size, 1>>(values.data())
-      .abs()
-      .maxCoeff();
 }
 
 }  // namespace
 
-struct FeedbackRounder::Choice {
-  float cost = INFINITY;
-  float multiple = 0;  ///< The group's scale.
-  GroupFloats levels{};
-};
-
-FeedbackRounder::FeedbackRounder(const Matrix& target, const Curvature& curvature,
-                                 const Conditioning& conditioning)
-    : target_(target), curvature_(curvature), conditioning_(conditioning) {
-  const std::vector<int> levels = levels_of(target);
-  lowest_ = static_cast<float>(levels.front());
-  highest_ = static_cast<float>(levels.back());
-  for (std::size_t i = 0; i < levels.size(); ++i) {
-    const int code = target.format == WeightFormat::int4 ? static_cast<int>(i) : levels[i];
-    code_of_[static_cast<std::uint8_t>(levels[i])] = static_cast<std::int8_t>(code);
+RowOrder::RowOrder(const FloatMatrix& weights, std::span<const float> row_costs,
+                   const FloatMatrix& fisher_blocks)
+    : block_rows(3 * codec::lanes), rows(weights.rows), costs(row_costs.begin(), row_costs.end()) {
+  std::iota(rows.begin(), rows.end(), 0);
+  if (fisher_blocks.rows == 0) return;
+  block_rows = fisher_blocks.columns;
+  // The Fisher information differs from token to token, so feedback from its mean is damped.
+  constexpr float damping = 0.1F;
+  std::vector<float> importance(rows.size());
+  for (std::size_t r = 0; r < rows.size(); ++r) {
+    importance[r] = row_costs[r] * std::inner_product(weights[r], weights[r + 1], weights[r], 0.0F);
   }
-  for (std::size_t cell = 0; cell < cell_count; ++cell) {
-    level_of_[cell] = static_cast<float>(levels[nearest_to_cell(levels, cell, cell_count)]);
+  feedback = FloatMatrix(rows.size(), block_rows);
+  for (std::size_t first = 0; first < rows.size(); first += block_rows) {
+    const auto steps = std::span(rows).subspan(first, std::min(block_rows, rows.size() - first));
+    std::ranges::stable_sort(steps, std::greater(), [&](std::size_t r) { return importance[r]; });
+    // The first row of the Cholesky factor belongs to the last step.
+    const auto size = static_cast<Eigen::Index>(steps.size());
+    const auto step_at = [&](Eigen::Index i) { return static_cast<std::size_t>(size - 1 - i); };
+    Eigen::MatrixXd square(size, size);
+    for (Eigen::Index j = 0; j < size; ++j) {
+      for (Eigen::Index i = 0; i < size; ++i) {
+        const auto [low, high] = std::minmax(steps[step_at(i)], steps[step_at(j)]);
+        square(i, j) = i == j ? row_costs[low] : fisher_blocks[high][low - first] / (1 + damping);
+      }
+    }
+    const Eigen::LLT<Eigen::MatrixXd> root(square);
+    const Eigen::MatrixXd& lower = root.matrixLLT();
+    for (Eigen::Index j = 0; j < size; ++j) {
+      costs[first + step_at(j)] = static_cast<float>(lower(j, j) * lower(j, j));
+      for (Eigen::Index i = j + 1; i < size; ++i) {
+        feedback[first + step_at(j)][step_at(i)] = static_cast<float>(lower(i, j) / lower(j, j));
+      }
+    }
   }
 }
 
-/// Rounds the group, with feedback, at many scales of either sign, and keeps the cheapest.
+struct FeedbackRounder::Choice {
+  float cost = INFINITY;
+  float scale = 0;       ///< The group's scale.
+  GroupFloats values{};  ///< From the codebook.
+};
+
+/// Rounds the group with error feedback at many scales of either sign, and keeps the cheapest.
 FeedbackRounder::Choice FeedbackRounder::search(const GroupConditioning& group,
                                                 const GroupFloats& stored, float row_scale) const {
   const bool table = target_.format == WeightFormat::int4;
-  const float middle = largest_magnitude(stored) / (-lowest_ * row_scale);
+  const float middle = codec::largest_magnitude(stored) / (-codebook_.lowest * row_scale);
   constexpr int passes = 2;
   const float least = std::min(middle * (table ? 0.82F : 0.92F), 120.0F);
   const float most = std::min(middle * (table ? 1.25F : 1.2F), 127.0F);
@@ -66,98 +83,101 @@ FeedbackRounder::Choice FeedbackRounder::search(const GroupConditioning& group,
 
   Choice best;
   std::array<TrialFloats, codec::group_size> errors;
-  std::array<TrialFloats, codec::group_size> levels;
+  std::array<TrialFloats, codec::group_size> values;
   for (int pass = 0; pass < passes; ++pass) {
-    TrialFloats multiples;
+    TrialFloats group_scales;
     for (Eigen::Index t = 0; t < trials_at_once; t += 2) {
       const auto number = static_cast<float>(pass * trials_at_once + t) / 2;
-      multiples[t] = std::clamp(std::floor(least + number * step + 0.5F), 1.0F, 127.0F);
-      multiples[t + 1] = -multiples[t];
+      group_scales[t] = std::clamp(std::floor(least + number * step + 0.5F), 1.0F, 127.0F);
+      group_scales[t + 1] = -group_scales[t];
     }
-    const TrialFloats scales = multiples * row_scale;
+    const TrialFloats scales = group_scales * row_scale;
     const TrialFloats inverses = scales.inverse();
     TrialFloats costs = TrialFloats::Zero();
     for (std::size_t j = 0; j < codec::group_size; ++j) {
       const float value = stored[group.order[j]];
-      TrialFloats aim = TrialFloats::Constant(value);
-      for (std::size_t i = 0; i < j; ++i) aim += group.carry[j][i] * errors[i];
-      const TrialFloats wanted = (aim * inverses).max(lowest_).min(highest_);
+      TrialFloats shifted = TrialFloats::Constant(value);
+      for (std::size_t i = 0; i < j; ++i) shifted += group.feedback[j][i] * errors[i];
+      const TrialFloats wanted = (shifted * inverses).max(codebook_.lowest).min(codebook_.highest);
       if (table) {
-        const auto cells = (2 * wanted + float{cell_count} / 2).cast<int>().eval();
+        // The 512 makes every value positive, so that the cast rounds down.
+        const auto cells = ((2 * wanted + 512.0F).cast<int>() + (zero_cell - 512)).eval();
         for (Eigen::Index t = 0; t < trials_at_once; ++t) {
-          levels[j][t] = level_of_[static_cast<std::size_t>(cells[t]) % cell_count];
+          values[j][t] =
+              codebook_.value_of[static_cast<std::size_t>(cells[t]) % Codebook::cell_count];
         }
       } else {
-        levels[j] = (wanted + codec::rounding_shift) - codec::rounding_shift;
+        values[j] = (wanted + codec::rounding_shift) - codec::rounding_shift;
       }
-      errors[j] = value - levels[j] * scales;
-      costs += group.costs[j] * (aim - levels[j] * scales).square();
+      errors[j] = value - values[j] * scales;
+      costs += group.costs[j] * (shifted - values[j] * scales).square();
     }
-    Eigen::Index winner = 0;
-    if (!(costs.minCoeff(&winner) < best.cost)) continue;
-    best.cost = costs[winner];
-    best.multiple = multiples[winner];
+    Eigen::Index cheapest = 0;
+    if (!(costs.minCoeff(&cheapest) < best.cost)) continue;
+    best.cost = costs[cheapest];
+    best.scale = group_scales[cheapest];
     for (std::size_t j = 0; j < codec::group_size; ++j) {
-      best.levels[group.order[j]] = levels[j][winner];
+      best.values[group.order[j]] = values[j][cheapest];
     }
   }
   return best;
 }
 
-float FeedbackRounder::row_scale_for(const float* placed) const {
+float FeedbackRounder::row_scale_for(const float* permuted) const {
   float largest = 1e-20F;
   for (const GroupConditioning& group : conditioning_.groups) {
-    largest = std::max(largest, largest_magnitude(to_stored(group, placed)));
-    placed += codec::group_size;
+    largest = std::max(largest, codec::largest_magnitude(to_stored(group, permuted)));
+    permuted += codec::group_size;
   }
-  return 1.3F * largest / (-lowest_ * 127);  // With room for what feedback adds.
+  return 1.3F * largest / (-codebook_.lowest * 127);  // Feedback can make weights larger.
 }
 
-/// A weight's aim makes up for the errors in its row's earlier groups. What then remains of those
-/// in the same group of earlier rows shifts it again.
-double FeedbackRounder::round_block(const Grid& weights, const RowOrder& order, std::size_t first,
-                                    std::byte* out) const {
+/// Each group of weights is shifted twice before it is rounded: to compensate for the errors in the
+/// groups of its row that are done, and then for what remains of the errors in the same group of
+/// earlier rows.
+double FeedbackRounder::round_block(const FloatMatrix& weights, const RowOrder& order,
+                                    std::size_t first, std::byte* out) const {
   constexpr std::size_t width = codec::group_size;
   using Row = Eigen::Map<Eigen::Array<float, width, 1>>;
-  const codec::TileLayout layout(target_.format, target_.rows, target_.columns);
+  const codec::TileWriter writer(target_, out);
   const std::size_t rows = std::min(order.block_rows, weights.rows - first);
-  // Each group turns from weights into their errors when it has been rounded.
-  Grid work = curvature_.in_places(weights, first, rows);
-  float* row_scales = reinterpret_cast<float*>(out + layout.row_scales_at);
-  for (std::size_t r = 0; r < rows; ++r) row_scales[first + r] = row_scale_for(work[r]);
+  // Once a group has been rounded, this holds its errors in place of its weights.
+  FloatMatrix work = hessian_.permute(weights, first, rows);
+  std::vector<float> row_scales(rows);
+  for (std::size_t r = 0; r < rows; ++r) {
+    writer.write_row_scale(first + r, row_scales[r] = row_scale_for(work[r]));
+  }
 
   double cost = 0;
-  Grid aims(rows, width);
-  Grid misses(rows, width);  // By step.
-  for (std::size_t place = layout.groups; place-- > 0;) {
-    const std::size_t at = place * width;
-    for (std::size_t r = 0; r < rows; ++r) std::copy_n(work[r] + at, width, aims[r]);
+  FloatMatrix targets(rows, width);
+  FloatMatrix row_errors(rows, width);  // Indexed by step.
+  for (std::size_t slot = hessian_.slots(); slot-- > 0;) {
+    const std::size_t at = slot * width;
+    for (std::size_t r = 0; r < rows; ++r) std::copy_n(work[r] + at, width, targets[r]);
     if (const std::size_t done = work.columns - at - width; done > 0) {
-      multiply_dense({work.block(0, at + width, rows, done), curvature_.feedback(place), aims[0],
+      multiply_dense({work.block(0, at + width, rows, done), hessian_.feedback(slot), targets[0],
                       width, true});
     }
-    const GroupConditioning& group = conditioning_.groups[place];
-    const std::size_t index = curvature_.group_in(place);
+    const GroupConditioning& group = conditioning_.groups[slot];
+    const std::size_t index = hessian_.group_in(slot);
     for (std::size_t step = 0; step < rows; ++step) {
       const std::size_t row = order.rows[first + step];
-      Eigen::Array<float, width, 1> aim = Row(aims[row - first]);
-      for (std::size_t i = 0; order.carry.rows != 0 && i < step; ++i) {
-        aim += order.carry[first + step][i] * Row(misses[i]);
+      Eigen::Array<float, width, 1> shifted = Row(targets[row - first]);
+      for (std::size_t i = 0; order.feedback.rows != 0 && i < step; ++i) {
+        shifted += order.feedback[first + step][i] * Row(row_errors[i]);
       }
-      Choice choice = search(group, to_stored(group, aim.data()), row_scales[row]);
+      Choice choice = search(group, to_stored(group, shifted.data()), row_scales[row - first]);
       cost += double{choice.cost} * order.costs[first + step];
       codec::Levels codes;
       for (std::size_t c = 0; c < width; ++c) {
-        codes[c] = code_of_[static_cast<std::uint8_t>(static_cast<int>(choice.levels[c]))];
+        codes[c] = codebook_.code_of[static_cast<std::size_t>(2 * choice.values[c] + zero_cell)];
       }
-      codec::write_codes(target_, out, row, index, codes);
-      out[layout.group_scales_at + codec::group_scale_index(target_, row, index)] =
-          static_cast<std::byte>(static_cast<int>(choice.multiple));
-      codec::turn_groups(choice.levels);
+      writer.write_group(row, index, codes, choice.scale);
+      codec::hadamard_rotate(choice.values);
       for (std::size_t c = 0; c < width; ++c) {
         const float value =
-            choice.levels[c] * (choice.multiple * row_scales[row]) * group.factors[c];
-        misses[step][c] = aims[row - first][c] - value;
+            choice.values[c] * (choice.scale * row_scales[row - first]) * group.factors[c];
+        row_errors[step][c] = targets[row - first][c] - value;
         work[row - first][at + c] -= value;
       }
     }
@@ -165,14 +185,14 @@ double FeedbackRounder::round_block(const Grid& weights, const RowOrder& order, 
   return cost;
 }
 
-double FeedbackRounder::round(const Grid& weights, const RowOrder& order, std::byte* out,
+double FeedbackRounder::round(const FloatMatrix& weights, const RowOrder& order, std::byte* out,
                               Executor& executor,
                               const std::function<void(std::size_t)>& advance) const {
   const std::size_t band = order.block_rows;
-  const std::size_t stretch = 16 * band * executor.concurrency();
+  const std::size_t batch = 16 * band * executor.concurrency();
   std::vector<double> costs(ceil_div(weights.rows, band));
-  for (std::size_t start = 0; start < weights.rows; start += stretch) {
-    const std::size_t rows = std::min(stretch, weights.rows - start);
+  for (std::size_t start = 0; start < weights.rows; start += batch) {
+    const std::size_t rows = std::min(batch, weights.rows - start);
     parallel_try(executor, ceil_div(rows, band), [&](std::size_t task, std::size_t) {
       costs[start / band + task] = round_block(weights, order, start + task * band, out);
     });

@@ -1,4 +1,6 @@
-// Rounding with data: the weights that are still floats make up for each error.
+// GPTQ-style error feedback (Frantar et al., 2022): the weights that are still floats compensate
+// for each rounding error. It runs along the columns with the Hessian of the inputs, and along the
+// rows with the Fisher information of the outputs.
 #pragma once
 
 #include <array>
@@ -9,43 +11,54 @@
 #include <vector>
 
 #include "quantize/conditioning.hpp"
-#include "quantize/row_order.hpp"
+#include "quantize/rounding.hpp"
 
 namespace drywood {
 
-/// For bell-shaped weights, which is what the turn leaves. A table within ±32 would leave a tenth
-/// less error, but one within ±16 lets AVX2 add twice as many products in 16 bits.
-constexpr std::array<std::int8_t, 16> calibrated_levels{-16, -12, -9, -7, -5, -3, -1, 0,
-                                                        1,   2,   4,  6,  8,  10, 12, 15};
+/// Suits Gaussian weights, which is what the Hadamard rotation leaves. A codebook within ±32 would
+/// leave a tenth less error, but one within ±16 lets AVX2 add twice as many products in 16 bits.
+constexpr std::array<std::int8_t, 16> calibrated_codebook{-16, -12, -9, -7, -5, -3, -1, 0,
+                                                          1,   2,   4,  6,  8,  10, 12, 15};
+
+/// The order and the coefficients of error feedback between rows. Rows are rounded in steps, in
+/// blocks that do not depend on each other.
+struct RowOrder {
+  /// The arguments are those of `Sensitivities`. Without blocks there is no feedback.
+  RowOrder(const FloatMatrix& weights, std::span<const float> row_costs,
+           const FloatMatrix& fisher_blocks);
+
+  std::size_t block_rows;
+  std::vector<std::size_t> rows;  ///< The row that each step rounds.
+  /// For each step, how much of the error of each earlier step in its block is added to its row.
+  /// Empty if there is no feedback.
+  FloatMatrix feedback;
+  std::vector<float> costs;  ///< What each step's squared rounding error costs.
+};
 
 class FeedbackRounder {
  public:
-  /// `target` gives the format, shape and ascending levels. All three must outlive the rounder.
-  FeedbackRounder(const Matrix& target, const Curvature& curvature,
-                  const Conditioning& conditioning);
+  /// `target` gives the format, the shape and the ascending codebook. All three must outlive the
+  /// rounder.
+  FeedbackRounder(const Matrix& target, const Hessian& hessian, const Conditioning& conditioning)
+      : target_(target), hessian_(hessian), conditioning_(conditioning), codebook_(target) {}
 
   /// Rounds `weights` into `out`, the target's zeroed bytes, and returns the cost of the errors.
   /// Now and then it tells `advance` how many more rows are done.
-  double round(const Grid& weights, const RowOrder& order, std::byte* out, Executor& executor,
-               const std::function<void(std::size_t)>& advance) const;
+  double round(const FloatMatrix& weights, const RowOrder& order, std::byte* out,
+               Executor& executor, const std::function<void(std::size_t)>& advance) const;
 
  private:
   struct Choice;
 
   Choice search(const GroupConditioning& group, const GroupFloats& stored, float row_scale) const;
-  float row_scale_for(const float* placed) const;
-  double round_block(const Grid& weights, const RowOrder& order, std::size_t first,
+  float row_scale_for(const float* permuted) const;
+  double round_block(const FloatMatrix& weights, const RowOrder& order, std::size_t first,
                      std::byte* out) const;
 
-  static constexpr std::size_t cell_count = 1024;
-
   const Matrix& target_;
-  const Curvature& curvature_;
+  const Hessian& hessian_;
   const Conditioning& conditioning_;
-  std::array<float, cell_count> level_of_{};
-  std::array<std::int8_t, 256> code_of_{};  ///< By level, as a byte.
-  float lowest_;
-  float highest_;
+  Codebook codebook_;
 };
 
 }  // namespace drywood

@@ -2,52 +2,46 @@
 #pragma once
 
 #include <filesystem>
-#include <span>
+#include <map>
 #include <vector>
 
 #include "model/gguf_model.hpp"
-#include "quantize/grid.hpp"
+#include "quantize/float_matrix.hpp"
 
 namespace drywood {
 
-/// One layer's weights, whose matrices point into the grids.
+/// One layer's weights as f32.
 struct FloatLayer {
   LayerWeights weights;
-  Grid query, key, value, output, gate, up, down;
+  std::map<std::string_view, FloatMatrix> matrices;  ///< By role. `weights` points into them.
 };
 
 class FloatModel {
  public:
-  /// A Hugging Face folder or a GGUF file.
+  /// Opens a Hugging Face folder or a GGUF file. Throws for a `.dw` file.
   explicit FloatModel(const std::filesystem::path& source);
 
-  /// Only the shapes and biases of its matrices may be used. It has no `info`.
+  /// Of its matrices, only the shapes and biases may be used. It may have no `info`.
   const ModelImpl& model() const noexcept { return *model_; }
-  const Description& description() const noexcept { return model_->description; }
+  const ModelConfig& config() const noexcept { return model_->config; }
+  /// How a GGUF file stores each of `model().matrices`. Empty for a folder.
+  const std::vector<GgufMatrix>& gguf() const noexcept { return gguf_; }
+  TensorId head() const { return {{}, config().tied_head ? "embedding" : "head"}; }
 
-  /// One of `model().matrices`, or a run of its rows. Throws if a weight is not finite.
-  Grid read(const TensorId& id) const;
-  Grid read(const TensorId& id, std::size_t first, std::size_t rows) const;
-  FloatLayer read_layer(std::size_t index) const;
-  TensorId head() const;
-
-  /// The state that enters the first layer: a row for each token of each sequence.
-  Grid embed(std::span<const std::vector<Token>> sequences) const;
-
- private:
+  // These throw if a weight is not finite. `index` is a place in `model().matrices`.
   void read_row(std::size_t index, std::size_t row, float* out) const;
+  FloatMatrix read(const TensorId& id) const;
+  FloatLayer read_layer(std::size_t layer) const;
+
+  /// Lets the system drop a mapped matrix from memory.
   void release(std::size_t index) const;
 
+ private:
   std::shared_ptr<const ModelImpl> model_;
-  std::vector<GgufMatrix> gguf_;  ///< Empty for a folder.
+  std::vector<GgufMatrix> gguf_;
 };
-
-/// The float model of a folder. Throws for a `.dw` file.
-std::shared_ptr<const ModelImpl> open_float_folder(const std::filesystem::path& source);
 
 /// Where a matrix stands in `model.matrices`.
 std::size_t matrix_index(const ModelImpl& model, const TensorId& id);
-
-[[noreturn]] void fail_not_finite(const ModelImpl& model, const TensorId& id);
 
 }  // namespace drywood

@@ -1,12 +1,14 @@
 // Carries the calibration text through the float model and the quantized one side by side, a layer
 // at a time, and fits each matrix to the float model's output given the quantized model's input.
+// That makes each matrix correct the drift that the errors of earlier ones have caused.
 #pragma once
 
 #include <memory>
 #include <span>
 
-#include "quantize/layer_steps.hpp"
-#include "quantize/matrix_fitter.hpp"
+#include "drywood/quantizer.hpp"
+#include "quantize/layer_runner.hpp"
+#include "quantize/model_builder.hpp"
 #include "quantize/sensitivity.hpp"
 
 namespace drywood {
@@ -15,21 +17,19 @@ class LayerFitter {
  public:
   /// All but the text must outlive this.
   LayerFitter(const FloatModel& source, const Sensitivities& sensitivities, const Sequences& text,
-              Draft& draft, const std::shared_ptr<Executor>& executor);
+              ModelBuilder& builder, const std::shared_ptr<Executor>& executor);
 
-  /// These take the source's layers in order. One that is fitted becomes the draft's next.
+  // These take the source's layers in order. One that is fitted becomes the builder's next.
   void fit_layer(std::size_t index, const ProgressMeter& meter);
   void drop_layer(std::size_t index, const ProgressMeter& meter);
-  /// After the last layer.
-  void fit_head(const ProgressMeter& meter);
-
-  std::vector<TensorLoss>& losses() noexcept { return fitter_.losses(); }
+  /// Comes after the last layer. Returns the estimated loss of every fitted matrix, worst first.
+  std::vector<TensorLoss> fit_head(const ProgressMeter& meter);
 
  private:
   /// Sums over the tokens, where x is the float model's input and z the quantized model's.
   struct InputSums {
-    Grid squares;  ///< Of z zᵀ.
-    Grid drift;    ///< Of (x - z) zᵀ.
+    FloatMatrix hessian;  ///< Of z zᵀ.
+    FloatMatrix drift;    ///< Of (x - z) zᵀ.
   };
 
   /// The layer that is being fitted.
@@ -37,34 +37,51 @@ class LayerFitter {
     std::size_t source_index;
     FloatLayer floats;
     LayerWeights rounded;
-    std::vector<std::size_t> channels;  ///< Of the FFN, if it is pruned: those that stay.
+    std::vector<std::size_t> channels;  ///< The FFN channels that stay, if it is pruned.
   };
 
-  void fit_half(Layer& layer, Half half, const ProgressMeter& meter);
-  InputSums sum_inputs(const Norm& norm, bool with_drift, const ProgressMeter& meter);
-  Grid advance_float(Layer& layer, Half half, const ProgressMeter& meter);
-  std::vector<Reader> readers_of(Layer& layer, Half half, const Grid& drift);
-  void fit_writer(Layer& layer, Half half, const Grid& wanted, const ProgressMeter& meter);
-  Reader make_reader(const TensorId& id, Grid weights, Matrix& rounded) const;
-  void add_pull(Reader& reader, const Grid& drift) const;
-  void weigh_tokens(std::size_t layer, std::initializer_list<std::string_view> roles);
-  void weigh(std::size_t first, const float* in, Grid& out) const;
+  /// A matrix to round, whose input is z.
+  struct Fit {
+    TensorId id;  ///< In the builder's model.
+    FloatMatrix weights;
+    /// The sum of (wanted output - weights z) zᵀ, which is the negative gradient of the squared
+    /// error. Empty if the weights are not to move before they are rounded.
+    FloatMatrix correction;
+    std::vector<float> row_costs;  ///< As in `Sensitivity`.
+    FloatMatrix fisher_blocks;     ///< As in `Sensitivities`. Empty once rows have been pruned.
+    Matrix* rounded;               ///< Receives the result, but keeps its bias.
+  };
+
+  void fit_sublayer(Layer& layer, Sublayer sublayer, const ProgressMeter& meter);
+  InputSums sum_inputs(const LayerRunner::Steps& steps, bool with_drift,
+                       const ProgressMeter& meter);
+  FloatMatrix advance_float(Layer& layer, Sublayer sublayer, const ProgressMeter& meter);
+  void fit_output(Layer& layer, Sublayer sublayer, const FloatMatrix& wanted,
+                  const ProgressMeter& meter);
+  Fit make_fit(const TensorId& id, FloatMatrix weights, Matrix& rounded) const;
+  void prune_rows(Fit& fit, std::span<const std::size_t> kept);
+  std::vector<Buffer> round(const FloatMatrix& sums, std::vector<Fit> fits,
+                            const ProgressMeter& meter);
+  FloatMatrix product(const FloatMatrix& left, const FloatMatrix& right) const;
+  void set_token_weights(std::size_t layer, std::span<const std::string_view> roles);
+  void weigh(std::size_t first, const float* in, FloatMatrix& out) const;
   template <class Body>
   void for_sequences(const ProgressMeter& meter, const Body& body);
+  static std::vector<float> column_energies(std::span<const Fit> fits);
 
   const FloatModel& source_;
   const Sensitivities& sensitivities_;
-  Draft& draft_;
-  std::shared_ptr<Executor> executor_;
+  ModelBuilder& builder_;
+  Executor& executor_;
   std::size_t length_;
-  std::size_t fitted_ = 0;  ///< Layers.
+  std::size_t tokens_;
+  std::size_t fitted_layers_ = 0;
   std::string stage_;
-  std::vector<float> token_roots_;  ///< The root of the weight of each token in the next sums.
-  Grid float_state_;
-  Grid state_;
-  LayerSteps float_steps_;
-  LayerSteps steps_;
-  MatrixFitter fitter_;
+  std::vector<float> token_roots_;  ///< The square root of each token's weight in the next sums.
+  LayerRunner runner_;
+  FloatMatrix float_state_;
+  FloatMatrix state_;
+  std::vector<TensorLoss> losses_;
 };
 
 }  // namespace drywood

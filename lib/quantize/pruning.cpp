@@ -4,33 +4,31 @@
 #include <numeric>
 
 #include "base/access.hpp"
-#include "base/thread_pool.hpp"
 #include "drywood/runner.hpp"
-#include "quantize/curvature.hpp"
 #include "quantize/divergence.hpp"
-#include "quantize/draft.hpp"
+#include "quantize/hessian.hpp"
 
 namespace drywood {
 namespace {
 
-Grid inverse_of(const Grid& squares, Executor& executor) {
-  Grid identity(squares.rows, squares.rows);
-  for (std::size_t c = 0; c < squares.rows; ++c) identity[c][c] = 1;
-  Grid inverse(squares.rows, squares.rows);
-  Curvature(squares, 0.02F, std::vector<float>(squares.rows, 1), executor)
+FloatMatrix inverse_of(const FloatMatrix& hessian, Executor& executor) {
+  FloatMatrix identity(hessian.rows, hessian.rows);
+  for (std::size_t c = 0; c < hessian.rows; ++c) identity[c][c] = 1;
+  FloatMatrix inverse(hessian.rows, hessian.rows);
+  Hessian(hessian, 0.02F, std::vector<float>(hessian.rows, 1), executor)
       .add_solution(identity, 1, inverse, executor);
   return inverse;
 }
 
-/// Removes channel j at the cost |w_j|² / H⁻¹_jj, and moves the weights w and H⁻¹ to the best fit
-/// without it. The moves of a batch are applied together, as two products.
+/// Removing channel j costs |w_j|² / H⁻¹_jj, and updates the weights w and H⁻¹ to the best fit
+/// without it. The updates of a batch of channels are applied together, as two matrix products.
 class ChannelRemover {
  public:
-  ChannelRemover(const Grid& down, Grid inverse, std::span<const float> prices)
+  ChannelRemover(const FloatMatrix& down, FloatMatrix inverse, std::span<const float> row_costs)
       : channels_(down.columns, down.rows), inverse_(std::move(inverse)), kept_(down.columns) {
     std::iota(kept_.begin(), kept_.end(), 0);
     for (std::size_t r = 0; r < down.rows; ++r) {
-      const float weight = std::sqrt(prices[r]);
+      const float weight = std::sqrt(row_costs[r]);
       for (std::size_t c = 0; c < down.columns; ++c) channels_[c][r] = down[r][c] * weight;
     }
   }
@@ -38,18 +36,19 @@ class ChannelRemover {
   const std::vector<std::size_t>& kept() const { return kept_; }
 
   void remove(std::size_t count, Executor& executor) {
-    std::vector<float> squares(inverse_.rows);
+    std::vector<float> norms(inverse_.rows);
     std::vector<float> diagonal(inverse_.rows);
     for (const std::size_t c : kept_) {
-      squares[c] = row_of(channels_, c).squaredNorm();
+      norms[c] = row_of(channels_, c).squaredNorm();
       diagonal[c] = inverse_[c][c];
     }
-    Grid shifts(count, inverse_.rows);
-    Grid removed(count, channels_.columns);
+    FloatMatrix shifts(count, inverse_.rows);
+    FloatMatrix removed(count, channels_.columns);
     for (std::size_t k = 0; k < count; ++k) {
-      // The diagonal is kept up to date, so that of two channels that are alike only one goes.
+      // The diagonal is updated after each removal. Otherwise two channels that can replace each
+      // other would both be removed.
       const auto cheapest = std::ranges::min_element(
-          kept_, {}, [&](std::size_t c) { return squares[c] / std::max(diagonal[c], 1e-30F); });
+          kept_, {}, [&](std::size_t c) { return norms[c] / std::max(diagonal[c], 1e-30F); });
       const std::size_t j = *cheapest;
       kept_.erase(cheapest);
       row_of(shifts, k) = row_of(inverse_, j);
@@ -69,50 +68,45 @@ class ChannelRemover {
   }
 
  private:
-  static Eigen::Map<Eigen::VectorXf> row_of(Grid& grid, std::size_t row) {
-    return {grid[row], static_cast<Eigen::Index>(grid.columns)};
+  static Eigen::Map<Eigen::VectorXf> row_of(FloatMatrix& matrix, std::size_t row) {
+    return {matrix[row], static_cast<Eigen::Index>(matrix.columns)};
   }
 
-  Grid channels_;  ///< The columns of `down`, as rows.
-  Grid inverse_;
+  FloatMatrix channels_;  ///< The columns of `down`, as rows.
+  FloatMatrix inverse_;
   std::vector<std::size_t> kept_;
 };
 
-/// The log probabilities after the last `scored` tokens of each sequence, with only some layers.
-Grid predict_with_layers(const Model& whole, std::span<const std::size_t> kept,
-                         std::span<const std::vector<Token>> sequences,
-                         const std::shared_ptr<Executor>& executor) {
+/// The logits of the model with only the `kept` layers. It reads the start of each
+/// sequence, and only the second half of that is scored.
+FloatMatrix predict_with_layers(const Model& whole, std::span<const std::size_t> kept,
+                                std::span<const std::vector<Token>> sequences,
+                                const std::shared_ptr<Executor>& executor) {
   auto impl = std::make_shared<ModelImpl>(*Access::impl(whole));
-  impl->description = with_layers(impl->description, kept);
+  impl->config.layers = pick(impl->config.layers.data(), kept);
+  impl->weights.layers = pick(impl->weights.layers.data(), kept);
   impl->info.layers = kept.size();
-  for (std::size_t i = 0; i < kept.size(); ++i) {
-    impl->weights.layers[i] = impl->weights.layers[kept[i]];
-  }
-  impl->weights.layers.resize(kept.size());
   const auto model = Access::make<Model>(std::move(impl));
 
   const std::size_t length = std::min<std::size_t>(sequences.front().size(), 96);
   const std::size_t scored = ceil_div(length, 2);
   Runner runner = unwrap(Runner::create(model, {unwrap(make_backend({.executor = executor}))}));
   KvCache cache = unwrap(KvCache::create(model, {.context = length, .type = KvType::f16}));
-  Grid logits(sequences.size() * scored, model.info().vocabulary);
+  FloatMatrix logits(sequences.size() * scored, model.info().vocabulary);
   for (std::size_t s = 0; s < sequences.size(); ++s) {
     Sequence sequence = unwrap(cache.sequence());
     const ForwardItem item{&sequence, std::span(sequences[s]).first(length), scored};
     unwrap(runner.forward({&item, 1}, {logits[s * scored], scored * logits.columns}));
   }
-  parallel_for(*executor, logits.rows, [&](std::size_t r, std::size_t) {
-    to_log_probabilities({logits[r], logits.columns});
-  });
   return logits;
 }
 
 }  // namespace
 
-std::vector<std::size_t> choose_channels(const Grid& down, const Grid& squares,
-                                         std::span<const float> prices, std::size_t count,
+std::vector<std::size_t> choose_channels(const FloatMatrix& down, const FloatMatrix& hessian,
+                                         std::span<const float> row_costs, std::size_t count,
                                          Executor& executor) {
-  ChannelRemover remover(down, inverse_of(squares, executor), prices);
+  ChannelRemover remover(down, inverse_of(hessian, executor), row_costs);
   while (remover.kept().size() > count) {
     remover.remove(std::min(codec::group_size, remover.kept().size() - count), executor);
   }
@@ -127,9 +121,9 @@ std::vector<std::size_t> choose_layers(const Model& model, std::size_t dropped,
   std::iota(kept.begin(), kept.end(), 0);
   if (dropped == 0) return kept;
   sequences = sequences.first(std::min<std::size_t>(sequences.size(), 6));
-  const Grid wanted = predict_with_layers(model, kept, sequences, executor);
+  const FloatMatrix wanted = predict_with_layers(model, kept, sequences, executor);
 
-  // After the first round, only the layers that came closest are tried again.
+  // After the first round, only the layers whose removal cost least are tried again.
   constexpr std::size_t tried_again = 5;
   std::vector<std::size_t> candidates = kept;
   std::vector<double> losses(kept.size());
@@ -141,11 +135,8 @@ std::vector<std::size_t> choose_layers(const Model& model, std::size_t dropped,
     for (const std::size_t layer : tried) {
       std::vector<std::size_t> others = kept;
       std::erase(others, layer);
-      const Grid found = predict_with_layers(model, others, sequences, executor);
-      losses[layer] = 0;
-      for (std::size_t r = 0; r < found.rows; ++r) {
-        losses[layer] += divergence_of({wanted[r], wanted.columns}, {found[r], found.columns});
-      }
+      const FloatMatrix found = predict_with_layers(model, others, sequences, executor);
+      losses[layer] = sum_divergences(wanted, found, found.rows, *executor).nats;
       meter.report("choosing layers", ++trials, all_trials);
     }
     std::ranges::stable_sort(tried, {}, [&](std::size_t layer) { return losses[layer]; });

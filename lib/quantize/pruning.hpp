@@ -6,19 +6,20 @@
 #include <vector>
 
 #include "quantize/calibration_text.hpp"
-#include "quantize/grid.hpp"
+#include "quantize/float_matrix.hpp"
 
 namespace drywood {
 
-/// The `count` columns of `down` to keep, ascending. `squares` is H of its inputs, and `prices`
-/// says what a squared error costs in each of its rows. Each channel that goes is the one whose
-/// loss the others, once refitted, make up for best.
-std::vector<std::size_t> choose_channels(const Grid& down, const Grid& squares,
-                                         std::span<const float> prices, std::size_t count,
+/// The `count` columns of `down` to keep, ascending. `hessian` is that of its inputs, and
+/// `row_costs` says what a squared error costs in each of its rows. As in Optimal Brain Surgeon
+/// (Hassibi and Stork, 1993), each step removes the channel whose loss is least once the others
+/// have been refitted.
+std::vector<std::size_t> choose_channels(const FloatMatrix& down, const FloatMatrix& hessian,
+                                         std::span<const float> row_costs, std::size_t count,
                                          Executor& executor);
 
-/// The layers to keep, ascending, when `dropped` go. Each that goes is the one without which
-/// quantized `model` diverges least from its whole self on `sequences`.
+/// The layers to keep, ascending, when `dropped` are removed. Each step removes the layer without
+/// which the quantized `model` diverges least from the whole model on `sequences`.
 std::vector<std::size_t> choose_layers(const Model& model, std::size_t dropped,
                                        std::span<const std::vector<Token>> sequences,
                                        const std::shared_ptr<Executor>& executor,

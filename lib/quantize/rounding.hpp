@@ -1,4 +1,4 @@
-// Rounding a float matrix without data: each group gets the scale that loses least.
+// Round-to-nearest quantization, with a search for the scale at which each group loses least.
 #pragma once
 
 #include <array>
@@ -7,31 +7,38 @@
 #include <span>
 #include <vector>
 
-#include "codec/weights.hpp"
+#include "codec/tile_writer.hpp"
 
 namespace drywood {
 
-/// Denser near zero, as weights are. Scales are signed, so the longer end serves either sign.
-constexpr std::array<std::int8_t, 16> default_levels{-32, -26, -21, -16, -12, -9, -6, -3,
-                                                     0,   3,   6,   9,   13,  17, 22, 28};
+/// The 4-bit codebook is denser near zero, as weights are. Scales are signed, so its longer end
+/// serves a group whose largest weight has either sign.
+constexpr std::array<std::int8_t, 16> default_codebook{-32, -26, -21, -16, -12, -9, -6, -3,
+                                                       0,   3,   6,   9,   13,  17, 22, 28};
 
-/// The integers that a quantized matrix's codes stand for.
-std::vector<int> levels_of(const Matrix& target);
+/// The integers that a matrix's codes stand for. Because they are integers, the nearest one is the
+/// same throughout each half unit, which is called a cell, so rounding is a table look-up.
+struct Codebook {
+  /// `target` gives the format and, at 4 bits, the ascending values.
+  explicit Codebook(const Matrix& target);
 
-/// Levels are integers, so the nearest one is the same across each half unit: a cell. Returns its
-/// index for one of `cells` that lie evenly around zero.
-std::size_t nearest_to_cell(std::span<const int> levels, std::size_t cell, std::size_t cells);
+  /// Cell i starts at (i - cell_count / 2) / 2. They reach to ±512, which is twice the largest
+  /// weight / scale that any search for a scale tries.
+  static constexpr std::size_t cell_count = 2048;
+
+  float lowest;
+  float highest;
+  std::array<float, cell_count> value_of{};
+  std::array<std::int8_t, cell_count> code_of{};
+};
 
 class Rounder {
  public:
-  /// `target` gives the format, shape and ascending levels, and must outlive the rounder.
   explicit Rounder(const Matrix& target);
 
-  /// Rounds one tile of `source` into `out`, the zeroed bytes of the whole matrix. Threads may work
-  /// on different tiles. Returns false if a weight is not finite.
-  bool round_tile(const Matrix& source, std::size_t tile, std::byte* out) const;
-  /// The same for one row, whose `values` are padded with zeros to whole groups.
-  bool round_row(std::span<const float> values, std::size_t row, std::byte* out) const;
+  /// `values` are below 1e30 in magnitude, and padded with zeros to whole groups.
+  void round_row(std::span<const float> values, std::size_t row,
+                 const codec::TileWriter& out) const;
 
  private:
   using Group = std::array<float, codec::group_size>;
@@ -39,7 +46,7 @@ class Rounder {
 
   using Trials = std::array<float, 20>;  ///< One value for each scale that is tried.
 
-  /// For weights w rounded to levels q.
+  /// Sums of products, for weights w that round to codebook values q.
   struct Fit {
     float wq = 0;
     float qq = 0;
@@ -52,16 +59,13 @@ class Rounder {
   std::int8_t choose_group_scale(const Group& weights, float wanted,
                                  float row_scale) const noexcept;
 
-  // The cells reach to ±512, twice as far as any scale that is tried can throw a weight.
-  static constexpr std::size_t cell_count = 2048;
-  static constexpr int share_steps = 256;
+  static constexpr int ratio_steps = 256;
 
-  const Matrix& target_;
-  std::array<float, cell_count> level_of_{};
-  std::array<std::int8_t, cell_count> code_of_{};
-  /// A weight's level in every trial, by its share of the group's largest weight, from -1 to 1.
-  /// One look-up then serves all trials.
-  std::vector<Trials> trial_levels_;
+  WeightFormat format_;
+  Codebook codebook_;
+  /// The codebook value that a weight gets in each trial, indexed by the weight's ratio to the
+  /// largest in its group, from -1 to 1. One look-up then serves all trials.
+  std::vector<Trials> trial_values_;
 };
 
 }  // namespace drywood

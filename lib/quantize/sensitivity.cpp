@@ -7,26 +7,27 @@
 #include <numeric>
 
 #include "base/thread_pool.hpp"
-#include "quantize/eigen.hpp"
-#include "quantize/row_order.hpp"
-#include "tune/network.hpp"
+#include "quantize/feedback_rounding.hpp"
+#include "quantize/layer_runner.hpp"
 #include "tune/row_math.hpp"
+#include "tune/training_pass.hpp"
 
 namespace drywood {
 namespace {
 
-constexpr std::string_view probing = "measuring sensitivities";
+constexpr std::string_view measuring_stage = "measuring sensitivities";
 
-/// Enough of H to see how much feedback will gain, at a small share of the memory.
+/// Diagonal blocks of the inputs' Hessian of this size show how much error feedback will gain, and
+/// take little of the memory that the whole would.
 constexpr std::size_t input_block = 64;
 
-/// How much more a head was measured to lose than a layer's matrix with the same estimate.
-constexpr double head_excess = 1.4;
+/// Measurements show that a head loses this much more than a layer's matrix with the same estimate.
+constexpr double head_loss_factor = 1.4;
 
 /// Larger blocks of G gain more, but take more memory and leave fewer tasks for the threads. The
-/// channels of the FFN have little in common. Both sizes are whole tiles.
+/// FFN's channels are barely correlated, so smaller blocks serve them. Both sizes are whole tiles.
 std::size_t output_block(const TensorId& id) {
-  return id.role == "gate" || id.role == "up" ? 192 : 576;
+  return sublayer_fed_by(id.role) == Sublayer::ffn ? 192 : 576;
 }
 
 std::size_t block_columns(const NamedMatrix& named) {
@@ -41,8 +42,8 @@ std::vector<std::uint64_t> block_offsets(const ModelImpl& model) {
   return offsets;
 }
 
-/// Adds the squares of the rows of `values` to the diagonal blocks that `blocks` holds.
-void add_block_squares(const DenseView& values, Grid& blocks, Executor& executor) {
+/// Adds the diagonal blocks of valuesᵀ values to `blocks`, in which they are stacked.
+void add_block_grams(const DenseView& values, FloatMatrix& blocks, Executor& executor) {
   parallel_try(executor, ceil_div(blocks.rows, blocks.columns), [&](std::size_t i, std::size_t) {
     const std::size_t first = i * blocks.columns;
     const DenseView part{values.data + first, values.rows,
@@ -54,45 +55,46 @@ void add_block_squares(const DenseView& values, Grid& blocks, Executor& executor
 }  // namespace
 
 /// The sums for one matrix.
-class Sensitivities::Tally {
+class Sensitivities::Accumulator {
  public:
-  explicit Tally(const NamedMatrix& named) : inputs_(named.matrix.columns, input_block) {
+  explicit Accumulator(const NamedMatrix& named) : inputs_(named.matrix.columns, input_block) {
     const std::size_t rows = named.matrix.rows;
-    sums_.prices.resize(rows);
-    if (named.id.layer) blocks_ = Grid(rows, block_columns(named));
+    sums_.row_costs.resize(rows);
+    if (named.id.layer) blocks_ = FloatMatrix(rows, block_columns(named));
   }
 
   void add(std::size_t count, const float* in, const float* d_out, Executor& executor) {
-    const std::size_t rows = sums_.prices.size();
-    Grid weighted(count, inputs_.rows);
+    const std::size_t rows = sums_.row_costs.size();
+    FloatMatrix weighted(count, inputs_.rows);
     for (std::size_t t = 0; t < count; ++t) {
       const float* gradient = d_out + t * rows;
-      tune::add_products(gradient, gradient, nullptr, rows, sums_.prices.data());
-      const float root = std::sqrt(sums_.tokens.emplace_back(tune::dot(gradient, gradient, rows)));
+      tune::add_products(gradient, gradient, nullptr, rows, sums_.row_costs.data());
+      const float root =
+          std::sqrt(sums_.token_costs.emplace_back(tune::dot(gradient, gradient, rows)));
       const float* input = in + t * inputs_.rows;
       std::transform(input, input + inputs_.rows, weighted[t], [&](float x) { return x * root; });
     }
-    add_block_squares(weighted.view(), inputs_, executor);
-    if (blocks_.rows != 0) add_block_squares({d_out, count, rows, rows}, blocks_, executor);
+    add_block_grams(weighted.view(), inputs_, executor);
+    if (blocks_.rows != 0) add_block_grams({d_out, count, rows, rows}, blocks_, executor);
   }
 
-  /// For a tied head: the gradients by the rows that were looked up.
-  void add_lookups(const Grid& gradients, Executor& executor) {
-    if (sums_.lookups.rows == 0) sums_.lookups = Grid(gradients.columns, gradients.columns);
-    add_outer_squares(gradients.view(), sums_.lookups, executor);
+  /// For a tied head, takes the gradients by all the rows that were looked up.
+  void set_lookups(const FloatMatrix& gradients, Executor& executor) {
+    sums_.embedding_fisher = FloatMatrix(gradients.columns, gradients.columns);
+    add_gram_matrix(gradients.view(), sums_.embedding_fisher, executor);
   }
 
-  /// Final after `finish`.
-  const Grid& blocks() const noexcept { return blocks_; }
+  /// They are final after `finish`.
+  const FloatMatrix& blocks() const noexcept { return blocks_; }
 
-  Sensitivity finish(const Grid& weights) {
-    const double total = std::accumulate(sums_.tokens.begin(), sums_.tokens.end(), 1e-30);
-    const float mean = 0.5F / static_cast<float>(sums_.tokens.size());
+  Sensitivity finish(const FloatMatrix& weights) {
+    const double total = std::accumulate(sums_.token_costs.begin(), sums_.token_costs.end(), 1e-30);
+    const float mean = 0.5F / static_cast<float>(sums_.token_costs.size());
     for (float& value : blocks_.values) value *= mean;
-    for (float& value : sums_.lookups.values) value *= mean;
-    mirror(sums_.lookups);
-    for (float& price : sums_.prices) price = price * mean + 1e-30F;
-    const RowOrder order(weights, sums_.prices, blocks_);
+    for (float& value : sums_.embedding_fisher.values) value *= mean;
+    symmetrize(sums_.embedding_fisher);
+    for (float& cost : sums_.row_costs) cost = cost * mean + 1e-30F;
+    const RowOrder order(weights, sums_.row_costs, blocks_);
     std::vector<double> energies(weights.columns, 1e-60);
     for (std::size_t step = 0; step < weights.rows; ++step) {
       const float* row = weights[order.rows[step]];
@@ -100,16 +102,16 @@ class Sensitivities::Tally {
       for (std::size_t c = 0; c < weights.columns; ++c) energies[c] += cost * row[c] * row[c];
     }
     for (std::size_t first = 0; first < weights.columns; first += input_block) {
-      sums_.exposure += block_exposure(first, energies) / total;
+      sums_.unit_loss += block_loss(first, energies) / total;
     }
-    if (blocks_.rows == 0) sums_.exposure *= head_excess;
+    if (blocks_.rows == 0) sums_.unit_loss *= head_loss_factor;
     return std::move(sums_);
   }
 
  private:
-  /// Balance and feedback bring the columns' energies and the inputs' variances down to about their
-  /// geometric means.
-  double block_exposure(std::size_t first, std::span<const double> energies) const {
+  /// Conditioning and error feedback bring the columns' energies and the inputs' variances down to
+  /// about their geometric means.
+  double block_loss(std::size_t first, std::span<const double> energies) const {
     const std::size_t count = std::min(input_block, inputs_.rows - first);
     const auto size = static_cast<Eigen::Index>(count);
     Eigen::MatrixXd block = Eigen::Map<const Eigen::MatrixXf, 0, Eigen::OuterStride<input_block>>(
@@ -123,60 +125,59 @@ class Sensitivities::Tally {
   }
 
   Sensitivity sums_;
-  Grid blocks_;
-  Grid inputs_;  ///< Blocks of H, in which a token counts as much as its errors cost.
+  FloatMatrix blocks_;
+  FloatMatrix inputs_;  ///< Blocks of the Hessian, with each token weighted by its cost.
 };
 
-/// Takes all sequences forth through one layer after another, and back in the same way. A layer's
-/// activations are computed again on the way back, from its input as bfloat16, which is finer than
-/// the int8 that they are rounded to anyway.
-class Sensitivities::Probe {
+/// Takes all sequences forward through one layer after another, and then backward in the same way.
+/// On the way back, a layer's activations are computed again from its input. That input is stored
+/// as bfloat16, which is finer than the int8 that it is rounded to anyway.
+class Sensitivities::Measurement {
  public:
-  Probe(Sensitivities& found, const Model& copy, const Sequences& sequences,
-        const std::shared_ptr<Executor>& executor)
+  Measurement(Sensitivities& found, const Model& proxy, const Sequences& sequences,
+              const std::shared_ptr<Executor>& executor)
       : found_(found),
-        d_(found.source_.description()),
+        config_(found.source_.config()),
         executor_(*executor),
-        student_(copy),
+        student_(proxy),
         backend_(unwrap(make_backend({.executor = executor}))),
         products_(*backend_, executor_),
         sequences_(sequences.size()),
         length_(sequences.front().size()),
-        network_(student_, products_, *backend_, executor_, length_,
-                 tune::Network::Depth::one_layer),
-        state_(found.source_.embed(sequences)),
-        halves_(length_ * d_.hidden) {}
+        pass_(student_, products_, backend_, executor_, length_),
+        state_(LayerRunner(found.source_, length_, executor).embed(sequences)),
+        bfloats_(length_ * config_.hidden) {}
 
-  void forth(std::size_t layer, const ProgressMeter& meter) {
+  void forward(std::size_t layer, const ProgressMeter& meter) {
     for (std::size_t s = 0; s < sequences_; ++s) {
       float* state = state_[s * length_];
-      std::transform(state, state + halves_.size(), halves_.begin(), [](float x) {
+      std::transform(state, state + bfloats_.size(), bfloats_.begin(), [](float x) {
         return static_cast<std::uint16_t>((std::bit_cast<std::uint32_t>(x) + 0x8000) >> 16);
       });
-      found_.states_->write(offset_of(layer, s), std::as_bytes(std::span(halves_)));
-      network_.advance(layer, state);
-      meter.report(probing, s + 1, sequences_);
+      found_.states_->write(offset_of(layer, s), std::as_bytes(std::span(bfloats_)));
+      pass_.forward_layer(layer, state);
+      meter.report(measuring_stage, s + 1, sequences_);
     }
     release_weights();
   }
 
   /// From here on `state_` is the gradient by the state.
-  void turn_at_head(const ProgressMeter& meter) {
+  void start_backward(const ProgressMeter& meter) {
     for (std::size_t s = 0; s < sequences_; ++s) {
-      network_.probe_head(state_[s * length_], s, observer_);
-      meter.report(probing, s + 1, sequences_);
+      pass_.backward_head(state_[s * length_], s, observer_);
+      meter.report(measuring_stage, s + 1, sequences_);
     }
     release_weights();
   }
 
-  void back(std::size_t layer, const ProgressMeter& meter) {
-    std::vector<float> in(halves_.size());
+  void backward(std::size_t layer, const ProgressMeter& meter) {
+    std::vector<float> in(bfloats_.size());
     for (std::size_t s = 0; s < sequences_; ++s) {
-      found_.states_->read(offset_of(layer, s), std::as_writable_bytes(std::span(halves_)));
-      std::ranges::transform(halves_, in.begin(),
-                             [](std::uint32_t half) { return std::bit_cast<float>(half << 16); });
-      network_.probe_layer(layer, in.data(), state_[s * length_], observer_);
-      meter.report(probing, s + 1, sequences_);
+      found_.states_->read(offset_of(layer, s), std::as_writable_bytes(std::span(bfloats_)));
+      std::ranges::transform(bfloats_, in.begin(),
+                             [](std::uint32_t bits) { return std::bit_cast<float>(bits << 16); });
+      pass_.backward_layer(layer, in.data(), state_[s * length_], observer_);
+      meter.report(measuring_stage, s + 1, sequences_);
     }
     release_weights();
     for (const NamedMatrix& named : student_.impl().matrices) {
@@ -186,16 +187,16 @@ class Sensitivities::Probe {
 
   void finish_head() {
     const Matrix& head = student_.impl().weights.head;
-    if (d_.tied_head) {
-      for (float& value : state_.values) value *= d_.embedding_scale;
-      tallies_.at(head.data).add_lookups(state_, executor_);
+    if (config_.tied_head) {
+      for (float& value : state_.values) value *= config_.embedding_scale;
+      accumulators_.at(head.data).set_lookups(state_, executor_);
     }
     finish(found_.source_.head(), head);
   }
 
  private:
   std::uint64_t offset_of(std::size_t layer, std::size_t sequence) const {
-    return std::uint64_t{layer * sequences_ + sequence} * halves_.size() * sizeof(std::uint16_t);
+    return std::uint64_t{layer * sequences_ + sequence} * bfloats_.size() * sizeof(std::uint16_t);
   }
 
   void release_weights() {
@@ -205,40 +206,40 @@ class Sensitivities::Probe {
     }
   }
 
-  Tally& tally_of(const Matrix& matrix) {
+  Accumulator& accumulator_of(const Matrix& matrix) {
     const auto& all = student_.impl().matrices;
     const auto named = std::ranges::find(all, matrix.data, [](auto& n) { return n.matrix.data; });
-    return tallies_.try_emplace(matrix.data, *named).first->second;
+    return accumulators_.try_emplace(matrix.data, *named).first->second;
   }
 
   void finish(const TensorId& id, const Matrix& matrix) {
     const FloatModel& source = found_.source_;
     const std::size_t index = matrix_index(source.model(), id);
-    Tally& tally = tallies_.at(matrix.data);
-    found_.all_[index] = tally.finish(source.read(id));
-    if (!std::isfinite(found_.all_[index].exposure)) {
+    Accumulator& sums = accumulators_.at(matrix.data);
+    found_.all_[index] = sums.finish(source.read(id));
+    if (!std::isfinite(found_.all_[index].unit_loss)) {
       fail(ErrorCode::corrupt, "{}: the gradients of {} are not finite. Check its weights",
            source.model().name, quote(id.name()));
     }
-    found_.blocks_.write(found_.offsets_[index], std::as_bytes(std::span(tally.blocks().values)));
-    tallies_.erase(matrix.data);
+    found_.blocks_.write(found_.offsets_[index], std::as_bytes(std::span(sums.blocks().values)));
+    accumulators_.erase(matrix.data);
   }
 
   Sensitivities& found_;
-  const Description& d_;
+  const ModelConfig& config_;
   Executor& executor_;
   const tune::Student student_;
   std::shared_ptr<Backend> backend_;
   tune::Int8Products products_;
   std::size_t sequences_;
   std::size_t length_;
-  tune::Network network_;
-  Grid state_;
-  std::vector<std::uint16_t> halves_;          ///< One sequence's state.
-  std::map<const std::byte*, Tally> tallies_;  ///< By the matrix's codes.
-  const tune::Observer observer_ = [this](const Matrix& matrix, std::size_t rows, const float* in,
-                                          const float* d_out) {
-    tally_of(matrix).add(rows, in, d_out, executor_);
+  tune::TrainingPass pass_;
+  FloatMatrix state_;
+  std::vector<std::uint16_t> bfloats_;                    ///< One sequence's state.
+  std::map<const std::byte*, Accumulator> accumulators_;  ///< The key is the address of the codes.
+  const tune::GradientObserver observer_ = [this](const Matrix& matrix, std::size_t rows,
+                                                  const float* in, const float* d_out) {
+    accumulator_of(matrix).add(rows, in, d_out, executor_);
   };
 };
 
@@ -248,29 +249,32 @@ Sensitivities::Sensitivities(const FloatModel& source, std::size_t tokens,
       all_(source.model().matrices.size()),
       offsets_(block_offsets(source.model())),
       blocks_(output, offsets_.back()),
-      states_(std::make_unique<ScratchFile>(
-          output, std::uint64_t{tokens} * source.description().hidden *
-                      source.description().layers * sizeof(std::uint16_t))) {}
+      states_(std::make_unique<ScratchFile>(output, std::uint64_t{tokens} * source.config().hidden *
+                                                        source.config().layers.size() *
+                                                        sizeof(std::uint16_t))) {}
 
-void Sensitivities::measure(const Model& copy, const Sequences& sequences,
+void Sensitivities::measure(const Model& proxy, const Sequences& sequences,
                             const std::shared_ptr<Executor>& executor, const ProgressMeter& meter) {
-  const std::size_t layers = source_.description().layers;
-  Probe probe(*this, copy, sequences, executor);
-  for (std::size_t i = 0; i < layers; ++i) probe.forth(i, meter.part(0, 0.2).step(i, layers));
-  probe.turn_at_head(meter.part(0.2, 0.3));
+  const std::size_t layers = source_.config().layers.size();
+  Measurement measurement(*this, proxy, sequences, executor);
   for (std::size_t i = 0; i < layers; ++i) {
-    probe.back(layers - 1 - i, meter.part(0.3, 1).step(i, layers));
+    measurement.forward(i, meter.part(0, 0.2).step(i, layers));
   }
-  probe.finish_head();
+  measurement.start_backward(meter.part(0.2, 0.3));
+  for (std::size_t i = 0; i < layers; ++i) {
+    measurement.backward(layers - 1 - i, meter.part(0.3, 1).step(i, layers));
+  }
+  measurement.finish_head();
   states_.reset();
 }
 
-Grid Sensitivities::blocks(std::size_t index) const {
+FloatMatrix Sensitivities::fisher_blocks(const TensorId& id) const {
+  const std::size_t index = matrix_index(source_.model(), id);
   const NamedMatrix& named = source_.model().matrices[index];
   if (!named.id.layer) return {};
-  Grid grid(named.matrix.rows, block_columns(named));
-  blocks_.read(offsets_[index], std::as_writable_bytes(std::span(grid.values)));
-  return grid;
+  FloatMatrix blocks(named.matrix.rows, block_columns(named));
+  blocks_.read(offsets_[index], std::as_writable_bytes(std::span(blocks.values)));
+  return blocks;
 }
 
 }  // namespace drywood

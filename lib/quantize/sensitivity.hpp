@@ -10,40 +10,43 @@
 
 namespace drywood {
 
-/// An error e in a matrix's output adds a divergence of about e G eᵀ nats, where G is half of the
-/// Fisher information. All is empty for a table that is only looked up.
+/// An error e in a matrix's output adds a divergence of about e G eᵀ nats, where G is half the
+/// Fisher information of that output. Everything is empty for a table that is only looked up.
 struct Sensitivity {
-  std::vector<float> prices;  ///< G's diagonal.
+  std::vector<float> row_costs;  ///< The diagonal of G.
   /// The trace of G at each token of the text.
-  std::vector<float> tokens;
-  /// For a tied head: G of the state that the table's rows become when they are looked up.
-  Grid lookups;
-  /// The divergence to expect, after feedback, from rounding errors as large as the weights.
-  double exposure = 0;
+  std::vector<float> token_costs;
+  /// For a tied head: G of the table's rows where they are looked up as embeddings.
+  FloatMatrix embedding_fisher;
+  /// The divergence to expect, after error feedback, if the rounding errors were as large as the
+  /// weights. It scales with their mean square.
+  double unit_loss = 0;
 };
 
-/// For each matrix of a source, by its place in the source's list. It is measured a layer at a
-/// time, and what is large waits on disk.
+/// The sensitivity of each matrix of a source. It is measured a layer at a time, and the large
+/// parts wait on disk.
 class Sensitivities {
  public:
   /// Claims its room on disk in the folder of `output`. `source` must outlive this.
   Sensitivities(const FloatModel& source, std::size_t tokens, const std::filesystem::path& output);
 
-  /// From the gradients of `copy`, a quantized form of the source, on at most `tokens` tokens.
-  void measure(const Model& copy, const Sequences& sequences,
+  /// Measures the gradients of `proxy`, a quantized copy of the source, on at most `tokens` tokens.
+  void measure(const Model& proxy, const Sequences& sequences,
                const std::shared_ptr<Executor>& executor, const ProgressMeter& meter);
 
-  const Sensitivity& operator[](std::size_t index) const { return all_[index]; }
-  /// Square blocks along G's diagonal, one below the other. Empty for the head.
-  Grid blocks(std::size_t index) const;
+  const Sensitivity& operator[](const TensorId& id) const {
+    return all_[matrix_index(source_.model(), id)];
+  }
+  /// The square blocks on the diagonal of G, stacked one below the other. Empty for the head.
+  FloatMatrix fisher_blocks(const TensorId& id) const;
 
  private:
-  class Tally;
-  class Probe;
+  class Accumulator;
+  class Measurement;
 
   const FloatModel& source_;
   std::vector<Sensitivity> all_;
-  std::vector<std::uint64_t> offsets_;  ///< Of each matrix's blocks, and of their end.
+  std::vector<std::uint64_t> offsets_;  ///< Where each matrix's blocks start, and then their end.
   ScratchFile blocks_;
   std::unique_ptr<ScratchFile> states_;  ///< Each layer's input, until the measuring is done.
 };

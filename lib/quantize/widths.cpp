@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <queue>
 
-#include "codec/weights.hpp"
+#include "base/error.hpp"
+#include "codec/tile_writer.hpp"
+#include "model/dw_model.hpp"
 #include "quantize/rounding.hpp"
 
 namespace drywood {
@@ -12,71 +14,89 @@ namespace {
 struct WiderFormat {
   WeightFormat from;
   WeightFormat to;
-  double saving;  ///< The fall in the squared error, as a share of the squared weights.
+  double saving;  ///< The fall in the squared error, as a fraction of the squared weights.
 };
 
 constexpr std::array wider_formats{WiderFormat{WeightFormat::int4, WeightFormat::int5, 3.9e-3},
                                    WiderFormat{WeightFormat::int5, WeightFormat::int6, 1.1e-3},
                                    WiderFormat{WeightFormat::int6, WeightFormat::int8, 3.3e-4}};
 
-WeightFormat head_format(const QuantizeOptions& options) {
-  if (options.head_bits == 0) return codec::quantized_format(std::max(options.bits, 6));
-  return codec::quantized_format(options.head_bits, "head_bits");
+WeightFormat asked_format(const TensorId& id, const ModelConfig& config,
+                          const QuantizeOptions& options) {
+  if (id.layer) return codec::quantized_format(std::max(options.bits, 4));
+  if (options.head_bits != 0) return codec::quantized_format(options.head_bits);
+  return codec::quantized_format(config.sensitive_embeddings ? 8 : std::max(options.bits, 6));
+}
+
+/// Widens matrices greedily, by at most `spare` bytes in all. One with a loss of 0 stays as it is.
+void spend_bytes(std::span<NamedMatrix> matrices, std::span<const double> losses,
+                 std::uint64_t spare) {
+  // The saving per byte, the matrix's index, the added bytes and the wider format.
+  std::priority_queue<std::tuple<double, std::size_t, std::uint64_t, WeightFormat>> upgrades;
+  const auto add_upgrade = [&](std::size_t index) {
+    const Matrix& matrix = matrices[index].matrix;
+    const auto* wider = std::ranges::find(wider_formats, matrix.format, &WiderFormat::from);
+    if (wider == wider_formats.end() || !(losses[index] > 0)) return;
+    const std::size_t bytes =
+        codec::TileLayout(wider->to, matrix.rows, matrix.columns).bytes - codec::tile_bytes(matrix);
+    upgrades.emplace(losses[index] * wider->saving / static_cast<double>(bytes), index, bytes,
+                     wider->to);
+  };
+  for (std::size_t index = 0; index < matrices.size(); ++index) add_upgrade(index);
+  while (!upgrades.empty()) {
+    const auto [saving, index, bytes, format] = upgrades.top();
+    upgrades.pop();
+    if (bytes > spare) continue;
+    spare -= bytes;
+    matrices[index].matrix.format = format;
+    add_upgrade(index);
+  }
 }
 
 }  // namespace
 
-Widths::Widths(const QuantizeOptions& options)
-    : layers_(codec::quantized_format(options.bits != 0 ? options.bits : 4)),
-      head_(head_format(options)),
-      head_chosen_(options.head_bits != 0) {}
-
-WeightFormat Widths::format_of(const TensorId& id, const Description& description) const {
-  if (id.layer) return layers_;
-  return description.delicate_embeddings && !head_chosen_ ? WeightFormat::int8 : head_;
-}
-
-std::vector<Matrix> Widths::targets(const ModelImpl& model) const {
-  std::vector<Matrix> all;
-  all.reserve(model.matrices.size());
-  for (const NamedMatrix& named : model.matrices) {
-    all.push_back({.format = format_of(named.id, model.description),
-                   .rows = named.matrix.rows,
-                   .columns = named.matrix.columns,
-                   .levels = default_levels});
+ModelImpl with_widths(ModelImpl model, const QuantizeOptions& options) {
+  for (auto& [id, matrix, stored] : model.matrices) {
+    matrix = {.format = asked_format(id, model.config, options),
+              .rows = matrix.rows,
+              .columns = matrix.columns,
+              .levels = default_codebook};
   }
-  return all;
+  return model;
 }
 
-void spend_bytes(std::span<Matrix> targets, std::span<const double> exposures,
-                 std::uint64_t spare) {
-  struct Offer {
-    double saving_per_byte;
-    std::size_t index;
-    std::uint64_t bytes;
-    WeightFormat format;
-    bool operator<(const Offer& other) const {
-      return std::pair(saving_per_byte, index) < std::pair(other.saving_per_byte, other.index);
+std::uint64_t allocate_widths(ModelImpl& plan, const QuantizeOptions& options,
+                              std::span<const double> losses) {
+  for (auto& [id, matrix, stored] : plan.matrices)
+    matrix.format = asked_format(id, plan.config, options);
+  const std::uint64_t budget = options.size != 0 ? options.size : dw_bytes(plan);
+  if (options.size == 0 && options.bits != 0) return budget;
+
+  std::vector<double> widenable(plan.matrices.size());
+  for (std::size_t i = 0; i < plan.matrices.size(); ++i) {
+    auto& [id, matrix, stored] = plan.matrices[i];
+    if (!id.layer) {
+      // A table that is only looked up is not calibrated, so nothing is known of its loss.
+      const bool calibrated = matrix.column_factors != nullptr;
+      if (!calibrated || options.head_bits != 0 || plan.config.sensitive_embeddings) continue;
+      matrix.format = codec::quantized_format(std::max(options.bits, 4));
     }
-  };
-  std::priority_queue<Offer> offers;
-  const auto add_offer = [&](std::size_t index) {
-    const Matrix& target = targets[index];
-    const auto* wider = std::ranges::find(wider_formats, target.format, &WiderFormat::from);
-    if (wider == wider_formats.end() || !(exposures[index] > 0)) return;
-    const std::size_t bytes = codec::TileLayout(wider->to, target.rows, target.columns).bytes -
-                              codec::TileLayout(wider->from, target.rows, target.columns).bytes;
-    offers.push(
-        {exposures[index] * wider->saving / static_cast<double>(bytes), index, bytes, wider->to});
-  };
-  for (std::size_t index = 0; index < targets.size(); ++index) add_offer(index);
-  while (!offers.empty()) {
-    const Offer offer = offers.top();
-    offers.pop();
-    if (offer.bytes > spare) continue;
-    spare -= offer.bytes;
-    targets[offer.index].format = offer.format;
-    add_offer(offer.index);
+    if (!losses.empty()) widenable[i] = losses[i];
+  }
+  const std::uint64_t least = dw_bytes(plan);
+  if (least > budget) {
+    fail(ErrorCode::invalid_argument,
+         "size: expected at least {} bytes for this model and these options, found {}. Raise it, "
+         "or prune the model",
+         least, budget);
+  }
+  // Wider matrices can lengthen the numbers in the header, which shows only afterwards.
+  const std::vector<NamedMatrix> narrowest = plan.matrices;
+  for (std::uint64_t spare = budget - least;; plan.matrices = narrowest) {
+    spend_bytes(plan.matrices, widenable, spare);
+    const std::uint64_t bytes = dw_bytes(plan);
+    if (bytes <= budget) return budget;
+    spare -= std::min(spare, bytes - budget);
   }
 }
 

@@ -2,30 +2,21 @@
 #pragma once
 
 #include <span>
-#include <vector>
 
 #include "drywood/quantizer.hpp"
 #include "model/model_impl.hpp"
 
 namespace drywood {
 
-/// The formats that the options give the matrices of a float model.
-class Widths {
- public:
-  /// Throws for a width that does not exist.
-  explicit Widths(const QuantizeOptions& options);
+/// A copy of a float model whose matrices have the formats that `bits` and `head_bits` ask for, and
+/// no data. It is the plan of a file.
+ModelImpl with_widths(ModelImpl model, const QuantizeOptions& options);
 
-  WeightFormat format_of(const TensorId& id, const Description& description) const;
-  std::vector<Matrix> targets(const ModelImpl& model) const;
-
- private:
-  WeightFormat layers_;
-  WeightFormat head_;
-  bool head_chosen_;
-};
-
-/// Widens `targets`, by at most `spare` bytes in all, wherever a byte saves the most divergence.
-/// `exposures` are as in `Sensitivity`; a matrix for which it is 0 stays as it is.
-void spend_bytes(std::span<Matrix> targets, std::span<const double> exposures, std::uint64_t spare);
+/// Gives the matrices of `plan` the narrowest formats that the options allow, and then widens them
+/// wherever a byte saves the most divergence. `losses` has each matrix's
+/// `Sensitivity::unit_loss`; if it is empty, nothing is widened. Returns the most bytes that the
+/// file may have. Throws if `options.size` is too small.
+std::uint64_t allocate_widths(ModelImpl& plan, const QuantizeOptions& options,
+                              std::span<const double> losses);
 
 }  // namespace drywood

@@ -10,18 +10,12 @@
 namespace drywood::tune {
 namespace {
 
-using kernels::DenseView;
-
 constexpr std::size_t block_rows = 64;
 
-DenseView flipped(const DenseView& view) {
-  return {view.data, view.columns, view.rows, view.stride, true};
-}
-
-/// Some neighbouring queries of one head, and the positions that any of them sees.
-class Block {
+/// Up to `block_rows` consecutive queries of one head, and the positions that any of them sees.
+class QueryBlock {
  public:
-  Block(const AttentionInput& in, std::size_t head, std::size_t first)
+  QueryBlock(const AttentionInput& in, std::size_t head, std::size_t first)
       : in_(in),
         head_(head),
         first_(first),
@@ -31,7 +25,7 @@ class Block {
 
   std::size_t start() const { return start_; }
   std::size_t stride() const { return in_.heads * in_.head_size; }
-  /// Of the block's part of anything shaped like the queries.
+  /// Where the block starts in an array that is shaped like the queries.
   std::size_t offset() const { return first_ * stride() + head_ * in_.head_size; }
 
   DenseView like_queries(const float* all) const {
@@ -43,19 +37,19 @@ class Block {
     return {all + start_ * width + kv_head * in_.head_size, seen_, in_.head_size, width};
   }
 
-  /// Fills `room` with each query's probabilities, which are 0 for what it does not see.
-  DenseView shares(float* room) const {
-    multiply_dense(
-        {like_queries(in_.queries), flipped(like_keys(in_.keys)), room, seen_, false, in_.scale});
+  /// Fills `buffer` with each query's attention probabilities, which are 0 at masked positions.
+  DenseView probabilities(float* buffer) const {
+    multiply_dense({like_queries(in_.queries), transpose(like_keys(in_.keys)), buffer, seen_, false,
+                    in_.scale});
     for (std::size_t r = 0; r < rows_; ++r) {
-      float* row = room + r * seen_;
+      float* row = buffer + r * seen_;
       const std::size_t begin = window_start(first_ + r) - start_;
       const std::size_t end = first_ + r + 1 - start_;
       std::fill(row, row + begin, 0.0F);
       softmax(row + begin, end - begin);
       std::fill(row + end, row + seen_, 0.0F);
     }
-    return {room, rows_, seen_, seen_};
+    return {buffer, rows_, seen_, seen_};
   }
 
  private:
@@ -79,7 +73,7 @@ void sum_heads(const AttentionInput& in, const std::vector<std::vector<float>>& 
     float* sum = out + (r * in.kv_heads + kv_head) * in.head_size;
     std::fill_n(sum, in.head_size, 0.0F);
     for (std::size_t head = kv_head * shared; head < (kv_head + 1) * shared; ++head) {
-      add(sum, &parts[head][r * in.head_size], in.head_size, sum);
+      for (std::size_t c = 0; c < in.head_size; ++c) sum[c] += parts[head][r * in.head_size + c];
     }
   }
 }
@@ -88,11 +82,11 @@ void sum_heads(const AttentionInput& in, const std::vector<std::vector<float>>& 
 
 void attend(const AttentionInput& in, float* out, Executor& executor) {
   parallel_try(executor, in.heads, [&](std::size_t head, std::size_t /*worker*/) {
-    std::vector<float> room(block_rows * in.rows);
+    std::vector<float> buffer(block_rows * in.rows);
     for (std::size_t first = 0; first < in.rows; first += block_rows) {
-      const Block block(in, head, first);
-      multiply_dense({block.shares(room.data()), block.like_keys(in.values), out + block.offset(),
-                      block.stride()});
+      const QueryBlock block(in, head, first);
+      multiply_dense({block.probabilities(buffer.data()), block.like_keys(in.values),
+                      out + block.offset(), block.stride()});
     }
   });
 }
@@ -103,24 +97,25 @@ void attend_backward(const AttentionInput& in, const float* d_out, const Attenti
   std::vector<std::vector<float>> d_keys(in.heads);
   std::vector<std::vector<float>> d_values(in.heads);
   parallel_try(executor, in.heads, [&](std::size_t head, std::size_t /*worker*/) {
-    std::vector<float> room(2 * block_rows * in.rows);
-    float* d_room = room.data() + block_rows * in.rows;
+    std::vector<float> buffer(2 * block_rows * in.rows);
+    float* d_buffer = buffer.data() + block_rows * in.rows;
     d_keys[head].resize(in.rows * size);
     d_values[head].resize(in.rows * size);
     for (std::size_t first = 0; first < in.rows; first += block_rows) {
-      const Block block(in, head, first);
-      const DenseView shares = block.shares(room.data());
+      const QueryBlock block(in, head, first);
+      const DenseView probabilities = block.probabilities(buffer.data());
       const DenseView d_block = block.like_queries(d_out);
-      const std::size_t seen = shares.columns;
-      multiply_dense({flipped(shares), d_block, &d_values[head][block.start() * size], size, true});
-      multiply_dense({d_block, flipped(block.like_keys(in.values)), d_room, seen});
-      for (std::size_t r = 0; r < shares.rows; ++r) {
-        softmax_backward(shares.data + r * seen, seen, d_room + r * seen);
+      const std::size_t seen = probabilities.columns;
+      multiply_dense(
+          {transpose(probabilities), d_block, &d_values[head][block.start() * size], size, true});
+      multiply_dense({d_block, transpose(block.like_keys(in.values)), d_buffer, seen});
+      for (std::size_t r = 0; r < probabilities.rows; ++r) {
+        softmax_backward(probabilities.data + r * seen, seen, d_buffer + r * seen);
       }
-      const DenseView d_scores{d_room, shares.rows, seen, seen};
+      const DenseView d_scores{d_buffer, probabilities.rows, seen, seen};
       multiply_dense({d_scores, block.like_keys(in.keys), d_in.queries + block.offset(),
                       block.stride(), false, in.scale});
-      multiply_dense({flipped(d_scores), block.like_queries(in.queries),
+      multiply_dense({transpose(d_scores), block.like_queries(in.queries),
                       &d_keys[head][block.start() * size], size, true, in.scale});
     }
   });

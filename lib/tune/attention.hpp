@@ -27,7 +27,8 @@ struct AttentionGradients {
 
 void attend(const AttentionInput& in, float* out, Executor& executor);
 
-/// Computes the probabilities again, because storing them would take more memory than all else.
+/// Computes the probabilities again, because storing them would take more memory than all other
+/// activations.
 void attend_backward(const AttentionInput& in, const float* d_out, const AttentionGradients& d_in,
                      Executor& executor);
 

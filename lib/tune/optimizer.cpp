@@ -11,12 +11,14 @@ namespace {
 constexpr double warm_up_steps = 8;
 constexpr double remembered_steps = 100;
 constexpr float momentum_decay = 0.8F;
-/// Of the median variance: parameters with less move no faster.
-constexpr float damping_share = 0.3F;
+/// This fraction of the median variance is added to each variance, so that a parameter with almost
+/// none does not take huge steps.
+constexpr float damping_fraction = 0.3F;
 
-/// The share of the loss that a step would remove if its gradient were free of noise. A run has
-/// too few tokens to pin down every parameter, so at a constant share even the average drifts off.
-double step_share(double steps) {
+/// The fraction of the loss that a step would remove if its gradient were free of noise. It decays
+/// after the warm-up, because a run has too few tokens to determine every parameter: at a constant
+/// rate, even the average drifts away from the optimum.
+double step_fraction(double steps) {
   return std::min(steps / warm_up_steps, std::sqrt(warm_up_steps / steps));
 }
 
@@ -30,7 +32,8 @@ float median_above_zero(std::vector<float> values) {
 
 }  // namespace
 
-/// A gradient's variance goes as the loss's curvature, so dividing by it is near Newton's method.
+/// A gradient's variance is proportional to the Hessian's diagonal, so dividing by it approximates
+/// Newton's method.
 void descend(OptimizerState& state, std::span<const float> gradient, double loss) {
   const FloatMode mode;
   const auto steps = static_cast<double>(++state.steps);
@@ -43,18 +46,18 @@ void descend(OptimizerState& state, std::span<const float> gradient, double loss
   for (std::size_t i = 0; i < size; ++i) {
     state.variance[i] += (gradient[i] * gradient[i] - state.variance[i]) * blend;
   }
-  const float damping = damping_share * median_above_zero(state.variance);
+  const float damping = damping_fraction * median_above_zero(state.variance);
   if (damping == 0) return;
   std::vector<float> weights(size);
-  double usual = 0;
-  double present = 0;
+  double mean_square = 0;
+  double this_square = 0;
   for (std::size_t i = 0; i < size; ++i) {
     weights[i] = damping / (state.variance[i] + damping);
-    usual += weights[i] * state.variance[i];
-    present += weights[i] * gradient[i] * gradient[i];
+    mean_square += weights[i] * state.variance[i];
+    this_square += weights[i] * gradient[i] * gradient[i];
   }
-  const auto rate = static_cast<float>(step_share(steps) * state.loss / usual *
-                                       std::min(1.0, std::sqrt(usual / present)));
+  const auto rate = static_cast<float>(step_fraction(steps) * state.loss / mean_square *
+                                       std::min(1.0, std::sqrt(mean_square / this_square)));
   const auto weight = static_cast<float>(2 / (steps + 1));
   for (std::size_t i = 0; i < size; ++i) {
     state.momentum[i] +=

@@ -6,52 +6,45 @@
 #include "base/checked.hpp"
 #include "base/thread_pool.hpp"
 #include "codec/scalar.hpp"
-#include "codec/weights.hpp"
+#include "codec/tile_writer.hpp"
 
 namespace drywood::tune {
 namespace {
 
 using codec::group_size;
 
-constexpr float top_level = 31;
+constexpr float largest_value = 31;
 
 /// One row's weights in one group, without the row's scale and the columns' factors.
-std::array<float, group_size> bare_weights(const Matrix& matrix, std::size_t row,
-                                           std::size_t group) {
+std::array<float, group_size> unscaled_weights(const Matrix& matrix, std::size_t row,
+                                               std::size_t group) {
   const codec::Levels levels = codec::read_levels(matrix, row, group);
   const std::int8_t scale = matrix.group_scales[codec::group_scale_index(matrix, row, group)];
   std::array<float, group_size> weights;
   for (std::size_t c = 0; c < group_size; ++c) weights[c] = static_cast<float>(levels[c] * scale);
-  if (matrix.column_factors != nullptr) codec::turn_groups(weights);
+  if (matrix.column_factors != nullptr) codec::hadamard_rotate(weights);
   return weights;
 }
 
-float largest_magnitude(std::span<const float> values) {
-  float largest = 0;
-  for (const float value : values) largest = std::max(largest, std::abs(value));
-  return largest;
-}
-
-/// Plain rounding is enough: its error of 2% only tilts a gradient, in proportion to its size.
-void round_turned(std::span<float> values, const Matrix& target, std::size_t row, std::byte* out) {
-  const codec::TileLayout layout(target.format, target.rows, target.columns);
-  codec::turn_groups(values);
-  const float step = largest_magnitude(values) / (top_level * 127);
-  reinterpret_cast<float*>(out + layout.row_scales_at)[row] = step / group_size;
-  for (std::size_t g = 0; g < layout.groups; ++g) {
+/// Rounds to nearest, which is enough: the error of 2% changes a gradient only in proportion to its
+/// size.
+void rotate_and_round(std::span<float> values, const Matrix& target, std::size_t row,
+                      std::byte* out) {
+  const codec::TileWriter writer(target, out);
+  codec::hadamard_rotate(values);
+  const float step = codec::largest_magnitude(values) / (largest_value * 127);
+  writer.write_row_scale(row, step / group_size);
+  for (std::size_t g = 0; g < values.size() / group_size; ++g) {
     const std::span<float> group = values.subspan(g * group_size, group_size);
-    const float largest = largest_magnitude(group);
-    if (largest == 0) continue;  // Whatever its codes are, its scale is 0.
-    const float multiple = std::min(127.0F, std::ceil(largest / (top_level * step)));
+    const float largest = codec::largest_magnitude(group);
+    if (largest == 0) continue;  // Its scale stays 0, so its codes do not matter.
+    const float multiple = std::min(127.0F, std::ceil(largest / (largest_value * step)));
     const float inverse = 1 / (multiple * step);
-    codec::Levels levels;
+    codec::Levels codes;
     for (std::size_t c = 0; c < group_size; ++c) {
-      levels[c] = static_cast<std::int8_t>(group[c] * inverse + codec::rounding_shift -
-                                           codec::rounding_shift);
+      codes[c] = static_cast<std::int8_t>(codec::nearest_integer(group[c] * inverse));
     }
-    codec::write_codes(target, out, row, g, levels);
-    out[layout.group_scales_at + codec::group_scale_index(target, row, g)] =
-        static_cast<std::byte>(static_cast<int>(multiple));
+    writer.write_group(row, g, codes, multiple);
   }
 }
 
@@ -59,8 +52,8 @@ void round_turned(std::span<float> values, const Matrix& target, std::size_t row
 
 void Int8Products::forward(const LinearOp& op) { unwrap(backend_.linear(op)); }
 
-/// The copy is conditioned, with the source's row scales as its column factors. The Hadamard turn
-/// spreads the outliers that gradients have, so that long spans lose little.
+/// The copy is conditioned, with the source's row scales as its column factors. The Hadamard
+/// rotation spreads out the outliers of the gradients, so that many can share one int8 scale.
 void Int8Products::backward(const LinearOp& op) {
   const Matrix& source = *op.weights;
   auto found = copies_.find(source.data);
@@ -83,19 +76,20 @@ Int8Products::Transposed Int8Products::transpose(const Matrix& source) const {
                 .rows = source.columns,
                 .columns = source.rows,
                 .span = codec::max_span};
-  Buffer tiles(codec::TileLayout(matrix.format, matrix.rows, matrix.columns).bytes);
+  Buffer tiles(codec::tile_bytes(matrix));
   codec::attach_tiles(matrix, tiles.data());
   const std::size_t width = round_up(matrix.columns, group_size);
-  const std::size_t stride = width + codec::lanes;  // A power of two would thrash the cache.
+  const std::size_t stride =
+      width + codec::lanes;  // A stride of a power of two would thrash the cache.
   parallel_try(executor_, ceil_div(matrix.rows, group_size), [&](std::size_t group, std::size_t) {
     std::vector<float> rows(group_size * stride);
     for (std::size_t r = 0; r < source.rows; ++r) {
-      const std::array<float, group_size> weights = bare_weights(source, r, group);
+      const std::array<float, group_size> weights = unscaled_weights(source, r, group);
       for (std::size_t c = 0; c < group_size; ++c) rows[c * stride + r] = weights[c];
     }
     const std::size_t first = group * group_size;
     for (std::size_t c = 0; c < std::min(group_size, matrix.rows - first); ++c) {
-      round_turned({&rows[c * stride], width}, matrix, first + c, tiles.data());
+      rotate_and_round({&rows[c * stride], width}, matrix, first + c, tiles.data());
     }
   });
   return {std::move(tiles), matrix};

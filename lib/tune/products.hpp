@@ -1,4 +1,4 @@
-// The two products of a training step with each matrix.
+// The two matrix products of a training step: forward, and backward to the input.
 #pragma once
 
 #include <map>
@@ -9,15 +9,15 @@
 
 namespace drywood::tune {
 
-/// Rounded activations make the loss a staircase, so the test of the gradients against finite
-/// differences brings a float form of this.
+/// This is an interface for the test of gradients against finite differences. That test needs float
+/// products, because with int8 activations the loss is piecewise constant.
 class Products {
  public:
   virtual ~Products() = default;
 
   virtual void forward(const LinearOp& op) = 0;
-  /// The same with the transposed weights and no bias: from the gradient by the matrix's output to
-  /// that by its input.
+  /// Multiplies by the transposed weights, with no bias. That takes the gradient by the matrix's
+  /// output to the gradient by its input.
   virtual void backward(const LinearOp& op) = 0;
 };
 
@@ -42,7 +42,7 @@ class Int8Products final : public Products {
 
   Backend& backend_;
   Executor& executor_;
-  std::map<const std::byte*, Transposed> copies_;  ///< By the source's codes.
+  std::map<const std::byte*, Transposed> copies_;  ///< The key is the address of the codes.
   std::vector<float> scales_;
 };
 

@@ -13,8 +13,8 @@ namespace {
 
 #ifdef __x86_64__
 
-// Only what is inlined into these two is compiled for their instructions, so nothing that the
-// linker might share with other code is.
+// Only code that is inlined into these two functions is compiled for their instruction sets, so the
+// linker cannot pick such a copy of a function for use on other CPUs.
 template <class Loops>
 [[gnu::target("avx2"), gnu::flatten]] auto on_avx2(const Loops& loops) {
   return loops();
@@ -27,7 +27,7 @@ template <class Loops>
 }
 
 template <class Loops>
-auto widest(const Loops& loops) {
+auto on_widest_vectors(const Loops& loops) {
   const CpuFeatures cpu = cpu_features();
   if (cpu.avx512_vnni) return on_avx512(loops);
   return cpu.avx2 ? on_avx2(loops) : loops();
@@ -36,7 +36,7 @@ auto widest(const Loops& loops) {
 #else
 
 template <class Loops>
-auto widest(const Loops& loops) {
+auto on_widest_vectors(const Loops& loops) {
   return loops();
 }
 
@@ -65,7 +65,7 @@ struct Curve {
       : linear(activation == Activation::gelu ? codec::gelu_linear : 1),
         cubic(activation == Activation::gelu ? codec::gelu_cubic : 0) {}
 
-  [[gnu::always_inline]] float share(float x) const {
+  [[gnu::always_inline]] float gating(float x) const {
     return sigmoid(x * (linear + cubic * x * x));
   }
   [[gnu::always_inline]] float slope(float x, float s) const {
@@ -83,7 +83,7 @@ struct Curve {
   return largest;
 }
 
-/// out = exp(values - shift), and returns their sum.
+/// Sets out = exp(values - shift), and returns the sum of `out`.
 [[gnu::always_inline]] inline float exponentiate(const float* values, float shift, std::size_t size,
                                                  float* out) {
   float sum = 0;
@@ -98,15 +98,8 @@ struct Curve {
 
 }  // namespace
 
-void add(const float* a, const float* b, std::size_t size, float* out) noexcept {
-  widest([=] {
-#pragma omp simd
-    for (std::size_t i = 0; i < size; ++i) out[i] = a[i] + b[i];
-  });
-}
-
 float dot(const float* a, const float* b, std::size_t size) noexcept {
-  return widest([=] {
+  return on_widest_vectors([=] {
     float sum = 0;
 #pragma omp simd reduction(+ : sum)
     for (std::size_t i = 0; i < size; ++i) sum += a[i] * b[i];
@@ -116,7 +109,7 @@ float dot(const float* a, const float* b, std::size_t size) noexcept {
 
 void add_products(const float* d_values, const float* values, const float* bias, std::size_t size,
                   float* sums) noexcept {
-  widest([=] {
+  on_widest_vectors([=] {
     if (bias == nullptr) {
 #pragma omp simd
       for (std::size_t i = 0; i < size; ++i) sums[i] += d_values[i] * values[i];
@@ -128,8 +121,8 @@ void add_products(const float* d_values, const float* values, const float* bias,
 }
 
 void norm_backward(const Norm& norm, const float* in, float* d_out) noexcept {
-  widest([in, d_out, gain = norm.gain.data(), size = norm.gain.size(), epsilon = norm.epsilon,
-          centred = norm.bias != nullptr] {
+  on_widest_vectors([in, d_out, gain = norm.gain.data(), size = norm.gain.size(),
+                     epsilon = norm.epsilon, centred = norm.bias != nullptr] {
     const auto count = static_cast<float>(size);
     float mean = 0;
     if (centred) {
@@ -148,7 +141,8 @@ void norm_backward(const Norm& norm, const float* in, float* d_out) noexcept {
       along += d * x;
       total += d;
     }
-    // A norm ignores its input's length, and LayerNorm its mean too, so those parts drop out.
+    // A norm's output does not depend on its input's length, nor LayerNorm's on its mean, so the
+    // gradient has no component in those directions.
     const float factor = 1 / std::sqrt(squares / count + epsilon);
     const float stretch = along / count * factor * factor;
     const float shift = centred ? total / count : 0;
@@ -161,9 +155,9 @@ void norm_backward(const Norm& norm, const float* in, float* d_out) noexcept {
 
 void activate(Activation activation, const float* gate, const float* up, std::size_t size,
               float* out) noexcept {
-  widest([=, curve = Curve(activation)] {
+  on_widest_vectors([=, curve = Curve(activation)] {
 #pragma omp simd
-    for (std::size_t i = 0; i < size; ++i) out[i] = gate[i] * curve.share(gate[i]);
+    for (std::size_t i = 0; i < size; ++i) out[i] = gate[i] * curve.gating(gate[i]);
     if (up == nullptr) return;
 #pragma omp simd
     for (std::size_t i = 0; i < size; ++i) out[i] *= up[i];
@@ -172,50 +166,44 @@ void activate(Activation activation, const float* gate, const float* up, std::si
 
 void activate_backward(Activation activation, const float* gate, const float* up, std::size_t size,
                        float* d_out, float* d_up) noexcept {
-  widest([=, curve = Curve(activation)] {
+  on_widest_vectors([=, curve = Curve(activation)] {
     if (up == nullptr) {
 #pragma omp simd
-      for (std::size_t i = 0; i < size; ++i) d_out[i] *= curve.slope(gate[i], curve.share(gate[i]));
+      for (std::size_t i = 0; i < size; ++i)
+        d_out[i] *= curve.slope(gate[i], curve.gating(gate[i]));
       return;
     }
 #pragma omp simd
     for (std::size_t i = 0; i < size; ++i) {
       const float x = gate[i];
-      const float share = curve.share(x);
+      const float gating = curve.gating(x);
       const float d = d_out[i];
-      d_up[i] = d * x * share;
-      d_out[i] = d * up[i] * curve.slope(x, share);
+      d_up[i] = d * x * gating;
+      d_out[i] = d * up[i] * curve.slope(x, gating);
     }
   });
 }
 
 void softmax(float* values, std::size_t size) noexcept {
-  widest([=] {
+  on_widest_vectors([=] {
     const float inverse = 1 / exponentiate(values, largest_of(values, size), size, values);
 #pragma omp simd
     for (std::size_t i = 0; i < size; ++i) values[i] *= inverse;
   });
 }
 
-void softmax_backward(const float* shares, std::size_t size, float* d_shares) noexcept {
-  widest([=, mean = dot(shares, d_shares, size)] {
+void softmax_backward(const float* probabilities, std::size_t size,
+                      float* d_probabilities) noexcept {
+  on_widest_vectors([=, mean = dot(probabilities, d_probabilities, size)] {
 #pragma omp simd
-    for (std::size_t i = 0; i < size; ++i) d_shares[i] = shares[i] * (d_shares[i] - mean);
+    for (std::size_t i = 0; i < size; ++i)
+      d_probabilities[i] = probabilities[i] * (d_probabilities[i] - mean);
   });
 }
 
-double divergence(const float* student, float* teacher, std::size_t size, float cap, float weight,
+double divergence(const float* logits, float* teacher, std::size_t size, float weight,
                   float* scratch) noexcept {
-  return widest([=] {
-    const float* logits = student;
-    if (cap != 0) {
-      float* capped = scratch + size;
-#pragma omp simd
-      for (std::size_t i = 0; i < size; ++i) {
-        capped[i] = cap * (2 * sigmoid(2 / cap * student[i]) - 1);
-      }
-      logits = capped;
-    }
+  return on_widest_vectors([=] {
     const float student_top = largest_of(logits, size);
     const float student_sum = exponentiate(logits, student_top, size, scratch);
     const float teacher_top = largest_of(teacher, size);
@@ -231,36 +219,28 @@ double divergence(const float* student, float* teacher, std::size_t size, float 
     }
     const float student_weight = weight / student_sum;
     const float teacher_weight = weight / teacher_sum;
-    const float bend = cap != 0 ? 1 / (cap * cap) : 0;
 #pragma omp simd
     for (std::size_t i = 0; i < size; ++i) {
-      teacher[i] = (scratch[i] * student_weight - teacher[i] * teacher_weight) *
-                   (1 - logits[i] * logits[i] * bend);
+      teacher[i] = scratch[i] * student_weight - teacher[i] * teacher_weight;
     }
     return double{gap} / teacher_sum + std::log(double{student_sum} / teacher_sum);
   });
 }
 
-void draw_fisher_gradient(const float* logits, std::size_t size, float cap, std::uint64_t seed,
+void draw_fisher_gradient(const float* logits, std::size_t size, std::uint64_t seed,
                           float* d_logits) noexcept {
   const auto key = static_cast<std::uint32_t>(std::mt19937_64(seed)());
-  widest([=] {
-    const auto capped = [cap](float x) { return cap * (2 * sigmoid(2 / cap * x) - 1); };
-    if (cap != 0) {
-#pragma omp simd
-      for (std::size_t i = 0; i < size; ++i) d_logits[i] = capped(logits[i]);
-    }
-    const float* scores = cap != 0 ? d_logits : logits;
-    const float top = largest_of(scores, size);
+  on_widest_vectors([=] {
+    const float top = largest_of(logits, size);
     float squares = 0;
     float sum = 0;
-    // First the root of each probability, with a random sign.
+    // This loop writes the square root of each probability, with a random sign.
 #pragma omp simd reduction(+ : squares, sum)
     for (std::size_t i = 0; i < size; ++i) {
       std::uint32_t bits = (static_cast<std::uint32_t>(i) + key) * 0x9E3779B1U;
       bits = (bits ^ bits >> 15U) * 0x85EBCA77U;
       bits = (bits ^ bits >> 13U) * 0xC2B2AE3DU;
-      const float root = vector_exp((scores[i] - top) / 2);
+      const float root = vector_exp((logits[i] - top) / 2);
       d_logits[i] = bits >> 31U != 0 ? root : -root;
       squares += root * root;
       sum += d_logits[i];
@@ -269,12 +249,6 @@ void draw_fisher_gradient(const float* logits, std::size_t size, float cap, std:
     const float mean = sum / squares;
 #pragma omp simd
     for (std::size_t i = 0; i < size; ++i) d_logits[i] *= unit * (1 - d_logits[i] * mean);
-    if (cap == 0) return;
-#pragma omp simd
-    for (std::size_t i = 0; i < size; ++i) {
-      const float share = capped(logits[i]) / cap;
-      d_logits[i] *= 1 - share * share;
-    }
   });
 }
 

@@ -10,9 +10,6 @@
 
 namespace drywood::tune {
 
-/// out = a + b. `out` may be either.
-void add(const float* a, const float* b, std::size_t size, float* out) noexcept;
-
 float dot(const float* a, const float* b, std::size_t size) noexcept;
 
 /// sums += d_values * (values - bias), where `bias` may be null. If each value is a parameter times
@@ -33,18 +30,19 @@ void activate_backward(Activation activation, const float* gate, const float* up
 
 void softmax(float* values, std::size_t size) noexcept;
 
-/// Overwrites `d_shares` with the gradient by what `softmax` made `shares` from.
-void softmax_backward(const float* shares, std::size_t size, float* d_shares) noexcept;
+/// Overwrites `d_probabilities` with the gradient by the input of `softmax`.
+void softmax_backward(const float* probabilities, std::size_t size,
+                      float* d_probabilities) noexcept;
 
-/// The KL divergence of the student's distribution from the teacher's, given their logits. The
-/// student's are yet to be capped, if `cap` is not 0. Overwrites `teacher` with `weight` times the
-/// gradient by `student`. `scratch` has room for two rows.
-double divergence(const float* student, float* teacher, std::size_t size, float cap, float weight,
+/// The KL divergence of the student's distribution from the teacher's, given their logits.
+/// Overwrites `teacher` with `weight` times the gradient by `logits`. `scratch` has room for a row.
+double divergence(const float* logits, float* teacher, std::size_t size, float weight,
                   float* scratch) noexcept;
 
-/// A random gradient by `logits`, which are yet to be capped, with the covariance diag(p) - p pᵀ.
-/// That of a sampled token's log probability has the same, but is mostly tiny and sometimes large.
-void draw_fisher_gradient(const float* logits, std::size_t size, float cap, std::uint64_t seed,
+/// A random gradient by `logits` whose covariance is the Fisher information, diag(p) - p pᵀ. The
+/// gradient of a sampled token's log probability has the same covariance, but needs more draws,
+/// because it is mostly tiny and sometimes large.
+void draw_fisher_gradient(const float* logits, std::size_t size, std::uint64_t seed,
                           float* d_logits) noexcept;
 
 }  // namespace drywood::tune

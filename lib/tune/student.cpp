@@ -55,12 +55,13 @@ Model Student::redirect(const Model& original) {
   if (!model->info.quantized) {
     fail(ErrorCode::invalid_argument, "{}: only a quantized model can be tuned", model->name);
   }
-  // Matrices that read one input share their factors, and must go on doing so.
+  // Matrices that read one input share their factors, so an array is copied only the first time.
   std::map<const float*, std::size_t> places;
   visit_trained(*model, [&](const float*& values, std::size_t size) {
     if (!places.emplace(values, originals_.size()).second) return;
     originals_.insert(originals_.end(), values, values + size);
-    originals_.resize(round_up(originals_.size(), codec::group_size));  // Kernels read whole tiles.
+    // The kernels read whole tiles of row scales, so each array is padded.
+    originals_.resize(round_up(originals_.size(), codec::group_size));
   });
   values_ = Buffer(originals_.size() * sizeof(float));
   std::ranges::copy(originals_, values_.as<float>());
@@ -68,7 +69,7 @@ Model Student::redirect(const Model& original) {
     values = values_.as<float>() + places.at(values);
   });
   ListedWeights source(*model);
-  model->weights = load_weights(model->description, source);
+  model->weights = load_weights(model->config, source);
   return Access::make<Model>(std::move(model));
 }
 

@@ -3,50 +3,117 @@
 #include <algorithm>
 #include <chrono>
 
+#include "base/checked.hpp"
 #include "base/error.hpp"
 #include "drywood/runner.hpp"
 #include "model/dw_model.hpp"
-#include "tune/checkpoint.hpp"
-#include "tune/network.hpp"
+#include "tune/optimizer.hpp"
+#include "tune/training_pass.hpp"
 
 namespace drywood::tune {
 namespace {
 
 constexpr double seconds_between_saves = 60;
-/// Judgements come each time the steps have grown by half, so they take a small share of any run.
-constexpr std::uint64_t first_judged_step = 32;
+/// An evaluation comes each time the number of steps has grown by half, so evaluations take a small
+/// part of any run.
+constexpr std::uint64_t first_evaluated_step = 32;
 constexpr std::uint64_t patience = 3;
 
-/// Those that calibration found fit for the student, unless the teacher has float ones.
-std::optional<KvType> teacher_pages(const Job& job) {
-  if (!job.teacher.info().quantized) return std::nullopt;
-  return job.student.info().kv_type;
+struct RunState {
+  explicit RunState(std::size_t size) : optimizer(size), best(size) {}
+
+  /// A checkpoint stores these as they lie in memory.
+  struct Counters {
+    double seconds = 0;
+    double evaluation_seconds = 0;  ///< How long the last evaluation took.
+    std::uint64_t tokens = 0;
+    std::uint64_t evaluated_steps = 0;  ///< The number of steps at the last evaluation.
+    std::uint64_t stalls = 0;           ///< Consecutive evaluations that did not improve.
+    double last_nats = 0;
+    Divergence best;
+  };
+
+  OptimizerState optimizer;
+  std::vector<float> best;  ///< The parameters with the least held-out divergence so far.
+  Counters counters;
+};
+
+/// Calls `visit(name, values)` for each stored part.
+template <class State, class Visit>
+void visit_parts(State& state, const Visit& visit) {
+  visit("current", std::span(state.optimizer.current));
+  visit("average", std::span(state.optimizer.average));
+  visit("momentum", std::span(state.optimizer.momentum));
+  visit("variance", std::span(state.optimizer.variance));
+  visit("steps", std::span(&state.optimizer.steps, 1));
+  visit("loss", std::span(&state.optimizer.loss, 1));
+  visit("best", std::span(state.best));
+  visit("tally", std::span(&state.counters, 1));
 }
 
-class Run {
+// A checkpoint uses the `.dw` container for its checksums, and is replaced whole or not at all.
+// `identity` is the fingerprint of the student.
+void save_checkpoint(const std::filesystem::path& path, const std::string& identity,
+                     const RunState& state) {
+  std::vector<DwWriter::Entry> entries;
+  visit_parts(state, [&](const char* name, auto values) {
+    entries.push_back({name, values.size_bytes()});
+  });
+  DwWriter writer(path, Json::Object{{"tuning", identity}}, std::move(entries));
+  visit_parts(state, [&](const char*, auto values) { writer.append(std::as_bytes(values)); });
+  writer.commit();
+}
+
+void load_checkpoint(const std::filesystem::path& path, const std::string& identity,
+                     RunState& state) {
+  const SharedBytes bytes = load_file(path, false);
+  const Result<bool> ours = guard([&] {
+    const DwFile file(bytes, display(path));
+    if (file.manifest()["tuning"].string() != identity) return false;
+    visit_parts(state, [&](const char* name, auto values) {
+      const std::span<const std::byte> stored = file.verified_tensor(name).bytes;
+      if (stored.size() != round_up(values.size_bytes(), cache_line)) {
+        fail(ErrorCode::corrupt, "{} has the wrong size", name);
+      }
+      std::copy_n(stored.begin(), values.size_bytes(), std::as_writable_bytes(values).begin());
+    });
+    return true;
+  });
+  // The container's messages speak of models, so they are replaced.
+  if (!ours && !is_system_failure(ours.error())) {
+    fail(ErrorCode::corrupt, "{}: this is not a whole tuning checkpoint. Delete it to start anew",
+         display(path));
+  }
+  if (!unwrap(ours)) {
+    fail(ErrorCode::invalid_argument,
+         "{}: this checkpoint is from tuning with another model. Delete it to start anew",
+         display(path));
+  }
+}
+
+class TuningRun {
  public:
-  Run(const Job& job, const std::shared_ptr<Executor>& executor)
+  TuningRun(const TuningJob& job, const std::shared_ptr<Executor>& executor)
       : job_(job),
         identity_(job.student.info().fingerprint),
         backend_(unwrap(make_backend({.executor = executor}))),
-        teacher_(unwrap(Runner::create(
-            job.teacher,
-            {unwrap(make_backend({.isa = job.teacher.info().quantized ? "" : "reference",
-                                  .executor = executor}))}))),
-        cache_(unwrap(
-            KvCache::create(job.teacher, {.context = job.longest, .type = teacher_pages(job)}))),
+        teacher_(
+            unwrap(Runner::create(job.teacher, {unwrap(make_backend({.executor = executor}))}))),
+        cache_(unwrap(KvCache::create(
+            job.teacher, {.context = job.max_tokens, .type = job.student.info().kv_type}))),
         student_(job.student),
         products_(*backend_, *executor),
-        network_(student_, products_, *backend_, *executor, job.longest),
+        pass_(student_, products_, backend_, *executor, job.max_tokens),
         gradient_(student_.size()),
         state_(student_.size()) {}
 
-  Outcome finish(const std::filesystem::path& output) {
+  TuningResult finish(const std::filesystem::path& output) {
     begin();
     try {
       train();
-      // This one may come soon after the last, so its miss must not stop a run that resumes.
-      if (state_.tally.judged_steps != state_.optimizer.steps) judge();
+      // The final evaluation may come soon after the one before, so it does not count as a stall,
+      // which could stop a run that resumes.
+      if (state_.counters.evaluated_steps != state_.optimizer.steps) evaluate();
       report(budget());
     } catch (const Failure& failure) {
       if (failure.error().code == ErrorCode::cancelled) save();
@@ -55,8 +122,8 @@ class Run {
     save();
     student_.set(state_.best);
     write_dw(output, student_.impl());
-    const RunState::Tally& tally = state_.tally;
-    return {tally.best, tally.tokens, tally.seconds};
+    const RunState::Counters& counters = state_.counters;
+    return {counters.best, counters.tokens, counters.seconds};
   }
 
  private:
@@ -73,34 +140,34 @@ class Run {
   void begin() {
     if (!job_.checkpoint.empty() && file_present(job_.checkpoint)) {
       load_checkpoint(job_.checkpoint, identity_, state_);
-      earlier_seconds_ = state_.tally.seconds;
+      earlier_seconds_ = state_.counters.seconds;
       return;
     }
-    state_.tally.best = job_.first_verdict;
-    state_.tally.last_nats = job_.first_verdict.nats;
-    save();  // A path that cannot be written shows now, not after an hour.
+    state_.counters.best = job_.initial;
+    state_.counters.last_nats = job_.initial.nats;
+    save();  // This reports a path that cannot be written now, not after an hour.
   }
 
-  /// Only whole steps and judgements change the state, so it can be saved wherever a pulse throws.
+  /// Only whole steps and evaluations change the state, so it can be saved wherever a check throws.
   void train() {
-    const RunState::Tally& tally = state_.tally;
+    const RunState::Counters& counters = state_.counters;
     const std::uint64_t& steps = state_.optimizer.steps;
-    const Pulse timed_pulse = [&] {
-      if (seconds() + tally.judging_seconds >= job_.seconds) throw OutOfTime();
-      pulse();
+    const CancelCheck check_with_deadline = [&] {
+      if (seconds() + counters.evaluation_seconds >= job_.seconds) throw OutOfTime();
+      check();
     };
     try {
-      while (steps < job_.steps && tally.misses < patience) {
-        timed_pulse();
-        if (steps >= std::max(first_judged_step, tally.judged_steps * 3 / 2)) {
-          if (!judge()) ++state_.tally.misses;
+      while (steps < job_.steps && counters.stalls < patience) {
+        check_with_deadline();
+        if (steps >= std::max(first_evaluated_step, counters.evaluated_steps * 3 / 2)) {
+          if (!evaluate()) ++state_.counters.stalls;
         } else {
-          step(job_.text(steps, timed_pulse));
+          step(job_.text(steps, check_with_deadline));
         }
-        if (seconds() - tally.seconds >= seconds_between_saves) save();
+        if (seconds() - counters.seconds >= seconds_between_saves) save();
       }
     } catch (const OutOfTime&) {
-      return;  // With room for the last judgement.
+      return;  // There is still time for the final evaluation.
     }
   }
 
@@ -112,35 +179,36 @@ class Run {
       unwrap(teacher_.forward({&item, 1}, {logits, count * vocabulary}));
     };
     student_.set(state_.optimizer.current);
-    descend(state_.optimizer, gradient_, network_.run(tokens, teach, gradient_));
-    state_.tally.tokens += tokens.size();
+    descend(state_.optimizer, gradient_, pass_.run(tokens, teach, gradient_));
+    state_.counters.tokens += tokens.size();
   }
 
-  /// Returns whether the model has gained since the last time. Early on the gradients' noise makes
-  /// it worse than the student, and only the average of many steps wins that back.
-  bool judge() {
-    RunState::Tally& tally = state_.tally;
+  /// Returns whether the model is better than at the last evaluation. Comparing with the original
+  /// would stop too soon: the noise of the first gradients makes the model worse, and only the
+  /// average of many steps recovers from that.
+  bool evaluate() {
+    RunState::Counters& counters = state_.counters;
     const double start = elapsed();
     student_.set(state_.optimizer.average);
-    const Divergence found = job_.judge(student_.model(), [&] { pulse(); });
-    tally.judging_seconds = elapsed() - start;
-    tally.judged_steps = state_.optimizer.steps;
-    if (found.nats < tally.best.nats) {
-      tally.best = found;
+    const Divergence found = job_.evaluate(student_.model(), [&] { check(); });
+    counters.evaluation_seconds = elapsed() - start;
+    counters.evaluated_steps = state_.optimizer.steps;
+    if (found.nats < counters.best.nats) {
+      counters.best = found;
       state_.best = state_.optimizer.average;
     }
-    const bool gained = found.nats < tally.last_nats;
-    tally.last_nats = found.nats;
-    if (gained) tally.misses = 0;
+    const bool gained = found.nats < counters.last_nats;
+    counters.last_nats = found.nats;
+    if (gained) counters.stalls = 0;
     return gained;
   }
 
   void save() {
-    state_.tally.seconds = seconds();
+    state_.counters.seconds = seconds();
     if (!job_.checkpoint.empty()) save_checkpoint(job_.checkpoint, identity_, state_);
   }
 
-  void pulse() const {
+  void check() const {
     report(std::min(budget() - 1, static_cast<std::uint64_t>(elapsed() * 1000)));
   }
 
@@ -149,7 +217,7 @@ class Run {
     fail(ErrorCode::cancelled, "tuning was cancelled");
   }
 
-  const Job& job_;
+  const TuningJob& job_;
   Clock::time_point started_ = Clock::now();
   double earlier_seconds_ = 0;
   std::string identity_;
@@ -158,21 +226,21 @@ class Run {
   KvCache cache_;
   Student student_;
   Int8Products products_;
-  Network network_;
+  TrainingPass pass_;
   std::vector<float> gradient_;
   RunState state_;
 };
 
 }  // namespace
 
-Outcome tune(const Job& job, const std::filesystem::path& output,
-             const std::shared_ptr<Executor>& executor) {
+TuningResult tune(const TuningJob& job, const std::filesystem::path& output,
+                  const std::shared_ptr<Executor>& executor) {
   const std::size_t vocabulary = job.student.info().vocabulary;
   if (job.teacher.info().vocabulary != vocabulary) {
     fail(ErrorCode::invalid_argument, "the teacher has {} tokens in its vocabulary, the student {}",
          job.teacher.info().vocabulary, vocabulary);
   }
-  return Run(job, executor).finish(output);
+  return TuningRun(job, executor).finish(output);
 }
 
 }  // namespace drywood::tune

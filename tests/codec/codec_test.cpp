@@ -20,8 +20,8 @@ TEST_CASE("writing the levels that were read gives the same bytes") {
     codec::Levels values = codec::read_levels(matrix.view, i / 3, i % 3);
     for (std::int8_t& value : values) {
       if (format != WeightFormat::int4) break;
-      const auto* level = std::find(default_levels.begin(), default_levels.end(), value);
-      value = static_cast<std::int8_t>(level - default_levels.begin());
+      const auto* level = std::find(default_codebook.begin(), default_codebook.end(), value);
+      value = static_cast<std::int8_t>(level - default_codebook.begin());
     }
     codec::write_codes(matrix.view, codes.data(), i / 3, i % 3, values);
   }

@@ -120,6 +120,19 @@ std::vector<FamilyCase> family_cases() {
          f.tensors["rope_factors_long.weight"] = float_tensor(12, [](double i) { return i + 1.5; });
        }},
       {one_layer("gpt2"), [](GgufWriter&) {}},
+      {one_layer("granite"),
+       [](GgufWriter& f) {
+         f.set("granite.embedding_scale", 3.0F).set("granite.attention.scale", 0.0625F);
+         f.set("granite.residual_scale", 0.4F).set("granite.logit_scale", 2.5F);
+         f.set("granite.rope.freq_base", 5000.0F);
+       }},
+      {tiny_variant("granite-hybrid"),
+       [](GgufWriter& f) {
+         f.set("granite.embedding_scale", 1.5F).set("granite.attention.scale", 0.125F);
+         f.set("granite.residual_scale", 0.263F).set("granite.logit_scale", 4.0F);
+         f.set("granite.attention.head_count_kv", std::vector{2, 2});
+         f.set("granite.rope.scaling.finetuned", false).set("granite.expert_count", 0);
+       }},
   };
 }
 
@@ -269,9 +282,10 @@ TEST_CASE("A GGUF file's settings are followed or named") {
   CHECK(info.ignored_settings[0].starts_with("general.sampling.mirostat"));
   CHECK(info.ignored_settings[1].starts_with("general.sampling.penalty_last_n"));
   CHECK(Access::impl(model)->generation.rules.suppress_tokens == std::vector<Token>{5, 7});
-  const Description& d = Access::impl(model)->description;
-  CHECK((d.logit_cap == 5 && d.attention_scale == 0.25F && d.embedding_scale == 3));
-  CHECK(d.windows == std::vector<std::size_t>{8, 0});
+  const ModelConfig& config = Access::impl(model)->config;
+  CHECK((config.logit_cap == 5 && config.embedding_scale == 3));
+  for (const LayerSpec& layer : config.layers) CHECK(layer.attention.scale == 0.25F);
+  CHECK((config.layers.at(0).attention.window == 8 && config.layers.at(1).attention.window == 0));
   CHECK(open(file.set("general.sampling.penalty_last_n", 0)).info().sampling.repetition_penalty ==
         1.0F);
 }
@@ -305,6 +319,8 @@ TEST_CASE("What is not a supported, whole model is refused by name") {
       {set("llama.rope.scaling.type", "dynamic"), unsupported, "\"dynamic\""},
       {set("llama.attention.head_count", 0), corrupt, "llama.attention.head_count"},
       {set("llama.attention.head_count_kv", 3), corrupt, "not a multiple"},
+      {set("llama.attention.head_count_kv", std::vector{0}), corrupt, "head_count_kv"},
+      {set("general.architecture", "granitehybrid"), unsupported, "\"granitehybrid\" is not"},
       {set("llama.rope.freq_base", NAN), corrupt, "llama.rope.freq_base"},
       {set("llama.block_count", 2), corrupt, "blk.1.attn_norm.weight"},
       {set("llama.feed_forward_length", 128), corrupt, "[128, 256], found [256, 256]"},

@@ -39,18 +39,20 @@ std::string gguf_name(const TensorId& id, const std::string& family) {
 }
 
 /// Appends rows, so that the parts of a fused tensor can come one after the other.
-void add_rows(GgufWriter& file, const Description& d, const TensorId& id, const Matrix& matrix,
+void add_rows(GgufWriter& file, const ModelConfig& config, const TensorId& id, const Matrix& matrix,
               bool vector) {
-  GgufWriter::Tensor& tensor = file.tensors[gguf_name(id, d.family)];
+  GgufWriter::Tensor& tensor = file.tensors[gguf_name(id, config.family)];
   tensor.shape.resize(vector ? 1 : 2, 0);
   tensor.shape[0] += matrix.rows;
   if (!vector) tensor.shape[1] = matrix.columns;
   const bool pairs =
-      (d.family == "llama" || d.family == "smollm3") && (id.role == "query" || id.role == "key");
+      (config.family == "llama" || config.family == "smollm3" || config.family == "granite") &&
+      (id.role == "query" || id.role == "key");
+  const std::size_t head_size = config.layers[0].attention.head_size;
   std::vector<float> values(matrix.columns);
   for (std::size_t row = 0; row < matrix.rows; ++row) {
-    const std::size_t at = row % d.head_size;
-    codec::decode_row(matrix, pairs ? row - at + at / 2 + at % 2 * (d.head_size / 2) : row,
+    const std::size_t at = row % head_size;
+    codec::decode_row(matrix, pairs ? row - at + at / 2 + at % 2 * (head_size / 2) : row,
                       values.data());
     tensor.data += as_text(std::as_bytes(std::span(values)));
   }
@@ -93,24 +95,26 @@ std::string random_block(const GgufType& type, Random& random) {
 GgufWriter gguf_from_folder(const std::filesystem::path& folder) {
   const Model opened = unwrap(Model::open(folder));
   const ModelImpl& model = *Access::impl(opened);
-  const Description& d = model.description;
+  const ModelConfig& config = model.config;
+  const LayerSpec& layer = config.layers[0];
   GgufWriter file;
-  file.set("general.architecture", d.family).set("tokenizer.chat_template", model.chat.text);
-  const auto set = [&](const char* key, auto value) { file.set(d.family + '.' + key, value); };
-  set("block_count", d.layers);
-  set("context_length", d.context);
-  set("embedding_length", d.hidden);
-  set("feed_forward_length", d.ffn);
-  set("attention.head_count", d.heads);
-  set("attention.head_count_kv", d.kv_heads);
-  set("attention.key_length", d.head_size);
-  set(d.layer_norm ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon",
-      d.norm_epsilon);
-  for (const NamedMatrix& named : model.matrices) add_rows(file, d, named.id, named.matrix, false);
+  file.set("general.architecture", config.family).set("tokenizer.chat_template", model.chat.text);
+  const auto set = [&](const char* key, auto value) { file.set(config.family + '.' + key, value); };
+  set("block_count", config.layers.size());
+  set("context_length", config.context);
+  set("embedding_length", config.hidden);
+  set("feed_forward_length", layer.ffn.width);
+  set("attention.head_count", layer.attention.heads);
+  set("attention.head_count_kv", layer.attention.kv_heads);
+  set("attention.key_length", layer.attention.head_size);
+  set(config.layer_norm ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon",
+      config.norm_epsilon);
+  for (const NamedMatrix& named : model.matrices)
+    add_rows(file, config, named.id, named.matrix, false);
   for (const NamedVector& named : model.vectors) {
     const Matrix column{
         .rows = named.values.size(), .columns = 1, .data = std::as_bytes(named.values).data()};
-    add_rows(file, d, named.id, column, true);
+    add_rows(file, config, named.id, column, true);
   }
   add_byte_vocabulary(file);
   return file;

@@ -174,7 +174,7 @@ TEST_CASE("logits that are not finite are computed again, and end the request if
 TEST_CASE("a hidden state that is not finite is a fault, though the head would hide it") {
   const float bad = GENERATE(NAN, INFINITY);
   const auto backend = std::make_shared<FaultyBackend>();
-  const std::size_t hidden = Access::impl(shared_model())->description.hidden;
+  const std::size_t hidden = Access::impl(shared_model())->config.hidden;
   backend->after_any = [&](std::span<float> out) {
     if (out.size() == hidden) out[0] = bad;
   };

@@ -20,17 +20,17 @@ using namespace drywood::test;
 
 namespace {
 
-Result<Description> try_describe(const Json& json) {
+Result<ModelConfig> try_describe(const Json& json) {
   return guard([&] {
     const JsonField config(json, "config.json");
-    Description d = find_family(config).describe(config);
-    check_description(d, "config.json");
-    return d;
+    ModelConfig model = find_family(config).read_config(config);
+    check_config(model, "config.json");
+    return model;
   });
 }
 
 /// A config with the sizes that have no default, and `members`.
-Result<Description> describe_sparse(std::string_view type, std::string_view members) {
+Result<ModelConfig> describe_sparse(std::string_view type, std::string_view members) {
   return try_describe(
       parse_json(format_text(R"({{"num_hidden_layers":6,"hidden_size":1024,"intermediate_size":64,)"
                              R"("num_attention_heads":32,"vocab_size":300,{}"model_type":"{}"}})",
@@ -38,7 +38,7 @@ Result<Description> describe_sparse(std::string_view type, std::string_view memb
                  "config.json"));
 }
 
-/// Counts the weights that a description calls for.
+/// Counts the weights that a config calls for.
 struct CountingSource final : WeightSource {
   Matrix matrix(const TensorId& /*id*/, std::size_t rows, std::size_t columns) override {
     count += rows * columns;
@@ -51,13 +51,21 @@ struct CountingSource final : WeightSource {
   std::uint64_t count = 0;
 };
 
-std::string summary_of(const Description& d) {
+std::vector<std::size_t> windows_of(const ModelConfig& model) {
+  std::vector<std::size_t> windows;
+  windows.reserve(model.layers.size());
+  for (const LayerSpec& layer : model.layers) windows.push_back(layer.attention.window);
+  return windows;
+}
+
+std::string summary_of(const ModelConfig& model) {
   CountingSource source;
-  load_weights(d, source);
-  return format_text(
-      "{} {} head {} turns {} context {} window {}x{}", d.family, source.count, d.head_size,
-      2 * d.ropes[0].frequencies.size(), d.context, d.windows[0],
-      std::count_if(d.windows.begin(), d.windows.end(), [](std::size_t w) { return w != 0; }));
+  load_weights(model, source);
+  const std::vector<std::size_t> windows = windows_of(model);
+  return format_text("{} {} head {} rope {} context {} window {}x{}", model.family, source.count,
+                     model.layers[0].attention.head_size, 2 * model.ropes[0].frequencies.size(),
+                     model.context, windows[0],
+                     std::ranges::count_if(windows, [](std::size_t w) { return w != 0; }));
 }
 
 }  // namespace
@@ -67,27 +75,27 @@ TEST_CASE("published configs have their models' numbers of weights, or are refus
   if (!data) return;
   const std::map<std::string, std::string> expected{
       {"gemma2/config", "gemma2"},
-      {"gemma3/config", "gemma3 999885952 head 256 turns 256 context 32768 window 512x22"},
-      {"gemma3/config.4b", "gemma3 3880263168 head 256 turns 256 context 131072 window 1024x29"},
-      {"gemma3/config.27b", "gemma3 27009346304 head 128 turns 128 context 131072 window 1024x52"},
-      {"llama2/config", "llama 6738415616 head 128 turns 128 context 4096 window 0x0"},
-      {"llama3.2/config", "llama 3212749824 head 128 turns 128 context 131072 window 0x0"},
-      {"llama3.2/config.1b", "llama 1235814400 head 64 turns 64 context 131072 window 0x0"},
-      {"llama3.2/config.3.1-70b", "llama 70553706496 head 128 turns 128 context 131072 window 0x0"},
-      {"mistral-7b-v0.2/config", "mistral 7241732096 head 128 turns 128 context 32768 window 0x0"},
+      {"gemma3/config", "gemma3 999885952 head 256 rope 256 context 32768 window 512x22"},
+      {"gemma3/config.4b", "gemma3 3880263168 head 256 rope 256 context 131072 window 1024x29"},
+      {"gemma3/config.27b", "gemma3 27009346304 head 128 rope 128 context 131072 window 1024x52"},
+      {"llama2/config", "llama 6738415616 head 128 rope 128 context 4096 window 0x0"},
+      {"llama3.2/config", "llama 3212749824 head 128 rope 128 context 131072 window 0x0"},
+      {"llama3.2/config.1b", "llama 1235814400 head 64 rope 64 context 131072 window 0x0"},
+      {"llama3.2/config.3.1-70b", "llama 70553706496 head 128 rope 128 context 131072 window 0x0"},
+      {"mistral-7b-v0.2/config", "mistral 7241732096 head 128 rope 128 context 32768 window 0x0"},
       {"mistral-7b-v0.2/config.v0.1",
-       "mistral 7241732096 head 128 turns 128 context 32768 window 4096x32"},
-      {"mistral-7b-v0.3/config", "mistral 7248023552 head 128 turns 128 context 32768 window 0x0"},
-      {"mistral-nemo/config", "mistral 12247782400 head 128 turns 128 context 131072 window 0x0"},
-      {"phi-3-mini/config", "phi3 3821079552 head 96 turns 96 context 4096 window 2047x32"},
-      {"phi-3-mini/config.128k", "phi3 3821079552 head 96 turns 96 context 131072 window 0x0"},
-      {"phi-4-mini/config", "phi3 3836021760 head 128 turns 96 context 131072 window 0x0"},
-      {"qwen2.5/config", "qwen2 7615616512 head 128 turns 128 context 32768 window 0x0"},
-      {"qwen2.5/config.0.5b", "qwen2 494032768 head 64 turns 64 context 32768 window 0x0"},
-      {"qwen3/config", "qwen3 4022468096 head 128 turns 128 context 40960 window 0x0"},
-      {"qwen3/config.0.6b", "qwen3 596049920 head 128 turns 128 context 40960 window 0x0"},
+       "mistral 7241732096 head 128 rope 128 context 32768 window 4096x32"},
+      {"mistral-7b-v0.3/config", "mistral 7248023552 head 128 rope 128 context 32768 window 0x0"},
+      {"mistral-nemo/config", "mistral 12247782400 head 128 rope 128 context 131072 window 0x0"},
+      {"phi-3-mini/config", "phi3 3821079552 head 96 rope 96 context 4096 window 2047x32"},
+      {"phi-3-mini/config.128k", "phi3 3821079552 head 96 rope 96 context 131072 window 0x0"},
+      {"phi-4-mini/config", "phi3 3836021760 head 128 rope 96 context 131072 window 0x0"},
+      {"qwen2.5/config", "qwen2 7615616512 head 128 rope 128 context 32768 window 0x0"},
+      {"qwen2.5/config.0.5b", "qwen2 494032768 head 64 rope 64 context 32768 window 0x0"},
+      {"qwen3/config", "qwen3 4022468096 head 128 rope 128 context 40960 window 0x0"},
+      {"qwen3/config.0.6b", "qwen3 596049920 head 128 rope 128 context 40960 window 0x0"},
       {"qwen3.5/config", "qwen3_5"},
-      {"tinyllama/config", "llama 1100048384 head 64 turns 64 context 2048 window 0x0"}};
+      {"tinyllama/config", "llama 1100048384 head 64 rope 64 context 2048 window 0x0"}};
   for (const auto& entry : expected) {
     INFO(entry.first);
     const auto found = try_describe(read_json_file(*data / "families" / (entry.first + ".json")));
@@ -100,14 +108,14 @@ TEST_CASE("published configs have their models' numbers of weights, or are refus
 }
 
 TEST_CASE("an absent key takes its family's default, which null does not") {
-  const Description mistral = unwrap(describe_sparse("mistral", ""));
-  CHECK((mistral.kv_heads == 8 && mistral.windows[5] == 4096));
-  const Description nulled =
+  const ModelConfig mistral = unwrap(describe_sparse("mistral", ""));
+  CHECK((mistral.layers[5].attention.kv_heads == 8 && windows_of(mistral)[5] == 4096));
+  const ModelConfig nulled =
       unwrap(describe_sparse("mistral", R"("num_key_value_heads":null,"sliding_window":null,)"));
-  CHECK((nulled.kv_heads == 32 && nulled.windows[5] == 0));
-  CHECK(unwrap(describe_sparse("qwen3", "")).head_size == 128);
+  CHECK((nulled.layers[5].attention.kv_heads == 32 && windows_of(nulled)[5] == 0));
+  CHECK(unwrap(describe_sparse("qwen3", "")).layers[0].attention.head_size == 128);
   CHECK(unwrap(describe_sparse("smollm3", "")).tied_head);
-  CHECK(unwrap(describe_sparse("gemma3_text", R"("_sliding_window_pattern":3,)")).windows ==
+  CHECK(windows_of(unwrap(describe_sparse("gemma3_text", R"("_sliding_window_pattern":3,)"))) ==
         std::vector<std::size_t>{4096, 4096, 0, 4096, 4096, 0});
   CHECK(unwrap(describe_sparse("qwen2", R"("rope_scaling":{"type":"yarn","factor":4},)")).context ==
         131072);
@@ -140,6 +148,33 @@ TEST_CASE("a config that asks for what is not supported, or contradicts itself, 
   refused("gpt2", R"("n_layer":1,"n_embd":100,"n_head":3,)", corrupt, "a multiple of n_head");
 }
 
+TEST_CASE("a hybrid Granite is read only if it has attention alone and no experts") {
+  const auto hybrid = [](const char* types, const char* members) {
+    return describe_sparse(
+        "granitemoehybrid",
+        format_text(R"("num_hidden_layers":2,"layer_types":{},{})", types, members));
+  };
+  const char* attention = R"(["attention","full_attention"])";
+  const ModelConfig dense =
+      unwrap(hybrid(attention, R"("num_local_experts":0,"position_embedding_type":"rope",)"));
+  CHECK(dense.ropes[0].frequencies == unwrap(describe_sparse("llama", "")).ropes[0].frequencies);
+  CHECK(dense.layers[1].ffn.width == 1024);
+  CHECK(unwrap(hybrid(attention, R"("num_local_experts":0,)")).ropes[0].frequencies.empty());
+
+  const ErrorCode unsupported = ErrorCode::unsupported;
+  require_error(hybrid(R"(["attention","mamba"])", R"("num_local_experts":0,)"), unsupported,
+                "Mamba layers");
+  require_error(hybrid("null", R"("num_local_experts":0,)"), unsupported, "Mamba layers");
+  require_error(hybrid(attention, R"("num_local_experts":64,)"), unsupported, "experts are not");
+  require_error(hybrid(attention, ""), unsupported, "experts are not");
+  require_error(hybrid(attention, R"("num_local_experts":0,"position_embedding_type":"alibi",)"),
+                unsupported, "\"alibi\"");
+  if (const auto data = test_data()) {
+    const Json published = read_json_file(*data / "newer-families/granite-4.0-h-tiny/config.json");
+    require_error(try_describe(published), unsupported, "Mamba layers");
+  }
+}
+
 TEST_CASE("rope_scaling keeps the base that rope_parameters gives") {
   const auto frequencies = [](const std::string& base) {
     const std::string members = base + R"("rope_scaling":{"type":"yarn","factor":4},)";
@@ -151,17 +186,17 @@ TEST_CASE("rope_scaling keeps the base that rope_parameters gives") {
 }
 
 TEST_CASE("a RoPE scale must be finite") {
-  Description d = unwrap(describe_sparse("llama", ""));
-  d.ropes[0].scale = GENERATE(INFINITY, NAN);
-  require_error(guard([&] { check_description(d, "m"); }), ErrorCode::corrupt, "RoPE scale");
+  ModelConfig model = unwrap(describe_sparse("llama", ""));
+  model.ropes[0].scale = GENERATE(INFINITY, NAN);
+  require_error(guard([&] { check_config(model, "m"); }), ErrorCode::corrupt, "RoPE scale");
 }
 
-TEST_CASE("a stored description has every key, and no other") {
-  const Json whole = description_to_json(unwrap(describe_sparse("llama", "")));
+TEST_CASE("a stored config has every key, and no other") {
+  const Json whole = config_to_json(unwrap(describe_sparse("llama", "")));
   const auto read = [](const Json& json) {
-    return guard([&] { return description_from_json(JsonField(json, "m.dw")); });
+    return guard([&] { return config_from_json(JsonField(json, "m.dw")); });
   };
-  CHECK(description_to_json(unwrap(read(whole))).dump() == whole.dump());
+  CHECK(config_to_json(unwrap(read(whole))).dump() == whole.dump());
   Json::Object members = *whole.get<Json::Object>();
   for (const auto& member : members) {
     Json::Object fewer = members;

@@ -74,7 +74,7 @@ TEST_CASE("a failed forward pass changes nothing, and the next one works") {
   const auto invalid = ErrorCode::invalid_argument;
   const std::vector<Token> outside{259};
   refused({{&a, tokens.first(81)}}, ErrorCode::context_full,
-          "101 tokens do not fit the context of 100");
+          "101 tokens does not fit the context of 100");
   refused({{&a, tokens.first(30)}, {&b, tokens.first(30), 0}}, ErrorCode::out_of_memory, "page");
   refused({{&a, outside}}, invalid, "found 259");
   refused({{&a, {}}}, invalid, "needs a token");

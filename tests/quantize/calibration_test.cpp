@@ -110,8 +110,9 @@ void zero_columns(const Workshop& shop, const TensorId& id, std::size_t first, s
 }  // namespace
 
 TEST_CASE("every family calibrates to less divergence than fast, and the report says how much") {
-  const std::string name = GENERATE("biased-f16-sharded-linear", "qwen2", "qwen3", "smollm3-listed",
-                                    "gemma3", "phi4", "gpt2", "gpt2-untied-bf16");
+  const std::string name =
+      GENERATE("biased-f16-sharded-linear", "qwen2", "qwen3", "smollm3-listed", "gemma3", "phi4",
+               "gpt2", "gpt2-untied-bf16", "granite", "granite-hybrid");
   INFO(name);
   const Workshop shop(tiny_variant(name));
   const double fast = shop.fast_divergence(4);
@@ -172,8 +173,8 @@ TEST_CASE("a size is met closely, and more bytes give less divergence") {
 }
 
 TEST_CASE("pruning finds the channels that do nothing") {
-  const std::string family = GENERATE("llama", "gemma3_text");
-  TinyConfig config = family == "llama" ? TinyConfig{.bias = true} : tiny_variant("gemma3");
+  const std::string family = GENERATE("llama", "gemma3", "granite");
+  TinyConfig config = family == "llama" ? TinyConfig{.bias = true} : tiny_variant(family);
   config.ffn = 128;
   config.dtype = "F32";
   const Workshop shop(config);
@@ -200,6 +201,19 @@ TEST_CASE("dropping finds the layer that does nothing") {
   CHECK(details_of(report).dropped_layers == std::vector{idle});
   CHECK(unwrap(Model::open(shop.output())).info().layers == 2);
   CHECK(shop.divergence() < whole);
+}
+
+TEST_CASE("layers keep their own attention scales when an earlier one is dropped") {
+  TinyConfig config = tiny_variant("gpt2-untied-bf16");
+  config.layers = 4;
+  const Workshop shop(config);
+  const QuantizeReport report = unwrap(shop.calibrate({.text_tokens = 128, .drop_layers = 1}));
+  const Model pruned = unwrap(Model::open(shop.output()));
+  const std::size_t dropped = details_of(report).dropped_layers.at(0);
+  for (std::size_t i = 0; i < 3; ++i) {
+    const auto original = static_cast<float>(i < dropped ? i : i + 1);
+    CHECK(Access::impl(pruned)->config.layers.at(i).attention.scale == 1 / (original + 1));
+  }
 }
 
 TEST_CASE("bad options and cancelling leave the old file and nothing else") {

@@ -30,18 +30,15 @@ double relative_error(const std::vector<float>& found, const std::vector<float>&
 }
 
 std::vector<float> round_trip(const std::vector<float>& weights, std::size_t columns, int bits) {
-  const Matrix source{.rows = weights.size() / columns,
-                      .columns = columns,
-                      .data = reinterpret_cast<const std::byte*>(weights.data())};
   Matrix target{.format = codec::quantized_format(bits),
-                .rows = source.rows,
+                .rows = weights.size() / columns,
                 .columns = columns,
-                .levels = default_levels};
-  const codec::TileLayout layout(target.format, target.rows, columns);
-  const Buffer bytes(layout.bytes);
-  const Rounder rounder(target);
-  for (std::size_t tile = 0; tile < layout.tiles; ++tile) {
-    REQUIRE(rounder.round_tile(source, tile, bytes.data()));
+                .levels = default_codebook};
+  const Buffer bytes(codec::tile_bytes(target));
+  std::vector<float> padded((columns + 31) / 32 * 32);
+  for (std::size_t row = 0; row < target.rows; ++row) {
+    std::copy_n(&weights[row * columns], columns, padded.begin());
+    Rounder(target).round_row(padded, row, {target, bytes.data()});
   }
   codec::attach_tiles(target, bytes.data());
   std::vector<float> result(weights.size());

@@ -56,10 +56,11 @@ TEST_CASE("a stored page has the documented name and bytes") {
 
 TEST_CASE("a snapshot has the documented bytes, and pages of another shape are skipped") {
   kv::PagePool pool(golden_page().size(), 1, kv::PageGroups());
+  const codec::KvBlock block{KvType::int8, 16};
   store::SnapshotHome home{.fingerprint = "0123456789abcdef0123456789abcdef",
                            .vocabulary = 259,
                            .identity = golden_root,
-                           .block = {KvType::int8, 16},
+                           .blocks = {&block, 1},
                            .page_bytes = pool.page_bytes(),
                            .groups = pool.groups()};
   const std::vector<std::byte> bytes = golden("chat");

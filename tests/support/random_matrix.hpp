@@ -15,7 +15,7 @@ struct RandomMatrix {
   RandomMatrix(WeightFormat format, std::size_t rows, std::size_t columns, Random& random)
       : layout(format, rows, columns),
         bytes(layout.bytes),
-        view{.format = format, .rows = rows, .columns = columns, .levels = default_levels} {
+        view{.format = format, .rows = rows, .columns = columns, .levels = default_codebook} {
     for (std::size_t i = 0; i < layout.row_scales_at / 2; ++i) {
       bytes.as<std::uint16_t>()[i] = static_cast<std::uint16_t>(random.below(1U << 16));
     }

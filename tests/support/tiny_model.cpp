@@ -3,11 +3,13 @@
 #include <bit>
 #include <vector>
 
+#include "base/access.hpp"
 #include "base/error.hpp"
 #include "base/exact_math.hpp"
 #include "base/utf8.hpp"
 #include "drywood/quantizer.hpp"
 #include "format/json.hpp"
+#include "model/dw_model.hpp"
 #include "support/files.hpp"
 #include "support/random.hpp"
 
@@ -104,6 +106,7 @@ void add_gpt2_weights(TinyWeights& weights, const TinyConfig& c) {
 
 void add_llama_like_weights(TinyWeights& weights, const TinyConfig& c) {
   const bool gemma = c.family.starts_with("gemma3");
+  const bool hybrid = c.family == "granitemoehybrid";
   const std::string root = c.family == "gemma3" ? "language_model." : "";
   const auto norm = [&](const std::string& name, std::size_t size) {
     weights.add(name + ".weight", size, 0, gemma ? 1.0F / 256 : 1.0F / 64, gemma ? 0 : 1);
@@ -138,11 +141,13 @@ void add_llama_like_weights(TinyWeights& weights, const TinyConfig& c) {
     }
     if (c.family == "phi3") {
       linear(layer + "mlp.gate_up_proj", 2 * c.ffn, c.hidden);
+    } else if (hybrid) {
+      linear(layer + "shared_mlp.input_linear", 2 * c.ffn, c.hidden);
     } else {
       linear(layer + "mlp.gate_proj", c.ffn, c.hidden);
       linear(layer + "mlp.up_proj", c.ffn, c.hidden);
     }
-    linear(layer + "mlp.down_proj", c.hidden, c.ffn);
+    linear(layer + (hybrid ? "shared_mlp.output_linear" : "mlp.down_proj"), c.hidden, c.ffn);
   }
   norm(root + "model.norm", c.hidden);
   if (!c.tied) weights.add(root + "lm_head.weight", c.vocabulary, c.hidden, 1.0F / 256);
@@ -213,6 +218,25 @@ Model tiny_model(const TinyConfig& config, int bits, std::optional<std::size_t> 
   write_tiny_model(folder.path(), config);
   unwrap(Quantizer({.bits = bits, .threads = 1}).run(folder.path(), folder / "tiny.dw"));
   return unwrap(Model::open(folder / "tiny.dw", {.map = false, .context = context}));
+}
+
+// No family describes such a model, so it takes its middle layer from another.
+Model tiny_mixed_model() {
+  const Model outer = tiny_model({.layers = 3});
+  const Model inner =
+      tiny_model({.layers = 3, .ffn = 64, .heads = 3, .kv_heads = 1, .head_size = 48, .seed = 2});
+  ModelImpl mixed = *Access::impl(outer);
+  const ModelImpl& donor = *Access::impl(inner);
+  mixed.config.layers[0].attention.window = 40;
+  mixed.config.layers[1] = donor.config.layers[1];
+  mixed.config.layers[1].attention.rope = 1;
+  mixed.config.ropes[1] = donor.config.ropes[0];
+  for (std::size_t i = 0; i < mixed.matrices.size(); ++i) {
+    if (mixed.matrices[i].id.layer == 1U) mixed.matrices[i] = donor.matrices[i];
+  }
+  const TempDir folder;
+  write_dw(folder / "mixed.dw", mixed);
+  return unwrap(Model::open(folder / "mixed.dw", {.map = false}));
 }
 
 }  // namespace drywood::test

@@ -47,4 +47,7 @@ void write_tiny_model(const std::filesystem::path& folder, const TinyConfig& con
 Model tiny_model(const TinyConfig& config = {}, int bits = 4,
                  std::optional<std::size_t> context = {});
 
+/// A quantized model whose three layers differ in their heads, head size, window and FFN width.
+Model tiny_mixed_model();
+
 }  // namespace drywood::test

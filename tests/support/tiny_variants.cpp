@@ -62,6 +62,14 @@ std::vector<std::pair<std::string, TinyConfig>> tiny_variants() {
   add("gpt2-untied-bf16",
       {.family = "gpt2", .hidden = 32, .heads = 2, .context = 320, .dtype = "BF16"},
       R"("scale_attn_weights":false,"scale_attn_by_inverse_layer_idx":true,)");
+  add("granite", {.family = "granite", .bias = true},
+      R"("embedding_multiplier":3,"attention_multiplier":0.0625,"residual_multiplier":0.4,)"
+      R"("logits_scaling":2.5,"rope_theta":5000.0,)");
+  add("granite-hybrid", {.family = "granitemoehybrid", .tied = true, .dtype = "BF16"},
+      R"("embedding_multiplier":1.5,"attention_multiplier":0.125,"residual_multiplier":0.263,)"
+      R"("logits_scaling":4,"layer_types":["attention","attention"],"num_local_experts":0,)"
+      R"("num_experts_per_tok":0,"intermediate_size":8,"shared_intermediate_size":104,)"
+      R"("position_embedding_type":"nope","mamba_n_heads":4,)");
   return all;
 }
 

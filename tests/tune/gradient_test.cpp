@@ -12,8 +12,8 @@
 #include "support/random.hpp"
 #include "support/test.hpp"
 #include "support/tiny_model.hpp"
-#include "tune/network.hpp"
 #include "tune/row_math.hpp"
+#include "tune/training_pass.hpp"
 
 using namespace drywood;
 using namespace drywood::test;
@@ -62,9 +62,9 @@ Model with_factors(const Model& plain) {
   const float* factors = nullptr;
   for (NamedMatrix& named : model->matrices) {
     const std::string_view role = named.id.role;
-    if (role != "key" && role != "value" && (role != "up" || model->description.ungated_ffn)) {
+    if (role != "key" && role != "value" && (role != "up" || !model->config.layers[0].ffn.gated)) {
       auto& values = model->converted.emplace_back(random.reals(named.matrix.columns, 0.05F));
-      for (float& value : values) value += 0.18F;  // The turn multiplies lengths by the root of 32.
+      for (float& value : values) value += 0.18F;  // The rotation multiplies lengths by √32.
       factors = values.data();
     }
     named.matrix.column_factors = factors;
@@ -74,7 +74,8 @@ Model with_factors(const Model& plain) {
 
 struct Rig {
   Rig(const std::string& variant, bool conditioned, std::size_t length, std::size_t threads = 1)
-      : original(tiny_model(tiny_variant(variant), 4, 300)),
+      : original(variant == "mixed" ? tiny_mixed_model()
+                                    : tiny_model(tiny_variant(variant), 4, 300)),
         student(conditioned ? with_factors(original) : original),
         executor(choose_executor(nullptr, threads)),
         backend(unwrap(make_backend({.executor = executor}))),
@@ -91,7 +92,7 @@ struct Rig {
     const auto teach = [&](std::size_t first, std::size_t count, float* logits) {
       std::copy_n(&teacher[first * size], count * size, logits);
     };
-    return Network(student, products, *backend, *executor, tokens.size())
+    return TrainingPass(student, products, backend, *executor, tokens.size())
         .run(tokens, teach, gradient);
   }
 
@@ -155,7 +156,7 @@ void require_finite_differences(Rig& rig) {
 }  // namespace
 
 TEST_CASE("the training pass computes what the decoder does, for every family") {
-  const std::string variant = GENERATE(from_range(tiny_variant_names()));
+  const std::string variant = GENERATE(from_range(tiny_variant_names()), std::string("mixed"));
   CAPTURE(variant);
   Rig rig(variant, true, 140);
   const double from_noise = rig.run(rig.int8);
@@ -165,7 +166,7 @@ TEST_CASE("the training pass computes what the decoder does, for every family") 
 }
 
 TEST_CASE("gradients match finite differences, for every family") {
-  const std::string variant = GENERATE(from_range(tiny_variant_names()));
+  const std::string variant = GENERATE(from_range(tiny_variant_names()), std::string("mixed"));
   CAPTURE(variant);
   Rig rig(variant, true, 45);  // Longer than most windows.
   require_finite_differences(rig);
@@ -177,7 +178,7 @@ TEST_CASE("so they do without conditioning, and across blocks of attention and o
 }
 
 TEST_CASE("gradients from the int8 kernels are close to those in float") {
-  const std::string variant = GENERATE("tied-bf16-llama3", "gemma3", "gpt2");
+  const std::string variant = GENERATE("tied-bf16-llama3", "gemma3", "gpt2", "granite");
   Rig rig(variant, GENERATE(false, true), 70);
   rig.run(rig.floats);
   const std::vector<float> wanted = rig.gradient;
@@ -205,22 +206,16 @@ TEST_CASE("the loss is the KL divergence from the teacher") {
   // (1/2, 1/4, 1/4) against (1/8, 1/8, 3/4), each shifted by a constant.
   std::vector<float> teacher{std::log(2.0F) + 90, 90, 90};
   const std::vector<float> student{-7, -7, std::log(6.0F) - 7};
-  std::vector<float> scratch(6);
-  const double found = divergence(student.data(), teacher.data(), 3, 0, 2, scratch.data());
+  std::vector<float> scratch(3);
+  const double found = divergence(student.data(), teacher.data(), 3, 2, scratch.data());
   REQUIRE(std::abs(found - (std::log(4) / 2 + std::log(2) / 4 - std::log(3) / 4)) < 1e-5);
   REQUIRE(std::abs(teacher[2] - 2 * (0.75 - 0.25)) < 1e-5);
 }
 
 TEST_CASE("drawn gradients have the Fisher information as their covariance") {
-  const float cap = GENERATE(0.0F, 2.0F);
   const std::array logits{1.5F, 0.0F, -0.5F};
   std::array<double, 3> shares{};
-  std::array<double, 3> slopes{};
-  for (std::size_t i = 0; i < 3; ++i) {
-    const double bent = cap != 0 ? std::tanh(logits[i] / cap) : 0;
-    shares[i] = std::exp(cap != 0 ? cap * bent : logits[i]);
-    slopes[i] = 1 - bent * bent;
-  }
+  for (std::size_t i = 0; i < 3; ++i) shares[i] = std::exp(logits[i]);
   const double total = shares[0] + shares[1] + shares[2];
   for (double& share : shares) share /= total;
 
@@ -228,22 +223,22 @@ TEST_CASE("drawn gradients have the Fisher information as their covariance") {
   std::array<double, 9> means{};
   for (std::uint64_t seed = 0; seed < draws; ++seed) {
     std::array<float, 3> drawn{};
-    draw_fisher_gradient(logits.data(), 3, cap, seed, drawn.data());
+    draw_fisher_gradient(logits.data(), 3, seed, drawn.data());
     for (std::size_t k = 0; k < 9; ++k) means[k] += double{drawn[k / 3]} * drawn[k % 3] / draws;
   }
   for (std::size_t k = 0; k < 9; ++k) {
     const std::size_t i = k / 3;
     const std::size_t j = k % 3;
-    const double wanted = shares[i] * ((i == j ? 1 : 0) - shares[j]) * slopes[i] * slopes[j];
+    const double wanted = shares[i] * ((i == j ? 1 : 0) - shares[j]);
     REQUIRE(std::abs(means[k] - wanted) < 0.01);
   }
 }
 
 TEST_CASE("a sequence that is empty, too long or has an unknown token is refused") {
   Rig rig("plain", false, 4);
-  Network network(rig.student, rig.int8, *rig.backend, *rig.executor, 4);
+  TrainingPass pass(rig.student, rig.int8, rig.backend, *rig.executor, 4);
   for (const std::vector<Token>& tokens : {std::vector<Token>{}, {1, 2, 3, 4, 5}, {259}, {-1}}) {
-    require_error(guard([&] { return network.run(tokens, {}, rig.gradient); }),
+    require_error(guard([&] { return pass.run(tokens, {}, rig.gradient); }),
                   ErrorCode::invalid_argument, "1 to 4 tokens, each below 259");
   }
 }

@@ -6,6 +6,12 @@
 
 namespace drywood {
 
+using kernels::DenseView;
+
+inline DenseView transpose(const DenseView& view) {
+  return {view.data, view.columns, view.rows, view.stride, !view.transposed};
+}
+
 /// On the calling thread.
 void multiply_dense(const kernels::DenseProduct& product);
 /// In blocks of the output, which do not depend on the number of threads.

@@ -23,7 +23,7 @@ struct QuantizedRow {
     std::copy_n(in, matrix.columns, padded.begin());
     if (matrix.column_factors != nullptr) {
       for (std::size_t c = 0; c < matrix.columns; ++c) padded[c] *= matrix.column_factors[c];
-      codec::turn_groups(padded);
+      codec::hadamard_rotate(padded);
     }
     for (std::size_t first = 0; first < padded.size(); first += matrix.span) {
       scales.push_back(codec::quantize_span(

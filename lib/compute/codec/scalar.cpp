@@ -32,7 +32,7 @@ float quantize_span(std::span<const float> values, std::int8_t* out) noexcept {
   return zero ? 0 : largest / 127;
 }
 
-void turn_groups(std::span<float> values) noexcept {
+void hadamard_rotate(std::span<float> values) noexcept {
   for (std::size_t first = 0; first < values.size(); first += group_size) {
     float* group = &values[first];
 #pragma GCC unroll 5

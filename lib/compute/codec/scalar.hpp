@@ -11,7 +11,7 @@ float quantize_span(std::span<const float> values, std::int8_t* out) noexcept;
 
 /// The unscaled Hadamard transform of each 32 values: butterflies (a + b, a - b) at distances 1, 2,
 /// 4, 8 and 16. Doing it twice multiplies by 32. The size is a multiple of 32.
-void turn_groups(std::span<float> values) noexcept;
+void hadamard_rotate(std::span<float> values) noexcept;
 
 /// exp(x) within 3 units in the last place, with x clamped to ±60.
 float clamped_exp(float x) noexcept;

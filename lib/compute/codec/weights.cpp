@@ -174,7 +174,7 @@ void decode_row(const Matrix& matrix, std::size_t row, float* out) noexcept {
       weights[c] = static_cast<float>(levels[c] * scale) * matrix.row_scales[row];
     }
     const float* factors = matrix.column_factors;
-    if (factors != nullptr) turn_groups(weights);
+    if (factors != nullptr) hadamard_rotate(weights);
     for (std::size_t c = 0; c < std::min(group_size, matrix.columns - first); ++c) {
       out[first + c] = factors != nullptr ? weights[c] * factors[first + c] : weights[c];
     }

@@ -24,48 +24,54 @@ constexpr RoleNames::value_type llama_names[] = {{"embedding", "embed_tokens"},
 
 }  // namespace
 
-Description describe_shape(const JsonField& config, const ConfigDefaults& defaults) {
+ModelConfig read_shape(const JsonField& config, const ConfigDefaults& defaults, LayerSpec layer) {
   const auto size = [&](const char* key, std::size_t limit, std::size_t fallback) {
     return config[key] || fallback == 0 ? config[key].integer(1, limit) : fallback;
   };
-  // For these, null is not the same as absent: it asks for the derived value.
+  // For these keys, null asks for the derived value, while absence asks for the default.
   const auto derivable = [&](const char* key, std::size_t limit, std::size_t fallback,
                              std::size_t derived) {
     return size_or(config[key], limit, config[key].present() || fallback == 0 ? derived : fallback);
   };
-  Description d;
-  d.family = defaults.family;
-  d.gelu = is_gelu(config[defaults.activation_key], defaults.activation);
-  d.layers = size("num_hidden_layers", max_layers, defaults.layers);
-  d.hidden = size("hidden_size", max_hidden, defaults.hidden);
-  d.ffn = size("intermediate_size", max_ffn, defaults.ffn);
-  d.heads = size("num_attention_heads", max_heads, defaults.heads);
-  d.kv_heads = derivable("num_key_value_heads", max_heads, defaults.kv_heads, d.heads);
-  d.head_size = derivable("head_dim", max_hidden, defaults.head_size, d.hidden / d.heads);
-  d.vocabulary = size("vocab_size", max_vocabulary, defaults.vocabulary);
-  d.context = size("max_position_embeddings", max_context, defaults.context);
-  d.norm_epsilon = positive_or(config["rms_norm_eps"], defaults.norm_epsilon);
-  d.attention_scale = 1 / std::sqrt(static_cast<float>(d.head_size));
-  d.tied_head = config["tie_word_embeddings"].boolean_or(defaults.tied_head);
-  d.layer_ropes.resize(d.layers);
-  d.windows.resize(d.layers);
-  return d;
+  layer.ffn.activation = read_activation(config[defaults.activation_key], defaults.activation);
+  const std::size_t layers = size("num_hidden_layers", max_layers, defaults.layers);
+  ModelConfig model;
+  model.family = defaults.family;
+  model.hidden = size("hidden_size", max_hidden, defaults.hidden);
+  layer.ffn.width = size(defaults.ffn_key, max_ffn, defaults.ffn);
+  AttentionSpec& spec = layer.attention;
+  spec.heads = size("num_attention_heads", max_heads, defaults.heads);
+  spec.kv_heads = derivable("num_key_value_heads", max_heads, defaults.kv_heads, spec.heads);
+  spec.head_size = derivable("head_dim", max_hidden, defaults.head_size, model.hidden / spec.heads);
+  spec.scale = 1 / std::sqrt(static_cast<float>(spec.head_size));
+  model.layers.assign(layers, layer);
+  model.vocabulary = size("vocab_size", max_vocabulary, defaults.vocabulary);
+  model.context = size("max_position_embeddings", max_context, defaults.context);
+  model.norm_epsilon = positive_or(config["rms_norm_eps"], defaults.norm_epsilon);
+  model.tied_head = config["tie_word_embeddings"].boolean_or(defaults.tied_head);
+  return model;
 }
 
-void set_rope(Description& d, const RopeConfig& source) {
-  d.ropes[0] = read_rope(source, d.head_size);
-  d.context = rope_context(source);
+LayerSpec read_biases(const JsonField& config, bool has_mlp_bias) {
+  const bool bias = config["attention_bias"].boolean_or(false);
+  return {.attention = {.qkv_bias = bias, .output_bias = bias},
+          .ffn = {.bias = has_mlp_bias && config["mlp_bias"].boolean_or(false)}};
 }
 
-RopeConfig plain_rope(const JsonField& config, const Description& d, float theta) {
+void set_rope(ModelConfig& model, const RopeConfig& source) {
+  model.ropes[0] = read_rope(source, model.layers[0].attention.head_size);
+  model.context = rope_context(source);
+}
+
+RopeConfig plain_rope(const JsonField& config, const ModelConfig& model, float theta) {
   return {config, rope_parameters(config, config["rope_parameters"]),
-          positive_or(config["rope_theta"], theta), d.context};
+          positive_or(config["rope_theta"], theta), model.context};
 }
 
-bool is_gelu(const JsonField& field, std::string_view fallback) {
+Activation read_activation(const JsonField& field, std::string_view fallback) {
   const std::string name = field.string_or(fallback);
-  if (name == "silu" || name == "swish") return false;
-  if (name == "gelu_new" || name == "gelu_pytorch_tanh") return true;
+  if (name == "silu" || name == "swish") return Activation::silu;
+  if (name == "gelu_new" || name == "gelu_pytorch_tanh") return Activation::gelu;
   fail(
       ErrorCode::unsupported,
       "{}: the activation {} is not supported. Supported: silu, swish, gelu_new, gelu_pytorch_tanh",
@@ -77,14 +83,14 @@ std::size_t read_window(const JsonField& config, std::size_t fallback) {
   return field.present() ? size_or(field, std::size_t{1} << 32, 0) : fallback;
 }
 
-std::vector<bool> sliding_layers(const JsonField& config, const Description& d,
+std::vector<bool> sliding_layers(const JsonField& config, const ModelConfig& model,
                                  const std::function<bool(std::size_t)>& slides) {
   std::vector<bool> sliding;
   if (!config["layer_types"]) {
-    for (std::size_t i = 0; i < d.layers; ++i) sliding.push_back(slides(i));
+    for (std::size_t i = 0; i < model.layers.size(); ++i) sliding.push_back(slides(i));
     return sliding;
   }
-  for (const JsonField& type : counted_items(config["layer_types"], d.layers)) {
+  for (const JsonField& type : counted_items(config["layer_types"], model.layers.size())) {
     sliding.push_back(type.string() == "sliding_attention");
     if (sliding.back() || type.string() == "full_attention") continue;
     fail(ErrorCode::unsupported,
@@ -94,9 +100,9 @@ std::vector<bool> sliding_layers(const JsonField& config, const Description& d,
   return sliding;
 }
 
-void set_windows(Description& d, const std::vector<bool>& sliding, std::size_t window) {
-  for (std::size_t i = 0; i < d.layers; ++i) {
-    d.windows[i] = sliding[i] && window < d.context ? window : 0;
+void set_windows(ModelConfig& model, const std::vector<bool>& sliding, std::size_t window) {
+  for (std::size_t i = 0; i < model.layers.size(); ++i) {
+    model.layers[i].attention.window = sliding[i] && window < model.context ? window : 0;
   }
 }
 
@@ -116,16 +122,8 @@ TensorPlace locate_in_model(const TensorId& id, RoleNames names) {
   return {{"model." + inner, inner}};
 }
 
-TensorPlace locate_like_llama(const TensorId& id, const Description& /*d*/) {
+TensorPlace locate_like_llama(const TensorId& id, const ModelConfig& /*model*/) {
   return locate_in_model(id, {});
-}
-
-void fuse_qkv(TensorPlace& place, const TensorId& id, const Description& d) {
-  if (id.role != "query" && id.role != "key" && id.role != "value") return;
-  const std::size_t queries = d.heads * d.head_size;
-  const std::size_t keys = d.kv_heads * d.head_size;
-  place.fused_rows = queries + 2 * keys;
-  place.first_row = id.role == "query" ? 0 : id.role == "key" ? queries : queries + keys;
 }
 
 }  // namespace drywood

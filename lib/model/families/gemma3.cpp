@@ -22,7 +22,7 @@ constexpr ConfigDefaults gemma3_defaults{.family = "gemma3",
                                          .activation = "gelu_pytorch_tanh"};
 
 /// Global layers get the first RoPE, which alone is scaled, and local layers the second.
-void set_gemma3_ropes(Description& d, const JsonField& config) {
+void set_gemma3_ropes(ModelConfig& model, const JsonField& config) {
   const JsonField both = config["rope_parameters"];
   const JsonField global = both["full_attention"];
   const JsonField local = both["sliding_attention"];
@@ -30,60 +30,63 @@ void set_gemma3_ropes(Description& d, const JsonField& config) {
     both.expected("the members full_attention and sliding_attention");
   }
   const float theta = positive_or(global["rope_theta"], positive_or(config["rope_theta"], 1e6F));
-  d.ropes[1] = read_rope(
-      {config, local, positive_or(config["rope_local_base_freq"], 1e4F), d.context}, d.head_size);
-  set_rope(d, {config, rope_parameters(config, global), theta, d.context});
+  model.ropes[1] =
+      read_rope({config, local, positive_or(config["rope_local_base_freq"], 1e4F), model.context},
+                model.layers[0].attention.head_size);
+  set_rope(model, {config, rope_parameters(config, global), theta, model.context});
 }
 
-Description describe_gemma3_text(const JsonField& config) {
+ModelConfig read_gemma3_text(const JsonField& config) {
   if (const JsonField cap = config["attn_logit_softcapping"]) {
     fail(ErrorCode::unsupported, "{}: capping attention scores is not supported", cap.where());
   }
   if (const JsonField both = config["use_bidirectional_attention"]; both.boolean_or(false)) {
     fail(ErrorCode::unsupported, "{}: only causal attention is supported", both.where());
   }
-  Description d = describe_shape(config, gemma3_defaults);
-  set_gemma3_ropes(d, config);
-  d.attention_scale = 1 / std::sqrt(positive_or(config["query_pre_attn_scalar"], 256));
-  d.embedding_scale = std::sqrt(static_cast<float>(d.hidden));
-  d.logit_cap = positive_or(config["final_logit_softcapping"], 0);
-  d.qkv_bias = d.output_bias = config["attention_bias"].boolean_or(false);
-  d.head_norms = d.post_norms = true;
+  ModelConfig model = read_shape(config, gemma3_defaults, read_biases(config, false));
+  set_gemma3_ropes(model, config);
+  model.embedding_scale = std::sqrt(static_cast<float>(model.hidden));
+  model.logit_cap = positive_or(config["final_logit_softcapping"], 0);
 
   const std::size_t period = size_or(config["sliding_window_pattern"], max_layers,
                                      size_or(config["_sliding_window_pattern"], max_layers, 6));
   const std::vector<bool> local =
-      sliding_layers(config, d, [&](std::size_t i) { return (i + 1) % period != 0; });
-  d.layer_ropes.assign(local.begin(), local.end());
-  set_windows(d, local, read_window(config, 4096));
-  return d;
+      sliding_layers(config, model, [&](std::size_t i) { return (i + 1) % period != 0; });
+  for (std::size_t i = 0; i < local.size(); ++i) {
+    LayerSpec& layer = model.layers[i];
+    layer.attention.rope = local[i] ? 1 : 0;
+    layer.attention.scale = 1 / std::sqrt(positive_or(config["query_pre_attn_scalar"], 256));
+    layer.attention.head_norms = layer.residual.post_norm = true;
+  }
+  set_windows(model, local, read_window(config, 4096));
+  return model;
 }
 
-Description describe_gemma3(const JsonField& config) {
+ModelConfig read_gemma3(const JsonField& config) {
   const JsonField text = config["text_config"];
   if (!text) text.expected("an object");
-  Description d = describe_gemma3_text(text);
-  d.tied_head = config["tie_word_embeddings"].boolean_or(d.tied_head);
-  return d;
+  ModelConfig model = read_gemma3_text(text);
+  model.tied_head = config["tie_word_embeddings"].boolean_or(model.tied_head);
+  return model;
 }
 
-TensorPlace locate_gemma3_text(const TensorId& id, const Description& /*d*/) {
+TensorPlace locate_gemma3_text(const TensorId& id, const ModelConfig& /*model*/) {
   constexpr RoleNames::value_type names[] = {{"post_attention_norm", "post_attention_layernorm"},
                                              {"ffn_norm", "pre_feedforward_layernorm"},
                                              {"post_ffn_norm", "post_feedforward_layernorm"}};
   return locate_in_model(id, names);
 }
 
-TensorPlace locate_gemma3(const TensorId& id, const Description& d) {
-  const std::vector<std::string> alone = locate_gemma3_text(id, d).names;
+TensorPlace locate_gemma3(const TensorId& id, const ModelConfig& model) {
+  const std::vector<std::string> alone = locate_gemma3_text(id, model).names;
   return {
       {"language_model." + alone.front(), "model.language_model." + alone.back(), alone.front()}};
 }
 
 }  // namespace
 
-constinit const Family gemma3_text_family{"gemma3_text", describe_gemma3_text, locate_gemma3_text,
+constinit const Family gemma3_text_family{"gemma3_text", read_gemma3_text, locate_gemma3_text,
                                           true};
-constinit const Family gemma3_family{"gemma3", describe_gemma3, locate_gemma3, true};
+constinit const Family gemma3_family{"gemma3", read_gemma3, locate_gemma3, true};
 
 }  // namespace drywood

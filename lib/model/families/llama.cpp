@@ -1,19 +1,18 @@
-// Llama 2 and 3, SmolLM2, TinyLlama and their kin.
+// Llama 2 and 3, SmolLM2, TinyLlama and others with their architecture.
 #include "model/families/common.hpp"
 
 namespace drywood {
 namespace {
 
-Description describe_llama(const JsonField& config) {
-  Description d = describe_shape(config, {.family = "llama", .context = 2048});
-  set_rope(d, plain_rope(config, d));
-  d.qkv_bias = d.output_bias = config["attention_bias"].boolean_or(false);
-  d.ffn_bias = config["mlp_bias"].boolean_or(false);
-  return d;
+ModelConfig read_llama(const JsonField& config) {
+  ModelConfig model =
+      read_shape(config, {.family = "llama", .context = 2048}, read_biases(config, true));
+  set_rope(model, plain_rope(config, model));
+  return model;
 }
 
 }  // namespace
 
-constinit const Family llama_family{"llama", describe_llama, locate_like_llama};
+constinit const Family llama_family{"llama", read_llama, locate_like_llama};
 
 }  // namespace drywood

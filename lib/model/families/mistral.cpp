@@ -4,16 +4,16 @@
 namespace drywood {
 namespace {
 
-Description describe_mistral(const JsonField& config) {
-  Description d = describe_shape(config, {.family = "mistral", .kv_heads = 8, .context = 131072});
-  set_rope(d, plain_rope(config, d));
-  set_windows(d, sliding_layers(config, d, [](std::size_t) { return true; }),
+ModelConfig read_mistral(const JsonField& config) {
+  ModelConfig model = read_shape(config, {.family = "mistral", .kv_heads = 8, .context = 131072});
+  set_rope(model, plain_rope(config, model));
+  set_windows(model, sliding_layers(config, model, [](std::size_t) { return true; }),
               read_window(config, 4096));
-  return d;
+  return model;
 }
 
 }  // namespace
 
-constinit const Family mistral_family{"mistral", describe_mistral, locate_like_llama};
+constinit const Family mistral_family{"mistral", read_mistral, locate_like_llama};
 
 }  // namespace drywood

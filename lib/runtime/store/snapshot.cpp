@@ -74,7 +74,7 @@ void check_magic(std::span<const std::byte> bytes, std::string_view name) {
 // The rest of a partly filled page holds what its last owner left, who may be another tenant.
 void clear_unused(std::span<std::byte> page, const codec::KvBlock& block, std::size_t used) {
   const std::size_t width = block.values_at() / (kv::page_tokens * block.head_size);
-  for (std::size_t at = 0; at < page.size(); at += block.bytes()) {
+  for (std::size_t at = 0; at + block.bytes() <= page.size(); at += block.bytes()) {
     std::byte* const head = page.data() + at;
     for (std::size_t slot = used; slot < kv::page_tokens; ++slot) {
       for (std::size_t channel = 0; channel < block.head_size; ++channel) {
@@ -104,7 +104,8 @@ void write_pages(SnapshotWriter& out, const SnapshotHome& home, const kv::PageSe
     for (std::size_t block = sequence.first_held(group); block < blocks; ++block) {
       out.add_bytes({sequence.pages(group)[block], home.page_bytes});
     }
-    if (tail != 0) clear_unused(std::span(out.bytes).last(home.page_bytes), home.block, tail);
+    if (tail != 0)
+      clear_unused(std::span(out.bytes).last(home.page_bytes), home.blocks[group], tail);
   }
 }
 

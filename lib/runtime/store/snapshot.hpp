@@ -26,7 +26,7 @@ struct SnapshotHome {
   std::string_view fingerprint;  ///< Empty for a float model, which has no snapshots.
   std::size_t vocabulary;
   Hash128 identity;  ///< Stands for all that a page's bytes depend on, apart from tokens.
-  codec::KvBlock block;
+  std::span<const codec::KvBlock> blocks;  ///< For each group, the format of one head.
   std::size_t page_bytes;
   const kv::PageGroups& groups;
 };

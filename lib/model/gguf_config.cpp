@@ -1,7 +1,8 @@
-#include "model/gguf_description.hpp"
+#include "model/gguf_config.hpp"
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "base/error.hpp"
 #include "model/family.hpp"
@@ -27,51 +28,55 @@ const std::string& gguf_architecture(const Gguf& file) {
          "{}: this file holds a vocabulary only. It can tokenize; to run, use a file with weights",
          file.name);
   }
-  constexpr std::array<std::string_view, 7> known{"llama",  "smollm3", "qwen2", "qwen3",
-                                                  "gemma3", "phi3",    "gpt2"};
+  constexpr std::array<std::string_view, 8> known{"llama",  "smollm3", "qwen2", "qwen3",
+                                                  "gemma3", "phi3",    "gpt2",  "granite"};
   const std::string& name = file["general.architecture"].string();
   if (std::find(known.begin(), known.end(), name) != known.end()) return name;
   std::string list;
-  for (const std::string_view one : known)
+  for (const std::string_view one : known) {
     list += format_text("{}{}", list.empty() ? "" : ", ", one);
+  }
   fail(ErrorCode::unsupported, "{}: the architecture {} is not supported. Supported: {}", file.name,
        quote(name), list);
 }
 
-Json whole_json(std::size_t value) { return static_cast<std::int64_t>(value); }
-
-/// Values are checked here, where a message can still name the file's own key.
+/// Values are checked here, so that a message can name the file's own key.
 class GgufTranslator {
  public:
   GgufTranslator(const Gguf& file, const GgufVectorReader& read_vector)
       : file_(file), read_vector_(read_vector), architecture_(gguf_architecture(file)) {}
 
-  Description describe() {
+  ModelConfig translate() {
     refuse_other_features();
     add_shape();
     refuse_other_window_layers();
     if (architecture_ != "gpt2") add_rope();
     if (architecture_ == "gemma3") add_gemma3();
     if (architecture_ == "smollm3") add_layers_without_rope();
+    if (architecture_ == "granite") add_granite();
 
     const Json json = std::move(config_);
     const JsonField config(json, file_.name);
-    Description d = find_family(config).describe(config);
-    d.qkv_bias = d.qkv_bias || has("blk.0.attn_q.bias") || has("blk.0.attn_qkv.bias");
-    d.output_bias = d.output_bias || has("blk.0.attn_output.bias");
-    d.ffn_bias = d.ffn_bias || has("blk.0.ffn_up.bias");
-    if (architecture_ != "gemma3") add_windows(d);
-    override_scale("attention.scale", d.attention_scale);
-    override_scale("embedding_scale", d.embedding_scale);
-    override_scale("final_logit_softcapping", d.logit_cap);
-    Rope& rope = d.ropes[0];
+    ModelConfig model = find_family(config).read_config(config);
+    for (LayerSpec& layer : model.layers) {
+      layer.attention.qkv_bias |= has("blk.0.attn_q.bias") || has("blk.0.attn_qkv.bias");
+      layer.attention.output_bias |= has("blk.0.attn_output.bias");
+      layer.ffn.bias |= has("blk.0.ffn_up.bias");
+      override_scale("attention.scale", layer.attention.scale);
+    }
+    if (architecture_ != "gemma3") add_windows(model);
+    override_scale("embedding_scale", model.embedding_scale);
+    override_scale("final_logit_softcapping", model.logit_cap);
+    Rope& rope = model.ropes[0];
     rope.scale *= positive_or(key("rope.scaling.attn_factor"), 1);
     if (has("rope_freqs.weight")) {
       const std::vector<float> by = divisors("rope_freqs.weight", rope.frequencies.size());
       for (std::size_t i = 0; i < by.size(); ++i) rope.frequencies[i] /= by[i];
     }
-    check_description(d, file_.name);
-    return d;
+    // Granite's converter uses this key to say whether there is RoPE at all.
+    if (architecture_ == "granite" && !key("rope.scaling.finetuned").boolean_or(true)) rope = {};
+    check_config(model, file_.name);
+    return model;
   }
 
  private:
@@ -93,8 +98,12 @@ class GgufTranslator {
       if (key(name).number_or(0) != 0) refuse(key(name));
     }
     // llama.cpp takes 0 for "not set".
-    for (const char* name : {"logit_scale", "residual_scale", "attention.output_scale"}) {
+    const auto refuse_scale = [&](std::string_view name) {
       if (const double scale = key(name).number_or(0); scale != 0 && scale != 1) refuse(key(name));
+    };
+    refuse_scale("attention.output_scale");
+    if (architecture_ != "granite") {
+      for (const char* name : {"logit_scale", "residual_scale"}) refuse_scale(name);
     }
     for (const char* name : {"use_parallel_residual", "swin_norm"}) {
       if (key(name).boolean_or(false)) refuse(key(name));
@@ -125,7 +134,7 @@ class GgufTranslator {
   void add_shape() {
     const bool gpt2 = architecture_ == "gpt2";
     const auto add = [&](const char* usual, const char* for_gpt2, std::size_t value) {
-      config_.emplace_back(gpt2 ? for_gpt2 : usual, whole_json(value));
+      config_.emplace_back(gpt2 ? for_gpt2 : usual, size_to_json(value));
       return value;
     };
     const auto required = [&](const char* name, std::size_t most) {
@@ -144,9 +153,8 @@ class GgufTranslator {
       fail(ErrorCode::unsupported, "{}: expected {}, as for keys; another size is not supported",
            values.where(), head_size_);
     }
-    config_.emplace_back("head_dim", whole_json(head_size_));
-    config_.emplace_back("num_key_value_heads",
-                         whole_json(size_or(key("attention.head_count_kv"), max_heads, heads_)));
+    config_.emplace_back("head_dim", size_to_json(head_size_));
+    config_.emplace_back("num_key_value_heads", size_to_json(kv_heads()));
     config_.emplace_back(gpt2 ? "layer_norm_epsilon" : "rms_norm_eps",
                          double{positive_float(key(gpt2 ? "attention.layer_norm_epsilon"
                                                         : "attention.layer_norm_rms_epsilon"))});
@@ -154,8 +162,21 @@ class GgufTranslator {
     // weights.
     const auto embedding = file_.tensors.find("token_embd.weight");
     const std::size_t rows = embedding != file_.tensors.end() ? embedding->second.shape.front() : 1;
-    config_.emplace_back("vocab_size", whole_json(rows));
+    config_.emplace_back("vocab_size", size_to_json(rows));
     config_.emplace_back("tie_word_embeddings", !has("output.weight"));
+  }
+
+  /// Files of hybrid families list a count for each layer, even if all layers have attention.
+  std::size_t kv_heads() const {
+    const JsonField field = key("attention.head_count_kv");
+    if (!field.is<Json::Array>()) return size_or(field, max_heads, heads_);
+    const std::vector<double> counts = one_for_each_layer("attention.head_count_kv");
+    if (std::ranges::any_of(counts, [&](double count) { return count != counts[0]; })) {
+      fail(ErrorCode::unsupported, "{}: layers with different counts are not supported",
+           field.where());
+    }
+    const Json count = counts[0];
+    return JsonField(count, field.where()).integer(1, max_heads);
   }
 
   std::vector<float> divisors(const std::string& tensor, std::size_t pairs) const {
@@ -168,11 +189,11 @@ class GgufTranslator {
     config_.emplace_back("rope_theta", double{positive_or(key("rope.freq_base"), 10000)});
     const std::size_t channels = size_or(key("rope.dimension_count"), head_size_, head_size_);
     if (channels % 2 != 0 || (channels != head_size_ && architecture_ != "phi3")) {
-      fail(ErrorCode::unsupported, "{}: turning {} of a head's {} channels is not supported",
+      fail(ErrorCode::unsupported, "{}: rotating {} of a head's {} channels is not supported",
            key("rope.dimension_count").where(), channels, head_size_);
     }
     if (channels != head_size_) {
-      // The half keeps the family, which rounds down, from landing a channel short.
+      // The family rounds the number of channels down, so half a channel is added to be safe.
       config_.emplace_back("partial_rotary_factor",
                            (static_cast<double>(channels) + 0.5) / static_cast<double>(head_size_));
     }
@@ -186,7 +207,7 @@ class GgufTranslator {
         key(key("rope.scaling.factor") ? "rope.scaling.factor" : "rope.scale_linear");
     const auto original = [&] {
       const JsonField stated = key("rope.scaling.original_context_length");
-      return whole_json((stated ? stated : key("context_length")).integer(1, max_context));
+      return size_to_json((stated ? stated : key("context_length")).integer(1, max_context));
     };
     if (kind == "longrope" || has("rope_factors_long.weight")) {
       const auto list = [&](const char* tensor) {
@@ -198,7 +219,7 @@ class GgufTranslator {
               {"short_factor", list("rope_factors_short.weight")},
               {"long_factor", list("rope_factors_long.weight")},
               {"original_max_position_embeddings", original()},
-              {"attention_factor", 1.0}};  // The file has its own, which is applied later.
+              {"attention_factor", 1.0}};  // The file's factor is applied later.
     }
     if (kind != "none" && kind != "linear" && (kind != "yarn" || architecture_ == "phi3")) {
       fail(ErrorCode::unsupported,
@@ -233,13 +254,14 @@ class GgufTranslator {
   }
 
   void add_gemma3() {
-    config_.emplace_back("sliding_window", window_size() == 0 ? Json() : whole_json(window_size()));
+    config_.emplace_back("sliding_window",
+                         window_size() == 0 ? Json() : size_to_json(window_size()));
     config_.emplace_back("rope_local_base_freq",
                          double{positive_or(key("rope.freq_base_swa"), 1e4F)});
     // Unless attention.scale says otherwise. Only the 27B model, with its 62 layers, does not use
     // the size of a head.
     config_.emplace_back("query_pre_attn_scalar",
-                         whole_json(layers_ == 62 ? hidden_ / heads_ : head_size_));
+                         size_to_json(layers_ == 62 ? hidden_ / heads_ : head_size_));
     Json::Array types;
     for (const bool slides : window_layers(6)) {
       types.emplace_back(slides ? "sliding_attention" : "full_attention");
@@ -262,19 +284,29 @@ class GgufTranslator {
     return slides;
   }
 
-  void add_windows(Description& d) const {
+  void add_windows(ModelConfig& model) const {
     const std::vector<bool> slides = window_layers(0);
     const std::size_t size = window_size();
     for (std::size_t i = 0; i < layers_; ++i) {
-      d.windows[i] = slides[i] && size < d.context ? size : 0;
+      model.layers[i].attention.window = slides[i] && size < model.context ? size : 0;
     }
+  }
+
+  /// The scales of attention and of the embeddings are read as for every architecture.
+  void add_granite() {
+    const auto add = [&](const char* to, const char* from) {
+      if (key(from).number_or(0) != 0) config_.emplace_back(to, double{positive_float(key(from))});
+    };
+    add("residual_multiplier", "residual_scale");
+    add("logits_scaling", "logit_scale");
+    config_.emplace_back("attention_multiplier", 1 / std::sqrt(static_cast<double>(head_size_)));
   }
 
   void add_layers_without_rope() {
     if (!key("attention.rope_pattern")) return;
     Json::Array list;
-    for (const double turns : one_for_each_layer("attention.rope_pattern")) {
-      list.push_back(whole_json(turns != 0 ? 1 : 0));
+    for (const double uses_rope : one_for_each_layer("attention.rope_pattern")) {
+      list.push_back(size_to_json(uses_rope != 0 ? 1 : 0));
     }
     config_.emplace_back("no_rope_layers", std::move(list));
   }
@@ -291,8 +323,8 @@ class GgufTranslator {
 
 }  // namespace
 
-Description describe_gguf(const Gguf& file, const GgufVectorReader& read_vector) {
-  return GgufTranslator(file, read_vector).describe();
+ModelConfig read_gguf_config(const Gguf& file, const GgufVectorReader& read_vector) {
+  return GgufTranslator(file, read_vector).translate();
 }
 
 }  // namespace drywood

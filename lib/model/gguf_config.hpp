@@ -1,4 +1,4 @@
-// What a GGUF file says about its decoder.
+// The architecture that a GGUF file's metadata describes.
 #pragma once
 
 #include <cstddef>
@@ -7,14 +7,14 @@
 #include <vector>
 
 #include "format/gguf.hpp"
-#include "model/description.hpp"
+#include "model/model_config.hpp"
 
 namespace drywood {
 
 /// Gives the values of a tensor with one dimension of this size, or throws.
 using GgufVectorReader = std::function<std::vector<float>(const std::string&, std::size_t)>;
 
-/// Turns the metadata into a Hugging Face config, so that the code of the family reads it.
-Description describe_gguf(const Gguf& file, const GgufVectorReader& read_vector);
+/// Translates the metadata into a Hugging Face config, which the family then reads.
+ModelConfig read_gguf_config(const Gguf& file, const GgufVectorReader& read_vector);
 
 }  // namespace drywood

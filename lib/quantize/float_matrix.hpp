@@ -10,16 +10,10 @@
 
 namespace drywood {
 
-using kernels::DenseView;
-
-inline DenseView transpose(const DenseView& view) {
-  return {view.data, view.columns, view.rows, view.stride, !view.transposed};
-}
-
-/// Packed rows, zero at first.
-struct Grid {
-  Grid() = default;
-  Grid(std::size_t height, std::size_t width)
+/// A row-major matrix that owns its values, which start as zeros.
+struct FloatMatrix {
+  FloatMatrix() = default;
+  FloatMatrix(std::size_t height, std::size_t width)
       : rows(height), columns(width), values(checked_mul(height, width)) {}
 
   float* operator[](std::size_t row) { return values.data() + row * columns; }
@@ -31,7 +25,7 @@ struct Grid {
     return {(*this)[row] + column, height, width, columns};
   }
 
-  /// As the weights of a linear layer.
+  /// A view of it as the weights of a linear layer.
   Matrix matrix(const float* bias = nullptr) const {
     return {.rows = rows,
             .columns = columns,
@@ -44,13 +38,21 @@ struct Grid {
   std::vector<float> values;
 };
 
-Grid pick_rows(const Grid& grid, std::span<const std::size_t> rows);
-Grid pick_columns(const Grid& grid, std::span<const std::size_t> columns);
+template <class T>
+std::vector<T> pick(const T* values, std::span<const std::size_t> indices) {
+  std::vector<T> picked;
+  picked.reserve(indices.size());
+  for (const std::size_t index : indices) picked.push_back(values[index]);
+  return picked;
+}
+
+FloatMatrix pick_rows(const FloatMatrix& matrix, std::span<const std::size_t> rows);
+FloatMatrix pick_columns(const FloatMatrix& matrix, std::span<const std::size_t> columns);
 
 /// Adds the sum of x xᵀ over the rows x of `inputs` to the lower triangle of `sum`.
-void add_outer_squares(const DenseView& inputs, Grid& sum, Executor& executor);
+void add_gram_matrix(const DenseView& inputs, FloatMatrix& sum, Executor& executor);
 /// Copies the lower triangle to the upper.
-void mirror(Grid& square);
-float median_diagonal(const Grid& square);
+void symmetrize(FloatMatrix& square);
+float median_diagonal(const FloatMatrix& square);
 
 }  // namespace drywood

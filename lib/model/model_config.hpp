@@ -1,0 +1,122 @@
+// The architecture of a model, as a list of layer specs. A family fills it from a Hugging Face
+// config, and a `.dw` manifest stores it, so a file opens without the code of its family.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "drywood/backend.hpp"
+#include "format/json.hpp"
+
+namespace drywood {
+
+constexpr std::size_t max_layers = 1024;
+constexpr std::size_t max_heads = 1024;
+constexpr std::size_t max_hidden = std::size_t{1} << 16;
+constexpr std::size_t max_ffn = std::size_t{1} << 20;
+constexpr std::size_t max_vocabulary = std::size_t{1} << 22;
+constexpr std::size_t max_context = std::size_t{1} << 24;
+
+/// Rotary position embedding. One without frequencies rotates nothing (NoPE).
+struct Rope {
+  std::vector<float> frequencies;  ///< Radians per position, for each rotated pair of channels.
+  float scale = 1;                 ///< Multiplies the cosines and sines.
+  /// LongRoPE: a model opened with more than `short_context` tokens uses these frequencies instead.
+  std::vector<float> long_frequencies;
+  std::size_t short_context = 0;
+};
+
+/// Causal grouped-query attention.
+struct AttentionSpec {
+  std::size_t heads = 0;
+  std::size_t kv_heads = 0;
+  std::size_t head_size = 0;
+  std::size_t window = 0;  ///< The positions that a query sees, its own included. 0 is no limit.
+  std::size_t rope = 0;    ///< An index into `ModelConfig::ropes`.
+  float scale = 0;         ///< Multiplies the scores.
+  bool qkv_bias = false;
+  bool output_bias = false;
+  bool head_norms = false;  ///< Each query and key is normalized before RoPE.
+
+  std::size_t query_width() const noexcept { return heads * head_size; }
+  std::size_t kv_width() const noexcept { return kv_heads * head_size; }
+};
+
+/// A dense feed-forward network: down(activation(gate x) * up x), or down(activation(up x)).
+struct FfnSpec {
+  std::size_t width = 0;
+  Activation activation = Activation::silu;
+  bool gated = true;
+  bool bias = false;
+};
+
+/// How a sublayer's output y joins the residual stream: state += scale * post_norm(y).
+struct ResidualSpec {
+  bool post_norm = false;
+  float scale = 1;
+
+  /// Whether y is added as it is, which a backend can do while it computes y.
+  bool is_plain() const noexcept { return !post_norm && scale == 1; }
+};
+
+/// A layer is two sublayers: a mixer, which mixes positions, and then a feed-forward network.
+struct LayerSpec {
+  AttentionSpec attention{};
+  FfnSpec ffn{};
+  ResidualSpec residual{};
+};
+
+struct ModelConfig {
+  std::string family;
+  std::size_t hidden = 0;
+  std::size_t vocabulary = 0;
+  std::size_t context = 0;
+  std::vector<LayerSpec> layers;
+  std::array<Rope, 2> ropes;  ///< Only the first can be a LongRoPE.
+  float norm_epsilon = 0;
+  bool layer_norm = false;  ///< Every norm is LayerNorm with a bias, in place of RMSNorm.
+  float embedding_scale = 1;
+  bool learned_positions = false;  ///< A position embedding is added to each token's.
+  bool tied_head = false;
+  float logit_scale = 1;
+  float logit_cap = 0;            ///< If not 0, a scaled logit x becomes cap * tanh(x / cap).
+  KvType kv_type = KvType::int8;  ///< The default once the model is quantized.
+  /// The embeddings and the head get 8 bits by default. Only quantizing needs it; it is not stored.
+  bool sensitive_embeddings = false;
+};
+
+/// Throws if the fields, each within its limit, do not fit together or do not suit the kernels.
+void check_config(const ModelConfig& config, std::string_view name);
+
+/// The `decoder` object of a manifest, which docs/formats.md describes.
+Json config_to_json(const ModelConfig& config);
+ModelConfig config_from_json(const JsonField& field);
+
+/// Throws if `field` has a key that `known` lacks. Such a key comes from a later release and
+/// changes the model, so ignoring it would give wrong results.
+void refuse_unknown_keys(const JsonField& field, const Json& known);
+
+inline Json size_to_json(std::size_t value) { return static_cast<std::int64_t>(value); }
+
+template <class Items, class Convert>
+Json array_to_json(const Items& items, const Convert& convert) {
+  Json::Array array;
+  array.reserve(items.size());
+  for (const auto& item : items) array.emplace_back(convert(item));
+  return array;
+}
+
+/// Reads a finite float above zero.
+float positive_float(const JsonField& field);
+
+// These two return `fallback` for a field that is absent or null.
+float positive_or(const JsonField& field, float fallback);
+std::size_t size_or(const JsonField& field, std::size_t limit, std::size_t fallback);
+
+/// The elements of an array that must have `count` of them.
+std::vector<JsonField> counted_items(const JsonField& field, std::size_t count);
+
+}  // namespace drywood

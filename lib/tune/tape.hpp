@@ -1,0 +1,87 @@
+// Reverse-mode differentiation of `ForwardPass`: one backward rule for each operation.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "model/forward_pass.hpp"
+#include "tune/products.hpp"
+#include "tune/student.hpp"
+
+namespace drywood::tune {
+
+/// Receives a matrix's input and the gradient by its output, for `rows` consecutive positions.
+using GradientObserver = std::function<void(const Matrix& matrix, std::size_t rows, const float* in,
+                                            const float* d_out)>;
+
+/// A backend that runs one whole sequence and records a backward rule for each operation. The fused
+/// operations keep their default bodies, so only the primitives need rules. Attention is in float
+/// and uses no pages.
+///
+/// The forward pass reuses its buffers, so a rule keeps a copy of the values that it needs. The
+/// gradients lie in buffers that mirror those of the activations. A rule adds to the gradients by
+/// its inputs, and zeroes the gradient by what its operation overwrote.
+class Tape final : public ForwardingBackend, public ElementwiseOps {
+ public:
+  /// All must outlive the tape. `backend` embeds, normalizes and rotates.
+  Tape(const Student& student, Products& products, std::shared_ptr<Backend> backend,
+       Executor& executor);
+
+  /// Allocates zeroed gradients for a buffer that the operations will write.
+  void track(const Buffer& activations);
+  /// The gradient by the activation at this address, which lies in a tracked buffer.
+  float* gradient_of(const float* activation) const;
+
+  /// Records the operations of `forward` and runs their rules in reverse. By its end `forward`
+  /// must have set the gradient by its result. The gradient by the student's parameters is added
+  /// to `d_parameters`, unless that is empty. After an exception the tape is unusable.
+  void differentiate(const std::function<void()>& forward, std::span<float> d_parameters,
+                     const GradientObserver& observer = {});
+
+  std::string_view name() const noexcept override { return "tape"; }
+  Status embed(const EmbedOp& op) override;
+  Status norm(const NormOp& op) override;
+  Status linear(const LinearOp& op) override;
+  Status rope(const RopeOp& op) override;
+  Status gate(const GateOp& op) override;
+  Status kv_write(const KvWriteOp& op) override;
+  Status attention(const AttentionOp& op) override;
+  void scale(std::span<float> values, float factor) override;
+  void add(std::span<float> sums, const float* values) override;
+  void soft_cap(std::span<float> values, float cap) override;
+
+ private:
+  struct Product {
+    LinearOp op;
+    const float* result;  ///< Without what `op.out` held before.
+  };
+
+  void record(std::function<void()> rule);
+  float* temporary(std::size_t size);
+  const float* save(const float* values, std::size_t size);
+  void backward_products(std::span<const Product> products, const float* in);
+  void add_scale_gradient(std::span<const float> scales, const float* bias, std::size_t rows,
+                          const float* values, const float* d_values);
+  template <class Body>
+  void for_ranges(std::size_t size, const Body& body);
+
+  const Student& student_;
+  Products& products_;
+  Executor& executor_;
+  std::vector<std::pair<std::span<const float>, Buffer>> tracked_;
+  std::deque<std::vector<float>> temporaries_;  ///< Kept between calls, to reuse their memory.
+  std::size_t temporaries_used_ = 0;
+  KvWriteOp written_;  ///< The keys and values for the next attention.
+
+  // The state of a call of `differentiate`.
+  bool recording_ = false;
+  std::vector<std::function<void()>> rules_;
+  std::deque<std::vector<Product>> product_groups_;
+  bool group_is_open_ = false;  ///< The last rule is that of the last group of products.
+  std::span<float> d_parameters_;
+  const GradientObserver* observer_ = nullptr;
+};
+
+}  // namespace drywood::tune

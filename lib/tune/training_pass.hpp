@@ -1,0 +1,61 @@
+// Gradients through a quantized model, for one sequence at a time.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "tune/tape.hpp"
+
+namespace drywood::tune {
+
+/// Writes the teacher's logits for `count` positions from `first`. Positions come in order.
+using TeacherLogits = std::function<void(std::size_t first, std::size_t count, float* logits)>;
+
+/// Uses gradient checkpointing (Chen et al., 2016): on the way back, each layer runs again from its
+/// input, so only one layer's activations are ever in memory. After an exception it is unusable.
+class TrainingPass {
+ public:
+  /// The references must outlive this.
+  TrainingPass(const Student& student, Products& products, std::shared_ptr<Backend> backend,
+               Executor& executor, std::size_t max_rows);
+
+  /// Returns the student's mean KL divergence from the teacher over all positions, and overwrites
+  /// `gradient` with its gradient by the student's parameters.
+  double run(std::span<const Token> tokens, const TeacherLogits& teacher,
+             std::span<float> gradient);
+
+  // The same a step at a time, in place on the `state` of `max_rows` positions, for a caller that
+  // keeps the layers' inputs itself.
+
+  void forward_layer(std::size_t index, float* state);
+  /// Replaces the last state with the gradient by it. The gradients by the logits are random, with
+  /// the Fisher information of the student's predictions as their covariance.
+  void backward_head(float* state, std::uint64_t seed, const GradientObserver& observer);
+  /// Replaces the gradient by a layer's output with that by its input, `in`.
+  void backward_layer(std::size_t index, const float* in, float* d_state,
+                      const GradientObserver& observer);
+
+ private:
+  /// Writes the gradient by the `logits` of one position.
+  using LossGradient = std::function<void(std::size_t position, const float* logits,
+                                          float* d_logits, std::size_t worker)>;
+
+  void start(std::size_t rows, const float* state);
+  std::span<float> state_gradient() {
+    return {tape_.gradient_of(pass_.state().data()), pass_.state().size()};
+  }
+  void differentiate_head(const TeacherLogits& teacher, const LossGradient& loss,
+                          std::span<float> gradient, const GradientObserver& observer);
+
+  const ModelImpl& model_;
+  Executor& executor_;
+  std::size_t max_rows_;
+  Tape tape_;
+  ForwardPass pass_;
+  Buffer logits_;
+  std::vector<float> layer_inputs_;
+  std::vector<float> loss_scratch_;  ///< A row of logits for each worker.
+};
+
+}  // namespace drywood::tune
