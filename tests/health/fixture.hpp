@@ -79,13 +79,16 @@ class FaultyBackend final : public WrappedBackend {
   }
 };
 
-/// Stepped by the test on a simulated clock, with no sensors unless it names some.
+/// Stepped by the test on a simulated clock unless it has a store, with no sensors unless it names
+/// some.
 inline Engine checked_engine(
     const Model& model, EngineOptions options,
     const std::shared_ptr<SimulatedClock>& clock = std::make_shared<SimulatedClock>()) {
   options.own_thread = false;
   if (options.health.sensors == HealthOptions().sensors) options.health.sensors.clear();
-  return simulated_engine(model, options, clock);
+  if (options.store.tiers.empty()) return simulated_engine(model, options, clock);
+  options.threads = 1;
+  return unwrap(Engine::create(model, options));  // Stores answer in real time.
 }
 
 inline Completion unchecked(const Model& model, Request request) {

@@ -243,12 +243,11 @@ TEST_CASE("a hot engine rests, says so, and gives the same text") {
 
 TEST_CASE("a long rest gives way to a new duty, a deadline and the engine's end") {
   const auto clock = std::make_shared<SimulatedClock>(false);
-  std::optional<Engine> engine =
-      simulated_engine(shared_model(), {.health = {.duty = 0.01}}, clock);
-  const Request request = ask(std::string(30, 'a'), sampled(5));
+  std::optional<Engine> engine = simulated_engine(deep_model(), {.health = {.duty = 0.01}}, clock);
+  const Request request = ask("Hello", sampled(5));
   Reply reply = engine->submit(request);
   while (engine->stats().steps == 0) std::this_thread::yield();
-  // That step took 39 ms, so the rest that has begun would last nearly four seconds.
+  // That step took over 100 ms, so the rest that has begun would last over ten seconds.
   Reply late = engine->submit(ask("Hi", {.deadline = Milliseconds(20)}));
   clock->advance(health::sensor_interval);
   require_error(late.wait().status, ErrorCode::deadline_exceeded, "");
@@ -256,7 +255,7 @@ TEST_CASE("a long rest gives way to a new duty, a deadline and the engine's end"
   if (GENERATE(false, true)) {
     require_error(engine->set_duty(0), ErrorCode::invalid_argument, "duty");
     unwrap(engine->set_duty(1));
-    require_same(reply.wait(), solo(request));
+    require_same(reply.wait(), unchecked(deep_model(), request));
     CHECK(engine->stats().health.rest_time.count() < 3000);
   } else {
     engine.reset();

@@ -29,14 +29,14 @@ std::optional<double> quota_ratio(std::string_view quota, std::string_view perio
   return static_cast<double>(parse_limit(quota)) / static_cast<double>(parse_limit(period));
 }
 
-std::optional<double> group_quota(const Path& group, bool unified) {
+std::optional<double> group_quota(const Path& root, const std::string& group, bool unified) {
   std::array<char, 64> first{};
   std::array<char, 64> second{};
   if (!unified) {
-    return quota_ratio(read_short_file(group / "cpu.cfs_quota_us", first),
-                       read_short_file(group / "cpu.cfs_period_us", second));
+    return quota_ratio(read_short_file(root / (group + "/cpu.cfs_quota_us"), first),
+                       read_short_file(root / (group + "/cpu.cfs_period_us"), second));
   }
-  std::string_view period = read_short_file(group / "cpu.max", first);
+  std::string_view period = read_short_file(root / (group + "/cpu.max"), first);
   const std::string_view quota = take_until(period, ' ');
   return quota_ratio(quota, period);
 }
@@ -48,8 +48,8 @@ bool names(std::string_view controllers, std::string_view wanted) noexcept {
   return false;
 }
 
-/// Calls `visit(folder, unified)` for the process's group and for each one above it, whose limits
-/// bind too. A container may see only its own group, as the top one.
+/// Calls `visit(folder within root, unified)` for the process's group and for each one above it,
+/// whose limits bind too. A container may see only its own group, as the top one.
 template <class Visit>
 void for_each_group(const Path& root, std::string_view controller, const Visit& visit) {
   std::string room(16384, '\0');
@@ -60,9 +60,13 @@ void for_each_group(const Path& root, std::string_view controller, const Visit& 
     const std::string_view controllers = take_until(line, ':');
     const bool unified = controllers.empty();
     if (!unified && !names(controllers, controller)) continue;
-    Path group = root / "sys/fs/cgroup" / (unified ? "" : controller);
+    // This is no `Path`, since libstdc++ 12 crashes if memory runs out while it appends to one that
+    // ends in a slash.
+    std::string group = "sys/fs/cgroup";
+    if (!unified) group.append("/").append(controller);
     while (!line.empty()) {
-      group = group / take_until(line, '/');
+      const std::string_view part = take_until(line, '/');
+      if (!part.empty()) group.append("/").append(part);
       visit(group, unified);
     }
   }
@@ -72,8 +76,8 @@ void for_each_group(const Path& root, std::string_view controller, const Visit& 
 
 std::optional<double> cpu_quota(const Path& root) {
   std::optional<double> least;
-  for_each_group(root, "cpu", [&](const Path& group, bool unified) {
-    if (const auto quota = group_quota(group, unified)) {
+  for_each_group(root, "cpu", [&](const std::string& group, bool unified) {
+    if (const auto quota = group_quota(root, group, unified)) {
       least = std::min(least.value_or(*quota), *quota);
     }
   });
@@ -82,13 +86,14 @@ std::optional<double> cpu_quota(const Path& root) {
 
 std::size_t memory_quota(const Path& root) {
   std::uint64_t least = SIZE_MAX;
-  const auto read_limit = [&](const Path& file) {
+  const auto read_limit = [&](const std::string& file) {
     std::array<char, 64> room{};
-    if (const auto limit = parse_limit(read_short_file(file, room))) least = std::min(least, limit);
+    if (const auto limit = parse_limit(read_short_file(root / file, room)))
+      least = std::min(least, limit);
   };
-  for_each_group(root, "memory", [&](const Path& group, bool unified) {
-    read_limit(group / (unified ? "memory.max" : "memory.limit_in_bytes"));
-    if (unified) read_limit(group / "memory.high");  // Past it, the group is slowed to a crawl.
+  for_each_group(root, "memory", [&](const std::string& group, bool unified) {
+    read_limit(group + (unified ? "/memory.max" : "/memory.limit_in_bytes"));
+    if (unified) read_limit(group + "/memory.high");  // Past it, the group is slowed to a crawl.
   });
   return static_cast<std::size_t>(least);
 }
