@@ -9,9 +9,9 @@ level() {
   case $1 in
     os) echo 0 ;;
     base) echo 1 ;;
-    codec | format | request | kv | jinja) echo 2 ;;
-    kernels | tokenizer | reply | sampling | health | store) echo 3 ;;
-    backend | chat | scheduler) echo 4 ;;
+    codec | format | request | jinja) echo 2 ;;
+    kernels | tokenizer | reply | sampling | kv) echo 3 ;;
+    backend | chat | scheduler | health | store) echo 4 ;;
     model | families) echo 5 ;;
     tune) echo 6 ;;
     quantize | speculative) echo 7 ;;

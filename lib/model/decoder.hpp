@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "kv/page_sequence.hpp"
+#include "kv/page_pool.hpp"
 #include "model/forward_pass.hpp"
 #include "model/kv_layout.hpp"
 

@@ -67,7 +67,7 @@ kv::PagePool make_pool(const KvCacheImpl& cache, const KvCacheOptions& options) 
   return {layout.page_bytes, pages, layout.groups};
 }
 
-Sequence make_sequence(const std::shared_ptr<KvCacheImpl>& cache, kv::PageSequence pages,
+Sequence make_sequence(const std::shared_ptr<KvCacheImpl>& cache, kv::SequenceMemory pages,
                        const Hash128& root) {
   return Access::make<Sequence>(
       std::make_unique<SequenceImpl>(SequenceImpl{cache, std::move(pages), root}));
@@ -121,7 +121,7 @@ Sequence::~Sequence() = default;
 
 std::span<const Token> Sequence::tokens() const noexcept { return impl_->pages.tokens(); }
 std::size_t Sequence::size() const noexcept { return impl_->pages.size(); }
-std::size_t Sequence::truncate(std::size_t size) noexcept { return impl_->pages.truncate(size); }
+std::size_t Sequence::truncate(std::size_t size) noexcept { return impl_->pages.roll_back(size); }
 
 Result<Sequence> Sequence::fork() const {
   return guard([&] {

@@ -9,7 +9,7 @@
 #include "base/hash.hpp"
 #include "drywood/kv_cache.hpp"
 #include "kv/page_pool.hpp"
-#include "kv/page_sequence.hpp"
+#include "kv/sequence_memory.hpp"
 #include "model/kv_layout.hpp"
 
 namespace drywood {
@@ -51,7 +51,7 @@ struct PageOrigin {
 
 struct detail::SequenceImpl {
   std::shared_ptr<KvCacheImpl> cache;
-  kv::PageSequence pages;
+  kv::SequenceMemory pages;
   Hash128 root;  ///< The cache's identity, until an inexact backend has written to the pages.
   PageOrigin origin{};
 

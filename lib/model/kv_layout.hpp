@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "codec/kv_block.hpp"
-#include "kv/page_sequence.hpp"
+#include "kv/page_pool.hpp"
 #include "model/model_config.hpp"
 
 namespace drywood {

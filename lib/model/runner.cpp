@@ -56,8 +56,10 @@ std::size_t choose_chunk(std::size_t chunk) {
   return chunk == 0 ? default_chunk : chunk;
 }
 
-kv::PageSequence& pages_of(const PageItem& item) { return *item.sequence; }
-kv::PageSequence& pages_of(const ForwardItem& item) { return Access::impl(*item.sequence)->pages; }
+kv::SequenceMemory& pages_of(const PageItem& item) { return *item.sequence; }
+kv::SequenceMemory& pages_of(const ForwardItem& item) {
+  return Access::impl(*item.sequence)->pages;
+}
 
 template <class Item>
 void check_items(const detail::KvCacheImpl& cache, std::span<const Item> items, std::size_t room) {
@@ -125,7 +127,7 @@ void run_items(RunnerImpl& runner, const detail::KvCacheImpl& cache, std::span<c
     for (const Item& item : items) pages_of(item).reserve(item.tokens.size(), pass);
     float* out = logits.data();
     for (const Item& item : items) {
-      const kv::PageSequence& sequence = pages_of(item);
+      const kv::SequenceMemory& sequence = pages_of(item);
       for (std::size_t i = 0; i < item.tokens.size(); ++i) {
         decoder.add(item.tokens[i], sequence.tables(), sequence.size() + i,
                     i + item.logits >= item.tokens.size());
@@ -136,7 +138,7 @@ void run_items(RunnerImpl& runner, const detail::KvCacheImpl& cache, std::span<c
     verify_weights();  // The file may have been written to during the pass.
   } catch (...) {
     decoder.clear();
-    for (const Item& item : items) pages_of(item).truncate(pages_of(item).size());
+    for (const Item& item : items) pages_of(item).roll_back(pages_of(item).size());
     throw;
   }
   for (const Item& item : items) pages_of(item).commit(item.tokens);

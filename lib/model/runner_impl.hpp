@@ -24,7 +24,7 @@ inline Hash128 page_root(const detail::KvCacheImpl& cache, const Backend& backen
 }
 
 struct PageItem {
-  kv::PageSequence* sequence;
+  kv::SequenceMemory* sequence;
   std::span<const Token> tokens;
   std::size_t logits;
 };

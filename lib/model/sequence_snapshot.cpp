@@ -18,7 +18,7 @@ std::vector<std::byte> save_sequence(const detail::SequenceImpl* sequence) {
   }
   const bool sound = sequence->origin.verify() && sequence->pages.intact();
   const Hash128 root = sound ? sequence->root : store::no_pages;
-  return store::write_snapshot(store::SnapshotKind::sequence, snapshot_home(cache, root),
+  return store::write_snapshot(store::SnapshotKind::sequence, snapshot_target(cache, root),
                                sequence->pages, {});
 }
 
@@ -31,10 +31,10 @@ Sequence restore_sequence(Runner& runner, KvCache& cache, std::span<const std::b
   Access::impl(runner)->check_cache(home);
   const Hash128 root = page_root(home, *Access::impl(runner)->backend);
   const store::Snapshot snapshot =
-      store::read_snapshot(store::SnapshotKind::sequence, snapshot_home(home, root), bytes, name);
+      store::read_snapshot(store::SnapshotKind::sequence, snapshot_target(home, root), bytes, name);
   Sequence sequence = unwrap(cache.sequence());
-  if (snapshot.has_pages()) {
-    Access::impl(sequence)->pages.assign(snapshot.tokens, snapshot.first_blocks, snapshot.pages);
+  if (snapshot.memory) {
+    Access::impl(sequence)->pages.restore(snapshot.tokens, *snapshot.memory);
     Access::impl(sequence)->pages.seal(0);
     Access::impl(sequence)->root = root;
   } else if (!snapshot.tokens.empty()) {
@@ -54,23 +54,13 @@ void detail::SequenceImpl::before_forward(const Model& weights) noexcept {
     origin.model = weights;
     origin.repair_epoch = file->repair_epoch();
   }
-  if (pages.size() % kv::page_tokens == 0) return;
-  // After `truncate` the last page may have a checksum, which writing to it discards.
-  for (std::size_t group = 0; group < pages.groups().size(); ++group) {
-    if (!cache->pool.intact(pages.pages(group)[pages.size() / kv::page_tokens]))
-      origin.doubtful = true;
-  }
+  // After a roll back the last page may have a checksum, which writing to the page discards.
+  if (!pages.tail_intact()) origin.doubtful = true;
 }
 
 void detail::SequenceImpl::after_forward(std::size_t tokens) noexcept {
   // This is the last chance to check the pages that leave a window.
-  const std::size_t kept_from = pages.size() - std::min(pages.size(), kv::undo_tokens);
-  for (std::size_t group = 0; group < pages.groups().size(); ++group) {
-    const std::size_t end = pages.groups().first_block(group, kept_from);
-    for (std::size_t block = pages.first_held(group); block < end; ++block) {
-      if (!cache->pool.intact(pages.pages(group)[block])) origin.doubtful = true;
-    }
-  }
+  if (!pages.expired_intact()) origin.doubtful = true;
   pages.slide();
   pages.seal(pages.size() - tokens);
 }
@@ -83,11 +73,13 @@ bool PageOrigin::verify() const {
          file->unrepaired_since(repair_epoch);
 }
 
-store::SnapshotHome snapshot_home(const detail::KvCacheImpl& cache, const Hash128& identity) {
+store::SnapshotTarget snapshot_target(const detail::KvCacheImpl& cache, const Hash128& identity) {
   const ModelInfo& info = cache.model.info();
   const KvLayout& layout = cache.layout;
-  return {info.fingerprint, info.vocabulary,   identity,
-          layout.blocks,    layout.page_bytes, layout.groups};
+  return {info.fingerprint,
+          info.vocabulary,
+          identity,
+          {layout.blocks, layout.page_bytes, layout.groups}};
 }
 
 Result<std::vector<std::byte>> Sequence::save() const {

@@ -8,6 +8,6 @@ namespace drywood {
 
 /// The result points into the cache. This reads only fields that never change, so any thread may
 /// call it.
-store::SnapshotHome snapshot_home(const detail::KvCacheImpl& cache, const Hash128& identity);
+store::SnapshotTarget snapshot_target(const detail::KvCacheImpl& cache, const Hash128& identity);
 
 }  // namespace drywood

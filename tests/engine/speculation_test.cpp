@@ -108,13 +108,13 @@ TEST_CASE("a model that drafts for itself is right after wrong guesses, rests an
   job.max_size = 300;
   job.sampler = std::make_unique<TokenSampler>(settings.vocabulary, job.params.sampling,
                                                ProcessorChain(), settings.sampler_scratch);
-  const auto follower = drafter.follow(job);
+  const auto state = drafter.make_state(job);
   const auto guess = [&] {
-    scheduler::Guess answer;
-    const scheduler::Drafter::Question question{follower.get(), &answer};
+    scheduler::DraftToken answer;
+    const scheduler::Drafter::DraftRequest request{state.get(), &answer};
     for (int piece = 0; piece < 10 && answer.confidence == 0; ++piece) {
-      REQUIRE(follower->cost());
-      drafter.guess({&question, 1}, 1e9);
+      REQUIRE(state->cost());
+      drafter.propose({&request, 1}, 1e9);
     }
     return answer.token;
   };
@@ -126,10 +126,10 @@ TEST_CASE("a model that drafts for itself is right after wrong guesses, rests an
     }
     job.tokens.resize(job.tokens.size() - std::exchange(job.draft.size, 0));
     job.tokens.push_back(expected[i]);
-    if (i % 50 == 49) follower->rest();
+    if (i % 50 == 49) state->release();
   }
   job.tokens.push_back(static_cast<Token>(model.info().vocabulary));
-  CHECK_FALSE(follower->cost());
+  CHECK_FALSE(state->cost());
 }
 
 TEST_CASE("one pass that was held up does not set a draft model's price") {
@@ -148,15 +148,15 @@ TEST_CASE("one pass that was held up does not set a draft model's price") {
   job.max_size = 10;
   job.sampler = std::make_unique<TokenSampler>(settings.vocabulary, job.params.sampling,
                                                ProcessorChain(), settings.sampler_scratch);
-  const auto follower = drafter.follow(job);
+  const auto state = drafter.make_state(job);
   Time elapsed = 0;
   for (int pass = 0; pass < 3; ++pass) {
-    REQUIRE(follower->cost().value_or(scheduler::GuessCost{.shared = 1}).shared == 0);
-    scheduler::Guess answer;
-    const scheduler::Drafter::Question question{follower.get(), &answer};
-    elapsed = drafter.guess({&question, 1}, 1e9);
+    REQUIRE(state->cost().value_or(scheduler::DraftCost{.shared = 1}).shared == 0);
+    scheduler::DraftToken answer;
+    const scheduler::Drafter::DraftRequest request{state.get(), &answer};
+    elapsed = drafter.propose({&request, 1}, 1e9);
   }
-  const scheduler::GuessCost cost = follower->cost().value_or(scheduler::GuessCost());
+  const scheduler::DraftCost cost = state->cost().value_or(scheduler::DraftCost());
   CHECK(cost.shared > 0);
   CHECK(cost.shared + cost.own < 2 * elapsed);
 }

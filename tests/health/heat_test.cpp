@@ -200,7 +200,7 @@ TEST_CASE("the governor leaves a cool board alone, and a hopeless one still work
   Simulation hopeless({.idle = 75}, 100, {.max_temperature = 70});
   CHECK(std::abs(hopeless.run(60).load - 0.05) < 0.005);
 
-  health::Governor governor(70);
+  health::DutyController governor(70);
   governor.observe(0, 90);
   governor.observe(5000, std::nullopt);
   CHECK(governor.duty() < 0.1);

@@ -2,7 +2,7 @@
 #include "health/fixture.hpp"
 #include "health/pacing.hpp"
 #include "health/scrubber.hpp"
-#include "kv/page_sequence.hpp"
+#include "kv/sequence_memory.hpp"
 
 namespace drywood::test {
 namespace {
@@ -66,7 +66,7 @@ void check_flips_in_engine(std::size_t flips, bool map) {
 TEST_CASE("each of 1,000 flipped bits is found by one round of the scrub, wherever it starts") {
   const Model model = tiny_model({.layers = 1});
   kv::PagePool pool(4096, 8);
-  kv::PageSequence sequence(pool, 256);
+  kv::SequenceMemory sequence(pool, 256);
   Random random(3);
   sequence.reserve(200, 200);
   sequence.commit(random.tokens(200, 259));
@@ -81,7 +81,7 @@ TEST_CASE("each of 1,000 flipped bits is found by one round of the scrub, wherev
     REQUIRE(flaws_in(random.below(4)) == 0);
     const auto toggle = [&](Random same) {
       if (i % 3 != 2) return flip_weight(model, same, i);
-      std::byte* page = sequence.pages(0)[same.below(6)];
+      std::byte* page = sequence.tables()[0][same.below(6)];
       flip(page, same.below(8 * pool.page_bytes()));
     };
     toggle(random);
@@ -199,7 +199,7 @@ TEST_CASE("an engine drops its pages when another repairs the weights that they 
 
 TEST_CASE("a check repays a small debt in full, and a huge one only up to the limit") {
   const auto steps_to_repay = [](Time cost) {
-    health::Allowance allowance;
+    health::TimeBudget allowance;
     allowance.spend(cost);
     int steps = 0;
     for (; !allowance.covers(0); ++steps) {

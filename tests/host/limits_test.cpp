@@ -9,7 +9,7 @@
 #include "drywood/router.hpp"
 #include "drywood/runner.hpp"
 #include "engine/fixture.hpp"
-#include "kv/page_sequence.hpp"
+#include "kv/sequence_memory.hpp"
 #include "os/process.hpp"
 #include "support/files.hpp"
 
@@ -114,11 +114,11 @@ TEST_CASE("the default pages fit the machine and the process's address space", "
 TEST_CASE("trimmed pages go back to the system", "[large]") {
   constexpr std::size_t page_bytes = (1 << 20) + 64;
   kv::PagePool pool(page_bytes, 64);
-  kv::PageSequence sequence(pool, 64 * kv::page_tokens);
+  kv::SequenceMemory sequence(pool, 64 * kv::page_tokens);
   sequence.reserve(64 * kv::page_tokens, 1);
   std::fill_n(pool.address(0), 64 * page_bytes, std::byte{1});
   const std::size_t full = own_memory(1);
-  sequence.truncate(0);
+  sequence.roll_back(0);
   pool.trim(8);
   CHECK(own_memory(1) < full - 50 * page_bytes);
   CHECK(pool.available() == 64);

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/checked.hpp"
-#include "kv/page_sequence.hpp"
+#include "kv/sequence_memory.hpp"
 #include "support/test.hpp"
 
 namespace drywood::kv {
@@ -23,16 +23,16 @@ Tokens counting(Token first, std::size_t count) {
 }
 
 // The "keys and values" of a position are its token, plus the group.
-Token& cell(const PageSequence& sequence, std::size_t group, std::size_t position) {
-  std::byte* page = sequence.pages(group)[position / page_tokens];
+Token& cell(const SequenceMemory& sequence, std::size_t group, std::size_t position) {
+  std::byte* page = sequence.tables()[group][position / page_tokens];
   if (page == nullptr) FAIL("a page in the window was given back");
   return reinterpret_cast<Token*>(page)[position % page_tokens];
 }
 
 // Whether the pages hold all that the tokens at `from` to `tokens.size()` read of `tokens`.
-bool holds(const PageSequence& sequence, std::span<const Token> tokens, std::size_t from) {
-  for (std::size_t group = 0; group < sequence.groups().size(); ++group) {
-    const std::size_t window = sequence.groups().window(group);
+bool holds(const SequenceMemory& sequence, std::span<const Token> tokens, std::size_t from) {
+  for (std::size_t group = 0; group < sequence.pool().groups().size(); ++group) {
+    const std::size_t window = sequence.pool().groups().window(group);
     for (auto i = window == 0 || from < window ? 0 : from + 1 - window; i < tokens.size(); ++i) {
       if (cell(sequence, group, i) != tokens[i] + static_cast<Token>(group)) return false;
     }
@@ -41,13 +41,13 @@ bool holds(const PageSequence& sequence, std::span<const Token> tokens, std::siz
 }
 
 // Writes `tokens` after the committed ones in passes of `step`, as a runner does.
-void compute(PageSequence& sequence, std::span<const Token> tokens, std::size_t step) {
+void compute(SequenceMemory& sequence, std::span<const Token> tokens, std::size_t step) {
   sequence.reserve(tokens.size(), step);
   Tokens all(sequence.tokens().begin(), sequence.tokens().end());
   for (std::size_t done = 0; done < tokens.size(); done += step) {
     const std::size_t from = all.size();
     for (const Token token : tokens.subspan(done, std::min(step, tokens.size() - done))) {
-      for (std::size_t group = 0; group < sequence.groups().size(); ++group) {
+      for (std::size_t group = 0; group < sequence.pool().groups().size(); ++group) {
         cell(sequence, group, all.size()) = token + static_cast<Token>(group);
       }
       all.push_back(token);
@@ -56,24 +56,24 @@ void compute(PageSequence& sequence, std::span<const Token> tokens, std::size_t 
   }
 }
 
-void append(PageSequence& sequence, std::span<const Token> tokens, std::size_t step = 1000) {
+void append(SequenceMemory& sequence, std::span<const Token> tokens, std::size_t step = 1000) {
   compute(sequence, tokens, step);
   sequence.commit(tokens);
 }
 
 void cache(PagePool& pool, const Tokens& tokens) {
-  PageSequence sequence(pool, tokens.size());
+  SequenceMemory sequence(pool, tokens.size());
   append(sequence, tokens);
-  sequence.publish_all(root);
+  sequence.checkpoint_all(root);
 }
 
 std::size_t reusable(PagePool& pool, const Tokens& tokens, const Hash128& from = root) {
-  return PageSequence(pool, tokens.size()).reuse(from, tokens);
+  return SequenceMemory(pool, tokens.size()).restore(from, tokens);
 }
 
 TEST_CASE("a refused reservation changes nothing, and truncating gives one back") {
   PagePool pool(test_page_bytes, 3);
-  PageSequence sequence(pool, 200);
+  SequenceMemory sequence(pool, 200);
   append(sequence, counting(0, 40));
   test::require_error(guard([&] { sequence.reserve(57, 1); }), ErrorCode::out_of_memory, "2 more");
   test::require_error(guard([&] { sequence.reserve(161, 1); }), ErrorCode::context_full, "200");
@@ -81,15 +81,15 @@ TEST_CASE("a refused reservation changes nothing, and truncating gives one back"
   sequence.reserve(56, 1);
   CHECK(pool.available() == 0);
   CHECK(sequence.pages_needed(56, 1) == 0);
-  CHECK(sequence.truncate(1000) == 40);
+  CHECK(sequence.roll_back(1000) == 40);
   CHECK(pool.used() == 2);
 }
 
 TEST_CASE("forks share pages until one writes") {
   PagePool pool(test_page_bytes, 4);
-  PageSequence first(pool, 100);
+  SequenceMemory first(pool, 100);
   append(first, counting(0, 40));
-  PageSequence second = first.fork();
+  SequenceMemory second = first.fork();
   CHECK(pool.used() == 2);
   CHECK(second.pages_needed(1, 1) == 1);
   append(second, Tokens{-1});
@@ -102,12 +102,12 @@ TEST_CASE("forks share pages until one writes") {
 
 TEST_CASE("a huge budget is only address space, and freed pages are used before fresh ones") {
   PagePool pool(test_page_bytes, std::size_t{1} << 22);
-  PageSequence sequence(pool, 100);
+  SequenceMemory sequence(pool, 100);
   append(sequence, counting(0, 1));
-  const std::byte* page = sequence.pages(0)[0];
-  sequence.truncate(0);
+  const std::byte* page = sequence.tables()[0][0];
+  sequence.roll_back(0);
   append(sequence, counting(0, 1));
-  CHECK(sequence.pages(0)[0] == page);
+  CHECK(sequence.tables()[0][0] == page);
 }
 
 TEST_CASE("a prefix is reused to the token, and only under its own root") {
@@ -138,10 +138,10 @@ TEST_CASE("eviction takes the least recently used run, from its tail") {
 
 TEST_CASE("pages that were computed twice are kept once") {
   PagePool pool(test_page_bytes, 4);
-  PageSequence first(pool, 64);
-  PageSequence second(pool, 64);
-  for (PageSequence* sequence : {&first, &second}) append(*sequence, counting(0, 64));
-  for (PageSequence* sequence : {&first, &second}) sequence->publish(root);
+  SequenceMemory first(pool, 64);
+  SequenceMemory second(pool, 64);
+  for (SequenceMemory* sequence : {&first, &second}) append(*sequence, counting(0, 64));
+  for (SequenceMemory* sequence : {&first, &second}) sequence->checkpoint(root);
   CHECK(pool.used() == 2);
 }
 
@@ -149,7 +149,7 @@ TEST_CASE("the budget for a length is the most pages that it ever takes") {
   for (const std::size_t step : {1U, 7U, 45U}) {
     const PageGroups groups({0, 33, 70});
     PagePool pool(test_page_bytes, groups.pages_for(1600, step), groups);
-    PageSequence sequence(pool, 1600);
+    SequenceMemory sequence(pool, 1600);
     std::size_t most = 0;
     while (sequence.size() + step <= 1600) {
       append(sequence, counting(0, step), step);
@@ -165,12 +165,12 @@ TEST_CASE("the budget for a length is the most pages that it ever takes") {
 
 TEST_CASE("truncating keeps what was asked for if its window is held, and otherwise nothing") {
   PagePool pool(test_page_bytes, 20, PageGroups({0, 40}));
-  PageSequence sequence(pool, 200);
+  SequenceMemory sequence(pool, 200);
   append(sequence, counting(0, 200));
   sequence.slide();
   CHECK(pool.used() == 7 + 3);  // The token at 200 - 32 reads from 129.
-  CHECK(sequence.truncate(167) == 167);
-  CHECK(sequence.truncate(166) == 0);
+  CHECK(sequence.roll_back(167) == 167);
+  CHECK(sequence.roll_back(166) == 0);
   CHECK(pool.used() == 0);
 }
 
@@ -179,13 +179,13 @@ TEST_CASE(
   const std::size_t full_groups = GENERATE(0U, 1U);
   PagePool pool(test_page_bytes, 10 + 10 * full_groups,
                 full_groups == 0 ? PageGroups({40}) : PageGroups({0, 40}));
-  PageSequence sequence(pool, 310);
+  SequenceMemory sequence(pool, 310);
   append(sequence, counting(0, 310));
-  sequence.publish_all(root);
+  sequence.checkpoint_all(root);
   sequence.slide();
   CHECK(reusable(pool, counting(0, 96)) == 96);
-  PageSequence(pool, 300).reserve(pool.available() / pool.groups().size() * page_tokens, 1000);
-  sequence.truncate(0);
+  SequenceMemory(pool, 300).reserve(pool.available() / pool.groups().size() * page_tokens, 1000);
+  sequence.roll_back(0);
   CHECK(reusable(pool, counting(0, 128)) < 128);
   CHECK(reusable(pool, counting(0, 400)) == 310);
   CHECK(reusable(pool, counting(0, 290)) == 290);
@@ -197,13 +197,13 @@ TEST_CASE("random operations agree with plain vectors") {
   const bool windowed = groups.window(groups.size() - 1) != 0;
   std::mt19937 random(7);
   PagePool pool(test_page_bytes, (windowed ? 20 : 12) * groups.size(), groups);
-  std::vector<PageSequence> sequences;
+  std::vector<SequenceMemory> sequences;
   std::vector<Tokens> expected(4);
   while (sequences.size() < expected.size()) sequences.emplace_back(pool, windowed ? 400 : 150);
   std::size_t reused = 0;
   for (int round = 0; round < (windowed ? 4000 : 10000); ++round) {
     const std::size_t which = random() % expected.size();
-    PageSequence& sequence = sequences[which];
+    SequenceMemory& sequence = sequences[which];
     Tokens& tokens = expected[which];
     const std::size_t before = tokens.size();
     // Mostly zeros, so that runs often share a prefix.
@@ -220,30 +220,30 @@ TEST_CASE("random operations agree with plain vectors") {
         if (!fits) break;
         append(sequence, added, step);
         tokens = longer;
-        if (random() % 2 == 0) sequence.publish(root);
+        if (random() % 2 == 0) sequence.checkpoint(root);
         sequence.slide();
         if (const auto undone = tokens.size() - std::min(added.size(), undo_tokens); step < 20) {
           tokens.resize(undone);
-          REQUIRE(sequence.truncate(undone) == undone);
+          REQUIRE(sequence.roll_back(undone) == undone);
         }
         break;
-      case 1: tokens.resize(sequence.truncate(random() % (before + 1))); break;
+      case 1: tokens.resize(sequence.roll_back(random() % (before + 1))); break;
       case 2:
         sequence = sequences[(which + 1) % expected.size()].fork();
         tokens = expected[(which + 1) % expected.size()];
         break;
-      case 3: sequence.publish(root); break;
-      case 4: sequence.publish_all(root); break;
+      case 3: sequence.checkpoint(root); break;
+      case 4: sequence.checkpoint_all(root); break;
       case 5:  // A forward pass that fails, at its start or its end.
         if (fits) {
           compute(sequence, counting(-1000, added.size()), step);
         } else {
           REQUIRE_FALSE(guard([&] { sequence.reserve(added.size(), step); }));
         }
-        sequence.truncate(before);
+        sequence.roll_back(before);
         break;
       default:
-        longer.resize(sequence.reuse(root, longer));
+        longer.resize(sequence.restore(root, longer));
         tokens = longer;
         reused += tokens.size() - before;
     }
@@ -254,7 +254,7 @@ TEST_CASE("random operations agree with plain vectors") {
       same = same && Tokens(listed.begin(), listed.end()) == expected[i] &&
              holds(sequences[i], listed, listed.size());
       for (std::size_t group = 0; group < groups.size(); ++group) {
-        std::byte* const* pages = sequences[i].pages(group);
+        std::byte* const* pages = sequences[i].tables()[group];
         held.insert(pages, pages + ceil_div(listed.size(), page_tokens));
       }
     }

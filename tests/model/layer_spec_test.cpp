@@ -96,7 +96,7 @@ TEST_CASE("its snapshots resume exactly, and hold nothing of the pages' earlier 
     Sequence earlier = unwrap(used.sequence());
     extend(model, runner, earlier, Random(2).tokens(128, 259));
     for (std::size_t group = 0; group < layout.groups.size(); ++group) {
-      const kv::PageSequence& pages = Access::impl(earlier)->pages;
+      const kv::SequenceMemory& pages = Access::impl(earlier)->pages;
       for (std::size_t block = pages.first_held(group); block < 4; ++block) {
         std::fill_n(pages.pages(group)[block], layout.page_bytes, std::byte{0x3C});
       }

@@ -116,6 +116,20 @@ TEST_CASE("a long prompt gets half of the steps beside another tenant's stream o
   CHECK(steps_needed(true) <= 2 * steps_needed(false) + 8);
 }
 
+TEST_CASE("a tenant that sends one short prompt after another does not starve a long prompt") {
+  Settings settings = fake::settings();
+  settings.step_target = 1e9;
+  Tenants rig(4000, settings);
+  const auto [busy, patient] = GENERATE(std::pair("a", "b"), std::pair("g/a", "g/b"));
+  const auto other = rig.ask(patient, 10 * settings.chunk, 1);
+  std::shared_ptr<fake::Record> last;
+  for (int step = 0; step < 20; ++step) {
+    if (!last || last->ending) last = rig.ask(busy, settings.chunk, 1);
+    rig.step();
+  }
+  CHECK(other->ending);
+}
+
 TEST_CASE("only so many pages of finished requests are kept, but always those of the last") {
   Settings settings = fake::settings();
   settings.idle_pages = 10;

@@ -39,32 +39,32 @@ inline Solo run_solo(const RequestParams& work, const kv::PageGroups& groups) {
   return solo;
 }
 
-/// Claims `confidence` for every guess, and is right with the chance `accuracy`.
+/// Claims `confidence` for every proposal, and is right with the probability `accuracy`.
 class Oracle final : public Drafter {
  public:
   explicit Oracle(kv::PageGroups groups = kv::PageGroups()) : groups_(std::move(groups)) {}
 
-  std::unique_ptr<Follower> follow(const Job& job) override {
-    return std::make_unique<Seer>(*this, job);
+  std::unique_ptr<JobState> make_state(const Job& job) override {
+    return std::make_unique<State>(*this, job);
   }
 
-  Time guess(std::span<const Question> questions, Time limit) noexcept override {
+  Time propose(std::span<const DraftRequest> requests, Time limit) noexcept override {
     ++calls;
     Time elapsed = call_cost + std::exchange(delay, 0);
-    for (const Question& question : questions) {
-      Seer& seer = static_cast<Seer&>(*question.follower);
+    for (const DraftRequest& request : requests) {
+      State& state = static_cast<State&>(*request.state);
       const auto affordable = static_cast<std::size_t>(std::max(limit / token_cost, 32.0));
-      const std::size_t count = std::min(seer.unread(), affordable);
+      const std::size_t count = std::min(state.unread(), affordable);
       elapsed += token_cost * static_cast<double>(count);
-      seer.read += count;
-      if (seer.unread() != 0) continue;
-      const std::size_t index = seer.job.tokens.size() - seer.job.params.prompt.size();
-      const auto& outputs = seer.solo.outputs;
+      state.read += count;
+      if (state.unread() != 0) continue;
+      const std::size_t index = state.job.tokens.size() - state.job.params.prompt.size();
+      const auto& outputs = state.solo.outputs;
       // Past the last output comes the stop token, if there is one.
-      Token token = seer.job.params.stop_tokens.empty() ? 0 : seer.job.params.stop_tokens[0];
+      Token token = state.job.params.stop_tokens.empty() ? 0 : state.job.params.stop_tokens[0];
       if (index < outputs.size()) token = outputs[index].token;
       const bool right = std::bernoulli_distribution(accuracy)(random_);
-      *question.answer = {right ? token : token ^ 1, confidence};
+      *request.proposal = {right ? token : token ^ 1, confidence};
     }
     return elapsed;
   }
@@ -77,14 +77,14 @@ class Oracle final : public Drafter {
   int calls = 0;
 
  private:
-  struct Seer final : Follower {
-    Seer(const Oracle& owner, const Job& followed)
+  struct State final : JobState {
+    State(const Oracle& owner, const Job& followed)
         : oracle(owner), job(followed), solo(run_solo(job.params, owner.groups_)) {}
 
     std::size_t unread() const noexcept { return job.tokens.size() - read; }
-    std::optional<GuessCost> cost() noexcept override {
+    std::optional<DraftCost> cost() noexcept override {
       read = std::min(read, job.tokens.size() - 1);
-      return GuessCost{oracle.call_cost, oracle.token_cost,
+      return DraftCost{oracle.call_cost, oracle.token_cost,
                        oracle.token_cost * static_cast<double>(unread() - 1)};
     }
 

@@ -25,8 +25,8 @@ TEST_CASE("the cost model learns from noisy steps, and follows a machine that sl
   const auto shape = [&](bool prefill) {
     const kv::PageGroups groups;
     StepShape made;
-    for (int i = 0; i < 6; ++i) made = made.with(groups, random() % 500, 1, true);
-    return prefill ? made.with(groups, random() % 4000, 1 + random() % 100, false) : made;
+    for (int i = 0; i < 6; ++i) made = made.with(groups.traffic(random() % 500, 1), true);
+    return prefill ? made.with(groups.traffic(random() % 4000, 1 + random() % 100), false) : made;
   };
   CostModel model;
   const auto train = [&](int steps, bool prefill, double slowness) {
@@ -56,8 +56,8 @@ TEST_CASE("the cost model learns from noisy steps, and follows a machine that sl
 
 TEST_CASE("a step's cost counts only the positions in each window") {
   // At positions 2 to 5, rows see 3, 4, 5 and 6 positions; or, in a window of 4, 3, 4, 4 and 4.
-  CHECK(StepShape().with(kv::PageGroups({0, 4}), 2, 4, true).attended == (18 + 15) / 2.0);
-  CHECK(StepShape().with(kv::PageGroups({4}), 1000, 10, true).attended == 40);
+  CHECK(StepShape().with(kv::PageGroups({0, 4}).traffic(2, 4), true).attended == (18 + 15) / 2.0);
+  CHECK(StepShape().with(kv::PageGroups({4}).traffic(1000, 10), true).attended == 40);
 }
 
 TEST_CASE("requests that are longer than the pool run side by side if their windows fit it") {
@@ -108,9 +108,9 @@ TEST_CASE("a long prompt among streams keeps steps near the target and still get
   rig.slowness = slowness;
   start_streams(rig, 4);
   const Time start = rig.now;
-  const auto reader = rig.add(marked(1, 4096, 1));
+  const auto state = rig.add(marked(1, 4096, 1));
   Time longest = 0;
-  while (!reader->ending) {
+  while (!state->ending) {
     longest = std::max(longest, rig.step());
     REQUIRE(rig.last.logit_rows >= 4);
   }
@@ -122,9 +122,9 @@ TEST_CASE("a prompt gets on where the streams alone pass the target") {
   Rig rig(200);
   rig.slowness = 100;
   start_streams(rig, 4);
-  const auto reader = rig.add(marked(1, 50, 1));
+  const auto state = rig.add(marked(1, 50, 1));
   for (int i = 0; i < 50; ++i) rig.step();
-  CHECK(reader->ending);
+  CHECK(state->ending);
 }
 
 TEST_CASE("short prompts overtake a long one but cannot starve it") {

@@ -119,7 +119,7 @@ class Rig {
     const Time drafting = scheduler.draft();
     const auto items = scheduler.items();
     for (const Item& item : items) {
-      last = last.with(pool.groups(), item.sequence->size(), item.tokens.size(), false);
+      last = last.with(pool.groups().traffic(item.sequence->size(), item.tokens.size()), false);
       last.logit_rows += item.logits;
       write(item, fails || (glitch && glitch()));
     }
@@ -149,7 +149,7 @@ class Rig {
   }
 
   /// Whether the sequence's cells from `first` on are those of its tokens.
-  bool right_from(const kv::PageSequence& sequence, std::size_t first) const {
+  bool right_from(const kv::SequenceMemory& sequence, std::size_t first) const {
     const kv::PageGroups& groups = pool.groups();
     std::vector<Cell> cells(sequence.size() * groups.size());
     const auto cell = [&](std::size_t group, std::size_t position) -> Cell& {
@@ -183,10 +183,10 @@ class Rig {
 
  private:
   struct Cells {
-    const kv::PageSequence& sequence;
+    const kv::SequenceMemory& sequence;
 
     Cell& operator()(std::size_t group, std::size_t position) const {
-      std::byte* page = sequence.pages(group)[position / kv::page_tokens];
+      std::byte* page = sequence.tables()[group][position / kv::page_tokens];
       if (page == nullptr) fail(ErrorCode::internal, "a page in the window was given back");
       return reinterpret_cast<Cell*>(page)[position % kv::page_tokens];
     }

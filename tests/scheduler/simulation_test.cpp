@@ -76,12 +76,12 @@ class Mix {
 
   Damage inspect(std::span<Job* const> jobs) {
     for (Job* job : jobs) {
-      if (settings_.hold && !job->awaits_verdict()) continue;
+      if (settings_.hold && !job->awaits_check()) continue;
       const std::size_t first = job->start - job->start % kv::page_tokens;
-      expect(job->sequence->earliest() <= first, "an audit finds the pages that it reads");
-      expect(job->sequence->intact(), "a sealed page is never written");
-      const bool right = rig_.right_from(*job->sequence, first);
-      job->verdict = right ? Verdict::passed : Verdict::failed;
+      expect(job->memory->earliest() <= first, "an audit finds the pages that it reads");
+      expect(job->memory->intact(), "a sealed page is never written");
+      const bool right = rig_.right_from(*job->memory, first);
+      job->check = right ? CheckResult::passed : CheckResult::failed;
       faults_ += right ? 0 : 1;
     }
     const bool damaged = one_in(120);
@@ -165,9 +165,9 @@ class Mix {
   void check_step(Tally& tally) {
     held_.clear();
     for (const Job* job : rig_.scheduler.running()) {
-      const kv::PageSequence& sequence = *job->sequence;
+      const kv::SequenceMemory& sequence = *job->memory;
       expect(
-          (settings_.replay || job->made() == job->outputs.size()) &&
+          (settings_.replay || job->generated() == job->outputs.size()) &&
               sequence.size() < job->tokens.size() &&
               std::ranges::equal(sequence.tokens(), std::span(job->tokens).first(sequence.size())),
           "no guess outlasts its step");
@@ -175,7 +175,7 @@ class Mix {
                  sequence.pages_needed(1, 1) == 0,
              "a page that wrong guesses filled is not published, and so needs no copy");
       for (std::size_t group = 0; group < groups_.size(); ++group) {
-        std::byte* const* pages = sequence.pages(group);
+        std::byte* const* pages = sequence.tables()[group];
         held_.insert(held_.end(), pages, pages + ceil_div(sequence.size(), kv::page_tokens));
       }
       expect(sequence.pages_held() <= groups_.pages_for(sequence.size(), 0),

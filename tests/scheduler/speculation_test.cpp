@@ -147,10 +147,10 @@ TEST_CASE("lookup takes the best match, in its own text or its tenant's replies"
   };
   const auto guess_after = [&](std::vector<Token> tokens, const char* tenant = "") {
     const Job job = job_of(std::move(tokens), tenant);
-    const auto follower = lookup.follow(job);
-    Guess guess;
-    const Drafter::Question question{follower.get(), &guess};
-    lookup.guess({&question, 1}, 0);
+    const auto state = lookup.make_state(job);
+    DraftToken guess;
+    const Drafter::DraftRequest request{state.get(), &guess};
+    lookup.propose({&request, 1}, 0);
     return guess;
   };
   CHECK(guess_after({1}).confidence == 0);
@@ -165,7 +165,7 @@ TEST_CASE("lookup takes the best match, in its own text or its tenant's replies"
   const auto end_reply = [&](Token first, const char* tenant) {
     Job job = job_of({0}, tenant);
     for (Token token = first; token < first + 2000; ++token) job.outputs.push_back({token});
-    lookup.follow(job);
+    lookup.make_state(job);
   };
   end_reply(0, "ann");
   CHECK((guess_after({1500, 1501}, "ann").token == 1502) == remember);

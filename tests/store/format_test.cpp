@@ -46,8 +46,8 @@ std::vector<std::byte> golden_for(const Model& model, std::string_view label) {
 }
 
 TEST_CASE("a stored page has the documented name and bytes") {
-  const store::PageId id = store::make_page_id(
-      golden_root, kv::page_key(golden_root, golden_tokens(0)), golden_tokens(1));
+  const store::PageId id =
+      kv::make_page_id(golden_root, kv::page_key(golden_root, golden_tokens(0)), golden_tokens(1));
   CHECK(store::page_name(id) == std::string(as_text(golden("name"))));
   std::vector<std::byte> value = store::wrap_page(id, golden_page());
   store::add_page_checksum(value);
@@ -57,24 +57,24 @@ TEST_CASE("a stored page has the documented name and bytes") {
 TEST_CASE("a snapshot has the documented bytes, and pages of another shape are skipped") {
   kv::PagePool pool(golden_page().size(), 1, kv::PageGroups());
   const codec::KvBlock block{KvType::int8, 16};
-  store::SnapshotHome home{.fingerprint = "0123456789abcdef0123456789abcdef",
-                           .vocabulary = 259,
-                           .identity = golden_root,
-                           .blocks = {&block, 1},
-                           .page_bytes = pool.page_bytes(),
-                           .groups = pool.groups()};
+  store::SnapshotTarget target{.fingerprint = "0123456789abcdef0123456789abcdef",
+                               .vocabulary = 259,
+                               .identity = golden_root,
+                               .format = {{&block, 1}, pool.page_bytes(), pool.groups()}};
   const std::vector<std::byte> bytes = golden("chat");
-  const store::Snapshot snapshot = store::read_snapshot(store::SnapshotKind::chat, home, bytes, "");
-  REQUIRE(std::ranges::equal(snapshot.pages, golden_page()));
-  kv::PageSequence sequence(pool, 32);
-  sequence.assign(snapshot.tokens, snapshot.first_blocks, snapshot.pages);
-  CHECK(
-      (store::write_snapshot(store::SnapshotKind::chat, home, sequence, snapshot.texts) == bytes));
+  const store::Snapshot snapshot =
+      store::read_snapshot(store::SnapshotKind::chat, target, bytes, "");
+  REQUIRE(snapshot.memory);
+  REQUIRE(std::ranges::equal(snapshot.memory->pages, golden_page()));
+  kv::SequenceMemory sequence(pool, 32);
+  sequence.restore(snapshot.tokens, *snapshot.memory);
+  CHECK((store::write_snapshot(store::SnapshotKind::chat, target, sequence, snapshot.texts) ==
+         bytes));
 
-  home.page_bytes *= 2;
-  const store::Snapshot other = store::read_snapshot(store::SnapshotKind::chat, home, bytes, "");
+  target.format.page_bytes *= 2;
+  const store::Snapshot other = store::read_snapshot(store::SnapshotKind::chat, target, bytes, "");
   CHECK(other.tokens == golden_tokens(0));
-  CHECK_FALSE(other.has_pages());
+  CHECK_FALSE(other.memory);
 }
 
 TEST_CASE("snapshots of version 1 open") {

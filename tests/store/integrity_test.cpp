@@ -152,20 +152,87 @@ TEST_CASE("a value that is found bad only after its page was computed is replace
   REQUIRE(pool.adopt(id.parent, id.tokens, std::vector<std::byte>(64)));
   const auto tier = std::make_shared<MemoryStore>();
   tier->values[store::page_name(id)] = "bad";
-  store::Shared shared{.page_bytes = 64, .queue_pages = 4, .wake = [] {}, .log = {}};
-  store::WeightVerifier verifier(file_of(model), shared);
-  store::PageWriter writer(tier, shared, verifier, 4);
+  store::TransferContext context{.page_bytes = 64, .queue_pages = 4, .wake = [] {}, .log = {}};
+  store::WeightVerifier verifier(file_of(model), context);
+  store::PageWriter writer(tier, context, verifier, 4);
   writer.replace(id);
   writer.copy_from(pool);
   while (writer.pending() != 0) std::this_thread::yield();
   CHECK(store::unwrap_page(text_bytes(tier->values.begin()->second), id, 64));
 }
 
+// A transfer manager, and a sequence that grows by one page at a time as it does in decoding.
+struct Decoding {
+  explicit Decoding(const kv::PageGroups& groups = kv::PageGroups()) : pool(64, 2000, groups) {}
+
+  void add_pages(std::size_t count) {
+    for (; count > 0; --count) {
+      const std::size_t start = sequence.size();
+      sequence.reserve(kv::page_tokens, 1);
+      sequence.commit(std::vector<Token>(kv::page_tokens));
+      sequence.checkpoint(root);
+      sequence.slide();
+      transfers.offer(root, sequence, start);
+    }
+  }
+  std::size_t stored_after_flush() {
+    using Writes = store::TransferManager::Writes;
+    const auto deadline = store::SteadyClock::now() + std::chrono::minutes(2);
+    while (transfers.await_writes(deadline) == Writes::need_copies) transfers.exchange();
+    return tier->values.size();
+  }
+
+  const Hash128 root{1, 2};
+  const ModelFile file;
+  const Model model = file.open(false);
+  const std::shared_ptr<MemoryStore> tier = std::make_shared<MemoryStore>();
+  kv::PagePool pool;
+  kv::SequenceMemory sequence{pool, 1000 * kv::page_tokens};
+  store::TransferManager transfers{
+      pool, file_of(model), {.tiers = {tier}}, [] {}, [](LogLevel, std::string_view) {}};
+};
+
+TEST_CASE("the pages of a long sequence share their checks, and a flush stores them all") {
+  Decoding run(GENERATE(kv::PageGroups(), kv::PageGroups({0, 40})));
+  run.add_pages(500);
+  CHECK(run.transfers.source_checks() < 50);
+  CHECK(run.stored_after_flush() == 500 * run.pool.min_pages());
+}
+
+TEST_CASE("a page whose check was put off is not stored if it came from a damaged page") {
+  const bool window = GENERATE(false, true);
+  Decoding run(window ? kv::PageGroups({40}) : kv::PageGroups());
+  run.add_pages(200);
+  REQUIRE(run.stored_after_flush() == 200);
+  flip(run.sequence.tables()[0][window ? 199 : 0], 6);
+  run.add_pages(10);
+  REQUIRE(run.transfers.found_damage() == window);  // It was checked as it left the window.
+  if (GENERATE(false, true)) run.transfers.finish(run.sequence);
+  CHECK(run.stored_after_flush() == 200);
+  CHECK(run.transfers.found_damage());
+}
+
+TEST_CASE("a page is not stored if a source was evicted before it could be checked") {
+  Decoding run(kv::PageGroups({0, 40}));
+  run.add_pages(200);
+  REQUIRE(run.stored_after_flush() == 400);
+  run.add_pages(10);
+  kv::SequenceMemory ahead = run.sequence.fork();
+  ahead.reserve(320, 320);
+  ahead.commit(std::vector<Token>(320));
+  ahead.checkpoint(run.root);
+  ahead.slide();
+  REQUIRE(run.sequence.restore(run.root, ahead.tokens()) == ahead.size());
+  run.pool.trim(0);
+  CHECK(run.stored_after_flush() == 400);
+  CHECK_FALSE(run.transfers.found_damage());
+}
+
 TEST_CASE("only a later pass, with no repair or fault before it, approves a page") {
   const ModelFile file;
   const Model model = file.open(false);
-  const store::Shared shared{.wake = {}, .log = [](LogLevel, std::string_view) {}};
-  store::WeightVerifier verifier(file_of(model), shared);
+  const store::TransferContext context{.wake = {}, .log = [](LogLevel, std::string_view) {}};
+  store::WeightVerifier verifier(file_of(model), context);
   const auto approves = [&](store::WeightVerifier::Stamp stamp) {
     verifier.hurry();
     return verifier.approves(stamp, {});
@@ -187,14 +254,15 @@ TEST_CASE("only a later pass, with no repair or fault before it, approves a page
   CHECK_FALSE(approves(late));
 }
 
-enum class Mishap : std::uint8_t { weights, repaired_weights, page };
+enum class DamagedPart : std::uint8_t { weights, repaired_weights, page };
 
 TEST_CASE("a sequence's snapshot has no page that damage may have reached") {
   const ModelFile file;
   const Model healthy = file.open(false);
   const Model model = file.open(false);
   const std::vector<Token> tokens = Random(1).tokens(70, 259);
-  const Mishap mishap = GENERATE(Mishap::weights, Mishap::repaired_weights, Mishap::page);
+  const DamagedPart part =
+      GENERATE(DamagedPart::weights, DamagedPart::repaired_weights, DamagedPart::page);
   const auto backend = std::make_shared<FaultyBackend>();
   const std::byte* page = nullptr;
   backend->before_attention = [&](const KvLayer& cache) { page = cache.rows[0].pages[0]; };
@@ -203,10 +271,10 @@ TEST_CASE("a sequence's snapshot has no page that damage may have reached") {
   KvCache cache = unwrap(KvCache::create(healthy, {.memory = 1 << 20}));
   Sequence saved = unwrap(cache.sequence());
   unwrap(model.verify());  // The damage comes after the check of its first use.
-  if (mishap != Mishap::page) damage_values(model);
+  if (part != DamagedPart::page) damage_values(model);
   extend(model, faulty, saved, tokens);
-  if (mishap == Mishap::page) flip(page, 6);
-  if (mishap == Mishap::repaired_weights) repair(model);
+  if (part == DamagedPart::page) flip(page, 6);
+  if (part == DamagedPart::repaired_weights) repair(model);
   const std::vector<std::byte> bytes = unwrap(unwrap(saved.fork()).save());
 
   Runner runner = unwrap(Runner::create(healthy));
@@ -224,7 +292,7 @@ TEST_CASE("a sequence remembers a damaged page that has left its window or was w
   const auto saved = [&](bool damage) {
     Sequence sequence = unwrap(cache.sequence());
     extend(model, runner, sequence, std::span(tokens).first(32));
-    if (damage) flip(Access::impl(sequence)->pages.pages(0)[0], 6);
+    if (damage) flip(Access::impl(sequence)->pages.tables()[0][0], 6);
     if (!window) sequence.truncate(20);
     extend(model, runner, sequence, std::span(tokens).subspan(sequence.size()));
     return unwrap(sequence.save());

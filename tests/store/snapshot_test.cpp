@@ -144,8 +144,8 @@ TEST_CASE("a restored chat computes only what the saved one would") {
 }
 
 TEST_CASE("a chat keeps its tenant, whether it was made, forked or restored") {
-  const ChatOptions shared{.system = std::string(90, 's')};
-  ChatOptions own = shared;
+  const ChatOptions context{.system = std::string(90, 's')};
+  ChatOptions own = context;
   own.tenant = "smith";
   const auto cached = [](Chat chat, const char* tenant = "") {
     GenerateOptions options = sampled(2);
@@ -160,8 +160,8 @@ TEST_CASE("a chat keeps its tenant, whether it was made, forked or restored") {
   const Engine second = make_engine();
   CHECK(cached(unwrap(Chat::restore(second, unwrap(chat.save()), "smith"))) > 0);
   for (const Engine& engine : {first, second}) {
-    CHECK(cached(Chat(engine, shared), "smith") > 0);
-    CHECK(cached(Chat(engine, shared)) == 0);
+    CHECK(cached(Chat(engine, context), "smith") > 0);
+    CHECK(cached(Chat(engine, context)) == 0);
   }
 }
 

@@ -1,1 +1,2 @@
-drywood_sources(page_groups.cpp page_pool.cpp page_sequence.cpp prefix_cache.cpp prefix_index.cpp)
+drywood_sources(memory_image.cpp missing_pages.cpp page_groups.cpp page_pool.cpp prefix_index.cpp
+                scratch_memory.cpp sequence_memory.cpp)

@@ -17,7 +17,7 @@ std::size_t PageGroups::live_blocks(std::size_t group, std::size_t blocks,
                                     std::size_t step) const noexcept {
   if (windows_[group] == 0) return blocks;
   const std::size_t positions = undo_tokens + windows_[group] - 1 + step;
-  // At worst the first of them is the last of its block.
+  // In the worst case the first of these positions is the last one of its block.
   return std::min(blocks, 1 + ceil_div(positions - 1, page_tokens));
 }
 
@@ -33,7 +33,7 @@ std::size_t PageGroups::tokens_in(std::size_t pages, std::size_t step) const noe
   const auto fit = [&](std::size_t blocks) {
     return pages_for(blocks * page_tokens, step) <= pages;
   };
-  // More blocks than pages fit only if every group has stopped growing.
+  // If more blocks fit than there are pages, every group has a window and has stopped growing.
   if (fit(pages + 1)) return SIZE_MAX;
   std::size_t low = 0;
   for (std::size_t high = pages; low < high;) {
@@ -45,6 +45,21 @@ std::size_t PageGroups::tokens_in(std::size_t pages, std::size_t step) const noe
     }
   }
   return low * page_tokens;
+}
+
+Traffic PageGroups::traffic(std::size_t position, std::size_t count) const noexcept {
+  const auto added = static_cast<double>(count);
+  const double share = 1 / static_cast<double>(size());
+  Traffic traffic{count};
+  for (const std::size_t width : windows_) {
+    const auto window = static_cast<double>(width != 0 ? width : position + count);
+    const double before = std::min(static_cast<double>(position), window);
+    // Until the window is full, each row attends to one position more than the row before it.
+    const double rising = std::min(added, window - before);
+    traffic.attended += share * (rising * (before + (rising + 1) / 2) + (added - rising) * window);
+    traffic.read += share * (before + added);
+  }
+  return traffic;
 }
 
 }  // namespace drywood::kv

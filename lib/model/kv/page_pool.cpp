@@ -49,7 +49,7 @@ void PagePool::trim(std::size_t kept) noexcept {
   for (; touched_ - used_ - trimmed_count_ > kept; ++trimmed_count_) {
     State& page = free_ != nullptr ? *std::exchange(free_, free_->newer) : evict_oldest();
     page.newer = std::exchange(trimmed_, &page);
-    // Only the system's pages that lie wholly inside ours can go.
+    // The system frees only whole memory pages, so discard those that lie entirely inside this one.
     std::byte* const start = address(static_cast<std::size_t>(&page - states_.as<State>()));
     const std::size_t unit = os::page_size();
     const std::size_t lead = (unit - reinterpret_cast<std::uintptr_t>(start) % unit) % unit;

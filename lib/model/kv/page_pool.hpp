@@ -1,4 +1,4 @@
-// A fixed budget of reference-counted pages, whose bytes mean nothing here.
+// The pool of KV pages: a fixed number of reference-counted pages, and the prefix cache over them.
 #pragma once
 
 #include <cstddef>
@@ -11,10 +11,10 @@
 
 namespace drywood::kv {
 
-/// A page is held by sequences, or free, or cached: held by none, but still in the prefix index
-/// until its room is needed. Nothing comes from the heap, and a page and its bookkeeping take
-/// memory only from their first use. The pool must outlive its sequences and stay where it is while
-/// they live. For one thread at a time.
+/// A page is held by one or more sequences, or is free, or is cached: no sequence holds it, but it
+/// stays in the prefix index until it is evicted. The pool never uses the heap, and a page takes
+/// physical memory only once it has been used. The pool must outlive its sequences and must not
+/// move while they exist. It is not thread-safe.
 class PagePool {
  public:
   /// `page_bytes` is a multiple of 64. Throws if the system refuses the address space.
@@ -23,14 +23,25 @@ class PagePool {
   const PageGroups& groups() const noexcept { return groups_; }
   std::size_t page_bytes() const noexcept { return page_bytes_; }
   std::size_t capacity() const noexcept { return capacity_; }
-  /// The memory that it takes when it is full.
+  /// The memory that the pool takes when every page has been used.
   std::size_t bytes() const noexcept { return pages_.size() + states_.size() + index_.bytes(); }
-  /// Held by sequences.
+  /// The number of pages that sequences hold.
   std::size_t used() const noexcept { return used_; }
-  /// Free or cached.
+  /// The number of pages that are free or cached.
   std::size_t available() const noexcept { return capacity_ - used_; }
 
-  /// Pages from this number on were never handed out.
+  /// The pages that a sequence of one token holds.
+  std::size_t min_pages() const noexcept { return groups_.size(); }
+  /// The most pages that a sequence holds while it grows to `tokens`, at most `step` at a time.
+  std::size_t pages_for(std::size_t tokens, std::size_t step) const noexcept {
+    return groups_.pages_for(tokens, step);
+  }
+  /// The most tokens that a sequence can hold if it has the pool to itself.
+  std::size_t max_tokens(std::size_t step) const noexcept {
+    return groups_.tokens_in(capacity_, step);
+  }
+
+  /// Pages from this number on have never been used.
   std::size_t touched() const noexcept { return touched_; }
   std::byte* address(std::size_t page) const noexcept { return pages_.data() + page * page_bytes_; }
 
@@ -42,7 +53,8 @@ class PagePool {
 
   /// The page that holds exactly `tokens` after `parent`, or null.
   const std::byte* find(const Hash128& parent, std::span<const Token> tokens) const noexcept;
-  /// Caches a copy of a page from outside. False if that is there already, or all pages are held.
+  /// Caches a copy of a page from a store. Returns false if it is cached already, or if sequences
+  /// hold every page.
   bool adopt(const Hash128& parent, std::span<const Token> tokens,
              std::span<const std::byte> bytes) noexcept;
 
@@ -53,30 +65,31 @@ class PagePool {
   /// Empties the prefix index, after a fault that may have reached any page. Pages that are held
   /// stay so, and are free once they are released.
   void purge() noexcept;
-  /// A page that was read from the pool before this last rose may be wrong.
+  /// Counts the calls of `purge`. A page that was read from the pool before the last one may be
+  /// wrong.
   std::uint64_t purges() const noexcept { return purges_; }
 
  private:
-  friend class PageSequence;
+  friend class SequenceMemory;
 
-  // All zero bytes is a page that was never used.
+  // A page that was never used has an all-zero state, so the states need no initialisation.
   struct State {
     std::size_t holders;
-    State* older;  // In the list of cached pages.
-    State* newer;  // The same; for a free page, the next free one.
+    State* older;  // Links of the LRU list of cached pages.
+    State* newer;  // In a free page, this is the next free one.
     std::uint64_t checksum;
     bool sealed;
   };
 
-  /// Requires an available page. Takes a freed one, else a trimmed or untouched one, else the
-  /// cached one that was released longest ago.
+  /// Requires an available page. Prefers a free page, then a trimmed or unused one, and last evicts
+  /// the least recently used cached page.
   std::byte* take() noexcept;
   /// Adds a holder to a page that is held or cached.
   void hold(const std::byte* page) noexcept;
   void release(const std::byte* page) noexcept;
-  /// Whether the page's only holder may write to it.
+  /// Whether the page has one holder and is not in the prefix index, and so needs no copy-on-write.
   bool writable(const std::byte* page) const noexcept;
-  /// Notes the page's checksum, unless it has one.
+  /// Records the page's checksum, unless it has one.
   void seal(const std::byte* page) noexcept;
   void unseal(const std::byte* page) noexcept { state(page).sealed = false; }
 

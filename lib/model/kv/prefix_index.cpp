@@ -17,12 +17,20 @@ Hash128 hash_pair(const Hash128& first, const Hash128& second) noexcept {
 }  // namespace
 
 Hash128 salted_key(const Hash128& root, std::string_view salt) noexcept {
-  // The halves are swapped against `page_key`, so that no salt can spell a page of tokens.
+  // The order is the opposite of `page_key`'s, so that no salt can give the key of a page of
+  // tokens.
   return hash_pair(hash128(std::as_bytes(std::span(salt))), root);
 }
 
 Hash128 page_key(const Hash128& parent, std::span<const Token> tokens) noexcept {
   return hash_pair(parent, hash128(std::as_bytes(tokens)));
+}
+
+PageId make_page_id(const Hash128& root, const Hash128& parent,
+                    std::span<const Token> tokens) noexcept {
+  PageId id{root, parent, {}};
+  std::copy_n(tokens.begin(), id.tokens.size(), id.tokens.begin());
+  return id;
 }
 
 PrefixIndex::PrefixIndex(std::size_t pages)

@@ -1,4 +1,4 @@
-// Finds the pages that hold the start of a run of tokens.
+// The index of the prefix cache, which finds cached pages by a hash chain over their tokens.
 #pragma once
 
 #include <array>
@@ -15,24 +15,35 @@ namespace drywood::kv {
 
 constexpr std::size_t page_tokens = 32;
 
-/// The root of a key chain of its own for whatever `salt` names, such as a tenant.
+/// Derives a separate root of keys for whatever `salt` names, such as a tenant.
 Hash128 salted_key(const Hash128& root, std::string_view salt) noexcept;
 
 /// The key of the page that holds `tokens` (at most `page_tokens`) after the page keyed `parent`.
 Hash128 page_key(const Hash128& parent, std::span<const Token> tokens) noexcept;
 
-/// The parent of a group's page, from the key of the block before it. The chain runs over tokens
-/// alone, so it does not break where a window's pages are gone.
+/// The parent key of a group's page, given the key of the block before it. Block keys depend on
+/// tokens only, so the chain is unbroken where a sliding window's pages have been released.
 constexpr Hash128 group_key(const Hash128& key, std::size_t group) noexcept {
   return {key.low, key.high ^ group};
 }
 
-/// Maps keys to page numbers. It takes memory as pages enter it, and none from the heap.
+/// Identifies a full page outside the pool. Equal ids mean equal bytes.
+struct PageId {
+  Hash128 root;    ///< The root of the tenant's key chain.
+  Hash128 parent;  ///< The page's parent key in the prefix index.
+  std::array<Token, page_tokens> tokens;
+};
+
+/// Takes the first `page_tokens` of `tokens`.
+PageId make_page_id(const Hash128& root, const Hash128& parent,
+                    std::span<const Token> tokens) noexcept;
+
+/// Maps keys to page numbers. It never uses the heap, and takes memory only as pages are inserted.
 class PrefixIndex {
  public:
   struct Match {
     std::size_t page = 0;
-    std::size_t tokens = 0;  ///< How many lead both the page and the query; 0 is a miss.
+    std::size_t tokens = 0;  ///< The length of the common prefix; 0 is a miss.
   };
 
   explicit PrefixIndex(std::size_t pages);
@@ -49,20 +60,20 @@ class PrefixIndex {
   std::optional<std::size_t> find(const Hash128& parent,
                                   std::span<const Token> tokens) const noexcept;
 
-  /// The page after `parent` that shares the longest start with `tokens`. Short of an exact match
-  /// only the newest few candidates are compared, so that the time is bounded.
+  /// The page after `parent` that has the longest common prefix with `tokens`. If no page matches
+  /// exactly, only the newest few candidates are compared, which bounds the time.
   Match find_longest(const Hash128& parent, std::span<const Token> tokens) const noexcept;
 
  private:
   // Each entry is on two hash chains: that of its key, and that of its parent and first token.
   enum Chain { by_key, by_start };
 
-  // All zero bytes is an absent entry, so an untouched `Buffer` is an empty index.
+  // An absent entry is all zeros, so an untouched `Buffer` is an empty index.
   struct Entry {
     Hash128 key;
     Hash128 parent;
     std::array<Entry*, 2> next;
-    std::array<Entry**, 2> link;  // The pointer that leads here.
+    std::array<Entry**, 2> link;  // The pointer that points to this entry.
     std::size_t count;
     std::array<Token, page_tokens> tokens;
   };

@@ -1,16 +1,17 @@
-// Computes a job's recent tokens again, into scratch, and compares the bits.
+// An audit computes a job's recent tokens again, into scratch memory, and compares the results bit
+// for bit.
 #pragma once
 
 #include <span>
-#include <vector>
 
-#include "base/memory.hpp"
+#include "kv/scratch_memory.hpp"
 #include "model/runner_impl.hpp"
 #include "scheduler/job.hpp"
 
 namespace drywood::engine {
 
-/// A batch of this many rows takes the kernels for prompts rather than those for decoding.
+/// The fewest rows that run on the prefill kernels, so that an audit checks the decode kernels
+/// against different code.
 constexpr std::size_t audit_rows = 16;
 
 /// Only the constructor allocates.
@@ -19,29 +20,23 @@ class Auditor {
   /// All must outlive the auditor. It borrows the runner and `logits` between steps.
   Auditor(detail::RunnerImpl& runner, const detail::KvCacheImpl& cache, std::span<float> logits);
 
-  /// Whether the job's keys and values from `first` on, its logits from `first_logits` on, and the
-  /// tokens chosen from those, come out the same. `first` is not before the sequence's `earliest`.
-  /// Throws if the backend fails.
+  /// Whether the job's memory from position `first` on, its logits from `first_logits` on, and the
+  /// tokens sampled from them all come out the same again. `first` must not be before the memory's
+  /// `earliest`. Throws if the backend fails.
   bool agrees(scheduler::Job& job, std::size_t first, std::size_t first_logits);
 
-  std::size_t scratch_bytes() const noexcept { return tables_.size() + pages_.size(); }
+  std::size_t scratch_bytes() const noexcept { return scratch_.bytes(); }
 
  private:
-  std::size_t piece_end(const scheduler::Job& job, std::size_t first,
+  std::size_t chunk_end(const scheduler::Job& job, std::size_t first,
                         std::size_t first_logits) const noexcept;
-  kv::PageTables shadow(const kv::PageSequence& sequence, std::size_t first,
-                        std::size_t end) noexcept;
-  bool same_pages(const kv::PageSequence& sequence, kv::PageTables copies, std::size_t first,
-                  std::size_t end) const noexcept;
 
   Decoder& decoder_;
   const KvLayout& layout_;
   const std::span<float> logits_;
   const std::size_t vocabulary_;
-  const std::size_t piece_rows_;
-  const std::size_t table_size_;
-  Buffer tables_;
-  Buffer pages_;
+  const std::size_t chunk_rows_;
+  kv::ScratchMemory scratch_;
 };
 
 }  // namespace drywood::engine

@@ -5,7 +5,6 @@
 #include "base/access.hpp"
 #include "engine/chat_impl.hpp"
 #include "model/sequence_snapshot.hpp"
-#include "store/transfer_manager.hpp"
 
 namespace drywood {
 namespace {
@@ -38,8 +37,9 @@ ChatOptions options_from(std::vector<std::string>& texts, std::string_view name)
   return options;
 }
 
-// A template may render the last answer differently once a message follows it. A history that
-// cannot be rendered is saved all the same, without pages.
+// The tokens of the history as the next turn will render it: a template may render the last answer
+// differently once a message follows it. A history that cannot be rendered gives no tokens, and is
+// saved without pages.
 std::vector<Token> next_turn_tokens(const ChatImpl& chat) {
   Request request = engine::chat_request(chat.options, chat.options.history);
   request.messages.push_back({"user", ""});
@@ -57,14 +57,15 @@ std::vector<std::byte> save_chat(ChatImpl* given) {
   const auto write = [&](std::span<const Token> wanted) {
     const engine::EngineCore::Pause pause(core);
     detail::KvCacheImpl& cache = pause.cache();
-    kv::PageSequence sequence(cache.pool, cache.context);
-    if (!wanted.empty()) sequence.reuse(root, wanted);
-    if (!store::sources_intact(cache.pool, root, sequence, 0)) sequence.truncate(0);
+    kv::SequenceMemory sequence(cache.pool, cache.context);
+    if (!wanted.empty()) sequence.restore(root, wanted);
+    if (sequence.check_sources(root, 0, sequence.size()) == kv::Integrity::damaged)
+      sequence.roll_back(0);
     if (sequence.size() != 0) origin = pause.origin();
-    return store::write_snapshot(SnapshotKind::chat, snapshot_home(cache, root), sequence, texts);
+    return store::write_snapshot(SnapshotKind::chat, snapshot_target(cache, root), sequence, texts);
   };
-  // The weights are read after the pause, while the engine runs on. If they fail, the history is
-  // still worth saving.
+  // The weights are verified after the pause, so that the engine keeps running meanwhile. If they
+  // fail, the history is saved without pages.
   std::vector<std::byte> bytes = write(tokens);
   if (!origin.verify()) bytes = write({});
   return bytes;
@@ -76,17 +77,18 @@ Chat restore_chat(const Engine& engine, std::span<const std::byte> bytes, std::s
   engine::EngineCore& core = impl->core();
   const Hash128 root = kv::salted_key(core.settings().root, tenant);
   store::Snapshot snapshot =
-      store::read_snapshot(SnapshotKind::chat, snapshot_home(core.cache(), root), bytes, name);
+      store::read_snapshot(SnapshotKind::chat, snapshot_target(core.cache(), root), bytes, name);
   auto chat = std::make_shared<ChatImpl>(
       ChatImpl{impl, options_from(snapshot.texts, name), {}, std::string(tenant)});
   chat->options.tenant = tenant;
-  if (snapshot.has_pages() && core.settings().prefix_cache) {
+  if (snapshot.memory && core.settings().prefix_cache) {
     const engine::EngineCore::Pause pause(core);
-    // Pages that do not fit the context, or beside running requests, are computed when needed.
+    // A failure is harmless: pages that exceed the context or the free part of the pool are
+    // computed when they are needed.
     static_cast<void>(guard([&] {
-      kv::PageSequence sequence(pause.cache().pool, pause.cache().context);
-      sequence.assign(snapshot.tokens, snapshot.first_blocks, snapshot.pages);
-      sequence.publish_all(root);
+      kv::SequenceMemory sequence(pause.cache().pool, pause.cache().context);
+      sequence.restore(snapshot.tokens, *snapshot.memory);
+      sequence.checkpoint_all(root);
     }));
   }
   return Access::make<Chat>(std::move(chat));

@@ -30,14 +30,14 @@ void check_draft_model(const EngineOptions& options, const Model& target, bool e
 KvCache make_draft_cache(const EngineOptions& options, const detail::KvCacheImpl& target) {
   const Model& draft = *options.draft_model;
   KvCacheOptions wanted{.context = std::min(target.context, draft.info().context)};
-  // The trial cache goes at once, since the process may have no room for two.
+  // Destroy the trial cache at once, since the process may not have the address space for two.
   const std::size_t block_bytes = [&] {
     const KvCache trial = unwrap(KvCache::create(draft, wanted));
     const kv::PagePool& pool = Access::impl(trial)->pool;
-    return pool.groups().size() * pool.page_bytes();
+    return pool.min_pages() * pool.page_bytes();
   }();
   const std::size_t as_many_tokens =
-      checked_mul(target.pool.capacity() / target.pool.groups().size(), block_bytes);
+      checked_mul(target.pool.capacity() / target.pool.min_pages(), block_bytes);
   wanted.memory = options.draft_kv_memory.value_or(
       std::min(as_many_tokens, std::max(affordable_kv_memory(draft.info()) / 2, block_bytes)));
   if (*wanted.memory < block_bytes) {

@@ -12,14 +12,14 @@ namespace drywood::engine {
 
 class Drafters {
  public:
-  /// Checks the options. `cache` is that of the engine's model. The settings and the clock must
-  /// outlive this.
+  /// Checks the options. `cache` is the target model's. The settings and the clock must outlive the
+  /// drafters.
   Drafters(const EngineOptions& options, const KvCache& cache,
            const std::shared_ptr<Backend>& backend, const scheduler::Settings& settings,
            const Clock& clock);
 
   scheduler::Settings added_to(scheduler::Settings settings) const;
-  /// What a draft model takes.
+  /// The memory that the draft model takes, if there is one.
   const MemoryNeed& memory() const noexcept { return memory_; }
 
  private:

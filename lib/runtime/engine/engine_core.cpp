@@ -35,20 +35,19 @@ scheduler::Settings make_settings(const Model& model, const EngineOptions& optio
     fail(ErrorCode::invalid_argument,
          "strict checks need a quantized model and an exact backend, since they compare bits");
   }
-  return {
-      .vocabulary = model.info().vocabulary,
-      .chunk = chunk,
-      // A running request takes a token of each step, and a page of each group.
-      .max_running = std::min({options.max_running, chunk, pool.capacity() / pool.groups().size()}),
-      .step_target = options.step_target.count(),
-      .prefix_cache = options.prefix_cache,
-      .root = page_root(*Access::impl(cache), backend),
-      .check_finite = checks != Checks::off,
-      .hold = checks == Checks::strict,
-      .replay = checks == Checks::standard && exact,
-      .connector = connector,
-      .rules = &Access::impl(model)->generation.rules,
-      .idle_pages = idle_pages(cache, options)};
+  return {.vocabulary = model.info().vocabulary,
+          .chunk = chunk,
+          // A running request takes a token of each step, and a page of each group.
+          .max_running = std::min({options.max_running, chunk, pool.capacity() / pool.min_pages()}),
+          .step_target = options.step_target.count(),
+          .prefix_cache = options.prefix_cache,
+          .root = page_root(*Access::impl(cache), backend),
+          .check_finite = checks != Checks::off,
+          .hold = checks == Checks::strict,
+          .replay = checks == Checks::standard && exact,
+          .connector = connector,
+          .rules = &Access::impl(model)->generation.rules,
+          .idle_pages = idle_pages(cache, options)};
 }
 
 }  // namespace

@@ -8,24 +8,26 @@
 namespace drywood::engine {
 namespace {
 
+using scheduler::CheckResult;
 using scheduler::Job;
-using scheduler::Verdict;
 
-// Until one has been timed, a sample is taken to cost this many steps.
-constexpr double guessed_audit_steps = 4;
-// A step reads all the weights and computes at least a row, so no checksum or sample costs more
-// than this many. One that took longer was held up, and paying for that would suspend the checks.
-constexpr double most_check_steps = audit_rows;
+// Until a sampled audit has been timed, it is assumed to take as long as this many steps.
+constexpr double initial_audit_steps = 4;
+// A step reads all the weights and computes at least one row, so no checksum or sampled audit
+// should take longer than this many steps. One that did was delayed by something else, and charging
+// its full time would suspend the checks.
+constexpr double max_check_steps = audit_rows;
 
 const DwFile* file_of(const Model& model) noexcept {
   const std::optional<DwFile>& file = Access::impl(model)->file;
   return file ? &*file : nullptr;
 }
 
-bool has_failed(const Job* job) noexcept { return job->verdict == Verdict::failed; }
+bool has_failed(const Job* job) noexcept { return job->check == CheckResult::failed; }
 
-// Where the last `audit_rows` tokens start, as far as windows have left their pages.
-std::size_t recent_start(const kv::PageSequence& sequence) noexcept {
+// The start of the last `audit_rows` tokens, or the earliest position that can still be computed
+// again.
+std::size_t recent_start(const kv::SequenceMemory& sequence) noexcept {
   return std::max(sequence.earliest(), sequence.size() - std::min(sequence.size(), audit_rows));
 }
 
@@ -46,7 +48,7 @@ IntegrityChecker::IntegrityChecker(const ReplyRegistry& registry, const HealthOp
 template <class... Args>
 void IntegrityChecker::report(fmt::format_string<const Args&...> pattern,
                               const Args&... arguments) const noexcept {
-  // Without memory for the line, the count in the statistics remains.
+  // If there is no memory for the message, the statistics still count the fault.
   static_cast<void>(guard([&] {
     registry_.log(LogLevel::warning, "fault: " + format_text<Args...>(pattern, arguments...));
   }));
@@ -59,101 +61,104 @@ scheduler::Damage IntegrityChecker::inspect(std::span<Job* const> jobs, Time ela
   for (const Job* job : jobs) {
     if (has_failed(job)) report("the logits after {} tokens are not finite", job->tokens.size());
   }
-  health::Flaw flaw = broken_ ? scrubber_.check_weights() : scrub(elapsed);
-  if (!flaw && suspected_) flaw = scrubber_.check_all();
-  if (!flaw && checks_ == Checks::strict) {
-    flaw = audit_held(jobs);
-  } else if (!flaw && std::ranges::none_of(jobs, has_failed)) {
+  health::Corruption corruption = broken_ ? scrubber_.check_weights() : scrub(elapsed);
+  if (!corruption && suspected_) corruption = scrubber_.check_all();
+  if (!corruption && checks_ == Checks::strict) {
+    corruption = audit_held(jobs);
+  } else if (!corruption && std::ranges::none_of(jobs, has_failed)) {
     audit_sample(jobs, elapsed, health::audit_boost(sensors));
   }
-  if (const auto failed = std::ranges::count_if(jobs, has_failed); failed != 0 && !flaw) {
-    flaw = scrubber_.check_all();  // Computing again is no use if memory is to blame.
-    if (!flaw) stats_.arithmetic_faults += static_cast<std::uint64_t>(failed);
+  if (const auto failed = std::ranges::count_if(jobs, has_failed); failed != 0 && !corruption) {
+    // Recomputing would not help if the cause is damaged memory.
+    corruption = scrubber_.check_all();
+    if (!corruption) stats_.arithmetic_faults += static_cast<std::uint64_t>(failed);
   }
-  scheduler::Damage damage = mend(flaw);
+  scheduler::Damage damage = repair(corruption);
   stats_.scrub_cycles = scrubber_.cycles();
   stats_.check_time += Milliseconds(now() - start);
   return damage;
 }
 
-health::Flaw IntegrityChecker::scrub(Time elapsed) noexcept {
-  scrub_time_.owe_at_most(most_check_steps * elapsed);
+health::Corruption IntegrityChecker::scrub(Time elapsed) noexcept {
+  scrub_time_.owe_at_most(max_check_steps * elapsed);
   scrub_time_.earn(scrub_share_ * elapsed);
-  health::Flaw flaw;
-  for (std::size_t left = scrubber_.cycle_length(); left > 0 && !flaw && scrub_time_.covers(0);
-       --left) {
+  health::Corruption corruption;
+  for (std::size_t left = scrubber_.cycle_length();
+       left > 0 && !corruption && scrub_time_.covers(0); --left) {
     const Time start = now();
-    flaw = scrubber_.next();
+    corruption = scrubber_.next();
     scrub_time_.spend(now() - start);
   }
   scrub_time_.keep_at_most(0);
-  return flaw;
+  return corruption;
 }
 
-// An audit would repeat what damaged memory did to a step, so that is ruled out first. Going back
-// to the start of the page covers the part of it that has no checksum yet.
-health::Flaw IntegrityChecker::audit_held(std::span<Job* const> jobs) noexcept {
-  const auto due = [](const Job* job) { return !has_failed(job) && job->awaits_verdict(); };
+// Check the checksums first, since an audit that read damaged memory would repeat the step's error.
+// The audit starts at the last boundary, because the memory after it has no checksum yet.
+health::Corruption IntegrityChecker::audit_held(std::span<Job* const> jobs) noexcept {
+  const auto due = [](const Job* job) { return !has_failed(job) && job->awaits_check(); };
   if (std::ranges::none_of(jobs, due)) return {};
-  if (const health::Flaw flaw = scrubber_.check_weights()) return flaw;
+  if (const health::Corruption corruption = scrubber_.check_weights()) return corruption;
   if (!registry_.host_steps())
-    os::move_to_other_core();  // A weak core must not check its own work.
+    os::move_to_other_core();  // A faulty core must not check its own work.
   for (Job* job : jobs) {
     if (!due(job)) continue;
-    if (!job->sequence->intact()) return {.page = true};
-    const std::size_t page_start = job->start - job->start % kv::page_tokens;
-    audit(*job, std::min(page_start, recent_start(*job->sequence)),
+    if (!job->memory->intact()) return {.page = true};
+    const std::size_t page_start = kv::SequenceMemory::last_boundary(job->start);
+    audit(*job, std::min(page_start, recent_start(*job->memory)),
           job->params.prompt.size() - 1 + job->released);
   }
   return {};
 }
 
-// The price is saved up first, so that even a short reply loses no more than the share.
+// An audit runs only after its time has been earned, so that even a short reply is slowed by no
+// more than the audit's share.
 void IntegrityChecker::audit_sample(std::span<Job* const> jobs, Time elapsed,
                                     double boost) noexcept {
-  audit_price_ = std::min(audit_price_, most_check_steps * elapsed);
-  audit_time_.owe_at_most(most_check_steps * elapsed);
+  audit_cost_ = std::min(audit_cost_, max_check_steps * elapsed);
+  audit_time_.owe_at_most(max_check_steps * elapsed);
   audit_time_.earn(boost * audit_share_ * elapsed);
-  if (!audit_time_.covers(samples_ == 0 ? guessed_audit_steps * elapsed : audit_price_)) return;
+  if (!audit_time_.covers(samples_ == 0 ? initial_audit_steps * elapsed : audit_cost_)) return;
   const Time start = now();
   if (!registry_.host_steps()) os::move_to_other_core();
   Job& job = *jobs[samples_++ % jobs.size()];
-  audit(job, recent_start(*job.sequence), 0);
-  audit_price_ = now() - start;
-  audit_time_.spend(audit_price_);
-  audit_time_.keep_at_most(audit_price_);
+  audit(job, recent_start(*job.memory), 0);
+  audit_cost_ = now() - start;
+  audit_time_.spend(audit_cost_);
+  audit_time_.keep_at_most(audit_cost_);
 }
 
 void IntegrityChecker::audit(Job& job, std::size_t first, std::size_t first_logits) noexcept {
-  const std::size_t end = job.sequence->size();
+  const std::size_t end = job.memory->size();
   const Result<bool> same = guard([&] { return auditor_.agrees(job, first, first_logits); });
   if (same) {
     stats_.audited_tokens += end - first;
-    job.verdict = *same ? Verdict::passed : Verdict::failed;
+    job.check = *same ? CheckResult::passed : CheckResult::failed;
     if (!*same)
       report("tokens {} to {} of a request came out differently in the audit", first + 1, end);
   } else if (checks_ == Checks::strict) {
-    job.verdict = Verdict::failed;
+    job.check = CheckResult::failed;
     report("an audit could not run: {}", same.error().message);
   }
 }
 
-scheduler::Damage IntegrityChecker::mend(health::Flaw flaw) noexcept {
-  scheduler::Damage damage{static_cast<bool>(flaw)};
-  if (flaw.page) {
+scheduler::Damage IntegrityChecker::repair(health::Corruption corruption) noexcept {
+  scheduler::Damage damage{static_cast<bool>(corruption)};
+  if (corruption.page) {
     ++stats_.page_faults;
     report("a KV page fails its checksum; the cache is dropped and computed again");
   }
-  // One damaged tensor makes others likely, and each would cost another start.
-  for (; flaw.tensor != nullptr; flaw = scrubber_.check_weights()) {
+  // Repair all damaged tensors now. One makes others likely, and each that was found later would
+  // restart every job again.
+  for (; corruption.tensor != nullptr; corruption = scrubber_.check_weights()) {
     ++stats_.weight_faults;
-    damage.repair = guard([&] { file_->repair(*flaw.tensor); });
+    damage.repair = guard([&] { file_->repair(*corruption.tensor); });
     if (!damage.repair) {
       report("{}", damage.repair.error().message);
       break;
     }
     report("{}: tensor {} failed its checksum, and was read again", file_->name(),
-           flaw.tensor->name);
+           corruption.tensor->name);
   }
   broken_ = !damage.repair;
   if (file_ != nullptr) {

@@ -11,13 +11,13 @@
 namespace drywood::engine {
 namespace {
 
-// The default budget where one context needs less: room for a few requests and their prefixes.
+// The default budget is at least this, which leaves room for a few requests and their cached
+// prefixes.
 constexpr std::size_t least_default_kv_memory = std::size_t{256} << 20;
 
 std::size_t pages_for_a_context(const KvCache& cache, const EngineOptions& options) {
   const std::size_t context = cache.info().context;
-  return Access::impl(cache)->pool.groups().pages_for(context,
-                                                      std::min(step_tokens(options), context));
+  return Access::impl(cache)->pool.pages_for(context, std::min(step_tokens(options), context));
 }
 
 }  // namespace
@@ -35,7 +35,7 @@ KvCache make_cache(const Model& model, const EngineOptions& options) {
     const std::size_t ample =
         std::max(checked_mul(pages_for_a_context(trial, options), pool.page_bytes()),
                  least_default_kv_memory);
-    wanted.memory = std::max(std::min(ample, affordable), pool.groups().size() * pool.page_bytes());
+    wanted.memory = std::max(std::min(ample, affordable), pool.min_pages() * pool.page_bytes());
   }
   return unwrap(KvCache::create(model, wanted));
 }
@@ -60,10 +60,11 @@ void add_memory(MemoryNeed& sum, const MemoryNeed& part) noexcept {
   sum.total = sum.weights + sum.pages + sum.working;
 }
 
-// Buffers take memory only from their first use, so the parts are made and asked for their sizes.
+// Builds an engine and asks for its sizes. That is cheap, because buffers take physical memory only
+// once they are used.
 MemoryNeed measure_memory(const Model& model, EngineOptions options) {
   const std::size_t queues = queue_memory(options.store);
-  options.store.tiers.clear();  // They would start threads, and have the weights verified.
+  options.store.tiers.clear();  // Stores would start threads and verify the weights.
   options.log = nullptr;
   ReplyRegistry registry(true, nullptr);
   MemoryNeed need = EngineCore(registry, model, options).memory();
@@ -79,7 +80,7 @@ EngineOptions fit_to_memory(const Model& model, EngineOptions options) {
   if (need.total <= limit) return options;
   std::size_t too_much = need.total;
 
-  // The trial cache goes at once, since the process may have no room for two.
+  // Destroy the trial cache at once, since the process may not have the address space for two.
   const auto [cache, for_context] = [&] {
     const KvCache trial = make_cache(model, options);
     return std::pair(trial.info(), pages_for_a_context(trial, options));

@@ -1,4 +1,4 @@
-// Joins the scheduler to the stores.
+// The `KvConnector` that loads and saves pages through a `store::TransferManager`.
 #pragma once
 
 #include <list>
@@ -13,23 +13,25 @@ namespace drywood::engine {
 /// Throws unless `time` is from 0 to a day.
 void check_store_time(std::string_view name, Milliseconds time);
 
-/// For whichever thread may use the pool, but see `store::TransferManager`.
+/// Only the thread that may use the pool may call it. `store::TransferManager` lists its own
+/// thread-safe calls.
 class StoreConnector final : public scheduler::KvConnector {
  public:
   /// Checks the options and the model. The registry and the cache must outlive the connector.
   StoreConnector(ReplyRegistry& registry, detail::KvCacheImpl& cache, const EngineOptions& options);
 
-  /// Call it before each plan.
+  /// Moves pages between the pool and the stores' threads. Call it before each plan.
   void exchange() noexcept;
 
-  std::unique_ptr<Order> order(const scheduler::Job& job,
-                               const scheduler::CostModel& cost) noexcept override;
+  std::unique_ptr<Load> start_load(const scheduler::Job& job,
+                                   const scheduler::CostModel& cost) noexcept override;
   void computed(const scheduler::Job& job, std::size_t position) noexcept override;
+  void stopping(const scheduler::Job& job) noexcept override;
 
   store::TransferManager& transfers() noexcept { return transfers_; }
 
  private:
-  class StoreOrder;
+  class StoreLoad;
 
   Time compute_time(const scheduler::Job& job, const scheduler::CostModel& cost) const noexcept;
 
@@ -37,7 +39,7 @@ class StoreConnector final : public scheduler::KvConnector {
   const Time wait_;
   const Time least_token_time_;
   store::TransferManager transfers_;
-  std::list<StoreOrder*> orders_;
+  std::list<StoreLoad*> loads_;
 };
 
 }  // namespace drywood::engine

@@ -6,35 +6,37 @@
 namespace drywood::health {
 namespace {
 
-// The aim lies this far under the limit, in °C, which leaves room for noise and for one step.
+// The setpoint is this far under the limit, in °C, which leaves room for sensor noise and for the
+// heat of one step.
 constexpr double headroom = 2;
-// The duty for each degree under the aim.
+// The proportional gain: the duty for each degree under the setpoint.
 constexpr double gain = 0.06;
 constexpr Time integral_time = 15'000;
 constexpr Time smoothing_time = 500;
-// The integral stays within this much of the load of the last seconds. A board that is cool under
-// a light load says nothing about a full one.
+// The integral may exceed the load of the last seconds by only this much, because a board that is
+// cool under a light load may still overheat under a full one.
 constexpr double load_margin = 0.05;
 constexpr Time load_time = 5000;
-// A longer gap between readings was idleness, which says nothing about the duty.
+// A longer gap between readings means that the engine was idle, so the integral ignores the excess.
 constexpr Time longest_interval = 5000;
-constexpr Time blind_time = 10'000;
-// Requests end even where the limit cannot be held.
+constexpr Time max_sensor_outage = 10'000;
+// The duty never falls below this, so that requests finish even if the limit cannot be held.
 constexpr double least_duty = 0.05;
 
-// Workers spin for a moment after each step and sleeps overshoot, so short steps share a rest.
+// Short steps run back to back for this long and share one pause, because workers spin briefly
+// after each step and sleeps overshoot.
 constexpr Time least_burst = 20;
 
-// Where a Raspberry Pi starts to throttle.
+// The temperature at which a Raspberry Pi starts to throttle.
 constexpr double hot = 80;
 
 Time rest_for(Time work, double duty) noexcept { return work * (1 / duty - 1); }
 
 }  // namespace
 
-void Governor::observe(Time now, std::optional<double> temperature) noexcept {
+void DutyController::observe(Time now, std::optional<double> temperature) noexcept {
   if (!temperature) {
-    if (last_ && now - *last_ > blind_time) *this = Governor(limit_);
+    if (last_ && now - *last_ > max_sensor_outage) *this = DutyController(limit_);
     return;
   }
   const Time gap = now - last_.value_or(now);

@@ -6,17 +6,17 @@ Scrubber::Scrubber(const DwFile* file, const kv::PagePool& pool) : pool_(pool) {
   if (file != nullptr) tensors_ = file->checked_tensors();
 }
 
-Flaw Scrubber::next() noexcept {
+Corruption Scrubber::next() noexcept {
   if (cycle_length() == 0) return {};
-  const Flaw flaw = check(place_, place_ + 1);
-  if (++place_ == cycle_length()) {
-    place_ = 0;
+  const Corruption corruption = check(position_, position_ + 1);
+  if (++position_ == cycle_length()) {
+    position_ = 0;
     ++cycles_;
   }
-  return flaw;
+  return corruption;
 }
 
-Flaw Scrubber::check(std::size_t first, std::size_t end) const noexcept {
+Corruption Scrubber::check(std::size_t first, std::size_t end) const noexcept {
   for (std::size_t i = first; i < end; ++i) {
     if (i < tensors_.size()) {
       if (!tensors_[i].intact()) return {.tensor = &tensors_[i]};

@@ -1,4 +1,5 @@
-// Goes round a model's tensors and a pool's pages, comparing each with its checksum.
+// Memory scrubbing: cycles through a model's tensors and a pool's pages, and compares each with its
+// checksum.
 #pragma once
 
 #include <cstdint>
@@ -10,35 +11,35 @@
 namespace drywood::health {
 
 /// What failed its checksum.
-struct Flaw {
+struct Corruption {
   const DwFile::CheckedTensor* tensor = nullptr;
   bool page = false;
 
   explicit operator bool() const noexcept { return tensor != nullptr || page; }
 };
 
-/// It allocates nothing. For the pool's thread.
+/// It allocates nothing. Only the thread that may use the pool may call it.
 class Scrubber {
  public:
   /// Both must outlive the scrubber. A float model has no file.
   Scrubber(const DwFile* file, const kv::PagePool& pool);
 
   /// Checks the next tensor or page.
-  Flaw next() noexcept;
-  /// How many calls of `next` come round to the same place.
+  Corruption next() noexcept;
+  /// How many calls of `next` make one full cycle.
   std::size_t cycle_length() const noexcept { return tensors_.size() + pool_.touched(); }
   std::uint64_t cycles() const noexcept { return cycles_; }
 
-  /// These check all at once, and leave the round where it is.
-  Flaw check_weights() const noexcept { return check(0, tensors_.size()); }
-  Flaw check_all() const noexcept { return check(0, cycle_length()); }
+  /// These check everything at once, and do not advance the cycle.
+  Corruption check_weights() const noexcept { return check(0, tensors_.size()); }
+  Corruption check_all() const noexcept { return check(0, cycle_length()); }
 
  private:
-  Flaw check(std::size_t first, std::size_t end) const noexcept;
+  Corruption check(std::size_t first, std::size_t end) const noexcept;
 
   std::span<const DwFile::CheckedTensor> tensors_;
   const kv::PagePool& pool_;
-  std::size_t place_ = 0;
+  std::size_t position_ = 0;
   std::uint64_t cycles_ = 0;
 };
 

@@ -25,11 +25,11 @@ void check_options(const HealthOptions& options) {
 
 Thermostat::Thermostat(const HealthOptions& options)
     : sensors_(options.sensors), host_duty_(options.duty) {
-  if (options.max_temperature) governor_.emplace(*options.max_temperature);
+  if (options.max_temperature) controller_.emplace(*options.max_temperature);
 }
 
 double Thermostat::duty() const noexcept {
-  return std::min(host_duty_, governor_ ? governor_->duty() : 1);
+  return std::min(host_duty_, controller_ ? controller_->duty() : 1);
 }
 
 Thermostat::State Thermostat::update(Time now) noexcept {
@@ -37,7 +37,7 @@ Thermostat::State Thermostat::update(Time now) noexcept {
   if (!read_at_ || now - *read_at_ >= sensor_interval) {
     read_at_ = now;
     reading_ = sensors_.read();
-    if (governor_) governor_->observe(now, reading_.temperature);
+    if (controller_) controller_->observe(now, reading_.temperature);
   }
   return {reading_, duty(), cycle_.rest_until(duty())};
 }
@@ -45,7 +45,7 @@ Thermostat::State Thermostat::update(Time now) noexcept {
 void Thermostat::worked(Time start, Time end) noexcept {
   const std::lock_guard lock(mutex_);
   cycle_.worked(start, end, duty());
-  if (governor_) governor_->worked(end - start);
+  if (controller_) controller_->worked(end - start);
 }
 
 void Thermostat::set_duty(double duty) {

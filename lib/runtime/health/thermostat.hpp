@@ -39,7 +39,7 @@ class Thermostat {
   const Sensors sensors_;
   std::mutex mutex_;
   double host_duty_;
-  std::optional<Governor> governor_;
+  std::optional<DutyController> controller_;
   DutyCycle cycle_;
   SensorReading reading_;
   std::optional<Time> read_at_;

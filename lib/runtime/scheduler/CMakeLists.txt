@@ -1,2 +1,1 @@
-drywood_sources(chunks.cpp cost_model.cpp job.cpp outcome.cpp run_queue.cpp scheduler.cpp speculator.cpp
-                supply.cpp)
+drywood_sources(chunks.cpp cost_model.cpp job.cpp run_queue.cpp scheduler.cpp speculator.cpp)

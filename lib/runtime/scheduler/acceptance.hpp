@@ -1,4 +1,4 @@
-// How right a drafter has been of late.
+// Estimates how likely a drafter's tokens are to be accepted.
 #pragma once
 
 #include <algorithm>
@@ -6,20 +6,20 @@
 
 namespace drywood::scheduler {
 
-/// Tracks the share of right guesses, and the factor by which the odds that the drafter claims are
-/// off. The factor's logarithm is fitted by a Kalman filter, as in a logistic regression.
+/// Tracks the recent acceptance rate, and calibrates the drafter's confidence by a factor on its
+/// odds. The factor's logarithm is fitted by a Kalman filter, as in an online logistic regression.
 class Acceptance {
  public:
   void record(double confidence, bool right) noexcept {
     const double outcome = right ? 1 : 0;
     const double expected = chance(confidence);
-    doubt_ = std::min(1 / (1 / doubt_ + expected * (1 - expected)) + drift, first_doubt);
-    factor_ = std::clamp(factor_ * std::exp(doubt_ * (outcome - expected)), 1e-3, 1e2);
-    guesses_ = std::min(guesses_ + 1, most_guesses);
-    rate_ += (outcome - rate_) / guesses_;
+    variance_ = std::min(1 / (1 / variance_ + expected * (1 - expected)) + drift, initial_variance);
+    factor_ = std::clamp(factor_ * std::exp(variance_ * (outcome - expected)), 1e-3, 1e2);
+    samples_ = std::min(samples_ + 1, max_samples);
+    rate_ += (outcome - rate_) / samples_;
   }
 
-  /// The same estimates, but so light that a few new guesses outweigh them.
+  /// The same estimates with little weight, so that a few new samples outweigh them.
   Acceptance as_prior() const noexcept {
     Acceptance prior;
     prior.factor_ = factor_;
@@ -27,24 +27,24 @@ class Acceptance {
     return prior;
   }
 
-  /// The chance of a guess that is yet to be made.
+  /// The probability that a token which has not been proposed yet will be accepted.
   double rate() const noexcept { return rate_; }
 
-  /// The chance of one that was made.
+  /// The probability that a token proposed with this confidence will be accepted.
   double chance(double confidence) const noexcept {
     return factor_ * confidence / (factor_ * confidence + 1 - confidence);
   }
 
  private:
   // Variances of the factor's logarithm.
-  static constexpr double first_doubt = 0.7;
-  static constexpr double drift = 0.01;  // With each guess.
-  static constexpr double most_guesses = 20;
+  static constexpr double initial_variance = 0.7;
+  static constexpr double drift = 0.01;  // Added with each sample.
+  static constexpr double max_samples = 20;
 
   double factor_ = 1;
-  double doubt_ = first_doubt;
+  double variance_ = initial_variance;
   double rate_ = 0.6;
-  double guesses_ = 5;  // The weight of `rate_`.
+  double samples_ = 5;  // How many samples `rate_` stands for.
 };
 
 }  // namespace drywood::scheduler

@@ -6,12 +6,13 @@
 namespace drywood::scheduler {
 namespace {
 
-// Where the streams alone use up the target, a step may be this much longer, so prompts get on.
-constexpr double least_stretch = 1.25;
-// With no stream to keep going, a step has this many rows however slow the machine is: fewer would
-// spend most of their time reading the weights.
-constexpr std::size_t least_rows_alone = 32;
-// The oldest prompt goes first after this many steps of shorter ones going first.
+// If decoding alone uses up the target time, a step may be longer by this factor, so that prompts
+// still advance.
+constexpr double min_stretch = 1.25;
+// When nothing is decoding, a step has at least this many rows however slow the machine is, since a
+// smaller step would spend most of its time reading the weights.
+constexpr std::size_t min_rows_alone = 32;
+// A tenant's oldest prompt goes first after shorter ones have overtaken it in this many steps.
 constexpr std::size_t max_passed_over = 3;
 
 }  // namespace
@@ -30,31 +31,38 @@ void ChunkSizer::size(std::span<Job* const> running) noexcept {
       shape = job->added_to(shape, 1);
     } else {
       job->chunk = 0;
-      if (!job->supply.waiting) prompts_.push_back(job);
+      if (!job->load.waiting) prompts_.push_back(job);
     }
   }
   if (prompts_.empty()) return;
 
   const std::size_t streams = shape.rows;
   const Time limit =
-      std::max(settings_.step_target, streams == 0 ? 0 : least_stretch * cost_.predict(shape));
+      std::max(settings_.step_target, streams == 0 ? 0 : min_stretch * cost_.predict(shape));
   order_prompts();
   for (Job* prompt : prompts_) {
-    Job* job = worker_for(*prompt);
+    Job* job = computing_job(*prompt);
     if (job == nullptr) continue;
     job->chunk = affordable(shape, *job, limit);
     if (shape.rows == streams) {
-      const std::size_t least = streams == 0 ? least_rows_alone : 1;
-      job->chunk = std::max(job->chunk, std::min({least, job->lacking(), settings_.chunk}));
+      const std::size_t least = streams == 0 ? min_rows_alone : 1;
+      job->chunk = std::max(job->chunk, std::min({least, job->computable(), settings_.chunk}));
     }
     if (job->chunk == 0) return;
     shape = job->added_to(shape, job->chunk);
   }
 }
 
-// Within a priority, tenants take turns to go first. A tenant's shortest prompt leads its others,
-// so that a long one does not hold up their first tokens.
+// Within a priority, tenants take turns to go first. Among one tenant's prompts the shortest goes
+// first, so that a long prompt does not delay the first tokens of the others.
 void ChunkSizer::order_prompts() noexcept {
+  // A newcomer goes just before the tenant that had the last turn. If it went before everybody, a
+  // stream of short requests, each of which is a newcomer, would starve a long prompt.
+  for (const Job* job : prompts_) {
+    for (FairShare* share : {static_cast<FairShare*>(job->tenant), job->tenant->group.get()}) {
+      if (share->last_prefill == 0) share->last_prefill = last_turn_ - 1;
+    }
+  }
   const auto turn = [](const Job* job) {
     return std::tuple(-std::int64_t{job->rank.priority}, job->tenant->group->last_prefill,
                       job->tenant->last_prefill);
@@ -69,18 +77,20 @@ void ChunkSizer::order_prompts() noexcept {
   };
   std::ranges::sort(prompts_, {}, key);
   oldest->passed_over = prompts_.front() == oldest ? 0 : oldest->passed_over + 1;
-  oldest->tenant->last_prefill = oldest->tenant->group->last_prefill = ++steps_;
+  last_turn_ += 2;
+  oldest->tenant->last_prefill = oldest->tenant->group->last_prefill = last_turn_;
 }
 
-// Of the jobs that need the same page next, the one that is furthest computes it, in the turn of
-// whichever comes first, and the others find it in the cache. Null if it is being computed.
-Job* ChunkSizer::worker_for(Job& job) const noexcept {
-  if (!job.next_page) return &job;
+// When several jobs need the same page next, only the one that is furthest along computes it, and
+// the others then find it in the prefix cache. Returns that job, or null if the page is already in
+// this step.
+Job* ChunkSizer::computing_job(Job& job) const noexcept {
+  if (!job.next_key) return &job;
   Job* furthest = &job;
-  for (Job* twin : prompts_) {
-    if (twin->next_page != job.next_page) continue;
-    if (twin->chunk != 0) return nullptr;
-    if (twin->sequence->size() > furthest->sequence->size()) furthest = twin;
+  for (Job* other : prompts_) {
+    if (other->next_key != job.next_key) continue;
+    if (other->chunk != 0) return nullptr;
+    if (other->memory->size() > furthest->memory->size()) furthest = other;
   }
   return furthest;
 }
@@ -89,7 +99,7 @@ Job* ChunkSizer::worker_for(Job& job) const noexcept {
 std::size_t ChunkSizer::affordable(const StepShape& shape, const Job& job,
                                    Time limit) const noexcept {
   std::size_t low = 0;
-  std::size_t high = std::min(job.lacking(), settings_.chunk - shape.rows);
+  std::size_t high = std::min(job.computable(), settings_.chunk - shape.rows);
   while (low < high) {
     const std::size_t count = high - (high - low) / 2;
     if (cost_.predict(job.added_to(shape, count)) <= limit) {

@@ -1,4 +1,4 @@
-// How many tokens each running job gets in the next step.
+// Chunked prefill: decides how many tokens each running job gets in the next step.
 #pragma once
 
 #include <span>
@@ -8,8 +8,8 @@
 
 namespace drywood::scheduler {
 
-/// Every stream gets one token. Prompts share the rest of the chunk and, while there are streams,
-/// the rest of the step's target time.
+/// Every decoding job gets one token. Prompts share the rest of the step's tokens and of its target
+/// time.
 class ChunkSizer {
  public:
   /// Both must outlive the sizer.
@@ -20,13 +20,13 @@ class ChunkSizer {
 
  private:
   void order_prompts() noexcept;
-  Job* worker_for(Job& job) const noexcept;
+  Job* computing_job(Job& job) const noexcept;
   std::size_t affordable(const StepShape& shape, const Job& job, Time limit) const noexcept;
 
   const Settings& settings_;
   const CostModel& cost_;
   std::vector<Job*> prompts_;
-  std::uint64_t steps_ = 0;
+  std::uint64_t last_turn_ = 2;  // Turns are even; newcomers get the odd numbers between them.
 };
 
 }  // namespace drywood::scheduler

@@ -8,43 +8,30 @@
 namespace drywood::scheduler {
 namespace {
 
-// Variances of logarithms.
-constexpr double weight_doubt = 0.5;  // Of each weight against the others, before any step.
-constexpr double scale_doubt = 1.0;   // Of all together after the first, which meets cold memory.
-constexpr double speed_drift = 0.01;  // Of all weights together, per step: heat, other programs.
-constexpr double step_noise = 0.04;   // Of one measurement.
-// The share of `weight_doubt` that comes back with each step.
+// The filter's parameters, as variances of logarithms.
+// The prior variance of each weight relative to the others.
+constexpr double weight_variance = 0.5;
+// The variance of the common scale after the first step, which runs with cold caches.
+constexpr double scale_variance = 1.0;
+// How much the machine's speed drifts in a step, through heat and other programs.
+constexpr double speed_drift = 0.01;
+constexpr double step_noise = 0.04;  // The noise of one measurement.
+// With each step, the variances move by this share towards `weight_variance`.
 constexpr double forgetting = 0.001;
-// A step that a page fault or another program held up counts as no more than twice as slow.
-constexpr double max_surprise = 0.7;
-// One that is over 7 times as fast shows that the first step, which set the scale, was held up. The
-// excess must not bend the ratios: rows that seem too dear are never tried, and so never corrected.
-constexpr double min_surprise = -2;
+// A step that a page fault or another program delayed counts as at most twice the predicted time.
+constexpr double max_innovation = 0.7;
+// A step over 7 times faster than predicted shows that the first step, which set the scale, was
+// delayed. The excess rescales all weights equally. If it changed their ratios, rows could seem too
+// expensive to try, and the estimate would never be corrected.
+constexpr double min_innovation = -2;
 
 }  // namespace
 
-StepShape StepShape::with(const kv::PageGroups& groups, std::size_t position, std::size_t count,
-                          bool logits) const noexcept {
-  const auto added = static_cast<double>(count);
-  const double share = 1 / static_cast<double>(groups.size());
-  StepShape shape{rows + count, logit_rows + (logits ? 1 : 0), attended, read};
-  for (std::size_t group = 0; group < groups.size(); ++group) {
-    const std::size_t window = groups.window(group) != 0 ? groups.window(group) : position + count;
-    const auto before = static_cast<double>(std::min(position, window));
-    // The rows that see one position more than the row before them; the rest see a whole window.
-    const double rising = std::min(added, static_cast<double>(window) - before);
-    shape.attended += share * (rising * (before + (rising + 1) / 2) +
-                               (added - rising) * static_cast<double>(window));
-    shape.read += share * (before + added);
-  }
-  return shape;
-}
-
-// Only the ratios matter, and those only at first: the first step sets the scale.
+// Only the ratios of these initial weights matter, since the first step sets the scale.
 CostModel::CostModel() noexcept : weights_{4, 0.7, 1, 1, 1, 0.1, 0.0005, 0.001} {
   for (std::size_t i = 0; i < terms; ++i) {
-    covariance_[i].fill(scale_doubt);
-    covariance_[i][i] += weight_doubt;
+    covariance_[i].fill(scale_variance);
+    covariance_[i][i] += weight_variance;
   }
 }
 
@@ -70,7 +57,7 @@ Time CostModel::predict(const StepShape& shape) const noexcept {
 }
 
 void CostModel::observe(const StepShape& shape, Time elapsed) noexcept {
-  if (elapsed <= 0) return;  // Too short for the clock.
+  if (elapsed <= 0) return;  // The step was too short for the clock to measure.
   const Time predicted = predict(shape);
   if (observations_++ == 0) {
     for (double& weight : weights_) weight *= elapsed / predicted;
@@ -83,19 +70,20 @@ void CostModel::observe(const StepShape& shape, Time elapsed) noexcept {
   Vector spread{};
   for (std::size_t i = 0; i < terms; ++i) {
     for (double& entry : covariance_[i]) entry = entry * (1 - forgetting) + speed_drift;
-    covariance_[i][i] += forgetting * weight_doubt;
+    covariance_[i][i] += forgetting * weight_variance;
     spread[i] = std::inner_product(shares.begin(), shares.end(), covariance_[i].begin(), 0.0);
   }
   const double variance =
       std::inner_product(shares.begin(), shares.end(), spread.begin(), step_noise);
   const double error = std::log(elapsed / predicted);
-  const double surprise = std::clamp(error, min_surprise, max_surprise);
-  const double excess = std::min(error - surprise, 0.0);
+  const double innovation = std::clamp(error, min_innovation, max_innovation);
+  const double excess = std::min(error - innovation, 0.0);
   for (std::size_t i = 0; i < terms; ++i) {
-    weights_[i] *= std::exp(spread[i] / variance * surprise + excess);
+    weights_[i] *= std::exp(spread[i] / variance * innovation + excess);
     for (std::size_t j = 0; j < terms; ++j) covariance_[i][j] -= spread[i] * spread[j] / variance;
   }
-  // A weight that shrank to nothing would have no share left by which to grow again.
+  // A weight's updates are proportional to its share of the time, so one that reached zero could
+  // never grow again.
   const double least = *std::max_element(weights_.begin(), weights_.end()) * 1e-7;
   for (double& weight : weights_) weight = std::max(weight, least);
 }

@@ -14,17 +14,20 @@ struct StepShape {
   std::size_t rows = 0;        ///< Tokens that pass through the layers.
   std::size_t logit_rows = 0;  ///< Those that pass through the output head too.
   double attended = 0;         ///< Pairs of a row and a position that it attends to.
-  double read = 0;             ///< Positions whose pages are read, once for each sequence.
+  double read = 0;             ///< Positions that are read, counted once for each sequence.
 
-  /// This step, with `count` more tokens for a sequence that holds `position`.
-  [[nodiscard]] StepShape with(const kv::PageGroups& groups, std::size_t position,
-                               std::size_t count, bool logits) const noexcept;
+  /// This step, with some tokens of one more sequence. `logits` says whether its last one has any.
+  [[nodiscard]] StepShape with(const kv::Traffic& added, bool logits) const noexcept {
+    return {rows + added.rows, logit_rows + (logits ? 1 : 0), attended + added.attended,
+            read + added.read};
+  }
 };
 
-/// Time is a constant plus a weighted sum of the shape's fields. Rows have four weights, since the
-/// first few hide behind the time it takes to read the model. The logarithms of the weights are
-/// tracked by an extended Kalman filter, so that they stay positive, errors count in proportion,
-/// and an hour of decoding does not erase what was learned about prefill.
+/// Models a step's time as a constant plus a weighted sum of the shape's fields. Rows have four
+/// weights, for four ranges, because the first few rows cost little while a step is bound by
+/// reading the model. An extended Kalman filter tracks the logarithms of the weights. That keeps
+/// them positive, makes errors relative, and keeps long decoding from erasing what was learned
+/// about prefill.
 class CostModel {
  public:
   CostModel() noexcept;

@@ -1,4 +1,5 @@
-// What guesses a job's next tokens. A guess decides how fast a reply comes, never what it says.
+// The interface of the drafters of speculative decoding. Draft tokens change a reply's speed, never
+// its text.
 #pragma once
 
 #include <memory>
@@ -12,43 +13,47 @@ namespace drywood::scheduler {
 
 struct Job;
 
-struct Guess {
+struct DraftToken {
   Token token = 0;
-  double confidence = 0;  ///< The drafter's own odds of being right, below 1; 0 is no guess.
+  /// The drafter's estimate of acceptance, below 1. It is 0 if there is no token.
+  double confidence = 0;
 };
 
-struct GuessCost {
-  Time shared = 0;   ///< Of a call to `Drafter::guess`, for however many jobs.
-  Time own = 0;      ///< Of this job's part in each call.
-  Time backlog = 0;  ///< Once, to read the tokens that the drafter has not seen.
+struct DraftCost {
+  Time shared = 0;   ///< The fixed time of a call to `Drafter::propose`.
+  Time own = 0;      ///< The time that this job adds to each call.
+  Time backlog = 0;  ///< The one-off time to read the tokens that the drafter has not seen.
 };
 
-/// All calls come from the scheduler's thread, and only `follow` may allocate.
+/// All calls come from the scheduler's thread, and only `make_state` may allocate.
 class Drafter {
  public:
-  /// What a drafter keeps for one job. The job destroys it when it ends, while it is still whole.
-  class Follower {
+  /// A drafter's state for one job. It is destroyed before the job's other members, so its
+  /// destructor may read them.
+  class JobState {
    public:
-    virtual ~Follower() = default;
-    /// Nothing if the token after `Job::tokens` cannot be guessed now.
-    virtual std::optional<GuessCost> cost() noexcept { return GuessCost(); }
-    /// The job stops running, so whatever others could use goes back.
-    virtual void rest() noexcept {}
+    virtual ~JobState() = default;
+    /// Returns nothing if the drafter cannot propose the token after `Job::tokens` now.
+    virtual std::optional<DraftCost> cost() noexcept { return DraftCost(); }
+    /// Called when the job stops running, to release the memory that other jobs could use.
+    virtual void release() noexcept {}
   };
 
-  struct Question {
-    Follower* follower = nullptr;  ///< One of this drafter's, which has just named a cost.
-    Guess* answer = nullptr;       ///< Left alone if there is no guess.
+  struct DraftRequest {
+    /// A state of this drafter whose `cost` has just returned a value.
+    JobState* state = nullptr;
+    DraftToken* proposal = nullptr;  ///< Unchanged if the drafter proposes nothing.
   };
 
   virtual ~Drafter() = default;
 
-  /// The drafter must outlive the follower.
-  virtual std::unique_ptr<Follower> follow(const Job& job) = 0;
+  /// The drafter must outlive the state.
+  virtual std::unique_ptr<JobState> make_state(const Job& job) = 0;
 
-  /// Guesses the token after each job's `tokens`, and returns the time spent on arithmetic. Of a
-  /// backlog that would take longer than `limit`, only a piece is read, and no guess is made.
-  virtual Time guess(std::span<const Question> questions, Time limit) noexcept = 0;
+  /// Proposes the token after each job's `tokens`, and returns the time spent computing. If reading
+  /// a job's backlog would take longer than `limit`, it reads only a part and proposes nothing for
+  /// that job.
+  virtual Time propose(std::span<const DraftRequest> requests, Time limit) noexcept = 0;
 };
 
 }  // namespace drywood::scheduler

@@ -17,20 +17,20 @@ bool same_choice(const Output& a, const Output& b) noexcept {
 
 void Subscriber::report_phase() const noexcept {
   const bool shares = merged && job->phase != Phase::queued;
-  caller.listener->on_phase(job->supply.waiting ? Phase::io : job->phase,
+  caller.listener->on_phase(job->load.waiting ? Phase::io : job->phase,
                             shares ? job->params.prompt.size() : job->cached_tokens);
 }
 
 Job::Job(RequestParams given, const Hash128& cache_root)
     : params(std::move(given)), root(kv::salted_key(cache_root, params.tenant)) {}
 
-void Job::equip(kv::PagePool& pool, const Settings& settings, std::size_t budget_tokens) {
-  if (sequence) return;
+void Job::allocate(kv::PagePool& pool, const Settings& settings, std::size_t budget_tokens) {
+  if (memory) return;
   outputs.reserve(reserved_outputs(params));
   chosen.reserve(max_draft + 1);
   tokens.reserve(params.prompt.size() + reserved_outputs(params));
   tokens.assign(params.prompt.begin(), params.prompt.end());
-  // The last output is never read back.
+  // The last output is never fed to the model, so it needs no memory.
   max_size = std::min(params.prompt.size() + std::max<std::size_t>(params.max_tokens, 1) - 1,
                       budget_tokens);
   ProcessorChain processors = make_processors({.vocabulary = settings.vocabulary,
@@ -41,16 +41,17 @@ void Job::equip(kv::PagePool& pool, const Settings& settings, std::size_t budget
                                                .stop_tokens = params.stop_tokens});
   sampler = std::make_unique<TokenSampler>(settings.vocabulary, params.sampling,
                                            std::move(processors), settings.sampler_scratch);
-  sequence.emplace(pool, max_size);
+  memory.emplace(pool, max_size);
 }
 
-void Job::enter(Phase next) noexcept {
+void Job::set_phase(Phase next) noexcept {
   phase = next;
-  if (phase != Phase::prefill) supply = {};
+  if (phase != Phase::prefill) load = {};
   for (const auto& entry : subscribers) entry.second->report_phase();
 }
 
-// Every row is hashed, since a stop string may make any of them a caller's last.
+// Every row is hashed, since a stop string may end a request at any token, and its completion
+// reports the hash of its last logits.
 Output Job::choose_from(std::span<const float> logits, std::span<const Token> context) {
   const Token token = sampler->sample(logits, context);
   return {token, params.logprobs ? log_probability(logits, token) : 0,
@@ -63,7 +64,7 @@ void Job::choose(std::span<const float> logits, const Settings& settings) noexce
     for (std::size_t left = draft.size;; --left, logits = logits.subspan(vocabulary)) {
       const auto row = logits.first(vocabulary);
       if (settings.check_finite && !all_finite(row)) {
-        verdict = Verdict::failed;
+        check = CheckResult::failed;
         return;
       }
       const auto context = std::span(tokens).first(tokens.size() - left);
@@ -81,26 +82,26 @@ void Job::drop_draft() noexcept {
   tokens.resize(tokens.size() - std::exchange(draft.size, 0));
   const auto right = std::ranges::count(chosen, true, &Output::accepted);
   const std::size_t kept = tokens.size() + static_cast<std::size_t>(right);
-  sequence->truncate(kept);
+  memory->roll_back(kept);
   sampler->roll_back(kept);
 }
 
 void Job::rewind(std::size_t count) noexcept {
   outputs.resize(released);
-  draft.tracks.clear();
+  draft.drafters.clear();
   tokens.resize(std::min(tokens.size(), params.prompt.size() + count));
   sampler->roll_back(tokens.size());
   passed = 0;
-  verdict = Verdict::none;
+  check = CheckResult::none;
   ending.reset();
-  unsaid.reset();
+  final_choice.reset();
 }
 
 const Output* Job::output_at(std::size_t position) const noexcept {
   if (position + 1 < params.prompt.size()) return nullptr;
   const std::size_t index = position + 1 - params.prompt.size();
-  if (index < made()) return &outputs[index];
-  return unsaid ? &*unsaid : nullptr;
+  if (index < generated()) return &outputs[index];
+  return final_choice ? &*final_choice : nullptr;
 }
 
 bool Job::confirms(std::size_t position, std::span<const float> logits) noexcept {
@@ -110,9 +111,10 @@ bool Job::confirms(std::size_t position, std::span<const float> logits) noexcept
   return found && same_choice(*found, claimed) && found->logits_hash == claimed.logits_hash;
 }
 
-// A verdict whenever a page fills means that between steps every full page has had one.
-bool Job::awaits_verdict() const noexcept {
-  return ending || (released == 0 && !outputs.empty()) || filled_page();
+// Auditing at every boundary ensures that, between steps, all memory up to the last boundary has
+// been audited.
+bool Job::awaits_check() const noexcept {
+  return ending || (released == 0 && !outputs.empty()) || passed_boundary();
 }
 
 }  // namespace drywood::scheduler

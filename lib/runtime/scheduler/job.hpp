@@ -1,4 +1,4 @@
-// One computation, and the callers who wait for it.
+// The scheduler's state for one generation, which several merged requests may share.
 #pragma once
 
 #include <array>
@@ -7,144 +7,159 @@
 #include <optional>
 #include <vector>
 
-#include "kv/page_sequence.hpp"
+#include "kv/sequence_memory.hpp"
 #include "scheduler/acceptance.hpp"
 #include "scheduler/request_params.hpp"
 
 namespace drywood::scheduler {
 
+using kv::SequenceMemory;
+
 struct Job;
 
-/// The most tokens that are guessed for a job in one step.
+/// The most draft tokens that a job gets in one step.
 constexpr std::size_t max_draft = 15;
 static_assert(max_draft < kv::undo_tokens);
 
-/// One drafter's dealings with a job.
-struct Track {
-  std::unique_ptr<Drafter::Follower> follower{};
+/// One drafter's state and record for one job.
+struct JobDrafter {
+  std::unique_ptr<Drafter::JobState> state{};
   Acceptance acceptance{};
-  std::array<Guess, max_draft + 1> guesses{};  ///< In this step, for each row of the job.
+  std::array<DraftToken, max_draft + 1> proposals{};  ///< For each row of this step.
 };
 
 struct Draft {
-  std::vector<Track> tracks;
-  // Fading sums, whose ratio is the time of a token in steps without drafts.
+  std::vector<JobDrafter> drafters;
+  // Exponentially decaying sums. Their ratio is the recent time for a token, in units of a step
+  // without drafts.
   double recent_steps = 1;
   double recent_tokens = 1;
 
-  // Within a step.
-  std::size_t size = 0;     ///< So many of the last of `Job::tokens` are guesses.
-  double reach = 1;         ///< The chance that all of them are right.
-  double step_stretch = 0;  ///< The step's time over that without drafts; 0 if none could be made.
+  // The rest is valid only within a step.
+  std::size_t size = 0;   ///< How many of the last of `Job::tokens` are draft tokens.
+  double acceptance = 1;  ///< The probability that all of them are accepted.
+  /// The step's predicted time divided by its time without drafts, or 0 if the step does not
+  /// speculate.
+  double step_stretch = 0;
 };
 
-/// What checks made of a job's step, and of its earlier positions in the same page.
-enum class Verdict { none, passed, failed };
+/// The result of the checks on a job's step, which cover its tokens since the last boundary.
+enum class CheckResult { none, passed, failed };
 
-/// A caller's place in a job, which lives as long as it has one.
+/// One request's subscription to a job. A job lives as long as it has a subscriber.
 struct Subscriber {
   Caller caller{};
   std::shared_ptr<Job> job{};
-  bool merged = false;  ///< It joined a job that was there, so it computes none of its prompt.
+  /// The request joined an existing job, so its whole prompt counts as cached.
+  bool merged = false;
 
   void report_phase() const noexcept;
 };
 
-/// Whether a caller could not tell them apart by token and log-probability.
+/// Whether two outputs have the same token and the same log-probability, bit for bit.
 bool same_choice(const Output& a, const Output& b) noexcept;
 
 using JobQueue = std::map<Rank, Job*>;
 
-/// How much of the engine a tenant, or a group of tenants, has. The times count events of any of
-/// them.
-struct Share {
+/// The record by which a tenant, or a group of tenants, gets its fair share. The times are counters
+/// of events, not clock times.
+struct FairShare {
   std::size_t running = 0;
-  std::uint64_t last_start = 0;    ///< When it last started a job, or else when it came.
-  std::uint64_t last_prefill = 0;  ///< When one of its prompts last went first in a step.
+  std::uint64_t last_start = 0;  ///< When it last started a job, or else when it arrived.
+  /// When one of its prompts last went first in a step; 0 until it has a prompt.
+  std::uint64_t last_prefill = 0;
 };
 
-/// Lives as long as it has a job.
-struct Tenant : Share {
-  std::shared_ptr<Share> group;
+/// A tenant's waiting jobs and its share. It exists as long as the tenant has a job.
+struct TenantQueue : FairShare {
+  std::shared_ptr<FairShare> group;
   JobQueue waiting;
 };
 
 struct Job {
   Job(RequestParams given, const Hash128& cache_root);
 
-  /// Allocates what running takes, which a waiting job goes without.
-  void equip(kv::PagePool& pool, const Settings& settings, std::size_t budget_tokens);
-  void enter(Phase next) noexcept;
-  /// Fills `chosen` from the rows of logits, for as long as the draft is right. A row that fails
-  /// the settings' check fails the verdict.
+  /// Allocates the tokens, the sampler and the sequence's memory. A job that has never run has none
+  /// of them, so a long queue stays small.
+  void allocate(kv::PagePool& pool, const Settings& settings, std::size_t budget_tokens);
+  void set_phase(Phase next) noexcept;
+  /// Samples a token from each row of logits into `chosen`, until one differs from the draft. If
+  /// `Settings::check_finite` is set, a row that is not finite fails the job's check.
   void choose(std::span<const float> logits, const Settings& settings) noexcept;
-  /// Takes the draft out of `tokens`, and its wrong part out of the pages.
+  /// Removes the draft from `tokens`, and rolls the memory and the sampler back past its rejected
+  /// tokens.
   void drop_draft() noexcept;
 
-  /// The outputs in `tokens`. In a replay there are more in `outputs`.
-  std::size_t made() const noexcept { return tokens.size() - draft.size - params.prompt.size(); }
-  /// Takes all but `count` outputs out of `tokens`, and forgets those that nobody has heard, and
-  /// the ending. The followers go, since they count on tokens that only grow.
+  /// The number of generated tokens in `tokens`. During a replay, `outputs` has more.
+  std::size_t generated() const noexcept {
+    return tokens.size() - draft.size - params.prompt.size();
+  }
+  /// Keeps only the first `count` generated tokens in `tokens`, and discards the unreleased outputs
+  /// and the ending. It also destroys the drafters' states, which assume that `tokens` only grows.
   void rewind(std::size_t count) noexcept;
 
-  /// What was chosen from the logits at `position`, if anything.
+  /// The output that was sampled from the logits at `position`, or null.
   const Output* output_at(std::size_t position) const noexcept;
-  /// Whether these logits, and the choice from them, are those of that output.
+  /// Whether these logits, and the token sampled from them, equal those of `output_at(position)`.
   bool confirms(std::size_t position, std::span<const float> logits) noexcept;
-  /// If outputs are held: whether this step needs a verdict.
-  bool awaits_verdict() const noexcept;
-  /// In this step.
-  bool filled_page() const noexcept {
-    return start / kv::page_tokens != sequence->size() / kv::page_tokens;
+  /// With `Settings::hold`, whether this step must be audited.
+  bool awaits_check() const noexcept;
+  /// Whether the job's memory has passed a checkpoint boundary in this step.
+  bool passed_boundary() const noexcept {
+    return SequenceMemory::next_boundary(start) <= memory->size();
   }
 
   /// Tokens to compute before the next one can be chosen; at least 1.
-  std::size_t remaining() const noexcept { return tokens.size() - sequence->size(); }
+  std::size_t remaining() const noexcept { return tokens.size() - memory->size(); }
 
-  /// Of those, the ones before a page that has come from outside.
-  std::size_t lacking() const noexcept {
-    return std::min(tokens.size(), supply.horizon) - sequence->size();
+  /// How many of the remaining tokens come before the next page that a store supplies.
+  std::size_t computable() const noexcept {
+    return std::min(tokens.size(), load.chunk_limit) - memory->size();
   }
 
-  /// The step, with the job's next `count` tokens in it.
+  /// The step's shape once the job's next `count` tokens are added to it.
   StepShape added_to(const StepShape& shape, std::size_t count) const noexcept {
-    return shape.with(sequence->groups(), sequence->size(), count, count == remaining());
+    return shape.with(memory->traffic(memory->size(), count), count == remaining());
   }
 
   RequestParams params;
-  Hash128 root;  ///< Of the tenant's key chain.
+  Hash128 root;  ///< The root of the tenant's cache keys.
   std::map<Rank, Subscriber*> subscribers;
-  Rank rank;                 ///< That of the first seat.
-  Tenant* tenant = nullptr;  ///< From when it is queued.
+  Rank rank;                      ///< The best rank of any subscriber.
+  TenantQueue* tenant = nullptr;  ///< Set when the job is queued.
   Phase phase = Phase::queued;
   std::size_t cached_tokens = 0;
-  std::size_t reached = 0;  ///< The most that the sequence ever held.
+  std::size_t reached = 0;  ///< The largest size that its memory has had.
   std::vector<Output> outputs;
-  std::size_t released = 0;  ///< The outputs that its callers have heard.
-  std::size_t faults = 0;    ///< Since it last got on.
+  std::size_t released = 0;  ///< How many outputs the subscribers have received.
+  std::size_t faults = 0;    ///< The faults since it last made progress.
 
-  // From `equip` on.
+  // These are valid once `allocate` has been called.
   std::vector<Token> tokens;  ///< The prompt, the outputs and, within a step, the draft.
-  std::size_t max_size = 0;   ///< The most that the sequence will hold.
-  std::optional<kv::PageSequence> sequence;
+  std::size_t max_size = 0;   ///< The most tokens that its memory will hold.
+  std::optional<SequenceMemory> memory;
   std::unique_ptr<TokenSampler> sampler;
 
-  // While it runs.
-  JobQueue::node_type queue_node;    ///< Kept, so that preemption cannot fail.
-  std::size_t index_in_tenant = 0;   ///< How many running jobs of its tenant come before it.
-  std::size_t index_in_group = 0;    ///< The same for its group of tenants.
-  std::optional<Hash128> next_page;  ///< The key of the page that its prefill is about to fill.
-  std::size_t chunk = 0;             ///< Its tokens in this step.
-  std::size_t passed_over = 0;       ///< Steps since its prefill last went first.
-  std::vector<Output> chosen;        ///< In this step: the right guesses, and the token after them.
-  Status choice_failure;             ///< Why that token is missing.
-  std::size_t start = 0;             ///< The sequence's size before this step.
-  std::size_t passed = 0;            ///< Its size at the last verdict that passed.
-  Verdict verdict = Verdict::none;
-  Supply supply;
-  std::optional<Ending> ending;  ///< Reached in this step.
-  std::optional<Output> unsaid;  ///< A last choice that is no output, such as a stop token.
-  Draft draft;                   ///< Last, since its followers read the rest as they go.
+  // These are valid while the job runs.
+  /// Kept so that preemption needs no allocation and cannot fail.
+  JobQueue::node_type queue_node;
+  std::size_t index_in_tenant = 0;  ///< How many running jobs of its tenant come before it.
+  std::size_t index_in_group = 0;   ///< The same for its group of tenants.
+  /// The cache key of the checkpoint that its prefill reaches next.
+  std::optional<Hash128> next_key;
+  std::size_t chunk = 0;        ///< Its tokens in this step.
+  std::size_t passed_over = 0;  ///< Steps since its prefill last went first.
+  std::vector<Output> chosen;   ///< This step's accepted draft tokens, and the token after them.
+  Status choice_failure;        ///< The error, if sampling failed.
+  std::size_t start = 0;        ///< The memory's size before this step.
+  std::size_t passed = 0;       ///< The memory's size when an audit last passed.
+  CheckResult check = CheckResult::none;
+  LoadState load;
+  std::optional<Ending> ending;  ///< Set if the job ends in this step.
+  /// A last sampled token that is not an output, such as a stop token.
+  std::optional<Output> final_choice;
+  /// This is last, because the destructors of the drafters' states read the other members.
+  Draft draft;
 
  private:
   Output choose_from(std::span<const float> logits, std::span<const Token> context);

@@ -1,4 +1,4 @@
-// What a scheduler is asked to compute, and how it answers.
+// The scheduler's settings, the requests that it takes, and the listener that gets the results.
 #pragma once
 
 #include <algorithm>
@@ -27,29 +27,31 @@ struct Settings {
   std::size_t max_running = 0;  ///< From 1 to `chunk`.
   Time step_target = 0;
   bool prefix_cache = true;
-  Hash128 root{};  ///< Stands for all that a page's bytes depend on, apart from tokens.
-  /// Cheapest first; none for no speculation. They must outlive the scheduler.
+  /// The root of the cache keys: a hash of all that pages depend on, except tokens.
+  Hash128 root{};
+  /// The drafters, cheapest first, or none for no speculation. They must outlive the scheduler.
   std::vector<Drafter*> drafters{};
   bool check_finite = false;  ///< A row of logits with NaN or an infinity is a fault.
-  bool hold = false;          ///< Outputs and pages wait for a verdict on them.
-  /// After a fault, outputs that callers have heard are computed again and compared.
+  bool hold = false;          ///< Outputs and pages are held back until an audit has passed.
+  /// After a fault, outputs that were already released are computed again and compared.
   bool replay = false;
   KvConnector* connector = nullptr;   ///< Needs the prefix cache, and must outlive the scheduler.
-  const TokenRules* rules = nullptr;  ///< The model's. They must outlive the scheduler.
+  const TokenRules* rules = nullptr;  ///< The model's rules. They must outlive the scheduler.
   /// When a job ends, pages that no job holds are given back to the system down to this many.
   std::size_t idle_pages = SIZE_MAX;
   std::shared_ptr<SamplerScratch> sampler_scratch = std::make_shared<SamplerScratch>();
 };
 
-/// All that decides the tokens of a reply.
+/// Everything that determines the tokens of a reply.
 struct RequestParams {
   std::vector<Token> prompt{};       ///< Not empty.
-  std::size_t max_tokens = 0;        ///< With the prompt, within the context.
+  std::size_t max_tokens = 0;        ///< The prompt and this many tokens fit the context.
   SamplingOptions sampling{};        ///< Every field is set.
   std::vector<Token> stop_tokens{};  ///< Sorted.
   bool logprobs = false;
   std::string tenant{};
-  /// Callers with equal keys share one job. It is empty for a request that is left to chance.
+  /// Requests with equal keys are merged into one job. It is empty for a request that samples
+  /// without a seed.
   std::string merge_key{};
 
   bool stops_at(Token token) const noexcept {
@@ -59,11 +61,11 @@ struct RequestParams {
 
 struct Ending {
   Status status{};
-  bool stopped = false;  ///< At a stop token rather than at `max_tokens`.
+  bool stopped = false;  ///< It ended at a stop token, not at `max_tokens`.
   std::uint64_t logits_hash = 0;
 };
 
-/// Hears what becomes of one caller's work. It must not call the scheduler.
+/// Receives the results of one request. It must not call the scheduler.
 class Listener {
  public:
   virtual ~Listener() = default;
@@ -73,11 +75,11 @@ class Listener {
   virtual void on_end(const Ending& ending) noexcept = 0;
 };
 
-/// Orders the callers of one tenant. The lesser goes first: by falling priorities, then by arrival.
+/// Orders one tenant's requests. The lesser goes first: higher priorities, then earlier arrival.
 struct Rank {
   int priority = 0;
   int tenant_priority = 0;
-  std::uint64_t id = 0;  ///< Names the caller, and rises with the time of arrival.
+  std::uint64_t id = 0;  ///< Identifies the request, and rises in order of arrival.
 
   friend bool operator<(const Rank& a, const Rank& b) noexcept {
     return std::tie(b.priority, b.tenant_priority, a.id) <

@@ -9,11 +9,12 @@
 namespace drywood::scheduler {
 namespace {
 
-// The pages that a job will soon take: for the tokens that it has, and for a page's worth more, so
-// that a job is not started only to be preempted by its neighbour's next token.
+// The pages that a job will soon need: for the tokens that it has, and some more. The margin avoids
+// admitting a job only to preempt it when another job generates its next token.
 std::size_t pages_claimed(const Job& job, std::size_t chunk) noexcept {
-  const std::size_t soon = std::min(job.tokens.size() + kv::page_tokens, job.max_size);
-  return job.sequence->growth(soon - job.sequence->size(), chunk);
+  const std::size_t soon =
+      std::min(job.tokens.size() + SequenceMemory::boundary_interval, job.max_size);
+  return job.memory->growth(soon - job.memory->size(), chunk);
 }
 
 // The last token is always computed, for its logits.
@@ -26,15 +27,15 @@ bool yields_to(const Job& running, const Job& waiting) noexcept {
   const Rank& own = running.rank;
   if (own.priority != waiting.rank.priority) return own.priority < waiting.rank.priority;
   if (running.tenant == waiting.tenant) return own.tenant_priority < waiting.rank.tenant_priority;
-  // A difference of one place is left alone, or the two tenants would trade it back and forth.
-  const Tenant& other = *waiting.tenant;
+  // A difference of one slot is tolerated, or two tenants would keep preempting each other.
+  const TenantQueue& other = *waiting.tenant;
   return running.tenant->group == other.group ? running.index_in_tenant > other.running
                                               : running.index_in_group > other.group->running;
 }
 
 bool starts_before(const Job& a, const Job& b) noexcept {
   const auto key = [](const Job& job) {
-    const Tenant& tenant = *job.tenant;
+    const TenantQueue& tenant = *job.tenant;
     return std::tuple(-std::int64_t{job.rank.priority}, tenant.group->running,
                       tenant.group->last_start, tenant.running, tenant.last_start);
   };
@@ -53,7 +54,7 @@ void RunQueue::add(Job& job) {
   job.tenant = &entry->second;
   if (is_new) job.tenant->last_start = ++events_;
   if (!job.tenant->group) {
-    const auto fresh = std::make_shared<Share>(Share{.last_start = events_});
+    const auto fresh = std::make_shared<FairShare>(FairShare{.last_start = events_});
     job.tenant->group = groups_.emplace(tenant_group(job.params.tenant), fresh).first->second;
   }
   job.tenant->waiting.emplace(job.rank, &job);
@@ -64,8 +65,8 @@ void RunQueue::remove(Job& job) noexcept {
   if (job.phase == Phase::queued) {
     job.tenant->waiting.erase(job.rank);
   } else {
-    // The job's own pages always stay, since a chat's next turn needs them all.
-    const std::size_t kept = std::max(settings_.idle_pages, job.sequence->pages_held());
+    // Never trim the job's own pages, since a chat's next turn needs them all.
+    const std::size_t kept = std::max(settings_.idle_pages, job.memory->pages_held());
     stop_running(job);
     pool_.trim(kept);
   }
@@ -120,13 +121,14 @@ bool RunQueue::fits(const Job& job) const noexcept {
   return running_.size() < settings_.max_running && claimed <= pool_.available();
 }
 
-// Whether preempting every job that yields to this one might make room; shared pages count in full.
+// Whether preempting every job that yields to this one might make room. This is optimistic, since
+// preemption does not free shared pages.
 bool RunQueue::could_fit(const Job& job) const noexcept {
   std::size_t claimed = pages_claimed(job, settings_.chunk);
   std::size_t room = pool_.available();
   for (const Job* other : running_) {
     if (yields_to(*other, job)) {
-      room += other->sequence->pages_held();
+      room += other->memory->pages_held();
     } else {
       claimed += pages_claimed(*other, settings_.chunk);
     }
@@ -136,9 +138,9 @@ bool RunQueue::could_fit(const Job& job) const noexcept {
 
 bool RunQueue::admit(Job& job) noexcept {
   if (settings_.prefix_cache) {
-    // Whole pages only, so that an attempt that fails has copied and evicted nothing.
+    // Restore only up to a boundary, so that a failed admission has copied and evicted nothing.
     const auto tokens = reusable_tokens(job);
-    job.sequence->reuse(job.root, tokens.first(tokens.size() - tokens.size() % kv::page_tokens));
+    job.memory->restore(job.root, tokens.first(SequenceMemory::last_boundary(tokens.size())));
   }
   if (could_fit(job)) {
     for (Job* victim = nullptr; !fits(job) && (victim = victim_for(job)) != nullptr;) {
@@ -146,39 +148,39 @@ bool RunQueue::admit(Job& job) noexcept {
     }
   }
   if (!fits(job)) {
-    job.sequence->truncate(0);
+    job.memory->roll_back(0);
     return false;
   }
   job.queue_node = job.tenant->waiting.extract(job.rank);
   job.tenant->last_start = job.tenant->group->last_start = ++events_;
   running_.push_back(&job);
   order_running();
-  job.enter(Phase::prefill);
-  catch_up(job);
+  job.set_phase(Phase::prefill);
+  restore_prefix(job);
   return true;
 }
 
-void RunQueue::catch_up(Job& job) noexcept {
+void RunQueue::restore_prefix(Job& job) noexcept {
   if (!settings_.prefix_cache) return;
-  const std::size_t size = job.sequence->reuse(job.root, reusable_tokens(job));
-  // What the job held before a preemption was counted then, as cached or as computed.
+  const std::size_t size = job.memory->restore(job.root, reusable_tokens(job));
+  // Tokens that the job held before a preemption were counted then, as cached or as computed.
   if (const std::size_t end = std::min(size, job.params.prompt.size()); end > job.reached) {
     job.cached_tokens += end - job.reached;
     cached_tokens_ += end - job.reached;
     job.reached = end;
-    job.enter(job.phase);
+    job.set_phase(job.phase);
   }
-  const bool fills_page = job.tokens.size() / kv::page_tokens > size / kv::page_tokens;
-  job.next_page.reset();
+  const bool fills_page = job.tokens.size() >= SequenceMemory::next_boundary(size);
+  job.next_key.reset();
   if (fills_page && job.remaining() > 1) {
-    job.next_page = job.sequence->next_key(job.root, job.tokens);
+    job.next_key = job.memory->next_key(job.root, job.tokens);
   }
 }
 
 void RunQueue::reserve_chunks() noexcept {
   for (std::size_t i = 0; i < running_.size(); ++i) {
     const std::size_t chunk = running_[i]->chunk;
-    kv::PageSequence& sequence = *running_[i]->sequence;
+    kv::SequenceMemory& sequence = *running_[i]->memory;
     while (i < running_.size() && sequence.pages_needed(chunk, chunk) > pool_.available()) {
       preempt(*running_.back());
     }
@@ -187,32 +189,35 @@ void RunQueue::reserve_chunks() noexcept {
 }
 
 void RunQueue::computed(Job& job) noexcept {
-  job.reached = std::max(job.reached, job.sequence->size());
-  job.sequence->seal(job.start);
-  if (settings_.prefix_cache) job.sequence->publish(job.root);
-  job.sequence->slide();  // Only now, so that what leaves a window stays in the cache.
+  job.reached = std::max(job.reached, job.memory->size());
+  job.memory->seal(job.start);
+  if (settings_.prefix_cache) job.memory->checkpoint(job.root);
+  // This comes last, so that the pages that leave a window are already cached.
+  job.memory->slide();
 }
 
 void RunQueue::stop_running(Job& job) noexcept {
+  if (settings_.connector != nullptr) settings_.connector->stopping(job);
   std::erase(running_, &job);
   --job.tenant->running;
   --job.tenant->group->running;
   order_running();
-  const std::size_t size = job.sequence->size();
-  job.sequence->truncate(settings_.hold ? std::max(job.passed, size - size % kv::page_tokens)
-                                        : size);
-  if (settings_.prefix_cache) job.sequence->publish_all(job.root);
-  job.sequence->truncate(0);
-  for (const Track& track : job.draft.tracks) track.follower->rest();
+  const std::size_t size = job.memory->size();
+  job.memory->roll_back(settings_.hold ? std::max(job.passed, SequenceMemory::last_boundary(size))
+                                       : size);
+  if (settings_.prefix_cache) job.memory->checkpoint_all(job.root);
+  job.memory->roll_back(0);
+  for (const JobDrafter& drafter : job.draft.drafters) drafter.state->release();
 }
 
 void RunQueue::preempt(Job& job) noexcept {
   stop_running(job);
-  // It may resume from cached pages, and then no audit would pass over the outputs that it holds.
+  // Discard the outputs that are held back. The job may resume from cached pages, and then no audit
+  // would cover them.
   if (settings_.hold) job.rewind(job.released);
   job.queue_node.key() = job.rank;
   job.tenant->waiting.insert(std::move(job.queue_node));
-  job.enter(Phase::queued);
+  job.set_phase(Phase::queued);
   ++preemptions_;
 }
 

@@ -1,4 +1,4 @@
-// Which jobs run and which wait, and who gets the pages.
+// Admission and preemption: decides which jobs run and which wait.
 #pragma once
 
 #include <cstdint>
@@ -9,38 +9,40 @@
 
 namespace drywood::scheduler {
 
-/// A higher priority always goes first. Within a priority, the next place goes to the tenant that
-/// has the fewest, and a tenant that has two more than another must give one up. Groups of tenants
-/// share in the same way, before their members do. A tenant's own jobs start strictly by rank, so a
-/// large one is never overtaken by a stream of small ones. When pages run out they are taken from
-/// the last running job, and any job fits the pool alone, so the first always makes progress.
+/// A higher priority always goes first. Within a priority, the next slot goes to the tenant with
+/// the fewest running jobs, and a tenant that runs two more than a waiting tenant has one
+/// preempted. Groups of tenants share slots by the same rule, before their members do. One tenant's
+/// jobs start strictly by rank, so small jobs never starve a large one. When pages run out, the
+/// last running job is preempted. Any job fits the pool alone, so the first one always makes
+/// progress.
 class RunQueue {
  public:
-  /// Both must outlive the roster.
+  /// Both must outlive the queue.
   RunQueue(kv::PagePool& pool, const Settings& settings);
 
   /// The job waits, under its rank, until it is admitted. It must live until it is removed.
   void add(Job& job);
-  /// Its pages go to the prefix cache. Does nothing for a job that was never added.
+  /// Checkpoints the job's memory in the prefix cache and releases it. Does nothing for a job that
+  /// was never added.
   void remove(Job& job) noexcept;
   void rerank(Job& job, Rank rank) noexcept;
 
-  /// The waiting job whose turn it is, among those for which there is a place to have or to take.
+  /// The next waiting job for which a slot is free or can be freed by preemption, or null.
   Job* candidate() const noexcept;
-  /// Starts the equipped candidate if its tokens fit, preempting those that yield to it as needed.
+  /// Starts the candidate, which has been allocated, if its tokens fit. It preempts jobs that must
+  /// yield to it as needed.
   bool admit(Job& job) noexcept;
 
-  /// Takes what the prefix cache holds now for a job in prefill.
-  void catch_up(Job& job) noexcept;
+  /// Advances a job in prefill by whatever the prefix cache now holds.
+  void restore_prefix(Job& job) noexcept;
 
   /// Reserves each running job's chunk, preempting from the last job up when pages run out.
   void reserve_chunks() noexcept;
 
-  /// Accounts for a chunk that was computed, offers its pages to other jobs, and gives back those
-  /// that have left a window.
+  /// After a chunk has been computed, checkpoints it for other jobs and slides the job's windows.
   void computed(Job& job) noexcept;
 
-  /// By priority; then each group's first, each group's second, and so on.
+  /// Ordered by priority, and then round-robin over the groups of tenants.
   std::span<Job* const> running() const noexcept { return running_; }
   std::uint64_t preemptions() const noexcept { return preemptions_; }
   std::uint64_t cached_tokens() const noexcept { return cached_tokens_; }
@@ -55,8 +57,8 @@ class RunQueue {
 
   kv::PagePool& pool_;
   const Settings& settings_;
-  std::map<Hash128, Tenant> tenants_;  // Those that have a job, by `Job::root`.
-  std::map<std::string, std::shared_ptr<Share>, std::less<>> groups_;
+  std::map<Hash128, TenantQueue> tenants_;  // Those that have a job, by `Job::root`.
+  std::map<std::string, std::shared_ptr<FairShare>, std::less<>> groups_;
   std::uint64_t events_ = 0;
   std::vector<Job*> running_;
   std::uint64_t preemptions_ = 0;

@@ -1,4 +1,5 @@
-// Decides what runs in each step. It sees no model, clock, thread or text.
+// Continuous batching: decides what runs in each step. It knows nothing of models, clocks, threads
+// or text.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +17,7 @@ namespace drywood::scheduler {
 
 /// Tokens to append to a sequence, whose pages are reserved.
 struct Item {
-  kv::PageSequence* sequence = nullptr;
+  kv::SequenceMemory* sequence = nullptr;
   std::span<const Token> tokens{};
   std::size_t logits = 0;  ///< How many of the last tokens need logits.
 };
@@ -33,62 +34,64 @@ struct Counts {
   std::uint64_t given_up = 0;  ///< Jobs that ended because of a fault.
 };
 
-/// What checks found wrong with memory, which any job and any cached page may have drawn on.
+/// Corruption that the checks found in the weights or the pages. Any job and any cached page may
+/// depend on it.
 struct Damage {
   bool found = false;
-  Status repair{};  ///< An error if it is still there.
+  Status repair{};  ///< An error if it could not be repaired.
 };
 
 /// A job ends at this many faults with no progress between them.
 constexpr std::size_t max_faults = 5;
 
-/// A step is `plan`; `draft`; a forward pass that commits the `items`; `sample`; `complete`; any
-/// checks, which set verdicts in the `batch`; and `release`. If the pass fails, `fail_step` takes
-/// the place of the rest. Callers come and go between steps.
-/// A step's cost grows with the tenants but not with their waiting jobs, and a step that only
-/// decodes allocates nothing.
-/// For one thread at a time.
+/// A step consists of `plan`, `draft`, a forward pass that commits the `items`, `sample`,
+/// `complete`, any checks (which set `Job::check` in the `batch`), and `release`. If the forward
+/// pass fails, `fail_step` replaces the rest. Requests are added and removed between steps. The
+/// cost of a step grows with the number of tenants but not of waiting jobs, and a step that only
+/// decodes allocates nothing. It is not thread-safe.
 class Scheduler {
  public:
-  /// The pool is the scheduler's alone, and must outlive it.
+  /// The pool must outlive the scheduler, and nothing else may hold its pages during a step.
   Scheduler(kv::PagePool& pool, const Settings& settings);
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
 
-  /// The listener hears of any failure, even at once. A late caller first hears what it missed.
+  /// Any failure is reported to the listener, perhaps before this returns. A request that is merged
+  /// into a running job first receives the outputs that it missed.
   void add(const Caller& caller, RequestParams params) noexcept;
-  /// The listener hears nothing more. An unknown id is ignored.
+  /// The request's listener gets no more calls. An unknown id is ignored.
   void remove(std::uint64_t id) noexcept;
 
   bool idle() const noexcept { return subscribers_.empty(); }
 
   /// Ends the callers whose deadlines have passed, as `plan` does.
   void expire(Time now) noexcept;
-  /// Chooses the next step. False when nothing is left to do, or all that runs waits for pages.
+  /// Chooses the next step. Returns false if there is no work, or if every running job waits for a
+  /// store.
   bool plan(Time now) noexcept;
-  /// If jobs wait for pages: when to plan again, unless the connector has news before.
+  /// If jobs wait for a store: when to plan again, unless pages arrive earlier.
   std::optional<Time> wake_time() const noexcept { return wake_time_; }
-  /// Adds guesses to a step that only decodes, and returns the time of the drafters' arithmetic.
-  /// Like `sample`, it calls no listener and leaves `counts` alone.
+  /// Adds draft tokens to a step that only decodes, and returns the time that the drafters took.
+  /// Like `sample`, it calls no listener and does not change `counts`.
   Time draft() noexcept;
   std::span<const Item> items() const noexcept { return items_; }
   /// The most rows of logits in a step.
   std::size_t max_logit_rows() const noexcept {
-    const std::size_t guesses = settings_.drafters.empty() ? 0 : max_draft * settings_.max_running;
-    return settings_.max_running + std::min(guesses, max_draft_rows);
+    const std::size_t drafts = settings_.drafters.empty() ? 0 : max_draft * settings_.max_running;
+    return settings_.max_running + std::min(drafts, max_draft_rows);
   }
   /// Chooses tokens from the rows of logits that the items asked for.
   void sample(std::span<const float> logits) noexcept;
   /// Adds the tokens to their jobs. `elapsed` is the time of the forward pass and the sampling.
   void complete(Time elapsed) noexcept;
   std::span<Job* const> batch() const noexcept { return batch_; }
-  /// Hands out tokens and publishes pages; or, after a fault, drops what it may have reached, so
-  /// that it is computed again.
+  /// Passes the step's outputs to the listeners and checkpoints its memory. After a fault it
+  /// instead discards whatever may be affected, which is then computed again.
   void release(const Damage& damage = {}) noexcept;
   /// Ends the jobs that were in the step.
   void fail_step(Status failure) noexcept;
 
-  /// The most tokens that a job may hold, so that it fits the pool alone. For any thread.
+  /// The most tokens that a job may hold, so that it fits the pool alone. Any thread may call this.
   std::size_t budget_tokens() const noexcept { return budget_tokens_; }
 
   Counts counts() const noexcept;
@@ -97,15 +100,15 @@ class Scheduler {
  private:
   void subscribe(const Caller& caller, RequestParams params);
   void admit(Time now) noexcept;
-  void refuse_hopeless(Job& job, Time now) noexcept;
-  void consult_supplier(Time now) noexcept;
-  void follow_order(Job& job, Time now) noexcept;
+  void refuse_if_too_slow(Job& job, Time now) noexcept;
+  void update_loads(Time now) noexcept;
+  void update_load(Job& job, Time now) noexcept;
   void list_items() noexcept;
   void accept(Job& job, const Output& output);
-  void hand_out(Job& job) noexcept;
-  void start_over(const Damage& damage) noexcept;
-  void close_to_twins(Job& job) noexcept;
-  void redo(Job& job, std::size_t position) noexcept;
+  void release_outputs(Job& job) noexcept;
+  void restart_all(const Damage& damage) noexcept;
+  void stop_merging(Job& job) noexcept;
+  void recompute_from(Job& job, std::size_t position) noexcept;
   void end(Job& job, const Ending& ending) noexcept;
   void end(std::uint64_t id, Status failure) noexcept;
 

@@ -6,25 +6,29 @@
 namespace drywood::scheduler {
 namespace {
 
-// A step with drafts stays within the target time, or within this many steps without them.
-constexpr double most_stretch = 3;
-// Estimates err, so a row must promise this many times its cost, and have this chance of success.
+// A step with drafts may take the target time, or this multiple of its time without drafts if that
+// is longer.
+constexpr double max_stretch = 3;
+// Estimates are noisy, so a row must be expected to save this multiple of its cost, and must be
+// accepted with at least this probability.
 constexpr double row_margin = 1.2;
-constexpr double least_reach = 0.1;
-// A drafter saves up this share of the time, for when it is not worth asking, to show that it has
-// become so: provided that it would be if its guesses had `hoped_chance`. What it saves while it is
-// in use, up to the time of some steps, carries it through a run of misses.
+constexpr double min_acceptance = 0.1;
+// A drafter that seems not worth running is still probed now and then, in case it has improved. It
+// earns `probe_share` of each step's time for that, and can save up to `saved_steps` steps' time,
+// which carries it through a run of rejections. It is probed only if it would pay at an acceptance
+// rate of `probe_acceptance`.
 constexpr double probe_share = 0.0125;
 constexpr double saved_steps = 4;
-constexpr double hoped_chance = 0.8;
+constexpr double probe_acceptance = 0.8;
 // The most steps in a row that may have drafts.
-constexpr std::size_t longest_run = 64;
-// What is left of a job's pace after each step.
-constexpr double pace_memory = 0.8;
+constexpr std::size_t max_draft_run = 64;
+// The decay, with each step, of the sums that track a job's speed.
+constexpr double speed_decay = 0.8;
 
-// The tokens over which a drafter's backlog must pay off. A reply is taken to be half done.
-double horizon(const Job& job) noexcept {
-  const std::size_t done = job.made();
+// The number of tokens over which the cost of reading a drafter's backlog is spread. A reply is
+// assumed to be half done.
+double payoff_tokens(const Job& job) noexcept {
+  const std::size_t done = job.generated();
   return static_cast<double>(
       std::min(job.params.max_tokens - done, std::max<std::size_t>(done, 48)));
 }
@@ -33,16 +37,16 @@ double horizon(const Job& job) noexcept {
 
 Speculator::Speculator(const kv::PagePool& pool, const Settings& settings, const CostModel& cost)
     : pool_(pool), settings_(settings), cost_(cost) {
-  for (Drafter* drafter : settings.drafters) sources_.push_back({drafter});
+  for (Drafter* drafter : settings.drafters) drafters_.push_back({drafter});
   growing_.reserve(settings.max_running);
-  questions_.reserve(settings.max_running);
+  requests_.reserve(settings.max_running);
 }
 
-void Speculator::equip(Job& job) {
-  std::vector<Track>& tracks = job.draft.tracks;
-  while (tracks.size() < sources_.size()) {
-    const Source& source = sources_[tracks.size()];
-    tracks.push_back({source.drafter->follow(job), source.acceptance.as_prior()});
+void Speculator::allocate(Job& job) {
+  std::vector<JobDrafter>& drafters = job.draft.drafters;
+  while (drafters.size() < drafters_.size()) {
+    const DrafterStats& stats = drafters_[drafters.size()];
+    drafters.push_back({stats.drafter->make_state(job), stats.acceptance.as_prior()});
   }
 }
 
@@ -50,19 +54,19 @@ Time Speculator::draft(std::span<Job* const> jobs, StepShape& shape) noexcept {
   streams_ = jobs.size();
   shape_ = shape;
   plain_ = cost_.predict(shape);
-  limit_ = std::max(settings_.step_target, most_stretch * plain_);
+  limit_ = std::max(settings_.step_target, max_stretch * plain_);
   spent_ = 0;
   if (run_ >= allowed_run_) {
-    allowed_run_ = std::min(4 * allowed_run_ + 2, longest_run);
+    allowed_run_ = std::min(4 * allowed_run_ + 2, max_draft_run);
   } else {
     growing_.assign(jobs.begin(), jobs.end());
   }
-  for (Job* job : jobs) job->draft.reach = 1;
+  for (Job* job : jobs) job->draft.acceptance = 1;
   // Each round adds a token to every draft that is still growing.
   for (bool first = true; !growing_.empty(); first = false) {
     std::erase_if(growing_,
-                  [&](const Job* job) { return !has_room(*job) || profit(*job, 1) == 0; });
-    for (std::size_t source = 0; source < sources_.size(); ++source) consult(source, first);
+                  [&](const Job* job) { return !has_room(*job) || time_saved(*job, 1) == 0; });
+    for (std::size_t index = 0; index < drafters_.size(); ++index) request_proposals(index, first);
     std::erase_if(growing_, [&](Job* job) { return !extend(*job); });
   }
   const double stretch = (cost_.predict(shape_) + spent_) / plain_;
@@ -76,7 +80,7 @@ bool Speculator::replay(std::span<Job* const> jobs, StepShape& shape) noexcept {
   streams_ = jobs.size();
   shape_ = shape;
   for (Job* job : jobs) {
-    for (std::size_t next = job->made(); next < job->outputs.size() && fits(*job); ++next) {
+    for (std::size_t next = job->generated(); next < job->outputs.size() && fits(*job); ++next) {
       append(*job, job->outputs[next].token);
     }
   }
@@ -87,7 +91,7 @@ bool Speculator::fits(const Job& job) const noexcept {
   return job.draft.size < max_draft &&
          job.tokens.size() < std::min(job.max_size, job.tokens.capacity()) &&
          shape_.rows < std::min(settings_.chunk, streams_ + max_draft_rows) &&
-         job.sequence->pages_needed(job.chunk + 1, job.chunk + 1) <= pool_.available();
+         job.memory->pages_needed(job.chunk + 1, job.chunk + 1) <= pool_.available();
 }
 
 bool Speculator::has_room(const Job& job) const noexcept {
@@ -95,86 +99,88 @@ bool Speculator::has_room(const Job& job) const noexcept {
 }
 
 StepShape Speculator::with_row(const Job& job) const noexcept {
-  StepShape shape = shape_.with(pool_.groups(), job.tokens.size(), 1, true);
+  StepShape shape = shape_.with(job.memory->traffic(job.tokens.size(), 1), true);
   shape.read = shape_.read;  // The job's first row reads its pages anyway.
   return shape;
 }
 
-Speculator::Choice Speculator::best_guess(const Job& job) const noexcept {
+Speculator::Choice Speculator::best_proposal(const Job& job) const noexcept {
   Choice best;
-  for (const Track& track : job.draft.tracks) {
-    const Guess& guess = track.guesses[job.draft.size];
-    const double chance = track.acceptance.chance(guess.confidence);
-    if (chance > best.chance) best = {guess.token, chance};
+  for (const JobDrafter& drafter : job.draft.drafters) {
+    const DraftToken& proposal = drafter.proposals[job.draft.size];
+    const double chance = drafter.acceptance.chance(proposal.confidence);
+    if (chance > best.chance) best = {proposal.token, chance};
   }
   return best;
 }
 
-// The time that a row for a guess with this chance is expected to save; 0 if it should get none.
-Time Speculator::profit(const Job& job, double chance) const noexcept {
-  const double reach = job.draft.reach * chance;
-  if (reach < least_reach) return 0;
+// The time that a draft token with this probability of acceptance is expected to save, or 0 if it
+// is not worth a row.
+Time Speculator::time_saved(const Job& job, double chance) const noexcept {
+  const double accepted = job.draft.acceptance * chance;
+  if (accepted < min_acceptance) return 0;
   const Time token = plain_ * std::min(1.0, job.draft.recent_steps / job.draft.recent_tokens);
   const Time row = cost_.predict(with_row(job)) - cost_.predict(shape_);
-  return std::max(0.0, reach * token / static_cast<double>(streams_) - row_margin * row);
+  return std::max(0.0, accepted * token / static_cast<double>(streams_) - row_margin * row);
 }
 
-// Asks the drafter about the jobs for which it is likely to beat the drafters before it by more
-// than it costs. The first one is therefore always asked if it costs nothing.
-void Speculator::consult(std::size_t source, bool may_probe) noexcept {
-  questions_.clear();
+// Runs the drafter for those jobs where it is expected to improve on the earlier drafters by more
+// than it costs. So a first drafter that costs nothing always runs.
+void Speculator::request_proposals(std::size_t index, bool may_probe) noexcept {
+  requests_.clear();
   Time surplus = 0;
   Time shared = 0;
-  Drafter::Question probe;
+  Drafter::DraftRequest probe;
   Time probe_cost = 0;
   for (Job* job : growing_) {
-    Track& track = job->draft.tracks[source];
-    const std::optional<GuessCost> cost = track.follower->cost();
+    JobDrafter& drafter = job->draft.drafters[index];
+    const std::optional<DraftCost> cost = drafter.state->cost();
     if (!cost) continue;
-    const Drafter::Question question{track.follower.get(), &track.guesses[job->draft.size]};
-    const Time assured = profit(*job, best_guess(*job).chance);
-    const Time gain =
-        profit(*job, track.acceptance.rate()) - assured - cost->own - cost->backlog / horizon(*job);
+    const Drafter::DraftRequest request{drafter.state.get(), &drafter.proposals[job->draft.size]};
+    const Time already_saved = time_saved(*job, best_proposal(*job).chance);
+    const Time gain = time_saved(*job, drafter.acceptance.rate()) - already_saved - cost->own -
+                      cost->backlog / payoff_tokens(*job);
     shared = cost->shared;
     if (gain >= 0) {
-      questions_.push_back(question);
+      requests_.push_back(request);
       surplus += gain;
     }
     const Time whole = cost->shared + cost->own + cost->backlog;
-    if (profit(*job, hoped_chance) > assured && (probe.follower == nullptr || whole < probe_cost)) {
-      probe = question;
+    if (time_saved(*job, probe_acceptance) > already_saved &&
+        (probe.state == nullptr || whole < probe_cost)) {
+      probe = request;
       probe_cost = whole;
     }
   }
-  Time& allowance = sources_[source].allowance;
-  if (may_probe && allowance < std::max(saved_steps * plain_, probe_cost)) {
-    allowance += probe_share * plain_;
+  Time& probe_budget = drafters_[index].probe_budget;
+  if (may_probe && probe_budget < std::max(saved_steps * plain_, probe_cost)) {
+    probe_budget += probe_share * plain_;
   }
-  if (!questions_.empty() && surplus >= shared) {
-    ask(source);
-  } else if (may_probe && probe.follower != nullptr) {
-    questions_.assign(1, probe);
-    // No debt, or a probe that was held up would cost the drafter its later ones.
-    if (allowance >= probe_cost) allowance -= std::min(ask(source), allowance);
+  if (!requests_.empty() && surplus >= shared) {
+    run_drafter(index);
+  } else if (may_probe && probe.state != nullptr) {
+    requests_.assign(1, probe);
+    // The budget never goes negative, or one delayed probe would prevent the later ones.
+    if (probe_budget >= probe_cost) probe_budget -= std::min(run_drafter(index), probe_budget);
   }
 }
 
-Time Speculator::ask(std::size_t source) noexcept {
-  // The other half of what is left is for the rows.
+Time Speculator::run_drafter(std::size_t index) noexcept {
+  // The drafter gets half of the remaining time. The other half is for verifying its tokens.
   const Time left = (limit_ - spent_ - cost_.predict(shape_)) / 2;
-  const Time elapsed = sources_[source].drafter->guess(questions_, left);
+  const Time elapsed = drafters_[index].drafter->propose(requests_, left);
   spent_ += elapsed;
   return elapsed;
 }
 
 bool Speculator::extend(Job& job) noexcept {
-  const Choice choice = best_guess(job);
+  const Choice choice = best_proposal(job);
   // A stop token needs no row, since nothing follows it.
-  if (profit(job, choice.chance) == 0 || job.params.stops_at(choice.token) || !has_room(job)) {
+  if (time_saved(job, choice.chance) == 0 || job.params.stops_at(choice.token) || !has_room(job)) {
     return false;
   }
   append(job, choice.token);
-  job.draft.reach *= choice.chance;
+  job.draft.acceptance *= choice.chance;
   return true;
 }
 
@@ -182,26 +188,26 @@ void Speculator::append(Job& job, Token token) noexcept {
   shape_ = with_row(job);
   job.tokens.push_back(token);
   ++job.chunk;
-  job.sequence->reserve(job.chunk, job.chunk);
+  job.memory->reserve(job.chunk, job.chunk);
   ++job.draft.size;
 }
 
 void Speculator::learn(Job& job) noexcept {
   Draft& draft = job.draft;
-  for (std::size_t source = 0; source < sources_.size(); ++source) {
-    Track& track = draft.tracks[source];
+  for (std::size_t index = 0; index < drafters_.size(); ++index) {
+    JobDrafter& drafter = draft.drafters[index];
     for (std::size_t i = 0; i <= draft.size; ++i) {
-      const Guess guess = std::exchange(track.guesses[i], {});
-      if (guess.confidence == 0 || i >= job.chosen.size()) continue;
-      const bool right = guess.token == job.chosen[i].token;
-      track.acceptance.record(guess.confidence, right);
-      sources_[source].acceptance.record(guess.confidence, right);
+      const DraftToken proposal = std::exchange(drafter.proposals[i], {});
+      if (proposal.confidence == 0 || i >= job.chosen.size()) continue;
+      const bool correct = proposal.token == job.chosen[i].token;
+      drafter.acceptance.record(proposal.confidence, correct);
+      drafters_[index].acceptance.record(proposal.confidence, correct);
     }
   }
   if (const double stretch = std::exchange(draft.step_stretch, 0); stretch != 0) {
-    draft.recent_steps = pace_memory * draft.recent_steps + stretch;
+    draft.recent_steps = speed_decay * draft.recent_steps + stretch;
     draft.recent_tokens =
-        pace_memory * draft.recent_tokens + static_cast<double>(job.chosen.size());
+        speed_decay * draft.recent_tokens + static_cast<double>(job.chosen.size());
   }
 }
 

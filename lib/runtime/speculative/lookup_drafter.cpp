@@ -8,16 +8,16 @@
 namespace drywood::speculative {
 namespace {
 
-// A match scores 1 for each of the last tokens that agrees. It goes on past a token that differs,
-// as after an edit, but what lies beyond then counts less.
+// A match scores 1 for each of the last tokens that agrees. It continues past a token that differs,
+// as in edited text, but the tokens before that one count less.
 constexpr std::size_t longest_match = 16;
 constexpr double beyond_difference = 0.3;
 constexpr double least_weight = 0.05;
-// Of a tenant's replies, no more are searched once they add up to this many tokens.
+// The search of a tenant's earlier replies stops after this many tokens.
 constexpr std::size_t searched_tokens = 8192;
 
-// A plain scan takes microseconds, far less than attending to the same tokens, and needs no index
-// that a wrong guess would have to be taken out of.
+// A linear scan takes microseconds, far less than attention over the same tokens, and has no index
+// to update when a draft is rejected.
 class MatchSearch {
  public:
   explicit MatchSearch(std::span<const Token> tokens) noexcept
@@ -34,10 +34,11 @@ class MatchSearch {
     }
   }
 
-  // The odds are a logistic regression on replies of SmolLM2-1.7B, not those of the benchmark.
-  scheduler::Guess guess() const noexcept {
+  // The confidence is a logistic regression fitted on replies of SmolLM2-1.7B that the benchmark
+  // does not use.
+  scheduler::DraftToken proposal() const noexcept {
     if (best_ == 0) return {};
-    const double odds = 0.5 * std::pow(best_, 1.35) * std::exp(-1.6 * rival_ / best_);
+    const double odds = 0.5 * std::pow(best_, 1.35) * std::exp(-1.6 * runner_up_ / best_);
     return {next_, odds / (1 + odds)};
   }
 
@@ -57,7 +58,7 @@ class MatchSearch {
   }
 
   void offer(double found, Token next) noexcept {
-    if (next != next_) rival_ = std::max(rival_, std::min(found, best_));
+    if (next != next_) runner_up_ = std::max(runner_up_, std::min(found, best_));
     if (found <= best_) return;
     best_ = found;
     next_ = next;
@@ -65,18 +66,18 @@ class MatchSearch {
 
   std::span<const Token> ending_;
   double best_ = 0;
-  double rival_ = 0;  // The best score of a match that goes on differently.
+  double runner_up_ = 0;  // The best score of a match that predicts another token.
   Token next_ = 0;
 };
 
 }  // namespace
 
-class LookupDrafter::Searcher final : public Follower {
+class LookupDrafter::State final : public JobState {
  public:
-  Searcher(LookupDrafter& drafter, const scheduler::Job& job) : drafter_(drafter), job_(job) {}
-  Searcher(const Searcher&) = delete;
-  Searcher& operator=(const Searcher&) = delete;
-  ~Searcher() override { drafter_.remember(job_); }
+  State(LookupDrafter& drafter, const scheduler::Job& job) : drafter_(drafter), job_(job) {}
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  ~State() override { drafter_.remember(job_); }
 
   const scheduler::Job& job() const noexcept { return job_; }
 
@@ -88,8 +89,8 @@ class LookupDrafter::Searcher final : public Follower {
 LookupDrafter::LookupDrafter(bool remember)
     : replies_(remember ? Buffer(kept_replies * sizeof(Reply)) : Buffer()) {}
 
-std::unique_ptr<scheduler::Drafter::Follower> LookupDrafter::follow(const scheduler::Job& job) {
-  return std::make_unique<Searcher>(*this, job);
+std::unique_ptr<scheduler::Drafter::JobState> LookupDrafter::make_state(const scheduler::Job& job) {
+  return std::make_unique<State>(*this, job);
 }
 
 void LookupDrafter::remember(const scheduler::Job& job) noexcept {
@@ -100,7 +101,7 @@ void LookupDrafter::remember(const scheduler::Job& job) noexcept {
   std::ranges::transform(std::span(job.outputs).last(kept.size), kept.tokens, &Output::token);
 }
 
-scheduler::Guess LookupDrafter::search(const scheduler::Job& job) const noexcept {
+scheduler::DraftToken LookupDrafter::search(const scheduler::Job& job) const noexcept {
   MatchSearch matches(job.tokens);
   matches.scan(job.tokens);
   std::size_t searched = 0;
@@ -111,12 +112,12 @@ scheduler::Guess LookupDrafter::search(const scheduler::Job& job) const noexcept
     searched += earlier.size;
     if (searched >= searched_tokens) break;
   }
-  return matches.guess();
+  return matches.proposal();
 }
 
-Time LookupDrafter::guess(std::span<const Question> questions, Time /*limit*/) noexcept {
-  for (const Question& question : questions) {
-    *question.answer = search(static_cast<const Searcher&>(*question.follower).job());
+Time LookupDrafter::propose(std::span<const DraftRequest> requests, Time /*limit*/) noexcept {
+  for (const DraftRequest& request : requests) {
+    *request.proposal = search(static_cast<const State&>(*request.state).job());
   }
   return 0;
 }

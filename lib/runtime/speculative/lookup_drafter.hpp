@@ -1,4 +1,5 @@
-// Guesses that the text goes on as it did where its last tokens came before.
+// Prompt lookup decoding: finds an earlier occurrence of the last tokens, and proposes what
+// followed it.
 #pragma once
 
 #include <cstddef>
@@ -11,21 +12,21 @@
 
 namespace drywood::speculative {
 
-/// Looks in the job's own tokens, and in its tenant's latest replies. The best match wins, and
-/// among equals the latest.
+/// Searches the job's own tokens and its tenant's latest replies. The best match wins, and among
+/// equal matches the latest.
 class LookupDrafter final : public scheduler::Drafter {
  public:
-  /// Without `remember`, no job learns anything from another.
+  /// Unless `remember` is set, only a job's own tokens are searched.
   explicit LookupDrafter(bool remember);
 
-  std::unique_ptr<Follower> follow(const scheduler::Job& job) override;
-  Time guess(std::span<const Question> questions, Time limit) noexcept override;
+  std::unique_ptr<JobState> make_state(const scheduler::Job& job) override;
+  Time propose(std::span<const DraftRequest> requests, Time limit) noexcept override;
 
  private:
-  class Searcher;
+  class State;
 
   static constexpr std::size_t kept_replies = 64;
-  static constexpr std::size_t kept_tokens = 1024;  // Of each, the last.
+  static constexpr std::size_t kept_tokens = 1024;  // Only the end of a longer reply is kept.
 
   struct Reply {
     Hash128 tenant;
@@ -34,12 +35,12 @@ class LookupDrafter final : public scheduler::Drafter {
   };
 
   void remember(const scheduler::Job& job) noexcept;
-  scheduler::Guess search(const scheduler::Job& job) const noexcept;
+  scheduler::DraftToken search(const scheduler::Job& job) const noexcept;
   Reply& reply(std::size_t number) const noexcept {
     return replies_.as<Reply>()[number % kept_replies];
   }
 
-  Buffer replies_;  // A ring for all tenants; empty if nothing is remembered.
+  Buffer replies_;  // A ring buffer for all tenants; empty if nothing is remembered.
   std::size_t remembered_ = 0;
 };
 

@@ -15,13 +15,15 @@ namespace {
 
 using scheduler::StepShape;
 
-// A backlog is read in pieces of at least this many tokens, so that it shrinks whatever the limit.
-constexpr std::size_t least_piece = 2 * (scheduler::max_draft + 1);
-// The first pass brings the weights into memory, and is not timed. The price rests on two more,
-// since one may be held up, and a model that seems too dear is not asked again.
-constexpr std::size_t unpriced_passes = 3;
+// A backlog is read at least this many tokens at a time, so that it shrinks faster than the job
+// grows, whatever the time limit.
+constexpr std::size_t min_catch_up = 2 * (scheduler::max_draft + 1);
+// The first pass loads the weights into memory, and is not timed. The cost is estimated from two
+// more, because one of them may be delayed, and a model that seems too slow is not run again.
+constexpr std::size_t warm_up_passes = 3;
 
-// With SmolLM2-135M guessing for 1.7B, a token's lead is nearly its chance at any temperature.
+// With SmolLM2-135M drafting for 1.7B, a token's lead (see `lead_of`) is close to its probability
+// of acceptance at any temperature.
 constexpr double confidence_per_lead = 0.98;
 
 }  // namespace
@@ -45,45 +47,45 @@ void check_vocabulary(const Model& target, const Model& draft) {
   }
 }
 
-class ModelDrafter::Reader final : public Follower {
+class ModelDrafter::State final : public JobState {
  public:
-  Reader(ModelDrafter& drafter, const scheduler::Job& job)
+  State(ModelDrafter& drafter, const scheduler::Job& job)
       : drafter_(drafter),
         job_(job),
         context_(std::min(job.max_size, drafter.cache_.context)),
         sequence_(drafter.cache_.pool, context_) {}
 
-  std::optional<scheduler::GuessCost> cost() noexcept override {
+  std::optional<scheduler::DraftCost> cost() noexcept override {
     if (!align()) return std::nullopt;
-    if (drafter_.passes_ < unpriced_passes) return scheduler::GuessCost();
+    if (drafter_.passes_ < warm_up_passes) return scheduler::DraftCost();
     const scheduler::CostModel& model = drafter_.cost_;
     const Time shared = model.predict({});
     const Time last =
-        model.predict(StepShape().with(sequence_.groups(), job_.tokens.size() - 1, 1, true));
-    return scheduler::GuessCost{shared, last - shared,
+        model.predict(StepShape().with(sequence_.traffic(job_.tokens.size() - 1, 1), true));
+    return scheduler::DraftCost{shared, last - shared,
                                 model.predict(added_to({}, unread().size())) - last};
   }
 
-  void rest() noexcept override {
-    sequence_.truncate(certain_);
-    if (drafter_.settings_.prefix_cache) sequence_.publish_all(job_.root);
-    certain_ = sequence_.truncate(0);
+  void release() noexcept override {
+    sequence_.roll_back(certain_);
+    if (drafter_.settings_.prefix_cache) sequence_.checkpoint_all(job_.root);
+    certain_ = sequence_.roll_back(0);
   }
 
   void give_up() noexcept {
     failed_ = true;
-    rest();
+    release();
   }
 
-  kv::PageSequence& sequence() noexcept { return sequence_; }
+  kv::SequenceMemory& sequence() noexcept { return sequence_; }
   std::span<const Token> unread() const noexcept {
     return std::span(job_.tokens).subspan(sequence_.size());
   }
   StepShape added_to(const StepShape& shape, std::size_t count) const noexcept {
-    return shape.with(sequence_.groups(), sequence_.size(), count, count == unread().size());
+    return shape.with(sequence_.traffic(sequence_.size(), count), count == unread().size());
   }
 
-  scheduler::Guess choose(std::span<const float> logits) {
+  scheduler::DraftToken choose(std::span<const float> logits) {
     const Token token = job_.sampler->sample(logits, job_.tokens);
     const SamplingOptions& options = job_.params.sampling;
     const Noise noise(*options.seed, job_.tokens.size());
@@ -91,29 +93,30 @@ class ModelDrafter::Reader final : public Follower {
   }
 
  private:
-  // Leaves in the sequence a start of the job's tokens, without the last. Returns whether the rest
-  // can follow.
+  // Makes the sequence hold a prefix of the job's tokens, without the last token. Returns whether
+  // the draft model can read the rest.
   bool align() noexcept {
     const auto wanted = std::span(job_.tokens).first(job_.tokens.size() - 1);
     const auto held = sequence_.tokens();
     std::size_t same = certain_;
     while (same < std::min(held.size(), wanted.size()) && held[same] == wanted[same]) ++same;
-    sequence_.truncate(same);
+    sequence_.roll_back(same);
     certain_ = std::min(sequence_.size(), wanted.size() - job_.draft.size);
 
     const scheduler::Settings& settings = drafter_.settings_;
-    // The target may have padding ids beyond ours, which would fail the pass for all its readers.
+    // The target may have padding ids that the draft model lacks. One of those would fail the pass
+    // for every job in it.
     const auto unknown = [&](Token id) { return std::cmp_greater_equal(id, drafter_.row_size_); };
     const bool readable =
         !failed_ && job_.tokens.size() <= context_ && std::ranges::none_of(unread(), unknown);
     if (readable && job_.draft.size == 0) {
-      // This publishes and slides too, and so only behind tokens that are certain.
-      if (settings.prefix_cache) certain_ = sequence_.reuse(job_.root, wanted);
+      // Restoring also checkpoints and slides, so it is done only when the job has no draft tokens.
+      if (settings.prefix_cache) certain_ = sequence_.restore(job_.root, wanted);
       sequence_.slide();
     }
     if (!readable ||
         sequence_.growth(unread().size(), settings.chunk) > drafter_.cache_.pool.available()) {
-      rest();
+      release();
       return false;
     }
     return true;
@@ -122,8 +125,8 @@ class ModelDrafter::Reader final : public Follower {
   ModelDrafter& drafter_;
   const scheduler::Job& job_;
   const std::size_t context_;
-  kv::PageSequence sequence_;
-  std::size_t certain_ = 0;  // The sequence's first tokens, which no verdict can take back.
+  kv::SequenceMemory sequence_;
+  std::size_t certain_ = 0;  // How many leading tokens are final, and not part of a draft.
   bool failed_ = false;
 };
 
@@ -142,36 +145,36 @@ ModelDrafter::ModelDrafter(KvCache cache, const std::shared_ptr<Backend>& backen
   served_.reserve(settings.max_running);
 }
 
-std::unique_ptr<scheduler::Drafter::Follower> ModelDrafter::follow(const scheduler::Job& job) {
-  return std::make_unique<Reader>(*this, job);
+std::unique_ptr<scheduler::Drafter::JobState> ModelDrafter::make_state(const scheduler::Job& job) {
+  return std::make_unique<State>(*this, job);
 }
 
-// How many of its unread tokens the reader may add to a pass.
-std::size_t ModelDrafter::affordable(const StepShape& shape, const Reader& reader,
+// How many of a job's unread tokens fit into the pass within `limit`.
+std::size_t ModelDrafter::affordable(const StepShape& shape, const State& state,
                                      Time limit) const noexcept {
-  std::size_t count = std::min(reader.unread().size(), settings_.chunk - shape.rows);
-  const std::size_t least = shape.rows == 0 ? least_piece : 2;
+  std::size_t count = std::min(state.unread().size(), settings_.chunk - shape.rows);
+  const std::size_t least = shape.rows == 0 ? min_catch_up : 2;
   while (count > least &&
-         (passes_ < unpriced_passes || cost_.predict(reader.added_to(shape, count)) > limit)) {
+         (passes_ < warm_up_passes || cost_.predict(state.added_to(shape, count)) > limit)) {
     count = std::max(least, count * 3 / 4);
   }
   return count;
 }
 
-Time ModelDrafter::guess(std::span<const Question> questions, Time limit) noexcept {
+Time ModelDrafter::propose(std::span<const DraftRequest> requests, Time limit) noexcept {
   const Time start = clock_.now();
   items_.clear();
   served_.clear();
   StepShape shape;
-  for (const Question& question : questions) {
-    auto& reader = static_cast<Reader&>(*question.follower);
-    const std::size_t count = affordable(shape, reader, limit);
-    kv::PageSequence& sequence = reader.sequence();
+  for (const DraftRequest& request : requests) {
+    auto& state = static_cast<State&>(*request.state);
+    const std::size_t count = affordable(shape, state, limit);
+    kv::SequenceMemory& sequence = state.sequence();
     if (count == 0 || sequence.pages_needed(count, count) > cache_.pool.available()) continue;
     sequence.reserve(count, count);
-    shape = reader.added_to(shape, count);
-    items_.push_back({&sequence, reader.unread().first(count), count == reader.unread().size()});
-    served_.push_back(question);
+    shape = state.added_to(shape, count);
+    items_.push_back({&sequence, state.unread().first(count), count == state.unread().size()});
+    served_.push_back(request);
   }
   if (items_.empty()) return 0;
 
@@ -180,14 +183,14 @@ Time ModelDrafter::guess(std::span<const Question> questions, Time limit) noexce
     runner_.forward(cache_, items_, logits);
     for (std::size_t i = 0; i < items_.size(); ++i) {
       if (items_[i].logits == 0) continue;
-      auto& reader = static_cast<Reader&>(*served_[i].follower);
-      *served_[i].answer = reader.choose(logits.first(vocabulary_));
+      auto& state = static_cast<State&>(*served_[i].state);
+      *served_[i].proposal = state.choose(logits.first(vocabulary_));
       logits = logits.subspan(row_size_);
     }
   });
   const Time elapsed = clock_.now() - start;
   if (!status) {
-    for (const Question& question : served_) static_cast<Reader&>(*question.follower).give_up();
+    for (const DraftRequest& request : served_) static_cast<State&>(*request.state).give_up();
   } else if (passes_++ != 0) {
     cost_.observe(shape, elapsed);
   }

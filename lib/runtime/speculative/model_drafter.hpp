@@ -1,4 +1,4 @@
-// Guesses with a small model that has the large one's vocabulary.
+// Proposes draft tokens with a small model that has the target model's vocabulary.
 #pragma once
 
 #include <memory>
@@ -14,28 +14,28 @@ namespace drywood::speculative {
 /// Throws, with the draft model's name, unless every id is the same token to both.
 void check_vocabulary(const Model& target, const Model& draft);
 
-/// The model reads a job's tokens only when it is asked for a guess, and samples with the job's own
-/// options and noise. Its pages have a prefix cache of their own. A job that finds no room in them,
-/// or whose pass fails, goes without its guesses.
+/// The draft model reads a job's tokens only when it is asked for a proposal, and samples with the
+/// job's own options and random noise. It has its own page pool and prefix cache. A job gets no
+/// proposals while that pool has no room for it, or after its forward pass has failed.
 class ModelDrafter final : public scheduler::Drafter {
  public:
-  /// `cache` is the draft model's, and from now on the drafter's alone. The backend may be the
+  /// The drafter takes sole use of `cache`, which is the draft model's. The backend may be the
   /// target's. The settings and the clock must outlive the drafter.
   ModelDrafter(KvCache cache, const std::shared_ptr<Backend>& backend,
                const scheduler::Settings& settings, const Clock& clock);
 
-  std::unique_ptr<Follower> follow(const scheduler::Job& job) override;
-  Time guess(std::span<const Question> questions, Time limit) noexcept override;
+  std::unique_ptr<JobState> make_state(const scheduler::Job& job) override;
+  Time propose(std::span<const DraftRequest> requests, Time limit) noexcept override;
 
-  /// Beside the backend's, which the target counts.
+  /// This leaves out the backend's scratch memory, which is counted with the target model.
   std::size_t scratch_bytes() const noexcept {
     return runner_.decoder.own_bytes() + logits_.size();
   }
 
  private:
-  class Reader;
+  class State;
 
-  std::size_t affordable(const scheduler::StepShape& shape, const Reader& reader,
+  std::size_t affordable(const scheduler::StepShape& shape, const State& state,
                          Time limit) const noexcept;
 
   const scheduler::Settings& settings_;
@@ -44,10 +44,10 @@ class ModelDrafter final : public scheduler::Drafter {
   detail::KvCacheImpl& cache_;
   detail::RunnerImpl runner_;
   const std::size_t row_size_;    // Logits in a row.
-  const std::size_t vocabulary_;  // Those that the target has too.
+  const std::size_t vocabulary_;  // How many of those the target model has too.
   Buffer logits_;
   std::vector<PageItem> items_;
-  std::vector<Question> served_;  // One for each item.
+  std::vector<DraftRequest> served_;  // One for each item.
   scheduler::CostModel cost_;
   std::size_t passes_ = 0;
 };

@@ -8,10 +8,11 @@
 namespace drywood::store {
 namespace {
 
-// A call that is given up after this long without an answer counts as a failure.
+// A call that is cancelled after this long without an answer counts as a failure of the store.
 constexpr Time stall_time = 1000;
 
-std::vector<std::string> names_of(const WishList& list, std::span<const std::size_t> entries) {
+std::vector<std::string> names_of(const kv::MissingPages& list,
+                                  std::span<const std::size_t> entries) {
   std::vector<std::string> names;
   names.reserve(entries.size());
   for (const std::size_t entry : entries) names.push_back(page_name(list.id(entry)));
@@ -20,9 +21,9 @@ std::vector<std::string> names_of(const WishList& list, std::span<const std::siz
 
 }  // namespace
 
-PageFetcher::PageFetcher(std::span<const std::shared_ptr<KvStore>> stores, Shared& shared,
+PageFetcher::PageFetcher(std::span<const std::shared_ptr<KvStore>> stores, TransferContext& context,
                          OnBadValue on_bad_value)
-    : shared_(shared), on_bad_value_(std::move(on_bad_value)), tiers_(stores.size()) {
+    : context_(context), on_bad_value_(std::move(on_bad_value)), tiers_(stores.size()) {
   const Status started = guard([&] {
     for (std::size_t number = 0; number < stores.size(); ++number) {
       tiers_[number].store = stores[number];
@@ -45,24 +46,24 @@ void PageFetcher::close() noexcept {
   }
 }
 
-std::shared_ptr<Fetch> PageFetcher::start(WishList list, Time worth) {
-  auto fetch = std::make_shared<Fetch>(std::move(list), worth);
-  return pass_on(fetch, 0) ? fetch : nullptr;
+std::shared_ptr<Fetch> PageFetcher::start(kv::MissingPages list, Time time_limit) {
+  auto fetch = std::make_shared<Fetch>(std::move(list), time_limit);
+  return assign_to_tier(fetch, 0) ? fetch : nullptr;
 }
 
 // Returns whether a tier took it.
-bool PageFetcher::pass_on(const std::shared_ptr<Fetch>& fetch, std::size_t first_tier) {
+bool PageFetcher::assign_to_tier(const std::shared_ptr<Fetch>& fetch, std::size_t first_tier) {
   const std::size_t useful = fetch->stop.stop_requested() ? 0 : fetch->list.useful();
   const Time now = steady_time();
   const Lock lock(mutex_);
   for (std::size_t number = first_tier; useful != 0 && number < tiers_.size(); ++number) {
     Tier& tier = tiers_[number];
-    if (tier.backoff.resting(now) || !tier.link.may_deliver_within(fetch->worth, now)) continue;
+    if (tier.backoff.active(now) || !tier.link.may_deliver_within(fetch->time_limit, now)) continue;
     tier.queue.push_back(fetch);
     fetch->tier = number;
     fetch->round_trips = 2;
     fetch->progress.coming = useful;
-    fetch->progress.end_block = SIZE_MAX;
+    fetch->progress.end = SIZE_MAX;
     fetch->progress.last_tier = number + 1 == tiers_.size();
     fetch->progress.front.reset();
     changed_.notify_all();
@@ -98,7 +99,7 @@ bool PageFetcher::untried() const noexcept {
                               [](const Tier& tier) { return tier.link.round_trip().has_value(); });
 }
 
-std::list<Arrival> PageFetcher::take() noexcept {
+std::list<FetchedPage> PageFetcher::take() noexcept {
   const Lock lock(mutex_);
   if (!arrivals_.empty()) changed_.notify_all();
   return std::exchange(arrivals_, {});
@@ -112,17 +113,18 @@ void PageFetcher::run(std::size_t number) noexcept {
     if (closing_) return;
     const std::shared_ptr<Fetch> fetch = std::move(tier.queue.front());
     tier.queue.pop_front();
-    const bool resting = tier.backoff.resting(steady_time());
+    const bool active = tier.backoff.active(steady_time());
     lock.unlock();
-    if (!resting) {
-      conclude(tier, *fetch, guard([&] { download(tier, *fetch, look_up(tier, *fetch)); }));
+    if (!active) {
+      record_outcome(tier, *fetch, guard([&] { download(tier, *fetch, look_up(tier, *fetch)); }));
     }
-    if (const auto taken = guard([&] { return pass_on(fetch, number + 1); }); !taken || !*taken) {
+    if (const auto taken = guard([&] { return assign_to_tier(fetch, number + 1); });
+        !taken || !*taken) {
       lock.lock();
       fetch->progress.over = true;
       lock.unlock();
     }
-    shared_.wake();
+    context_.wake();
   }
 }
 
@@ -143,11 +145,11 @@ std::vector<std::size_t> PageFetcher::look_up(Tier& tier, Fetch& fetch) {
   }
   std::vector<std::size_t> chosen = fetch.list.choose(offered);
   lock.lock();
-  tier.link.saw_round_trip(now - start, now);
+  tier.link.record_round_trip(now - start, now);
   tier.silent_since = now;
   fetch.round_trips = 1;
   fetch.progress.coming = chosen.size();
-  if (!chosen.empty()) fetch.progress.end_block = fetch.list.block(chosen.front()) + 1;
+  if (!chosen.empty()) fetch.progress.end = fetch.list.end(chosen.front());
   return chosen;
 }
 
@@ -157,17 +159,17 @@ void PageFetcher::download(Tier& tier, Fetch& fetch, std::span<const std::size_t
   const std::vector<std::string_view> views(names.begin(), names.end());
   std::vector<bool> seen(entries.size());
   const auto reject = [&](std::size_t i) {
-    ++shared_.rejected;
+    ++context_.rejected;
     on_bad_value_(fetch.tier, fetch.list.id(entries[i]));
   };
   const auto receive = [&](std::size_t i, std::span<const std::byte> value) noexcept {
     if (i >= entries.size() || seen[i]) return;
     seen[i] = true;
-    const auto page = unwrap_page(value, fetch.list.id(entries[i]), shared_.page_bytes);
-    // Without memory for it, the page is computed.
+    const auto page = unwrap_page(value, fetch.list.id(entries[i]), context_.page_bytes);
+    // If an allocation fails, the page is computed instead.
     static_cast<void>(guard([&] { page ? deliver(tier, fetch, entries[i], *page) : reject(i); }));
   };
-  unwrap(tier.store->get(views, page_header_bytes + shared_.page_bytes, receive,
+  unwrap(tier.store->get(views, page_header_bytes + context_.page_bytes, receive,
                          fetch.stop.get_token()));
   for (std::size_t i = 0; i < entries.size(); ++i) {
     if (!seen[i]) reject(i);
@@ -176,46 +178,47 @@ void PageFetcher::download(Tier& tier, Fetch& fetch, std::span<const std::size_t
 
 void PageFetcher::deliver(Tier& tier, Fetch& fetch, std::size_t entry,
                           std::span<const std::byte> page) {
-  std::list<Arrival> node;
+  std::list<FetchedPage> node;
   node.push_back({fetch.list.id(entry), {page.begin(), page.end()}, fetch.tier});
   fetch.list.mark_present(entry);
   Lock lock(mutex_);
   const Time now = steady_time();
   const Time trips = tier.link.predict(std::exchange(fetch.round_trips, 0), 0).value_or(0);
-  tier.link.saw_page(now - std::exchange(tier.silent_since, std::nullopt).value_or(now) - trips,
-                     now);
+  tier.link.record_page(now - std::exchange(tier.silent_since, std::nullopt).value_or(now) - trips,
+                        now);
   changed_.wait(lock, [&] {
-    return arrivals_.size() < shared_.queue_pages || fetch.stop.stop_requested() || closing_;
+    return arrivals_.size() < context_.queue_pages || fetch.stop.stop_requested() || closing_;
   });
   tier.silent_since = steady_time();
-  if (arrivals_.size() >= shared_.queue_pages) return;
+  if (arrivals_.size() >= context_.queue_pages) return;
   arrivals_.splice(arrivals_.end(), node);
   FetchProgress& progress = fetch.progress;
-  progress.front = fetch.list.block(entry);
+  progress.front = fetch.list.start(entry);
   ++progress.arrived;
   --progress.coming;
-  ++shared_.fetched;
+  ++context_.fetched;
   lock.unlock();
-  shared_.wake();
+  context_.wake();
 }
 
-void PageFetcher::conclude(Tier& tier, const Fetch& fetch, Status status) noexcept {
+void PageFetcher::record_outcome(Tier& tier, const Fetch& fetch, Status status) noexcept {
   Lock lock(mutex_);
   const Time now = steady_time();
   const Time silence = now - std::exchange(tier.silent_since, std::nullopt).value_or(now);
   if (status) return tier.backoff.succeeded();
   if (fetch.stop.stop_requested()) {
-    // Computing came first. All that this shows is that an answer takes at least so long.
+    // The fetch was cancelled, usually because computing finished first. That shows only that an
+    // answer takes at least this long.
     if (fetch.round_trips != 0 && silence > tier.link.round_trip().value_or(0)) {
-      tier.link.saw_round_trip(silence, now);
+      tier.link.record_round_trip(silence, now);
     }
     if (silence < stall_time) return;
     status = guard([&] { fail(ErrorCode::io, "no answer in {:.0f} ms", silence); });
   }
-  ++shared_.failures;
+  ++context_.failures;
   const bool first = tier.backoff.failed(now);
   lock.unlock();
-  if (first) shared_.warn(*tier.store, "read from", status.error());
+  if (first) context_.warn(*tier.store, "read from", status.error());
 }
 
 }  // namespace drywood::store

@@ -29,15 +29,9 @@ static_assert(sizeof(Hash128) + sizeof(PageHeader) == page_header_bytes);
 
 }  // namespace
 
-PageId make_page_id(const Hash128& root, const Hash128& parent,
-                    std::span<const Token> tokens) noexcept {
-  PageId id{root, parent, {}};
-  std::copy_n(tokens.begin(), id.tokens.size(), id.tokens.begin());
-  return id;
-}
-
-// The root is spelled out so that no choice of tokens reaches another tenant's names, and the
-// version is in it so that releases with different formats do not overwrite each other's values.
+// The name starts with a hash of the root, so that no choice of tokens can give another tenant's
+// name. That hash covers the version, so that releases with different formats do not overwrite each
+// other's values.
 std::string page_name(const PageId& id) {
   return to_hex(kv::salted_key(id.root, format_text("page {}", page_version))) +
          to_hex(kv::page_key(id.parent, id.tokens));

@@ -14,10 +14,10 @@ constexpr std::size_t max_distrusted = 4096;
 
 }  // namespace
 
-PageWriter::PageWriter(std::shared_ptr<KvStore> store, Shared& shared, WeightVerifier& verifier,
-                       std::size_t max_backlog)
+PageWriter::PageWriter(std::shared_ptr<KvStore> store, TransferContext& context,
+                       WeightVerifier& verifier, std::size_t max_backlog)
     : store_(std::move(store)),
-      shared_(shared),
+      context_(context),
       verifier_(verifier),
       max_backlog_(max_backlog),
       thread_(start_thread([this] { run(); })) {}
@@ -33,12 +33,12 @@ PageWriter::~PageWriter() {
 
 void PageWriter::offer(const kv::PagePool& pool, const PageId& id) {
   const std::lock_guard lock(mutex_);
-  if (backoff_.resting(steady_time())) {
-    ++shared_.dropped;
+  if (backoff_.active(steady_time())) {
+    ++context_.dropped;
     unreported_ = true;
     return;
   }
-  if (!add_to_backlog(pool, id)) ++shared_.dropped;
+  if (!add_to_backlog(pool, id)) ++context_.dropped;
 }
 
 // Returns whether the pool has the page.
@@ -48,7 +48,7 @@ bool PageWriter::add_to_backlog(const kv::PagePool& pool, const PageId& id) {
   backlog_.push_back({id, pool.checksum(page).value_or(0), verifier_.stamp()});
   if (backlog_.size() > max_backlog_) {
     backlog_.pop_front();
-    ++shared_.dropped;
+    ++context_.dropped;
   }
   return true;
 }
@@ -60,13 +60,14 @@ void PageWriter::copy_from(const kv::PagePool& pool) {
     const PageId& id = backlog_.front().id;
     if (const std::byte* page = pool.find(id.parent, id.tokens)) {
       queue_.push_back(
-          {backlog_.front(), page_name(id), wrap_page(id, {page, shared_.page_bytes})});
+          {backlog_.front(), page_name(id), wrap_page(id, {page, context_.page_bytes})});
       queued_.notify_all();
     } else {
-      ++shared_.dropped;
+      ++context_.dropped;
     }
   }
-  // An early pass costs less than the pages that would be evicted while they wait for it.
+  // When the backlog grows, verify the weights early. That costs less than losing the pages that
+  // would be evicted while they wait.
   if (backlog_.size() > max_backlog_ / 8) verifier_.hurry();
 }
 
@@ -84,19 +85,19 @@ void PageWriter::replace(const PageId& id) {
 
 void PageWriter::discard() noexcept {
   const std::lock_guard lock(mutex_);
-  shared_.dropped += queue_.size() + backlog_.size();
+  context_.dropped += queue_.size() + backlog_.size();
   queue_.clear();
   backlog_.clear();
 }
 
-bool PageWriter::hungry() const noexcept {
+bool PageWriter::needs_copies() const noexcept {
   const std::lock_guard lock(mutex_);
   return !bad_values_.empty() || (!backlog_.empty() && has_room());
 }
 
 std::size_t PageWriter::pending() const noexcept {
   const std::lock_guard lock(mutex_);
-  return bad_values_.size() + backlog_.size() + queue_.size() + in_hand_;
+  return bad_values_.size() + backlog_.size() + queue_.size() + in_flight_;
 }
 
 void PageWriter::check_written(bool late) {
@@ -124,64 +125,65 @@ void PageWriter::run() noexcept {
     if (!status && !stop_.stop_requested()) note_failure(status, settled);
     lock.lock();
     if (status) backoff_.succeeded();
-    in_hand_ = 0;
+    in_flight_ = 0;
     lock.unlock();
-    shared_.wake();
+    context_.wake();
   }
 }
 
-// `settled` counts the pages that a failure of the store cannot cost any more.
+// Sets `settled` to the number of pages that need no write, and so are not lost if the store fails.
 void PageWriter::write_batch(std::size_t& settled) {
-  std::vector<Parcel> batch;
+  std::vector<CopiedPage> batch;
   std::vector<std::string> names;
   std::vector<bool> suspect;
   {
     const std::lock_guard lock(mutex_);
-    while (!queue_.empty() && batch.size() * shared_.page_bytes < batch_bytes) {
+    while (!queue_.empty() && batch.size() * context_.page_bytes < batch_bytes) {
       batch.push_back(std::move(queue_.front()));
       queue_.pop_front();
-      ++in_hand_;
+      ++in_flight_;
       names.push_back(batch.back().name);
       suspect.push_back(distrusted_.erase(names.back()) != 0);
     }
   }
-  // In a fleet, another node has often been first.
+  // Skip the pages that the store has, which other nodes have often written.
   const std::vector<bool> found = find_names(*store_, names, stop_.get_token());
   std::vector<KvStore::Entry> entries;
   WeightVerifier::Stamp latest;
   for (std::size_t i = 0; i < batch.size(); ++i) {
     if (found[i] && !suspect[i]) continue;
-    Parcel& parcel = batch[i];
-    // In this order, so that one of the two checksums covers the page at every moment.
-    add_page_checksum(parcel.value);
-    if (hash64(std::span(parcel.value).subspan(page_header_bytes)) != parcel.offer.checksum) {
-      ++shared_.dropped;
+    CopiedPage& page = batch[i];
+    // Compute the value's checksum before comparing with the pool's, so that one of the two covers
+    // the bytes at every moment.
+    add_page_checksum(page.value);
+    if (hash64(std::span(page.value).subspan(page_header_bytes)) != page.offer.checksum) {
+      ++context_.dropped;
       continue;
     }
-    entries.push_back({parcel.name, parcel.value});
-    latest = std::max(latest, parcel.offer.stamp);
+    entries.push_back({page.name, page.value});
+    latest = std::max(latest, page.offer.stamp);
   }
   settled = batch.size() - entries.size();
   if (entries.empty()) return;
   if (!verifier_.approves(latest, stop_.get_token())) {
-    shared_.dropped += entries.size();
+    context_.dropped += entries.size();
     return;
   }
   unwrap(store_->put(entries, stop_.get_token()));
-  shared_.stored += entries.size();
+  context_.stored += entries.size();
 }
 
-// All that waits is given up too, so that a flush need not sit through one failure for each batch.
+// Also drops all waiting pages, so that a flush does not have to wait for each batch to fail.
 void PageWriter::note_failure(const Status& failure, std::size_t settled) noexcept {
   std::unique_lock lock(mutex_);
-  shared_.dropped += in_hand_ - settled;
-  ++shared_.failures;
+  context_.dropped += in_flight_ - settled;
+  ++context_.failures;
   last_failure_ = guard([&] { unwrap(failure); });
   unreported_ = true;
   const bool first = backoff_.failed(steady_time());
   lock.unlock();
   discard();
-  if (first) shared_.warn(*store_, "write to", failure.error());
+  if (first) context_.warn(*store_, "write to", failure.error());
 }
 
 }  // namespace drywood::store

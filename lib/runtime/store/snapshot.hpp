@@ -4,50 +4,44 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/file.hpp"
-#include "codec/kv_block.hpp"
-#include "kv/page_sequence.hpp"
+#include "kv/sequence_memory.hpp"
 
 namespace drywood::store {
 
 enum class SnapshotKind : std::uint32_t { sequence = 1, chat = 2 };
 
-/// As the `identity` of a snapshot that is written, this leaves the pages out. No reader has it, so
-/// each computes the tokens again.
+/// Writing a snapshot with this `identity` leaves the pages out. No cache has this identity, so
+/// every reader computes the tokens again.
 constexpr Hash128 no_pages{};
 
 /// The model and the cache that a snapshot is made from, or restored into.
-struct SnapshotHome {
+struct SnapshotTarget {
   std::string_view fingerprint;  ///< Empty for a float model, which has no snapshots.
   std::size_t vocabulary;
-  Hash128 identity;  ///< Stands for all that a page's bytes depend on, apart from tokens.
-  std::span<const codec::KvBlock> blocks;  ///< For each group, the format of one head.
-  std::size_t page_bytes;
-  const kv::PageGroups& groups;
+  Hash128 identity;  ///< A hash of all that a page's bytes depend on, except tokens.
+  kv::ImageFormat format;
 };
 
-/// One that has passed every check. It points into the bytes that it was read from.
+/// A snapshot that has passed every check. It points into the bytes that it was read from.
 struct Snapshot {
   std::vector<Token> tokens;
   std::vector<std::string> texts;
-  /// For each group, the first block that has a page. Empty if the pages are of no use here.
-  std::vector<std::size_t> first_blocks;
-  std::span<const std::byte> pages;
-
-  bool has_pages() const noexcept { return !first_blocks.empty(); }
+  std::optional<kv::MemoryImage> memory;  ///< Missing if the tokens must be computed again.
 };
 
-std::vector<std::byte> write_snapshot(SnapshotKind kind, const SnapshotHome& home,
-                                      const kv::PageSequence& sequence,
+std::vector<std::byte> write_snapshot(SnapshotKind kind, const SnapshotTarget& target,
+                                      const kv::SequenceMemory& sequence,
                                       std::span<const std::string> texts);
 
-/// Refuses one that is damaged, of another kind or of another model. `name` is for messages.
-Snapshot read_snapshot(SnapshotKind kind, const SnapshotHome& home,
+/// Throws if the snapshot is damaged, of another kind or of another model. `name` is for messages.
+Snapshot read_snapshot(SnapshotKind kind, const SnapshotTarget& target,
                        std::span<const std::byte> bytes, std::string_view name);
 
 /// Replaces the last 16 bytes with the checksum of those before them.

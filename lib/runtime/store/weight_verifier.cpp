@@ -11,9 +11,9 @@ constexpr int pause_factor = 100;
 
 }  // namespace
 
-WeightVerifier::WeightVerifier(const DwFile& file, const Shared& shared)
+WeightVerifier::WeightVerifier(const DwFile& file, const TransferContext& context)
     : file_(file),
-      shared_(shared),
+      context_(context),
       tensors_(file.checked_tensors()),
       repair_epoch_(file.repair_epoch()) {}
 
@@ -56,15 +56,16 @@ void WeightVerifier::run_pass(std::unique_lock<std::mutex>& lock,
   const bool stopped = stop.stop_requested();
   if (bad != tensors_.end() && !stopped) {
     static_cast<void>(guard([&] {
-      shared_.log(LogLevel::warning,
-                  format_text("fault: {}: tensor {} fails its checksum, so no page is stored",
-                              file_.name(), bad->name));
+      context_.log(LogLevel::warning,
+                   format_text("fault: {}: tensor {} fails its checksum, so no page is stored",
+                               file_.name(), bad->name));
     }));
   }
   lock.lock();
   running_ = false;
   changed_.notify_all();
-  // The shorter of two, so that one pass that was held up does not suspend the writes.
+  // Use the shorter of the last two passes, so that one delayed pass does not suspend the writes
+  // for long.
   due_ = end + pause_factor * std::min(end - start, std::exchange(last_duration_, end - start));
   if (stopped || pass.generation != now_.generation) return;
   if (bad == tensors_.end() && file_.unrepaired_since(repair_epoch_)) {

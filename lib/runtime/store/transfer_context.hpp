@@ -21,14 +21,15 @@ namespace drywood::store {
 
 using SteadyClock = std::chrono::steady_clock;
 
-/// The two functions are called with no lock held, and do not throw.
-struct Shared {
+/// `wake` and `log` are called with no lock held, and do not throw.
+struct TransferContext {
   std::size_t page_bytes = 0;
-  std::size_t queue_pages = 0;  ///< The most in each queue; at least 1.
-  std::function<void()> wake;   ///< The pool's thread has something to do, or to decide anew.
+  std::size_t queue_pages = 0;  ///< The most pages in each queue; at least 1.
+  /// Tells the pool's thread that it has work or should plan again.
+  std::function<void()> wake;
   LogSink log;
 
-  // As in `StoreStats`.
+  // The counters of `StoreStats`.
   std::atomic<std::uint64_t> fetched{0};
   std::atomic<std::uint64_t> rejected{0};
   std::atomic<std::uint64_t> stored{0};
