@@ -1,38 +1,21 @@
-// Counts allocations, and makes them fail, by replacing operator new for the whole program.
+// What an engine allocates, and what happens when an allocation fails.
 #include <atomic>
-#include <cstdlib>
-#include <new>
 
 #include "drywood/chat.hpp"
 #include "engine/fixture.hpp"
+#include "support/allocator.hpp"
 #include "support/simulated_time.hpp"
 
+namespace drywood::test {
 namespace {
 
 std::atomic<long> allocations{0};
 std::atomic<long> failing_allocation{-1};
 
-// Not inlined, or the compiler takes the pairs below for a mix of new and free.
-[[gnu::noinline]] void* allocate(std::size_t size) noexcept {
-  return allocations++ == failing_allocation ? nullptr : std::malloc(size + (size == 0 ? 1 : 0));
-}
-[[gnu::noinline]] void deallocate(void* memory) noexcept { std::free(memory); }
-
 }  // namespace
 
-void* operator new(std::size_t size) {
-  if (void* memory = allocate(size)) return memory;
-  throw std::bad_alloc();
-}
-void* operator new[](std::size_t size) { return operator new(size); }
-void* operator new(std::size_t size, const std::nothrow_t&) noexcept { return allocate(size); }
-void* operator new[](std::size_t size, const std::nothrow_t&) noexcept { return allocate(size); }
-void operator delete(void* memory) noexcept { deallocate(memory); }
-void operator delete[](void* memory) noexcept { deallocate(memory); }
-void operator delete(void* memory, std::size_t) noexcept { deallocate(memory); }
-void operator delete[](void* memory, std::size_t) noexcept { deallocate(memory); }
+bool allocation_fails() noexcept { return allocations++ == failing_allocation; }
 
-namespace drywood::test {
 namespace {
 
 TEST_CASE("decoding allocates nothing") {

@@ -48,15 +48,6 @@ class HookedBackend final : public WrappedBackend {
   std::size_t steps_ = 0;
 };
 
-inline std::shared_ptr<HookedBackend> slow_to_start(Milliseconds pause) {
-  auto backend = std::make_shared<HookedBackend>();
-  backend->before_step = [pause]() mutable {
-    std::this_thread::sleep_for(std::exchange(pause, {}));
-    return Status();
-  };
-  return backend;
-}
-
 inline std::vector<Token> tokens_of(std::string_view text) {
   return unwrap(shared_model().tokenizer().encode(text, {.parse_special = true}));
 }

@@ -111,10 +111,10 @@ TEST_CASE("a model that drafts for itself is right after wrong guesses, rests an
   const auto state = drafter.make_state(job);
   const auto guess = [&] {
     scheduler::DraftToken answer;
-    const scheduler::Drafter::DraftRequest request{state.get(), &answer};
+    const scheduler::Drafter::DraftRequest wanted{state.get(), &answer};
     for (int piece = 0; piece < 10 && answer.confidence == 0; ++piece) {
       REQUIRE(state->cost());
-      drafter.propose({&request, 1}, 1e9);
+      drafter.propose({&wanted, 1}, 1e9);
     }
     return answer.token;
   };
@@ -153,8 +153,8 @@ TEST_CASE("one pass that was held up does not set a draft model's price") {
   for (int pass = 0; pass < 3; ++pass) {
     REQUIRE(state->cost().value_or(scheduler::DraftCost{.shared = 1}).shared == 0);
     scheduler::DraftToken answer;
-    const scheduler::Drafter::DraftRequest request{state.get(), &answer};
-    elapsed = drafter.propose({&request, 1}, 1e9);
+    const scheduler::Drafter::DraftRequest wanted{state.get(), &answer};
+    elapsed = drafter.propose({&wanted, 1}, 1e9);
   }
   const scheduler::DraftCost cost = state->cost().value_or(scheduler::DraftCost());
   CHECK(cost.shared > 0);

@@ -33,7 +33,7 @@ if(EXISTS /usr/share/i18n/locales/tr_TR)
   set_property(TEST host PROPERTY ENVIRONMENT LOCPATH=${files})
 endif()
 
-drywood_test(host_faults faults.cpp faults_test.cpp)
+drywood_test(host_faults faults.cpp faults_test.cpp ../support/allocator.cpp)
 target_link_libraries(test_host_faults PRIVATE drywood_tiny_gguf)
 foreach(call malloc mmap munmap open close opendir closedir readdir pread pwrite fstat lstat
              fallocate flock rename fsync)

@@ -6,19 +6,17 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <cstddef>
-#include <cstdlib>
-#include <new>
+
+#include "support/allocator.hpp"
 
 namespace drywood::test {
 namespace {
 
 std::atomic<Fault> armed_kind;
 std::atomic<long> countdown{-1};
-std::atomic<long> blocks;
 std::atomic<long> mappings;
 std::atomic<long> files;
 
@@ -34,24 +32,9 @@ T counted(std::atomic<long>& count, T result, T failure) noexcept {
   return result;
 }
 
-// Not inlined, or the compiler takes the pairs below for a mix of new and free.
-[[gnu::noinline]] void* allocate(std::size_t size, std::align_val_t alignment = {}) noexcept {
-  void* block = nullptr;
-  const std::size_t boundary =
-      std::max(static_cast<std::size_t>(alignment), alignof(std::max_align_t));
-  if (strikes(Fault::allocation) || posix_memalign(&block, boundary, size) != 0) return nullptr;
-  ++blocks;
-  return block;
-}
-
-[[gnu::noinline]] void release(void* block) noexcept {
-  if (block != nullptr) --blocks;
-  std::free(block);
-}
-
-void* or_throw(void* block) { return block != nullptr ? block : throw std::bad_alloc(); }
-
 }  // namespace
+
+bool allocation_fails() noexcept { return strikes(Fault::allocation); }
 
 void arm(Fault kind, long skipped) noexcept {
   armed_kind = kind;
@@ -60,25 +43,11 @@ void arm(Fault kind, long skipped) noexcept {
 
 bool disarm() noexcept { return countdown.exchange(-1) < 0; }
 
-Holdings holdings() noexcept { return {blocks, mappings, files}; }
+Holdings holdings() noexcept { return {live_allocations(), mappings, files}; }
 
 }  // namespace drywood::test
 
 using namespace drywood::test;
-using Alignment = std::align_val_t;
-
-void* operator new(std::size_t size) { return or_throw(allocate(size)); }
-void* operator new[](std::size_t size) { return or_throw(allocate(size)); }
-void* operator new(std::size_t size, Alignment to) { return or_throw(allocate(size, to)); }
-void* operator new(std::size_t size, const std::nothrow_t&) noexcept { return allocate(size); }
-void* operator new[](std::size_t size, const std::nothrow_t&) noexcept { return allocate(size); }
-void operator delete(void* block) noexcept { release(block); }
-void operator delete[](void* block) noexcept { release(block); }
-void operator delete(void* block, std::size_t) noexcept { release(block); }
-void operator delete[](void* block, std::size_t) noexcept { release(block); }
-void operator delete(void* block, Alignment) noexcept { release(block); }
-void operator delete(void* block, std::size_t, Alignment) noexcept { release(block); }
-
 // NOLINTBEGIN(bugprone-reserved-identifier, bugprone-macro-parentheses)
 #define WRAP(Result, name, parameters, body)  \
   extern "C" Result __real_##name parameters; \

@@ -1,8 +1,10 @@
-// Whether chats resident with the engine that has read them.
+// Whether chats stay with the engine that has read them.
 #include "engine/fixture.hpp"
 #include "router/balancer.hpp"
+#include "router/fleet.hpp"
 #include "router/mock.hpp"
 #include "support/random.hpp"
+#include "support/simulated_time.hpp"
 
 namespace drywood::test {
 namespace {
@@ -55,7 +57,7 @@ TEST_CASE("two engines behind a balancer avoid most of what they read twice taki
   std::vector<Engine> routed = two_engines();
   router::Balancer balancer(2, {3, 1000});
   const auto balance = [&](Request request) {
-    const router::Sketch prompt(request);
+    const router::PromptHashes prompt(request);
     auto sent = balancer.choose(prompt, {true, true}, 0).value_or(router::Assignment{.replica = 2});
     request.options.on_done = [&balancer, prompt, sent](const Completion& reply) mutable {
       const auto now = static_cast<Time>(reply.prompt_tokens - reply.cached_tokens);
@@ -77,11 +79,20 @@ TEST_CASE("two engines behind a balancer avoid most of what they read twice taki
   REQUIRE(hold_chats([&](Request request) { return router.submit(std::move(request)); }) == said);
 }
 
-// However long the first turn takes beyond its pause, the untimed engine seems a few percent faster
-// than the one that served it. So only the prefix keeps the chat there.
+// The simulated engines are slower than the balancer assumes, so the one that has not been timed
+// seems faster than the one that served the first turn. Only the prefix keeps the chat there.
 TEST_CASE("a router sends each turn of a chat to the engine that has the ones before") {
-  const auto slow = [] { return make_engine({.backend = slow_to_start(Milliseconds(1000))}); };
-  Router router = router_over(slow(), slow());
+  const auto clock = std::make_shared<SimulatedClock>(false);
+  const auto slow = [&] {
+    const auto backend = std::make_shared<HookedBackend>();
+    backend->before_step = [clock] {
+      clock->advance(1000);
+      return Status();
+    };
+    return make_engine({.backend = backend});
+  };
+  Router router = router::make_router(
+      {.endpoints = {{.model = "m", .engine = slow()}, {.model = "m", .engine = slow()}}}, clock);
   std::vector<Message> chat{{"system", std::string(1000, 's')}};
   std::size_t known = 0;
   for (int turn = 0; turn < 4; ++turn) {

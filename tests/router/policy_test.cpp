@@ -12,21 +12,21 @@ namespace {
 
 using router::AttemptResult;
 using router::block_bytes;
-using router::Sketch;
+using router::PromptHashes;
 
-Sketch sketch_of(std::string prompt, std::string tenant = {}) {
-  return Sketch({.prompt = std::move(prompt), .options = {.tenant = std::move(tenant)}});
+PromptHashes hashes_of(std::string prompt, std::string tenant = {}) {
+  return PromptHashes({.prompt = std::move(prompt), .options = {.tenant = std::move(tenant)}});
 }
 
 struct Pair {
   router::Balancer balancer{2, {3, 1000}};
 
-  router::Assignment send(const Sketch& prompt, const std::vector<bool>& eligible = {true, true},
-                          Time now = 0) {
+  router::Assignment send(const PromptHashes& prompt,
+                          const std::vector<bool>& eligible = {true, true}, Time now = 0) {
     return balancer.choose(prompt, eligible, now).value_or(router::Assignment{.replica = 2});
   }
   /// Where the prompt goes, which is then no longer in flight.
-  std::size_t choice(const Sketch& prompt, Time now = 0) {
+  std::size_t choice(const PromptHashes& prompt, Time now = 0) {
     const router::Assignment sent = send(prompt, {true, true}, now);
     balancer.end(sent, AttemptResult::declined, now);
     return sent.replica;
@@ -38,7 +38,7 @@ struct Pair {
 TEST_CASE("the prefix memory agrees with a list of prefixes") {
   constexpr std::size_t capacity = 12;
   Random random(1);
-  router::PrefixMemory memory;
+  router::PrefixTracker memory;
   std::vector<std::string> prefixes;  // A letter for each block; the most recent last.
   for (int i = 0; i < 500; ++i) {
     std::string letters;
@@ -51,10 +51,10 @@ TEST_CASE("the prefix memory agrees with a list of prefixes") {
     while (known < letters.size() && std::ranges::count(prefixes, letters.substr(0, known + 1))) {
       ++known;
     }
-    const Sketch sketch = sketch_of(prompt + "tail");
-    REQUIRE(memory.known_bytes(sketch) == known * block_bytes);
-    REQUIRE(memory.known_bytes(sketch_of(prompt, "other tenant")) == 0);
-    memory.remember(sketch, capacity);
+    const PromptHashes hashes = hashes_of(prompt + "tail");
+    REQUIRE(memory.known_bytes(hashes) == known * block_bytes);
+    REQUIRE(memory.known_bytes(hashes_of(prompt, "other tenant")) == 0);
+    memory.remember(hashes, capacity);
     for (; !letters.empty(); letters.pop_back()) {
       std::erase(prefixes, letters);
       prefixes.push_back(letters);
@@ -65,9 +65,9 @@ TEST_CASE("the prefix memory agrees with a list of prefixes") {
 
 TEST_CASE("a prompt with its reply is a prefix of the next turn") {
   const std::string words(300, 'w');
-  Sketch turn({.messages = {{"user", words}}});
+  PromptHashes turn({.messages = {{"user", words}}});
   turn.add_reply({.text = words});
-  const Sketch next({.messages = {{"user", words}, {"assistant", words}, {"user", words}}});
+  const PromptHashes next({.messages = {{"user", words}, {"assistant", words}, {"user", words}}});
   REQUIRE(turn.keys().size() == 4);
   REQUIRE(std::equal(turn.keys().begin(), turn.keys().end(), next.keys().begin()));
 }
@@ -97,7 +97,7 @@ TEST_CASE("a breaker opens, lets one trial through, and doubles its pause up to 
 
 TEST_CASE("a paused replica gets its trial as soon as it is up again, but not for staying up") {
   Pair pair;
-  const Sketch prompt = sketch_of("short");
+  const PromptHashes prompt = hashes_of("short");
   const auto fail_once = [&] {
     pair.balancer.end(pair.send(prompt, {true, false}), AttemptResult::failed, 0);
   };
@@ -113,9 +113,9 @@ TEST_CASE("a paused replica gets its trial as soon as it is up again, but not fo
 
 TEST_CASE("an unloaded replica has lost its prefixes, but keeps those sent while it loads") {
   Pair pair;
-  const Sketch before = sketch_of(std::string(8 * block_bytes, 'b'));
-  const Sketch during = sketch_of(std::string(8 * block_bytes, 'd'));
-  const auto uncached = [&](const Sketch& prompt) {
+  const PromptHashes before = hashes_of(std::string(8 * block_bytes, 'b'));
+  const PromptHashes during = hashes_of(std::string(8 * block_bytes, 'd'));
+  const auto uncached = [&](const PromptHashes& prompt) {
     return pair.send(prompt, {true, false}).tokens;
   };
   const double whole = uncached(before);
@@ -130,26 +130,26 @@ TEST_CASE("an unloaded replica has lost its prefixes, but keeps those sent while
 TEST_CASE("a cached prefix draws a request, until a queue outweighs it") {
   Pair pair;
   const std::string history(4000, 'h');
-  REQUIRE(pair.choice(sketch_of(history)) == 0);
+  REQUIRE(pair.choice(hashes_of(history)) == 0);
   pair.balancer.report(0, {.running = 3, .max_running = 4});
-  REQUIRE(pair.choice(sketch_of(history + "more")) == 0);
-  REQUIRE(pair.choice(sketch_of(history, "other tenant")) == 1);
+  REQUIRE(pair.choice(hashes_of(history + "more")) == 0);
+  REQUIRE(pair.choice(hashes_of(history, "other tenant")) == 1);
   pair.balancer.report(0, {.running = 4, .queued = 8, .max_running = 4});
-  REQUIRE(pair.choice(sketch_of(history + "more")) == 1);
+  REQUIRE(pair.choice(hashes_of(history + "more")) == 1);
 }
 
 TEST_CASE("a long new prompt does not join a crowd for the sake of a short shared start") {
   Pair pair;
   const std::string system(1024, 's');
-  REQUIRE(pair.choice(sketch_of(system)) == 0);
+  REQUIRE(pair.choice(hashes_of(system)) == 0);
   pair.balancer.report(0, {.running = 3});
-  REQUIRE(pair.choice(sketch_of(system + "short")) == 0);
-  REQUIRE(pair.choice(sketch_of(system + std::string(1024, 'q'))) == 1);
+  REQUIRE(pair.choice(hashes_of(system + "short")) == 0);
+  REQUIRE(pair.choice(hashes_of(system + std::string(1024, 'q'))) == 1);
 }
 
 TEST_CASE("heat, own requests, loading and slowness each send requests elsewhere") {
   Pair pair;
-  const Sketch prompt = sketch_of("short");
+  const PromptHashes prompt = hashes_of("short");
   REQUIRE(pair.choice(prompt) == 0);
   REQUIRE(pair.choice(prompt) == 1);
   SECTION("heat") { pair.balancer.report(0, {.heat = 0.2}); }

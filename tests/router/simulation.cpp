@@ -122,7 +122,8 @@ class Simulation {
 
   router::Assignment choose(const Request& request) {
     if (policy_ == Policy::balancer) {
-      return balancer_.choose(router::Sketch(request), all_, now_).value_or(router::Assignment());
+      return balancer_.choose(router::PromptHashes(request), all_, now_)
+          .value_or(router::Assignment());
     }
     const auto load = [&](std::size_t i) {
       return replicas_[i].running.size() + replicas_[i].queue.size();
@@ -198,7 +199,8 @@ class Simulation {
 
   void finish(SimReplica& replica, SimUser& user) {
     if (policy_ == Policy::balancer) {
-      balancer_.remember(user.assignment.replica, router::Sketch(user.request), user.reply, now_);
+      balancer_.remember(user.assignment.replica, router::PromptHashes(user.request), user.reply,
+                         now_);
       balancer_.end(user.assignment, router::AttemptResult::answered, now_);
     }
     user.tokens += user.reply.text.size() / bytes_a_token;

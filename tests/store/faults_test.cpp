@@ -141,8 +141,8 @@ TEST_CASE("with the default wait, a slow engine takes what the store has") {
   start.tokens.resize(300);
   unwrap(answer(patient(store), start, model).status);
   const auto backend = std::make_shared<HookedBackend>();
-  backend->before_step = [] {
-    std::this_thread::sleep_for(Milliseconds(100));
+  backend->before_step = [&] {
+    store->await_delivery();
     return Status();
   };
   const Completion found =

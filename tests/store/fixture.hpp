@@ -33,6 +33,12 @@ class MemoryStore final : public KvStore {
     changed_.wait(lock, [&] { return stalled_ != 0; });
   }
 
+  /// Waits until a call of `get` has delivered all its values.
+  void await_delivery() {
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, std::chrono::minutes(2), [&] { return delivered_; });
+  }
+
   std::string description() const override { return "in memory"; }
 
   Status find(std::span<const std::string_view> names, std::span<bool> found,
@@ -54,6 +60,9 @@ class MemoryStore final : public KvStore {
       lock.unlock();
       receive(i, text_bytes(value));
     }
+    const std::lock_guard lock(mutex_);
+    delivered_ = true;
+    changed_.notify_all();
     return {};
   }
 
@@ -79,6 +88,7 @@ class MemoryStore final : public KvStore {
   std::condition_variable_any changed_;
   bool stall_reads_ = false;
   bool stall_writes_ = false;
+  bool delivered_ = false;
   std::size_t stalled_ = 0;
 };
 

@@ -73,8 +73,8 @@ class StoreConnector::StoreLoad final : public Load {
   void refresh() noexcept { progress_ = fetcher().progress(*fetch_); }
 
   LoadPlan update(const Job& job, const CostModel& cost, Time now) noexcept override {
-    if (job.load.waiting) waited_ += now - advised_at_;
-    advised_at_ = now;
+    if (job.load.waiting) waited_ += now - updated_at_;
+    updated_at_ = now;
     const std::size_t size = job.memory->size();
     const bool met = progress_.last_tier && progress_.coming != 0 && size >= progress_.end;
     LoadPlan plan{.over = progress_.over || met || !job.next_key};
@@ -107,7 +107,7 @@ class StoreConnector::StoreLoad final : public Load {
   std::size_t first_ = 0;
   Time least_wait_ = 0;
   Time waited_ = 0;
-  Time advised_at_ = owner_.clock_.now();
+  Time updated_at_ = owner_.clock_.now();
 };
 
 StoreConnector::StoreConnector(ReplyRegistry& registry, detail::KvCacheImpl& cache,

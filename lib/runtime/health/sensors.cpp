@@ -12,10 +12,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Of the firmware's flags. Those from bit 16 on tell of the past.
+// Bits of the Raspberry Pi firmware's flags. Those from bit 16 on report past events, and are
+// ignored.
 constexpr long under_voltage_flag = 1;
 constexpr long slowed_flags = 2 | 4 | 8;  // Frequency capped, throttled, soft temperature limit.
-// Beyond these, in thousandths of a degree, the sensor is broken.
+// A reading outside these limits, in thousandths of a degree, comes from a broken sensor.
 constexpr long coldest = -60'000;
 constexpr long hottest = 150'000;
 
@@ -60,8 +61,8 @@ std::vector<fs::path> cpu_inputs(const fs::path& monitor) {
     const std::string name = utf8_of(input.filename());
     if (!name.ends_with("_input")) continue;
     all.push_back(input);
-    // Where AMD gives Tdie, its Tctl is that plus an offset for fans. Intel's package is as hot as
-    // its hottest core, which saves waking each core for a reading.
+    // Where AMD reports Tdie, skip Tctl, which adds an offset for fan control. On Intel, read only
+    // the package: it is as hot as its hottest core, and reading each core would wake it.
     const Word label(monitor / (name.substr(0, name.find('_')) + "_label"));
     if (label.text() == "Tdie" || label.text().starts_with("Package id"))
       whole_chip.push_back(input);
@@ -84,8 +85,8 @@ Sensors::Sensors(const fs::path& root) {
       voltage_alarms_.push_back(monitor / "in0_lcrit_alarm");
     }
   }
-  // Resting would not cool a disk or a radio, and ACPI's zone is a constant on many boards, so
-  // other zones count only if no sensor is the CPU's.
+  // Other zones count only if no sensor is the CPU's: pausing would not cool a disk or a radio, and
+  // ACPI's zone is constant on many boards.
   const std::vector<fs::path> zones = entries_of(top / "class/thermal", "thermal_zone");
   const bool has_cpu = !thermometers_.empty() || std::ranges::any_of(zones, measures_cpu);
   for (const fs::path& zone : zones) {

@@ -11,12 +11,12 @@ namespace drywood::health {
 
 class Sensors {
  public:
-  /// Looks for the files under `root`, once. An empty root has none.
+  /// Looks for the sensors' files under `root`, once. An empty `root` means no sensors.
   explicit Sensors(const std::filesystem::path& root);
 
   /// Allocates nothing.
   SensorReading read() const noexcept;
-  /// Whether the temperature comes from zones that are named after something else than the CPU.
+  /// Whether the temperature comes from zones that do not appear to be the CPU's.
   bool misses_cpu() const noexcept { return misses_cpu_; }
 
  private:

@@ -1,4 +1,4 @@
-// Joins the sensors, the governor and the host's duty. The caller supplies the time.
+// Combines the sensors, the duty controller and the host's own duty. The caller supplies the time.
 #pragma once
 
 #include <mutex>
@@ -9,7 +9,7 @@
 
 namespace drywood::health {
 
-/// The sensors are read no more often than this, and a rest is reconsidered as often.
+/// The sensors are read at most once in this interval, and a pause is reconsidered as often.
 constexpr Time sensor_interval = 250;
 
 /// Throws `invalid_argument` for a value outside its range.

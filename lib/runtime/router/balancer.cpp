@@ -8,42 +8,45 @@
 namespace drywood::router {
 namespace {
 
-// What is assumed until it has been measured or reported.
-constexpr Time usual_token_time = 2;
-constexpr Time usual_reply_time = 2000;
-constexpr Time usual_load_time = 2000;
-constexpr double usual_token_bytes = 4;
-constexpr std::size_t usual_places = 8;
-constexpr std::size_t usual_cache_tokens = 32768;
+// These are assumed until they have been measured or reported.
+constexpr Time default_token_time = 2;
+constexpr Time default_reply_time = 2000;
+constexpr Time default_load_time = 2000;
+constexpr double default_token_bytes = 4;
+constexpr std::size_t default_slots = 8;
+constexpr std::size_t default_cache_tokens = 32768;
 
-// In prompt tokens: the cost of any request, of each running one, and of a step that is under way.
+// Costs in units of prompt tokens: the fixed cost of a request, that of each running request, and
+// that of the step in progress.
 constexpr double request_tokens = 16;
 constexpr double stream_tokens = 8;
 constexpr double step_tokens = 256;
-// So many running requests halve the speed at which a prompt is read.
+// This many running requests halve the speed of prefill.
 constexpr double halving_streams = 16;
 
 constexpr double sample_keep = 0.95;
-// A replica that was slow once, and was passed over since, is in time taken for an average one.
+// Samples fade with age. Otherwise a replica that was slow once would never be chosen or measured
+// again.
 constexpr Time sample_half_life = 60'000;
-// Of the prefix memory: about 4 MB for a replica, whatever it claims.
+// Limits the `PrefixTracker` to about 4 MB for each replica, whatever cache size the replica
+// claims.
 constexpr double max_remembered_blocks = 65536;
 
 }  // namespace
 
-double Estimate::fading(Time now) const noexcept {
+double MovingAverage::decay(Time now) const noexcept {
   return std::exp2(std::min(updated_ - now, 0.0) / sample_half_life);
 }
 
-void Estimate::add(double numerator, double denominator, Time now) noexcept {
-  const double keep = sample_keep * fading(now);
+void MovingAverage::add(double numerator, double denominator, Time now) noexcept {
+  const double keep = sample_keep * decay(now);
   numerator_ = keep * numerator_ + numerator;
   denominator_ = keep * denominator_ + denominator;
   updated_ = now;
 }
 
-double Estimate::value(double prior, double weight, Time now) const noexcept {
-  const double keep = fading(now);
+double MovingAverage::value(double prior, double weight, Time now) const noexcept {
+  const double keep = decay(now);
   return (keep * numerator_ + prior * weight) / (keep * denominator_ + weight);
 }
 
@@ -53,8 +56,8 @@ Balancer::Balancer(std::size_t replicas, const Breaker& breaker)
 void Balancer::report(std::size_t replica, const EndpointInfo& info) noexcept {
   Replica& own = replicas_[replica];
   const std::size_t load = info.running + info.queued;
-  own.foreign = load - std::min(load, own.in_flight);
-  own.places = info.max_running;
+  own.external = load - std::min(load, own.in_flight);
+  own.slots = info.max_running;
   own.cache_tokens = info.cache_tokens;
   own.heat = info.heat > 0 ? std::min(info.heat, 1.0) : 0;
   // Requests that failed while it was down must not keep a restarted server out.
@@ -66,83 +69,88 @@ void Balancer::report_down(std::size_t replica) noexcept { replicas_[replica].do
 
 void Balancer::report_unloaded(std::size_t replica) noexcept {
   Replica& own = replicas_[replica];
-  // Only at the change: what is sent while it loads will be cached.
+  // Clear only when it becomes unloaded, since the prompts that are sent while it loads will be
+  // cached.
   if (!std::exchange(own.unloaded, true)) own.prefixes.clear();
-  own.foreign = 0;
+  own.external = 0;
 }
 
 double Balancer::token_bytes(Time now) const noexcept {
-  return token_bytes_.value(usual_token_bytes, request_tokens, now);
+  return token_bytes_.value(default_token_bytes, request_tokens, now);
 }
 
 std::size_t Balancer::capacity(const Replica& replica, Time now) const noexcept {
-  const std::size_t tokens = replica.cache_tokens != 0 ? replica.cache_tokens : usual_cache_tokens;
+  const std::size_t tokens =
+      replica.cache_tokens != 0 ? replica.cache_tokens : default_cache_tokens;
   const double blocks = static_cast<double>(tokens) * token_bytes(now) / block_bytes;
   return static_cast<std::size_t>(std::min(blocks, max_remembered_blocks));
 }
 
-Balancer::Forecast Balancer::forecast(const Replica& replica, const Sketch& prompt,
+Balancer::Forecast Balancer::forecast(const Replica& replica, const PromptHashes& prompt,
                                       Time now) const noexcept {
   Forecast made;
   const std::size_t known = replica.unloaded ? 0 : replica.prefixes.known_bytes(prompt);
   made.tokens = static_cast<double>(prompt.bytes() - known) / token_bytes(now);
 
-  const auto places = static_cast<double>(replica.places != 0 ? replica.places : usual_places);
-  const double load = static_cast<double>(replica.in_flight) + static_cast<double>(replica.foreign);
-  const double streams = std::min(load, places);
+  const auto slots = static_cast<double>(replica.slots != 0 ? replica.slots : default_slots);
+  const double load =
+      static_cast<double>(replica.in_flight) + static_cast<double>(replica.external);
+  const double streams = std::min(load, slots);
   double work = request_tokens + made.tokens + stream_tokens * streams;
-  // Prompts are read side by side or the shortest first, so a long one delays this only so far.
-  for (const double other : replica.reading) {
+  // An engine interleaves prompts or runs the shortest first, so a longer prompt delays this one by
+  // at most this one's length, or one step.
+  for (const double other : replica.prefilling) {
     work += std::min(other, std::max(made.tokens, step_tokens));
   }
   work *= (1 + streams / halving_streams) * (1 + replica.heat);
 
-  const Time typical = token_time_.value(usual_token_time, request_tokens, now);
+  const Time typical = token_time_.value(default_token_time, request_tokens, now);
   made.time = work * replica.token_time.value(typical, step_tokens, now);
-  // Its prompt also holds up each running request, and about one that is yet to come. Without this,
-  // new chats crowd onto the few replicas that have their system prompt, and push old ones off.
-  made.harm = (streams + 1) * made.tokens * typical;
-  if (replica.unloaded) made.time += usual_load_time;
-  if (load < places) {
+  // Its prefill also delays each running request, and about one future request. Without this term,
+  // new chats crowd onto the few replicas that have their system prompt, and evict the older chats.
+  made.delay_to_others = (streams + 1) * made.tokens * typical;
+  if (replica.unloaded) made.time += default_load_time;
+  if (load < slots) {
     made.work = work;
   } else {
-    made.time += (load - places + 1) / places * reply_time_.value(usual_reply_time, 0.1, now);
+    made.time += (load - slots + 1) / slots * reply_time_.value(default_reply_time, 0.1, now);
   }
   return made;
 }
 
-std::optional<Assignment> Balancer::choose(const Sketch& prompt, const std::vector<bool>& eligible,
-                                           Time now) {
+std::optional<Assignment> Balancer::choose(const PromptHashes& prompt,
+                                           const std::vector<bool>& eligible, Time now) {
   std::optional<Assignment> best;
   std::tuple<bool, Time, std::uint64_t> best_rank;
   for (std::size_t i = 0; i < replicas_.size(); ++i) {
     const Replica& replica = replicas_[i];
     if (!eligible[i] || !replica.breaker.allows(now)) continue;
     const Forecast made = forecast(replica, prompt, now);
-    const std::tuple rank(replica.down, made.time + made.harm, replica.turn);
+    const std::tuple rank(replica.down, made.time + made.delay_to_others, replica.turn);
     if (best && rank >= best_rank) continue;
     best = {.replica = i, .tokens = made.tokens, .work = made.work, .sent = now};
     best_rank = rank;
   }
   if (!best) return best;
   Replica& chosen = replicas_[best->replica];
-  // Already now, so that requests that come together with one cold prefix resident together.
+  // Record the prefix now, not at the reply, so that simultaneous requests with the same uncached
+  // prefix go to one replica.
   chosen.prefixes.remember(prompt, capacity(chosen, now));
-  chosen.reading.push_back(best->tokens);
+  chosen.prefilling.push_back(best->tokens);
   ++chosen.in_flight;
   chosen.turn = ++turns_;
   best->trial = chosen.breaker.admit();
   return best;
 }
 
-void Balancer::stop_reading(Replica& replica, const Assignment& assignment) noexcept {
-  replica.reading.erase(std::ranges::find(replica.reading, assignment.tokens));
+void Balancer::end_prefill(Replica& replica, const Assignment& assignment) noexcept {
+  replica.prefilling.erase(std::ranges::find(replica.prefilling, assignment.tokens));
   if (assignment.trial) replica.breaker.end_trial();
 }
 
 void Balancer::first_text(Assignment& assignment, Time now) noexcept {
   Replica& replica = replicas_[assignment.replica];
-  stop_reading(replica, assignment);
+  end_prefill(replica, assignment);
   assignment.first_text = now;
   if (assignment.work == 0) return;
   replica.token_time.add(now - assignment.sent, assignment.work, now);
@@ -152,14 +160,15 @@ void Balancer::first_text(Assignment& assignment, Time now) noexcept {
 void Balancer::end(const Assignment& assignment, AttemptResult result, Time now) noexcept {
   Replica& replica = replicas_[assignment.replica];
   --replica.in_flight;
-  if (!assignment.first_text) stop_reading(replica, assignment);
+  if (!assignment.first_text) end_prefill(replica, assignment);
   if (result == AttemptResult::failed) replica.breaker.fail(assignment.trial, now);
   if (result != AttemptResult::answered) return;
   replica.breaker.succeed();
   if (assignment.first_text) reply_time_.add(now - *assignment.first_text, 1, now);
 }
 
-void Balancer::remember(std::size_t replica, Sketch prompt, const Completion& reply, Time now) {
+void Balancer::remember(std::size_t replica, PromptHashes prompt, const Completion& reply,
+                        Time now) {
   if (reply.prompt_tokens != 0) {
     token_bytes_.add(static_cast<double>(prompt.bytes()), static_cast<double>(reply.prompt_tokens),
                      now);

@@ -1,4 +1,5 @@
-// Keeps requests from a replica that fails again and again.
+// A circuit breaker. It opens after `max_failures` consecutive failures, and then keeps requests
+// away from a replica. After each pause it lets one trial request through, and a success closes it.
 #pragma once
 
 #include <algorithm>
@@ -23,7 +24,7 @@ class Breaker {
     return open();
   }
 
-  /// The trial has given text, or ended: the next need not wait for it.
+  /// Call it when the trial has given text or ended, which allows the next trial.
   void end_trial() noexcept { on_trial_ = false; }
 
   /// The next trial may come at once.
@@ -31,7 +32,8 @@ class Breaker {
 
   void succeed() noexcept { failures_ = 0; }
 
-  /// Requests that were under way when it opened do not lengthen the pause; a trial does.
+  /// A failed trial doubles the pause. Failures of requests that began before the breaker opened do
+  /// not.
   void fail(bool trial, Time now) noexcept {
     const bool was_open = open();
     ++failures_;
@@ -45,7 +47,7 @@ class Breaker {
 
   std::size_t max_failures_;
   Time cooldown_;
-  std::size_t failures_ = 0;  // In a row.
+  std::size_t failures_ = 0;  // Consecutive failures.
   Time pause_ = 0;
   Time until_ = 0;
   bool on_trial_ = false;

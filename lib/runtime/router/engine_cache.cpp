@@ -13,7 +13,7 @@
 namespace drywood::router {
 namespace {
 
-// The most that it takes for weights and pages. A long-lived engine gets there.
+// The most memory that the engine takes, which a long-lived engine does reach.
 std::size_t footprint(const Engine& engine) { return Access::impl(engine)->core().memory().total; }
 
 Result<Engine> open_engine(const std::filesystem::path& path, const EngineOptions& options) {
@@ -21,8 +21,8 @@ Result<Engine> open_engine(const std::filesystem::path& path, const EngineOption
   return model ? Engine::create(*model, options) : model.error();
 }
 
-// The balancer takes a heat of 1 to halve the speed, so a duty counts for what it costs. A rising
-// temperature counts before it costs anything.
+// The balancer assumes that a heat of 1 halves the speed, so a reduced duty is converted to the
+// slowdown that it causes. A rising temperature counts too, before it slows anything.
 double heat_of(const HealthStats& health) noexcept {
   constexpr double warm = 60;  // In °C.
   constexpr double hot = 80;   // Where a Raspberry Pi starts to throttle.
@@ -48,10 +48,11 @@ EndpointInfo describe(const Engine& engine) {
   const ModelInfo& model = engine.model().info();
   const EngineStats stats = engine.stats();
   const std::size_t context = core.cache_info().context;
-  const std::size_t blocks = stats.pages / core.cache().layout.groups.size();
-  // The root covers the RoPE table, the KV type, the arithmetic and a backend that is not exact.
-  // The context decides where a reply without `max_tokens` ends. A host may have replaced the
-  // template that the fingerprint covers.
+  const std::size_t blocks = stats.pages / core.cache().pool.min_pages();
+  // The settings identify all else that affects a reply. The root covers the RoPE table, the KV
+  // type, the arithmetic and an inexact backend. The context decides where a reply without
+  // `max_tokens` ends. The template is included because a host may have replaced the one that the
+  // fingerprint covers.
   const Hash128 chat = hash128(text_bytes(Access::impl(engine.model())->chat.text));
   return {.fingerprint = model.fingerprint,
           .settings = format_text("{}-{}-{}", to_hex(core.settings().root), context, to_hex(chat)),
@@ -78,7 +79,8 @@ std::size_t EngineCache::add(const std::string& name, const EndpointOptions& opt
   return slots_.size() - 1;
 }
 
-// It is made before the user is counted, so that nothing can fail between the count and its owner.
+// Owns one count of `Resident::users`. It is allocated before the count is raised, so that no
+// failure can leak the count.
 struct EngineCache::Lease {
   Lease(EngineCache& owner, Slot& leased) : cache(owner), slot(leased) {}
   ~Lease() {
@@ -94,7 +96,7 @@ std::shared_ptr<Engine> EngineCache::acquire_if_loaded(std::size_t slot) {
   Slot& own = slots_[slot];
   const auto lease = std::make_shared<Lease>(*this, own);
   const Lock lock(mutex_);
-  if (!own.resident || !own.resident->engine || own.resident->leaving) return nullptr;
+  if (!own.resident || !own.resident->engine || own.resident->draining) return nullptr;
   lease->resident = own.resident;
   ++own.resident->users;
   return {lease, &*own.resident->engine};
@@ -104,7 +106,7 @@ std::shared_ptr<Engine> EngineCache::acquire(std::size_t slot, const std::stop_t
   Slot& own = slots_[slot];
   const auto lease = std::make_shared<Lease>(*this, own);
   Lock lock(mutex_);
-  if (!changed_.wait(lock, cancel, [&] { return !own.resident || !own.resident->leaving; })) {
+  if (!changed_.wait(lock, cancel, [&] { return !own.resident || !own.resident->draining; })) {
     fail(ErrorCode::cancelled, "cancelled");
   }
   const bool first = !own.resident;
@@ -140,7 +142,8 @@ void EngineCache::load(Lock& lock, Slot& slot, const std::stop_token& cancel) {
   ++turns_taken_;
   changed_.notify_all();
   if (!status) std::exchange(slot.resident, nullptr)->failure = status.error();
-  if (made) unlocked(lock, [&] { made.reset(); });  // Nobody wanted it in the end.
+  // The load was cancelled after the engine was made.
+  if (made) unlocked(lock, [&] { made.reset(); });
 }
 
 Engine EngineCache::open(const Slot& slot) const {
@@ -161,8 +164,8 @@ EndpointInfo EngineCache::try_loading(std::size_t slot) {
   return describe(engine);
 }
 
-// A new engine's size is known only once it is made. Its weights are mapped and its pages untouched
-// by then, so it takes little memory until the others have gone.
+// A new engine's size is known only once it is made, so room is made again afterwards. Until then
+// it takes little memory, since its weights are only mapped and its pages are untouched.
 void EngineCache::make_engine(Lock& lock, Slot& slot, const std::stop_token& cancel,
                               std::optional<Engine>& made) {
   make_room(lock, slot, cancel);
@@ -176,7 +179,8 @@ void EngineCache::make_engine(Lock& lock, Slot& slot, const std::stop_token& can
   make_room(lock, slot, cancel);
 }
 
-// Gives up once nobody wants `newcomer` any more.
+// Unloads idle or least recently used engines until `newcomer` fits. Throws `cancelled` if every
+// request for it is cancelled meanwhile.
 void EngineCache::make_room(Lock& lock, const Slot& newcomer, const std::stop_token& cancel) {
   while (budget_ && newcomer.bytes > *budget_ - used_) {
     const auto age = [](const Slot& slot) {
@@ -188,12 +192,13 @@ void EngineCache::make_room(Lock& lock, const Slot& newcomer, const std::stop_to
       if (loaded && (oldest == nullptr || age(slot) < age(*oldest))) oldest = &slot;
     }
     if (oldest == nullptr) return;
-    // Later requests for it wait for a new load, or a steady stream of them would keep it for ever.
+    // Make new requests for this engine wait for a new load, or a steady stream of them would keep
+    // it loaded for ever.
     const std::shared_ptr<Resident> resident = oldest->resident;
-    resident->leaving = true;
+    resident->draining = true;
     changed_.wait(lock, cancel, [&] { return resident->users == 0; });
     changed_.wait(lock, [&] { return resident->users == 0 || newcomer.resident->users == 1; });
-    resident->leaving = false;
+    resident->draining = false;
     changed_.notify_all();
     if (resident->users != 0) fail(ErrorCode::cancelled, "cancelled");
     oldest->resident = nullptr;
@@ -209,7 +214,7 @@ void EngineCache::make_room(Lock& lock, const Slot& newcomer, const std::stop_to
 std::optional<EndpointInfo> EngineCache::info(std::size_t slot) const {
   const Lock lock(mutex_);
   const auto& resident = slots_[slot].resident;
-  if (!resident || !resident->engine || resident->leaving) return std::nullopt;
+  if (!resident || !resident->engine || resident->draining) return std::nullopt;
   return describe(*resident->engine);
 }
 

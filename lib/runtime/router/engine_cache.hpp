@@ -1,4 +1,4 @@
-// The local engines: loaded at their first use, and unloaded to resident within a budget.
+// The local engines, which are loaded on first use and unloaded to stay within a memory budget.
 #pragma once
 
 #include <condition_variable>
@@ -22,20 +22,22 @@ EndpointInfo describe(const Engine& engine);
 /// Safe to share between threads once all engines are added.
 class EngineCache {
  public:
-  /// `registry` is for its log, and must outlive this.
+  /// `registry` is used for logging, and must outlive the cache.
   EngineCache(std::optional<std::size_t> budget, const ReplyRegistry& registry)
       : budget_(budget), registry_(registry) {}
 
   /// Takes an endpoint that is not remote, and returns its slot.
   std::size_t add(const std::string& name, const EndpointOptions& options);
 
-  /// Opens the engine and closes it again. Only before the cache is shared.
+  /// Opens the engine to validate it, and closes it again. Call it before other threads use the
+  /// cache.
   EndpointInfo try_loading(std::size_t slot);
 
-  /// The engine stays loaded while the pointer lives, which must not outlive this. It may wait for
-  /// other loads, and for the requests of the engines that must go.
+  /// Returns the engine, which stays loaded while the pointer lives. The pointer must not outlive
+  /// the cache. This may wait for other loads, and for the requests on engines that must be
+  /// unloaded to make room.
   std::shared_ptr<Engine> acquire(std::size_t slot, const std::stop_token& cancel);
-  /// The same, but null if that would have to wait.
+  /// The same, but returns null instead of waiting.
   std::shared_ptr<Engine> acquire_if_loaded(std::size_t slot);
 
   /// These are empty unless the engine is loaded, and never wait for it.
@@ -49,14 +51,17 @@ class EngineCache {
   struct Resident {
     std::optional<Engine> engine;
     std::optional<Error> failure;
-    std::size_t users = 0;  // Also those that wait for it, so each load serves all who asked.
-    bool leaving = false;   // It takes no new users, and goes when the last has left.
+    // Counts the requests that wait for the load too, so that it serves them all before it is
+    // unloaded.
+    std::size_t users = 0;
+    // It takes no new users, and is unloaded when the last one has finished.
+    bool draining = false;
   };
   struct Slot {
     std::string name;
     std::function<Result<Engine>()> load;  // Empty for an engine that is never unloaded.
     std::shared_ptr<Resident> resident;
-    std::size_t bytes = 0;  // At its last load.
+    std::size_t bytes = 0;  // Its footprint when it was last loaded.
     std::uint64_t last_use = 0;
   };
 
@@ -78,7 +83,8 @@ class EngineCache {
   std::uint64_t uses_ = 0;
   std::uint64_t loads_ = 0;
   std::uint64_t unloads_ = 0;
-  // Under a budget, loads take turns in the order in which they were asked for.
+  // A ticket lock: with a budget, loads run one at a time, in the order in which they were
+  // requested.
   std::uint64_t turns_given_ = 0;
   std::uint64_t turns_taken_ = 0;
 };

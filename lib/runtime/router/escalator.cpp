@@ -7,14 +7,14 @@
 namespace drywood::router {
 namespace {
 
-// A debt is paid off over about so many requests. It never grows past as many, so a long run of
-// rejections is not followed by a long run in which nothing is escalated.
-constexpr double repayment_requests = 32;
+// A deviation from the target share is corrected over about this many requests. It is also capped
+// at this many, so that a long run of rejections is not followed by a long run with no escalation.
+constexpr double correction_requests = 32;
 
 }  // namespace
 
 std::optional<double> confidence_of(const Completion& answer) noexcept {
-  // The tokens of a cycle are very likely ones, though the answer is of no use.
+  // The tokens of a repetition loop have high probabilities, but the answer is useless.
   if (answer.finish == Finish::repetition) return 0;
   if (answer.logprobs.empty()) return std::nullopt;
   double sum = 0;
@@ -25,13 +25,14 @@ std::optional<double> confidence_of(const Completion& answer) noexcept {
 
 bool Escalator::judge(double confidence, bool rejected) noexcept {
   const auto others = std::span(recent_).first(std::min(seen_, recent_.size()));
-  double below = 0.5;  // Half of itself, as of all that are equal.
+  double below = 0.5;  // Ties count as half, and so does the answer itself.
   for (const double other : others) below += other < confidence ? 1 : other > confidence ? 0 : 0.5;
   const double rank = below / static_cast<double>(others.size() + 1);
   recent_[seen_++ % recent_.size()] = confidence;
 
-  const bool escalate = rejected || rank < target_ + owed_ / repayment_requests;
-  owed_ = std::clamp(owed_ + target_ - (escalate ? 1 : 0), -repayment_requests, repayment_requests);
+  const bool escalate = rejected || rank < target_ + deficit_ / correction_requests;
+  deficit_ = std::clamp(deficit_ + target_ - (escalate ? 1 : 0), -correction_requests,
+                        correction_requests);
   return escalate;
 }
 

@@ -9,21 +9,26 @@
 
 namespace drywood::router {
 
-/// From 0 to 1. Empty if the answer has no log-probabilities.
+/// The geometric mean of the probabilities of the answer's tokens, or nothing if it has no
+/// log-probabilities.
 std::optional<double> confidence_of(const Completion& answer) noexcept;
 
-/// An answer is judged by its rank among the recent ones, so confidence needs no calibration for
-/// any model or task. The rank that passes moves with the escalations that are owed.
+/// Escalates the least confident answers, up to a target share of all answers. It compares an
+/// answer's rank among the recent ones with a threshold, so confidence needs no calibration for a
+/// model or task. The threshold rises while too few answers have been escalated, and falls while
+/// too many have.
 class Escalator {
  public:
   explicit Escalator(double target) noexcept : target_(target) {}
 
-  /// Whether to escalate. An answer that the host `rejected` always is, and counts to the share.
+  /// Returns whether to escalate. An answer that the host has `rejected` is always escalated, and
+  /// counts towards the target share.
   bool judge(double confidence, bool rejected) noexcept;
 
  private:
   double target_;
-  double owed_ = 0;  // The target's escalations so far, less the real ones.
+  // The escalations that the target calls for so far, minus those that happened.
+  double deficit_ = 0;
   std::array<double, 256> recent_{};
   std::size_t seen_ = 0;
 };

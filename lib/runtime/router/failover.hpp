@@ -63,7 +63,7 @@ class Failover final : private ReplyForwarder {
   Fleet& fleet_;
   const std::size_t model_;
   Request request_;
-  const Sketch prompt_;
+  const PromptHashes prompt_;
   const std::stop_token cancel_;
   ReplyLog& log_;
   const Delivery delivery_;

@@ -108,7 +108,7 @@ bool Fleet::greedy(std::size_t model) const {
   });
 }
 
-void Fleet::note(Member& member, const EndpointInfo& info) {
+void Fleet::record_info(Member& member, const EndpointInfo& info) {
   member.info = info;
   groups_[member.model].balancer.report(member.replica, info);
 }
@@ -117,7 +117,7 @@ void Fleet::refresh(Group& group) {
   for (Member* member : group.members) {
     if (member->remote) continue;
     if (const auto info = engines_.info(member->slot)) {
-      note(*member, *info);
+      record_info(*member, *info);
     } else {
       group.balancer.report_unloaded(member->replica);
       if (member->info) member->info->running = member->info->queued = 0;
@@ -125,7 +125,7 @@ void Fleet::refresh(Group& group) {
   }
 }
 
-std::unique_ptr<Fleet::Attempt> Fleet::choose(std::size_t model, const Sketch& prompt,
+std::unique_ptr<Fleet::Attempt> Fleet::choose(std::size_t model, const PromptHashes& prompt,
                                               std::vector<bool>& untried,
                                               const EndpointInfo* origin) {
   Group& group = groups_[model];
@@ -137,7 +137,7 @@ std::unique_ptr<Fleet::Attempt> Fleet::choose(std::size_t model, const Sketch& p
         origin != nullptr && member->info && !interchangeable(*origin, *member->info);
     if (differs) untried[member->replica] = false;
   }
-  const auto assignment = group.balancer.choose(prompt, untried, steady_time());
+  const auto assignment = group.balancer.choose(prompt, untried, now());
   if (!assignment) return nullptr;
   untried[assignment->replica] = false;
   attempt->assignment_ = *assignment;
@@ -168,7 +168,7 @@ Result<EndpointInfo> Fleet::probe(Member& member, const std::stop_token& cancel)
     Balancer& balancer = groups_[member.model].balancer;
     const bool was_up = balancer.state(member.replica) != EndpointState::down;
     if (info) {
-      note(member, *info);
+      record_info(member, *info);
     } else {
       balancer.report_down(member.replica);
     }
@@ -210,7 +210,7 @@ ModelStatus Fleet::summarize(const Group& group) const {
       all.context = info.context;
     }
     all.greedy = all.greedy && info.greedy;
-    if (!group.balancer.available(member->replica, steady_time())) continue;
+    if (!group.balancer.available(member->replica, now())) continue;
     all.heat = status.available ? std::min(all.heat, info.heat) : info.heat;
     status.available = true;
     add_capped(all.running, info.running);
@@ -222,7 +222,8 @@ ModelStatus Fleet::summarize(const Group& group) const {
 }
 
 RouterStats Fleet::stats() {
-  RouterStats stats;  // It outlives the lock, since it may come to hold the last of an engine.
+  // This must outlive the lock, since it may hold the last reference to an engine.
+  RouterStats stats;
   const Lock lock(mutex_);
   stats = counts_;
   engines_.count(stats);
@@ -247,7 +248,7 @@ RouterStats Fleet::stats() {
 Fleet::Attempt::~Attempt() {
   if (member_ == nullptr) return;
   const Lock lock(fleet_.mutex_);
-  balancer().end(assignment_, result_, steady_time());
+  balancer().end(assignment_, result_, fleet_.now());
   if (result_ == AttemptResult::failed) ++member_->failures;
 }
 
@@ -267,21 +268,21 @@ EndpointInfo Fleet::Attempt::open(const std::stop_token& cancel) {
     if (!engine_) engine_ = fleet_.engines_.acquire(member_->slot, cancel);
     info = describe(*engine_);
     const Lock lock(fleet_.mutex_);
-    fleet_.note(*member_, *info);
+    fleet_.record_info(*member_, *info);
   }
-  assignment_.sent = steady_time();
+  assignment_.sent = fleet_.now();
   return *std::move(info);
 }
 
 void Fleet::Attempt::first_text() noexcept {
   const Lock lock(fleet_.mutex_);
-  balancer().first_text(assignment_, steady_time());
+  balancer().first_text(assignment_, fleet_.now());
 }
 
 void Fleet::Attempt::answered(const Completion& reply) {
   result_ = AttemptResult::answered;
   const Lock lock(fleet_.mutex_);
-  balancer().remember(member_->replica, prompt_, reply, steady_time());
+  balancer().remember(member_->replica, prompt_, reply, fleet_.now());
 }
 
 void Fleet::Attempt::failed(const Error& error) {

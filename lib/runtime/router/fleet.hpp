@@ -1,4 +1,4 @@
-// A router's endpoints: the policy, joined to engines, upstreams and the clock.
+// A router's endpoints, grouped by model, with each model's balancer and escalator.
 #pragma once
 
 #include <deque>
@@ -16,10 +16,13 @@
 
 namespace drywood::router {
 
+/// As `Router::create`, but throws, and times the replicas by `clock`.
+Router make_router(const RouterOptions& options, std::shared_ptr<const Clock> clock);
+
 /// Whether one of the two may finish a reply that the other began.
 bool interchangeable(const EndpointInfo& a, const EndpointInfo& b) noexcept;
 
-/// Safe to share between threads. Own it by a `shared_ptr`. Models are named by their index.
+/// It is thread-safe, and must be owned by a `shared_ptr`. Models are identified by their index.
 class Fleet : public std::enable_shared_from_this<Fleet> {
  public:
   class Attempt;
@@ -27,7 +30,7 @@ class Fleet : public std::enable_shared_from_this<Fleet> {
   /// Checks the endpoints.
   Fleet(const RouterOptions& options, std::shared_ptr<ReplyRegistry> registry);
 
-  /// The default for an empty name.
+  /// Returns the default model for an empty name, and throws for an unknown one.
   std::size_t find_model(const std::string& name) const;
   std::optional<std::size_t> small_model() const noexcept { return small_; }
   const std::string& model_name(std::size_t model) const noexcept { return groups_[model].name; }
@@ -36,9 +39,10 @@ class Fleet : public std::enable_shared_from_this<Fleet> {
   /// Whether a request that sets no temperature is known to be greedy on every replica.
   bool greedy(std::size_t model) const;
 
-  /// A replica among the `untried`, which it leaves. With `origin`, none that is known to differ
-  /// from that. Null if there is none. `prompt` must outlive the attempt.
-  std::unique_ptr<Attempt> choose(std::size_t model, const Sketch& prompt,
+  /// Chooses a replica among those marked in `untried`, and clears its mark. With `origin`, it
+  /// skips replicas that are known not to be interchangeable with that. Returns null if none is
+  /// left. `prompt` must outlive the attempt.
+  std::unique_ptr<Attempt> choose(std::size_t model, const PromptHashes& prompt,
                                   std::vector<bool>& untried, const EndpointInfo* origin);
   void count_failover(bool replay) noexcept;
   /// Whether the small model's answer goes on to `model`.
@@ -50,7 +54,7 @@ class Fleet : public std::enable_shared_from_this<Fleet> {
   /// Cancels the health checks, and waits for them.
   void close() noexcept;
 
-  /// All but the counts of requests.
+  /// Sets every field except the counts of requests.
   RouterStats stats();
 
  private:
@@ -59,12 +63,12 @@ class Fleet : public std::enable_shared_from_this<Fleet> {
 
     std::string name;
     std::size_t model = 0;
-    std::size_t replica = 0;  // Among those of its model.
+    std::size_t replica = 0;  // Its index among the replicas of its model.
     std::shared_ptr<Endpoint> remote;
-    std::size_t slot = 0;  // In the cache, if it is not remote.
+    std::size_t slot = 0;  // Its slot in the engine cache, if it is local.
     TaskQueue::Task probing;
 
-    std::optional<EndpointInfo> info;  // The last that it gave.
+    std::optional<EndpointInfo> info;  // Its latest report.
     std::uint64_t requests = 0;
     std::uint64_t failures = 0;
   };
@@ -75,9 +79,10 @@ class Fleet : public std::enable_shared_from_this<Fleet> {
     Escalator escalator;
   };
 
+  Time now() const noexcept { return registry_->clock().now(); }
   void add_member(const EndpointOptions& options, std::size_t model);
   Result<EndpointInfo> probe(Member& member, const std::stop_token& cancel) noexcept;
-  void note(Member& member, const EndpointInfo& info);
+  void record_info(Member& member, const EndpointInfo& info);
   void refresh(Group& group);
   ModelStatus summarize(const Group& group) const;
 
@@ -91,16 +96,17 @@ class Fleet : public std::enable_shared_from_this<Fleet> {
   const std::shared_ptr<TaskQueue> probes_;
   std::stop_source closing_;
 
-  /// Guards the policies, and what members have said and done. No code of the host runs under it.
-  /// It is taken before the cache's.
+  /// Guards the balancers, the escalators, and the members' reports and counters. No code of the
+  /// host runs under it. It is taken before the engine cache's lock.
   mutable std::mutex mutex_;
   RouterStats counts_;
 };
 
-/// One request's resident on one replica. Unless it is told otherwise, it counts as declined.
+/// One attempt to run a request on one replica. It counts as declined unless `answered` or `failed`
+/// is called.
 class Fleet::Attempt {
  public:
-  Attempt(Fleet& fleet, const Sketch& prompt) noexcept : fleet_(fleet), prompt_(prompt) {}
+  Attempt(Fleet& fleet, const PromptHashes& prompt) noexcept : fleet_(fleet), prompt_(prompt) {}
   Attempt(const Attempt&) = delete;
   Attempt& operator=(const Attempt&) = delete;
   ~Attempt();
@@ -125,7 +131,7 @@ class Fleet::Attempt {
   Balancer& balancer() const noexcept { return fleet_.groups_[member_->model].balancer; }
 
   Fleet& fleet_;
-  const Sketch& prompt_;
+  const PromptHashes& prompt_;
   Member* member_ = nullptr;
   Assignment assignment_;
   AttemptResult result_ = AttemptResult::declined;

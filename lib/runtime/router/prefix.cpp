@@ -8,13 +8,13 @@
 namespace drywood::router {
 namespace {
 
-// 4 MiB of a prompt. What comes after always counts as new.
-constexpr std::size_t max_sketch_keys = std::size_t{1} << 15;
+// Only the first 4 MiB of a prompt are hashed. The rest always counts as uncached.
+constexpr std::size_t max_keys = std::size_t{1} << 15;
 constexpr std::size_t keyed_block_bytes = sizeof(std::uint64_t) + block_bytes;
 
 }  // namespace
 
-Sketch::Sketch(const Request& request)
+PromptHashes::PromptHashes(const Request& request)
     : form_(!request.messages.empty() ? Form::messages
             : !request.tokens.empty() ? Form::tokens
                                       : Form::text) {
@@ -25,7 +25,7 @@ Sketch::Sketch(const Request& request)
   for (const Message& message : request.messages) add_message(message.role, message.content);
 }
 
-void Sketch::add_reply(const Completion& reply) {
+void PromptHashes::add_reply(const Completion& reply) {
   switch (form_) {
     case Form::text: add(reply.text); break;
     case Form::messages: add_message("assistant", reply.text); break;
@@ -33,21 +33,21 @@ void Sketch::add_reply(const Completion& reply) {
   }
 }
 
-void Sketch::add_message(std::string_view role, std::string_view content) {
+void PromptHashes::add_message(std::string_view role, std::string_view content) {
   for (const std::string_view part : {role, content}) {
     add(part);
-    add("\xFF");  // In no valid text.
+    add("\xFF");  // This separator occurs in no valid UTF-8.
   }
 }
 
-// A token's 4 bytes are also about the length of its text.
-void Sketch::add(const std::vector<Token>& tokens) {
+// A token id has 4 bytes, which is also about the length of a token's text.
+void PromptHashes::add(const std::vector<Token>& tokens) {
   add({reinterpret_cast<const char*>(tokens.data()), tokens.size() * sizeof(Token)});
 }
 
-void Sketch::add(std::string_view text) {
+void PromptHashes::add(std::string_view text) {
   bytes_ += text.size();
-  while (!text.empty() && keys_.size() < max_sketch_keys) {
+  while (!text.empty() && keys_.size() < max_keys) {
     const std::string_view part = text.substr(0, keyed_block_bytes - block_.size());
     block_ += part;
     text.remove_prefix(part.size());
@@ -57,37 +57,38 @@ void Sketch::add(std::string_view text) {
   }
 }
 
-void Sketch::start_block(std::uint64_t parent) {
+void PromptHashes::start_block(std::uint64_t parent) {
   block_.assign(reinterpret_cast<const char*>(&parent), sizeof parent);
 }
 
-// A key is never forgotten before those that follow it, so the known ones lead the chain.
-std::size_t PrefixMemory::known_bytes(const Sketch& sketch) const noexcept {
-  const auto& keys = sketch.keys();
-  const auto known = [&](std::uint64_t key) { return places_.contains(key); };
+// A key is never evicted before the keys that follow it, so the known keys are a prefix of the
+// chain.
+std::size_t PrefixTracker::known_bytes(const PromptHashes& hashes) const noexcept {
+  const auto& keys = hashes.keys();
+  const auto known = [&](std::uint64_t key) { return positions_.contains(key); };
   const auto end = std::partition_point(keys.begin(), keys.end(), known);
   return static_cast<std::size_t>(end - keys.begin()) * block_bytes;
 }
 
-void PrefixMemory::remember(const Sketch& sketch, std::size_t capacity) {
-  for (std::size_t i = std::min(sketch.keys().size(), capacity); i-- > 0;) {
-    const std::uint64_t key = sketch.keys()[i];
-    if (const auto found = places_.find(key); found != places_.end()) {
+void PrefixTracker::remember(const PromptHashes& hashes, std::size_t capacity) {
+  for (std::size_t i = std::min(hashes.keys().size(), capacity); i-- > 0;) {
+    const std::uint64_t key = hashes.keys()[i];
+    if (const auto found = positions_.find(key); found != positions_.end()) {
       order_.splice(order_.begin(), order_, found->second);
     } else {
       std::list<std::uint64_t> node{key};
-      places_.emplace(key, node.begin());
+      positions_.emplace(key, node.begin());
       order_.splice(order_.begin(), node);
     }
   }
   while (order_.size() > capacity) {
-    places_.erase(order_.back());
+    positions_.erase(order_.back());
     order_.pop_back();
   }
 }
 
-void PrefixMemory::clear() noexcept {
-  places_.clear();
+void PrefixTracker::clear() noexcept {
+  positions_.clear();
   order_.clear();
 }
 

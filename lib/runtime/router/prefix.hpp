@@ -1,5 +1,5 @@
-// Guesses what a replica has cached from the bytes that were sent to it. It needs no tokenizer, so
-// it serves any upstream. A wrong guess costs time and nothing else.
+// Estimates what a replica has cached from the bytes that were sent to it. This needs no tokenizer,
+// so it works with any upstream. A wrong estimate costs only time.
 #pragma once
 
 #include <cstddef>
@@ -17,10 +17,10 @@ namespace drywood::router {
 /// About one page of tokens.
 constexpr std::size_t block_bytes = 128;
 
-/// A prompt as a chain of keys: one for each whole block, standing for all bytes up to its end.
-class Sketch {
+/// A prompt as a chain of hashes. Each whole block has a key, which covers all bytes up to its end.
+class PromptHashes {
  public:
-  explicit Sketch(const Request& request);
+  explicit PromptHashes(const Request& request);
 
   /// Adds the reply as the next turn's prompt will hold it.
   void add_reply(const Completion& reply);
@@ -42,18 +42,18 @@ class Sketch {
   std::size_t bytes_ = 0;
 };
 
-/// The keys that one replica was sent. It forgets as an engine does: the least recently used first,
-/// and from the end of a prompt.
-class PrefixMemory {
+/// The keys that one replica was sent. It evicts as an engine's prefix cache does: the least
+/// recently used prompt first, from its end.
+class PrefixTracker {
  public:
-  std::size_t known_bytes(const Sketch& sketch) const noexcept;
+  std::size_t known_bytes(const PromptHashes& hashes) const noexcept;
   /// `capacity` is in blocks.
-  void remember(const Sketch& sketch, std::size_t capacity);
+  void remember(const PromptHashes& hashes, std::size_t capacity);
   void clear() noexcept;
 
  private:
   std::list<std::uint64_t> order_;  // The most recent first.
-  std::unordered_map<std::uint64_t, std::list<std::uint64_t>::iterator> places_;
+  std::unordered_map<std::uint64_t, std::list<std::uint64_t>::iterator> positions_;
 };
 
 }  // namespace drywood::router

@@ -45,11 +45,11 @@ const RouterOptions& checked(const RouterOptions& options) {
 /// health checks.
 struct detail::RouterImpl {
  public:
-  explicit RouterImpl(const RouterOptions& options)
+  RouterImpl(const RouterOptions& options, std::shared_ptr<const Clock> clock)
       : max_requests_(checked(options).max_requests),
         merge_(options.merge_requests),
         probe_interval_(options.probe_interval.count()),
-        registry_(std::make_shared<ReplyRegistry>(false, options.log)),
+        registry_(std::make_shared<ReplyRegistry>(false, options.log, std::move(clock))),
         fleet_(std::make_shared<router::Fleet>(options, registry_)),
         workers_(std::make_shared<TaskQueue>(max_requests_)),
         next_probe_(fleet_->has_remotes() ? 0 : never) {}
@@ -88,7 +88,7 @@ struct detail::RouterImpl {
           fleet_, workers_, std::make_shared<ReplyLog>(registry_), std::move(request),
           std::move(route), merge_);
       if (cancel.stop_requested()) return reply->cancel();
-      if (deadline <= steady_time()) fail_as_late();
+      if (deadline <= registry_->clock().now()) fail_as_late();
       if (subscribe(*reply, routed, deadline)) routed->start();
       if (deadline != never) registry_->notify();
     });
@@ -159,7 +159,7 @@ struct detail::RouterImpl {
 
   NextStep maintain() noexcept {
     cancel_deserted();
-    const Time now = steady_time();
+    const Time now = registry_->clock().now();
     if (now >= next_probe_) {
       fleet_->start_probes();
       next_probe_ = now + probe_interval_;
@@ -192,12 +192,14 @@ struct detail::RouterImpl {
 
 Router::Router(std::shared_ptr<detail::RouterImpl> impl) noexcept : impl_(std::move(impl)) {}
 
+Router router::make_router(const RouterOptions& options, std::shared_ptr<const Clock> clock) {
+  auto impl = make_shared_in_process<detail::RouterImpl>(options, std::move(clock));
+  impl->start();
+  return Access::make<Router>(std::move(impl));
+}
+
 Result<Router> Router::create(const RouterOptions& options) {
-  return guard([&] {
-    auto impl = make_shared_in_process<detail::RouterImpl>(options);
-    impl->start();
-    return Router(std::move(impl));
-  });
+  return guard([&] { return router::make_router(options, std::make_shared<Clock>()); });
 }
 
 Reply Router::submit(Request request, RouteOptions route) noexcept {

@@ -1,6 +1,6 @@
-// One file for each value. Readers take no lock: a file appears whole, by a rename. Writers take
-// turns under a lock on the ledger, a file that holds a bound on the size of all values, and the
-// folder's limit.
+// A store in a folder, with one file for each value. Readers take no lock, because a file appears
+// atomically, by a rename. Writers lock the ledger, a file that holds the folder's size limit and
+// an upper bound on its present size.
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -38,7 +38,7 @@ bool valid_name(std::string_view name) noexcept {
          name.find_first_not_of("0123456789abcdefghijklmnopqrstuvwxyz-") == name.npos;
 }
 
-// Pages give away their prompts, so each folder that is new is its owner's alone.
+// Pages reveal their prompts, so every folder that this creates is private to its owner.
 std::error_code make_private_folders(const fs::path& folder) {
   if (std::error_code ignored; fs::is_directory(folder, ignored)) return {};
   const fs::path target = follow_links(folder.has_filename() ? folder : folder.parent_path());
@@ -57,7 +57,8 @@ void make_store_folder(const fs::path& folder) {
   }
 }
 
-// Each number is followed by its complement, so that damage shows. Locked while this lives.
+// The ledger file, which is locked while this object lives. Each number in it is followed by its
+// complement, so that damage is detected.
 class Ledger {
  public:
   enum Field : std::uint8_t { used = 0, limit = 16 };  // Their offsets.
@@ -85,7 +86,8 @@ class Ledger {
   }
   Ledger(const Ledger&) = delete;
   Ledger& operator=(const Ledger&) = delete;
-  ~Ledger() { file_.unlock(); }  // A child that the host has forked would keep the lock.
+  // Unlock explicitly, or a child that the host has forked would keep the lock.
+  ~Ledger() { file_.unlock(); }
 
   std::optional<std::uint64_t> read(Field field) const noexcept {
     std::array<std::uint64_t, 2> pair{};
@@ -99,7 +101,8 @@ class Ledger {
     check_file(file_.write(field, std::as_bytes(std::span(pair))), "write it", path_);
   }
 
-  /// By the clock that dates the folder's files, which on a network disk is not this machine's.
+  /// The time by the clock that dates the folder's files. On a network disk that is not this
+  /// machine's clock.
   fs::file_time_type now() const {
     os::touch(path_);
     std::error_code error;
@@ -180,7 +183,8 @@ class DirectoryStore final : public KvStore {
     return folder_ / std::string(name).append(value_suffix);
   }
 
-  // The size of the value, if there is one. Its time of change becomes its time of use.
+  // Returns the value's size if it exists, and sets its modification time to now, which eviction
+  // reads as the time of last use.
   static std::optional<std::uint64_t> use(const fs::path& path) noexcept {
     os::FileStatus status;
     if (os::entry_status(path, status) || !status.regular) return std::nullopt;
@@ -201,8 +205,9 @@ class DirectoryStore final : public KvStore {
       return;
     }
     if (limit_ == 0) {
-      // The default is never recorded. A folder that is larger was given a limit that is not known,
-      // by a writer that keeps no record or before the ledger was damaged.
+      // The default limit is never recorded. A folder that is larger than the default must have
+      // been given an unknown limit, by a writer that keeps no record or before the ledger was
+      // damaged.
       if (ledger.read(Ledger::used).value_or(UINT64_MAX) <= default_limit) return;
       const std::uint64_t used = size_of(list(stop));
       if (used <= default_limit) return;
@@ -212,7 +217,8 @@ class DirectoryStore final : public KvStore {
     limit_is_new_ = false;
   }
 
-  // The ledger grows before the folder does, so that a kill leaves it too high, never too low.
+  // The ledger is raised before the files are written, so that a killed process leaves it too high,
+  // never too low.
   void claim(const Ledger& ledger, std::uint64_t bytes, const std::stop_token& stop) const {
     const std::uint64_t limit = limit_ != 0 ? limit_.load() : default_limit;
     if (bytes > limit) {
@@ -225,14 +231,15 @@ class DirectoryStore final : public KvStore {
     ledger.write(Ledger::used, *used + bytes);
   }
 
-  // Returns the true size. Evicts a tenth more than it must, so that the folder is seldom listed.
+  // Evicts the least recently used values and returns the folder's real size. It evicts a tenth
+  // more than needed, so that the folder is seldom listed.
   std::uint64_t evict_to(const Ledger& ledger, std::uint64_t limit,
                          const std::stop_token& stop) const {
     std::vector<Stored> all = list(stop);
     std::uint64_t used = size_of(all);
     if (used <= limit) return used;
-    // A file that is dated in the future has not been used since the clock was set back, so it goes
-    // before those that have.
+    // A file that is dated in the future has not been used since the clock was set back, so it is
+    // evicted first.
     const fs::file_time_type now = ledger.now() + time_step;
     std::ranges::sort(all, {},
                       [&](const Stored& one) { return std::pair(one.used <= now, one.used); });
@@ -263,9 +270,10 @@ class DirectoryStore final : public KvStore {
     return all;
   }
 
-  // Not synced: what a power cut damages fails its checksum. The temporary name is always the
-  // same, so the next writer removes what a killed one left. A link under a value's name is
-  // replaced: following it would let one user of a shared folder overwrite another's files.
+  // The file is not synced, since a value that a power cut damages fails its checksum. The
+  // temporary name is always the same, so the next writer removes what a killed one left. A link
+  // under a value's name is replaced, because following it would let one user of a shared folder
+  // overwrite another's files.
   void place(const fs::path& path, std::span<const std::byte> value) const {
     const fs::path incoming = folder_ / "drywood-incoming";
     os::remove_file(incoming);
@@ -282,8 +290,9 @@ class DirectoryStore final : public KvStore {
 
   const fs::path folder_;
   // These change only under the ledger's lock.
-  std::atomic<std::uint64_t> limit_{0};    // 0 while the folder has none.
-  std::atomic<bool> limit_is_new_{false};  // The host gave it, and the ledger lacks it so far.
+  std::atomic<std::uint64_t> limit_{0};  // 0 while the folder has none.
+  // The host gave the limit, and the ledger does not have it yet.
+  std::atomic<bool> limit_is_new_{false};
   std::atomic<bool> swept_{false};
 };
 
