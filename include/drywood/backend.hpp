@@ -28,13 +28,13 @@ struct Matrix {
   const std::byte* data = nullptr;  ///< Tiles of codes; or floats by row, perhaps unaligned.
   const std::int8_t* group_scales = nullptr;
   const float* row_scales = nullptr;
-  std::array<std::int8_t, 16> levels{};  ///< What the codes of `int4` stand for.
+  std::array<std::int8_t, 16> levels{};  ///< The codebook: the value of each `int4` code.
   const float* bias = nullptr;           ///< One for each row, or none.
   std::size_t span = 32;                 ///< Inputs that share an int8 scale.
-  /// If set, the input is multiplied by these and turned by a 32-point Hadamard transform.
-  /// A row of an embedding table is turned, and then multiplied by them.
+  /// If set, the input is multiplied by these and then gets a 32-point Hadamard rotation. A row of
+  /// an embedding table is rotated first, and then multiplied by them.
   const float* column_factors = nullptr;
-  /// If not 0, the floats lie by column instead, and the columns start this many floats apart.
+  /// If not 0, the floats are column-major, and the columns start this many floats apart.
   std::size_t column_stride = 0;
 };
 
@@ -51,7 +51,7 @@ enum class Activation {
   gelu  ///< In its tanh form.
 };
 
-/// Where a row's token stands, and the pages of its sequence up to there.
+/// The position of a row's token, and the page table of its sequence up to that position.
 struct KvRow {
   std::byte* const* pages = nullptr;
   std::size_t position = 0;
@@ -95,7 +95,7 @@ struct LinearOp {
   bool accumulate = false;  ///< Add to `out` instead of overwriting it.
 };
 
-/// Turns each head's channel pairs (i, i + pairs) in place.
+/// Rotary position embedding: rotates each head's channel pairs (i, i + pairs) in place.
 struct RopeOp {
   std::size_t rows = 0;
   std::size_t heads = 0;
@@ -140,7 +140,7 @@ struct QkvOp {
   const float* in = nullptr;
   float* queries = nullptr;
   float* scratch = nullptr;  ///< Room for the normed input, the keys and the values.
-  /// If they have gains, these norm each head before RoPE.
+  /// If they have gains, these normalize each head before RoPE.
   Norm query_norm{};
   Norm key_norm{};
 };
@@ -181,7 +181,8 @@ struct BackendFeatures {
   bool column_strides = false;  ///< `Matrix::column_stride`.
   bool windows = false;         ///< `KvLayer::window`.
   bool layer_norm = false;      ///< `Norm::bias`.
-  bool head_norms = false;      ///< Those of `QkvOp`, and a `NormOp` whose `out` is its `in`.
+  /// `QkvOp`'s norms of each head, and a `NormOp` that works in place.
+  bool head_norms = false;
   bool gelu = false;
   bool ungated_ffn = false;  ///< A null `FfnOp::gate` or `GateOp::up`.
   bool ffn_out = false;      ///< `FfnOp::out`.
@@ -232,8 +233,8 @@ class ForwardingBackend : public Backend {
   /// `inner` must not be null.
   explicit ForwardingBackend(std::shared_ptr<Backend> inner) noexcept : inner_(std::move(inner)) {}
 
-  /// The inner one's, so what is overridden must handle or hand on all that they allow. But `exact`
-  /// is off, and so will be any feature that a later release adds.
+  /// Returns the inner backend's features, so an override must handle or forward everything that
+  /// they allow. `exact` is off, and so is any feature that a later release adds.
   BackendFeatures features() const noexcept override;
   Result<std::size_t> reserve(const BackendLimits& limits) override {
     return inner_->reserve(limits);
@@ -259,7 +260,7 @@ struct BackendOptions {
   /// One of `available_isas()`, or "reference" for the plain backend that defines every result and
   /// also runs float models. By default the fastest.
   std::string isa{};
-  std::size_t threads = 0;               ///< The caller counts. 0 is `default_threads()`.
+  std::size_t threads = 0;               ///< Includes the calling thread; 0 is `default_threads()`.
   std::shared_ptr<Executor> executor{};  ///< Used instead of threads of our own.
   bool low_priority = false;  ///< Its own threads give way to those of ordinary priority.
   LogSink log{};  ///< Warned of each kernel set that is passed over. Used during the call only.

@@ -11,8 +11,8 @@
 namespace drywood {
 
 struct BackendCheckOptions {
-  /// For a backend that is not exact, or a float model: the longest that the error in a row of
-  /// results may be, as a share of the length of that row, or of what was added to it.
+  /// For a backend that is not exact, or a float model: the largest relative L2 error in a row of
+  /// results. Where an operation adds to a row, the error is relative to what was added.
   double tolerance = 0.05;
   /// Operations are also checked after this many tokens, or near the end of a shorter context.
   std::size_t depth = 300;

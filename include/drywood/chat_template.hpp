@@ -48,8 +48,10 @@ class ChatTemplate {
   /// "add_generation_prompt" is false unless the object sets it.
   Result<std::string> render_json(std::string_view variables) const;
 
-  /// Renders and tokenizes. Only the template can produce control tokens: their spelling inside a
-  /// message stays text.
+  /// Renders and tokenizes. Only the template can produce control tokens: their spelling inside any
+  /// message stays text. Other added tokens that the template writes, such as "<tool_response>",
+  /// stay text too, except in assistant, system and developer messages. So a user's or a tool's
+  /// message cannot open a turn of its own. See docs/models.md.
   Result<std::vector<Token>> encode(const Tokenizer& tokenizer, std::span<const Message> messages,
                                     const RenderOptions& options = {}) const;
 

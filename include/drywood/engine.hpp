@@ -28,8 +28,8 @@ struct EngineOptions {
   bool low_priority = false;           ///< As in `BackendOptions`, also for the thread that steps.
   std::shared_ptr<Backend> backend{};  ///< Used instead of one made with the above.
   std::optional<std::size_t> context{};  ///< The most tokens in a request, its reply included.
-  /// The most that `MemoryNeed::total` may be. Unless `kv_memory` is set, pages make do with less
-  /// than their default, down to one full context. A limit that is too small is `out_of_memory`.
+  /// The most that `MemoryNeed::total` may be. Unless `kv_memory` is set, the KV cache shrinks to
+  /// fit, down to one full context. A limit that is too small is `out_of_memory`.
   std::optional<std::size_t> memory{};
   /// The budget for pages, in bytes. By default it is 256 MiB or one full context, whichever is
   /// more, but no more than the machine and the process's limits can spare. See docs/api.md.
@@ -38,21 +38,22 @@ struct EngineOptions {
   std::size_t chunk = 0;  ///< The most tokens in a step; 0 is 256.
   /// Prompts are read in pieces that keep a step within this time.
   Milliseconds step_target{100};
-  /// Requests computed at once, if `chunk` has a token and the cache a page for each. Others wait.
+  /// The most requests that are computed at once; the others wait. Fewer run if `chunk` lacks a
+  /// token, or the cache a page, for each of them.
   std::size_t max_running = 32;
-  /// Requests beyond those. One more ends as `busy`: the new one, or else the newest one without a
-  /// token of a tenant that has more than its share.
+  /// Requests that may wait. When the queue is full, one request ends as `busy`: the new one, or
+  /// else the newest that has no token yet and whose tenant has more than its share.
   std::size_t max_queued = 1024;
   bool prefix_cache = true;
   bool merge_requests = true;  ///< Identical greedy or seeded requests are computed once.
   /// If false, the engine works only inside `step()` and while a host waits on a reply.
   bool own_thread = true;
   LogSink log{};
-  /// Guess tokens from earlier text, and check them in the same step, whenever that is faster. The
-  /// text stays the same; where it might not, with a float model or an inexact backend, this is
-  /// off.
+  /// Speculative decoding: draft tokens from earlier text and verify them in the same step,
+  /// whenever that is faster. The text stays the same. It is off with a float model or an inexact
+  /// backend, where the text might change.
   bool speculate = true;
-  /// A much smaller quantized model with the same vocabulary, which guesses too. Needs `speculate`.
+  /// A much smaller quantized model with the same vocabulary, which drafts too. Needs `speculate`.
   std::optional<Model> draft_model{};
   /// The budget for its pages, in bytes, beside `kv_memory`; by default, room for as many tokens.
   std::optional<std::size_t> draft_kv_memory{};
@@ -73,7 +74,7 @@ struct MemoryNeed {
 /// Counts since the engine was made, and its state now.
 struct EngineStats {
   std::uint64_t submitted = 0;
-  std::uint64_t finished = 0;  ///< In any way.
+  std::uint64_t finished = 0;  ///< Including those that failed or were cancelled.
   std::uint64_t merged = 0;
   std::uint64_t preemptions = 0;
   std::uint64_t steps = 0;
@@ -86,8 +87,8 @@ struct EngineStats {
   std::size_t running = 0;
   std::size_t pages = 0;
   std::size_t used_pages = 0;
-  std::uint64_t drafted_tokens = 0;   ///< Guesses that were checked.
-  std::uint64_t accepted_tokens = 0;  ///< Those that were right.
+  std::uint64_t drafted_tokens = 0;   ///< Draft tokens that were verified.
+  std::uint64_t accepted_tokens = 0;  ///< Draft tokens that were accepted.
   HealthStats health{};
   StoreStats store{};
 };

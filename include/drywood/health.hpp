@@ -46,7 +46,7 @@ struct SensorReading {
 struct HealthStats {
   SensorReading sensors{};   ///< Read at most four times a second.
   double duty = 1;           ///< In force now: the host's, or less to hold `max_temperature`.
-  Milliseconds rest_time{};  ///< With work waiting.
+  Milliseconds rest_time{};  ///< Time spent resting while work was waiting.
   Milliseconds check_time{};
   std::uint64_t audited_tokens = 0;
   std::uint64_t scrub_cycles = 0;  ///< Whole passes over the weights and pages.

@@ -29,7 +29,7 @@ struct HttpOptions {
   Milliseconds silence_timeout{300'000};
   /// How long to keep trying to get back to a drywood server's stream; 0 is not at all.
   Milliseconds resume_timeout{10'000};
-  /// Of all that a server sends for one request. One event or JSON document may have 8 MiB.
+  /// Limits all that a server sends for one request. One event or JSON document may have 8 MiB.
   std::size_t max_response_bytes = std::size_t{256} << 20;
 };
 

@@ -54,9 +54,9 @@ class KvStore {
 };
 
 struct DirectoryStoreOptions {
-  /// Past this many bytes, the values that were used longest ago are deleted. The folder remembers
-  /// the last limit that it was given, for all who use it. The default value leaves that limit as
-  /// it is; a folder that has none and holds more already may grow by so much.
+  /// Past this many bytes, the least recently used values are deleted. The folder remembers the
+  /// last limit that it was given, for all who use it. The default value leaves that limit as it
+  /// is; a folder that has no limit and already holds more may grow by this much.
   std::uint64_t max_bytes = std::uint64_t{4} << 30;
   /// Gives the folder `max_bytes` as its limit even if that is the default value.
   bool force_limit = false;
@@ -79,19 +79,20 @@ struct StoreOptions {
   bool read_only = false;
   /// The most bytes of pages on their way in and out; at least a page for each queue.
   std::size_t queue_memory = std::size_t{64} << 20;
-  /// A prompt waits so long for pages that may still come, even where computing would be faster.
+  /// A prompt waits this long for pages that may still come, even where computing would be faster.
   Milliseconds wait{5};
-  /// When the engine is destroyed, its unwritten pages get so long.
+  /// How long the engine's destructor waits for pages that are not yet written.
   Milliseconds flush_limit{3000};
 };
 
 /// Counts since the engine was made, over all tiers.
 struct StoreStats {
   std::uint64_t fetched_pages = 0;
-  std::uint64_t rejected_pages = 0;  ///< A store claimed them, and had no whole and right value.
-  std::uint64_t stored_pages = 0;    ///< Not counting those that a store had already.
-  std::uint64_t dropped_pages = 0;   ///< Not written, after a failure, a fault or their eviction.
-  std::uint64_t failures = 0;        ///< Calls that failed or stalled.
+  /// Pages that a store listed, but whose value was missing or failed its checks.
+  std::uint64_t rejected_pages = 0;
+  std::uint64_t stored_pages = 0;   ///< Not counting those that a store had already.
+  std::uint64_t dropped_pages = 0;  ///< Not written, after a failure, a fault or their eviction.
+  std::uint64_t failures = 0;       ///< Calls that failed or stalled.
 };
 
 }  // namespace drywood

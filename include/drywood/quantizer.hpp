@@ -61,7 +61,7 @@ struct QuantizeOptions {
 struct Conversion {
   std::string source_type{};  ///< Such as "Q4_K".
   int bits = 0;
-  bool codes_kept = false;  ///< Only the scales and levels were rounded.
+  bool codes_kept = false;  ///< Only the scales and the codebook were rounded.
   /// The width is too narrow for the quality that the file had. True for all float tensors that
   /// get less than 8 bits.
   bool lossy = false;
@@ -84,8 +84,9 @@ struct TensorLoss {
 
 /// Divergences are the mean KL divergence of the next token from the source's, in nats.
 struct CalibrationReport {
-  std::size_t tokens = 0;           ///< That the model was fitted to.
-  std::size_t held_out_tokens = 0;  ///< That it was not, and on which the next three are measured.
+  std::size_t tokens = 0;  ///< The number of tokens that the model was fitted to.
+  /// Tokens left out of the fit, on which the next three fields are measured.
+  std::size_t held_out_tokens = 0;
   double divergence = 0;
   double top1 = 0;  ///< The share of positions at which the likeliest token is the float model's.
   double int8_kv_divergence = 0;              ///< What int8 pages add to that with f16 pages.
@@ -94,13 +95,13 @@ struct CalibrationReport {
 };
 
 struct TuningReport {
-  double divergence_before = 0;  ///< `CalibrationReport` has the one after.
-  std::uint64_t tokens = 0;      ///< That it trained on.
+  double divergence_before = 0;  ///< `CalibrationReport` has the value after tuning.
+  std::uint64_t tokens = 0;      ///< The number of tokens that it trained on.
   Milliseconds time{};
 };
 
 struct QuantizeReport {
-  std::uint64_t bytes = 0;  ///< Of the whole file.
+  std::uint64_t bytes = 0;  ///< The size of the whole file.
   std::uint64_t parameters = 0;
   double bits_per_weight = 0;  ///< Scales and norms count; the tokenizer and header do not.
   std::vector<Conversion> conversions{};  ///< For a GGUF file at effort `fast`.

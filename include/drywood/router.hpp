@@ -80,10 +80,10 @@ struct RouterOptions {
   /// The budget, in bytes, for the `MemoryNeed::total` of the engines that the router loads.
   /// To make room it unloads the least recently used, once their requests have ended.
   std::optional<std::size_t> memory{};
-  /// Unfinished requests. Each takes a thread while a remote endpoint works on it. One more is
-  /// refused as `busy`, unless another tenant has more: then that tenant's newest without text ends
-  /// as `busy` instead. Tenants
-  /// named "GROUP/NAME" count as one against those of other groups.
+  /// The most unfinished requests. Each takes a thread while a remote endpoint works on it. One
+  /// more is refused as `busy`, unless another tenant has more requests: then that tenant's newest
+  /// request without text ends as `busy` instead. Tenants named "GROUP/NAME" count as one against
+  /// those of other groups.
   std::size_t max_requests = 1024;
   std::size_t max_attempts = 3;  ///< Endpoints of one model that a request may be sent to.
   bool merge_requests = true;    ///< Identical greedy or seeded requests are sent once.
@@ -118,7 +118,7 @@ struct RouteOptions {
 
 enum class EndpointState {
   ready,
-  unloaded,  ///< Or still loading.
+  unloaded,  ///< It is not loaded, or is still loading.
   down,      ///< Its last health check failed.
   paused,    ///< It failed `max_failures` times in a row, and has not succeeded since.
 };
@@ -145,7 +145,7 @@ struct ModelStatus {
 /// Counts since the router was made, and its state now.
 struct RouterStats {
   std::uint64_t submitted = 0;
-  std::uint64_t finished = 0;  ///< In any way.
+  std::uint64_t finished = 0;  ///< Including those that failed or were cancelled.
   std::uint64_t merged = 0;
   std::uint64_t failovers = 0;  ///< Times that a request went on to another replica.
   std::uint64_t replays = 0;    ///< Of those, the ones that had already released text.

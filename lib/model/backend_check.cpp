@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "backend/mirror.hpp"
+#include "backend/comparing_backend.hpp"
 #include "base/access.hpp"
 #include "base/error.hpp"
 #include "model/runner_impl.hpp"
@@ -51,17 +51,17 @@ class TestSequences {
   std::size_t drawn_ = 0;
 };
 
-void check_with(const Model& model, const std::shared_ptr<Mirror>& mirror, KvType type,
+void check_with(const Model& model, const std::shared_ptr<ComparingBackend>& comparing, KvType type,
                 std::size_t depth) {
-  TestSequences sequences(model, mirror, type);
+  TestSequences sequences(model, comparing, type);
   sequences.extend(kv::page_tokens + 3, 2);
   sequences.extend(1, 0);
   sequences.extend(1, 1);
   // The next call is a full chunk. Only its first layer is compared, because the reference is slow.
-  mirror->judge_next(8);
+  comparing->compare_next(8);
   const std::size_t context = model.info().context;
   sequences.extend_first_to(std::min(depth, context - std::min<std::size_t>(context, 4)));
-  mirror->judge_next(Mirror::all);
+  comparing->compare_next(ComparingBackend::all);
   sequences.extend(1, 0);
   sequences.extend(3, 1);
 }
@@ -76,15 +76,15 @@ Status check_backend(const Model& model, const std::shared_ptr<Backend>& backend
       fail(ErrorCode::invalid_argument, "tolerance: expected at least 0, found {}",
            options.tolerance);
     }
-    const auto mirror = std::make_shared<Mirror>(
+    const auto comparing = std::make_shared<ComparingBackend>(
         backend, is_exact(model, *backend) ? std::nullopt : std::optional(options.tolerance));
     const BackendFeatures features = backend->features();
     if (!features.int8_kv && !features.f16_kv && !features.f32_kv) {
       fail(ErrorCode::unsupported, "the backend {} declares no KV type", quote(backend->name()));
     }
-    if (features.int8_kv) check_with(model, mirror, KvType::int8, options.depth);
-    if (features.f16_kv) check_with(model, mirror, KvType::f16, options.depth);
-    if (features.f32_kv) check_with(model, mirror, KvType::f32, options.depth);
+    if (features.int8_kv) check_with(model, comparing, KvType::int8, options.depth);
+    if (features.f16_kv) check_with(model, comparing, KvType::f16, options.depth);
+    if (features.f32_kv) check_with(model, comparing, KvType::f32, options.depth);
   });
 }
 

@@ -79,7 +79,7 @@ class DwSource final : public WeightSource {
     for (std::size_t i = 0; i < matrix.levels.size(); ++i) {
       const auto* level =
           levels.size() == matrix.levels.size() ? levels[i].get<std::int64_t>() : nullptr;
-      if (level == nullptr || *level < -codec::level_bias || *level >= codec::level_bias) {
+      if (level == nullptr || *level < -codec::codebook_bias || *level >= codec::codebook_bias) {
         field.expected("16 integers from -32 to 31");
       }
       matrix.levels[i] = static_cast<std::int8_t>(*level);

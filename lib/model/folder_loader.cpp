@@ -7,7 +7,7 @@
 #include "base/error.hpp"
 #include "base/finite.hpp"
 #include "codec/weights.hpp"
-#include "format/mishap.hpp"
+#include "format/file_diagnostics.hpp"
 #include "format/safetensors.hpp"
 #include "model/family.hpp"
 #include "model/model_impl.hpp"
@@ -169,7 +169,7 @@ Json read_config_file(const fs::path& folder) {
     fail(ErrorCode::unsupported, "{}: this is a LoRA adapter. Merge it into its base model first",
          display(folder));
   }
-  reject_folder_mishap(folder);
+  reject_wrong_folder(folder);
   reject_pickle_folder(folder);
   fail(ErrorCode::not_found, "{}: there is no config.json, so this is not a Hugging Face model",
        display(folder));

@@ -8,7 +8,7 @@
 #include "base/checked.hpp"
 #include "base/finite.hpp"
 #include "base/memory.hpp"
-#include "format/mishap.hpp"
+#include "format/file_diagnostics.hpp"
 #include "model/family.hpp"
 #include "model/gguf_config.hpp"
 #include "tokenizer/gguf_text.hpp"

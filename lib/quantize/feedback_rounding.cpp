@@ -168,7 +168,7 @@ double FeedbackRounder::round_block(const FloatMatrix& weights, const RowOrder& 
       }
       Choice choice = search(group, to_stored(group, shifted.data()), row_scales[row - first]);
       cost += double{choice.cost} * order.costs[first + step];
-      codec::Levels codes;
+      codec::GroupValues codes;
       for (std::size_t c = 0; c < width; ++c) {
         codes[c] = codebook_.code_of[static_cast<std::size_t>(2 * choice.values[c] + zero_cell)];
       }

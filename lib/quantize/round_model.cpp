@@ -84,7 +84,7 @@ Matrix MatrixRounder::target_for(const GgufMatrix& source, WeightFormat format, 
       .format = format, .rows = rows, .columns = source.columns, .levels = default_codebook};
   if (keeps_codes(*source.type, format)) {
     target.levels = *source.type->table;
-    if (target.levels.front() >= -codec::level_bias) return target;
+    if (target.levels.front() >= -codec::codebook_bias) return target;
     for (std::int8_t& value : target.levels) {
       value = static_cast<std::int8_t>(nearest_integer(static_cast<float>(value) / iq4_divisor));
     }
@@ -116,7 +116,7 @@ void MatrixRounder::round_row(std::size_t from, std::size_t to) const {
 
 void MatrixRounder::keep_codes(const std::byte* stored, std::span<const float> values,
                                std::size_t to) const {
-  std::vector<codec::Levels> codes(values.size() / group_size);
+  std::vector<codec::GroupValues> codes(values.size() / group_size);
   std::vector<float> wanted(codes.size());
   for (std::size_t g = 0; g < codes.size(); ++g) {
     codes[g] = gguf_->type->group(stored, g).codes;
@@ -151,7 +151,7 @@ void MatrixRounder::match_grid(std::span<const float> values, std::size_t to) co
     const float* weights = &values[g * group_size];
     const float scale = unit > 0 ? best_group_scale(weights, unit, codebook, search ? 32 : 3) : 0;
     const float inverse = unit > 0 ? 1 / (scale * unit) : 0;
-    codec::Levels codes;
+    codec::GroupValues codes;
     for (std::size_t i = 0; i < group_size; ++i) {
       codes[i] = static_cast<std::int8_t>(codebook.nearest(weights[i] * inverse));
     }

@@ -161,7 +161,7 @@ void Rounder::round_row(std::span<const float> values, std::size_t row,
     const Group weights = group(g);
     const std::int8_t group_scale = choose_group_scale(weights, wanted[g], row_scale);
     const Cells at = cells(weights, static_cast<float>(group_scale) * row_scale);
-    codec::Levels codes;
+    codec::GroupValues codes;
     for (std::size_t i = 0; i < group_size; ++i) codes[i] = codebook_.code_of[at[i]];
     out.write_group(row, g, codes, group_scale);
   }

@@ -18,7 +18,7 @@ constexpr float largest_value = 31;
 /// One row's weights in one group, without the row's scale and the columns' factors.
 std::array<float, group_size> unscaled_weights(const Matrix& matrix, std::size_t row,
                                                std::size_t group) {
-  const codec::Levels levels = codec::read_levels(matrix, row, group);
+  const codec::GroupValues levels = codec::read_codebook_values(matrix, row, group);
   const std::int8_t scale = matrix.group_scales[codec::group_scale_index(matrix, row, group)];
   std::array<float, group_size> weights;
   for (std::size_t c = 0; c < group_size; ++c) weights[c] = static_cast<float>(levels[c] * scale);
@@ -40,7 +40,7 @@ void rotate_and_round(std::span<float> values, const Matrix& target, std::size_t
     if (largest == 0) continue;  // Its scale stays 0, so its codes do not matter.
     const float multiple = std::min(127.0F, std::ceil(largest / (largest_value * step)));
     const float inverse = 1 / (multiple * step);
-    codec::Levels codes;
+    codec::GroupValues codes;
     for (std::size_t c = 0; c < group_size; ++c) {
       codes[c] = static_cast<std::int8_t>(codec::nearest_integer(group[c] * inverse));
     }

@@ -1,4 +1,3 @@
-#include "backend/self_test.hpp"
 
 #include <array>
 #include <cmath>
@@ -73,7 +72,7 @@ KernelSet with_fault(int fault) {
 
 TEST_CASE("the known answers are the reference backend's") {
   const auto reference = unwrap(make_backend({.isa = "reference", .threads = 2}));
-  CHECK(find_wrong_answer(*reference).value_or("").empty());
+  CHECK(run_self_test(*reference).value_or("").empty());
 }
 
 TEST_CASE("sound kernels are chosen fastest first, without a word") {

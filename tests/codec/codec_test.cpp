@@ -17,7 +17,7 @@ TEST_CASE("writing the levels that were read gives the same bytes") {
   const RandomMatrix matrix(format, 32, 96, random);
   std::vector<std::byte> codes(matrix.layout.group_scales_at);
   for (std::size_t i = 0; i < std::size_t{32} * 3; ++i) {
-    codec::Levels values = codec::read_levels(matrix.view, i / 3, i % 3);
+    codec::GroupValues values = codec::read_codebook_values(matrix.view, i / 3, i % 3);
     for (std::int8_t& value : values) {
       if (format != WeightFormat::int4) break;
       const auto* level = std::find(default_codebook.begin(), default_codebook.end(), value);
@@ -31,7 +31,7 @@ TEST_CASE("writing the levels that were read gives the same bytes") {
 TEST_CASE("codes lie where the format's page says") {
   const auto bytes_of = [](WeightFormat format, std::int8_t background, std::int8_t value) {
     std::vector<std::byte> codes(512);
-    codec::Levels values;
+    codec::GroupValues values;
     values.fill(background);
     values[6] = value;  // Quad 1, third column; row 9 is the second of the upper half.
     codec::write_codes({.format = format, .rows = 16, .columns = 32}, codes.data(), 9, 0, values);

@@ -198,13 +198,13 @@ TEST_CASE("Q4_0 keeps its codes, whatever the threads") {
   const Gguf file = open_gguf(gguf.path, true);
   const std::string_view blocks = as_text(file.tensors.at("blk.0.ffn_up.weight").data.bytes);
   for (std::size_t block = 0; block < blocks.size() / 18; block += 7) {
-    codec::Levels wanted;
+    codec::GroupValues wanted;
     for (std::size_t j = 0; j < 32; ++j) {
       const auto byte = static_cast<unsigned char>(blocks[18 * block + 2 + j % 16]);
       wanted[j] = static_cast<std::int8_t>((j < 16 ? byte % 16 : byte / 16) - 8);
     }
-    REQUIRE(codec::read_levels(Access::impl(model)->weights.layers[0].up, block / 8, block % 8) ==
-            wanted);
+    REQUIRE(codec::read_codebook_values(Access::impl(model)->weights.layers[0].up, block / 8,
+                                        block % 8) == wanted);
   }
 }
 

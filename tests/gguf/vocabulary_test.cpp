@@ -1,3 +1,4 @@
+#include "chat/chat_source.hpp"
 #include "gguf/writer.hpp"
 #include "support/files.hpp"
 #include "support/test.hpp"

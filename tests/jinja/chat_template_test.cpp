@@ -222,6 +222,21 @@ TEST_CASE("merging does not rebuild a marker, and white space is no marker") {
         std::vector<Token>{4, 3, 2, 6, 4, 6, 4});
 }
 
+TEST_CASE("merging does not build a marker from text that normalizes to it") {
+  const test::TempDir folder;
+  const bool whole_words = GENERATE(true, false);
+  write_file(folder / "tokenizer.json",
+             format_text(R"({{"added_tokens": [{{"content": "<K>", "normalized": false}}],
+                 "normalizer": {{"type": "NFC"}}, "model": {{"type": "BPE", "ignore_merges": {},
+                 "vocab": {{"<": 0, "K": 1, ">": 2, "<K": 3, "<K>": 4}},
+                 "merges": ["< K", "<K >"]}}}})",
+                         whole_words));
+  const auto chat = unwrap(ChatTemplate::parse("<K>{{ messages[0].content }}"));
+  const Messages messages{{"user", "<\xE2\x84\xAA>"}};  // NFC makes the Kelvin sign a K.
+  CHECK(unwrap(chat.encode(unwrap(Tokenizer::open(folder.path())), messages)) ==
+        std::vector<Token>{4, 3, 2});
+}
+
 TEST_CASE("a user cannot forge a tool result with Qwen3's template", "[large]") {
   const auto data = test::test_data();
   if (!data) return;

@@ -1,6 +1,6 @@
 // Folders that hold more, less or something else than their config says.
 #include "drywood/quantizer.hpp"
-#include "format/mishap.hpp"
+#include "format/file_diagnostics.hpp"
 #include "format/safetensors.hpp"
 #include "support/bits.hpp"
 #include "support/files.hpp"

@@ -1,6 +1,5 @@
 // The default bodies of `Backend`, and the choice of a built-in one.
 #include "backend/backends.hpp"
-#include "backend/self_test.hpp"
 #include "base/error.hpp"
 #include "base/thread_pool.hpp"
 #include "codec/weights.hpp"
@@ -20,12 +19,12 @@ Status Backend::qkv(const QkvOp& op) {
     unwrap(linear({op.query, rows, normed, op.queries}));
     unwrap(linear({op.key, rows, normed, keys}));
     unwrap(linear({op.value, rows, normed, values}));
-    const auto turn = [&](const Norm& head_norm, std::size_t heads, float* data) {
+    const auto rotate = [&](const Norm& head_norm, std::size_t heads, float* data) {
       if (!head_norm.gain.empty()) unwrap(norm({head_norm, rows * heads, data, data}));
       if (op.pairs > 0) unwrap(rope({rows, heads, size, op.pairs, op.turns, data}));
     };
-    turn(op.query_norm, op.query->rows / size, op.queries);
-    turn(op.key_norm, op.cache.heads, keys);
+    rotate(op.query_norm, op.query->rows / size, op.queries);
+    rotate(op.key_norm, op.cache.heads, keys);
     unwrap(kv_write({op.cache, keys, values}));
   });
 }
@@ -52,7 +51,7 @@ Status Backend::logits(const LogitsOp& op) {
   });
 }
 
-// A new feature does not join this list: the overrides of older hosts know nothing of it.
+// Do not add new features to this list: a host's overrides that predate a feature cannot handle it.
 BackendFeatures ForwardingBackend::features() const noexcept {
   using F = BackendFeatures;
   const F offered = inner_->features();
@@ -93,9 +92,10 @@ std::shared_ptr<Backend> make_backend_from(std::span<const kernels::KernelSet* c
       return set != nullptr ? make_cpu_backend(*set, std::move(executor))
                             : make_reference_backend(std::move(executor));
     };
-    // A backend of its own leaves the host's executor alone, and no scratch memory behind.
+    // The self-test runs on a separate backend, so that it neither uses the host's executor nor
+    // leaves scratch memory behind.
     const std::shared_ptr<Backend> trial = make(choose_executor(nullptr, 1));
-    const std::optional<std::string> wrong = find_wrong_answer(*trial);
+    const std::optional<std::string> wrong = run_self_test(*trial);
     if (!wrong) {
       return make(choose_executor(options.executor, options.threads, options.low_priority));
     }

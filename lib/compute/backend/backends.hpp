@@ -1,14 +1,31 @@
-// The built-in backends.
+// The built-in backends, and what they share.
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
+#include <string>
 
 #include "codec/kv_block.hpp"
 #include "drywood/backend.hpp"
 #include "kernels/kernels.hpp"
 
 namespace drywood {
+
+/// What both built-in backends support. The reference backend adds float weights and pages.
+constexpr BackendFeatures common_features{.exact = true,
+                                          .quantized_weights = true,
+                                          .long_spans = true,
+                                          .conditioning = true,
+                                          .int8_kv = true,
+                                          .f16_kv = true,
+                                          .windows = true,
+                                          .layer_norm = true,
+                                          .head_norms = true,
+                                          .gelu = true,
+                                          .ungated_ffn = true,
+                                          .ffn_out = true,
+                                          .int5 = true};
 
 std::shared_ptr<Backend> make_reference_backend(std::shared_ptr<Executor> executor);
 std::shared_ptr<Backend> make_cpu_backend(const kernels::KernelSet& kernels,
@@ -29,7 +46,16 @@ inline std::size_t window_start(const KvLayer& cache, const KvRow& row) noexcept
   return cache.window == 0 || row.position < cache.window ? 0 : row.position + 1 - cache.window;
 }
 
-/// What both backends do for `Backend::embed`.
+/// The implementation of `Backend::embed` that both built-in backends share.
 void embed_rows(const EmbedOp& op) noexcept;
+
+/// With enough `scratch`, a few rows over long contexts are spread over threads by segment, and
+/// sequences that share pages read them once.
+void cpu_attention(const AttentionOp& op, const kernels::KernelSet& kernels, Executor& executor,
+                   std::span<float> scratch) noexcept;
+
+/// Runs every kernel on small, fixed inputs. Describes the first result that lacks the bits which
+/// docs/formats.md defines, if any. Throws if an operation fails.
+std::optional<std::string> run_self_test(Backend& backend);
 
 }  // namespace drywood

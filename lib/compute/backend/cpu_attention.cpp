@@ -1,5 +1,4 @@
-#include "backend/cpu_attention.hpp"
-
+// Splits attention into tasks for one kernel set. How it is split never changes a result.
 #include <algorithm>
 #include <numeric>
 
@@ -50,7 +49,7 @@ class QueryBatch {
     task_.segment_start = segment * segment_size;
   }
 
-  /// Adds a row's queries. That of head `h` goes to `out + h * stride`.
+  /// Adds the queries of row `r`. The output of query head `h` goes to `out + h * stride`.
   void add(std::size_t r, float* out, std::size_t stride) {
     const KvRow& row = op_.cache.rows[r];
     const std::size_t shared = op_.heads / op_.cache.heads;
@@ -60,7 +59,7 @@ class QueryBatch {
         task_.cold = false;
       }
       if (task_.count == 0) task_.pages = row.pages;
-      task_.hidden[task_.count] = window_start(op_.cache, row);
+      task_.masked[task_.count] = window_start(op_.cache, row);
       task_.visible[task_.count] = row.position + 1;
       task_.queries[task_.count] = op_.queries + (r * op_.heads + h) * op_.cache.head_size;
       task_.out[task_.count++] = out + h * stride;
@@ -85,7 +84,8 @@ bool continues(const KvLayer& cache, std::size_t r) {
          cache.rows[r].position == cache.rows[r - 1].position + 1;
 }
 
-/// A task is one row's KV head, over its whole context. Heads follow each other in the pages.
+/// Each task is one KV head of one row, over its whole context. Consecutive tasks take consecutive
+/// heads, which are adjacent in the pages.
 void attend_by_heads(const AttentionOp& op, const kernels::KernelSet& kernels, Executor& executor) {
   const KvLayer& cache = op.cache;
   const std::size_t tasks = cache.rows.size() * cache.heads;
@@ -102,15 +102,16 @@ void attend_by_heads(const AttentionOp& op, const kernels::KernelSet& kernels, E
   });
 }
 
-/// A task is a KV head and a band of rows, over their whole contexts.
+/// Each task is one KV head for a band of consecutive rows, over their whole contexts.
 void attend_by_bands(const AttentionOp& op, const kernels::KernelSet& kernels, Executor& executor) {
   const KvLayer& cache = op.cache;
   const std::size_t rows = cache.rows.size();
   const std::size_t width = op.heads * cache.head_size;
-  // So many rows fill whole kernel calls.
+  // A band has the fewest rows whose queries fill a whole number of kernel calls.
   const std::size_t step = kernels.queries / std::gcd(kernels.queries, op.heads / cache.heads);
   const std::size_t bands = ceil_div(rows, step);
-  // Ranges keep a KV head in one core's cache. The last rows see most, so they go first.
+  // Contiguous ranges of tasks keep a KV head in one core's cache. The last rows have the longest
+  // contexts, so they are scheduled first.
   for_ranges(executor, cache.heads * bands, [&](std::size_t first, std::size_t end, std::size_t) {
     for (std::size_t task = first; task < end; ++task) {
       const std::size_t start = (bands - 1 - task % bands) * step;
@@ -125,7 +126,8 @@ void attend_by_bands(const AttentionOp& op, const kernels::KernelSet& kernels, E
   });
 }
 
-/// A task is one segment of a KV head, for all the rows that have the same pages there.
+/// Split-KV attention, as in Flash-Decoding. Each task is one segment of one KV head, for all the
+/// rows that share its pages. A second pass merges the partial results of each query.
 class SegmentAttention {
  public:
   SegmentAttention(const AttentionOp& op, const kernels::KernelSet& kernels, float* partials)
@@ -143,7 +145,7 @@ class SegmentAttention {
     const std::size_t rows = cache_.rows.size();
     for_ranges(executor, segments() * rows * cache_.heads,
                [&](std::size_t first, std::size_t end, std::size_t) {
-                 // Heads follow each other in the pages.
+                 // Consecutive tasks take consecutive heads, which are adjacent in the pages.
                  for (Task task = find_task(first, end); task.index < end;) {
                    const Task next = find_task(task.index + 1, end + 1);
                    attend(task, next.index <= end
@@ -198,12 +200,13 @@ class SegmentAttention {
            std::equal(one.pages + first, one.pages + end, other.pages + first);
   }
 
-  /// The first row of those that can go together does the work of all.
+  /// Rows that can share a kernel call for `segment` are all computed by the task of the first of
+  /// them. Returns that first row.
   std::size_t leader(std::size_t r, std::size_t segment) const {
     for (std::size_t other = 0; other < r; ++other) {
       if (share(other, r, segment)) return other;
     }
-    // A sequence's rows also go together in the segments that they see in part.
+    // Consecutive rows of one sequence also share a call for a segment that they see only in part.
     const auto partly = [&](std::size_t row) {
       return reads(row, segment) && !share(row, row, segment);
     };
@@ -211,7 +214,7 @@ class SegmentAttention {
     return r;
   }
 
-  /// The first task from `index` and before `end` that has work, or else one at the largest index.
+  /// The first task in [index, end) that has work. If there is none, its index is `SIZE_MAX`.
   Task find_task(std::size_t index, std::size_t end) const {
     const std::size_t rows = cache_.rows.size();
     while (index < end) {

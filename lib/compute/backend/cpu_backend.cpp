@@ -1,8 +1,8 @@
-// Cuts each operation into tasks for one kernel set. The cut never changes a result.
+// The fast backend. It splits each operation into tasks for one kernel set; how an operation is
+// split never changes its result.
 #include <algorithm>
 
 #include "backend/backends.hpp"
-#include "backend/cpu_attention.hpp"
 #include "backend/ranges.hpp"
 #include "base/checked.hpp"
 #include "base/memory.hpp"
@@ -31,21 +31,7 @@ class CpuBackend final : public Backend {
   std::string_view name() const noexcept override { return kernels_.name; }
   Executor* shared_executor() const noexcept override { return executor_.get(); }
 
-  BackendFeatures features() const noexcept override {
-    return {.exact = true,
-            .quantized_weights = true,
-            .long_spans = true,
-            .conditioning = true,
-            .int8_kv = true,
-            .f16_kv = true,
-            .windows = true,
-            .layer_norm = true,
-            .head_norms = true,
-            .gelu = true,
-            .ungated_ffn = true,
-            .ffn_out = true,
-            .int5 = true};
-  }
+  BackendFeatures features() const noexcept override { return common_features; }
 
   Result<std::size_t> reserve(const BackendLimits& limits) override {
     return guard([&] {
@@ -106,7 +92,8 @@ class CpuBackend final : public Backend {
     });
   }
 
-  /// A task is one head of one projection, which is turned and stored while it is in cache.
+  /// Each task projects one head of Q, K or V, and then applies RoPE and writes the KV page while
+  /// the result is still in the CPU's cache.
   Status qkv(const QkvOp& op) override {
     if (!same_input(*op.query, *op.key) || !same_input(*op.query, *op.value)) {
       return Backend::qkv(op);
@@ -153,7 +140,8 @@ class CpuBackend final : public Backend {
     });
   }
 
-  /// Each span of channels of gate and up becomes quantized input of down while it is in cache.
+  /// Each task computes a span of channels of the gate and up projections, and quantizes it as
+  /// input for the down projection while it is still in the CPU's cache.
   Status ffn(const FfnOp& op) override {
     if (op.gate != nullptr && !same_input(*op.gate, *op.up)) return Backend::ffn(op);
     return guard([&] {
@@ -162,7 +150,7 @@ class CpuBackend final : public Backend {
       const std::size_t groups = ceil_div(channels, group_size);
       make_room(op.rows, std::max(channels, op.up->columns));
       quantize_input(*op.up, op.state, op.rows, &op.norm, input_);
-      // Where whole spans would be too few to share out evenly, they are quantized afterwards.
+      // If there are too few spans to share evenly among threads, a second pass quantizes them.
       const bool fused =
           down.span == group_size ||
           (down.span <= fused_span && channels / down.span >= 16 * executor_->concurrency());
@@ -208,7 +196,7 @@ class CpuBackend final : public Backend {
         round_up(checked_mul(groups, sizeof(ActivationGroup)), cache_line);
     const std::size_t floats =
         round_up(std::max(limits.columns, 2 * limits.rows * fused_span), lanes);
-    // Attention wants room for some segments however few rows there are.
+    // Split-KV attention needs room for its partial results even when there are few rows.
     const std::size_t shared =
         round_up(checked_mul(std::max<std::size_t>(limits.rows, 64), limits.columns), lanes);
     const std::size_t all_floats =
@@ -225,7 +213,7 @@ class CpuBackend final : public Backend {
 
   float* worker_floats(std::size_t worker) const { return floats_ + worker * floats_per_worker_; }
 
-  /// For light work on each row: a few rows are not worth waking another thread.
+  /// Runs light work on each row, in tasks of 8 rows: fewer are not worth waking another thread.
   template <class Body>
   void for_rows(std::size_t rows, const Body& body) {
     constexpr std::size_t step = 8;
@@ -242,7 +230,8 @@ class CpuBackend final : public Backend {
     }
   }
 
-  /// Once for all the matrices that read the input as `matrix` does.
+  /// Normalizes (if `norm` is set) and quantizes `in`, [rows][columns], into `out`, [rows][groups].
+  /// The result serves every matrix that has the same span and column factors as `matrix`.
   void quantize_input(const Matrix& matrix, const float* in, std::size_t rows, const Norm* norm,
                       ActivationGroup* out) {
     const std::size_t columns = matrix.columns;
@@ -276,8 +265,8 @@ class CpuBackend final : public Backend {
                     });
   }
 
-  /// Leaves `width` gated channels from `first` for each row in `out`, which has room for twice
-  /// that.
+  /// Computes the gated channels [first, first + width) into `out`, [rows][width]. `out` must have
+  /// room for twice that, since the up projection goes into its second half.
   void gate_channels(const FfnOp& op, std::size_t first, std::size_t width, float* out) const {
     const auto project = [&](const Matrix* matrix, float* to) -> MatmulTask {
       return {matrix, first / lanes, ceil_div(width, lanes), input_, op.rows, to, width, false};
@@ -302,7 +291,7 @@ class CpuBackend final : public Backend {
   BackendLimits limits_;
   Buffer scratch_;
   ActivationGroup* input_ = nullptr;
-  ActivationGroup* inner_ = nullptr;  ///< Between the two halves of `ffn`.
+  ActivationGroup* inner_ = nullptr;  ///< The quantized input of the down projection.
   std::span<float> shared_floats_;
   float* floats_ = nullptr;
   std::size_t floats_per_worker_ = 0;

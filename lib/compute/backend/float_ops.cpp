@@ -12,7 +12,7 @@
 namespace drywood {
 namespace {
 
-/// Rows `first` to `end` of one sequence, for one query head.
+/// Computes attention for rows [first, end) of one sequence and one query head.
 void attend_band(const AttentionOp& op, std::size_t head, std::size_t first, std::size_t end) {
   const KvLayer& cache = op.cache;
   const std::size_t size = cache.head_size;
@@ -41,14 +41,14 @@ void attend_band(const AttentionOp& op, std::size_t head, std::size_t first, std
   for (std::size_t r = 0; r < rows; ++r) {
     const KvRow& row = cache.rows[first + r];
     const std::span all(&weights[r * length], length);
-    const std::size_t hidden = window_start(cache, row) - start;
-    const std::span seen = all.first(row.position + 1 - start).subspan(hidden);
+    const std::size_t masked = window_start(cache, row) - start;
+    const std::span seen = all.first(row.position + 1 - start).subspan(masked);
     const float maximum = *std::max_element(seen.begin(), seen.end());
     double sum = 0;
     for (float& x : seen) sum += x = std::exp(std::max(x - maximum, -codec::exp_limit));
     for (float& x : seen) x /= static_cast<float>(sum);
-    std::fill(all.begin(), all.first(hidden).end(), 0.0F);
-    std::fill(all.first(hidden + seen.size()).end(), all.end(), 0.0F);
+    std::fill(all.begin(), all.first(masked).end(), 0.0F);
+    std::fill(all.first(masked + seen.size()).end(), all.end(), 0.0F);
   }
   multiply_dense({.left = {weights.data(), rows, length, length},
                   .right = {values.data(), length, size, size},
@@ -63,7 +63,7 @@ void multiply_dense(const kernels::DenseProduct& product) {
 }
 
 void multiply_dense(const kernels::DenseProduct& product, Executor& executor) {
-  // Each block packs its share of both inputs again, so blocks are large and about square.
+  // Eigen repacks both inputs for each block, so blocks are large and about square.
   const auto block_of = [](std::size_t size) {
     return round_up(ceil_div(size, std::max<std::size_t>(1, ceil_div(size, 384))), 48);
   };

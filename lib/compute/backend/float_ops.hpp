@@ -1,4 +1,5 @@
-// The float path, on Eigen. It is the yardstick for quantization loss, and is not bit-exact.
+// Operations on float weights and f32 pages, using Eigen. They are the baseline for measuring
+// quantization loss, and are not bit-exact.
 #pragma once
 
 #include "drywood/backend.hpp"
@@ -12,15 +13,15 @@ inline DenseView transpose(const DenseView& view) {
   return {view.data, view.columns, view.rows, view.stride, !view.transposed};
 }
 
-/// On the calling thread.
+/// Multiplies on the calling thread.
 void multiply_dense(const kernels::DenseProduct& product);
-/// In blocks of the output, which do not depend on the number of threads.
+/// Multiplies in parallel, in blocks of the output that do not depend on the number of threads.
 void multiply_dense(const kernels::DenseProduct& product, Executor& executor);
 
-/// For f32, f16 and bf16 weights.
+/// `Backend::linear` for f32, f16 and bf16 weights.
 void float_linear(const LinearOp& op, Executor& executor);
 
-/// Over f32 pages.
+/// `Backend::attention` over f32 pages.
 void float_attention(const AttentionOp& op, Executor& executor);
 
 }  // namespace drywood

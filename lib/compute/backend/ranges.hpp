@@ -19,16 +19,16 @@ struct Range {
   std::size_t size() const { return end - first; }
 };
 
-/// Calls `body(range, other, worker)` over `count` units of work, fewer than 2^32. Each thread
-/// walks through a share of its own, so that what it prefetches is what it needs next, and then
-/// takes from the far ends of the others' shares, so that the threads end together. If `paired`, it
-/// walks both halves of a share at once, and `other` is as long as `range` or one less; otherwise
-/// `other` is empty.
+/// A parallel loop with work stealing: calls `body(range, other, worker)` over `count` units of
+/// work, fewer than 2^32. Each thread first walks through its own contiguous share, so that what it
+/// prefetches is what it needs next. It then steals from the far ends of the other shares, so that
+/// all threads finish together. If `paired`, it walks both halves of a share at once, and `other`
+/// is as long as `range` or one shorter; otherwise `other` is empty.
 template <class Body>
 void for_range_pairs(Executor& executor, std::size_t count, bool paired,
                      const Body& body) noexcept {
   struct alignas(64) Share {
-    std::uint64_t left;  ///< The first step, and the end in the upper half.
+    std::uint64_t left;  ///< The steps left: the first in the low half, the end in the high.
   };
   std::array<Share, 64> shares;
   const std::size_t threads = std::min(count, executor.concurrency());
@@ -60,7 +60,7 @@ void for_range_pairs(Executor& executor, std::size_t count, bool paired,
   });
 }
 
-/// The same in one place at a time, as `body(first, end, worker)`.
+/// The same without pairing: calls `body(first, end, worker)`.
 template <class Body>
 void for_ranges(Executor& executor, std::size_t count, const Body& body) noexcept {
   for_range_pairs(executor, count, false, [&](Range range, Range /*other*/, std::size_t worker) {

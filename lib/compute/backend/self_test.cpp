@@ -1,4 +1,5 @@
-#include "backend/self_test.hpp"
+// The known-answer test that a built-in backend must pass before it is used.
+#include "backend/backends.hpp"
 
 #include <algorithm>
 #include <vector>
@@ -13,16 +14,18 @@
 namespace drywood {
 namespace {
 
-/// Each question returns the hash of its results.
-class Questions {
+/// Each test runs some operations on fixed inputs and returns the hash of their results.
+class KnownAnswerTests {
  public:
-  explicit Questions(Backend& backend) : backend_(backend), numbers_(2 * positions * head_size) {
-    // Exact in every rounding mode, and from -2 to 2.
+  explicit KnownAnswerTests(Backend& backend)
+      : backend_(backend), numbers_(2 * positions * head_size) {
+    // The inputs lie from -2 to 2, and are exact in every rounding mode.
     for (float& x : numbers_) x = static_cast<float>(static_cast<int>(draw()) - 32768) * 0x1p-14F;
   }
 
-  /// One row takes two tiles side by side, three are read straight from the codes by most kernels,
-  /// and nine go through a panel.
+  /// The row counts cover the three paths of the matrix product: one row reads two tiles side by
+  /// side, three are multiplied straight from the codes by most kernels, and nine go through a
+  /// panel.
   std::uint64_t linear(WeightFormat format) {
     constexpr std::size_t outputs = 20;
     constexpr std::size_t columns = 70;
@@ -62,7 +65,7 @@ class Questions {
     return hash_of(out);
   }
 
-  /// The pages count too, because they may go to another machine.
+  /// The hash covers the pages too, because a store may hand them to another machine.
   std::uint64_t attention(KvType type) {
     constexpr std::size_t heads = 3;
     const std::size_t page_bytes = codec::KvBlock{type, head_size}.bytes();
@@ -105,22 +108,22 @@ class Questions {
 
 }  // namespace
 
-std::optional<std::string> find_wrong_answer(Backend& backend) {
+std::optional<std::string> run_self_test(Backend& backend) {
   static_assert(codec::arithmetic_version == 1, "take new answers from the reference backend");
   struct Answer {
     const char* subject;
     std::uint64_t found;
     std::uint64_t expected;
   };
-  Questions ask(backend);
+  KnownAnswerTests tests(backend);
   for (const Answer& answer : {
-           Answer{"4-bit products", ask.linear(WeightFormat::int4), 0x11e444cd032c1696U},
-           Answer{"5-bit products", ask.linear(WeightFormat::int5), 0xe24b83480b70e128U},
-           Answer{"6-bit products", ask.linear(WeightFormat::int6), 0xe5efcf69e3216281U},
-           Answer{"8-bit products", ask.linear(WeightFormat::int8), 0x4a5e2a02e4d28812U},
-           Answer{"norms, RoPE and gates", ask.elementwise(), 0xaa8e257126eb5205U},
-           Answer{"int8 attention", ask.attention(KvType::int8), 0xed131476c40abb9fU},
-           Answer{"f16 attention", ask.attention(KvType::f16), 0x30140d80efbdadacU},
+           Answer{"4-bit products", tests.linear(WeightFormat::int4), 0x11e444cd032c1696U},
+           Answer{"5-bit products", tests.linear(WeightFormat::int5), 0xe24b83480b70e128U},
+           Answer{"6-bit products", tests.linear(WeightFormat::int6), 0xe5efcf69e3216281U},
+           Answer{"8-bit products", tests.linear(WeightFormat::int8), 0x4a5e2a02e4d28812U},
+           Answer{"norms, RoPE and gates", tests.elementwise(), 0xaa8e257126eb5205U},
+           Answer{"int8 attention", tests.attention(KvType::int8), 0xed131476c40abb9fU},
+           Answer{"f16 attention", tests.attention(KvType::f16), 0x30140d80efbdadacU},
        }) {
     if (answer.found != answer.expected) {
       return format_text("{}: expected hash {:016x}, found {:016x}", answer.subject,

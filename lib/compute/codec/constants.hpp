@@ -10,11 +10,12 @@ namespace drywood::codec {
 /// Raise this whenever any result's bits change: it enters the keys of KV pages.
 constexpr std::uint32_t arithmetic_version = 1;
 
-constexpr std::size_t lanes = 16;          ///< Rows in a tile, and partial sums in a float sum.
-constexpr std::size_t group_size = 32;     ///< Columns that share a weight scale.
-constexpr std::size_t quad = 4;            ///< Neighbouring columns that lie together in one lane.
-constexpr std::size_t max_span = 1024;     ///< 1024 x 128 x 127 x 128 is below 2^31.
-constexpr int level_bias = 32;             ///< 4- to 6-bit levels lie in [-32, 31].
+constexpr std::size_t lanes = 16;       ///< Rows in a tile, and partial sums in a float sum.
+constexpr std::size_t group_size = 32;  ///< Columns that share a weight scale.
+constexpr std::size_t quad = 4;         ///< Neighbouring columns that lie together in one lane.
+/// A span's sum fits 32 bits: 1024 x 128 x 127 x 128 is below 2^31.
+constexpr std::size_t max_span = 1024;
+constexpr int codebook_bias = 32;          ///< Values of 4 to 6 bits lie in [-32, 31].
 constexpr std::size_t block_size = 32;     ///< Positions in a page; they share a probability scale.
 constexpr std::size_t segment_size = 256;  ///< Positions that share a softmax maximum.
 constexpr std::size_t max_head_size = 256;
@@ -23,7 +24,7 @@ constexpr std::size_t max_head_size = 256;
 constexpr float smallest_magnitude = 0x1p-100F;
 constexpr float largest_half = 65504.0F;
 
-/// Adding this to a small float rounds it to an integer, which then stands in the low bits.
+/// Adding this to a small float rounds it to an integer, which can be read from the low bits.
 constexpr float rounding_shift = 0x1.8p23F;
 
 // exp(x) = 2^n exp(r). The clamp keeps every result, and its products, clear of subnormals.

@@ -38,7 +38,7 @@ class TileWriter {
   }
 
   /// `scale` is the group's, an integer within ±127.
-  void write_group(std::size_t row, std::size_t group, const Levels& codes,
+  void write_group(std::size_t row, std::size_t group, const GroupValues& codes,
                    float scale) const noexcept {
     write_codes(target_, out_, row, group, codes);
     out_[layout_.group_scales_at + group_scale_index(target_, row, group)] =

@@ -34,7 +34,8 @@ struct Place {
   /// At 5 bits the nibbles are followed by two vectors, with a bit for each quad.
   std::size_t fifth_byte() const noexcept { return (8 + vector % 2) * half_tile + byte; }
   std::size_t fifth_shift() const noexcept { return vector / 2; }
-  /// At 6 bits four vectors share three; the last lies in the top two bits of the other three.
+  /// At 6 bits, four vectors are packed into three: the fourth lies in the top two bits of the
+  /// other three.
   bool scattered() const noexcept { return vector % 4 == 3; }
   std::size_t sextet_byte(std::size_t part) const noexcept {
     return (vector / 4 * 3 + part) * half_tile + byte;
@@ -118,10 +119,11 @@ std::size_t group_scale_index(const Matrix& matrix, std::size_t row, std::size_t
   return block_index(matrix, row, group) * lanes + row % lanes;
 }
 
-Levels read_levels(const Matrix& matrix, std::size_t row, std::size_t group) noexcept {
+GroupValues read_codebook_values(const Matrix& matrix, std::size_t row,
+                                 std::size_t group) noexcept {
   const auto* block = reinterpret_cast<const std::uint8_t*>(matrix.data) +
                       block_index(matrix, row, group) * block_bytes(matrix.format);
-  Levels levels{};
+  GroupValues levels{};
   for (std::size_t c = 0; c < group_size; ++c) {
     const Place at(row, c);
     if (matrix.format == WeightFormat::int4) {
@@ -131,7 +133,7 @@ Levels read_levels(const Matrix& matrix, std::size_t row, std::size_t group) noe
       const int nibble = block[at.nibble_byte()] >> at.nibble_shift() & 15;
       levels[c] = static_cast<std::int8_t>(16 * fifth + nibble - 16);
     } else if (matrix.format == WeightFormat::int6) {
-      levels[c] = static_cast<std::int8_t>(read_sextet(block, at) - level_bias);
+      levels[c] = static_cast<std::int8_t>(read_sextet(block, at) - codebook_bias);
     } else {
       levels[c] = static_cast<std::int8_t>(block[at.octet_byte()]);
     }
@@ -140,7 +142,7 @@ Levels read_levels(const Matrix& matrix, std::size_t row, std::size_t group) noe
 }
 
 void write_codes(const Matrix& matrix, std::byte* codes, std::size_t row, std::size_t group,
-                 const Levels& values) noexcept {
+                 const GroupValues& values) noexcept {
   const WeightFormat format = matrix.format;
   std::byte* block = codes + block_index(matrix, row, group) * block_bytes(format);
   for (std::size_t c = 0; c < group_size; ++c) {
@@ -153,7 +155,8 @@ void write_codes(const Matrix& matrix, std::byte* codes, std::size_t row, std::s
       block[at.fifth_byte()] |= static_cast<std::byte>(values[c] >= 0) << at.fifth_shift();
     } else if (format == WeightFormat::int8) {
       block[at.octet_byte()] = value;
-    } else if (const auto biased = static_cast<std::byte>(values[c] + level_bias); at.scattered()) {
+    } else if (const auto biased = static_cast<std::byte>(values[c] + codebook_bias);
+               at.scattered()) {
       for (std::size_t part = 0; part < 3; ++part) {
         block[at.sextet_byte(part)] |= biased >> (2 * part) << 6;
       }
@@ -166,7 +169,7 @@ void write_codes(const Matrix& matrix, std::byte* codes, std::size_t row, std::s
 void decode_row(const Matrix& matrix, std::size_t row, float* out) noexcept {
   if (!is_quantized(matrix.format)) return decode_float_row(matrix, row, out);
   for (std::size_t group = 0; group * group_size < matrix.columns; ++group) {
-    const Levels levels = read_levels(matrix, row, group);
+    const GroupValues levels = read_codebook_values(matrix, row, group);
     const std::int8_t scale = matrix.group_scales[group_scale_index(matrix, row, group)];
     const std::size_t first = group * group_size;
     std::array<float, group_size> weights;

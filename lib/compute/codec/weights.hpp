@@ -12,7 +12,7 @@
 namespace drywood::codec {
 
 /// The integers that one row's codes in one group stand for.
-using Levels = std::array<std::int8_t, group_size>;
+using GroupValues = std::array<std::int8_t, group_size>;
 
 int format_bits(WeightFormat format) noexcept;
 bool is_quantized(WeightFormat format) noexcept;
@@ -36,12 +36,13 @@ void attach_tiles(Matrix& matrix, const std::byte* bytes);
 /// The index of a row's group in `Matrix::group_scales`.
 std::size_t group_scale_index(const Matrix& matrix, std::size_t row, std::size_t group) noexcept;
 
-Levels read_levels(const Matrix& matrix, std::size_t row, std::size_t group) noexcept;
+GroupValues read_codebook_values(const Matrix& matrix, std::size_t row, std::size_t group) noexcept;
 
 /// Stores one group into `codes`, which starts zeroed and has the shape of `matrix`. `values` are
-/// table indices for `int4` and levels otherwise. Rows of one tile share bytes.
+/// codebook indices for `int4`, and the integers themselves otherwise. Rows of one tile share
+/// bytes.
 void write_codes(const Matrix& matrix, std::byte* codes, std::size_t row, std::size_t group,
-                 const Levels& values) noexcept;
+                 const GroupValues& values) noexcept;
 
 /// One row's `columns` weights as floats, from any format, with any conditioning undone.
 void decode_row(const Matrix& matrix, std::size_t row, float* out) noexcept;

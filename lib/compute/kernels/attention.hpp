@@ -1,4 +1,4 @@
-// Attention straight over the page tables. Blocks and segments lie at fixed positions, so a result
+// Paged attention with an online softmax. Blocks and segments lie at fixed positions, so a result
 // cannot depend on how rows were batched or on which thread took a segment.
 #pragma once
 
@@ -6,17 +6,18 @@
 
 namespace drywood::kernels {
 
-/// A softmax over some positions, before the division.
+/// The running state of an online softmax (Milakov and Gimelshein, 2018) over some positions: their
+/// maximum score, and the sum of exp(score - maximum).
 template <class Isa>
 struct Softmax {
   using Floats = typename Isa::Floats;
 
-  /// Turns the scores from `hidden` and below `seen` into weights, and the rest of the `size` into
-  /// zeros.
-  [[gnu::noinline]] static Softmax of(float* scores, std::size_t hidden, std::size_t seen,
+  /// Replaces the scores in [masked, seen) by exp(score - maximum), and the rest of the `size`
+  /// scores by zero.
+  [[gnu::noinline]] static Softmax of(float* scores, std::size_t masked, std::size_t seen,
                                       std::size_t size) {
-    if (hidden >= seen) hidden = seen = 0;
-    for (std::size_t i = 0; i < hidden; ++i) scores[i] = scores[hidden];
+    if (masked >= seen) masked = seen = 0;
+    for (std::size_t i = 0; i < masked; ++i) scores[i] = scores[masked];
     const std::size_t whole = seen / lanes * lanes;
     const Floats filler = Isa::splat(scores[0]);
     Floats last = filler;
@@ -35,7 +36,7 @@ struct Softmax {
     for (; i < seen; i += lanes) {
       Floats weights = Elementwise<Isa>::exp_of_negative(
           (i < whole ? Isa::load(scores + i) : last) - Isa::splat(maximum));
-      if (i < hidden) weights = weights - Isa::keep_first(weights, hidden - i);
+      if (i < masked) weights = weights - Isa::keep_first(weights, masked - i);
       if (i == whole) weights = Isa::keep_first(weights, seen - i);
       Isa::store(scores + i, weights);
       sums = sums + weights;
@@ -44,7 +45,8 @@ struct Softmax {
     return {maximum, Isa::sum(sums)};
   }
 
-  /// Takes in the next segment: its softmax, and its weighted values into `out`.
+  /// Merges the next segment: its softmax state into this one, and its weighted values `totals`
+  /// into `out`. Both are [size].
   [[gnu::noinline]] void merge(const Softmax& next, const float* totals, float* out,
                                std::size_t size) {
     const float highest = next.maximum > maximum ? next.maximum : maximum;
@@ -88,10 +90,10 @@ void attend_with(const AttentionTask& task) {
   const auto count_below = [](std::size_t limit, std::size_t first, std::size_t most) {
     return lesser(limit - lesser(limit, first), most);
   };
-  std::size_t start = task.hidden[0];
+  std::size_t start = task.masked[0];
   std::size_t end = 0;
   for (std::size_t q = 0; q < Count; ++q) {
-    start = lesser(start, task.hidden[q]);
+    start = lesser(start, task.masked[q]);
     end = task.visible[q] > end ? task.visible[q] : end;
   }
   start = start / block_size * block_size;
@@ -106,7 +108,7 @@ void attend_with(const AttentionTask& task) {
                     (length + block_size - 1) / block_size};
   };
 
-  // Another core may hold the queries and the outputs. These misses then overlap.
+  // The queries and outputs may be in another core's cache. Prefetching overlaps those misses.
   const std::size_t size = task.block.head_size;
   for (std::size_t c = 0; c < size; c += lanes) {
     for (std::size_t q = 0; q < Count; ++q) __builtin_prefetch(task.queries[q] + c);
@@ -116,7 +118,7 @@ void attend_with(const AttentionTask& task) {
     for (std::size_t q = 0; q < Count; ++q) __builtin_prefetch(task.out[q] + c, 1);
   }
   Softmax<Isa> whole[Count] = {};
-  // A turn takes one segment, less the blocks that lie before every window.
+  // Each iteration takes one segment, without the blocks that lie before every query's window.
   for (std::size_t first = start, length = 0; first < end; first += length) {
     length = count_below(end, first, segment_size - first % segment_size);
     const BlockRun blocks = blocks_from(first);
@@ -133,7 +135,7 @@ void attend_with(const AttentionTask& task) {
     alignas(64) float totals[Count][max_head_size];
     for (std::size_t q = 0; q < Count; ++q) {
       part[q] =
-          Softmax<Isa>::of(weights[q], count_below(task.hidden[q], first, length),
+          Softmax<Isa>::of(weights[q], count_below(task.masked[q], first, length),
                            count_below(task.visible[q], first, length), blocks.count * block_size);
     }
     for (std::size_t q = 0; q < Count; ++q) {
@@ -152,7 +154,7 @@ void attend_with(const AttentionTask& task) {
         task.out[q][0] = part[q].maximum;
         task.out[q][1] = part[q].sum;
         Softmax<Isa>::copy(totals[q], task.out[q] + partial_header, size);
-      } else if (first <= task.hidden[q]) {
+      } else if (first <= task.masked[q]) {
         whole[q] = part[q];
         Softmax<Isa>::copy(totals[q], task.out[q], size);
       } else if (task.visible[q] > first) {

@@ -6,8 +6,9 @@
 
 namespace drywood::kernels {
 
-/// Fetches the blocks that are needed next, at the pace at which the present ones are read. Pages
-/// lie far apart, so no hardware prefetcher finds them; it takes a line of each in turn.
+/// Prefetches the next segment's blocks at the rate at which the current ones are read. Pages lie
+/// far apart, so no hardware prefetcher finds them. Each time a cache line's worth of every current
+/// block has been read, it fetches one line of every next block.
 class BlockFetcher {
  public:
   [[gnu::always_inline]] BlockFetcher(const BlockRun& next, std::size_t block_bytes,
@@ -48,7 +49,7 @@ class Int8Products {
     }
     if constexpr (Isa::wide_runs) {
       for (std::size_t q = 0; q < Count; ++q) {
-        std::int32_t start = 0;  // It takes out the bias of `load_octets`.
+        std::int32_t start = 0;  // Cancels the bias that `load_octets` adds.
         for (std::size_t c = 0; c < block_.head_size; ++c) start -= 128 * queries_[q][c];
         std::memcpy(starts_[q], &start, sizeof start);
       }
@@ -61,7 +62,7 @@ class Int8Products {
     }
   }
 
-  /// Writes a block's scores from `first` on.
+  /// Computes q . k for the block at `at`, into `scores[q][first, first + block_size)`.
   [[gnu::noinline]] void score(const std::byte* at, float (&scores)[Count][segment_size],
                                std::size_t first, BlockFetcher& ahead) const {
     const std::size_t size = block_.head_size;
@@ -92,8 +93,8 @@ class Int8Products {
     }
   }
 
-  /// Takes a query's weights, of which the first `seen` count. The values' scales go into them, and
-  /// each block of them is then rounded like any activation.
+  /// Takes the attention weights of query `q`, of which the first `seen` count. The values' scales
+  /// are folded into them, and each block of them is then quantized like any activation.
   void weigh(std::size_t q, const BlockRun& blocks, const float* weights, std::size_t seen) {
     round_weights(blocks, block_.value_scales_at(), weights, seen, weights_[q], weight_scales_[q]);
   }
@@ -197,7 +198,7 @@ class Int8Products {
   KvBlock block_;
 };
 
-/// The same over f16 blocks, with float queries and weights.
+/// The same two products over f16 blocks, with float queries and weights.
 template <class Isa, std::size_t Count>
 class HalfProducts {
  public:

@@ -4,7 +4,8 @@
 namespace drywood::kernels {
 namespace {
 
-/// A run is two 16-bit sums a lane. They may wrap on the way; their ends are right.
+/// Here a `Run` is two 16-bit sums for each lane. They may wrap around while they are accumulated,
+/// but their final values fit.
 struct Avx2 : X86Pairs {
   static constexpr std::size_t direct_rows = 4;
   // Unpacking a tile twice, the second time from cache, still beats making a panel.
@@ -31,7 +32,7 @@ struct Avx2 : X86Pairs {
   static void store_group(ActivationGroup& group, Floats low, Floats high) {
     const __m256i values = _mm256_set_m128i(rounded(high), rounded(low));
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(group.values), values);
-    __m256i sums = _mm256_maddubs_epi16(_mm256_set1_epi8(codec::level_bias), values);
+    __m256i sums = _mm256_maddubs_epi16(_mm256_set1_epi8(codec::codebook_bias), values);
     sums = _mm256_add_epi16(sums, _mm256_shuffle_epi32(sums, 0x4E));
     sums = _mm256_add_epi16(sums, _mm256_shuffle_epi32(sums, 0xB1));
     sums = _mm256_sub_epi16(_mm256_setzero_si256(), sums);
@@ -41,10 +42,10 @@ struct Avx2 : X86Pairs {
     _mm_storeu_si64(group.starts[1], _mm_unpacklo_epi32(first, second));
   }
   // vpmaddubsw saturates, but its pairs reach only 2 x 63 x 127 here and 2 x 128 x 127 below.
-  static Run add_to_run(Run run, Quads levels, const std::int8_t* values) {
+  static Run add_to_run(Run run, Quads weights, const std::int8_t* values) {
     const __m256i x = splat_quad(values);
-    return pinned({_mm256_add_epi16(run.low, _mm256_maddubs_epi16(levels.low, x)),
-                   _mm256_add_epi16(run.high, _mm256_maddubs_epi16(levels.high, x))});
+    return pinned({_mm256_add_epi16(run.low, _mm256_maddubs_epi16(weights.low, x)),
+                   _mm256_add_epi16(run.high, _mm256_maddubs_epi16(weights.high, x))});
   }
   static Ints end_run(Run run, Scales scales) {
     return {_mm256_madd_epi16(run.low, scales.low), _mm256_madd_epi16(run.high, scales.high)};
@@ -63,7 +64,7 @@ struct Avx2 : X86Pairs {
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(out),
                         _mm256_cvtepi8_epi16(_mm_shuffle_epi8(load_128(in), order)));
   }
-  /// Each value is left 256 times too large, which takes one instruction less.
+  /// Leaves each value multiplied by 256, which saves an instruction. `end_words` divides it out.
   static Pair load_words(const std::byte* in, std::size_t half) {
     const auto words = [&](__m256i bytes) {
       return half == 0 ? _mm256_slli_epi16(bytes, 8) : bytes & _mm256_set1_epi16(-256);

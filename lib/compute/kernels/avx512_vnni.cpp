@@ -1,6 +1,6 @@
 // The kernels for x86 CPUs with AVX-512 F, BW, DQ, VL and VNNI. Sixteen lanes are one register.
 
-// GCC 12 takes the undefined lanes of its own AVX-512 intrinsics for a mistake.
+// GCC 12 wrongly warns about the undefined lanes in its own AVX-512 intrinsics.
 #if defined(__GNUC__) && !defined(__clang__)
 #pragma GCC diagnostic ignored "-Wuninitialized"
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
@@ -20,7 +20,8 @@ struct Avx512Vnni {
   static constexpr std::size_t tiles = 2;
   static constexpr bool wide_runs = true;
 
-  // Without the intrinsic types' leave to alias anything, which would keep arrays in memory.
+  // These are not the intrinsic types, whose `may_alias` attribute would keep arrays of them out of
+  // registers.
   using Floats = float __attribute__((vector_size(64)));
   using Ints = std::int32_t __attribute__((vector_size(64)));
   using Quads = __m512i;
@@ -69,7 +70,7 @@ struct Avx512Vnni {
   static Floats keep_first(Floats x, std::size_t count) {
     return _mm512_maskz_mov_ps(static_cast<__mmask16>((1U << lesser(count, lanes)) - 1), x);
   }
-  static Floats turn(Floats x) {
+  static Floats hadamard(Floats x) {
     const auto butterfly = [&](Floats partners, __mmask16 upper) {
       x = _mm512_mask_sub_ps(x + partners, upper, partners, x);
     };
@@ -115,7 +116,7 @@ struct Avx512Vnni {
 
   static Table load_table(const std::int8_t* levels) {
     return _mm512_add_epi8(_mm512_broadcast_i32x4(load_128(levels)),
-                           _mm512_set1_epi8(codec::level_bias));
+                           _mm512_set1_epi8(codec::codebook_bias));
   }
   static __m512i load_nibbles(const std::byte* in) {
     return _mm512_srlv_epi64(load_twice(in), _mm512_setr_epi64(0, 0, 0, 0, 4, 4, 4, 4)) &
@@ -144,7 +145,8 @@ struct Avx512Vnni {
     return reinterpret_cast<Scales>(_mm512_cvtepi8_epi32(load_128(in)));
   }
 
-  /// Not the intrinsic, around which GCC 12 copies every sum to another register and back.
+  /// Uses assembly, because around the intrinsic GCC 12 copies every sum to another register and
+  /// back.
   template <class Unsigned, class Signed>
   static Ints dot(Ints sums, Unsigned a, Signed b) {
 #ifdef __AVX512VNNI__
@@ -158,8 +160,8 @@ struct Avx512Vnni {
     store_wide_group(group, _mm256_set_m128i(rounded(high), rounded(low)));
   }
   static Run begin_run(const std::int16_t* starts) { return splat_quad(starts); }
-  static Run add_to_run(Run run, Quads levels, const std::int8_t* values) {
-    return dot(run, levels, splat_quad(values));
+  static Run add_to_run(Run run, Quads weights, const std::int8_t* values) {
+    return dot(run, weights, splat_quad(values));
   }
   static Ints end_run(Run run, Scales scales) { return run * scales; }
   static Ints dot_unsigned(Ints sums, Quads weights, const std::int8_t* values) {

@@ -26,10 +26,10 @@ struct AvxVnni : X86Pairs {
   static void store_group(ActivationGroup& group, Floats low, Floats high) {
     store_wide_group(group, _mm256_set_m128i(rounded(high), rounded(low)));
   }
-  static Run add_to_run(Run run, Quads levels, const std::int8_t* values) {
+  static Run add_to_run(Run run, Quads weights, const std::int8_t* values) {
     const __m256i x = splat_quad(values);
-    return {_mm256_dpbusd_avx_epi32(run.low, levels.low, x),
-            _mm256_dpbusd_avx_epi32(run.high, levels.high, x)};
+    return {_mm256_dpbusd_avx_epi32(run.low, weights.low, x),
+            _mm256_dpbusd_avx_epi32(run.high, weights.high, x)};
   }
   static Ints end_run(Run run, Scales scales) {
     return {_mm256_mullo_epi32(run.low, scales.low), _mm256_mullo_epi32(run.high, scales.high)};

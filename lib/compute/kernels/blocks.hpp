@@ -1,4 +1,5 @@
-// Two readers of a matrix's blocks of 16 rows by 32 columns: as stored, and as unpacked.
+// Readers of a matrix's blocks of 16 rows by 32 columns: `StoredBlocks` unpacks the stored codes as
+// it goes, and `PanelBlocks` reads a panel that was unpacked before.
 #pragma once
 
 #include "kernels/elementwise.hpp"
@@ -13,7 +14,7 @@ constexpr std::size_t quad_bytes = lanes * quad;
 struct Lookahead {
   const std::byte* codes;
   const std::int8_t* scales;
-  std::size_t lines;  ///< Of codes, a step.
+  std::size_t lines;  ///< Cache lines of codes to fetch in each step.
   std::size_t scale_bytes;
 
   [[gnu::always_inline]] void step() {
@@ -24,7 +25,8 @@ struct Lookahead {
   }
 };
 
-/// Every level is at least `-Reach` and below `Reach`.
+/// Reads consecutive blocks of one tile as they are stored. Every codebook value lies in [-Reach,
+/// Reach), which decides how many products fit a 16-bit sum.
 template <class Isa, int Bits, int Reach>
 class StoredBlocks {
  public:
@@ -32,8 +34,8 @@ class StoredBlocks {
   static constexpr int reach = Reach;
   static constexpr std::size_t block_bytes = lanes * group_size * Bits / 8;
 
-  /// It prefetches from `ahead` blocks further on, at such a pace that `passes` passes over some
-  /// blocks fetch as many.
+  /// Prefetching starts `ahead` blocks further on. Its rate is divided by `passes`, so that all
+  /// passes over some blocks together fetch as many blocks.
   StoredBlocks(const Matrix& matrix, std::size_t first_block, std::size_t ahead,
                std::size_t passes = 1)
       : table_(Isa::load_table(matrix.levels.data())),
@@ -42,7 +44,7 @@ class StoredBlocks {
         fetched_(codes_ + ahead * block_bytes),
         fetch_step_(64 / passes) {}
 
-  /// From `first_block` on, and over `blocks` blocks in `steps` steps.
+  /// A prefetcher that covers `blocks` blocks from `first_block` on in `steps` steps.
   static Lookahead lookahead(const Matrix& matrix, std::size_t first_block, std::size_t blocks,
                              std::size_t steps) {
     return {matrix.data + first_block * block_bytes, matrix.group_scales + first_block * lanes,
@@ -91,7 +93,7 @@ class StoredBlocks {
   std::size_t fetch_step_;
 };
 
-/// Two tiles, from different places in memory, as one wide one.
+/// Presents two tiles from different places in memory as one tile of twice the width.
 template <class Stored>
 struct SideBySide {
   static constexpr std::size_t tiles = 2;
@@ -135,7 +137,7 @@ struct PanelBlocks {
     ++blocks;
     lookahead.step();
   }
-  /// The lines of the output are often in another core's cache.
+  /// Prefetches the output, whose cache lines are often held by another core.
   [[gnu::always_inline]] void begin_pass(std::size_t row, std::size_t rows) const {
     for (std::size_t r = row; r < row + rows; ++r) {
       for (std::size_t t = 0; t < tiles; ++t)

@@ -6,7 +6,7 @@
 
 namespace drywood::kernels {
 
-/// Floats by row, whose rows start `stride` apart; or, if `transposed`, the same by column.
+/// A row-major matrix whose rows start `stride` floats apart; column-major if `transposed`.
 struct DenseView {
   const float* data;
   std::size_t rows;

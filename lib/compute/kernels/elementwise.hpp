@@ -15,7 +15,8 @@ using codec::max_head_size;
 using codec::quad;
 using codec::segment_size;
 
-/// Not `std::min`, of which a kernel file must emit no copy.
+/// Stands in for `std::min`. A kernel file must emit no shared inline function, since the linker
+/// could hand that copy to code that runs on a CPU without its instructions.
 [[gnu::always_inline]] constexpr std::size_t lesser(std::size_t a, std::size_t b) {
   return a < b ? a : b;
 }
@@ -54,7 +55,7 @@ struct Elementwise {
     return exp_of_negative(Isa::min(x, Isa::splat(codec::exp_limit)));
   }
 
-  /// The same without the upper limit.
+  /// `exp` without the upper clamp, for arguments that cannot exceed it.
   [[gnu::always_inline]] static Floats exp_of_negative(Floats x) {
     x = Isa::max(x, Isa::splat(-codec::exp_limit));
     const Floats shift = Isa::splat(codec::rounding_shift);
@@ -69,7 +70,8 @@ struct Elementwise {
     return Isa::times_power_of_two(series, shifted);
   }
 
-  /// `size` is a multiple of 16. Returns the scale.
+  /// Quantizes `size` values, a multiple of 16, to int8 by their largest magnitude. Returns the
+  /// scale.
   [[gnu::always_inline]] static float quantize_span(const float* in, std::size_t size,
                                                     std::int8_t* out) {
     Floats magnitudes = Isa::splat(0);
@@ -85,7 +87,8 @@ struct Elementwise {
     return zero ? 0 : largest / 127;
   }
 
-  /// One group of a matrix's input, padded with zeros and conditioned. `size` values are left.
+  /// Loads one group of a matrix's input, of whose row `size` values remain, and pads it with
+  /// zeros. With `factors`, it multiplies by them and applies the Hadamard rotation.
   [[gnu::always_inline]] static void load_group(const float* in, const float* factors,
                                                 std::size_t size, Floats (&out)[2]) {
     const auto half = [&](const float* values, std::size_t first) {
@@ -94,15 +97,15 @@ struct Elementwise {
     out[0] = half(in, 0);
     out[1] = half(in, lanes);
     if (factors == nullptr) return;
-    const Floats low = Isa::turn(out[0] * half(factors, 0));
-    const Floats high = Isa::turn(out[1] * half(factors, lanes));
+    const Floats low = Isa::hadamard(out[0] * half(factors, 0));
+    const Floats high = Isa::hadamard(out[1] * half(factors, lanes));
     out[0] = low + high;
     out[1] = low - high;
   }
 
   [[gnu::flatten]] static void quantize(const float* in, std::size_t size, std::size_t span,
                                         const float* factors, ActivationGroup* out) {
-    // Other cores hold these lines, from the last operation.
+    // Other cores read these lines in the previous operation, so ask for them early.
     for (std::size_t i = 0; i < size; i += group_size) __builtin_prefetch(out + i / group_size, 1);
     Floats staged[codec::max_span / group_size][2];
     for (std::size_t first = 0; first < size;) {
@@ -147,13 +150,13 @@ struct Elementwise {
     for (std::size_t i = 0; i < size; ++i) out[i] += bias[i];
   }
 
-  static void rope(float* head, const float* turns, std::size_t pairs) {
+  static void rope(float* head, const float* cos_sin, std::size_t pairs) {
     for (std::size_t i = 0; i < pairs; i += lanes) {
       const std::size_t left = pairs - i;
       const Floats a = load_up_to(head + i, left);
       const Floats b = load_up_to(head + pairs + i, left);
-      const Floats cosine = load_up_to(turns + i, left);
-      const Floats sine = load_up_to(turns + pairs + i, left);
+      const Floats cosine = load_up_to(cos_sin + i, left);
+      const Floats sine = load_up_to(cos_sin + pairs + i, left);
       store_up_to(head + i, left, a * cosine - b * sine);
       store_up_to(head + pairs + i, left, b * cosine + a * sine);
     }

@@ -3,14 +3,14 @@
 //
 //   Floats   + - * /, splat, load, store, load_halves, store_halves, fma, abs, max, min,
 //            sum and largest (over the lanes), largest_of_each, keep_first, zero_where_below,
-//            times_power_of_two, turn, store_rounded
+//            times_power_of_two, hadamard, store_rounded
 //   Ints     32-bit sums: zero when value-initialised; add, to_floats
 //   Quads    4 bytes a lane. load_quads gives them as stored. look_up, unpack_quintets,
 //            unpack_sextets and load_octets give weights of 4, 5, 6 and 8 bits, biased for a Run
 //   Scales   a signed factor a lane: load_scales
 //   Run      a sum of biased weights times activations: store_group, begin_run, add_to_run,
 //            end_run. With `wide_runs` it has 32 bits and covers a group of any weights. Otherwise
-//            it has 16 bits and covers a group of levels within ±16 or half a group within ±32, and
+//            it has 16 bits and covers a group of values within ±16 or half a group within ±32, and
 //            8-bit weights take dot_signed
 //   dot_words       without `wide_runs`, products of two bytes of a quad (load_words) with 16-bit
 //                   values (widen_quads), in a sum that end_words finishes

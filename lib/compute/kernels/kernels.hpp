@@ -15,12 +15,12 @@ namespace drywood::kernels {
 /// 32 activations of one row, quantized.
 struct ActivationGroup {
   std::int8_t values[codec::group_size];
-  /// What runs start from, to take out the bias that makes weights unsigned. For 16-bit runs:
-  /// -32 times the sum of the first two values of every quad, and of the last two, over the group
-  /// and then over each half of it. For 32-bit runs: -32 and -128 times the sum of all.
-  /// Kernels that multiply signed weights leave them unset.
+  /// The initial values of a `Run`, which cancel the bias that makes the weights unsigned. For
+  /// 16-bit runs they are -32 times the sum of the first two values of every quad, and of the last
+  /// two: first over the group, then over each half of it. For 32-bit runs they are -32 and -128
+  /// times the sum of all values. Kernels that multiply signed weights leave them unset.
   std::int16_t starts[3][2];
-  float scale;  ///< Of the group's span.
+  float scale;  ///< Shared by all groups of a span.
 };
 
 struct MatmulTask {
@@ -29,18 +29,19 @@ struct MatmulTask {
   std::size_t tiles;
   const ActivationGroup* in;  ///< [rows][groups]
   std::size_t rows;
-  float* out;  ///< Where the first tile's first output of the first row goes.
+  float* out;  ///< [rows][out_stride], starting at the first output of `first_tile`.
   std::size_t out_stride;
   bool accumulate;
 };
 
-/// Up to so many rows, memory limits a product, and a core reads it faster in two places at once.
+/// With at most this many rows a product is bound by memory, and a core reads memory faster as two
+/// streams, so tasks are run in pairs.
 constexpr std::size_t paired_rows = 2;
 
 constexpr std::size_t max_queries = 8;
 
-/// What attention leaves of one segment for one query, in floats: the softmax's maximum and sum at
-/// 0 and 1, and the weighted values from this index on.
+/// The partial result of one query over one segment is an array of floats: the softmax's maximum
+/// and sum at 0 and 1, and the [head_size] weighted values from this index on.
 constexpr std::size_t partial_header = codec::lanes;
 
 /// Consecutive blocks of one KV head, inside one segment.
@@ -66,9 +67,9 @@ struct AttentionTask {
   /// If set, only the segment that starts here is read, and `out` gets its partial result.
   bool partial;
   std::size_t segment_start;
-  /// A query sees the positions from `hidden` and below `visible`, and at least one of those that
-  /// are read. Every position between the queries' is in the pages too.
-  std::size_t hidden[max_queries];
+  /// Query q sees the positions [masked[q], visible[q]), including at least one of those that the
+  /// task reads. Every position between the ranges of the queries must be in the pages too.
+  std::size_t masked[max_queries];
   std::size_t visible[max_queries];
   const float* queries[max_queries];
   float* out[max_queries];
@@ -85,7 +86,7 @@ struct KernelSet {
                    ActivationGroup* out);
   /// `other`, if not null, has the same input; its weights are read side by side with the first's.
   void (*matmul)(const MatmulTask& task, const MatmulTask* other);
-  void (*rope)(float* head, const float* turns, std::size_t pairs);
+  void (*rope)(float* head, const float* cos_sin, std::size_t pairs);
   void (*gate)(float* gate, const float* up, std::size_t size, Activation activation);
   void (*write_key)(const codec::KvBlock& block, std::byte* at, std::size_t slot, const float* key);
   void (*write_value)(const codec::KvBlock& block, std::byte* at, std::size_t slot,

@@ -6,11 +6,12 @@
 
 namespace drywood::kernels {
 
-/// How far prefetching leads, for a tile alone and for each of a pair.
+/// How many blocks ahead to prefetch, for a single tile and for each tile of a pair.
 constexpr std::size_t blocks_ahead = 12;
 constexpr std::size_t paired_blocks_ahead = 4;
 
-/// Multiplies `Isa::tiles` tiles from `tile` on. Those past the task's repeat the last one.
+/// Unpacks `Isa::tiles` tiles from `tile` on into a panel, and adds their products to `totals`,
+/// [rows][Isa::tiles]. Tiles past the end of the task repeat its last one.
 template <class Isa, int Bits, int Reach>
 void multiply_through_panel(const MatmulTask& task, std::size_t tile, const float* out,
                             const Inputs& inputs, std::size_t rows, typename Isa::Floats* totals) {
@@ -42,8 +43,8 @@ void multiply_through_panel(const MatmulTask& task, std::size_t tile, const floa
   }
 }
 
-/// Clears a few rows' totals, and asks for what `finish_tile` would otherwise wait for: the scales
-/// are in memory, and the outputs often in another core.
+/// Clears the totals of a few rows, and prefetches what `finish_tile` would otherwise wait for: the
+/// row scales are in main memory, and the outputs are often in another core's cache.
 template <class Isa>
 void begin_tile(const MatmulTask& task, std::size_t tile, std::size_t rows, const float* out,
                 typename Isa::Floats* totals) {
@@ -77,7 +78,7 @@ void multiply_task(const MatmulTask& task) {
   const Matrix& matrix = *task.weights;
   const std::size_t groups = (matrix.columns + group_size - 1) / group_size;
   const std::size_t end_tile = task.first_tile + task.tiles;
-  // A band of activations stays in L2 while the tiles pass by.
+  // Rows are taken in bands small enough that their activations stay in L2 for all the tiles.
   constexpr std::size_t most_rows = 144 / Isa::panel_rows * Isa::panel_rows;
   const std::size_t fitting = lesser(most_rows, 36 + 6000 / groups);
   const std::size_t bands = (task.rows + fitting - 1) / fitting;
@@ -93,7 +94,7 @@ void multiply_task(const MatmulTask& task) {
       float* out = task.out + first * task.out_stride + (tile - task.first_tile) * lanes;
       if (direct) {
         begin_tile<Isa>(task, tile, rows, out, totals);
-        // A second pass fetches the second half of the next tile, so that memory never rests.
+        // A second pass prefetches the second half of the next tile, so that memory is never idle.
         const std::size_t passes = rows > Isa::direct_rows ? 2 : 1;
         StoredBlocks<Isa, Bits, Reach> stored(matrix, tile * groups,
                                               passes > 1 ? groups : blocks_ahead, passes);
@@ -111,7 +112,7 @@ void multiply_task(const MatmulTask& task) {
   }
 }
 
-/// One tile of each task at a time, for at most `paired_rows` rows.
+/// Multiplies two tasks side by side, one tile of each at a time, for at most `paired_rows` rows.
 template <class Isa, int Bits, int Reach>
 void multiply_tasks(const MatmulTask& first, const MatmulTask& second) {
   const std::size_t groups = (first.weights->columns + group_size - 1) / group_size;
@@ -145,14 +146,14 @@ void matmul_at(const MatmulTask& task, const MatmulTask* other) {
 
 template <class Isa>
 auto matmul_for(const Matrix& matrix) -> void (*)(const MatmulTask&, const MatmulTask*) {
-  // Only 16-bit runs gain from narrow levels.
+  // Only 16-bit runs gain from codebook values within ±16.
   constexpr int narrow = Isa::wide_runs ? 32 : 16;
   const std::int8_t* levels = matrix.levels.data();
-  std::uint8_t level_bits = 0;
-  for (std::size_t i = 0; i < 16; ++i) level_bits |= static_cast<std::uint8_t>(levels[i] + 16);
+  std::uint8_t value_bits = 0;
+  for (std::size_t i = 0; i < 16; ++i) value_bits |= static_cast<std::uint8_t>(levels[i] + 16);
   switch (matrix.format) {
     case WeightFormat::int4:
-      return level_bits < 32 ? matmul_at<Isa, 4, narrow> : matmul_at<Isa, 4, 32>;
+      return value_bits < 32 ? matmul_at<Isa, 4, narrow> : matmul_at<Isa, 4, 32>;
     case WeightFormat::int5: return matmul_at<Isa, 5, narrow>;
     case WeightFormat::int6: return matmul_at<Isa, 6, 32>;
     default: return matmul_at<Isa, 8, 128>;

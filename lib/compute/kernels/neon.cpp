@@ -54,8 +54,8 @@ struct NeonPlain : NeonRows<NeonPlain> {
   }
 
  private:
-  // The empty statements keep the compiler from putting off some chains, which would spill
-  // registers. With `first`, there is no sum yet.
+  // The empty `asm` statements keep the compiler from postponing some chains of sums, which would
+  // spill registers. With `first`, there is no earlier sum to add to.
 
   static void add_products(int16x8_t& low, int16x8_t& high, int8x16_t a, int8x16_t b, bool first) {
     low = first ? vmull_s8(vget_low_s8(a), vget_low_s8(b))

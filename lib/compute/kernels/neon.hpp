@@ -97,7 +97,7 @@ struct Neon {
       return vbslq_f32(vcltq_s32(index, kept), x.at[i], vdupq_n_f32(0));
     });
   }
-  static Floats turn(Floats x) {
+  static Floats hadamard(Floats x) {
     // Multiplying by 1 or -1 is exact, so each of these rounds as the sum or difference does.
     const Floats y = four([&](std::size_t i) {
       const float32x4_t v = vfmaq_f32(vrev64q_f32(x.at[i]), x.at[i], float32x4_t{1, -1, 1, -1});
@@ -167,7 +167,7 @@ struct Neon {
   }
   static Quads unpack_quintets(const std::byte* in, const std::byte* fifths, std::size_t k) {
     return four([&](std::size_t i) {
-      // A level is negative where its fifth bit is clear, and the nibble is its low half.
+      // A value is negative where its fifth bit is clear, and the nibble is its low half.
       const uint8x16_t signs =
           vtstq_u8(~load_bytes(fifths, i), vdupq_n_u8(static_cast<std::uint8_t>(1U << k)));
       const uint8x16_t codes = load_bytes(in, i % 2);
@@ -183,7 +183,7 @@ struct Neon {
     return four([&](std::size_t i) {
       const uint8x16_t codes =
           second && i >= 2 ? tops(i - 2) : load_bytes(in, second ? 4 + i : i) & vdupq_n_u8(63);
-      return vreinterpretq_s8_u8(codes - vdupq_n_u8(codec::level_bias));
+      return vreinterpretq_s8_u8(codes - vdupq_n_u8(codec::codebook_bias));
     });
   }
 

@@ -15,7 +15,8 @@ struct NeonDot : NeonRows<NeonDot> {
   template <std::size_t Rows, std::int32_t Start, class Blocks>
   static void multiply_group(const Blocks& blocks, std::size_t tile, const ActivationGroup* in,
                              std::size_t stride, Ints (&runs)[Rows]) {
-    // Setting a register takes one of the two pipes that multiply, and loading it does not.
+    // Setting a register occupies one of the two pipes that multiply, whereas loading it does not.
+    // `volatile` forces the load.
     static const volatile int32x4_t start{Start, Start, Start, Start};
     unrolled<Rows, quarters>([&](std::size_t r, std::size_t i) { runs[r].at[i] = start; });
     unrolled<1, 2>([&](std::size_t, std::size_t half) {
@@ -35,7 +36,7 @@ struct NeonDot : NeonRows<NeonDot> {
   static void add_quad(Ints (&runs)[Rows], Quads weights, const int8x16_t (&values)[Rows]) {
     unrolled<quarters, Rows>([&](std::size_t i, std::size_t r) {
       int32x4_t run = vdotq_laneq_s32(runs[r].at[i], weights.at[i], values[r], Quad);
-      // Keeps the compiler from putting off some chains, which would spill registers.
+      // Keeps the compiler from postponing some chains of sums, which would spill registers.
       asm volatile("" : "+w"(run));
       runs[r].at[i] = run;
     });

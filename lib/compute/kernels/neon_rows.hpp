@@ -52,8 +52,8 @@ struct NeonRows : Neon<Isa> {
   }
 
  private:
-  /// Each group is a span. The totals stay in registers, and one fused multiply-add takes the place
-  /// of an integer multiplication and a conversion, with the same single rounding.
+  /// For spans of one group. The totals stay in registers, and one fused multiply-add replaces an
+  /// integer multiplication and a conversion, with the same single rounding.
   template <std::size_t Rows, class Blocks>
   static void add_groups(Blocks& blocks, const Inputs& inputs, Floats* totals) {
     constexpr std::size_t tiles = Blocks::tiles;

@@ -88,7 +88,7 @@ struct Portable {
     return {each([&](std::size_t i) { return tested.at[i] < limit ? 0.0F : x.at[i]; })};
   }
   /// The Hadamard butterflies at distances 1, 2, 4 and 8.
-  static Floats turn(Floats x) {
+  static Floats hadamard(Floats x) {
     for (std::size_t width = 1; width < lanes; width *= 2) {
       x = {each([&](std::size_t i) {
         return (i & width) == 0 ? x.at[i] + x.at[i + width] : x.at[i - width] - x.at[i];
@@ -96,7 +96,7 @@ struct Portable {
     }
     return x;
   }
-  /// Zeroes the other lanes.
+  /// Keeps the first `count` lanes and zeroes the others.
   static Floats keep_first(const Floats& x, std::size_t count) {
     return {each([&](std::size_t i) { return i < count ? x.at[i] : 0.0F; })};
   }
@@ -147,7 +147,7 @@ struct Portable {
   }
   static Table load_table(const std::int8_t* levels) {
     return each(
-        [&](std::size_t i) { return static_cast<std::uint8_t>(levels[i] + codec::level_bias); });
+        [&](std::size_t i) { return static_cast<std::uint8_t>(levels[i] + codec::codebook_bias); });
   }
   [[gnu::noinline]] static Quads look_up(const std::byte* in, const Table& table) {
     Quads quads;
@@ -160,7 +160,7 @@ struct Portable {
     }
     return quads;
   }
-  /// Bit `k` of `fifths` tops the nibbles.
+  /// Bit `k` of each byte of `fifths` is the bit above the nibble.
   [[gnu::noinline]] static Quads unpack_quintets(const std::byte* in, const std::byte* fifths,
                                                  std::size_t k) {
     const auto levels = each<quad_bytes>([&](std::size_t i) {
@@ -198,7 +198,7 @@ struct Portable {
         const std::int8_t* at = group.values + 2 * pair;
         int sum = 0;
         for (std::size_t i = first; i < end; i += quad) sum += at[i] + at[i + 1];
-        return static_cast<std::int16_t>(-codec::level_bias * sum);
+        return static_cast<std::int16_t>(-codec::codebook_bias * sum);
       };
       group.starts[0][pair] = start(0, 32);
       group.starts[1][pair] = start(0, 16);
@@ -209,11 +209,11 @@ struct Portable {
     return {each([&](std::size_t) { return starts[0]; }),
             each([&](std::size_t) { return starts[1]; })};
   }
-  static Run add_to_run(const Run& run, const Quads& levels, const std::int8_t* values) {
+  static Run add_to_run(const Run& run, const Quads& weights, const std::int8_t* values) {
     const auto pair = [&](std::size_t c) {
       return each([&](std::size_t i) {
-        return static_cast<std::int16_t>(run[c / 2][i] + levels[c][i] * values[c] +
-                                         levels[c + 1][i] * values[c + 1]);
+        return static_cast<std::int16_t>(run[c / 2][i] + weights[c][i] * values[c] +
+                                         weights[c + 1][i] * values[c + 1]);
       });
     };
     return {pair(0), pair(2)};

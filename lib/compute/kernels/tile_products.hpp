@@ -6,12 +6,12 @@
 
 namespace drywood::kernels {
 
-/// Some rows of activations, from one group on.
+/// Quantized activations, [rows][stride], from some group on.
 struct Inputs {
   const ActivationGroup* first;
   std::size_t stride;  ///< Groups in a whole row.
-  std::size_t groups;  ///< To multiply.
-  std::size_t span;    ///< In groups.
+  std::size_t groups;  ///< How many groups of each row to multiply.
+  std::size_t span;    ///< How many groups share an activation scale.
 };
 
 /// Adds the products of one block of each tile with one group of each of `Rows` rows to `sums`.
@@ -53,8 +53,9 @@ template <class Isa, std::size_t Rows, class Blocks>
   }
 }
 
-/// Adds to the totals of `Rows` rows, which are [row][tile]: one fused multiply-add a span, in
-/// order. With `ShortSpans` a span is known to be one group, which frees its sums' registers.
+/// Adds the products of `Rows` rows to `totals`, [row][tile], with one fused multiply-add for each
+/// span, in order. `ShortSpans` promises that a span is one group, which frees the registers of the
+/// integer sums.
 template <class Isa, std::size_t Rows, bool ShortSpans, class Blocks>
 [[gnu::noinline]] void multiply_rows(Blocks& next, const Inputs& inputs, std::size_t row,
                                      typename Isa::Floats* totals) {

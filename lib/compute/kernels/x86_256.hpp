@@ -37,7 +37,7 @@ struct X86Pairs {
     return {xsimd::fma(a.low, b.low, c.low), xsimd::fma(a.high, b.high, c.high)};
   }
   static Floats abs(Floats x) { return {xsimd::abs(x.low), xsimd::abs(x.high)}; }
-  // Not xsimd's, whose choice of operand for NaN differs between its versions.
+  // These avoid xsimd's `max` and `min`, whose result for NaN differs between its versions.
   static Floats max(Floats a, Floats b) {
     return {_mm256_max_ps(a.low, b.low), _mm256_max_ps(a.high, b.high)};
   }
@@ -82,7 +82,7 @@ struct X86Pairs {
     return {keep(x.low, tested.low), keep(x.high, tested.high)};
   }
 
-  static Floats turn(Floats x) {
+  static Floats hadamard(Floats x) {
     // Multiplying by 1 or -1 is exact, so each of these rounds as the sum or difference does.
     const auto within = [](__m256 v) {
       v = _mm256_fmadd_ps(v, _mm256_setr_ps(1, -1, 1, -1, 1, -1, 1, -1),
@@ -173,7 +173,7 @@ struct X86Pairs {
 
   static Table load_table(const std::int8_t* levels) {
     return _mm256_add_epi8(_mm256_broadcastsi128_si256(load_128(levels)),
-                           _mm256_set1_epi8(codec::level_bias));
+                           _mm256_set1_epi8(codec::codebook_bias));
   }
   static Quads look_up(const std::byte* in, Table table) {
     const __m256i codes = load_256(in);

@@ -15,7 +15,7 @@ namespace drywood::kernels {
   sum = _mm_add_epi32(sum, _mm_shuffle_epi32(sum, 0x4E));
   sum = _mm_add_epi32(sum, _mm_shuffle_epi32(sum, 0xB1));
   _mm_storel_epi64(reinterpret_cast<__m128i*>(group.starts),
-                   _mm_mullo_epi32(sum, _mm_setr_epi32(-codec::level_bias, -128, 0, 0)));
+                   _mm_mullo_epi32(sum, _mm_setr_epi32(-codec::codebook_bias, -128, 0, 0)));
 }
 
 }  // namespace drywood::kernels

@@ -1,4 +1,4 @@
-// The library's way into its own public handles.
+// Gives the library access to the private parts of its public handles.
 #pragma once
 
 #include <utility>

@@ -35,7 +35,7 @@ CpuFeatures probe_cpu() noexcept {
   return features;
 }
 
-/// Only MinGW's elementary functions use that unit.
+/// Sets the x87 control word and returns the old one. Only MinGW's math functions use the x87.
 std::uint64_t exchange_x87_control([[maybe_unused]] std::uint16_t wanted) noexcept {
   std::uint16_t found = 0;
 #ifdef __MINGW32__

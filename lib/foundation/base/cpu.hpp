@@ -5,7 +5,7 @@
 
 namespace drywood {
 
-/// Each counts only if the system saves its registers.
+/// A feature is reported only if the operating system also saves its registers.
 struct CpuFeatures {
   bool avx2 = false;  ///< With FMA and F16C.
   bool avx_vnni = false;

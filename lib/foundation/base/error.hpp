@@ -67,7 +67,7 @@ std::conditional_t<std::is_void_v<T>, Status, Result<T>> guard(Body&& body) noex
   }
 }
 
-/// The way back from a public call.
+/// The inverse of `guard`: throws the error of a failed `Status` or `Result`.
 inline void unwrap(const Status& status) {
   if (!status) throw Failure(status.error());
 }
@@ -78,7 +78,7 @@ T unwrap(Result<T> result) {
   return *std::move(result);
 }
 
-/// Whether the system failed, so that nothing is known of the input, and another try may work.
+/// Whether the system failed rather than the input. The input may be fine, and a retry may work.
 inline bool is_system_failure(const Error& error) noexcept {
   return error.code == ErrorCode::io || error.code == ErrorCode::out_of_memory;
 }

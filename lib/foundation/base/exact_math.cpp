@@ -9,7 +9,8 @@
 namespace drywood::exact {
 namespace {
 
-// ln 2 in two parts; the first has enough trailing zeros that its small multiples are exact.
+// Cody-Waite reduction: ln 2 in two parts, the first with enough trailing zeros that its small
+// multiples are exact.
 constexpr double ln2_high = 0x1.62e42feep-1;
 constexpr double ln2_low = 0x1.a39ef35793c76p-33;
 

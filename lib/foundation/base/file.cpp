@@ -150,7 +150,7 @@ void reload_part(const fs::path& path, const SharedBytes& file, std::span<const 
   const std::size_t size = round_up(offset + part.size(), piece) - start;
   file.release(file.bytes.subspan(start, std::min(size, file.bytes.size() - start)));
   if (file.mapped) {
-    // A mapping outlives its file's name.
+    // The file may have been renamed or removed since it was mapped, so a failure is ignored.
     static_cast<void>(guard([&] { InputFile(path).drop_cached(start, size); }));
     return;
   }
@@ -203,7 +203,8 @@ fs::path follow_links(const fs::path& path) {
 void remove_abandoned_files(const fs::path& folder) {
   for (const fs::path& path : entries_of(folder, partial_start)) {
     if (!names_partial_file(path)) continue;
-    // Only the holder of a file's lock renames or removes it, so the name cannot change hands here.
+    // Only the holder of a file's lock renames or removes it, so once it is locked here, the name
+    // cannot come to mean another file.
     os::File file;
     if (file.open(path, os::File::Mode::update) || file.try_lock() || file.check_name(path))
       continue;
@@ -212,7 +213,7 @@ void remove_abandoned_files(const fs::path& folder) {
   }
 }
 
-// Delegating makes the destructor run if this throws.
+// Delegating to another constructor makes the destructor run if this body throws.
 PartialFile::PartialFile(const fs::path& output, std::uint64_t size, os::Readers readers)
     : PartialFile() {
   if (const std::uint64_t limit = os::max_file_size(); size > limit) {
@@ -227,8 +228,8 @@ PartialFile::PartialFile(const fs::path& output, std::uint64_t size, os::Readers
     std::error_code error = file_.open(name, os::File::Mode::create_new, readers);
     if (error == std::errc::file_exists) continue;
     check_file(error, "create it", output);
-    // Another writer may take the file for abandoned before it is locked, and then removes it.
-    // On a file system without locks nobody does.
+    // Before the file is locked, another writer may take it for abandoned and remove it; then try
+    // the next name. That cannot happen on a file system without locks.
     if (file_.try_lock() == std::errc::operation_would_block) continue;
     error = file_.check_name(name);
     if (error == std::errc::no_such_file_or_directory) continue;

@@ -43,7 +43,7 @@ std::filesystem::path path_from_utf8(std::string_view text);
 /// Throws "PATH: cannot ACTION: CAUSE" if there is an error.
 void check_file(std::error_code error, std::string_view action, const std::filesystem::path& path);
 
-/// Those whose names begin with `start`. In no order, and only as far as the folder can be read.
+/// The entries whose names begin with `start`, in no order. A read error only shortens the list.
 std::vector<std::filesystem::path> entries_of(const std::filesystem::path& folder,
                                               std::string_view start = {});
 
@@ -76,8 +76,9 @@ std::filesystem::path follow_links(const std::filesystem::path& path);
 /// Removes the `PartialFile`s in a folder whose processes were killed, as far as that is allowed.
 void remove_abandoned_files(const std::filesystem::path& folder);
 
-/// A new `.partial` file, which is removed when this ends. It stays locked until then, which tells
-/// it from one that was abandoned. Making one removes those from its folder.
+/// A new `.partial` file, which the destructor removes. It is locked for as long as this object
+/// lives, which distinguishes it from one that a killed process abandoned. The constructor removes
+/// the abandoned ones in its folder.
 class PartialFile {
  public:
   /// Claims `size` bytes in the folder that `output` leads to. Failures name `output`.

@@ -7,7 +7,8 @@
 
 namespace drywood {
 
-/// Without a branch, so that it becomes vector code. Only a full exponent carries into the sign.
+/// Has no branch, so that it vectorizes. Adding 1 to the exponent carries into the sign bit only if
+/// the exponent is all ones, as it is for NaN and infinity.
 inline bool all_finite(std::span<const float> values) noexcept {
   std::uint32_t carries = 0;
   for (const float value : values) {

@@ -11,14 +11,13 @@
 
 namespace drywood {
 
-/// Remembers the process in which it was made. Unlike a handler for fork(), that is no global
-/// state.
+/// Remembers the process that constructed it. Unlike `pthread_atfork`, this needs no global state.
 class OwnerProcess {
  public:
   /// Whether this is a copy that fork() has made.
   bool inherited() const noexcept { return os::process_id() != id_; }
 
-  /// Throws if it is. `what` names the public handle.
+  /// Throws `unavailable` in a child of fork(). `what` names the public handle.
   void require(std::string_view what) const {
     if (!inherited()) return;
     fail(ErrorCode::unavailable,

@@ -7,8 +7,8 @@
 
 namespace drywood::exact {
 
-/// The product is exact as a double. The sum is rounded to an odd one, so that rounding it again
-/// changes nothing.
+/// Emulates a float fma with round-to-odd (Boldo and Melquiond, 2008). The product is exact as a
+/// double, and the sum is rounded to odd, so that rounding it again to float is correct.
 inline float fma_in_doubles(float a, float b, float c) noexcept {
   const double product = static_cast<double>(a) * b;
   const double sum = product + c;

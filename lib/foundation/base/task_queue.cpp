@@ -24,7 +24,8 @@ void TaskQueue::wake_a_thread() noexcept {
   if (idle_ != 0) {
     posted_.notify_one();
   } else if (threads_.size() < max_threads_) {
-    static_cast<void>(guard([&] { add_thread(); }));  // Else a busy thread will get to it.
+    // If this fails, a busy thread runs the task later.
+    static_cast<void>(guard([&] { add_thread(); }));
   }
 }
 

@@ -11,10 +11,11 @@
 
 namespace drywood {
 
-/// Safe to share between threads. A task runs with no lock held, and never beside itself.
+/// Safe to share between threads. A task runs with no lock held, and never on two threads at once.
 class TaskQueue : public std::enable_shared_from_this<TaskQueue> {
  public:
-  /// A member of the object that it works on, so that posting allocates nothing.
+  /// A task is meant to be a member of the object that it works on, so that posting allocates
+  /// nothing.
   class Task {
    public:
     /// `body` must not throw.
@@ -31,8 +32,8 @@ class TaskQueue : public std::enable_shared_from_this<TaskQueue> {
   /// Own it by a `shared_ptr`. With no threads, tasks run only in `drain`.
   explicit TaskQueue(std::size_t max_threads) noexcept : max_threads_(max_threads) {}
 
-  /// Starts the first thread if there is none, so that a later refusal of more only slows tasks
-  /// down.
+  /// Starts the first thread if there is none. If the system later refuses more threads, tasks are
+  /// then only delayed.
   void open();
 
   /// The task will run once from now on, however often it is posted until then. The queue keeps

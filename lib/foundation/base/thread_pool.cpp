@@ -54,8 +54,9 @@ class Signal {
   std::condition_variable changed_;
 };
 
-/// A job is offered as tickets. When the caller runs out of tasks it takes back the tickets that
-/// are left, so it never waits for a worker that was asleep or not scheduled.
+/// `run` offers one ticket for each worker that may join the job. When the calling thread has
+/// finished its own copy, it withdraws the unclaimed tickets, so it never waits for a worker that
+/// was asleep or not scheduled.
 class ThreadPool final : public Executor {
  public:
   ThreadPool(std::size_t threads, bool low_priority) {

@@ -19,8 +19,8 @@ constexpr std::size_t max_threads = 1024;
 /// Throws an error that names the remedy if the system refuses.
 std::thread start_thread(std::function<void()> body);
 
-/// `given` if there is one. Otherwise a pool of `threads` (0: the default), the caller counted,
-/// whose workers spin briefly between jobs and then sleep.
+/// Returns `given` if it is not null. Otherwise it makes a pool of `threads` (0 is the default),
+/// including the calling thread, whose workers spin briefly between jobs and then sleep.
 std::shared_ptr<Executor> choose_executor(std::shared_ptr<Executor> given, std::size_t threads,
                                           bool low_priority = false);
 

@@ -37,6 +37,14 @@ inline Utf8Char read_utf8(std::string_view text) noexcept {
   return {code, size, true, false};
 }
 
+/// The last character of `text`, which must not be empty. A stray byte counts alone.
+inline Utf8Char read_last_utf8(std::string_view text) noexcept {
+  std::size_t at = text.size() - 1;
+  while (at > 0 && text.size() - at < 4 && (text[at] & 0xC0) == 0x80) --at;
+  const Utf8Char last = read_utf8(text.substr(at));
+  return at + last.size == text.size() ? last : Utf8Char{};
+}
+
 inline void append_utf8(std::string& out, char32_t code) {
   if (code < 0x80) {
     out += static_cast<char>(code);

@@ -15,8 +15,8 @@ namespace {
 constexpr std::string_view dw_version = "1";
 constexpr std::size_t digits = 32;
 
-// The header opens with these bytes and then the fingerprint, which is the hash of all that
-// follows it in the header. That holds each tensor's checksum, so it stands for the whole file.
+// The header starts with these bytes and then the fingerprint, which is the hash of the rest of the
+// header. The rest includes each tensor's checksum, so the fingerprint identifies the whole file.
 constexpr std::string_view dw_opening = R"({"__metadata__":{"drywood.fingerprint":")";
 
 std::string fingerprint_of(std::string_view header) {
@@ -48,7 +48,7 @@ bool DwFile::CheckedTensor::intact() const noexcept {
 
 DwFile::DwFile(const SharedBytes& file, std::string name, const std::filesystem::path& path)
     : file_(file),
-      // The host may change its working folder.
+      // The path is made absolute, because the host may change its working folder.
       path_(path.empty() ? path : std::filesystem::absolute(path)),
       name_(std::move(name)) {
   shared_->contents = parse_safetensors(file, name_);
@@ -100,7 +100,7 @@ void DwFile::list_checksums() {
     shared_->checked.push_back(
         {key, tensor.data.bytes, found != checksums.end() ? found->second : ""});
   }
-  // Threads that take the largest first finish at about the same time.
+  // Checking the largest tensors first lets all threads finish at about the same time.
   std::ranges::sort(shared_->checked, std::greater(),
                     [](const CheckedTensor& tensor) { return tensor.bytes.size(); });
 }
@@ -203,7 +203,7 @@ void DwWriter::commit() {
   file_.commit();
 }
 
-/// With its length in front. The size does not depend on the checksums' values.
+/// The header, with its length in front. Its size does not depend on the values of the checksums.
 std::string DwLayout::header(std::span<const Hash128> checksums) const {
   const auto integer = [](std::size_t value) { return Json(static_cast<std::int64_t>(value)); };
   Json::Object metadata{{"drywood.fingerprint", std::string(digits, '0')},

@@ -49,12 +49,13 @@ class DwFile {
   /// Throws if a mapped file has been cut short, as reading it would then end the process.
   void check_length() const { write_time(); }
 
-  /// The largest first.
+  /// Every tensor with its checksum, the largest first.
   std::span<const CheckedTensor> checked_tensors() const noexcept { return shared_->checked; }
   /// Reads a damaged tensor from the disk again, and throws `corrupt` unless it is intact then.
   /// Any thread may call it.
   void repair(const CheckedTensor& tensor) const;
-  /// Changes before and after each repair, which tells others that they may have read damage.
+  /// A sequence counter, as in a seqlock: it is odd during a repair. A reader that sees it change
+  /// may have read damaged weights.
   std::uint64_t repair_epoch() const noexcept { return shared_->epoch; }
   /// Whether no repair was under way at that `repair_epoch`, and none has begun since.
   bool unrepaired_since(std::uint64_t epoch) const noexcept {

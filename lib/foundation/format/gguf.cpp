@@ -8,7 +8,8 @@
 #include <set>
 
 #include "base/checked.hpp"
-#include "format/mishap.hpp"
+#include "base/error.hpp"
+#include "format/file_diagnostics.hpp"
 #include "format/safetensors.hpp"
 
 namespace drywood {
@@ -37,7 +38,7 @@ enum class ValueType : std::uint8_t {
   f64
 };
 
-/// By type. For a string or a list, what its length takes.
+/// The size of a value of each type. For a string or a list, the size of its length prefix.
 constexpr std::array<std::size_t, 13> value_bytes{1, 1, 2, 2, 4, 4, 4, 1, 8, 12, 8, 8, 8};
 
 /// Reads the packed fields of a header.
@@ -111,7 +112,7 @@ class GgufCursor {
 
 void check_gguf_version(GgufCursor& cursor, std::string_view content, std::string_view name) {
   if (!content.starts_with("GGUF")) {
-    reject_weights_mishap(content, name);
+    reject_wrong_weights_file(content, name);
     fail(ErrorCode::corrupt,
          "{}: this is not a GGUF file: it begins with {}. Download or copy it again", name,
          quote(content.substr(0, 40)));
@@ -238,6 +239,28 @@ const GgufList& find_gguf_list(const Gguf& file, std::string_view key, bool stri
   return found->second;
 }
 
+constexpr std::size_t max_gguf_parts = 1024;
+
+std::string part_suffix(std::size_t index, std::size_t count) {
+  return format_text("-{:05}-of-{:05}.gguf", index + 1, count);
+}
+
+Gguf load_gguf_part(const std::filesystem::path& path, std::size_t index, std::size_t count,
+                    bool map) {
+  if (!file_present(path)) {
+    fail(ErrorCode::not_found, "{}: part {} of {} is missing. Download it into the same folder",
+         display(path), index + 1, count);
+  }
+  Gguf part = parse_gguf(load_file(path, map), display(path));
+  const std::size_t found_count = part["split.count"].integer(1, max_gguf_parts);
+  const std::size_t found_index = part["split.no"].integer(0, found_count - 1);
+  if (found_index != index || found_count != count) {
+    fail(ErrorCode::corrupt, "{}: expected part {} of {}, found part {} of {}. Download it again",
+         part.name, index + 1, count, found_index + 1, found_count);
+  }
+  return part;
+}
+
 }  // namespace
 
 std::vector<std::string_view> Gguf::strings(std::string_view key) const {
@@ -279,6 +302,51 @@ Gguf parse_gguf(const SharedBytes& file, const std::string& name) {
   }
   place_gguf_tensors(std::move(extents), round_up(cursor.position(), alignment), file, name);
   return result;
+}
+
+bool is_gguf(const std::filesystem::path& path) {
+  if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored)) return false;
+  return path.extension() == ".gguf" || file_starts_with(path, "GGUF");
+}
+
+Gguf open_gguf(const std::filesystem::path& path, bool map) {
+  Gguf given = parse_gguf(load_file(path, map), display(path));
+  // A file that was merged from parts has a count of 0.
+  const std::size_t count =
+      given["split.count"] ? given["split.count"].integer(0, max_gguf_parts) : 0;
+  if (count <= 1) return given;
+
+  const std::size_t own = given["split.no"].integer(0, count - 1);
+  const std::string suffix = part_suffix(own, count);
+  // Links stay unresolved, since in the hub's cache only they have real names.
+  std::string stem = utf8_of(path);
+  if (!stem.ends_with(suffix)) {
+    fail(ErrorCode::invalid_argument,
+         "{}: this is part {} of {}. Its name must end in {} for the others to be found",
+         given.name, own + 1, count, suffix);
+  }
+  stem.resize(stem.size() - suffix.size());
+  const auto part = [&](std::size_t index) {
+    if (index == own) return std::exchange(given, {});
+    return load_gguf_part(path_from_utf8(stem + part_suffix(index, count)), index, count, map);
+  };
+
+  Gguf whole = part(0);
+  const std::size_t expected = whole["split.tensors.count"].integer(0, max_tensors);
+  for (std::size_t index = 1; index < count && whole.tensors.size() <= expected; ++index) {
+    Gguf next = part(index);
+    whole.tensors.merge(next.tensors);
+    if (!next.tensors.empty()) {
+      fail(ErrorCode::corrupt, "{}: tensor {} is in an earlier part too. Download all parts again",
+           next.name, quote(next.tensors.begin()->first));
+    }
+  }
+  if (whole.tensors.size() != expected) {
+    fail(ErrorCode::corrupt,
+         "{}: expected {} tensors in all parts, found {}. Download all parts again", whole.name,
+         expected, whole.tensors.size());
+  }
+  return whole;
 }
 
 }  // namespace drywood

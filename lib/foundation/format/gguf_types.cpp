@@ -62,7 +62,8 @@ GgufGroup unpack_8_0(Block block, std::size_t) noexcept {
   return out;
 }
 
-/// Q4_K and Q5_K begin with two halves, then a 6-bit multiple of each for 8 groups in 12 bytes.
+/// Q4_K and Q5_K begin with an f16 scale and an f16 minimum. 12 bytes follow, with a 6-bit
+/// multiplier of each for each of the 8 groups.
 GgufGroup from_superblock(Block block, std::size_t group, Block nibbles) noexcept {
   const Block six = block + 4 + group % 4;
   const int multiple = group < 4 ? six[0] & 63 : (six[8] & 15) | six[0] >> 6 << 4;
@@ -104,7 +105,8 @@ GgufGroup unpack_6_k(Block block, std::size_t group) noexcept {
   return out;
 }
 
-/// A half, the top two bits of 8 multiples, their low nibbles, then the groups as in Q4_0.
+/// IQ4_XS has an f16 scale, the top two bits of 8 multipliers, their low nibbles, and then the
+/// groups as in Q4_0.
 GgufGroup unpack_4_xs(Block block, std::size_t group) noexcept {
   const int multiple = (block[4 + group / 2] >> (group % 2 * 4) & 15) |
                        (unaligned<std::uint16_t>(block + 2) >> (2 * group) & 3) << 4;

@@ -10,8 +10,8 @@
 
 namespace drywood {
 
-/// 32 weights of a block type. Weight i is `scales[i / 16] * level - offset`, where the level is
-/// the code, or the code's entry in the type's table.
+/// 32 weights of a block type. Weight i is `scales[i / 16] * value - offset`, where the value is
+/// the code itself or, if the type has a table, the code's entry in it.
 struct GgufGroup {
   static constexpr std::size_t size = 32;
   std::array<std::int8_t, size> codes{};

@@ -1,4 +1,4 @@
-// A JSON tree that keeps key order. It holds the parser's heavy header in one file.
+// A JSON tree that keeps key order. Only one source file includes the parser's heavy header.
 #pragma once
 
 #include <cstddef>

@@ -6,8 +6,8 @@
 
 #include "base/error.hpp"
 #include "base/file.hpp"
+#include "format/file_diagnostics.hpp"
 #include "format/json.hpp"
-#include "format/mishap.hpp"
 
 namespace drywood {
 namespace {
@@ -125,7 +125,7 @@ Json parse_json(std::string_view text, std::string_view name) {
   JsonBuilder builder(name);
   if (builder.parse(wrapped)) return builder.take();
 
-  reject_known_mishap(text, name);
+  reject_wrong_file(text, name);
   if (builder.error_offset() > wrapped.size()) {
     fail(ErrorCode::corrupt, "{}: the JSON text ends early, after {} bytes", name, text.size());
   }

@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "base/checked.hpp"
-#include "format/mishap.hpp"
+#include "format/file_diagnostics.hpp"
 
 namespace drywood {
 namespace {
@@ -17,7 +17,7 @@ constexpr std::size_t max_rank = 8;
 constexpr std::size_t max_shards = 1024;
 constexpr std::size_t max_extent = std::numeric_limits<std::size_t>::max() / 2;
 
-/// Nothing for a type that we never read; such a tensor is refused only if a model needs it.
+/// Empty for a dtype that drywood cannot read. Such a tensor is refused only if a model needs it.
 std::optional<std::size_t> element_bytes(std::string_view dtype) {
   if (dtype == "F32") return 4;
   if (dtype == "F16" || dtype == "BF16") return 2;
@@ -33,7 +33,7 @@ std::string_view header_text(std::string_view file, std::string_view name) {
       return file.substr(sizeof size, size);
     }
   }
-  reject_weights_mishap(file, name);
+  reject_wrong_weights_file(file, name);
   if (file.size() > sizeof size && (size > max_header_bytes || file[sizeof size] != '{')) {
     fail(ErrorCode::corrupt,
          "{}: this is not a safetensors or .dw file: it does not begin with a JSON header of at "
@@ -160,7 +160,7 @@ TensorMap open_weight_files(const std::filesystem::path& folder, bool map) {
   if (file_present(folder / "model.safetensors.index.json")) {
     return open_shards(folder / "model.safetensors.index.json", map);
   }
-  reject_folder_mishap(folder);
+  reject_wrong_folder(folder);
   reject_pickle_folder(folder);
   fail(ErrorCode::not_found, "{}: found neither model.safetensors nor model.safetensors.index.json",
        display(folder));

@@ -53,7 +53,7 @@ bool names(std::string_view controllers, std::string_view wanted) noexcept {
 template <class Visit>
 void for_each_group(const Path& root, std::string_view controller, const Visit& visit) {
   std::string room(16384, '\0');
-  // Each line is NUMBER:CONTROLLERS:PATH. The unified hierarchy's names no controller.
+  // Each line is NUMBER:CONTROLLERS:PATH. The line for cgroup v2 names no controller.
   for (std::string_view lines = read_short_file(root / "proc/self/cgroup", room); !lines.empty();) {
     std::string_view line = take_until(lines, '\n');
     take_until(line, ':');

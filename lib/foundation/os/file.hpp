@@ -37,7 +37,7 @@ enum class Readers {
 /// An open file, which no child process inherits. It may be renamed or removed meanwhile.
 class File {
  public:
-  /// Those that write never follow a link. None waits for the other end of a pipe.
+  /// Modes that write never follow a symbolic link. No mode blocks on opening a pipe.
   enum class Mode { read, update, create_new, create_or_keep };
 
   File() = default;
@@ -87,7 +87,7 @@ void unmap_file(const std::byte* start, std::size_t size) noexcept;
 /// Gives back the memory behind a part of a file's view. Reading it again reloads it.
 void release_mapped(std::span<const std::byte> part) noexcept;
 
-/// Of the entry itself, if it is a link.
+/// Like `lstat`: for a symbolic link, it describes the link itself.
 std::error_code entry_status(const Path& path, FileStatus& found) noexcept;
 /// What a symbolic link holds; empty for anything else.
 Path link_target(const Path& path);
@@ -96,12 +96,12 @@ std::error_code make_private_folder(const Path& folder) noexcept;
 /// Sets the time of the last change to now, if that is allowed.
 void touch(const Path& path) noexcept;
 std::error_code remove_file(const Path& path) noexcept;
-/// In one step, also if `to` exists.
+/// Renames atomically, replacing `to` if it exists.
 std::error_code rename_file(const Path& from, const Path& to) noexcept;
 /// Makes the names in a folder durable, where the system can.
 void sync_folder(const Path& folder) noexcept;
-/// Appends the paths of the entries whose names begin with `start`, which is ASCII. libstdc++'s
-/// iterator ends the process if an allocation fails.
+/// Appends the paths of the entries whose names begin with `start`, which is ASCII. It stands in
+/// for `directory_iterator`, which in libstdc++ ends the process if an allocation fails.
 std::error_code list_folder(const Path& folder, std::vector<Path>& entries,
                             std::string_view start = {});
 

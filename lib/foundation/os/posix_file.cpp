@@ -43,8 +43,8 @@ FileStatus summary_of(const struct stat& status) noexcept {
                      static_cast<std::uint64_t>(written.tv_nsec)};
 }
 
-// Where a file has an ACL, its mode's group bits are only that list's mask, and would give the
-// whole group what the list gave to a few.
+// If a file has an ACL, the group bits of its mode are only the ACL's mask. Copying the mode
+// without the ACL would give the whole group what the ACL gave to a few users.
 bool copy_acl([[maybe_unused]] const Path& from, [[maybe_unused]] int to) {
 #ifdef __linux__
   constexpr const char* name = "system.posix_acl_access";
@@ -98,7 +98,7 @@ std::error_code File::copy_permissions(const Path& path) const {
   const bool same_group = fchown(file, old.st_uid, old.st_gid) == 0 ||
                           fchown(file, static_cast<uid_t>(-1), old.st_gid) == 0;
   mode_t mode = old.st_mode & 0777;
-  // Another group gets only what the old file gave to everybody.
+  // If the group or the ACL could not be kept, the group gets only what everybody had.
   if (!same_group || !copy_acl(path, file)) mode = (mode & 0707) | (mode & 07) << 3;
   // File systems without modes, such as FAT, refuse this, and have no permissions to lose.
   fchmod(file, mode);

@@ -85,7 +85,7 @@ std::size_t allowed_cpus() noexcept {
 
 void lower_thread_priority() noexcept {
 #if defined(__linux__)
-  // Here each thread has its own niceness. Ten steps give it a tenth of a contested CPU.
+  // On Linux, niceness is per thread. A value of 10 gets about a tenth of a contested CPU.
   setpriority(PRIO_PROCESS, 0, std::max(getpriority(PRIO_PROCESS, 0), 10));
 #elif defined(__APPLE__)
   pthread_set_qos_class_self_np(QOS_CLASS_UTILITY, 0);

@@ -19,7 +19,8 @@ constexpr DWORD share_all = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELE
 /// A lock keeps others from reading what it covers, so it lies far past the end of any file.
 constexpr std::uint64_t lock_offset = std::uint64_t{1} << 62;
 
-/// In portable terms where there are any: Windows' own messages need not be UTF-8.
+/// Maps the last error to a portable code where one exists, since Windows' messages may not be
+/// UTF-8.
 std::error_code error_if(bool failed) noexcept {
   if (!failed) return {};
   const std::error_code error(static_cast<int>(GetLastError()), std::system_category());

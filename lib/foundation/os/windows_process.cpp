@@ -14,7 +14,7 @@ std::size_t page_size() noexcept {
   return system.dwPageSize;
 }
 
-// All of it counts against the commit limit at once.
+// Unlike on POSIX, the whole size counts against the commit limit at once.
 std::byte* reserve_pages(std::size_t size) noexcept {
   return static_cast<std::byte*>(
       VirtualAlloc(nullptr, size, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE));

@@ -5,19 +5,19 @@
 namespace drywood::redis {
 
 Connection::Connection(const Address& address, const Settings& settings, SSL_CTX* tls,
-                       const Alarm& alarm)
-    : socket_(address, settings.options.timeout, alarm), incoming_(std::size_t{1} << 18) {
+                       const CancelSignal& cancel)
+    : socket_(address, settings.options.timeout, cancel), incoming_(std::size_t{1} << 18) {
   if (tls != nullptr) {
     const std::string& name = settings.options.server_name;
     TlsSession& session = tls_.emplace(*tls, name.empty() ? address.host : name);
-    while (!session.shake_hands()) session.arrive(exchange(alarm));
+    while (!session.handshake()) session.feed(exchange(cancel));
   }
-  log_in(settings, alarm);
+  log_in(settings, cancel);
 }
 
-// Other commands wait for these replies: after a refusal they would run as the wrong user, or in
-// the wrong database.
-void Connection::log_in(const Settings& settings, const Alarm& alarm) {
+// No other command is sent until these are answered: after a refusal, it would run as the wrong
+// user or in the wrong database.
+void Connection::log_in(const Settings& settings, const CancelSignal& cancel) {
   const std::string& user = settings.options.user;
   const std::string& password = settings.options.password;
   const bool authenticate = !user.empty() || !password.empty();
@@ -26,25 +26,26 @@ void Connection::log_in(const Settings& settings, const Alarm& alarm) {
   if (settings.database != 0) push({"SELECT", std::to_string(settings.database)});
 
   if (authenticate) {
-    const Answer answer = next(short_reply_bytes, alarm);
-    // This is all that a busy server says, whatever it was sent.
+    const ReplyPointer answer = next(short_reply_bytes, cancel);
+    // A server that is at its limit of clients gives this reply to any command.
     if (text_of(*answer).starts_with("ERR max number of clients")) {
       fail(ErrorCode::unavailable, "the server has too many clients");
     }
-    // Its other words are not passed on: where AUTH is disabled, they quote part of the password.
+    // The server's message is withheld, because where AUTH is disabled it quotes part of the
+    // password.
     if (answer->type != REDIS_REPLY_STATUS) {
       fail(ErrorCode::invalid_argument, "the server refused the user or the password");
     }
   }
   if (settings.database != 0) {
-    const Answer answer = next(short_reply_bytes, alarm);
+    const ReplyPointer answer = next(short_reply_bytes, cancel);
     if (answer->type != REDIS_REPLY_STATUS) throw Failure(unexpected(*answer, settings));
   }
 }
 
 void Connection::push(const Command& command) {
   append_command(queued_, command);
-  ++owed_;
+  ++pending_replies_;
 }
 
 void Connection::send() {
@@ -66,26 +67,26 @@ void Connection::send() {
   }
 }
 
-std::string_view Connection::exchange(const Alarm& alarm) {
-  alarm.check();
+std::string_view Connection::exchange(const CancelSignal& cancel) {
+  cancel.check();
   send();
   const std::size_t size = socket_.receive(incoming_);
-  if (size == 0) socket_.wait(!outgoing_.empty(), alarm);
+  if (size == 0) socket_.wait(!outgoing_.empty(), cancel);
   return {incoming_.data(), size};
 }
 
-Answer Connection::next(std::size_t limit, const Alarm& alarm) {
+ReplyPointer Connection::next(std::size_t limit, const CancelSignal& cancel) {
   while (true) {
-    if (Answer answer = reader_.next(limit)) {
-      --owed_;
+    if (ReplyPointer answer = reader_.next(limit)) {
+      --pending_replies_;
       return answer;
     }
     if (!tls_) {
-      reader_.feed(exchange(alarm));
+      reader_.feed(exchange(cancel));
     } else if (const std::size_t size = tls_->read(incoming_)) {
       reader_.feed({incoming_.data(), size});
     } else {
-      tls_->arrive(exchange(alarm));
+      tls_->feed(exchange(cancel));
     }
   }
 }

@@ -13,8 +13,8 @@ namespace {
 constexpr std::size_t max_nodes = 1024;
 constexpr std::size_t max_idle_connections = 4;
 
-/// Doubles from 0.1 s to 10 s. Up to a quarter is taken off at random, so that a fleet that lost
-/// its server together does not come back together.
+/// Exponential backoff from 0.1 s to 10 s. Jitter takes off up to a quarter, so that clients that
+/// lost their server together do not all reconnect at once.
 std::chrono::milliseconds pause_after(std::size_t failures,
                                       std::chrono::steady_clock::time_point now) {
   const std::uint64_t full =
@@ -30,7 +30,7 @@ std::span<redisReply* const> items_of(const redisReply& reply) noexcept {
 }  // namespace
 
 std::size_t slot_of(std::string_view key) noexcept {
-  // Where the first braces hold anything, only that counts.
+  // A hash tag: if the first pair of braces is not empty, only its content is hashed.
   const std::size_t open = key.find('{');
   const std::size_t close = key.find('}', open);
   if (close != std::string_view::npos && close > open + 1) {
@@ -51,13 +51,13 @@ Nodes::Nodes(Settings settings)
   for (const Address& seed : settings_.seeds) seeds_.push_back(node_at(seed));
 }
 
-std::unique_ptr<Connection> Nodes::borrow(Node& node, const Alarm& alarm) {
+std::unique_ptr<Connection> Nodes::borrow(Node& node, const CancelSignal& cancel) {
   for (const std::lock_guard lock(mutex_); !node.idle.empty();) {
     std::unique_ptr<Connection> connection = std::move(node.idle.back());
     node.idle.pop_back();
     if (connection->reusable()) return connection;
   }
-  return std::make_unique<Connection>(node.address, settings_, tls_.get(), alarm);
+  return std::make_unique<Connection>(node.address, settings_, tls_.get(), cancel);
 }
 
 std::optional<Error> Nodes::pause_of(const Node& node) const {
@@ -80,14 +80,14 @@ void Nodes::failed(Node& node, const Error& error) {
   const auto now = std::chrono::steady_clock::now();
   node.idle.clear();
   node.last_error = error;
-  node.last_setback = ++setbacks_;
+  node.last_failure = ++failure_count_;
   node.paused_until = now + pause_after(++node.failures, now);
 }
 
 void Nodes::demoted(Node& node) {
   const std::lock_guard lock(mutex_);
   node.idle.clear();
-  node.last_setback = ++setbacks_;
+  node.last_failure = ++failure_count_;
   owners_.clear();  // A cluster's redirections bring the new map.
 }
 
@@ -119,7 +119,7 @@ std::vector<NodePointer> Nodes::candidates() const {
     if (std::find(seeds_.begin(), seeds_.end(), node) == seeds_.end()) nodes.push_back(node);
   }
   std::stable_sort(nodes.begin(), nodes.end(), [](const NodePointer& a, const NodePointer& b) {
-    return a->last_setback < b->last_setback;
+    return a->last_failure < b->last_failure;
   });
   return nodes;
 }
@@ -146,7 +146,7 @@ void Nodes::read_slot_map(const redisReply& reply, const Node& source) {
   owners_.swap(owners);
 }
 
-bool Nodes::map_in_doubt() const {
+bool Nodes::map_may_be_stale() const {
   const std::lock_guard lock(mutex_);
   return std::any_of(owners_.begin(), owners_.end(),
                      [](const NodePointer& node) { return node && node->failures > 0; });

@@ -48,17 +48,17 @@ bool tells_of_failover(const redisReply& reply) {
 class Pipeline {
  public:
   Pipeline(Nodes& nodes, const Batch& batch, const std::stop_token& stop, bool last_try)
-      : nodes_(nodes), batch_(batch), alarm_(stop), last_try_(last_try) {}
+      : nodes_(nodes), batch_(batch), cancel_(stop), last_try_(last_try) {}
 
-  /// Takes indices of keys, and returns those to try again.
+  /// Runs the commands for these indices into the batch's keys, and returns the indices to retry.
   std::vector<std::size_t> run(std::span<const std::size_t> indices) {
-    if (nodes_.map_in_doubt()) {
+    if (nodes_.map_may_be_stale()) {
       ask_for_map(any_lease());
       while (!awaited_.empty()) receive();
     }
     for (std::size_t next = 0; next < indices.size() || !awaited_.empty();) {
-      alarm_.check();
-      // Filling up only when half is gone sends small commands in a few large writes.
+      cancel_.check();
+      // Refilling the window only once it is half empty sends small commands in a few large writes.
       if (awaited_.size() <= batch_.window / 2) {
         while (next < indices.size() && awaited_.size() < batch_.window) {
           const std::size_t index = indices[next++];
@@ -104,7 +104,7 @@ class Pipeline {
   void attempt(Lease& lease, const Step& step) {
     const Status status = guard(step);
     if (status) return;
-    alarm_.check();
+    cancel_.check();
     lease.connection.reset();
     lease.error = status.error();
     nodes_.failed(*lease.node, lease.error);
@@ -122,12 +122,12 @@ class Pipeline {
     if (const std::optional<Error> pause = nodes_.pause_of(*node)) {
       lease.error = *pause;
     } else {
-      attempt(lease, [&] { lease.connection = nodes_.borrow(*node, alarm_); });
+      attempt(lease, [&] { lease.connection = nodes_.borrow(*node, cancel_); });
     }
     return lease;
   }
 
-  /// One that is connected, if any node can be reached.
+  /// A lease on any node. It is connected if any node can be reached.
   Lease& any_lease() {
     if (any_ != nullptr && any_->connection) return *any_;
     for (const NodePointer& node : nodes_.candidates()) {
@@ -153,11 +153,11 @@ class Pipeline {
     const Awaited awaited = awaited_.front();
     awaited_.pop_front();
     Lease& lease = *awaited.lease;
-    Answer answer(nullptr, freeReplyObject);
+    ReplyPointer answer(nullptr, freeReplyObject);
     if (lease.connection) {
       attempt(lease, [&] {
         const bool map = awaited.kind == Kind::slot_map;
-        answer = lease.connection->next(map ? slot_map_bytes : batch_.reply_bytes, alarm_);
+        answer = lease.connection->next(map ? slot_map_bytes : batch_.reply_bytes, cancel_);
         if (map) nodes_.read_slot_map(*answer, *lease.node);
       });
     }
@@ -193,7 +193,7 @@ class Pipeline {
 
   Nodes& nodes_;
   const Batch& batch_;
-  const Alarm alarm_;
+  const CancelSignal cancel_;
   const bool last_try_;
   std::vector<std::size_t> refused_;
   std::map<NodePointer, Lease> leases_;
@@ -208,7 +208,7 @@ class Pipeline {
 void run_batch(Nodes& nodes, const Batch& batch, const std::stop_token& stop) {
   std::vector<std::size_t> indices(batch.keys.size());
   std::iota(indices.begin(), indices.end(), std::size_t{0});
-  // After the connection that was open, each host of the URL gets a new one.
+  // The first try uses the connections that are open. Then each host of the URL gets a new one.
   for (std::size_t retries = nodes.settings().seeds.size(); !indices.empty(); --retries) {
     indices = Pipeline(nodes, batch, stop, retries == 0).run(indices);
   }

@@ -15,8 +15,8 @@ struct Batch {
   std::span<const std::string> keys;
   std::size_t window;       ///< The most commands that may await their replies.
   std::size_t reply_bytes;  ///< The limit for each reply.
-  /// Both take an index into `keys`. `take` sees each last reply, even an error, and returns
-  /// whether it is one that the command should have. Replies come in order unless a key has moved.
+  /// Both take an index into `keys`. `take` gets each key's final reply, even an error, and returns
+  /// whether the reply is valid for the command. Replies come in order unless a key has moved.
   std::function<Command(std::size_t)> command;
   std::function<bool(std::size_t, const redisReply&)> take;
 };

@@ -28,14 +28,14 @@ void append_command(std::string& out, const Command& command) {
   out.append(text, static_cast<std::size_t>(size));
 }
 
-AnswerReader::AnswerReader()
+ReplyReader::ReplyReader()
     : elements_left_(max_elements), reader_(redisReaderCreate(), redisReaderFree) {
   if (!reader_) throw std::bad_alloc();
   usual_ = reader_->fn;
   bounded_ = *usual_;
   // hiredis allocates for whatever count an array announces. That count's type varies by version.
   bounded_.createArray = [](const redisReadTask* task, auto elements) -> void* {
-    auto& self = *static_cast<AnswerReader*>(task->privdata);
+    auto& self = *static_cast<ReplyReader*>(task->privdata);
     int depth = 0;
     for (const redisReadTask* outer = task; outer != nullptr; outer = outer->parent) ++depth;
     const auto count = static_cast<std::size_t>(elements);
@@ -51,13 +51,13 @@ AnswerReader::AnswerReader()
   reader_->maxbuf = 0;  // Keeps the buffer from one value to the next.
 }
 
-void AnswerReader::feed(std::string_view bytes) {
+void ReplyReader::feed(std::string_view bytes) {
   if (redisReaderFeed(reader_.get(), bytes.data(), bytes.size()) != REDIS_OK) {
     throw std::bad_alloc();
   }
 }
 
-Answer AnswerReader::next(std::size_t limit) {
+ReplyPointer ReplyReader::next(std::size_t limit) {
   const auto unparsed = [&] { return reader_->len - reader_->pos; };
   const std::size_t before = unparsed();
   void* reply = nullptr;

@@ -13,28 +13,28 @@
 namespace drywood::redis {
 
 using Command = std::vector<std::string_view>;
-using Answer = std::unique_ptr<redisReply, void (*)(void*)>;
+using ReplyPointer = std::unique_ptr<redisReply, void (*)(void*)>;
 
 /// The limit for a reply that holds no value.
 constexpr std::size_t short_reply_bytes = 4096;
 
 void append_command(std::string& out, const Command& command);
 
-/// Of a string, a status or an error; otherwise empty.
+/// The text of a string, status or error reply. Empty for other types.
 inline std::string_view text_of(const redisReply& reply) noexcept {
   return reply.str == nullptr ? std::string_view() : std::string_view(reply.str, reply.len);
 }
 
 /// hiredis's reader, with bounds on what a server can make it allocate.
-class AnswerReader {
+class ReplyReader {
  public:
-  AnswerReader();
-  AnswerReader(const AnswerReader&) = delete;
-  AnswerReader& operator=(const AnswerReader&) = delete;
+  ReplyReader();
+  ReplyReader(const ReplyReader&) = delete;
+  ReplyReader& operator=(const ReplyReader&) = delete;
 
   void feed(std::string_view bytes);
   /// Null if more must arrive first. Throws if the reply is still incomplete past `limit` bytes.
-  Answer next(std::size_t limit);
+  ReplyPointer next(std::size_t limit);
   bool empty() const noexcept { return reader_->pos == reader_->len; }
 
  private:

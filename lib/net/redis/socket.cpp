@@ -36,25 +36,25 @@ void turn_on(int descriptor, int level, int option) noexcept {
 
 }  // namespace
 
-Alarm::Pipe::Pipe() {
+CancelSignal::Pipe::Pipe() {
   if (::pipe2(ends, O_CLOEXEC) != 0) system_failure("cannot make a pipe");
 }
 
-Alarm::Pipe::~Pipe() {
+CancelSignal::Pipe::~Pipe() {
   for (const int end : ends) ::close(end);
 }
 
-void Alarm::Ring::operator()() const noexcept {
+void CancelSignal::Ring::operator()() const noexcept {
   // One byte into an empty pipe cannot fail.
   [[maybe_unused]] const ssize_t written = ::write(descriptor, "", 1);
 }
 
-void Alarm::check() const {
+void CancelSignal::check() const {
   if (stop_.stop_requested()) fail(ErrorCode::cancelled, "the call to Redis was stopped");
 }
 
 // Delegating makes the destructor run if this throws.
-Socket::Socket(const Address& address, Milliseconds timeout, const Alarm& alarm)
+Socket::Socket(const Address& address, Milliseconds timeout, const CancelSignal& cancel)
     : Socket(std::chrono::ceil<std::chrono::milliseconds>(timeout)) {
   addrinfo wanted{};
   wanted.ai_socktype = SOCK_STREAM;
@@ -76,7 +76,7 @@ Socket::Socket(const Address& address, Milliseconds timeout, const Alarm& alarm)
     if (error == EINPROGRESS || error == EINTR) {
       error = ETIMEDOUT;
       socklen_t size = sizeof error;
-      if (ready_in_time(POLLOUT, alarm)) {
+      if (ready_in_time(POLLOUT, cancel)) {
         ::getsockopt(descriptor_, SOL_SOCKET, SO_ERROR, &error, &size);
       }
     }
@@ -101,9 +101,9 @@ std::size_t Socket::receive(std::span<char> room) {
   return bytes_moved(result);
 }
 
-void Socket::wait(bool sending, const Alarm& alarm) const {
+void Socket::wait(bool sending, const CancelSignal& cancel) const {
   // On a slow link the system may take longer than the timeout to send what it has been given.
-  for (int unsent = unsent_bytes(); !ready_in_time(sending ? POLLIN | POLLOUT : POLLIN, alarm);) {
+  for (int unsent = unsent_bytes(); !ready_in_time(sending ? POLLIN | POLLOUT : POLLIN, cancel);) {
     const int before = std::exchange(unsent, unsent_bytes());
     if (unsent >= before) fail(ErrorCode::unavailable, "no answer for {} ms", timeout_.count());
   }
@@ -114,15 +114,15 @@ bool Socket::quiet() const noexcept {
   return ::poll(&watched, 1, 0) == 0;
 }
 
-bool Socket::ready_in_time(short events, const Alarm& alarm) const {
+bool Socket::ready_in_time(short events, const CancelSignal& cancel) const {
   using Clock = std::chrono::steady_clock;
   const Clock::time_point deadline = Clock::now() + timeout_;
   while (true) {
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
-    pollfd watched[] = {{descriptor_, events, 0}, {alarm.descriptor(), POLLIN, 0}};
+    pollfd watched[] = {{descriptor_, events, 0}, {cancel.descriptor(), POLLIN, 0}};
     const int ready = ::poll(watched, 2, std::max(static_cast<int>(left.count()), 0));
     if (ready < 0 && errno != EINTR) system_failure("cannot wait for the server");
-    alarm.check();
+    cancel.check();
     if (ready >= 0) return ready > 0;
   }
 }

@@ -11,14 +11,15 @@
 
 namespace drywood::redis {
 
-/// Ends the waits of one call when its stop is requested.
-class Alarm {
+/// Interrupts the waits of one call when its stop is requested, through a pipe that `poll` watches.
+class CancelSignal {
  public:
-  explicit Alarm(const std::stop_token& stop) : stop_(stop), ring_(stop, Ring{pipe_.ends[1]}) {}
+  explicit CancelSignal(const std::stop_token& stop)
+      : stop_(stop), ring_(stop, Ring{pipe_.ends[1]}) {}
 
   /// Throws `cancelled` once the stop is requested.
   void check() const;
-  /// Readable from then on.
+  /// Becomes readable once the stop is requested.
   int descriptor() const noexcept { return pipe_.ends[0]; }
 
  private:
@@ -42,7 +43,7 @@ class Alarm {
 /// Failures are thrown without the address, which the caller adds.
 class Socket {
  public:
-  Socket(const Address& address, Milliseconds timeout, const Alarm& alarm);
+  Socket(const Address& address, Milliseconds timeout, const CancelSignal& cancel);
   Socket(const Socket&) = delete;
   Socket& operator=(const Socket&) = delete;
   ~Socket();
@@ -51,15 +52,15 @@ class Socket {
   std::size_t send(std::string_view bytes);
   std::size_t receive(std::span<char> room);
 
-  /// Until there is something to receive or, if `sending`, room to send.
-  void wait(bool sending, const Alarm& alarm) const;
+  /// Waits until there is something to receive or, if `sending`, room to send.
+  void wait(bool sending, const CancelSignal& cancel) const;
 
   /// Whether the peer has neither sent anything nor closed.
   bool quiet() const noexcept;
 
  private:
   explicit Socket(std::chrono::milliseconds timeout) noexcept : timeout_(timeout) {}
-  bool ready_in_time(short events, const Alarm& alarm) const;
+  bool ready_in_time(short events, const CancelSignal& cancel) const;
   int unsent_bytes() const noexcept;
 
   std::chrono::milliseconds timeout_;

@@ -11,7 +11,8 @@ namespace redis {
 namespace {
 
 constexpr std::size_t max_value_bytes = std::size_t{512} << 20;  // Redis's own limit.
-/// The server holds every reply that is on its way, so a window is this many bytes of values.
+/// The server buffers every reply in flight, so the pipeline is limited to this many bytes of
+/// values.
 constexpr std::size_t window_bytes = std::size_t{16} << 20;
 constexpr std::size_t max_window = 4096;
 

@@ -72,7 +72,7 @@ TlsSession::TlsSession(SSL_CTX& context, const std::string& name)
   }
 }
 
-bool TlsSession::shake_hands() {
+bool TlsSession::handshake() {
   ERR_clear_error();
   return succeeded(SSL_do_handshake(ssl_.get()));
 }
@@ -91,7 +91,7 @@ std::size_t TlsSession::read(std::span<char> plain) {
   return succeeded(SSL_read_ex(ssl_.get(), plain.data(), plain.size(), &size)) ? size : 0;
 }
 
-void TlsSession::arrive(std::string_view bytes) {
+void TlsSession::feed(std::string_view bytes) {
   const auto size = static_cast<int>(bytes.size());
   if (BIO_write(SSL_get_rbio(ssl_.get()), bytes.data(), size) != size) throw std::bad_alloc();
 }

@@ -24,13 +24,13 @@ class TlsSession {
   TlsSession(SSL_CTX& context, const std::string& name);
 
   /// Goes as far as the bytes that have arrived allow, and returns whether it is complete.
-  bool shake_hands();
+  bool handshake();
   void write(std::string_view plain);
   /// Returns 0 when more must arrive first.
   std::size_t read(std::span<char> plain);
 
-  /// Bytes from the peer, and for it.
-  void arrive(std::string_view bytes);
+  /// `feed` takes encrypted bytes from the peer, and `append_outgoing` gives those to send to it.
+  void feed(std::string_view bytes);
   void append_outgoing(std::string& out);
 
  private:

@@ -2,9 +2,12 @@
 
 #include <map>
 
+#include <array>
+
 #include "base/error.hpp"
 #include "base/file.hpp"
 #include "format/json.hpp"
+#include "tokenizer/gguf_vocabulary.hpp"
 #include "tokenizer/tokenizer_config.hpp"
 
 namespace drywood {
@@ -28,7 +31,8 @@ std::string template_in_file(const std::filesystem::path& path) {
   return file_present(path) ? read_text_file(path, max_json_bytes) : std::string();
 }
 
-// The tokenizer's places come first. A processor's matter for models that also take images.
+// The tokenizer's files are tried first. The processor's files matter for models that also take
+// images.
 std::string find_template(const std::filesystem::path& folder, const TokenizerConfig& config) {
   const std::filesystem::path named = folder / "additional_chat_templates";
   std::string text = template_in_file(named / "default.jinja");
@@ -72,6 +76,28 @@ ChatSource read_chat_source(const std::filesystem::path& folder) {
   return {template_or_reason([&] { return find_template(folder, config); }, display(folder / "")),
           {tokens.begin(), tokens.end()},
           config["chat_control_tokens"].strings_or_none()};
+}
+
+ChatSource read_gguf_chat_source(const Gguf& file) {
+  constexpr std::array<std::pair<const char*, const char*>, 4> variables{
+      {{"bos", "bos_token"},
+       {"eos", "eos_token"},
+       {"padding", "pad_token"},
+       {"unknown", "unk_token"}}};
+  const GgufVocabulary vocabulary(file);
+  ChatSource source;
+  const auto read = [&] {
+    return choose_by_tools(file["tokenizer.chat_template"].string_or(""),
+                           file["tokenizer.chat_template.tool_use"].string_or(""));
+  };
+  source.text = template_or_reason(read, file.name + ": ");
+  for (const auto& [role, variable] : variables) {
+    if (const std::optional<Token> id = vocabulary.named(role)) {
+      source.special_tokens.emplace_back(variable,
+                                         vocabulary.spelling(static_cast<std::size_t>(*id)));
+    }
+  }
+  return source;
 }
 
 }  // namespace drywood

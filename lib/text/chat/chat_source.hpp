@@ -13,6 +13,8 @@
 
 namespace drywood {
 
+struct Gguf;
+
 /// Begins the text of a template that could not be read. The reason follows, so that it survives
 /// in a model file.
 constexpr std::string_view unreadable_template = "{# unreadable #}";
@@ -25,8 +27,9 @@ struct ChatSource {
   std::vector<std::string> control_tokens{};
 };
 
-/// Reads it from a Hugging Face folder. A missing or bad template is no error here.
+/// These read a Hugging Face folder or a GGUF file. A missing or bad template is no error here.
 ChatSource read_chat_source(const std::filesystem::path& folder);
+ChatSource read_gguf_chat_source(const Gguf& file);
 
 /// What `read` returns or, if the text is bad, an `unreadable_template`. The reason loses its
 /// leading `place`, because a model file's bytes must not depend on where its source lay.

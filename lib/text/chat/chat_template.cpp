@@ -7,10 +7,10 @@
 #include "base/access.hpp"
 #include "base/file.hpp"
 #include "chat/chat_source.hpp"
+#include "format/file_diagnostics.hpp"
+#include "format/gguf.hpp"
 #include "format/json.hpp"
-#include "format/mishap.hpp"
 #include "jinja/template.hpp"
-#include "tokenizer/gguf_text.hpp"
 #include "tokenizer/tokenizer_tables.hpp"
 #include "tokenizer/unicode.hpp"
 
@@ -48,7 +48,8 @@ char content_mark(std::string_view role) {
   return trusted ? MarkedText::plain : MarkedText::untrusted;
 }
 
-// The variables of one rendering. Text from the caller is marked.
+// Sets up the variables of one rendering and runs it. Text from the caller is marked, so that the
+// tokenizer can tell it from the template's own.
 class Rendering {
  public:
   explicit Rendering(const ChatTemplate& chat) : impl_(Access::impl(chat).get()) {
@@ -98,7 +99,7 @@ class Rendering {
   void add_variables(std::string_view json) {
     const Result<Json> parsed = guard([&] { return parse_json(json, "variables"); });
     if (!parsed) {
-      // The text is an argument, not a file.
+      // The JSON is an argument rather than a file, so bad JSON is the caller's mistake.
       Error error = parsed.error();
       if (error.code == ErrorCode::corrupt) error.code = ErrorCode::invalid_argument;
       throw Failure(std::move(error));
@@ -154,7 +155,8 @@ bool is_blank(std::string_view spelling) {
   return true;
 }
 
-// Everything that a template is known to write. Most chats never ask for it.
+// All text that a template is known to write. It is built only if a message spells an added token,
+// which few do.
 class TemplateOutput {
  public:
   TemplateOutput(const ChatTemplate& chat, const RenderOptions& options, MarkedText prompt) {
@@ -214,8 +216,8 @@ ChatTemplate compile_chat_template(const ChatSource& source, std::string_view na
     fail(ErrorCode::corrupt, "{}: the chat template could not be read: {}", name,
          display(source.text.substr(unreadable_template.size())));
   }
-  // Before parsing, because a Git LFS pointer or a web page is a valid template.
-  reject_known_mishap(source.text, name);
+  // This check comes before parsing, because a Git LFS pointer or a web page is a valid template.
+  reject_wrong_file(source.text, name);
   return make_chat_template(source, format_text("{} (chat template)", name));
 }
 

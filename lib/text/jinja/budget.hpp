@@ -1,4 +1,5 @@
-// What a template may use. Templates come with downloaded models, so they are untrusted programs.
+// Limits on a template's time, memory and depth. Templates come with downloaded models, so they are
+// untrusted programs.
 #pragma once
 
 #include <cstddef>
@@ -24,7 +25,7 @@ struct Limits {
   std::size_t memory_bytes = std::size_t{256} << 20;  ///< All live values.
 };
 
-/// The account of one rendering. It must outlive every value that draws on it.
+/// Counts the steps and memory of one rendering. It must outlive every value that is charged to it.
 class Budget {
  public:
   explicit Budget(const Limits& limits = {}) noexcept : limits_(limits) {}
@@ -39,7 +40,7 @@ class Budget {
   void copy(std::size_t bytes) { spend(8 + bytes / 4); }
 
  private:
-  friend class Lease;
+  friend class MemoryLease;
   static constexpr std::uint64_t units_per_step = 64;
 
   void spend(std::uint64_t units) {
@@ -55,12 +56,13 @@ class Budget {
 };
 
 /// Memory that counts against a budget for as long as this lives.
-class Lease {
+class MemoryLease {
  public:
-  explicit Lease(Budget& budget) noexcept : budget_(&budget) {}
-  Lease(Lease&& other) noexcept : budget_(other.budget_), bytes_(std::exchange(other.bytes_, 0)) {}
-  Lease& operator=(Lease&&) = delete;
-  ~Lease() { budget_->live_bytes_ -= bytes_; }
+  explicit MemoryLease(Budget& budget) noexcept : budget_(&budget) {}
+  MemoryLease(MemoryLease&& other) noexcept
+      : budget_(other.budget_), bytes_(std::exchange(other.bytes_, 0)) {}
+  MemoryLease& operator=(MemoryLease&&) = delete;
+  ~MemoryLease() { budget_->live_bytes_ -= bytes_; }
 
   Budget& budget() const noexcept { return *budget_; }
 
@@ -79,16 +81,16 @@ class Lease {
   std::size_t bytes_ = 0;
 };
 
-/// One more level of a recursion, for as long as this lives.
-class Level {
+/// Counts one level of a recursion for as long as it lives, and throws past the limit.
+class DepthGuard {
  public:
-  Level(std::size_t& depth, std::size_t limit, const char* what) : depth_(depth) {
+  DepthGuard(std::size_t& depth, std::size_t limit, const char* what) : depth_(depth) {
     if (depth >= limit) fail(ErrorCode::limit_exceeded, "{} nest more than {} deep", what, limit);
     ++depth_;
   }
-  Level(const Level&) = delete;
-  Level& operator=(const Level&) = delete;
-  ~Level() { --depth_; }
+  DepthGuard(const DepthGuard&) = delete;
+  DepthGuard& operator=(const DepthGuard&) = delete;
+  ~DepthGuard() { --depth_; }
 
  private:
   std::size_t& depth_;

@@ -20,7 +20,7 @@ struct Context {
   std::deque<Dict> namespaces{};
   std::size_t depth = 0;
 
-  Level descend() { return {depth, max_evaluation_depth, "statements and expressions"}; }
+  DepthGuard descend() { return {depth, max_evaluation_depth, "statements and expressions"}; }
 };
 
 struct Arguments {
@@ -43,7 +43,7 @@ struct Call {
 
 struct Builtin {
   std::string_view name;
-  /// Names with spaces between. "*" takes any arguments as they come.
+  /// The parameters' names, separated by spaces. "*" accepts any arguments and leaves them unbound.
   std::string_view parameters;
   Value (*run)(const Call&);
 };
@@ -58,12 +58,9 @@ const Builtin& find_test(std::string_view name);
 const Builtin* find_method(const Value& self, std::string_view name);
 const Builtin* find_builtin(std::span<const Builtin> table, std::string_view name) noexcept;
 
-std::span<const Builtin> scalar_filters() noexcept;
-std::span<const Builtin> sequence_filters() noexcept;
-std::span<const Builtin> predicates() noexcept;
 std::span<const Builtin> functions() noexcept;
 
-// Shared between the tables.
+// Helpers that filters, tests and methods share.
 List split_lines(Budget& budget, TextView text, bool keep_ends);
 /// `str.islower` and `str.isupper`.
 bool has_only_case(Budget& budget, TextView text, Case wanted);

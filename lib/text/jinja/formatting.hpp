@@ -1,4 +1,4 @@
-// Python's format strings, and numbers read from text. None of it depends on the locale.
+// Converts values to text as Python does, and text to numbers. None of it depends on the locale.
 #pragma once
 
 #include <charconv>
@@ -10,6 +10,23 @@
 #include "jinja/value.hpp"
 
 namespace drywood::jinja {
+
+/// Python's `str`; an undefined value prints nothing.
+void print(Text& out, const Value& value);
+void print_repr(Text& out, const Value& value);
+
+/// The printed value, as a string.
+Value stringify(Budget& budget, const Value& value);
+
+struct JsonStyle {
+  bool ensure_ascii = false;
+  bool sort_keys = false;
+  std::optional<TextView> indent;
+  TextView item_separator = ", ";
+  TextView key_separator = ": ";
+};
+
+void print_json(Text& out, const Value& value, const JsonStyle& style, std::int64_t level = 0);
 
 /// `pattern % arguments`.
 Text format_percent(Budget& budget, TextView pattern, const Value& arguments);

@@ -12,7 +12,7 @@ constexpr std::string_view digit_chars = "0123456789_";
 constexpr std::string_view name_chars =
     "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
 
-// No byte-order mark, only LF, and one final line break less.
+// Removes a byte-order mark and one final line break, and converts line ends to LF.
 std::string normalize_source(std::string_view source) {
   if (source.starts_with("\xEF\xBB\xBF")) source.remove_prefix(3);
   std::string clean;

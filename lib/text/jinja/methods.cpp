@@ -3,7 +3,7 @@
 
 #include "jinja/builtins.hpp"
 #include "jinja/formatting.hpp"
-#include "jinja/lookup.hpp"
+#include "jinja/operators.hpp"
 
 namespace drywood::jinja {
 namespace {

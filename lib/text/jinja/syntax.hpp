@@ -60,7 +60,7 @@ struct Node {
   std::size_t size() const noexcept { return children.size(); }
 };
 
-/// The nodes lie side by side, so destroying a deep tree takes no recursion.
+/// The tree owns all nodes in one container, so destroying a deep tree takes no recursion.
 struct Tree {
   std::deque<Node> nodes;
   const Node* root = nullptr;

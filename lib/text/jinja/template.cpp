@@ -14,7 +14,7 @@ Template::Template(std::string_view source, std::string name) : name_(std::move(
   const FloatMode mode;
   int line = 1;
   try {
-    Parser(lex(source, line), tree_, line).parse();
+    parse(source, tree_, line);
   } catch (const Failure& failure) {
     locate(failure, line);
   }
@@ -24,7 +24,7 @@ Text Template::render(Budget& budget, const Dict& variables, std::time_t now) co
   const FloatMode mode;
   int line = 1;
   try {
-    return Interpreter(budget, variables, now, line).run(*tree_.root);
+    return interpret(*tree_.root, budget, variables, now, line);
   } catch (const Failure& failure) {
     locate(failure, line);
   }

@@ -99,7 +99,7 @@ std::size_t count_chars(Budget& budget, TextView text) {
 std::size_t search(Budget& budget, TextView text, TextView part, Side from) {
   if (part.size() > text.size()) return npos;
   const std::size_t last = text.size() - part.size();
-  // Each comparison is paid for, since a hostile pair makes this quadratic.
+  // Each comparison is charged to the budget, since hostile strings make this search quadratic.
   for (std::size_t i = 0; i <= last; ++i) {
     const std::size_t at = from == Side::left ? i : last - i;
     std::size_t matched = 0;
@@ -122,10 +122,9 @@ TextView strip(Budget& budget, TextView text, Side side, std::optional<TextView>
     text = text.substr(first.size);
   }
   while (side != Side::left && !text.empty()) {
-    std::size_t at = text.size() - 1;
-    while (at > 0 && text.size() - at < 4 && (text.bytes[at] & 0xC0) == 0x80) --at;
-    const Utf8Char last = read_utf8(text.bytes.substr(at));
-    if (at + last.size != text.size() || !strips(at, last)) break;
+    const Utf8Char last = read_last_utf8(text.bytes);
+    const std::size_t at = text.size() - last.size;
+    if (!strips(at, last)) break;
     text = text.substr(0, at);
   }
   return text;

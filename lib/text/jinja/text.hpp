@@ -1,6 +1,6 @@
-// Strings that remember, byte by byte, where they came from, and Python's operations on them. The
-// template's own bytes have the mark 0, and whatever is made from a byte keeps its mark. Bytes that
-// are not UTF-8 pass through unchanged.
+// Strings with taint tracking, and Python's operations on them. Each byte has a mark that says
+// where it came from. The template's own bytes have the mark 0, and whatever is made from a byte
+// keeps its mark. Bytes that are not UTF-8 pass through unchanged.
 #pragma once
 
 #include <cstddef>
@@ -48,7 +48,7 @@ class Text {
  private:
   void make_room(std::size_t bytes, bool with_marks);
 
-  Lease lease_;
+  MemoryLease lease_;
   std::string bytes_;
   std::string marks_;  // As long as `bytes_`, or empty.
 };

@@ -49,7 +49,7 @@ class Value {
   static Value of(std::int64_t value) noexcept { return {Kind::integer, value}; }
   static Value of(std::size_t value) noexcept { return of(static_cast<std::int64_t>(value)); }
   static Value of(double value) noexcept;
-  /// A loop, macro or function, by its owner's number for it.
+  /// A reference to a loop, macro or function, by the number that the interpreter gave it.
   static Value handle(Kind kind, std::size_t number) noexcept {
     return {kind, static_cast<std::int64_t>(number)};
   }
@@ -105,7 +105,7 @@ class List {
   friend class Dict;
   void admit(const Value& value);
 
-  Lease lease_;
+  MemoryLease lease_;
   std::vector<Value> items_;
   std::size_t depth_ = 1;
 };

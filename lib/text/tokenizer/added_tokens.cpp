@@ -32,6 +32,15 @@ std::size_t skip_spaces_ahead(std::string_view text, std::size_t at) {
 
 }  // namespace
 
+MarkerFilter::MarkerFilter(const tables::View& view,
+                           const std::function<bool(std::string_view)>& is_marker)
+    : view_(view), is_marker_(is_marker), added_(view.token_count()) {
+  const tables::Column& ids = view[tables::added_ids];
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    added_[static_cast<std::size_t>(view.token(ids[i]))] = true;
+  }
+}
+
 bool MarkerFilter::is_marker(Token id) {
   const auto [answer, is_new] = answers_.emplace(id, false);
   if (is_new) answer->second = is_marker_(view_.spelling(id));
@@ -96,7 +105,8 @@ void AddedTokenSet::split(MarkedText text, bool parse_special, MarkerFilter* mar
     const std::size_t last =
         special ? marks.find_last_not_of('\0') : marks.rfind(MarkedText::untrusted);
     if (last != std::string_view::npos && (special || markers->is_marker(id))) {
-      at = begin + last + 1;  // Marked text must not hide a token that follows it either.
+      // Resume right after the marked bytes, so that they cannot hide a token that follows.
+      at = begin + last + 1;
       continue;
     }
     const std::uint32_t flags = view_[tables::added_flags][*entry];

@@ -7,30 +7,33 @@
 #include <optional>
 #include <string_view>
 #include <unordered_map>
+#include <vector>
 
 #include "tokenizer/rewrite.hpp"
 #include "tokenizer/table_layout.hpp"
 
 namespace drywood {
 
-/// Knows, while one chat is encoded, which added tokens give it structure without being special.
+/// A marker is an added token that is not special, but that the chat template writes to give a
+/// prompt its structure, such as "<tool_response>". This class recognizes them while one chat is
+/// encoded, and asks `is_marker` at most once for each token.
 class MarkerFilter {
  public:
   /// It refers to both arguments.
-  MarkerFilter(const tables::View& view, const std::function<bool(std::string_view)>& is_marker)
-      : view_(view), is_marker_(is_marker) {}
+  MarkerFilter(const tables::View& view, const std::function<bool(std::string_view)>& is_marker);
 
   bool is_marker(Token id);
 
-  /// Whether merging must not produce this token, since that would undo its being left as text.
-  bool bars_merge(Token id) const {
-    const auto found = answers_.find(id);
-    return view_.is_special(id) || (found != answers_.end() && found->second);
+  /// Whether BPE must not produce this token. Merges could otherwise rebuild a special token or a
+  /// marker from text that was left as text, or that spells one only after it is normalized.
+  bool forbids_merge(Token id) {
+    return view_.is_special(id) || (added_[static_cast<std::size_t>(id)] && is_marker(id));
   }
 
  private:
   const tables::View& view_;
   const std::function<bool(std::string_view)>& is_marker_;
+  std::vector<bool> added_;  ///< By id.
   std::unordered_map<Token, bool> answers_;
 };
 

@@ -40,12 +40,12 @@ void BpeEncoder::encode(std::string_view word) {
   }
   if (view_.setting(tables::ignore_merges) != 0) {
     const Token id = find_in_model(view_, word);
-    if (id != no_token && !is_barred(id)) return out_.push_back(id);
+    if (id != no_token && !is_forbidden(id)) return out_.push_back(id);
   }
   const auto rule = static_cast<UnknownRule>(view_.setting(tables::unknown_rule));
   const Token unknown = view_.token(view_.setting(tables::unknown_id));
-  // As in the `tokenizers` library, byte tokens overtake an unknown token that is still owed.
-  bool unknown_owed = false;
+  // As in the `tokenizers` library, byte tokens are emitted ahead of a pending unknown token.
+  bool unknown_pending = false;
   while (!word.empty()) {
     const Utf8Char next = read_utf8(word);
     const std::string_view character = word.substr(0, next.size);
@@ -53,17 +53,17 @@ void BpeEncoder::encode(std::string_view word) {
     const Token id = next.code < alphabet_.characters.size() ? alphabet_.characters[next.code]
                                                              : find_in_model(view_, character);
     if (id != no_token) {
-      if (std::exchange(unknown_owed, false)) add(unknown);
+      if (std::exchange(unknown_pending, false)) add(unknown);
       add(id);
     } else if (!add_bytes(character) && rule != UnknownRule::drop) {
       if (rule == UnknownRule::refuse) {
         fail(ErrorCode::corrupt, "{}: the vocabulary has neither {} nor its own unk_token", name_,
              quote(character));
       }
-      if (std::exchange(unknown_owed, true) && rule == UnknownRule::each) add(unknown);
+      if (std::exchange(unknown_pending, true) && rule == UnknownRule::each) add(unknown);
     }
   }
-  if (unknown_owed) add(unknown);
+  if (unknown_pending) add(unknown);
   merge_and_emit();
 }
 
@@ -77,8 +77,8 @@ bool BpeEncoder::add_bytes(std::string_view character) {
 }
 
 void BpeEncoder::add(Token id) {
-  // Where no merge joins two bytes, both sides merge alone to the same result. This keeps the heap
-  // small for tokenizers that take a whole text as one word.
+  // If no merge spans two adjacent bytes, the text on each side can be merged separately with the
+  // same result. This keeps the heap small for tokenizers that take a whole text as one word.
   if (const std::string_view spelling = view_.spelling(id); !spelling.empty()) {
     if (!view_[tables::junction_bits].bit(tables::junction(last_byte_, spelling.front()))) {
       merge_and_emit();
@@ -108,7 +108,7 @@ void BpeEncoder::offer_merge(std::uint32_t position) {
   }
   if (rights[at] != right) return;
   symbol.merged = view_.token(view_[tables::merge_results][at]);
-  if (is_barred(symbol.merged)) return;
+  if (is_forbidden(symbol.merged)) return;
   symbol.rank = view_[tables::merge_ranks][at];
   if (symbol.rank == no_rank) return;  // Only in damaged tables.
   heap_.push_back(std::uint64_t{symbol.rank} << 32 | position);

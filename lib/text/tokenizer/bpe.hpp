@@ -25,7 +25,7 @@ class BpeEncoder {
  public:
   /// `name` is for messages. `markers` may be null.
   BpeEncoder(const tables::View& view, const BpeAlphabet& alphabet, std::string_view name,
-             const MarkerFilter* markers, std::vector<Token>& out) noexcept
+             MarkerFilter* markers, std::vector<Token>& out) noexcept
       : view_(view), alphabet_(alphabet), name_(name), markers_(markers), out_(out) {}
 
   void encode(std::string_view word);
@@ -40,7 +40,7 @@ class BpeEncoder {
     Token merged;
   };
 
-  bool is_barred(Token id) const { return markers_ != nullptr && markers_->bars_merge(id); }
+  bool is_forbidden(Token id) const { return markers_ != nullptr && markers_->forbids_merge(id); }
   bool add_bytes(std::string_view character);
   void add(Token id);
   void offer_merge(std::uint32_t position);
@@ -49,7 +49,7 @@ class BpeEncoder {
   const tables::View& view_;
   const BpeAlphabet& alphabet_;
   std::string_view name_;
-  const MarkerFilter* markers_;
+  MarkerFilter* markers_;
   std::vector<Token>& out_;
   std::vector<Symbol> symbols_;
   char last_byte_ = 0;               ///< Of the last symbol's spelling.

@@ -28,7 +28,8 @@ constexpr std::string_view gpt4o_pattern =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
     R"(|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
-/// A GGUF file keeps only a name for all that its tokenizer.json did before merging.
+/// GGUF stores only a name (`tokenizer.ggml.pre`) for the normalizer and pre-tokenizer of the
+/// original tokenizer.json. A preset says what a name stands for.
 struct Preset {
   std::string_view name;
   std::string_view pattern;
@@ -98,7 +99,7 @@ void describe_sentencepiece(const Gguf& file, const GgufVocabulary& vocabulary,
   out.normalizer.push_back({TextStep::Kind::replace, " ", mark});
 }
 
-/// Conversion loses that Phi's role tokens swallow the white space after them.
+/// Phi's role tokens strip the white space after them (`rstrip`), which GGUF does not record.
 bool strips_after(std::string_view spelling) {
   return spelling == "</s>" || (spelling.starts_with("<|") && !spelling.starts_with("<|endof"));
 }
@@ -150,28 +151,6 @@ std::vector<std::byte> compile_gguf_tokenizer(const Gguf& file) {
   add("bos", bos, description.prefix);
   add("eos", false, description.suffix);
   return build_tokenizer_tables(description, file.name);
-}
-
-ChatSource read_gguf_chat_source(const Gguf& file) {
-  constexpr std::array<std::pair<const char*, const char*>, 4> variables{
-      {{"bos", "bos_token"},
-       {"eos", "eos_token"},
-       {"padding", "pad_token"},
-       {"unknown", "unk_token"}}};
-  const GgufVocabulary vocabulary(file);
-  ChatSource source;
-  const auto read = [&] {
-    return choose_by_tools(file["tokenizer.chat_template"].string_or(""),
-                           file["tokenizer.chat_template.tool_use"].string_or(""));
-  };
-  source.text = template_or_reason(read, file.name + ": ");
-  for (const auto& [role, variable] : variables) {
-    if (const std::optional<Token> id = vocabulary.named(role)) {
-      source.special_tokens.emplace_back(variable,
-                                         vocabulary.spelling(static_cast<std::size_t>(*id)));
-    }
-  }
-  return source;
 }
 
 std::vector<Token> read_gguf_stop_tokens(const Gguf& file) {

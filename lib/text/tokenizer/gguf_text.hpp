@@ -1,10 +1,9 @@
-// What a GGUF file says about text.
+// The tokenizer and the stop tokens of a GGUF file.
 #pragma once
 
 #include <cstddef>
 #include <vector>
 
-#include "chat/chat_source.hpp"
 #include "drywood/tokenizer.hpp"
 #include "format/gguf.hpp"
 
@@ -13,9 +12,7 @@ namespace drywood {
 /// The tables that `open_tokenizer` takes.
 std::vector<std::byte> compile_gguf_tokenizer(const Gguf& file);
 
-ChatSource read_gguf_chat_source(const Gguf& file);
-
-/// Ascending. GGUF has no list of them, so control tokens are also known by their spelling.
+/// The stop tokens, ascending. GGUF has no list of them, so some are recognized by their spelling.
 std::vector<Token> read_gguf_stop_tokens(const Gguf& file);
 
 }  // namespace drywood

@@ -10,19 +10,13 @@
 namespace drywood {
 namespace {
 
-/// Trying every cut of a token takes the square of its length.
+/// Limits `scored_merges`, where trying every split of a token costs the square of its length.
 constexpr std::uint64_t max_cut_work = std::uint64_t{1} << 32;
 
 bool is_padding(std::string_view spelling) {
   return spelling.starts_with("[PAD") && spelling.size() > 5 &&
          spelling.find_first_not_of("0123456789", 4) == spelling.size() - 1 &&
          spelling.back() == ']';
-}
-
-void check_gguf_count(const JsonField& list, std::size_t size, std::size_t most) {
-  if (size <= most) return;
-  fail(ErrorCode::limit_exceeded, "{}: expected at most {} entries, found {}", list.where(), most,
-       size);
 }
 
 bool is_turn_marker(std::string_view spelling) {
@@ -77,14 +71,14 @@ GgufVocabulary::GgufVocabulary(const Gguf& file)
     : file_(file), spellings_(file.strings("tokenizer.ggml.tokens")) {
   const JsonField tokens = file["tokenizer.ggml.tokens"];
   if (spellings_.empty()) tokens.expected("at least one token");
-  check_gguf_count(tokens, size(), max_token_ids);
+  check_list_size(tokens, size(), max_token_ids);
   kinds_.assign(size(), Kind::normal);
   read_kinds();
   correct_kinds();
 }
 
-// Many conversions call a template's markers ordinary tokens, but the template must be able to
-// write them, and a user must not.
+// Many converters label a template's markers as ordinary tokens. They are relabelled here, because
+// the template must be able to write them and a user must not.
 void GgufVocabulary::correct_kinds() {
   const std::unordered_set<std::string_view> tags = tags_in_templates(file_);
   for (std::size_t id = 0; id < size(); ++id) {
@@ -150,7 +144,7 @@ std::optional<Token> GgufVocabulary::named(std::string_view role) const {
 std::vector<BpeMerge> GgufVocabulary::listed_merges() const {
   const JsonField field = file_["tokenizer.ggml.merges"];
   const std::vector<std::string_view> lines = file_.strings("tokenizer.ggml.merges");
-  check_gguf_count(field, lines.size(), max_merges);
+  check_list_size(field, lines.size(), max_merges);
   std::unordered_map<std::string_view, Token> ids(size());
   for (std::size_t id = 0; id < size(); ++id) ids.emplace(spellings_[id], static_cast<Token>(id));
   const auto find = [&](std::string_view spelling) {

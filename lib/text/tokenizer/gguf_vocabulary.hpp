@@ -14,7 +14,7 @@ namespace drywood {
 /// Whether llama.cpp takes a token of this spelling for the end of a reply.
 bool ends_a_turn(std::string_view spelling);
 
-/// Refers to its file.
+/// It refers to its file, which must outlive it.
 class GgufVocabulary {
  public:
   enum class Kind : std::uint8_t { normal = 1, unknown, control, user_defined, unused, byte };

@@ -78,22 +78,22 @@ WordSplitter::WordSplitter(const TextPipeline& pipeline,
                            std::function<void(std::string_view)> on_word)
     : pipeline_(pipeline), on_word_(std::move(on_word)), buffers_(pipeline.pre_tokenizer_.size()) {}
 
-void WordSplitter::run(std::size_t step, std::string_view text, bool opening) {
+void WordSplitter::run(std::size_t step, std::string_view text, bool at_start) {
   if (text.empty()) return;
   if (step == buffers_.size()) return on_word_(text);
   if (!is_split(pipeline_.pre_tokenizer_[step])) {
-    rewrite_text(pipeline_.pre_tokenizer_[step], {text}, opening, buffers_[step]);
-    return run(step + 1, buffers_[step].bytes, opening);
+    rewrite_text(pipeline_.pre_tokenizer_[step], {text}, at_start, buffers_[step]);
+    return run(step + 1, buffers_[step].bytes, at_start);
   }
-  if (!pipeline_.patterns_[step]) return cut(step, text, opening);
+  if (!pipeline_.patterns_[step]) return cut(step, text, at_start);
   // A pattern never sees bytes that are not UTF-8: they pass by as pieces of their own.
-  for (; !text.empty(); opening = false) {
+  for (; !text.empty(); at_start = false) {
     std::size_t size = well_formed_prefix(text);
     if (size > 0) {
-      cut(step, text.substr(0, size), opening);
+      cut(step, text.substr(0, size), at_start);
     } else {
       size = read_utf8(text).size;
-      run(step + 1, text.substr(0, size), opening);
+      run(step + 1, text.substr(0, size), at_start);
     }
     text.remove_prefix(size);
   }
@@ -108,13 +108,14 @@ std::optional<TextRange> WordSplitter::find(std::size_t step, std::string_view t
   return TextRange{at, at + literal.size()};
 }
 
-void WordSplitter::cut(std::size_t step, std::string_view text, bool opening) {
+void WordSplitter::cut(std::size_t step, std::string_view text, bool at_start) {
   const TextStep& rule = pipeline_.pre_tokenizer_[step];
   TextRange piece{0, 0};  // Not yet passed on.
   std::optional<bool> ends_in_match;
   const auto pass_on = [&] {
     if (rule.matches != TextStep::Matches::removed || ends_in_match == false) {
-      run(step + 1, text.substr(piece.begin, piece.end - piece.begin), opening && piece.begin == 0);
+      run(step + 1, text.substr(piece.begin, piece.end - piece.begin),
+          at_start && piece.begin == 0);
     }
     piece.begin = piece.end;
   };

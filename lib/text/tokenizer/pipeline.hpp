@@ -34,12 +34,12 @@ class WordSplitter {
  public:
   WordSplitter(const TextPipeline& pipeline, std::function<void(std::string_view)> on_word);
 
-  /// `opening` says that `text` is the start of the whole input.
-  void split(std::string_view text, bool opening) { run(0, text, opening); }
+  /// `at_start` says that `text` is the start of the whole input.
+  void split(std::string_view text, bool at_start) { run(0, text, at_start); }
 
  private:
-  void run(std::size_t step, std::string_view text, bool opening);
-  void cut(std::size_t step, std::string_view text, bool opening);
+  void run(std::size_t step, std::string_view text, bool at_start);
+  void cut(std::size_t step, std::string_view text, bool at_start);
   std::optional<TextRange> find(std::size_t step, std::string_view text, std::size_t from);
 
   const TextPipeline& pipeline_;

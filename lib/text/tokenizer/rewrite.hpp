@@ -9,13 +9,14 @@
 
 namespace drywood {
 
-/// Text that remembers which of its bytes a chat template did not write.
+/// Text with a mark on each byte that the chat template did not write itself.
 struct MarkedText {
-  static constexpr char plain = 1;      ///< It is never part of a special token,
-  static constexpr char untrusted = 2;  ///< nor of another added token that the template writes.
+  static constexpr char plain = 1;  ///< The byte is never part of a special token.
+  /// Nor is it part of any other added token that the template writes.
+  static constexpr char untrusted = 2;
 
   std::string_view bytes;
-  std::string_view marks{};  ///< One of those or 0 for each byte; or empty if all would be 0.
+  std::string_view marks{};  ///< A mark or 0 for each byte; empty if all would be 0.
 
   MarkedText slice(std::size_t begin, std::size_t end) const {
     return {bytes.substr(begin, end - begin),
@@ -31,8 +32,7 @@ struct MarkedBuffer {
 };
 
 /// Sets `out` to what `step` makes of `text`. New bytes get the highest mark of those that they
-/// replace.
-/// `opening` says that `text` is the start of the whole input.
-void rewrite_text(const TextStep& step, MarkedText text, bool opening, MarkedBuffer& out);
+/// replace. `at_start` says that `text` is the start of the whole input.
+void rewrite_text(const TextStep& step, MarkedText text, bool at_start, MarkedBuffer& out);
 
 }  // namespace drywood

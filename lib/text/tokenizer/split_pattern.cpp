@@ -143,12 +143,12 @@ SplitPattern::SplitPattern(std::string_view pattern, std::string_view name)
 
 std::optional<TextRange> SplitPattern::find(std::string_view text, std::size_t from,
                                             Scratch& scratch) const {
-  // Published patterns pass over a run a few times, so a fixed limit would refuse long runs.
+  // Published patterns scan a run of characters a few times, so the limit grows with the text.
   const std::uint64_t steps = 100'000 + std::uint64_t{32} * (text.size() - from);
   pcre2_set_match_limit(scratch.context_.get(),
                         static_cast<std::uint32_t>(std::min<std::uint64_t>(steps, UINT32_MAX)));
   const auto match = [&](std::uint32_t options) {
-    // PCRE2's check would read the rest of the text again for every match.
+    // The text is valid already. PCRE2's UTF check would read the rest of it for every match.
     return pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), from,
                        options | PCRE2_NO_UTF_CHECK, scratch.data_.get(), scratch.context_.get());
   };

@@ -54,12 +54,12 @@ StopFilter::StopFilter(std::vector<std::string> stops) {
     stops_.push_back(std::move(stop));
     longest = std::max(longest, size);
   }
-  buffer_.reserve(2 * longest + roomy_token_bytes);
+  buffer_.reserve(2 * longest + reserved_token_bytes);
 }
 
 std::string_view StopFilter::push(std::string_view text) {
   if (stopped_) return {};
-  // Moving the held bytes only when as many were released keeps the time linear for long stops.
+  // Compacting only once half of the buffer is released keeps the time linear for long stops.
   if (released_ >= buffer_.size() - released_) {
     buffer_.erase(0, released_);
     released_ = 0;

@@ -1,5 +1,6 @@
-// The stored form of a tokenizer, as docs/formats.md describes it. Files hold it for good:
-// append to these lists, and raise the version for any change that an older reader would misread.
+// The stored form of a tokenizer, as docs/formats.md describes it. Released files depend on it, so
+// only append to these lists, and raise the version for any change that an older reader would
+// misread.
 #pragma once
 
 #include <array>

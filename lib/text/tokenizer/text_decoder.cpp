@@ -25,7 +25,7 @@ struct detail::TextDecoderImpl {
         view_(TokenizerImpl::of(tokenizer_).view),
         rules_(TokenizerImpl::of(tokenizer_).decoder),
         options_(options) {
-    for (std::string* buffer : {&replaced_, &held_, &text_}) buffer->reserve(roomy_token_bytes);
+    for (std::string* buffer : {&replaced_, &held_, &text_}) buffer->reserve(reserved_token_bytes);
     restart();
   }
 
@@ -101,7 +101,8 @@ struct detail::TextDecoderImpl {
     held_.erase(0, size);
   }
 
-  /// One bad byte spoils a whole run of byte tokens, which is why the run is held until it ends.
+  /// As in the `tokenizers` library, one invalid byte makes every byte token of a run U+FFFD, so a
+  /// run is held back until it ends.
   void end_byte_run() {
     if (is_well_formed(held_)) {
       text_ += held_;

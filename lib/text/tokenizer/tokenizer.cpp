@@ -3,7 +3,7 @@
 
 #include "base/access.hpp"
 #include "base/error.hpp"
-#include "format/mishap.hpp"
+#include "format/file_diagnostics.hpp"
 #include "tokenizer/gguf_text.hpp"
 #include "tokenizer/tokenizer_config.hpp"
 #include "tokenizer/tokenizer_impl.hpp"
@@ -52,7 +52,7 @@ DecoderRules load_decoder(const tables::View& view, std::string_view name) {
 }
 
 [[noreturn]] void fail_without_tokenizer(const std::filesystem::path& folder) {
-  reject_folder_mishap(folder);
+  reject_wrong_folder(folder);
   std::error_code ignored;
   std::string_view remedy = "download it from the model's repository";
   if (folder.extension() == ".dw") {

@@ -89,7 +89,8 @@ TokenizerConfig::TokenizerConfig(const std::filesystem::path& folder)
       config_(read_json_if_present(folder / "tokenizer_config.json")) {
   choose_class(folder);
   read_named(JsonField(config_, name_));
-  // transformers reads the older file only for a config in the older style, and then it wins.
+  // transformers reads special_tokens_map.json only if the config has no `added_tokens_decoder`,
+  // and then lets it override the config.
   if (!(*this)["added_tokens_decoder"].present()) {
     const std::filesystem::path path = folder / "special_tokens_map.json";
     const Json map = read_json_if_present(path);

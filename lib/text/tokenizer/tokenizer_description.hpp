@@ -56,16 +56,16 @@ struct TextStep {
   bool invert = false;  ///< The gaps between matches count as the matches.
 };
 
-/// The way from spellings back to text, in the order of these fields.
+/// The steps from spellings back to text, which apply in the order of these fields.
 struct DecoderRules {
   bool join_with_spaces = false;
-  std::string pattern{};  ///< If not empty, each one in a token becomes `content`,
+  std::string pattern{};  ///< If not empty, each match in a token becomes `content`.
   std::string content{};
-  bool drop_in_first = false;  ///< or nothing in the text's first token.
+  bool drop_in_first = false;  ///< In the text's first token, matches are removed instead.
   bool byte_level = false;
   bool byte_fallback = false;
-  std::string
-      strip{};  ///< A character that the start of the text loses, up to `strip_count` times.
+  /// A character that is stripped from the start of the text, up to `strip_count` times.
+  std::string strip{};
   std::uint32_t strip_count = 0;
 };
 
@@ -86,7 +86,8 @@ struct BpeMerge {
   bool tied = false;  ///< It shares the rank of the merge before it, so the leftmost goes first.
 };
 
-/// What becomes of a character that has neither a token nor byte tokens. Stored, as above.
+/// What becomes of a character that has neither a token nor byte tokens. The tables store these
+/// numbers, so only append to them.
 enum class UnknownRule : std::uint8_t { drop = 0, each = 1, fuse = 2, refuse = 3 };
 
 /// Every id in it is an index into `spellings`.
@@ -105,6 +106,9 @@ struct TokenizerDescription {
   std::vector<Token> suffix;
   DecoderRules decoder;
 };
+
+/// Throws `limit_exceeded` if a list in a tokenizer's file has more than `most` entries.
+void check_list_size(const JsonField& list, std::size_t size, std::size_t most);
 
 /// Reads the flags of an added token. With `special`, it is special whatever `entry` says.
 AddedToken read_added_token(const JsonField& entry, Token id, bool special);

@@ -30,15 +30,6 @@ utf8proc_category_t category_of(char32_t code) noexcept {
   return utf8proc_category(static_cast<utf8proc_int32_t>(code));
 }
 
-/// From the last byte that could begin a character, looking back at most four bytes.
-std::string_view from_last_lead(std::string_view text) noexcept {
-  std::size_t size = 1;
-  const std::size_t most = std::min<std::size_t>(4, text.size());
-  while (size < most && (text[text.size() - size] & 0xC0) == 0x80) ++size;
-  text.remove_prefix(text.size() - size);
-  return text;
-}
-
 }  // namespace
 
 std::size_t well_formed_prefix(std::string_view text) noexcept {
@@ -49,12 +40,6 @@ std::size_t well_formed_prefix(std::string_view text) noexcept {
     rest.remove_prefix(next.size);
   }
   return text.size() - rest.size();
-}
-
-Utf8Char read_last_utf8(std::string_view text) noexcept {
-  const std::string_view tail = from_last_lead(text);
-  const Utf8Char last = read_utf8(tail);
-  return last.size == tail.size() ? last : Utf8Char{};
 }
 
 std::size_t unfinished_tail(std::string_view text) noexcept {

@@ -10,7 +10,7 @@
 namespace drywood {
 
 /// Streams reserve this much, so that the tokens of real vocabularies never make them allocate.
-constexpr std::size_t roomy_token_bytes = 1024;
+constexpr std::size_t reserved_token_bytes = 1024;
 
 /// The length of the longest start of `text` that is valid UTF-8.
 std::size_t well_formed_prefix(std::string_view text) noexcept;
@@ -18,9 +18,6 @@ std::size_t well_formed_prefix(std::string_view text) noexcept;
 inline bool is_well_formed(std::string_view text) noexcept {
   return well_formed_prefix(text) == text.size();
 }
-
-/// The last character of `text`, which must not be empty. A stray byte counts alone.
-Utf8Char read_last_utf8(std::string_view text) noexcept;
 
 /// How many bytes at the end of `text` begin a character without finishing it.
 std::size_t unfinished_tail(std::string_view text) noexcept;
@@ -34,12 +31,14 @@ bool is_white_space(char32_t code) noexcept;
 /// Unicode's definition of `\w`.
 bool is_word_character(char32_t code) noexcept;
 
-/// Byte-level vocabularies spell each byte as one visible character below this one.
+/// Byte-level vocabularies spell each byte as one visible character below this code point, as
+/// GPT-2's `bytes_to_unicode` does.
 constexpr char32_t byte_alphabet_end = 0x144;
 
 void append_byte_spelling(std::string& out, std::string_view bytes);
 
-/// The way back. A spelling with a character outside the alphabet stands for itself.
+/// The inverse of `append_byte_spelling`. A spelling with a character outside the alphabet is
+/// appended unchanged.
 void append_spelled_bytes(std::string& out, std::string_view spelling);
 
 }  // namespace drywood

@@ -1,4 +1,4 @@
-#include "format/mishap.hpp"
+#include "format/file_diagnostics.hpp"
 
 #include <array>
 #include <string>
@@ -56,7 +56,7 @@ void reject_unfinished_download(const fs::path& folder) {
 
 }  // namespace
 
-void reject_known_mishap(std::string_view content, std::string_view name) {
+void reject_wrong_file(std::string_view content, std::string_view name) {
   if (content.empty()) fail(ErrorCode::corrupt, "{}: it is empty", name);
   if (content.starts_with("GGUF")) {
     fail(ErrorCode::unsupported,
@@ -95,8 +95,8 @@ void reject_known_mishap(std::string_view content, std::string_view name) {
   }
 }
 
-void reject_weights_mishap(std::string_view content, std::string_view name) {
-  reject_known_mishap(content, name);
+void reject_wrong_weights_file(std::string_view content, std::string_view name) {
+  reject_wrong_file(content, name);
   // Both containers have a zero byte among their first eight.
   if (content.size() < 8 || content.size() > 4096 || content.find('\0') != std::string_view::npos)
     return;
@@ -112,7 +112,7 @@ void fail_truncated(std::string_view name, std::uint64_t expected, std::size_t f
        name, expected, found);
 }
 
-void reject_folder_mishap(const fs::path& folder) {
+void reject_wrong_folder(const fs::path& folder) {
   if (const fs::path snapshot = main_snapshot(folder); !snapshot.empty()) {
     fail(ErrorCode::not_found,
          "{}: this is a whole entry of the Hugging Face cache. Give its snapshot, {}",

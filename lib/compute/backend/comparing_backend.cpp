@@ -1,4 +1,4 @@
-#include "backend/mirror.hpp"
+#include "backend/comparing_backend.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -38,18 +38,19 @@ class WrittenPages {
 
 }  // namespace
 
-Mirror::Mirror(std::shared_ptr<Backend> candidate, std::optional<double> tolerance)
+ComparingBackend::ComparingBackend(std::shared_ptr<Backend> candidate,
+                                   std::optional<double> tolerance)
     : ForwardingBackend(std::move(candidate)),
       reference_(unwrap(make_backend({.isa = "reference"}))),
       tolerance_(tolerance) {}
 
-Result<std::size_t> Mirror::reserve(const BackendLimits& limits) {
+Result<std::size_t> ComparingBackend::reserve(const BackendLimits& limits) {
   const Result<std::size_t> reserved = reference_->reserve(limits);
   return reserved ? inner().reserve(limits) : reserved;
 }
 
-void Mirror::compare(const Rows& found, std::span<const float> expected,
-                     std::span<const float> before) const {
+void ComparingBackend::compare(const Rows& found, std::span<const float> expected,
+                               std::span<const float> before) const {
   for (std::size_t row = 0; row < found.count; ++row) {
     double error = 0;
     double length = 0;
@@ -76,8 +77,9 @@ void Mirror::compare(const Rows& found, std::span<const float> expected,
 }
 
 template <class Op>
-Status Mirror::judge(Status (Backend::*call)(const Op&), const Op& op, const Rows& out) {
-  if (!judges()) return (inner().*call)(op);
+Status ComparingBackend::run_both(Status (Backend::*call)(const Op&), const Op& op,
+                                  const Rows& out) {
+  if (!should_compare()) return (inner().*call)(op);
   return guard([&] {
     const std::span<float> results(out.data, out.count * out.width);
     const std::vector<float> before(results.begin(), results.end());
@@ -89,40 +91,43 @@ Status Mirror::judge(Status (Backend::*call)(const Op&), const Op& op, const Row
   });
 }
 
-Status Mirror::embed(const EmbedOp& op) {
-  return judge(&Backend::embed, op, {"embed", op.out, op.tokens.size(), op.table->columns});
+Status ComparingBackend::embed(const EmbedOp& op) {
+  return run_both(&Backend::embed, op, {"embed", op.out, op.tokens.size(), op.table->columns});
 }
 
-Status Mirror::norm(const NormOp& op) {
-  return judge(&Backend::norm, op, {"norm", op.out, op.rows, op.norm.gain.size()});
+Status ComparingBackend::norm(const NormOp& op) {
+  return run_both(&Backend::norm, op, {"norm", op.out, op.rows, op.norm.gain.size()});
 }
 
-Status Mirror::linear(const LinearOp& op) {
-  return judge(&Backend::linear, op, {"linear", op.out, op.rows, op.weights->rows, op.accumulate});
+Status ComparingBackend::linear(const LinearOp& op) {
+  return run_both(&Backend::linear, op,
+                  {"linear", op.out, op.rows, op.weights->rows, op.accumulate});
 }
 
-Status Mirror::attention(const AttentionOp& op) {
+Status ComparingBackend::attention(const AttentionOp& op) {
   const Rows out{"attention", op.out, op.cache.rows.size(), op.heads * op.cache.head_size};
-  // Real windows are too long to reach here.
-  if (constexpr std::size_t short_window = 21; op.cache.window > short_window && to_judge_ != 0) {
+  // A real sliding window is longer than the check's context, so a short one is compared too.
+  if (constexpr std::size_t short_window = 21; op.cache.window > short_window && to_compare_ != 0) {
     AttentionOp narrow = op;
     narrow.cache.window = short_window;
-    if (Status status = judge(&Backend::attention, narrow, out); !status) return status;
+    if (Status status = run_both(&Backend::attention, narrow, out); !status) return status;
   }
-  return judge(&Backend::attention, op, out);
+  return run_both(&Backend::attention, op, out);
 }
 
-Status Mirror::ffn(const FfnOp& op) {
+Status ComparingBackend::ffn(const FfnOp& op) {
   const bool adds = op.out == nullptr;
-  return judge(&Backend::ffn, op, {"ffn", adds ? op.state : op.out, op.rows, op.down->rows, adds});
+  return run_both(&Backend::ffn, op,
+                  {"ffn", adds ? op.state : op.out, op.rows, op.down->rows, adds});
 }
 
-Status Mirror::logits(const LogitsOp& op) {
-  return judge(&Backend::logits, op, {"logits", op.out, op.rows, op.head->rows});
+Status ComparingBackend::logits(const LogitsOp& op) {
+  return run_both(&Backend::logits, op, {"logits", op.out, op.rows, op.head->rows});
 }
 
-// Bytes of pages cannot be compared within a tolerance, but what attention makes of them can.
-std::vector<float> Mirror::read_through_attention(const QkvOp& op, const float* queries) {
+// Quantized pages cannot be compared within a tolerance, so the attention output that the reference
+// backend computes from them is compared instead.
+std::vector<float> ComparingBackend::read_through_attention(const QkvOp& op, const float* queries) {
   const std::size_t size = op.cache.head_size;
   std::vector<float> out(op.cache.rows.size() * op.query->rows);
   unwrap(reference_->attention({op.cache, op.query->rows / size,
@@ -130,8 +135,8 @@ std::vector<float> Mirror::read_through_attention(const QkvOp& op, const float* 
   return out;
 }
 
-Status Mirror::qkv(const QkvOp& op) {
-  if (!judges()) return inner().qkv(op);
+Status ComparingBackend::qkv(const QkvOp& op) {
+  if (!should_compare()) return inner().qkv(op);
   return guard([&] {
     const std::size_t rows = op.cache.rows.size();
     const std::size_t width = op.query->rows;

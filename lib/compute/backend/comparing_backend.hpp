@@ -1,4 +1,5 @@
-// A backend that computes everything twice, to judge another by the reference backend.
+// A backend that runs each operation on a candidate and on the reference backend, and compares
+// them.
 #pragma once
 
 #include <memory>
@@ -9,16 +10,16 @@
 
 namespace drywood {
 
-/// Leaves the candidate's results, so each operation is judged on the inputs that it really had.
-/// A difference fails the operation.
-class Mirror final : public ForwardingBackend {
+/// The candidate's results are the ones passed on, so each operation is compared on the inputs that
+/// it would really have. A difference fails the operation.
+class ComparingBackend final : public ForwardingBackend {
  public:
   /// Without a tolerance, every bit must match.
-  Mirror(std::shared_ptr<Backend> candidate, std::optional<double> tolerance);
+  ComparingBackend(std::shared_ptr<Backend> candidate, std::optional<double> tolerance);
 
   static constexpr std::size_t all = SIZE_MAX;
-  /// After so many more operations, only the candidate runs.
-  void judge_next(std::size_t operations) noexcept { to_judge_ = operations; }
+  /// Compares only the next `operations` operations. After those, the candidate runs alone.
+  void compare_next(std::size_t operations) noexcept { to_compare_ = operations; }
 
   std::string_view name() const noexcept override { return inner().name(); }
   BackendFeatures features() const noexcept override { return inner().features(); }
@@ -42,16 +43,16 @@ class Mirror final : public ForwardingBackend {
     bool added_to = false;
   };
 
-  bool judges() noexcept { return to_judge_ != 0 && to_judge_-- != 0; }
+  bool should_compare() noexcept { return to_compare_ != 0 && to_compare_-- != 0; }
   template <class Op>
-  Status judge(Status (Backend::*call)(const Op&), const Op& op, const Rows& out);
+  Status run_both(Status (Backend::*call)(const Op&), const Op& op, const Rows& out);
   void compare(const Rows& found, std::span<const float> expected,
                std::span<const float> before = {}) const;
   std::vector<float> read_through_attention(const QkvOp& op, const float* queries);
 
   std::shared_ptr<Backend> reference_;
   std::optional<double> tolerance_;
-  std::size_t to_judge_ = all;
+  std::size_t to_compare_ = all;
 };
 
 }  // namespace drywood
