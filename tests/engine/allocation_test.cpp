@@ -49,7 +49,7 @@ TEST_CASE("drafting allocates nothing") {
   Engine engine =
       simulated_engine(deep_model(), {.own_thread = false, .draft_model = shared_model()});
   Request request = ask("Hello", sampled(200));
-  request.options.sampling.temperature = 200;  // The noise decides, so that any model guesses well.
+  request.options.sampling.temperature = 200;  // The noise decides, so that any model drafts well.
   request.options.sampling.top_k = 0;
   const Reply first = engine.submit(request);
   request.options.sampling.seed = 2;

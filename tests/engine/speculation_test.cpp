@@ -9,7 +9,7 @@
 namespace drywood::test {
 namespace {
 
-// So hot that the noise decides, and any model that shares it guesses well.
+// So hot that the noise decides, and any model that shares it drafts well.
 GenerateOptions noisy(std::size_t max_tokens, std::uint64_t seed = 1) {
   GenerateOptions options = sampled(max_tokens, seed);
   options.sampling.temperature = 200;
@@ -84,7 +84,8 @@ TEST_CASE("replies and what they leave in the cache are the same with any drafte
   }
 }
 
-TEST_CASE("a model that drafts for itself is right after wrong guesses, rests and slides") {
+TEST_CASE(
+    "a model that drafts for itself is right after rejections, preemptions and sliding windows") {
   const Model model = GENERATE(false, true) ? tiny_model(tiny_variant("gemma3")) : shared_model();
   const SamplingOptions sampling{1.0F, 0, 1.0F, 0.0F, 1.0F};
   Request request{.tokens = std::vector<Token>(70, 9), .options = sampled(150)};
@@ -109,7 +110,7 @@ TEST_CASE("a model that drafts for itself is right after wrong guesses, rests an
   job.sampler = std::make_unique<TokenSampler>(settings.vocabulary, job.params.sampling,
                                                ProcessorChain(), settings.sampler_scratch);
   const auto state = drafter.make_state(job);
-  const auto guess = [&] {
+  const auto propose = [&] {
     scheduler::DraftToken answer;
     const scheduler::Drafter::DraftRequest wanted{state.get(), &answer};
     for (int piece = 0; piece < 10 && answer.confidence == 0; ++piece) {
@@ -119,8 +120,8 @@ TEST_CASE("a model that drafts for itself is right after wrong guesses, rests an
     return answer.token;
   };
   for (std::size_t i = 0; i < expected.size(); ++i) {
-    REQUIRE(guess() == expected[i]);
-    for (; job.draft.size < i % 4; guess()) {
+    REQUIRE(propose() == expected[i]);
+    for (; job.draft.size < i % 4; propose()) {
       job.tokens.push_back(expected[i] ^ 1);
       ++job.draft.size;
     }
@@ -161,7 +162,7 @@ TEST_CASE("one pass that was held up does not set a draft model's price") {
   CHECK(cost.shared + cost.own < 2 * elapsed);
 }
 
-TEST_CASE("a draft model that shares the noise guesses sampled text") {
+TEST_CASE("a draft model that shares the noise drafts sampled text") {
   Engine engine =
       simulated_engine(deep_model(), {.own_thread = false, .draft_model = shared_model()});
   const Completion found = engine.submit(ask("Hello", noisy(200))).wait();
@@ -172,7 +173,7 @@ TEST_CASE("a draft model that shares the noise guesses sampled text") {
   CHECK(found.drafted_tokens == engine.stats().drafted_tokens);
 }
 
-TEST_CASE("a reply is guessed from an earlier one only for the same tenant") {
+TEST_CASE("a reply is drafted from an earlier one only for the same tenant") {
   const bool prefix_cache = GENERATE(false, true);
   Engine engine =
       simulated_engine(shared_model(), {.prefix_cache = prefix_cache, .own_thread = false});

@@ -1,4 +1,4 @@
-// Sensors, the governor and the duty cycle.
+// Sensors, the controller and the duty cycle.
 #include <sys/stat.h>
 
 #include <thread>
@@ -158,7 +158,7 @@ TEST_CASE("missing and malformed sensors read as unknown") {
   CHECK(unknown());
 }
 
-TEST_CASE("the governor holds the limit without oscillating, and wastes little of it") {
+TEST_CASE("the controller holds the limit without oscillating, and wastes little of it") {
   const auto [name, board, step] = GENERATE(table<const char*, HeatModel, Time>({
       {"a bare board", {}, 120},
       {"a heat sink", {.sink_rise = 32, .sink_seconds = 150}, 200},
@@ -176,7 +176,7 @@ TEST_CASE("the governor holds the limit without oscillating, and wastes little o
   CHECK(simulation.run(60).hottest <= 70);
 }
 
-TEST_CASE("the governor holds the limit when a light load becomes a full one") {
+TEST_CASE("the controller holds the limit when a light load becomes a full one") {
   Simulation simulation({.idle = 60, .sink_rise = 50, .sink_seconds = 90}, 120,
                         {.max_temperature = 70});
   SECTION("bursts") {
@@ -194,18 +194,18 @@ TEST_CASE("the governor holds the limit when a light load becomes a full one") {
   CHECK(simulation.run(200).hottest <= 70);
 }
 
-TEST_CASE("the governor leaves a cool board alone, and a hopeless one still works") {
+TEST_CASE("the controller leaves a cool board alone, and a hopeless one still works") {
   Simulation cool({.sink_rise = 10, .sink_seconds = 10}, 100, {.max_temperature = 70});
   CHECK(cool.run(60).load > 0.97);
   Simulation hopeless({.idle = 75}, 100, {.max_temperature = 70});
   CHECK(std::abs(hopeless.run(60).load - 0.05) < 0.005);
 
-  health::DutyController governor(70);
-  governor.observe(0, 90);
-  governor.observe(5000, std::nullopt);
-  CHECK(governor.duty() < 0.1);
-  governor.observe(11'000, std::nullopt);
-  CHECK(governor.duty() == 1);
+  health::DutyController controller(70);
+  controller.observe(0, 90);
+  controller.observe(5000, std::nullopt);
+  CHECK(controller.duty() < 0.1);
+  controller.observe(11'000, std::nullopt);
+  CHECK(controller.duty() == 1);
 }
 
 TEST_CASE("a duty is the share of the time spent on steps, however long they are") {

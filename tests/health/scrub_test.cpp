@@ -118,7 +118,7 @@ TEST_CASE("a reply that a flipped bit may have reached is computed again, and co
   };
   while (all_faults(engine) == 0 && engine.step()) {
   }
-  Reply twin = engine.submit(request);  // Must not be handed the text that is now in doubt.
+  Reply identical = engine.submit(request);  // It must not be merged with the damaged job.
   const Completion& found = reply.wait();
   CHECK(engine.stats().health.weight_faults == 1);
   CHECK(engine.stats().health.unrecovered == (harmful ? 1 : 0));
@@ -128,7 +128,7 @@ TEST_CASE("a reply that a flipped bit may have reached is computed again, and co
     require_same(found, expected);
     CHECK(engine.stats().steps < 115);  // The 70 tokens were read again in batches.
   }
-  require_same(twin.wait(), expected);
+  require_same(identical.wait(), expected);
 }
 
 TEST_CASE("with strict checks no flipped bit reaches the text, even in a page that is not full") {

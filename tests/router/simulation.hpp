@@ -1,4 +1,5 @@
-// Users who chat with 100 simulated replicas. The replicas share no code with the router's guesses.
+// Users who chat with 100 simulated replicas. The replicas share no code with the router's
+// estimates.
 #pragma once
 
 #include <cstddef>

@@ -112,7 +112,7 @@ class Rig {
     return record;
   }
 
-  /// Returns how long the step took. One that fails has written rubbish to its reserved positions.
+  /// Returns how long the step took. One that fails has written garbage to its reserved positions.
   Time step(bool fails = false) {
     last = {};
     if (!scheduler.plan(now)) return 0;
@@ -192,10 +192,10 @@ class Rig {
     }
   };
 
-  void write(const Item& item, bool rubbish) const {
+  void write(const Item& item, bool garbage) const {
     std::size_t position = item.sequence->size();
     for (const Token token : item.tokens) {
-      write_cells(pool.groups(), Cells{*item.sequence}, position++, rubbish ? ~token : token);
+      write_cells(pool.groups(), Cells{*item.sequence}, position++, garbage ? ~token : token);
     }
   }
 

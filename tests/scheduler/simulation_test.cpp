@@ -26,7 +26,7 @@ struct Client {
 
 using Tally = std::map<std::string, std::uint64_t>;
 
-// With `held`, wrong cells are seen only when a verdict is due; with `replayed`, at once.
+// With `held`, wrong cells are seen only when an audit is due; with `replayed`, at once.
 enum class Faults { none, held, replayed };
 
 class Mix {
@@ -170,10 +170,10 @@ class Mix {
           (settings_.replay || job->generated() == job->outputs.size()) &&
               sequence.size() < job->tokens.size() &&
               std::ranges::equal(sequence.tokens(), std::span(job->tokens).first(sequence.size())),
-          "no guess outlasts its step");
+          "no draft token outlasts its step");
       expect(job->phase != Phase::decode || sequence.size() % kv::page_tokens == 0 ||
                  sequence.pages_needed(1, 1) == 0,
-             "a page that wrong guesses filled is not published, and so needs no copy");
+             "a page that rejected draft tokens filled is not cached, and so needs no copy");
       for (std::size_t group = 0; group < groups_.size(); ++group) {
         std::byte* const* pages = sequence.tables()[group];
         held_.insert(held_.end(), pages, pages + ceil_div(sequence.size(), kv::page_tokens));

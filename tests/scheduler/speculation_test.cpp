@@ -1,4 +1,4 @@
-// When drafts are made and what they gain, on a simulated clock; and what lookup guesses.
+// When drafts are made and what they gain, on a simulated clock; and what lookup proposes.
 #include "scheduler/oracle.hpp"
 #include "speculative/lookup_drafter.hpp"
 #include "support/test.hpp"
@@ -44,7 +44,7 @@ fake::Oracle costly_oracle(double accuracy) {
   return oracle;
 }
 
-TEST_CASE("good guesses make a reply faster") {
+TEST_CASE("good drafts make a reply faster") {
   fake::Oracle free;
   CHECK(speedup(free) > 3.5);
   fake::Oracle costly = costly_oracle(0.75);
@@ -64,7 +64,7 @@ TEST_CASE("no drafter makes replies slower, on any machine and under any load") 
   CHECK(speedup(oracle, streams, linear ? linear_cost : fake::Rig::true_cost) >= 0.97);
 }
 
-TEST_CASE("a drafter that was given up is used again once it guesses well") {
+TEST_CASE("a drafter that was given up is used again once it drafts well") {
   fake::Oracle oracle = costly_oracle(0);
   fake::Rig rig(200, drafted_by(&oracle));
   rig.add(fake::work({1, 2, 3}, 3000));
@@ -83,7 +83,7 @@ TEST_CASE("a drafter that was given up is used again once it guesses well") {
   CHECK(drafted_in(20) > 60);
 }
 
-TEST_CASE("steps that were held up do not make rows seem too dear for guesses") {
+TEST_CASE("steps that were held up do not make rows seem too expensive for drafts") {
   const double first_delay = GENERATE(1.0, 1e2, 1e4, 1e6);
   const unsigned seed = GENERATE(range(0U, 8U));
   CAPTURE(first_delay, seed);
@@ -145,22 +145,22 @@ TEST_CASE("lookup takes the best match, in its own text or its tenant's replies"
     job.tokens = std::move(tokens);
     return job;
   };
-  const auto guess_after = [&](std::vector<Token> tokens, const char* tenant = "") {
+  const auto proposal_after = [&](std::vector<Token> tokens, const char* tenant = "") {
     const Job job = job_of(std::move(tokens), tenant);
     const auto state = lookup.make_state(job);
-    DraftToken guess;
-    const Drafter::DraftRequest request{state.get(), &guess};
+    DraftToken proposal;
+    const Drafter::DraftRequest request{state.get(), &proposal};
     lookup.propose({&request, 1}, 0);
-    return guess;
+    return proposal;
   };
-  CHECK(guess_after({1}).confidence == 0);
-  CHECK(guess_after({1, 2, 3}).confidence == 0);
-  CHECK(guess_after({1, 2, 7, 2, 8, 1, 2}).token == 7);
-  CHECK(guess_after({2, 7, 3, 4, 2, 8, 5, 6, 2}).token == 8);
-  CHECK(guess_after({1, 2, 3, 4, 5, 1, 2, 3, 9}).token == 5);  // Past a changed token.
-  CHECK(guess_after({1, 2, 3, 4, 5, 4, 6, 1, 2, 9, 4}).token == 5);
-  CHECK(guess_after({2, 7, 2, 8, 2}).confidence < guess_after({2, 8, 2}).confidence);
-  CHECK(guess_after({2, 8, 2}).confidence < guess_after({1, 2, 8, 1, 2}).confidence);
+  CHECK(proposal_after({1}).confidence == 0);
+  CHECK(proposal_after({1, 2, 3}).confidence == 0);
+  CHECK(proposal_after({1, 2, 7, 2, 8, 1, 2}).token == 7);
+  CHECK(proposal_after({2, 7, 3, 4, 2, 8, 5, 6, 2}).token == 8);
+  CHECK(proposal_after({1, 2, 3, 4, 5, 1, 2, 3, 9}).token == 5);  // Past a changed token.
+  CHECK(proposal_after({1, 2, 3, 4, 5, 4, 6, 1, 2, 9, 4}).token == 5);
+  CHECK(proposal_after({2, 7, 2, 8, 2}).confidence < proposal_after({2, 8, 2}).confidence);
+  CHECK(proposal_after({2, 8, 2}).confidence < proposal_after({1, 2, 8, 1, 2}).confidence);
 
   const auto end_reply = [&](Token first, const char* tenant) {
     Job job = job_of({0}, tenant);
@@ -168,12 +168,12 @@ TEST_CASE("lookup takes the best match, in its own text or its tenant's replies"
     lookup.make_state(job);
   };
   end_reply(0, "ann");
-  CHECK((guess_after({1500, 1501}, "ann").token == 1502) == remember);
-  CHECK(guess_after({1500, 1501}, "bob").confidence == 0);
-  CHECK(guess_after({500, 501}, "ann").confidence == 0);
+  CHECK((proposal_after({1500, 1501}, "ann").token == 1502) == remember);
+  CHECK(proposal_after({1500, 1501}, "bob").confidence == 0);
+  CHECK(proposal_after({500, 501}, "ann").confidence == 0);
   for (int i = 0; i < 64; ++i) end_reply(5000, "bob");
-  CHECK(guess_after({1500, 1501}, "ann").confidence == 0);
-  CHECK(guess_after({6500, 6501}, "ann").confidence == 0);
+  CHECK(proposal_after({1500, 1501}, "ann").confidence == 0);
+  CHECK(proposal_after({6500, 6501}, "ann").confidence == 0);
 }
 
 }  // namespace
