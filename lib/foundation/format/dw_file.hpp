@@ -64,7 +64,7 @@ class DwFile {
 
  private:
   /// What all copies of this object share.
-  struct Shared {
+  struct SharedState {
     Safetensors contents;
     std::vector<CheckedTensor> checked;
     os::File mapped_file;  ///< Open only if the bytes are a mapping of it.
@@ -80,7 +80,7 @@ class DwFile {
 
   SharedBytes file_;
   std::filesystem::path path_;
-  std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
+  std::shared_ptr<SharedState> shared_ = std::make_shared<SharedState>();
   std::string name_;
   std::string fingerprint_;
   Json manifest_;

@@ -27,9 +27,6 @@ constexpr double least_duty = 0.05;
 // after each step and sleeps overshoot.
 constexpr Time least_burst = 20;
 
-// The temperature at which a Raspberry Pi starts to throttle.
-constexpr double hot = 80;
-
 Time rest_for(Time work, double duty) noexcept { return work * (1 / duty - 1); }
 
 }  // namespace
@@ -63,7 +60,7 @@ Time DutyCycle::rest_until(double duty) const noexcept {
 }
 
 double audit_boost(const SensorReading& reading) noexcept {
-  const bool strained = reading.temperature.value_or(0) >= hot ||
+  const bool strained = reading.temperature.value_or(0) >= throttling_temperature ||
                         reading.under_voltage.value_or(false) || reading.throttled.value_or(false);
   return strained ? 5 : 1;
 }

@@ -9,6 +9,9 @@
 
 namespace drywood::health {
 
+/// The temperature in °C at which a Raspberry Pi starts to throttle.
+constexpr double throttling_temperature = 80;
+
 /// A proportional-integral controller for the duty cycle, which holds the temperature just under a
 /// limit. Its integral is clamped against windup, so that the temperature nears the limit from
 /// below.

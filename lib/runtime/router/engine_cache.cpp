@@ -8,6 +8,7 @@
 #include "base/file.hpp"
 #include "base/hash.hpp"
 #include "engine/engine_impl.hpp"
+#include "health/pacing.hpp"
 #include "model/model_impl.hpp"
 
 namespace drywood::router {
@@ -25,10 +26,10 @@ Result<Engine> open_engine(const std::filesystem::path& path, const EngineOption
 // slowdown that it causes. A rising temperature counts too, before it slows anything.
 double heat_of(const HealthStats& health) noexcept {
   constexpr double warm = 60;  // In °C.
-  constexpr double hot = 80;   // Where a Raspberry Pi starts to throttle.
   const SensorReading& sensors = health.sensors;
   if (sensors.throttled.value_or(false) || sensors.under_voltage.value_or(false)) return 1;
-  const double warmth = (sensors.temperature.value_or(warm) - warm) / (hot - warm);
+  const double warmth =
+      (sensors.temperature.value_or(warm) - warm) / (health::throttling_temperature - warm);
   return std::clamp(std::max(warmth, 1 / health.duty - 1), 0.0, 1.0);
 }
 
