@@ -63,3 +63,31 @@ function(drywood_component)
   target_link_libraries(drywood_${name} PUBLIC drywood
                         PRIVATE $<BUILD_INTERFACE:drywood_internals>)
 endfunction()
+
+# Compiles the current lib/ folder's files as drywood_FOLDER, for an archive to take in.
+function(drywood_objects)
+  get_filename_component(name ${CMAKE_CURRENT_SOURCE_DIR} NAME)
+  add_library(drywood_${name} OBJECT ${ARGN})
+  drywood_archive_defaults(drywood_${name})
+  set_target_properties(drywood_${name} PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
+  target_link_libraries(drywood_${name} PRIVATE drywood drywood_internals)
+endfunction()
+
+# For the command and its parts, each of which is one unit.
+function(drywood_tool_defaults target)
+  drywood_target_defaults(${target})
+  if(NOT DEFINED CMAKE_UNITY_BUILD)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON)
+  endif()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
+  # The hot loops are in the library, so more optimisation here only slows the build.
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release,RelWithDebInfo>:-O1>)
+  target_link_libraries(${target} PUBLIC drywood drywood_internals Threads::Threads)
+endfunction()
+
+# Makes the current lib/ folder's files a part of the command, drywood_FOLDER.
+function(drywood_tool_library)
+  get_filename_component(name ${CMAKE_CURRENT_SOURCE_DIR} NAME)
+  add_library(drywood_${name} STATIC ${ARGN})
+  drywood_tool_defaults(drywood_${name})
+endfunction()

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # A folder of lib/ may include only itself, lower levels and the public headers. The public headers
 # may include only each other and the standard library, and examples/ nothing of lib/.
-# In the archive, only the folder os includes the system's headers.
+# Of the core archive's folders, net/ and frontend/ may include only os, base, format and request.
+# In that archive, only the folder os includes the system's headers.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -17,9 +18,16 @@ level() {
     quantize | speculative) echo 7 ;;
     engine) echo 8 ;;
     router) echo 9 ;;
-    redis | seal | http) echo 10 ;;
+    redis | seal | protocols | limits) echo 10 ;;
+    http) echo 11 ;;
+    hub) echo 12 ;;
+    server | profile) echo 13 ;;
+    cli) echo 14 ;;
   esac
 }
+
+outside_core() { [[ $(level "$1") -ge $(level protocols) ]]; }
+is_utility() { [[ $1 =~ ^(os|base|format|request)$ ]]; }
 
 status=0
 complain() {
@@ -41,10 +49,14 @@ while read -r file header; do
   elif [[ $header == \"* && -n $(level "$used") && $file != */$used/* ]]; then
     [[ $file == lib/* && $(level "$used") -lt $(level "$own") ]] ||
       complain "$file" "includes $header, which is not on a lower level"
+    if [[ $file == lib/* ]] && outside_core "$own" && ! outside_core "$used" &&
+      ! is_utility "$used"; then
+      complain "$file" "includes $header, which is internal to the engine"
+    fi
   fi
 done < <(grep -roE --include='*.[ch]pp' '^#include ["<][^">]+[">]' include lib examples |
   sed 's/:#include//')
-if grep -rE --exclude-dir={os,redis} \
+if grep -rE --exclude-dir={os,redis,server,cli,limits} \
   '^#include <(sys/.*|unistd|fcntl|dirent|sched|pthread|windows)\.h>' lib >&2; then
   complain lib "the calls behind the headers above belong in lib/foundation/os"
 fi

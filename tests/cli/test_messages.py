@@ -54,8 +54,9 @@ class Messages(ModelTest):
                 self.assertEqual(result["finish"], "repetition")
                 self.assertIn("kept repeating itself", said)
             lines = b'{"prompt": "Oak"}\n{"prompt": "Oak", "max_tokens": 2000}'
-            results = self.records("batch", model, "-", *flags, stdin=lines)
-            self.assertEqual([result["finish"] for result in results], ["repetition", "length"])
+            lines += b'\n{"prompt": "Oak", "max_tokens": -1}'
+            finishes = [r["finish"] for r in self.records("batch", model, "-", *flags, stdin=lines)]
+            self.assertEqual(finishes, ["repetition", "length", "repetition"])
 
     def test_minus_one_means_none(self) -> None:
         def sample(*flags: Argument) -> Any:

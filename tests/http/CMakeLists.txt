@@ -12,3 +12,6 @@ foreach(name openai connection resume llama_server)
                MAKE_TINY_GGUF=$<TARGET_FILE:make_tiny_gguf>)
 endforeach()
 set_property(TEST http_llama_server PROPERTY SKIP_REGULAR_EXPRESSION "OK \\(skipped")
+
+drywood_test(protocols protocols_test.cpp)
+target_link_libraries(test_protocols PRIVATE drywood::http)

@@ -186,6 +186,47 @@ std::string read_text_file(const fs::path& path, std::size_t limit) {
   return text;
 }
 
+void read_pieces(const fs::path& path, const std::function<void(std::string_view)>& receive) {
+  const InputFile file(path);
+  std::string piece;
+  for (std::size_t offset = 0; offset < file.size(); offset += piece.size()) {
+    piece.resize(std::min(file.size() - offset, std::size_t{1} << 18));
+    file.read_into(std::as_writable_bytes(std::span(piece)), offset);
+    receive(piece);
+  }
+}
+
+void create_folders(const fs::path& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  check_file(error, "create it", folder);
+}
+
+void replace_text_file(const fs::path& path, std::string_view content) {
+  create_folders(folder_of(path));
+  AtomicFile file(path, content.size());
+  file.write(0, text_bytes(content));
+  file.commit();
+}
+
+std::optional<os::File> try_lock_file(const fs::path& path) {
+  create_folders(folder_of(path));
+  for (os::File file;;) {
+    check_file(file.open(path, os::File::Mode::create_or_keep), "open it", path);
+    std::error_code error = file.try_lock();
+    if (error == std::errc::operation_would_block) return std::nullopt;
+    if (!error) error = file.check_name(path);
+    // Some holders delete the file as they let go, and a lock on a deleted file excludes nobody.
+    if (error == std::errc::no_such_file_or_directory) continue;
+    check_file(error, "lock it", path);
+    return file;
+  }
+}
+
+bool is_partial_file(const fs::path& path) {
+  return utf8_of(path.filename()).starts_with(partial_start) && path.extension() == partial_end;
+}
+
 fs::path follow_links(const fs::path& path) {
   constexpr int max_links = 64;
   fs::path target = path;

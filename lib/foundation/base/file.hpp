@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -68,6 +69,22 @@ SharedBytes copy_bytes(std::span<const std::byte> bytes);
 
 /// A UTF-8 file of at most `limit` bytes, without its byte-order mark. Refuses UTF-16.
 std::string read_text_file(const std::filesystem::path& path, std::size_t limit);
+
+/// Hands over a regular file piece by piece.
+void read_pieces(const std::filesystem::path& path,
+                 const std::function<void(std::string_view)>& receive);
+
+void create_folders(const std::filesystem::path& folder);
+
+/// Writes a small `AtomicFile`, and creates its folders if they are missing.
+void replace_text_file(const std::filesystem::path& path, std::string_view content);
+
+/// Creates a lock file, and takes the exclusive `flock` that huggingface_hub takes too. It is held
+/// until the result is closed. Nothing if another process holds it.
+std::optional<os::File> try_lock_file(const std::filesystem::path& path);
+
+/// Whether this is a temporary name under which drywood writes a file.
+bool is_partial_file(const std::filesystem::path& path);
 
 /// Where a file that is written to `path` belongs: at the end of its chain of symbolic links, even
 /// if nothing is there yet.

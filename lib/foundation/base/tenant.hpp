@@ -11,4 +11,9 @@ inline std::string_view tenant_group(std::string_view tenant) noexcept {
   return tenant.substr(0, tenant.find('/'));
 }
 
+/// Tenants named "GROUP/NAME/PART" keep caches of their own, but are all scheduled as "GROUP/NAME".
+inline std::string_view tenant_share(std::string_view tenant) noexcept {
+  return tenant.substr(0, tenant.find('/', tenant_group(tenant).size() + 1));
+}
+
 }  // namespace drywood

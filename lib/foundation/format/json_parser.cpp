@@ -48,6 +48,9 @@ std::string wrap_non_finite(std::string_view text) {
 class JsonBuilder {
  public:
   explicit JsonBuilder(std::string_view name) : name_(name) {}
+  /// For `parse_strict_json`.
+  JsonBuilder(std::string_view name, std::size_t max_depth, std::size_t max_values)
+      : name_(name), strict_(true), max_depth_(max_depth), max_values_(max_values) {}
 
   bool parse(std::string_view text) { return nlohmann::json::sax_parse(text, this); }
   Json take() { return std::move(root_); }
@@ -57,8 +60,8 @@ class JsonBuilder {
   bool boolean(bool value) { return add(value); }
   bool number_integer(std::int64_t value) { return add(value); }
   bool number_unsigned(std::uint64_t value) {
-    return std::in_range<std::int64_t>(value) ? add(static_cast<std::int64_t>(value))
-                                              : add(static_cast<double>(value));
+    return strict_ || std::in_range<std::int64_t>(value) ? add(value)
+                                                         : add(static_cast<double>(value));
   }
   bool number_float(double value, const std::string& /*text*/) { return add(value); }
   bool string(std::string& value) { return add(value); }
@@ -73,7 +76,7 @@ class JsonBuilder {
   bool end_object() {
     Json object = close();
     const Json* wrapped =
-        object.get<Json::Object>()->size() == 1 ? object.find("__float__") : nullptr;
+        !strict_ && object.get<Json::Object>()->size() == 1 ? object.find("__float__") : nullptr;
     if (const auto* word = wrapped != nullptr ? wrapped->get<std::string>() : nullptr) {
       for (const NonFinite& entry : non_finite_words) {
         if (*word == entry.word) return add(entry.value);
@@ -81,14 +84,22 @@ class JsonBuilder {
     }
     return add(std::move(object));
   }
-  bool parse_error(std::size_t offset, const std::string& /*token*/, const std::exception& /*e*/) {
+  bool parse_error(std::size_t offset, const std::string& /*token*/, const std::exception& error) {
     error_offset_ = offset;
-    return false;
+    if (!strict_) return false;
+    std::string_view cause = error.what();  // "[json.exception.NAME] CAUSE; last read: 'TEXT'"
+    cause.remove_prefix(cause.find(' ') + 1);
+    // If the text is one line of a file, its name has that line's true number.
+    constexpr std::string_view first_line = "parse error at line 1, ";
+    if (cause.starts_with(first_line)) cause.remove_prefix(first_line.size());
+    fail(ErrorCode::corrupt, "{}: not JSON: {}", name_,
+         cause.substr(0, cause.find("; last read")).substr(0, 200));
   }
 
  private:
   bool open(Json container) {
-    if (open_.size() == max_json_depth) {
+    if (open_.size() == max_depth_) {
+      if (strict_) fail(ErrorCode::limit_exceeded, "{}: nested over {} deep", name_, max_depth_);
       fail(ErrorCode::limit_exceeded, "{}: JSON is nested deeper than the limit of {}", name_,
            max_json_depth);
     }
@@ -103,6 +114,9 @@ class JsonBuilder {
   }
 
   bool add(Json value) {
+    if (++values_ > max_values_) {
+      fail(ErrorCode::limit_exceeded, "{}: more than {} values", name_, max_values_);
+    }
     if (open_.empty()) {
       root_ = std::move(value);
     } else if (auto* array = std::get_if<Json::Array>(&open_.back().value_)) {
@@ -114,6 +128,10 @@ class JsonBuilder {
   }
 
   std::string_view name_;
+  bool strict_ = false;
+  std::size_t max_depth_ = max_json_depth;
+  std::size_t max_values_ = SIZE_MAX;
+  std::size_t values_ = 0;
   std::vector<Json> open_;
   Json root_;
   std::size_t error_offset_ = 0;
@@ -134,6 +152,16 @@ Json parse_json(std::string_view text, std::string_view name) {
   fail(ErrorCode::corrupt, "{}: invalid JSON on line {}, at the end of {}", name,
        std::count(before.begin(), before.end(), '\n') + 1,
        quote(line.substr(line.size() - std::min<std::size_t>(line.size(), 40))));
+}
+
+Json parse_strict_json(std::string_view text, std::string_view name, std::size_t max_depth,
+                       std::size_t max_values) {
+  // The parser would take a zero byte for the end, and overlook what follows.
+  if (text.find('\0') != text.npos)
+    fail(ErrorCode::corrupt, "{}: not JSON: it has a zero byte", name);
+  JsonBuilder builder(name, max_depth, max_values);
+  builder.parse(text);
+  return builder.take();
 }
 
 Json read_json_file(const std::filesystem::path& path, std::size_t limit) {

@@ -1,4 +1,3 @@
-drywood_component(answer.cpp body.cpp call.cpp catalog.cpp client.cpp endpoint.cpp events.cpp
-                  responses.cpp settings.cpp)
+drywood_component(client.cpp endpoint.cpp transport.cpp $<TARGET_OBJECTS:drywood_protocols>)
 drywood_find_links(http)
 target_link_libraries(drywood_http PRIVATE ${drywood_http_links})

@@ -3,272 +3,196 @@
 #include <curl/curl.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <csignal>
-#include <exception>
+#include <cmath>
+#include <fstream>
 
-#include "base/error.hpp"
+#include "base/file.hpp"
+#include "base/strings.hpp"
+#include "protocols/events.hpp"
 
 namespace drywood::http {
 namespace {
 
-constexpr std::size_t most_idle_lines = 8;
-// After all that is wanted has come, the response may take so long to end and keep its connection.
-constexpr std::chrono::milliseconds closing_time{100};
-
-/// Before 7.87, libcurl's TLS writes to a closed connection raise SIGPIPE. Elsewhere than on Linux
-/// a socket option prevents that.
-class PipeSignalBlock {
-#ifdef __linux__
- public:
-  PipeSignalBlock() noexcept {
-    sigemptyset(&pipe_);
-    sigaddset(&pipe_, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &pipe_, &before_);
-  }
-  PipeSignalBlock(const PipeSignalBlock&) = delete;
-  PipeSignalBlock& operator=(const PipeSignalBlock&) = delete;
-  ~PipeSignalBlock() {
-    if (sigismember(&before_, SIGPIPE) == 1) return;
-    const timespec no_wait{};
-    sigtimedwait(&pipe_, nullptr, &no_wait);
-    pthread_sigmask(SIG_UNBLOCK, &pipe_, nullptr);
-  }
-
- private:
-  sigset_t pipe_{};
-  sigset_t before_{};
-#endif
-};
-
-long whole_milliseconds(Clock::duration time) noexcept {
-  return static_cast<long>(std::chrono::ceil<std::chrono::milliseconds>(time).count());
+[[noreturn]] void reject_url(std::string_view why) {
+  fail(ErrorCode::invalid_argument,
+       "the server's URL {}; expected http[s]://[USER:PASSWORD@]HOST[:PORT][/PATH][?QUERY]", why);
 }
 
-/// One exchange on a multi handle, which can be woken by a stop and holds the connection.
-class Transfer {
+class ParsedUrl {
  public:
-  Transfer(CURLM* multi, const Settings& settings, const Exchange& exchange)
-      : multi_(multi), exchange_(exchange) {
-    if (!easy_) throw std::bad_alloc();
-    set_server(settings);
-    set_request(settings);
-    if (curl_multi_add_handle(multi_, easy_.get()) != CURLM_OK) throw std::bad_alloc();
-  }
-  Transfer(const Transfer&) = delete;
-  Transfer& operator=(const Transfer&) = delete;
-  ~Transfer() { curl_multi_remove_handle(multi_, easy_.get()); }
-
-  Ending run(const std::stop_token& cancel) {
-    const std::stop_callback wake(cancel, [this] { curl_multi_wakeup(multi_); });
-    for (curl_off_t sent = 0;;) {
-      if (cancel.stop_requested()) fail(ErrorCode::cancelled, "cancelled");
-      int running = 0;
-      check(curl_multi_perform(multi_, &running));
-      if (thrown_) std::rethrow_exception(thrown_);
-      if (running == 0) return ending();
-      if (const auto now_sent = get<curl_off_t>(CURLINFO_SIZE_UPLOAD_T); now_sent != sent) {
-        sent = now_sent;
-        moved_ = Clock::now();
-      }
-      const auto left = moved_ + (satisfied_ ? closing_time : exchange_.silence) - Clock::now();
-      if (left <= Clock::duration::zero()) {
-        if (satisfied_) return {head()};
-        return {head(), format_text("silent for {} ms", whole_milliseconds(exchange_.silence))};
-      }
-      check(
-          curl_multi_poll(multi_, nullptr, 0, static_cast<int>(whole_milliseconds(left)), nullptr));
+  explicit ParsedUrl(std::string_view url) {
+    if (!handle_) throw std::bad_alloc();
+    if (!is_visible_ascii(url)) reject_url("has a space or a character outside ASCII");
+    const std::size_t scheme_end = url.find("://");
+    if (scheme_end == std::string_view::npos) reject_url("has no scheme");
+    // A password with a slash in it would pass for a host and a path, and so be sent and shown.
+    const std::string_view rest = url.substr(scheme_end + 3);
+    if (rest.find('@', rest.find_first_of("/?#")) != std::string_view::npos) {
+      reject_url("has an @ after a /, ? or #, which a password must spell as %2F, %3F and %23");
     }
+    if (rest.find('#') != std::string_view::npos) reject_url("has a #");
+    if (rest.starts_with('/') ||
+        curl_url_set(handle_.get(), CURLUPART_URL, std::string(url).c_str(), 0) != CURLUE_OK) {
+      reject_url("has a bad scheme, host or port");
+    }
+  }
+
+  /// Empty if the URL has no such part.
+  std::string operator()(CURLUPart part, unsigned flags = 0) const {
+    char* text = nullptr;
+    if (curl_url_get(handle_.get(), part, &text, flags) == CURLUE_URLDECODE) {
+      reject_url("has a control character in its user or password");
+    }
+    const std::unique_ptr<char, decltype(&curl_free)> owned(text, curl_free);
+    return text != nullptr ? text : "";
   }
 
  private:
-  template <class T>
-  void set(CURLoption option, T value) {
-    if (const CURLcode code = curl_easy_setopt(easy_.get(), option, value); code != CURLE_OK) {
-      fail(ErrorCode::unavailable, "libcurl refused option {}: {}", static_cast<int>(option),
-           curl_easy_strerror(code));
-    }
-  }
-
-  template <class T>
-  T get(CURLINFO info) const noexcept {
-    T value{};
-    curl_easy_getinfo(easy_.get(), info, &value);
-    return value;
-  }
-
-  static void check(CURLMcode code) {
-    if (code != CURLM_OK) fail(ErrorCode::unavailable, "libcurl: {}", curl_multi_strerror(code));
-  }
-
-  void add_header(const std::string& line) {
-    curl_slist* longer = curl_slist_append(headers_.get(), line.c_str());
-    if (longer == nullptr) throw std::bad_alloc();
-    if (!headers_) headers_.reset(longer);
-  }
-
-  void set_server(const Settings& settings) {
-    const HttpOptions& options = settings.options;
-    set(CURLOPT_NOSIGNAL, 1L);
-    set(CURLOPT_ERRORBUFFER, message_);
-    set(CURLOPT_USERAGENT, "drywood");
-    set(CURLOPT_CONNECTTIMEOUT_MS, whole_milliseconds(ticks(options.timeout)));
-    if (settings.loopback) set(CURLOPT_PROXY, "");
-    if (!options.ca_file.empty()) {
-      set(CURLOPT_CAINFO, options.ca_file.c_str());
-      // Not every TLS library has such a folder.
-      curl_easy_setopt(easy_.get(), CURLOPT_CAPATH, static_cast<const char*>(nullptr));
-    }
-    if (!options.api_key.empty()) add_header("Authorization: Bearer " + options.api_key);
-    if (!settings.user.empty() || !settings.password.empty()) {
-      set(CURLOPT_USERNAME, settings.user.c_str());
-      set(CURLOPT_PASSWORD, settings.password.c_str());
-    }
-  }
-
-  void set_request(const Settings& settings) {
-    set(CURLOPT_URL, (settings.base + exchange_.path + settings.query).c_str());
-    set(CURLOPT_CUSTOMREQUEST, exchange_.method);
-    if (exchange_.limit) set(CURLOPT_TIMEOUT_MS, whole_milliseconds(*exchange_.limit));
-    if (!exchange_.body.empty()) {
-      set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(exchange_.body.size()));
-      set(CURLOPT_POSTFIELDS, exchange_.body.data());
-      add_header("Content-Type: application/json");
-      add_header("Expect:");  // It would cost a round trip.
-    }
-    for (const std::string& line : exchange_.headers) add_header(line);
-    set(CURLOPT_HTTPHEADER, headers_.get());
-    set(CURLOPT_WRITEFUNCTION, &Transfer::on_body);
-    set(CURLOPT_WRITEDATA, this);
-    set(CURLOPT_HEADERFUNCTION, &Transfer::on_header);
-    set(CURLOPT_HEADERDATA, this);
-  }
-
-  static std::size_t on_header(char* line, std::size_t /*one*/, std::size_t size,
-                               void* context) noexcept {
-    auto& self = *static_cast<Transfer*>(context);
-    return self.attempt([&] { self.note_header({line, size}); }) ? size : 0;
-  }
-
-  // Old versions of libcurl take any number of headers, and a cut among them for a whole response.
-  void note_header(std::string_view line) {
-    constexpr std::size_t most_header_bytes = 256 << 10;
-    moved_ = Clock::now();
-    head_ended_ = head_ended_ || line == "\r\n" || line == "\n";
-    header_bytes_ += line.size();
-    if (header_bytes_ > most_header_bytes) {
-      fail(ErrorCode::unavailable, "its headers have more than {} bytes", most_header_bytes);
-    }
-  }
-
-  static std::size_t on_body(char* bytes, std::size_t /*one*/, std::size_t size,
-                             void* context) noexcept {
-    auto& self = *static_cast<Transfer*>(context);
-    if (self.satisfied_) return 0;
-    const bool taken = self.attempt([&] {
-      self.satisfied_ = !self.exchange_.receive(self.head(), {bytes, size});
-    });
-    self.moved_ = Clock::now();  // Only now, since the receiver may be slow.
-    return taken ? size : 0;
-  }
-
-  /// An exception must not pass through libcurl.
-  template <class Body>
-  bool attempt(const Body& body) noexcept {
-    try {
-      body();
-    } catch (...) {
-      thrown_ = std::current_exception();
-    }
-    return !thrown_;
-  }
-
-  Head head() const noexcept {
-    constexpr std::string_view events = "text/event-stream";
-    const char* type = get<char*>(CURLINFO_CONTENT_TYPE);
-    return {get<long>(CURLINFO_RESPONSE_CODE),
-            type != nullptr && curl_strnequal(type, events.data(), events.size()) != 0};
-  }
-
-  Ending ending() const {
-    int more = 0;
-    const CURLMsg* report = curl_multi_info_read(multi_, &more);
-    const CURLcode code = report != nullptr ? report->data.result : CURLE_RECV_ERROR;
-    if (code == CURLE_OK && !head_ended_) return {{}, "the connection closed among the headers"};
-    if (code == CURLE_OK || satisfied_) return {head()};
-    std::string fault = message_[0] != '\0' ? message_ : curl_easy_strerror(code);
-    std::ranges::replace_if(
-        fault, [](char c) { return c < ' ' || c > '~'; }, ' ');
-    const bool refused =
-        code == CURLE_COULDNT_CONNECT && get<long>(CURLINFO_OS_ERRNO) == ECONNREFUSED;
-    return {head(), std::move(fault),
-            refused || code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE};
-  }
-
-  CURLM* multi_;
-  const Exchange& exchange_;
-  char message_[CURL_ERROR_SIZE] = {};
-  std::exception_ptr thrown_;
-  Clock::time_point moved_ = Clock::now();
-  std::size_t header_bytes_ = 0;
-  bool head_ended_ = false;
-  bool satisfied_ = false;
-  std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers_{nullptr,
-                                                                       curl_slist_free_all};
-  std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> easy_{curl_easy_init(), curl_easy_cleanup};
+  std::unique_ptr<CURLU, decltype(&curl_url_cleanup)> handle_{curl_url(), curl_url_cleanup};
 };
+
+bool is_loopback(const std::string& host) noexcept {
+  return curl_strequal(host.c_str(), "localhost") != 0 || host == "[::1]" ||
+         (host.starts_with("127.") && host.find_first_not_of("0123456789.") == std::string::npos);
+}
+
+/// Only values that are long enough to be a key count, since hiding every "1" would spoil messages.
+std::vector<std::string> query_values(std::string_view query) {
+  constexpr std::size_t shortest = 8;
+  std::vector<std::string> values;
+  while (!query.empty()) {
+    std::string_view value = query.substr(1, query.find('&', 1) - 1);
+    query.remove_prefix(value.size() + 1);
+    value.remove_prefix(value.find('=') + 1);
+    if (value.size() >= shortest) values.emplace_back(value);
+  }
+  return values;
+}
+
+void check_time(std::string_view name, Milliseconds time, int least) {
+  constexpr std::chrono::milliseconds day = std::chrono::hours(24);
+  if (std::isnan(time.count()) || time.count() < least || time > day) {
+    fail(ErrorCode::invalid_argument, "{}: expected {} to {} ms, found {}", name, least,
+         day.count(), time.count());
+  }
+}
+
+void check_options(const HttpOptions& options) {
+  if (!is_visible_ascii(options.api_key)) {
+    fail(ErrorCode::invalid_argument, "api_key: expected ASCII with no space or line break");
+  }
+  check_time("timeout", options.timeout, 1);
+  check_time("silence_timeout", options.silence_timeout, 1);
+  check_time("resume_timeout", options.resume_timeout, 0);
+  if (options.max_response_bytes == 0) {
+    fail(ErrorCode::invalid_argument, "max_response_bytes: expected at least 1, found 0");
+  }
+  if (!options.ca_file.empty() && std::ifstream(options.ca_file).peek() == EOF) {
+    fail(ErrorCode::invalid_argument, "ca_file: {} cannot be read, or is empty",
+         display(options.ca_file));
+  }
+}
 
 }  // namespace
 
-/// Holds at most one connection, between exchanges too.
-class Client::Line {
- public:
-  Line() {
-    if (multi_ == nullptr) fail(ErrorCode::unavailable, "no memory or file descriptor is left");
-  }
-  Line(const Line&) = delete;
-  Line& operator=(const Line&) = delete;
-  ~Line() {
-    [[maybe_unused]] const PipeSignalBlock block;
-    curl_multi_cleanup(multi_);
-  }
-
-  Ending run(const Settings& settings, const Exchange& exchange, const std::stop_token& cancel) {
-    [[maybe_unused]] const PipeSignalBlock block;
-    return Transfer(multi_, settings, exchange).run(cancel);
-  }
-
- private:
-  CURLM* multi_ = curl_multi_init();
-};
-
-Client::Client(std::string_view url, const HttpOptions& options) : settings_(url, options) {
-  // libcurl counts its users. This one never leaves, so that it cannot end the host's use.
-  static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
-  if (started != CURLE_OK) {
-    fail(ErrorCode::internal, "libcurl cannot start: {}", curl_easy_strerror(started));
-  }
+// The parser's own message would show a part of the text, which may be a part of a secret.
+Json parse_document(std::string_view text) {
+  auto document = guard([&] { return parse_json(text, "response"); });
+  if (document) return *std::move(document);
+  fail(ErrorCode::unavailable, "it sent {} bytes that are not JSON, or nest deeper than {}",
+       text.size(), max_json_depth);
 }
 
-Client::~Client() = default;
+Client::Client(std::string_view url, const HttpOptions& options)
+    : options_(options), transport_(read_url(url)) {}
 
-Ending Client::run(const Exchange& exchange, const std::stop_token& cancel) {
-  std::unique_ptr<Line> line;
-  if (const std::lock_guard lock(mutex_); !idle_.empty()) {
-    line = std::move(idle_.back());
-    idle_.pop_back();
+ConnectionOptions Client::read_url(std::string_view url) {
+  check_options(options_);
+  const ParsedUrl part(url);
+  const std::string scheme = part(CURLUPART_SCHEME);
+  if (scheme != "http" && scheme != "https") reject_url("has another scheme");
+  const std::string port = part(CURLUPART_PORT);
+  std::string path = part(CURLUPART_PATH);
+  path.erase(path.find_last_not_of('/') + 1);
+  base_ = format_text("{}://{}{}{}{}", scheme, part(CURLUPART_HOST), port.empty() ? "" : ":", port,
+                      path.empty() ? "/v1" : path);
+  query_ = part(CURLUPART_QUERY);
+  if (!query_.empty()) query_.insert(0, "?");
+  const std::string user = part(CURLUPART_USER, CURLU_URLDECODE);
+  const std::string password = part(CURLUPART_PASSWORD, CURLU_URLDECODE);
+  if (!options_.api_key.empty() && !(user.empty() && password.empty())) {
+    fail(ErrorCode::invalid_argument, "{}: give an API key or a user and password, not both",
+         base_);
   }
-  if (!line) line = std::make_unique<Line>();
-  Ending ending = line->run(settings_, exchange, cancel);
+  secrets_ = query_values(query_);
+  // A user without a password is a token.
+  secrets_.insert(secrets_.begin(), {options_.api_key, password.empty() ? user : password, query_});
+  return {.timeout = options_.timeout.count(),
+          .use_proxies = !is_loopback(part(CURLUPART_HOST)),
+          .ca_file = utf8_of(options_.ca_file),
+          .ca_folder = options_.ca_file.empty() ? std::nullopt : std::optional(std::string()),
+          .user = user,
+          .password = password};
+}
 
-  std::vector<std::unique_ptr<Line>> suspects;  // They are closed after the lock is released.
-  const std::lock_guard lock(mutex_);
-  if (!ending.fault.empty()) {
-    suspects.swap(idle_);  // A link that fell silent has done so for every connection.
-  } else if (idle_.size() < most_idle_lines) {
-    idle_.push_back(std::move(line));
+Outcome Client::run(Exchange exchange, const std::stop_token& cancel) {
+  exchange.url = base_ + exchange.url + query_;
+  if (!options_.api_key.empty())
+    exchange.headers.push_back("Authorization: Bearer " + options_.api_key);
+  return transport_.run(exchange, cancel);
+}
+
+std::vector<openai::RemoteModel> Client::list_models(const std::stop_token& cancel) {
+  std::string body;
+  const auto receive = [&](const ResponseHead& /*head*/, std::string_view bytes) {
+    openai::check_document_size(body.append(bytes).size());
+    return true;
+  };
+  const Time limit = options_.timeout.count();
+  const Outcome outcome =
+      run({.url = "/models", .silence = limit, .limit = limit, .receive = receive}, cancel);
+  if (!outcome.fault.empty()) fail(ErrorCode::unavailable, "{}", outcome.fault);
+  if (outcome.head.status != 200) {
+    fail(ErrorCode::unavailable, "asked for its models, {}",
+         read_error(outcome.head.status, body).error.message);
   }
-  return ending;
+  const Json document = parse_document(body);
+  std::vector<openai::RemoteModel> models;
+  for (const Json& entry : JsonField::of_message(document, "its list of models")["data"].array()) {
+    models.push_back(openai::read_model(JsonField::of_message(entry, "one of its models")));
+  }
+  return models;
+}
+
+openai::RemoteModel Client::find_model(const std::string& id, const std::stop_token& cancel) {
+  const auto models = list_models(cancel);
+  const auto found = std::ranges::find(models, id, &openai::RemoteModel::id);
+  if (found != models.end()) {
+    if (found->available) return *found;
+    fail(ErrorCode::unavailable, "it has no working endpoint for {}", quote(id));
+  }
+  const auto dialect = models.empty() ? openai::Dialect::openai : models.front().dialect;
+  if (dialect == openai::Dialect::drywood) {
+    fail(ErrorCode::unavailable, "it has no model {}; the first of its {} is {}", quote(id),
+         models.size(), quote(models.front().id));
+  }
+  // Other servers answer to names that they do not list.
+  return {.id = id, .dialect = dialect};
+}
+
+openai::RemoteError Client::read_error(long status, std::string_view body) const {
+  return openai::read_error(status, body, [this](std::string message) {
+    for (const std::string& secret : secrets_) replace_each(message, secret, "***");
+    return message;
+  });
+}
+
+Error Client::attribute(Error error) const {
+  if (error.code == ErrorCode::corrupt) error.code = ErrorCode::unavailable;
+  if (error.code == ErrorCode::unavailable || error.code == ErrorCode::internal) {
+    error.message.insert(0, base_ + ": ");
+  }
+  return error;
 }
 
 }  // namespace drywood::http

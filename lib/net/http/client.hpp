@@ -1,65 +1,45 @@
-// HTTP exchanges with one server, over connections that are kept. It holds libcurl in one file.
+// One upstream server: its checked URL and options, its connections, and its list of models.
 #pragma once
 
-#include <chrono>
-#include <functional>
-#include <memory>
-#include <mutex>
-#include <optional>
-#include <stop_token>
-#include <string>
-#include <string_view>
-#include <vector>
-
-#include "http/settings.hpp"
+#include "drywood/http.hpp"
+#include "http/transport.hpp"
+#include "protocols/errors.hpp"
+#include "protocols/models.hpp"
 
 namespace drywood::http {
 
-using Clock = std::chrono::steady_clock;
+/// Throws `unavailable`.
+Json parse_document(std::string_view text);
 
-inline Clock::duration ticks(Milliseconds time) { return std::chrono::ceil<Clock::duration>(time); }
-
-struct Head {
-  long status = 0;      ///< 0 until the server has answered.
-  bool events = false;  ///< The body is a stream of events.
-};
-
-struct Exchange {
-  const char* method = "GET";
-  std::string path{};  ///< After the base, from its slash.
-  std::vector<std::string> headers{};
-  std::string_view body{};
-  Clock::duration silence{};
-  std::optional<Clock::duration> limit{};  ///< For the whole exchange.
-  /// Takes each part of the body, and returns whether it needs more. It may throw.
-  std::function<bool(const Head&, std::string_view)> receive{};
-};
-
-struct Ending {
-  Head head{};
-  std::string fault{};   ///< What broke the exchange off; empty if nothing did.
-  bool lasting = false;  ///< Nobody listens there, or TLS cannot succeed: trying again is no use.
-};
-
-/// Safe to share between threads.
+/// Keeps the secrets of a URL apart from what messages may show. Safe to share between threads.
 class Client {
  public:
+  /// Throws `invalid_argument`, whose message holds no part of the URL or the key.
   Client(std::string_view url, const HttpOptions& options);
-  Client(const Client&) = delete;
-  Client& operator=(const Client&) = delete;
-  ~Client();
 
-  const Settings& settings() const noexcept { return settings_; }
+  const HttpOptions& options() const noexcept { return options_; }
+  /// Scheme, host, port and path, with no slash at the end. It holds no secret.
+  const std::string& base() const noexcept { return base_; }
 
-  /// Throws `cancelled`, and what `receive` throws.
-  Ending run(const Exchange& exchange, const std::stop_token& cancel);
+  /// As `Transport::run`, with the credentials. The exchange's `url` is what follows `base()`.
+  Outcome run(Exchange exchange, const std::stop_token& cancel);
+  std::vector<openai::RemoteModel> list_models(const std::stop_token& cancel);
+  /// The health check. Throws `unavailable` if the server cannot answer for that model now.
+  openai::RemoteModel find_model(const std::string& id, const std::stop_token& cancel);
+
+  /// As `openai::read_error`, with this server's secrets taken out.
+  openai::RemoteError read_error(long status, std::string_view body) const;
+  /// Makes a response that cannot be read the server's failure, and names the server in those.
+  Error attribute(Error error) const;
 
  private:
-  class Line;
+  ConnectionOptions read_url(std::string_view url);
 
-  Settings settings_;
-  std::mutex mutex_;
-  std::vector<std::unique_ptr<Line>> idle_;
+  const HttpOptions options_;
+  std::string base_;
+  std::string query_;  // With its "?", or empty.
+  std::vector<std::string> secrets_;
+  Transport transport_;
 };
 
 }  // namespace drywood::http

@@ -105,7 +105,7 @@ detail::ReplyImpl* ReplyRegistry::displaced_by(const detail::ReplyImpl& newcomer
     }
   }
   keep_largest(newest_first, tenant_group);
-  keep_largest(newest_first, std::identity());
+  keep_largest(newest_first, tenant_share);
   if (newest_first.front() == &newcomer) return nullptr;
   std::erase_if(newest_first, [](const auto* reply) { return reply->begun_; });
   if (newest_first.empty()) return nullptr;

@@ -59,7 +59,8 @@ void check_one_input(const Request& request) {
   const int given = (request.prompt.empty() ? 0 : 1) + (request.messages.empty() ? 0 : 1) +
                     (request.tokens.empty() ? 0 : 1);
   if (given == 0) {
-    fail(ErrorCode::invalid_argument, "the prompt is empty; give a prompt, messages or tokens");
+    fail(ErrorCode::invalid_argument,
+         "the prompt is empty; give exactly one of prompt, messages and tokens");
   }
   if (given > 1) {
     fail(ErrorCode::invalid_argument,
@@ -70,16 +71,19 @@ void check_one_input(const Request& request) {
 SamplingOptions resolve_sampling(const SamplingOptions& options, const SamplingOptions& defaults) {
   const FloatMode mode;
   SamplingOptions resolved = options;
-  for_each_sampling_field([&]<class T>(const SamplingField& field,
-                                       std::optional<T> SamplingOptions::*member) {
-    std::optional<T>& value = resolved.*member;
-    if (!value) value = defaults.*member;
-    if (!value && field.neutral) value = static_cast<T>(*field.neutral);
-    if (!value) return;
-    const auto number = static_cast<double>(*value);
-    if (number >= field.least && number <= field.most) return;
-    fail(ErrorCode::invalid_argument, "{}: expected {}, found {}", field.name, field.range, *value);
-  });
+  for_each_sampling_field(
+      [&]<class T>(const SamplingField& field, std::optional<T> SamplingOptions::*member) {
+        std::optional<T>& value = resolved.*member;
+        if (!value) value = defaults.*member;
+        if constexpr (std::is_arithmetic_v<T>) {
+          if (!value && field.neutral) value = static_cast<T>(*field.neutral);
+          if (!value) return;
+          const auto number = static_cast<double>(*value);
+          if (number >= field.least && number <= field.most) return;
+          fail(ErrorCode::invalid_argument, "{}: expected {}, found {}", field.name, field.range,
+               *value);
+        }
+      });
   if (!resolved.seed) resolved.seed = fresh_seed();
   return resolved;
 }

@@ -1,8 +1,13 @@
 // The one table of a request's fields. Defaults, range checks, the keys by which requests are
-// merged, the command's flags and the wire formats are all made from it.
+// merged, the command's sampling flags and the wire formats are all made from it.
+//
+// A new field needs a member in the public struct and a row here. If its type is new as well, it
+// needs a `KeyWriter::write` in fields.cpp, and a `read_value` and a `write_value` in
+// protocols/field_values.hpp. The compiler asks for each of them.
 #pragma once
 
 #include <cfloat>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -11,18 +16,48 @@
 
 namespace drywood {
 
+/// The largest count of tokens that a client or a flag may give. As a limit, it stands for none.
+constexpr std::size_t max_token_count = std::size_t{1} << 24;
+
+struct NumberRange {
+  double least = 0;
+  double most = 0;
+
+  /// For whole numbers, where 2^64 stands for the largest.
+  std::uint64_t most_whole() const noexcept {
+    return most >= 0x1p64 ? UINT64_MAX : static_cast<std::uint64_t>(most);
+  }
+};
+
+/// Which requests may have a field in their JSON.
+enum class FieldScope { all, chat, text, none };
+
+/// Which upstream servers are sent a field that a request sets.
+enum class Forwarding {
+  all,
+  refuse_llama_cpp,  ///< It would ignore the field, so the request fails there as `unsupported`.
+  refuse_others,     ///< The same for every server but drywood.
+  omit_for_others,   ///< Only drywood gets it. Other servers answer well enough without it.
+};
+
 struct RequestField {
   std::string_view name;  ///< As JSON spells it.
   /// False for a field that says only when or how a reply is delivered. Requests that differ in no
   /// other field may share one computation.
   bool affects_output = true;
+  NumberRange accepted{};  ///< The numbers that JSON or a flag may give.
+  FieldScope scope = FieldScope::all;
+  Forwarding forwarding = Forwarding::all;
+  std::string_view llama_cpp_name{};  ///< If that server spells it differently.
+  std::string_view option{};          ///< The name in the library's messages, if that differs.
 };
 
 struct SamplingField : RequestField {
   std::optional<double> neutral;  ///< The value that turns it off. A seed has none.
-  double least;
+  double least;                   ///< A host may give more extreme values than a client.
   double most;
   std::string_view range;  ///< The last two in words, for messages.
+  const char* help;        ///< For its flag, which is `name` with dashes.
 };
 
 /// Calls `visit(SamplingField, pointer to the member)` for each field of `SamplingOptions`.
@@ -32,17 +67,32 @@ void for_each_sampling_field(const Visit& visit) {
   [[maybe_unused]] const auto [f1, f2, f3, f4, f5, f6] = SamplingOptions();
 
   using S = SamplingOptions;
-  visit(SamplingField{{"temperature"}, 0, 0, FLT_MAX, "a finite number of 0 or more"},
+  // clang-format off
+  visit(SamplingField{{.name = "temperature", .accepted = {0, 1000}},
+                      0, 0, FLT_MAX, "a finite number of 0 or more",
+                      "0 takes the likeliest token (sampling defaults are the model's)"},
         &S::temperature);
-  visit(SamplingField{{"top_k"}, 0, 0, DBL_MAX, "a whole number (0 is off)"}, &S::top_k);
-  visit(SamplingField{{"top_p"}, 1, DBL_MIN, 1, "a number above 0 and up to 1 (1 is off)"},
+  visit(SamplingField{{.name = "top_k", .accepted = {0, max_token_count}},
+                      0, 0, DBL_MAX, "a whole number (0 is off)",
+                      "Keep the N likeliest; 0 or -1 is off"},
+        &S::top_k);
+  visit(SamplingField{{.name = "top_p", .accepted = {1e-9, 1}},
+                      1, DBL_MIN, 1, "a number above 0 and up to 1 (1 is off)",
+                      "Keep this much probability; 1 is off"},
         &S::top_p);
-  visit(SamplingField{{"min_p"}, 0, 0, 1, "a number from 0 to 1 (0 is off)"}, &S::min_p);
-  visit(
-      SamplingField{
-          {"repetition_penalty"}, 1, DBL_MIN, FLT_MAX, "a finite number above 0 (1 is off)"},
-      &S::repetition_penalty);
-  visit(SamplingField{{"seed"}, std::nullopt, 0, DBL_MAX, "a whole number"}, &S::seed);
+  visit(SamplingField{{.name = "min_p", .accepted = {0, 1}},
+                      0, 0, 1, "a number from 0 to 1 (0 is off)",
+                      "Least share of the top token; 0 is off"},
+        &S::min_p);
+  visit(SamplingField{{.name = "repetition_penalty", .accepted = {0.001, 1000},
+                       .llama_cpp_name = "repeat_penalty"},
+                      1, DBL_MIN, FLT_MAX, "a finite number above 0 (1 is off)", "1 is off"},
+        &S::repetition_penalty);
+  visit(SamplingField{{.name = "seed", .accepted = {0, 0x1p64}},
+                      std::nullopt, 0, DBL_MAX, "a whole number",
+                      "The same seed gives the same text (default: -1, a random one)"},
+        &S::seed);
+  // clang-format on
 }
 
 /// Calls `visit(field, value)` for each field of a `Request`, which may be const, apart from its
@@ -56,26 +106,37 @@ void for_each_request_field(AnyRequest& request, const Visit& visit) {
                           deadline, cancel, tenant, on_text, on_done, tenant_priority,
                           stop_on_repetition] = options;
 
-  visit(RequestField{"prompt"}, prompt);
-  visit(RequestField{"messages"}, messages);
-  visit(RequestField{"tokens"}, tokens);
-  visit(RequestField{"add_generation_prompt"}, add_generation_prompt);
-  visit(RequestField{"chat_template_kwargs"}, variables);
-  visit(RequestField{"template_time"}, now);
-  visit(RequestField{"max_tokens"}, max_tokens);
+  using F = RequestField;
+  using enum Forwarding;
+  constexpr FieldScope chat = FieldScope::chat;
+  constexpr NumberRange any_int{INT32_MIN, INT32_MAX};
+  // clang-format off
+  visit(F{.name = "prompt", .scope = FieldScope::text}, prompt);
+  visit(F{.name = "messages", .scope = chat}, messages);
+  visit(F{.name = "tokens", .scope = FieldScope::none}, tokens);  // JSON has them as its prompt.
+  visit(F{.name = "add_generation_prompt", .scope = chat}, add_generation_prompt);
+  visit(F{.name = "chat_template_kwargs", .scope = chat, .option = "variables"}, variables);
+  visit(F{.name = "template_time", .accepted = {0, 9e9}, .scope = chat,
+          .forwarding = refuse_others, .option = "render.now"}, now);
+  visit(F{.name = "max_tokens", .accepted = {0, max_token_count}}, max_tokens);
   for_each_sampling_field([&](const SamplingField& field, auto member) {
     visit(field, request.options.sampling.*member);
   });
-  visit(RequestField{"stop"}, stop);
-  visit(RequestField{"stop_token_ids"}, stop_tokens);
-  visit(RequestField{"stop_on_repetition"}, stop_on_repetition);
-  visit(RequestField{"ignore_eos"}, ignore_eos);
-  visit(RequestField{"logprobs"}, logprobs);
+  visit(F{.name = "stop"}, stop);
+  visit(F{.name = "stop_token_ids", .accepted = {0, INT32_MAX}, .forwarding = refuse_llama_cpp,
+          .option = "stop_tokens"}, stop_tokens);
+  visit(F{.name = "stop_on_repetition", .forwarding = omit_for_others}, stop_on_repetition);
+  visit(F{.name = "ignore_eos"}, ignore_eos);
+  visit(F{.name = "logprobs"}, logprobs);
   // The tenant changes no token, but one tenant must not learn what another is asking.
-  visit(RequestField{"tenant"}, tenant);
-  visit(RequestField{"priority", false}, priority);
-  visit(RequestField{"tenant_priority", false}, tenant_priority);
-  visit(RequestField{"timeout_ms", false}, deadline);
+  visit(F{.name = "tenant", .scope = FieldScope::none}, tenant);
+  visit(F{.name = "priority", .affects_output = false, .accepted = any_int,
+          .forwarding = refuse_others}, priority);
+  visit(F{.name = "tenant_priority", .affects_output = false, .accepted = any_int,
+          .forwarding = omit_for_others}, tenant_priority);
+  visit(F{.name = "timeout_ms", .affects_output = false, .accepted = {0, 1e10},
+          .forwarding = omit_for_others}, deadline);
+  // clang-format on
 }
 
 /// Equal for two requests exactly if they agree in every field that affects the output. It holds

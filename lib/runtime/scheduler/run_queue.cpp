@@ -50,7 +50,7 @@ RunQueue::RunQueue(kv::PagePool& pool, const Settings& settings)
 }
 
 void RunQueue::add(Job& job) {
-  const auto [entry, is_new] = tenants_.try_emplace(job.root);
+  const auto [entry, is_new] = tenants_.try_emplace(std::string(tenant_share(job.params.tenant)));
   job.tenant = &entry->second;
   if (is_new) job.tenant->last_start = ++events_;
   if (!job.tenant->group) {
@@ -71,7 +71,7 @@ void RunQueue::remove(Job& job) noexcept {
     pool_.trim(kept);
   }
   if (job.tenant->running != 0 || !job.tenant->waiting.empty()) return;
-  tenants_.erase(job.root);
+  tenants_.erase(tenants_.find(tenant_share(job.params.tenant)));
   const auto group = groups_.find(tenant_group(job.params.tenant));
   if (group != groups_.end() && group->second.use_count() == 1) groups_.erase(group);
 }
@@ -106,7 +106,7 @@ Job* RunQueue::victim_for(const Job& job) const noexcept {
 
 Job* RunQueue::candidate() const noexcept {
   Job* best = nullptr;
-  for (const auto& [root, tenant] : tenants_) {
+  for (const auto& [name, tenant] : tenants_) {
     if (tenant.waiting.empty()) continue;
     Job* first = tenant.waiting.begin()->second;
     if (best != nullptr && !starts_before(*first, *best)) continue;

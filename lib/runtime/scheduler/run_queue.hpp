@@ -57,7 +57,7 @@ class RunQueue {
 
   kv::PagePool& pool_;
   const Settings& settings_;
-  std::map<Hash128, TenantQueue> tenants_;  // Those that have a job, by `Job::root`.
+  std::map<std::string, TenantQueue, std::less<>> tenants_;  // With a job, by `tenant_share`.
   std::map<std::string, std::shared_ptr<FairShare>, std::less<>> groups_;
   std::uint64_t events_ = 0;
   std::vector<Job*> running_;

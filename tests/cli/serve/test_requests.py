@@ -108,6 +108,18 @@ class Requests(ServerTest):
         short = server.answer(ask(stop_token_ids=[tokens[9]]))
         self.assertEqual(short["usage"]["completion_tokens"], tokens.index(tokens[9]))
 
+    def test_a_line_of_a_batch_takes_the_same_fields(self) -> None:
+        server = self.serve(self.model)
+        common = HARMLESS | {"model": "tiny", "return_tokens": True, "priority": 3}
+        for path, body in (
+            (CHAT, ask(add_generation_prompt=False, stop_token_ids=[9], **common)),
+            (TEXT, ask(messages=None, prompt=[5, 6], top_p=0, **common) | {"logprobs": None}),
+        ):
+            expected = server.answer(body, path=path)["drywood"]
+            found = self.record("batch", self.model, "-", stdin=json.dumps(body).encode())
+            for name in ("tokens", "logprobs", "logits_hash"):
+                self.assertEqual(found[name], expected[name])
+
     def test_ways_to_write_a_prompt(self) -> None:
         server = self.serve(self.model)
         options = {"temperature": 0, "ignore_eos": True}

@@ -87,3 +87,17 @@ class Shares(ServerTest):
         for _ in range(2):
             next(self.begin(gateway, endless(priority=9), GREEDY).events())
         gateway.answer(ask(max_tokens=2), MODEST)
+
+    def test_dividing_a_key_at_a_gateway_gains_no_places_at_the_replica(self) -> None:
+        replica = self.serve(self.model, "--concurrency", 2, *SLOWLY)
+        gateway = self.serve(*upstream(replica.port), *KEYS)
+        for part in "ab":
+            next(self.begin(gateway, endless(), GREEDY | {"Drywood-Tenant": part}).events())
+        gateway.answer(ask(max_tokens=2), MODEST)
+        self.assertGreater(replica.metric("engine_preemptions_total"), 0)
+
+    def test_the_parts_of_a_key_keep_their_own_caches_behind_a_gateway(self) -> None:
+        gateway = self.serve(*upstream(self.serve(self.model).port), *KEYS)
+        for part, cached in (("a", False), ("b", False), ("a", True)):
+            usage = gateway.answer(ask(), GREEDY | {"Drywood-Tenant": part})["usage"]
+            self.assertEqual(usage["prompt_tokens_details"]["cached_tokens"] > 0, cached)

@@ -1,0 +1,67 @@
+// Results go to stdout. Notes, progress and the cause of a failure go to stderr.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "base/reporter.hpp"
+#include "format/json.hpp"
+
+namespace drywood::cli {
+
+namespace fs = std::filesystem;
+
+/// Ends the command with status 2. Any other `Failure` ends it with status 1.
+struct UsageError : Failure {
+  explicit UsageError(std::string message)
+      : Failure({ErrorCode::invalid_argument, std::move(message)}) {}
+};
+
+template <class... Args>
+[[noreturn]] void fail_usage(fmt::format_string<const Args&...> pattern, const Args&... arguments) {
+  throw UsageError(format_text<Args...>(pattern, arguments...));
+}
+
+/// The command shows only the message of a failure, so its own need no code.
+template <class... Args>
+[[noreturn]] void fail(fmt::format_string<const Args&...> pattern, const Args&... arguments) {
+  throw Failure({ErrorCode::invalid_argument, format_text<Args...>(pattern, arguments...)});
+}
+
+/// From now on, messages say `name` in place of `path`, which lies in a cache.
+void name_in_messages(const fs::path& path, std::string name);
+
+/// Replaces those paths, and names flags in place of the library's options.
+std::string in_command_terms(std::string_view message);
+
+/// False, with `errno` set, if the system refuses.
+bool write_all(int descriptor, std::string_view bytes) noexcept;
+/// After a read or write has failed, whether to try again. A parent process may have left a pipe in
+/// non-blocking mode, and then this waits for `event` there.
+bool may_retry(int descriptor, short event) noexcept;
+
+/// Makes a closed pipe, a closed stream and a file size limit show as failed writes.
+void prepare_streams();
+
+/// Writes to stdout at once, or fails.
+void print(std::string_view text);
+
+/// Prints an object as one line of JSON, or for people a line for each member that is not null.
+void print_record(const Json& record, bool as_json);
+
+/// Writes one line to stderr, in the command's terms. Control characters, which a file or a server
+/// may have supplied, are escaped.
+void note(std::string_view line);
+
+/// Writes to stderr as it is, and only if that is a terminal.
+void show_on_terminal(std::string_view text);
+
+/// A line on stderr at the first update, and under it, on a terminal, a bar that vanishes with the
+/// result. Long work also shows the time left; without a terminal, as a line each minute.
+ProgressUpdate progress_bar(std::string title);
+
+inline Reporter console_reporter(std::stop_token cancel = {}) {
+  return {note, progress_bar, std::move(cancel)};
+}
+
+}  // namespace drywood::cli

@@ -1,0 +1,140 @@
+#include "cli/mapped_files.hpp"
+
+#include <poll.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+#include <cstdlib>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "cli/console.hpp"
+
+namespace drywood::cli {
+namespace {
+
+struct FileState {
+  std::pair<dev_t, ino_t> identity;
+  std::pair<off_t, fs::file_time_type> version;
+};
+
+std::optional<FileState> state_of(const fs::path& path) {
+  // The date comes first, so that a rename between the two calls shows as another identity.
+  std::error_code error;
+  const fs::file_time_type written = fs::last_write_time(path, error);
+  struct stat status {};
+  if (error || stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
+  return FileState{{status.st_dev, status.st_ino}, {status.st_size, written}};
+}
+
+struct WatchList {
+  std::mutex mutex;
+  std::vector<std::pair<fs::path, FileState>> files;
+  std::vector<fs::path> output_folders;
+};
+
+/// Never destroyed, because the watching thread runs until the process ends.
+WatchList& watch_list() {
+  static auto* const list = new WatchList;
+  return *list;
+}
+
+std::atomic<bool> watch_disabled{false};
+std::atomic<bool> mapping_unreadable{false};
+std::atomic<unsigned> watch_rounds{0};
+struct sigaction previous_sigbus;
+struct sigaction previous_sigsegv;
+
+/// Holds the faulting thread until the watching thread, which unlike a handler may allocate, has
+/// had a whole round to end the process. SIGSEGV counts too: changed bytes can be wild offsets.
+void on_memory_fault(int number, siginfo_t* info, void* /*context*/) {
+  if (number == SIGBUS && info->si_code == BUS_ADRERR) mapping_unreadable = true;
+  // The wait has a limit of a minute, in case this thread holds a lock that the other one needs.
+  const unsigned round = watch_rounds;
+  for (int naps = 0; naps < 6000 && watch_rounds - round < 2; ++naps) poll(nullptr, 0, 10);
+  sigaction(number, number == SIGBUS ? &previous_sigbus : &previous_sigsegv, nullptr);
+  // A true fault comes again when this returns, but a signal that was sent does not.
+  if (info->si_code <= 0) raise(number);
+}
+
+void start_watching() {
+  std::thread([] {
+    for (;; ++watch_rounds) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(100));
+      exit_if_mapped_file_changed();
+    }
+  }).detach();
+  struct sigaction action {};
+  action.sa_sigaction = on_memory_fault;
+  action.sa_flags = SA_SIGINFO | SA_ONSTACK;
+  sigaction(SIGBUS, &action, &previous_sigbus);
+  sigaction(SIGSEGV, &action, &previous_sigsegv);
+}
+
+/// Exits without unwinding, since other threads may be stuck on the mapping.
+[[noreturn]] void exit_because(const WatchList& list, const std::string& cause) {
+  const std::string own = format_text(".drywood-{}-", getpid());
+  for (const fs::path& folder : list.output_folders) {
+    for (const fs::path& file : entries_of(folder, own)) {
+      if (is_partial_file(file)) os::remove_file(file);
+    }
+  }
+  show_on_terminal("\n");  // A progress bar or an answer may have left its line open.
+  note("drywood: " + cause);
+  std::_Exit(1);
+}
+
+}  // namespace
+
+void watch_mapped_files(const std::vector<fs::path>& files) {
+  if (watch_disabled) return;
+  static std::once_flag started;
+  std::call_once(started, start_watching);
+  WatchList& list = watch_list();
+  const std::lock_guard lock(list.mutex);
+  for (const fs::path& file : files) {
+    if (const auto state = state_of(file)) list.files.emplace_back(file, *state);
+  }
+}
+
+void unwatch_mapped_files(const std::vector<fs::path>& files) {
+  WatchList& list = watch_list();
+  const std::lock_guard lock(list.mutex);
+  for (const fs::path& file : files) {
+    const auto last = std::find_if(list.files.rbegin(), list.files.rend(),
+                                   [&](const auto& watched) { return watched.first == file; });
+    if (last != list.files.rend()) list.files.erase(std::next(last).base());
+  }
+}
+
+void disable_mapped_file_watch() { watch_disabled = true; }
+
+void remove_partials_on_exit(const fs::path& folder) {
+  WatchList& list = watch_list();
+  const std::lock_guard lock(list.mutex);
+  if (!watch_disabled) list.output_folders.push_back(folder);
+}
+
+void exit_if_mapped_file_changed() {
+  WatchList& list = watch_list();
+  const std::lock_guard lock(list.mutex);
+  const bool unreadable = mapping_unreadable;
+  for (const auto& [path, first] : list.files) {
+    const std::optional<FileState> now = state_of(path);
+    if (!now || now->identity != first.identity || now->version == first.version) continue;
+    exit_because(list, format_text("{}: the file was truncated or overwritten while in use. Try "
+                                   "again; to replace a model that is in use, copy the new one "
+                                   "beside it and rename it with `mv`",
+                                   path.string()));
+  }
+  if (!unreadable) return;
+  exit_because(list,
+               "a model's file can no longer be read: it was truncated while in use, or its drive "
+               "failed or was removed");
+}
+
+}  // namespace drywood::cli

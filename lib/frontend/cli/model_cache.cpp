@@ -1,0 +1,262 @@
+#include "cli/model_cache.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <ctime>
+#include <set>
+#include <sstream>
+
+#include "base/strings.hpp"
+#include "drywood/host.hpp"
+#include "hub/cache.hpp"
+#include "hub/digest.hpp"
+
+namespace drywood::cli {
+namespace {
+
+constexpr std::size_t name_digits = 24;
+constexpr const char* origin_file = "origin";
+/// Of one source, so many entries of other builds are kept: those that were used last.
+constexpr std::size_t most_other_builds = 3;
+
+std::string short_hash(std::string_view text) {
+  return Digest::sha256().add(text).hex().substr(0, name_digits);
+}
+
+/// Two builds of one version may quantize differently, and two copies of one build never do.
+const std::string& build_hash() {
+  static const std::string hash = [] {
+    constexpr const char* program = "/proc/self/exe";
+    Digest digest = Digest::sha256();
+    digest.add(version());
+    if (access(program, R_OK) == 0) {
+      read_pieces(program, [&](std::string_view piece) { digest.add(piece); });
+    }
+    return digest.hex().substr(0, name_digits);
+  }();
+  return hash;
+}
+
+/// Changes whenever the file does. The inode and change time catch copies that keep the date.
+std::string file_stamp(const fs::path& path) {
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0) return {};
+  std::error_code ignored;
+  return format_text(
+      "{} {} {} {}", status.st_size, status.st_ino, status.st_ctime,
+      static_cast<std::int64_t>(fs::last_write_time(path, ignored).time_since_epoch().count()));
+}
+
+std::set<std::string> source_stamps(const fs::path& source) {
+  std::set<std::string> stamps;
+  if (!fs::is_directory(source)) {
+    for (const fs::path& part : weight_files(source)) stamps.insert(file_stamp(part));
+    return stamps;
+  }
+  for (const fs::path& folder : {source, source / hub::templates_folder}) {
+    for (const fs::path& file : entries_of(folder)) {
+      const fs::path kind = file.extension();
+      if (kind != ".safetensors" && kind != ".json" && kind != ".jinja") continue;
+      stamps.insert(file.lexically_relative(source).string() + '/' + file_stamp(file));
+    }
+  }
+  return stamps;
+}
+
+// The cache may be a folder that also holds the user's own files, so only our names are touched.
+
+bool is_slot(const fs::path& path) {
+  const std::string name = path.filename().string();
+  const std::size_t dash = name.rfind('-');
+  return dash != name.npos && is_hex(name.substr(dash + 1), name_digits);
+}
+
+bool is_entry(const fs::path& path) {
+  return path.extension() == ".dw" && is_hex(path.stem().string(), name_digits);
+}
+
+void remove_files(const fs::path& folder, bool (*chosen)(const fs::path&)) {
+  for (const fs::path& file : entries_of(folder)) {
+    if (chosen(file)) os::remove_file(file);
+  }
+}
+
+fs::path lock_path(const fs::path& slot) { return slot.string() + ".lock"; }
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+/// The machine, and then a device and a path for the source and for its weights, which may be
+/// links to another drive. Each field ends with a zero byte.
+std::string describe_origin(const fs::path& source) {
+  std::string text = host_name() + '\0';
+  std::vector<fs::path> paths = weight_files(source);
+  paths.resize(1, source);
+  paths.push_back(source);
+  for (const fs::path& path : paths) {
+    struct stat status {};
+    if (stat(path.c_str(), &status) != 0) continue;
+    text += std::to_string(status.st_dev) + '\0' + fs::canonical(path).string() + '\0';
+  }
+  return text;
+}
+
+/// The later one counts where the paths of a source differ.
+enum class Presence { present, unknown, gone };
+
+/// A path is gone only if its drive is there without it. If the drive is not mounted, the nearest
+/// folder above the path lies on another device.
+Presence presence_of(fs::path path, const std::string& device) {
+  struct stat status {};
+  if (stat(path.c_str(), &status) == 0) return Presence::present;
+  do {
+    if ((errno != ENOENT && errno != ENOTDIR) || !path.has_relative_path()) {
+      return Presence::unknown;
+    }
+    path = path.parent_path();
+  } while (stat(path.c_str(), &status) != 0);
+  return std::to_string(status.st_dev) == device ? Presence::gone : Presence::unknown;
+}
+
+Presence presence_of_source(const fs::path& slot) {
+  if (!fs::exists(slot / origin_file)) return Presence::unknown;
+  std::istringstream fields(read_text_file(slot / origin_file, max_json_bytes));
+  std::string host;
+  if (!std::getline(fields, host, '\0') || host != host_name()) return Presence::unknown;
+  Presence worst = Presence::present;
+  for (std::string device, path; std::getline(std::getline(fields, device, '\0'), path, '\0');) {
+    worst = std::max(worst, presence_of(path, device));
+  }
+  return worst;
+}
+
+std::time_t last_use(const fs::path& slot) {
+  std::time_t last = 0;
+  for (const fs::path& file : entries_of(slot)) {
+    struct stat status {};
+    if (stat(file.c_str(), &status) != 0) continue;
+    // Pruning itself reads the other files, so only an entry's time of access is a sign of use.
+    last = std::max({last, status.st_mtime, is_entry(file) ? status.st_atime : 0});
+  }
+  return last;
+}
+
+bool is_obsolete(const fs::path& slot) {
+  const Presence source = presence_of_source(slot);
+  if (source == Presence::gone) return true;
+  if (source == Presence::present && slot.string().ends_with(build_hash())) return false;
+  return std::time(nullptr) - last_use(slot) > hub::abandoned_after.count();
+}
+
+void prune_slot(const fs::path& slot, bool surplus) {
+  const std::vector<fs::path> files = entries_of(slot);
+  const bool tidy = std::any_of(files.begin(), files.end(), is_entry) &&
+                    std::none_of(files.begin(), files.end(), is_partial_file) &&
+                    !fs::exists(lock_path(slot));
+  if (tidy && !surplus && !is_obsolete(slot)) return;
+  // A run holds the lock for as long as it has a partial file.
+  const SlotLock lock(slot, false);
+  if (!lock.held()) return;
+  if (surplus || is_obsolete(slot)) return lock.clear();
+  remove_files(slot, is_partial_file);
+}
+
+}  // namespace
+
+std::vector<fs::path> weight_files(const fs::path& model) {
+  if (std::error_code ignored; !fs::is_directory(model, ignored)) {
+    const std::vector<std::string> parts = hub::gguf_part_names(model);
+    return {parts.begin(), parts.end()};
+  }
+  std::vector<fs::path> files = entries_of(model);
+  std::erase_if(files, [](const fs::path& file) { return file.extension() != ".safetensors"; });
+  return files;
+}
+
+SlotLock::SlotLock(const fs::path& slot, bool wait)
+    : slot_(slot),
+      lock_(wait ? wait_for_lock(lock_path(slot), console_reporter())
+                 : try_lock_file(lock_path(slot))) {}
+
+SlotLock::~SlotLock() {
+  if (!held()) return;
+  std::error_code ignored;
+  const std::vector<fs::path> files = entries_of(slot_);
+  if (std::none_of(files.begin(), files.end(), is_entry)) fs::remove(slot_ / origin_file, ignored);
+  rmdir(slot_.c_str());  // Fails unless it is empty.
+  fs::remove(lock_path(slot_), ignored);
+}
+
+void SlotLock::clear() const {
+  remove_files(slot_, [](const fs::path& file) { return is_entry(file) || is_partial_file(file); });
+}
+
+CacheSlot::CacheSlot(const std::string& name, fs::path source) : source_(std::move(source)) {
+  const auto chosen = hub::environment_path("DRYWOOD_CACHE");
+  const fs::path key = name.starts_with("hf:") ? fs::path(name) : fs::canonical(name);
+  prefix_ = format_text("{}-{}", key.filename().string().substr(0, 96), short_hash(key.string()));
+  folder_ =
+      (chosen ? *chosen : hub::user_cache_folder() / "drywood") / (prefix_ + '-' + build_hash());
+}
+
+fs::path CacheSlot::entry() const {
+  std::string key;
+  for (const std::string& stamp : source_stamps(source_)) key += stamp + '\n';
+  return folder_ / (short_hash(key) + ".dw");
+}
+
+void CacheSlot::create() const {
+  create_folders(folder_);
+  std::vector<fs::path> paths = weight_files(source_);
+  paths.push_back(source_);
+  fs::perms closed = fs::perms::none;
+  std::error_code ignored;
+  for (const fs::path& path : paths) {
+    const fs::perms mode = fs::status(path, ignored).permissions();
+    if ((mode & fs::perms::group_read) == fs::perms::none) closed |= fs::perms::group_all;
+    if ((mode & fs::perms::others_read) == fs::perms::none) closed |= fs::perms::others_all;
+  }
+  // Some file systems have no permissions.
+  fs::permissions(folder_, closed, fs::perm_options::remove, ignored);
+}
+
+void CacheSlot::record_use() const {
+  hub::best_effort([this] {
+    const fs::path file = folder_ / origin_file;
+    const std::string origin = describe_origin(source_);
+    if (fs::exists(file) && read_text_file(file, max_json_bytes) == origin) {
+      utimensat(AT_FDCWD, file.c_str(), nullptr, 0);
+    } else {
+      replace_text_file(file, origin);
+    }
+  });
+}
+
+void CacheSlot::prune() const {
+  std::set<fs::path> slots;
+  for (fs::path path : entries_of(folder_.parent_path())) {
+    if (path.extension() == ".lock") path.replace_extension();
+    if (is_slot(path)) slots.insert(std::move(path));
+  }
+  std::vector<std::pair<std::time_t, fs::path>> other_builds;
+  for (const fs::path& slot : slots) {
+    hub::best_effort([&] { prune_slot(slot, false); });
+    if (slot != folder_ && slot.filename().string().starts_with(prefix_)) {
+      other_builds.emplace_back(last_use(slot), slot);
+    }
+  }
+  std::sort(other_builds.rbegin(), other_builds.rend());
+  for (std::size_t i = most_other_builds; i < other_builds.size(); ++i) {
+    hub::best_effort([&] { prune_slot(other_builds[i].second, true); });
+  }
+}
+
+}  // namespace drywood::cli

@@ -1,0 +1,60 @@
+// Where quantized copies of models are kept. The cache has a slot for each source and each build
+// of the program, so that builds which share it leave each other's work alone:
+//   NAME-SOURCE-BUILD/STAMP.dw   the entry; STAMP changes with the source's files
+//   NAME-SOURCE-BUILD/origin     where the source lies; its date is that of the slot's last use
+//   NAME-SOURCE-BUILD.lock       held by the process that changes the slot
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/console.hpp"
+
+namespace drywood::cli {
+
+/// The files of a model that get mapped: a folder's weights, a GGUF file's parts, or the file.
+std::vector<fs::path> weight_files(const fs::path& model);
+
+/// The sole right to change a slot. It leaves behind neither its lock file nor a slot that has no
+/// entry.
+class SlotLock {
+ public:
+  /// If another process has it, this waits only if `wait` is set.
+  SlotLock(const fs::path& slot, bool wait);
+  SlotLock(const SlotLock&) = delete;
+  SlotLock& operator=(const SlotLock&) = delete;
+  ~SlotLock();
+
+  bool held() const { return lock_.has_value(); }
+  /// Removes the slot's entries and partial files. A process that has one mapped keeps its content.
+  void clear() const;
+
+ private:
+  fs::path slot_;
+  std::optional<os::File> lock_;
+};
+
+class CacheSlot {
+ public:
+  /// `name` is the MODEL that the user gave, and `source` is where that lies.
+  CacheSlot(const std::string& name, fs::path source);
+
+  const fs::path& folder() const { return folder_; }
+  /// Where the entry belongs for the source as it is now.
+  fs::path entry() const;
+  /// Makes the folder, closed to the group and to others where the source is closed to them.
+  void create() const;
+
+  // These two do what they can, and never fail: the cache may be read-only.
+
+  void record_use() const;
+  /// Removes from the whole cache what killed runs left, and entries that are of no more use.
+  void prune() const;
+
+ private:
+  fs::path source_;
+  std::string prefix_;  ///< Begins the names of all builds' slots for this source.
+  fs::path folder_;
+};
+
+}  // namespace drywood::cli

@@ -1,0 +1,210 @@
+// The commands that get a model ready: pull and quantize.
+#include "cli/interrupt.hpp"
+#include "cli/mapped_files.hpp"
+#include "cli/model_cache.hpp"
+#include "cli/models.hpp"
+
+namespace drywood::cli {
+namespace {
+
+struct ImportSummary {
+  explicit ImportSummary(const QuantizeReport& report) {
+    for (const Conversion& part : report.conversions) {
+      source_bytes += part.source_bytes;
+      bytes += part.bytes;
+      lossy = lossy || part.lossy;
+      was_quantized = was_quantized || part.source_error > 0;
+    }
+  }
+
+  const char* outcome() const {
+    return !was_quantized ? "quantized" : lossy ? "requantized" : "kept";
+  }
+
+  std::uint64_t source_bytes = 0;
+  std::uint64_t bytes = 0;
+  bool lossy = false;
+  bool was_quantized = false;
+};
+
+/// Tells on stderr what importing a GGUF file did, and what it cost.
+void note_import(const QuantizeReport& report) {
+  if (report.conversions.empty()) return;
+  const ImportSummary all(report);
+  const char* what = !all.was_quantized ? "Quantized the file's float weights"
+                     : all.lossy        ? "Requantized, at a further loss of quality"
+                                        : "Kept the file's quality";
+  note(format_text("{}: {} of matrices became {}", what, size_text(all.source_bytes),
+                   size_text(all.bytes)));
+  for (const Conversion& part : report.conversions) {
+    note(format_text(
+        "  {} x {} to {} bits{}: {} to {}, adding an error of {:.2f}%{}", part.matrices,
+        part.source_type, part.bits, part.codes_kept ? ", same codes" : "",
+        size_text(part.source_bytes), size_text(part.bytes), 100 * part.added_error,
+        part.source_error > 0 ? format_text(" (the file's own: {:.2f}%)", 100 * part.source_error)
+                              : ""));
+  }
+  if (all.was_quantized && !all.lossy && all.bytes > all.source_bytes) {
+    note("`drywood quantize --bits 4` makes a smaller and faster model, at a further loss");
+  }
+}
+
+void add_import(Json& record, const QuantizeReport& report, bool details) {
+  if (report.conversions.empty()) return;
+  record.add("import", ImportSummary(report).outcome());
+  if (!details) return;
+  std::vector<Json> parts;
+  for (const Conversion& part : report.conversions) {
+    parts.emplace_back()
+        .add("source_type", part.source_type)
+        .add("bits", part.bits)
+        .add("codes_kept", part.codes_kept)
+        .add("lossy", part.lossy)
+        .add("matrices", part.matrices)
+        .add("source_bytes", part.source_bytes)
+        .add("bytes", part.bytes)
+        .add("added_error", part.added_error)
+        .add("source_error", part.source_error);
+  }
+  record.add("conversions", parts);
+}
+
+Effort choose_effort(const Options& options) {
+  const QuantizeOptions& given = options.quantize;
+  const bool calibrates = !given.text.empty() || given.text_tokens != 0 || given.size != 0 ||
+                          given.prune_ffn != 0 || given.drop_layers != 0 ||
+                          !given.checkpoint.empty();
+  if (calibrates && options.effort == Effort::fast) {
+    fail_usage(
+        "--effort fast cannot use --text, --text-tokens, --size, --prune-ffn, --drop-layers or "
+        "--checkpoint");
+  }
+  if (given.tune_time.count() == 0) {
+    return options.effort.value_or(calibrates ? Effort::calibrated : Effort::fast);
+  }
+  if (options.effort.value_or(Effort::tuned) != Effort::tuned) {
+    fail_usage("--tune-minutes needs --effort tuned");
+  }
+  return Effort::tuned;
+}
+
+/// Tuning always has a checkpoint. One that the user did not name goes when the work is done.
+QuantizeReport quantize_resumably(const Options& options, QuantizeOptions quantize) {
+  const fs::path source = locate_model(options.model, Parts::all);
+  if (quantize.effort != Effort::tuned || !quantize.checkpoint.empty()) {
+    return quantize_with_progress(options.model, source, options.output, quantize);
+  }
+  const fs::path folder = quantize.checkpoint = options.output + ".checkpoint";
+  std::error_code ignored;
+  if (fs::is_directory(folder, ignored)) note("Resuming from " + folder.string());
+  try {
+    QuantizeReport report = quantize_with_progress(options.model, source, options.output, quantize);
+    for (const fs::path& file : fs::directory_iterator(folder, ignored)) {
+      if (file.stem() == "drywood-checkpoint") fs::remove(file, ignored);
+    }
+    fs::remove(folder, ignored);
+    return report;
+  } catch (...) {
+    if (fs::is_directory(folder, ignored)) fs::remove(folder, ignored);  // Only if it is empty.
+    throw;
+  }
+}
+
+/// People get the names of the worst tensors, and JSON the figures of all.
+void add_calibration(Json& record, const CalibrationReport& report, bool details) {
+  record.add("text_tokens", report.tokens)
+      .add("held_out_tokens", report.held_out_tokens)
+      .add("kld", report.divergence)
+      .add("top1", report.top1)
+      .add("int8_kv_kld", report.int8_kv_divergence);
+  if (details || !report.dropped_layers.empty()) {
+    record.add("dropped_layers", report.dropped_layers);
+  }
+  std::vector<Json> tensors;
+  std::string worst;
+  for (const TensorLoss& tensor : report.tensors) {
+    if (tensors.size() < 3) {
+      worst += format_text("{}{} ({} bits, {:.2g})", worst.empty() ? "" : ", ", tensor.name,
+                           tensor.bits, tensor.divergence);
+    }
+    tensors.emplace_back()
+        .add("name", tensor.name)
+        .add("bits", tensor.bits)
+        .add("bytes", tensor.bytes)
+        .add("kld", tensor.divergence);
+  }
+  if (details) {
+    record.add("tensors", tensors);
+  } else {
+    record.add("worst_tensors", worst);
+  }
+}
+
+}  // namespace
+
+QuantizeReport quantize_with_progress(const std::string& name, const fs::path& source,
+                                      const fs::path& output, QuantizeOptions options) {
+  std::vector<fs::path> inputs = weight_files(source);
+  std::error_code ignored;
+  remove_partials_on_exit(
+      fs::weakly_canonical(fs::absolute(output, ignored), ignored).parent_path());
+  if (!options.checkpoint.empty()) {
+    remove_partials_on_exit(options.checkpoint);
+    inputs.push_back(options.checkpoint / "drywood-checkpoint.model");
+  }
+  watch_mapped_files(inputs);
+  const InterruptScope scope;
+  ProgressUpdate bar = progress_bar("Quantizing " + name);
+  options.progress = [&bar](const Progress& progress) {
+    // The quantizer reports after it has read the source and before it puts the output in place.
+    exit_if_mapped_file_changed();
+    bar(progress.done, progress.total);
+    return !interrupted();
+  };
+  Result<QuantizeReport> report = Quantizer(std::move(options)).run(source, output);
+  throw_if_interrupted();
+  bar = nullptr;
+  if (!report) throw Failure(report.error());
+  unwatch_mapped_files(inputs);
+  note_import(*report);
+  return *std::move(report);
+}
+
+void pull_command(const Options& options) {
+  const std::string& name = options.model;
+  const fs::path path =
+      fetch_from_hub(name.substr(name.starts_with("hf:") ? 3 : 0), Parts::all, true);
+  if (!options.json) return print(path.string() + '\n');
+  print_record(Json().add(fs::is_directory(path) ? "folder" : "file", path.string()), true);
+}
+
+void quantize_command(const Options& options) {
+  const fs::path output = options.output;
+  if (output.extension() == ".safetensors" || output.extension() == ".json" ||
+      output.extension() == ".gguf") {
+    fail_usage("{}: that could replace a source file. End the name in .dw", options.output);
+  }
+  QuantizeOptions quantize = options.quantize;
+  quantize.effort = choose_effort(options);
+  quantize.threads = options.compute.threads;
+  if (quantize.effort != Effort::fast && options.model.ends_with(".gguf")) {
+    note("The GGUF file is taken as exact. If it is quantized, its own loss adds to the one below");
+  }
+  const QuantizeReport report = quantize_resumably(options, quantize);
+  for (const std::string& sentence : ignored_settings(open_watched(output))) note(sentence);
+  Json record;
+  record.add("bytes", report.bytes)
+      .add("parameters", report.parameters)
+      .add("bits_per_weight", report.bits_per_weight)
+      .add("kv_type", kv_type_text(report.kv_type));
+  if (report.calibration) add_calibration(record, *report.calibration, options.json);
+  if (report.tuning) {
+    record.add("kld_before_tuning", report.tuning->divergence_before)
+        .add("tuning_tokens", report.tuning->tokens)
+        .add("tuning_seconds", report.tuning->time.count() / 1000);
+  }
+  add_import(record, report, options.json);
+  print_record(record, options.json);
+}
+
+}  // namespace drywood::cli

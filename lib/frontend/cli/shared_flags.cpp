@@ -1,0 +1,210 @@
+#include "cli/shared_flags.hpp"
+
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/strings.hpp"
+#include "cli/input.hpp"
+
+namespace drywood::cli {
+namespace {
+
+/// Nothing for -1, which llama.cpp's flags take for "none".
+std::optional<std::uint64_t> whole_or_minus_one(const std::string& given, WholeRange range) {
+  if (given == "-1") return std::nullopt;
+  return parse_whole(given, range);
+}
+
+/// Each numeric row of the table of sampling fields is a flag.
+void declare_sampling(Declaration& command, SamplingOptions& sampling) {
+  for_each_sampling_field(
+      [&]<class T>(const SamplingField& field, std::optional<T> SamplingOptions::*member) {
+        std::string flag = "--" + std::string(field.name);
+        std::ranges::replace(flag, '_', '-');
+        std::optional<T>& target = sampling.*member;
+        if constexpr (std::is_floating_point_v<T>) {
+          command.real(flag.c_str(), "X", target, field.accepted, field.help);
+        } else if constexpr (std::is_unsigned_v<T>) {
+          command.value(flag.c_str(), "N", field.help, [&target, field](const std::string& given) {
+            target = whole_or_minus_one(
+                given, {static_cast<T>(field.accepted.least), field.accepted.most_whole()});
+            if (!target && field.neutral) target = static_cast<T>(*field.neutral);
+          });
+        }
+      });
+}
+
+void declare_store(Declaration& command, StoreFlags& flags) {
+  command.list(
+      "--store", "DIR|URL", flags.places,
+      "Keep KV pages in a folder, or at redis[s]://HOST; may be repeated, the nearest first");
+  command.size("--store-size", flags.size,
+               "Most bytes in a store's folder, which remembers it (default: as before, or 4Gi)");
+  command.text("--store-secret-file", "FILE", flags.secret_file,
+               "Seal pages with this secret (default: $DRYWOOD_STORE_SECRET, or none)");
+  command.flag("--store-read-only", flags.options.read_only, "Write no pages");
+  command.value(
+      "--store-wait-ms", "N", "Wait so long for pages even if computing is faster (default: 5)",
+      [&flags](const std::string& given) {
+        flags.options.wait = std::chrono::milliseconds(parse_whole(given, {0, 86'400'000}));
+      });
+}
+
+std::string read_prompt_file(const std::string& path, bool raw) {
+  const std::string text = read_text(path);
+  const std::string_view content = trimmed(text);
+  if (raw ? text.empty() : content.empty()) fail("{} is empty", input_name(path));
+  // A raw prompt is continued from its very last character, so its blank lines count.
+  if (raw) return text;
+  // Keep the indentation of the first line.
+  const auto first = static_cast<std::size_t>(content.data() - text.data());
+  const std::size_t start = text.rfind('\n', first) + 1;
+  return text.substr(start, first + content.size() - start);
+}
+
+/// Also true for /dev/stdin, and for the file that stdin was redirected from.
+bool is_stdin(const std::string& path) {
+  struct stat named {};
+  struct stat input {};
+  return path == "-" || (stat(path.c_str(), &named) == 0 && fstat(STDIN_FILENO, &input) == 0 &&
+                         named.st_dev == input.st_dev && named.st_ino == input.st_ino);
+}
+
+}  // namespace
+
+void declare_threads(Declaration& command, ComputeOptions& compute) {
+  command.whole("--threads", compute.threads, {0, 1024},
+                "Threads (default: the CPUs that it may use)");
+}
+
+Argument declare_float(Declaration& command, ComputeOptions& compute) {
+  return command.flag("--float", compute.use_float, "Use the original weights: no quantization");
+}
+
+void declare_compute(Declaration& command, ComputeOptions& compute) {
+  declare_threads(command, compute);
+  Argument isa = command.text("--isa", "NAME", compute.isa,
+                              "Kernel set, such as portable or avx2 (default: the fastest)");
+  command.whole("--chunk", compute.chunk, {1, max_token_count}, "Most tokens in one pass");
+  command.size("--kv-memory", compute.kv_memory, "Budget for the KV cache, such as 64M or 1Gi");
+  Argument kv_type = command.choice<std::optional<KvType>, KvType>(
+      "--kv-type", compute.kv_type, {{"int8", KvType::int8}, {"f16", KvType::f16}},
+      "Type of the KV cache (default: the model's)");
+  declare_float(command, compute).excludes(isa).excludes(kv_type);
+}
+
+void declare_context(Declaration& command, ComputeOptions& compute) {
+  command.whole("--context", compute.context, {1, max_token_count},
+                "Most tokens in a prompt and its answer (default: the model's)");
+}
+
+void declare_chat_template(Declaration& command, ComputeOptions& compute) {
+  const auto read = [&compute](const std::string& given) {
+    if (given.ends_with(".json")) fail("{}: expected a Jinja file, found JSON", given);
+    compute.chat_template = read_text(given);
+    if (trimmed(compute.chat_template).empty()) fail("{} is empty", given);
+    const auto parsed = ChatTemplate::parse(compute.chat_template);
+    if (!parsed) fail("{}: {}", given, parsed.error().message);
+  };
+  command.value("--chat-template", "FILE", "A Jinja template to use in place of the model's", read);
+}
+
+void declare_health(Declaration& command, HealthOptions& health) {
+  command.choice<Checks, Checks>(
+      "--checks", health.checks,
+      {{"off", Checks::off}, {"standard", Checks::standard}, {"strict", Checks::strict}},
+      "Checks of memory and arithmetic; strict holds text back for them (default: standard)");
+  command.real("--max-celsius", "X", health.max_temperature, {20, 125},
+               "Rest as much as it takes to keep the CPU below this");
+  command.real("--duty", "SHARE", health.duty, {0.01, 1},
+               "Most of the time to compute, such as 0.5 (default: 1)");
+  command.value("--sensors", "DIR", "Where the sensors' files are (default: /sys)",
+                [&health](const std::string& given) {
+                  std::error_code ignored;
+                  if (!std::filesystem::is_directory(given, ignored)) {
+                    fail("expected a folder laid out like /sys, found \"{}\"", given);
+                  }
+                  health.sensors = given;
+                });
+}
+
+void declare_engine(Declaration& command, Options& options) {
+  command.text("--draft", "off|lookup|MODEL", options.draft,
+               "What guesses tokens ahead; the text stays the same (default: lookup)");
+  declare_context(command, options.compute);
+  declare_chat_template(command, options.compute);
+  declare_compute(command, options.compute);
+  declare_health(command, options.health);
+  declare_store(command, options.store);
+}
+
+void declare_tenant(Declaration& command, GenerateOptions& generate) {
+  command.text("--tenant", "NAME", generate.tenant, "Share stored pages only with this tenant");
+}
+
+void declare_generation(Declaration& command, Options& options) {
+  GenerateOptions& generate = options.generate;
+  command.value("--max-tokens", "N",
+                "Longest answer; -1 is no limit (default: the model's, if any)",
+                [&generate](const std::string& given) {
+                  const auto limit = whole_or_minus_one(given, {0, max_token_count});
+                  generate.max_tokens = limit.value_or(max_token_count);
+                  // An answer without a limit must still end when it is stuck.
+                  if (!limit) generate.stop_on_repetition = true;
+                });
+  declare_sampling(command, generate.sampling);
+  command.list("--stop", "TEXT", generate.stop, "End before this text; may be repeated");
+  declare_tenant(command, generate);
+  command.size("--memory", options.compute.memory,
+               "Most memory for the model, its cache and its work");
+  declare_engine(command, options);
+}
+
+void declare_prompt(Declaration& command, Options& options, const char* help) {
+  command.text("PROMPT", "", options.prompt, help);
+  command.text("--prompt-file", "FILE", options.prompt_file,
+               "Read the prompt here, with PROMPT after it; - is stdin");
+  Argument system = command.text("--system", "TEXT", options.system, "The system prompt");
+  command.flag("--raw", options.raw, "Continue the prompt, with no chat template").excludes(system);
+}
+
+std::optional<std::string> read_prompt(const Options& options) {
+  if (options.prompt && options.prompt->empty()) fail_usage("PROMPT is empty");
+  if (!options.prompt_file) {
+    if (!options.prompt && options.raw) fail_usage("--raw needs a PROMPT or --prompt-file");
+    return options.prompt;
+  }
+  // The file comes first, so that different questions about it share its cached pages.
+  std::string text = read_prompt_file(*options.prompt_file, options.raw);
+  if (options.prompt) text += (options.raw ? "" : "\n\n") + *options.prompt;
+  return text;
+}
+
+bool note_ignored_stdin(const Options& options) {
+  if (isatty(STDIN_FILENO) != 0 || (options.prompt_file && is_stdin(*options.prompt_file))) {
+    return false;
+  }
+  int waiting = 0;
+  if (ioctl(STDIN_FILENO, FIONREAD, &waiting) != 0 || waiting <= 0) return false;
+  note("The text on stdin is ignored. To make it part of the prompt, use --prompt-file -");
+  return true;
+}
+
+void require_template(const Model& model) {
+  const auto found = model.chat_template();
+  if (!found) fail("{}. To continue a text without a template, use --raw", found.error().message);
+}
+
+Request prompt_request(const Options& options, const std::string& prompt) {
+  Request request{.options = options.generate};
+  if (options.raw) {
+    request.prompt = prompt;
+  } else {
+    if (!options.system.empty()) request.messages.push_back({"system", options.system});
+    request.messages.push_back({"user", prompt});
+  }
+  return request;
+}
+
+}  // namespace drywood::cli

@@ -1,0 +1,309 @@
+// A repository's folder in the cache holds:
+//   blobs/HASH              the content of a file
+//   snapshots/COMMIT/NAME   a link to its blob
+//   .no_exist/COMMIT/NAME   an empty file: the commit has no such file
+//   refs/main               the commit
+#include "hub/cache.hpp"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "base/strings.hpp"
+#include "drywood/quantizer.hpp"
+#include "format/json.hpp"
+#include "hub/repository.hpp"
+#include "os/process.hpp"
+
+namespace drywood::hub {
+namespace {
+
+constexpr std::array required_files{"config.json", "tokenizer.json"};
+constexpr std::array optional_files{"generation_config.json",
+                                    "tokenizer_config.json",
+                                    "special_tokens_map.json",
+                                    "added_tokens.json",
+                                    "chat_template.jinja",
+                                    "chat_template.json",
+                                    "processor_config.json",
+                                    "additional_chat_templates/default.jinja",
+                                    "additional_chat_templates/tool_use.jinja"};
+constexpr const char* weights_file = "model.safetensors";
+constexpr const char* index_file = "model.safetensors.index.json";
+
+/// Replaces what is at `path` in one step.
+void replace_link(const fs::path& path, const fs::path& target) {
+  create_folders(path.parent_path());
+  const fs::path temporary =
+      path.parent_path() / format_text(".drywood-{}.partial", os::process_id());
+  os::remove_file(temporary);
+  std::error_code error;
+  fs::create_symlink(target, temporary, error);
+  if (!error) error = os::rename_file(temporary, path);
+  os::remove_file(temporary);
+  check_file(error, "write it", path);
+}
+
+/// A sentence that lists the GGUF files to choose from, if there are any.
+std::string gguf_choices(const HubRepository& hub, const std::string& repository) {
+  constexpr std::size_t most = 40;
+  std::vector<std::string> names = hub.files_ending(".gguf");
+  std::erase_if(names, [](const std::string& name) { return gguf_part_names(name)[0] != name; });
+  if (names.empty()) return {};
+  std::string list;
+  for (std::size_t i = 0; i < std::min(names.size(), most); ++i) list += ", " + names[i];
+  return format_text("Name one GGUF file, as in {}/{}. It has {}{}", repository, names[0],
+                     list.substr(2), names.size() > most ? " and more" : "");
+}
+
+std::set<std::string> shard_names(const fs::path& index) {
+  const Json json = parse_json(read_text_file(index, max_json_bytes), index_file);
+  const JsonField map = JsonField(json, index_file)["weight_map"];
+  std::set<std::string> names;
+  for (const auto& member : map.members()) {
+    const std::string& name = member.second.string();
+    if (!is_plain_name(name) || !name.ends_with(".safetensors")) {
+      map.reject(format_text("expected plain .safetensors file names, found \"{:.100}\"", name));
+    }
+    names.insert(name);
+  }
+  return names;
+}
+
+class CachedRepository {
+ public:
+  CachedRepository(const HubName& name, const Reporter& reporter)
+      : name_(name.repository), gguf_(name.gguf), reporter_(reporter) {
+    std::string folder = "models--" + name_;
+    replace_each(folder, "/", "--");
+    folder_ = hub_cache_folder() / folder;
+    locks_ = folder_.parent_path() / ".locks" / folder;
+    if (fs::exists(folder_ / "refs/main"))
+      commit_ = trimmed(read_text_file(folder_ / "refs/main", 65536));
+  }
+
+  fs::path snapshot() const { return folder_ / "snapshots" / commit_; }
+
+  /// Whether the files that a model cannot do without are here.
+  bool usable(Parts parts) const {
+    const auto here = [&](const std::string& file) { return fs::exists(snapshot() / file); };
+    if (!is_hex(commit_, 40)) return false;
+    if (!gguf_.empty()) {
+      const auto names = gguf_part_names(gguf_);
+      return std::all_of(names.begin(), names.end(), here);
+    }
+    if (!std::all_of(required_files.begin(), required_files.end(), here)) return false;
+    if (parts == Parts::text || here(weights_file)) return true;
+    if (!here(index_file)) return false;
+    const auto shards = shard_names(snapshot() / index_file);
+    return std::all_of(shards.begin(), shards.end(), here);
+  }
+
+  /// Whether the others are too. Another program may have fetched only some.
+  bool complete(Parts parts) const {
+    if (!gguf_.empty()) return usable(parts);
+    return usable(parts) &&
+           std::all_of(optional_files.begin(), optional_files.end(), [&](const char* file) {
+             return fs::exists(snapshot() / file) || fs::exists(absence_mark(file));
+           });
+  }
+
+  fs::path offline_snapshot(Parts parts) const {
+    if (usable(parts)) return snapshot();
+    fail(ErrorCode::not_found, "{} is not in {}, and {} is set. Unset it to download the model",
+         gguf_.empty() ? name_ : name_ + '/' + gguf_, folder_.parent_path().string(),
+         hub_offline_variable());
+  }
+
+  fs::path update(Parts parts) {
+    HubRepository hub(name_, reporter_);
+    commit_ = hub.commit();
+    if (gguf_.empty()) {
+      fetch_folder(hub, parts);
+    } else {
+      fetch_gguf(hub);
+    }
+    publish(hub);
+    best_effort([&] { prune(hub); });
+    return snapshot();
+  }
+
+ private:
+  /// Held by a run for as long as it has a `.partial` file in the repository's folder.
+  fs::path publishing_lock() const { return locks_ / "drywood.lock"; }
+  fs::path absence_mark(const char* file) const { return folder_ / ".no_exist" / commit_ / file; }
+
+  void fetch_folder(HubRepository& hub, Parts parts) {
+    hub.list_subfolder(templates_folder);
+    const bool weights = hub.has(weights_file) || hub.has(index_file);
+    if (!weights && (parts == Parts::all || !hub.has("tokenizer.json"))) {
+      const std::string choices = gguf_choices(hub, name_);
+      if (!choices.empty())
+        fail(ErrorCode::not_found, "{} has no {}. {}", name_, weights_file, choices);
+    }
+    if (!weights && parts == Parts::all) {
+      fail(ErrorCode::not_found, "{} has no {}. Choose a repository with safetensors weights",
+           name_, weights_file);
+    }
+    const fs::path config = fetch(hub, "config.json");
+    if (const Status runnable = parts == Parts::all ? Quantizer::check_config(config) : Status();
+        !runnable) {
+      Error error = runnable.error();
+      replace_each(error.message, display(config), format_text("hf:{}/config.json", name_));
+      throw Failure(std::move(error));
+    }
+    fetch(hub, "tokenizer.json");
+    for (const char* file : optional_files) {
+      if (hub.has(file)) fetch(hub, file);
+    }
+    for (const std::string& name : hub.files_ending(".jinja")) {
+      const fs::path file = name;
+      if (file.parent_path() == templates_folder && is_plain_name(file.filename().string())) {
+        fetch(hub, name);
+      }
+    }
+    if (parts == Parts::all) {
+      const auto shards = hub.has(weights_file) ? std::set<std::string>{weights_file}
+                                                : shard_names(fetch(hub, index_file));
+      for (const std::string& shard : shards) fetch(hub, shard);
+    }
+  }
+
+  void fetch_gguf(HubRepository& hub) {
+    fs::path folder;
+    for (const fs::path& step : fs::path(gguf_).parent_path()) {
+      hub.list_subfolder((folder /= step).string());
+    }
+    const std::vector<std::string> names = gguf_part_names(gguf_);
+    for (const std::string& name : names) {
+      if (hub.has(name)) continue;
+      const std::string choices = gguf_choices(hub, name_);
+      fail(ErrorCode::not_found, "{} has no {}. {}", name_, name,
+           choices.empty() ? "Check the name" : choices);
+    }
+    for (const std::string& name : names) fetch(hub, name);
+  }
+
+  /// Returns where the checked content is. The snapshot does not show a new file before `publish`.
+  fs::path fetch(HubRepository& hub, const std::string& name) {
+    const HubFile& file = hub.file(name);
+    if (file.matches(snapshot() / name, reporter_.cancel)) return snapshot() / name;
+    const fs::path blob = folder_ / "blobs" / file.hash;
+    const os::File lock = wait_for_lock(locks_ / (file.hash + ".lock"), reporter_);
+    if (!file.matches(blob, reporter_.cancel)) hub.download(file, blob);
+    new_files_.push_back(file);
+    return blob;
+  }
+
+  /// Writes only what differs, so that a read-only cache that is up to date still works.
+  void publish(const HubRepository& hub) const {
+    std::optional<os::File> lock;
+    const auto begin_writing = [&] {
+      if (!lock) lock = wait_for_lock(publishing_lock(), reporter_);
+    };
+    for (const HubFile& file : new_files_) {
+      begin_writing();
+      const fs::path link = snapshot() / file.name;
+      replace_link(link, (folder_ / "blobs" / file.hash).lexically_relative(link.parent_path()));
+    }
+    for (const char* file : optional_files) {
+      if (!gguf_.empty() || hub.has(file) || fs::exists(absence_mark(file))) continue;
+      // Without the mark, the next run only asks the hub again.
+      best_effort([&] {
+        begin_writing();
+        replace_text_file(absence_mark(file), "");
+      });
+    }
+    const fs::path ref = folder_ / "refs/main";
+    if (fs::exists(ref) && read_text_file(ref, 65536) == commit_) return;
+    begin_writing();
+    replace_text_file(ref, commit_);
+  }
+
+  /// Removes what killed runs left, but no download that is running or may yet be resumed.
+  void prune(const HubRepository& hub) const {
+    for (const fs::path& file : entries_of(folder_ / "blobs")) {
+      if (file.extension() != ".incomplete") continue;
+      const std::string hash = file.stem().string();
+      if (!is_hex(hash, 40) && !is_hex(hash, 64)) continue;
+      const auto lock = try_lock_file(locks_ / (hash + ".lock"));
+      if (!lock) continue;
+      // Another program may want a file of another revision, so one that is not listed gets time.
+      const bool old =
+          fs::file_time_type::clock::now() - fs::last_write_time(file) > abandoned_after;
+      if (fs::exists(folder_ / "blobs" / hash) || (old && !hub.lists_hash(hash))) fs::remove(file);
+    }
+    const auto lock = try_lock_file(publishing_lock());
+    if (!lock) return;
+    std::vector<fs::path> partials;
+    for (const fs::path& file : fs::recursive_directory_iterator(folder_)) {
+      if (is_partial_file(file)) partials.push_back(file);
+    }
+    for (const fs::path& file : partials) fs::remove(file);
+  }
+
+  std::string name_;
+  std::string gguf_;  ///< Empty if the whole repository was named.
+  const Reporter& reporter_;
+  fs::path folder_;
+  fs::path locks_;
+  std::string commit_;
+  std::vector<HubFile> new_files_;
+};
+
+}  // namespace
+
+HubName::HubName(const std::string& text) : repository(text) {
+  const std::size_t first = text.find('/');
+  const std::size_t second = text.find('/', first + 1);
+  if (second != text.npos && text.ends_with(".gguf")) {
+    repository.resize(second);
+    gguf = text.substr(second + 1);
+  }
+  for (const fs::path& part : fs::path(gguf)) {
+    if (is_plain_name(part.string()) && gguf.find("//") == gguf.npos) continue;
+    fail(ErrorCode::invalid_argument, "expected ORG/NAME/FILE.gguf with plain names, found \"{}\"",
+         text);
+  }
+  if (first == text.npos || !is_plain_name(text.substr(0, first)) ||
+      !is_plain_name(repository.substr(first + 1)) || repository.find("--") != text.npos) {
+    fail(ErrorCode::invalid_argument,
+         "expected ORG/NAME, such as HuggingFaceTB/SmolLM2-360M-Instruct, found \"{}\"",
+         repository);
+  }
+}
+
+fs::path update_snapshot(const HubName& name, const Reporter& reporter) {
+  CachedRepository cached(name, reporter);
+  return hub_offline_variable() ? cached.offline_snapshot(Parts::all) : cached.update(Parts::all);
+}
+
+fs::path find_snapshot(const HubName& name, Parts parts, const Reporter& reporter) {
+  const CachedRepository cached(name, reporter);
+  if (hub_offline_variable()) return cached.offline_snapshot(parts);
+  if (cached.complete(parts)) return cached.snapshot();
+  try {
+    return CachedRepository(cached).update(parts);
+  } catch (const Failure& problem) {
+    if (problem.error().code != ErrorCode::unavailable || !cached.usable(parts)) throw;
+    reporter.note(format_text("Using the cached files of {}: {}", name.repository, problem.what()));
+    return cached.snapshot();
+  }
+}
+
+std::vector<std::string> gguf_part_names(const std::string& name) {
+  constexpr unsigned most_gguf_parts = 1024;
+  constexpr std::string_view example = "-00001-of-00002.gguf";
+  if (name.size() < example.size()) return {name};
+  const std::string stem = name.substr(0, name.size() - example.size());
+  const char* digits = name.data() + stem.size() + example.find("00002");
+  unsigned count = 0;
+  std::from_chars(digits, digits + 5, count);
+  std::vector<std::string> names;
+  for (unsigned part = 1; part <= count && count <= most_gguf_parts; ++part) {
+    names.push_back(format_text("{}-{:05}-of-{:05}.gguf", stem, part, count));
+  }
+  return std::find(names.begin(), names.end(), name) != names.end() ? names : std::vector{name};
+}
+
+}  // namespace drywood::hub

@@ -1,0 +1,45 @@
+// Models from Hugging Face, kept in the cache that huggingface_hub uses.
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <vector>
+
+#include "base/reporter.hpp"
+#include "hub/environment.hpp"
+
+namespace drywood::hub {
+
+/// Holds the only files of a model that are not at the top of its folder.
+constexpr const char* templates_folder = "additional_chat_templates";
+
+/// How long a cache keeps an unused file that may or may not be wanted again.
+constexpr std::chrono::seconds abandoned_after = std::chrono::days(30);
+
+enum class Parts {
+  text,  ///< The configuration, tokenizer and chat template.
+  all,   ///< Those and the weights.
+};
+
+/// "ORG/NAME", or "ORG/NAME/FILE.gguf".
+struct HubName {
+  /// Throws `invalid_argument` unless every part is safe in a path and in a URL.
+  explicit HubName(const std::string& text);
+
+  std::string repository;
+  std::string gguf;  ///< Empty if the whole repository is meant.
+};
+
+/// The folder of a commit's files, brought up to the newest commit. Damaged files are replaced.
+fs::path update_snapshot(const HubName& name, const Reporter& reporter);
+
+/// The cached snapshot if it has `parts`, with no use of the network. Otherwise downloads them.
+fs::path find_snapshot(const HubName& name, Parts parts, const Reporter& reporter);
+
+/// For a name such as "m-00001-of-00003.gguf", that of every part. Otherwise the name itself.
+std::vector<std::string> gguf_part_names(const std::string& name);
+
+/// For housekeeping, whose failure must not end the command. A later run tries again.
+inline void best_effort(const std::function<void()>& work) { static_cast<void>(guard(work)); }
+
+}  // namespace drywood::hub

@@ -1,0 +1,140 @@
+// The JSON of each type that a field of a request can have: a `read_value` and a `write_value`.
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+#include "base/strings.hpp"
+#include "format/json.hpp"
+#include "request/fields.hpp"
+
+namespace drywood::openai {
+
+template <class T>
+void read_value(const JsonField& json, const RequestField& field, std::optional<T>& value);
+template <class T>
+Json write_value(const std::optional<T>& value, const RequestField& field);
+
+inline void read_value(const JsonField& json, const RequestField& /*field*/, bool& value) {
+  value = json.boolean();
+}
+inline Json write_value(bool value, const RequestField& /*field*/) { return value; }
+
+template <class T>
+requires std::is_arithmetic_v<T>
+void read_value(const JsonField& json, const RequestField& field, T& value) {
+  const auto [least, most] = field.accepted;
+  if constexpr (std::is_floating_point_v<T>) {
+    value = static_cast<T>(json.number(least, most));
+  } else if constexpr (std::is_signed_v<T>) {
+    value = static_cast<T>(json.signed_integer(static_cast<T>(least), static_cast<T>(most)));
+  } else {
+    value = json.integer(static_cast<T>(least), field.accepted.most_whole());
+  }
+}
+/// A count beyond what a server accepts has the same effect as the largest that it does.
+template <class T>
+requires std::is_arithmetic_v<T> Json write_value(T value, const RequestField& field) {
+  if constexpr (std::is_unsigned_v<T>) {
+    return std::min<std::uint64_t>(value, field.accepted.most_whole());
+  } else {
+    return value;
+  }
+}
+
+inline void read_value(const JsonField& json, const RequestField& /*field*/, std::string& text) {
+  text = json.string();
+}
+/// Some servers answer invalid UTF-8 with a 500, which would count as a failure of theirs.
+inline Json write_value(const std::string& text, const RequestField& field) {
+  if (const std::size_t valid = valid_utf8_size(text); valid < text.size()) {
+    fail(ErrorCode::invalid_argument, "{}: expected UTF-8, found a bad byte at offset {}",
+         field.name, valid);
+  }
+  return text;
+}
+
+inline void read_value(const JsonField& json, const RequestField& field, Milliseconds& time) {
+  time = Milliseconds(json.number(field.accepted.least, field.accepted.most));
+}
+inline Json write_value(Milliseconds time, const RequestField& /*field*/) { return time.count(); }
+
+inline void read_value(const JsonField& json, const RequestField& field,
+                       std::chrono::system_clock::time_point& time) {
+  const std::size_t seconds = json.integer(0, field.accepted.most_whole());
+  time = std::chrono::system_clock::time_point(std::chrono::seconds(seconds));
+}
+inline Json write_value(std::chrono::system_clock::time_point time, const RequestField& /*field*/) {
+  return std::chrono::floor<std::chrono::seconds>(time.time_since_epoch()).count();
+}
+
+/// Clients send a message back with every member that their type for it has, most of them empty.
+inline void require_only_text(const JsonField& object, std::string_view kind_key,
+                              std::string_view text_key) {
+  constexpr std::array not_for_the_prompt{"name",
+                                          "id",
+                                          "reasoning",
+                                          "reasoning_content",
+                                          "reasoning_details",
+                                          "thinking_blocks",
+                                          "annotations",
+                                          "cache_control",
+                                          "provider_specific_fields"};
+  for (const auto& [key, member] : object.members()) {
+    if (key == kind_key || key == text_key || std::ranges::count(not_for_the_prompt, key) != 0)
+      continue;
+    const std::string text = member.json().dump();
+    if (text != "[]" && text != "{}" && text != R"("")") member.reject("not supported");
+  }
+}
+
+inline void read_value(const JsonField& json, const RequestField& /*field*/, Message& message) {
+  const std::string& role = json["role"].string();
+  require_only_text(json, "role", "content");
+  message = {role == "developer" ? "system" : role, ""};
+  const JsonField content = json["content"];
+  // A reply that was all reasoning comes back with no content.
+  if (role == "assistant" && !content) return;
+  if (!content.is<Json::Array>()) {
+    message.content = content.string();
+    return;
+  }
+  std::string_view separator;
+  for (const JsonField& part : content.items()) {
+    if (part["type"].string() != "text") part.reject("only the type \"text\" is supported");
+    require_only_text(part, "type", "text");
+    message.content.append(std::exchange(separator, "\n")).append(part["text"].string());
+  }
+}
+inline Json write_value(const Message& message, const RequestField& field) {
+  return Json::Object{{"role", write_value(message.role, field)},
+                      {"content", write_value(message.content, field)}};
+}
+
+/// One string may stand for a list of strings.
+template <class T>
+void read_value(const JsonField& json, const RequestField& field, std::vector<T>& values) {
+  const bool single = std::is_same_v<T, std::string> && json.is<std::string>();
+  values.clear();
+  for (const JsonField& item : single ? std::vector{json} : json.items()) {
+    read_value(item, field, values.emplace_back());
+  }
+}
+template <class T>
+Json write_value(const std::vector<T>& values, const RequestField& field) {
+  Json::Array items;
+  items.reserve(values.size());
+  for (const T& value : values) items.push_back(write_value(value, field));
+  return items;
+}
+
+template <class T>
+void read_value(const JsonField& json, const RequestField& field, std::optional<T>& value) {
+  read_value(json, field, value.emplace());
+}
+template <class T>
+Json write_value(const std::optional<T>& value, const RequestField& field) {
+  return value ? write_value(*value, field) : Json();
+}
+
+}  // namespace drywood::openai

@@ -1,0 +1,100 @@
+#include "server/authenticator.hpp"
+
+#include <arpa/inet.h>
+#include <openssl/crypto.h>
+
+#include "base/strings.hpp"
+#include "hub/digest.hpp"
+
+namespace drywood::server {
+namespace {
+
+std::string key_digest(std::string_view key) {
+  return Digest::sha256().add("drywood tenant\n").add(key).hex();
+}
+
+/// In lower case, without the port, a final dot, or the brackets of an IPv6 address.
+std::string host_name(std::string_view host) {
+  const bool bracketed = host.starts_with('[');
+  if (bracketed) host.remove_prefix(1);
+  host = host.substr(0, host.find(bracketed ? ']' : ':'));
+  if (host.ends_with('.')) host.remove_suffix(1);
+  return ascii_lower(host);
+}
+
+bool is_ip_address(const std::string& name) {
+  in6_addr address{};
+  return inet_pton(AF_INET, name.c_str(), &address) == 1 ||
+         inet_pton(AF_INET6, name.c_str(), &address) == 1;
+}
+
+}  // namespace
+
+bool is_header_word(std::string_view text, std::size_t longest) {
+  return !text.empty() && text.size() <= longest && is_visible_ascii(text) &&
+         text.find('%') == text.npos;
+}
+
+Authenticator::Authenticator(const ServerOptions& options)
+    : hosts_{"localhost", host_name(options.host)} {
+  for (const std::string& host : options.allowed_hosts) hosts_.push_back(host_name(host));
+  for (const std::string& key : options.api_keys) digests_.push_back(key_digest(key));
+}
+
+void Authenticator::check_host(const HttpRequest& request) const {
+  const auto host = request.header("Host");
+  // nginx sends the name of the example's upstream block, without the port that a browser adds.
+  if (need_keys() || !host || *host == "drywood") return;
+  const std::string name = host_name(*host);
+  if (is_ip_address(name) || name.ends_with(".localhost") ||
+      std::find(hosts_.begin(), hosts_.end(), name) != hosts_.end() ||
+      !LocalAddress(request.connection.socket()).loopback()) {
+    return;
+  }
+  throw ApiError(403, "host_refused",
+                 "Host: a server without API keys does not answer to this name. Use localhost, or "
+                 "start the server with --allow-host NAME or --api-key-file");
+}
+
+std::string Authenticator::authenticate(const HttpRequest& request) const {
+  if (!need_keys()) {
+    // Any web page could otherwise put a server on the visitor's machine to work.
+    // Desktop programs send an origin too, with a scheme of their own.
+    const std::string origin = request.header("Origin").value_or("");
+    if (!origin.starts_with("http") && origin != "null") return {};
+    throw ApiError(403, "origin_refused", "web pages are served only by a server with API keys");
+  }
+  constexpr std::string_view scheme = "bearer ";
+  const std::string header = request.header("Authorization").value_or("");
+  if (!ascii_lower(header).starts_with(scheme)) {
+    throw ApiError(401, "invalid_api_key", "expected the header \"Authorization: Bearer KEY\"");
+  }
+  // Digests have one length and all are compared, so the time tells nothing about any key.
+  const std::string given = key_digest(trimmed(std::string_view(header).substr(scheme.size())));
+  bool known = false;
+  for (const std::string& digest : digests_) {
+    known |= CRYPTO_memcmp(digest.data(), given.data(), given.size()) == 0;
+  }
+  if (!known) throw ApiError(401, "invalid_api_key", "the API key is not one of this server's");
+  return given;
+}
+
+std::string Authenticator::identify(const HttpRequest& request) const {
+  const std::string tenant = authenticate(request);
+  const auto part = request.header("Drywood-Tenant");
+  if (!part) return tenant;
+  if (!is_header_word(*part, 256)) {
+    throw ApiError(400, "invalid_argument",
+                   "Drywood-Tenant: expected up to 256 ASCII characters, with no space or '%'");
+  }
+  const auto digest_of = [&](std::string_view name) {
+    return '/' + Digest::sha256().add("drywood subtenant\n" + tenant + '\n').add(name).hex();
+  };
+  // The key stays in front, so that all its parts count as one against other keys. A gateway sends
+  // CLIENT_KEY/PART for a client that divides its key, and CLIENT_KEY stays in front likewise. A
+  // gateway without keys sends /PART, and has no client keys to keep apart.
+  const std::size_t slash = part->find('/', 1);
+  return tenant + (slash == part->npos ? "" : digest_of(part->substr(0, slash))) + digest_of(*part);
+}
+
+}  // namespace drywood::server

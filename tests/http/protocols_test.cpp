@@ -1,0 +1,92 @@
+#include <map>
+
+#include "protocols/completions.hpp"
+#include "protocols/errors.hpp"
+#include "request/fields.hpp"
+#include "support/test.hpp"
+
+namespace drywood::openai {
+namespace {
+
+// Each of these gives a field a valid value other than its default.
+template <class T>
+requires std::is_arithmetic_v<T>
+void change(T& value) { value = std::is_floating_point_v<T> ? static_cast<T>(0.3) : T{7}; }
+void change(bool& value) { value = !value; }
+void change(std::string& text) { text = R"({"z": 1.0, "é\n": [18446744073709551615]})"; }
+void change(Message& message) { message = {"assistant", "Oak"}; }
+void change(Milliseconds& time) { time = Milliseconds(2.5); }
+void change(std::chrono::system_clock::time_point& time) { time += std::chrono::hours(1); }
+template <class T>
+void change(std::optional<T>& value) {
+  change(value.emplace());
+}
+template <class T>
+void change(std::vector<T>& values) {
+  change(values.emplace_back());
+}
+
+Request through_a_server(const Request& sent) {
+  const Json body =
+      parse_strict_json(write_request(sent, {.id = "m", .dialect = Dialect::drywood}), "body");
+  CompletionRequest received{.response = {.chat = !sent.messages.empty()}};
+  read_request(JsonField::of_message(body, "body"), received);
+  return received.request;
+}
+
+TEST_CASE("every field of a request survives the way to a drywood server") {
+  std::map<std::string_view, FieldScope> scopes;
+  const Request any;
+  for_each_request_field(any, [&](const RequestField& field, const auto& /*value*/) {
+    scopes[field.name] = field.scope;
+  });
+  REQUIRE(scopes.erase("tenant") == 1);  // It travels in a header.
+  for (const auto& entry : scopes) {
+    INFO(std::string(entry.first));
+    Request sent;
+    if (entry.second != FieldScope::text && entry.first != "tokens")
+      sent.messages = {{"user", "Hi"}};
+    for_each_request_field(sent, [&](const RequestField& field, auto& value) {
+      if (field.name == entry.first) change(value);
+    });
+    const Request received = through_a_server(sent);
+    sent.options.logprobs = true;  // A drywood server is always asked for them.
+    CHECK(merge_key(received) == merge_key(sent));
+    CHECK(received.options.priority == sent.options.priority);
+    CHECK(received.options.tenant_priority == sent.options.tenant_priority);
+    CHECK((received.options.deadline == sent.options.deadline));
+  }
+}
+
+TEST_CASE("counts beyond a server's range are sent as the largest that it takes") {
+  const GenerateOptions options =
+      through_a_server({.prompt = "Oak",
+                        .options = {.max_tokens = SIZE_MAX,
+                                    .sampling = {.top_k = SIZE_MAX, .seed = UINT64_MAX}}})
+          .options;
+  CHECK(options.max_tokens.value_or(0) == max_token_count);
+  CHECK(options.sampling.top_k.value_or(0) == max_token_count);
+  CHECK(options.sampling.seed.value_or(0) == UINT64_MAX);
+}
+
+TEST_CASE("an error keeps its code on the way to a gateway") {
+  for (const ErrorCode code :
+       {ErrorCode::invalid_argument, ErrorCode::unsupported, ErrorCode::limit_exceeded,
+        ErrorCode::out_of_memory, ErrorCode::context_full, ErrorCode::busy,
+        ErrorCode::deadline_exceeded, ErrorCode::unavailable, ErrorCode::internal}) {
+    const ApiError sent = ApiError::from({code, "Wet wood"});
+    CHECK(read_error(sent.status(), sent.json(), std::identity()).error.code == code);
+  }
+}
+
+TEST_CASE("strict JSON is written as Python writes it, and holds only valid text and numbers") {
+  const Json json =
+      Json().add("a", std::vector{1.0, 0.5, never}).add("b", "\n\x01\xFF").add("c", -2);
+  CHECK(json.dump_strict() ==
+        "{\"a\": [1.0, 0.5, null], \"b\": \"\\n\\u0001\xEF\xBF\xBD\", \"c\": -2}");
+  test::require_error(guard([] { return parse_strict_json("[NaN]", "x"); }), ErrorCode::corrupt,
+                      "not JSON");
+}
+
+}  // namespace
+}  // namespace drywood::openai
