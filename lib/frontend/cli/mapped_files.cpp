@@ -1,7 +1,6 @@
 #include "cli/mapped_files.hpp"
 
 #include <poll.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,7 +8,6 @@
 #include <csignal>
 #include <cstdlib>
 #include <mutex>
-#include <optional>
 #include <thread>
 
 #include "cli/console.hpp"
@@ -17,23 +15,16 @@
 namespace drywood::cli {
 namespace {
 
-struct FileState {
-  std::pair<dev_t, ino_t> identity;
-  std::pair<off_t, fs::file_time_type> version;
+/// It is held open, so a change shows even after the file has been renamed.
+struct WatchedFile {
+  fs::path path;
+  os::File file{};
+  os::FileStatus first{};
 };
-
-std::optional<FileState> state_of(const fs::path& path) {
-  // The date comes first, so that a rename between the two calls shows as another identity.
-  std::error_code error;
-  const fs::file_time_type written = fs::last_write_time(path, error);
-  struct stat status {};
-  if (error || stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
-  return FileState{{status.st_dev, status.st_ino}, {status.st_size, written}};
-}
 
 struct WatchList {
   std::mutex mutex;
-  std::vector<std::pair<fs::path, FileState>> files;
+  std::vector<WatchedFile> files;
   std::vector<fs::path> output_folders;
 };
 
@@ -97,7 +88,10 @@ void watch_mapped_files(const std::vector<fs::path>& files) {
   WatchList& list = watch_list();
   const std::lock_guard lock(list.mutex);
   for (const fs::path& file : files) {
-    if (const auto state = state_of(file)) list.files.emplace_back(file, *state);
+    WatchedFile watched{file};
+    if (watched.file.open(file, os::File::Mode::read) || watched.file.status(watched.first))
+      continue;
+    if (watched.first.regular) list.files.push_back(std::move(watched));
   }
 }
 
@@ -106,7 +100,7 @@ void unwatch_mapped_files(const std::vector<fs::path>& files) {
   const std::lock_guard lock(list.mutex);
   for (const fs::path& file : files) {
     const auto last = std::find_if(list.files.rbegin(), list.files.rend(),
-                                   [&](const auto& watched) { return watched.first == file; });
+                                   [&](const auto& watched) { return watched.path == file; });
     if (last != list.files.rend()) list.files.erase(std::next(last).base());
   }
 }
@@ -122,10 +116,12 @@ void remove_partials_on_exit(const fs::path& folder) {
 void exit_if_mapped_file_changed() {
   WatchList& list = watch_list();
   const std::lock_guard lock(list.mutex);
-  const bool unreadable = mapping_unreadable;
-  for (const auto& [path, first] : list.files) {
-    const std::optional<FileState> now = state_of(path);
-    if (!now || now->identity != first.identity || now->version == first.version) continue;
+  bool unreadable = mapping_unreadable;
+  for (const auto& [path, file, first] : list.files) {
+    os::FileStatus now;
+    if (file.status(now) || (now.size == first.size && now.written == first.written)) continue;
+    unreadable = true;
+    if (std::error_code ignored; !fs::exists(path, ignored)) continue;  // It has lost its name.
     exit_because(list, format_text("{}: the file was truncated or overwritten while in use. Try "
                                    "again; to replace a model that is in use, copy the new one "
                                    "beside it and rename it with `mv`",
@@ -133,7 +129,7 @@ void exit_if_mapped_file_changed() {
   }
   if (!unreadable) return;
   exit_because(list,
-               "a model's file can no longer be read: it was truncated while in use, or its drive "
+               "a model's file can no longer be read: it was changed while in use, or its drive "
                "failed or was removed");
 }
 
