@@ -35,7 +35,7 @@ class Health(ModelTest):
         self.assertEqual(found, expected)
         self.assertIn("no temperature sensor can be read", said)
 
-    def test_strict_checks_print_nothing_from_a_damaged_file(self) -> None:
+    def test_nothing_is_printed_from_a_damaged_file(self) -> None:
         damaged = shutil.copy(self.model, self.home / "bad.dw")
         content = bytearray(damaged.read_bytes())
         (length,) = struct.unpack_from("<Q", content)
@@ -43,8 +43,8 @@ class Health(ModelTest):
         name = next(name for name in tensors if "down" in name)
         content[8 + length + tensors[name]["data_offsets"][0]] ^= 1
         damaged.write_bytes(content)
-        self.assertTrue(self.output("run", damaged, *ASK, "--checks", "off"))
-        self.assert_fails(self.call("run", damaged, *ASK, "--checks", "strict"), name)
+        for checks in ("off", "strict"):  # The weights are always checked before their first use.
+            self.assert_fails(self.call("run", damaged, *ASK, "--checks", checks), name)
         self.assert_fails(self.call("info", damaged, "--verify"), name)
 
     def test_the_load_test_logs_heat_and_throttling(self) -> None:

@@ -67,9 +67,9 @@ class Defaults(ServerTest):
         replica = self.serve(self.model, "--context", 4096)
         gateway = self.serve(*upstream(replica.port), "--max-tokens", 3000)
         # A penalty below 1 draws a reply to the tokens that it already has.
-        body = ask(max_tokens=None, temperature=0, repetition_penalty=0.01)
+        body = ask(messages=None, prompt="a", temperature=0, repetition_penalty=0.01)
         for server in (replica, gateway):
             for limit, finish in ((None, "repetition"), (3000, "length")):
-                answer = server.answer(body | {"max_tokens": limit})
+                answer = server.answer(body | {"max_tokens": limit}, path=TEXT)
                 self.assertEqual(answer["choices"][0]["finish_reason"], "length")
                 self.assertEqual(answer["drywood"]["finish"], finish)

@@ -3,9 +3,10 @@
 import json
 from contextlib import closing
 
-from serving import SLOWLY, Headers, Server, ServerTest, ask, endless, upstream
+from serving import SLOWLY, Call, Headers, Server, ServerTest, ask, endless, upstream
 
 KEYS = ("--api-key", "greedy", "--api-key", "modest")
+THREE_PLACES = ("--concurrency", 2, "--max-queue", 1, *SLOWLY)
 GREEDY: Headers = {"Authorization": "Bearer greedy"}
 MODEST: Headers = {"Authorization": "Bearer modest"}
 
@@ -16,20 +17,20 @@ class Shares(ServerTest):
         server.headers |= MODEST
         return server
 
+    def fill(self, server: Server, parts: list[Headers], **fields: int) -> Call:
+        """Two requests run. The last waits, and so has no text that would keep it in its place."""
+        for part in parts[:2]:
+            next(self.begin(server, endless(**fields), GREEDY | part).events())
+        return self.begin(server, endless(stream=False, **fields), GREEDY | parts[2])
+
     def test_places_for_requests(self) -> None:
-        for divided in (False, True):
-            server = self.keyed("--concurrency", 4, "--max-queue", 0, *SLOWLY)
-            for index in range(4):
-                part = {"Drywood-Tenant": str(index)} if divided else {}
-                newest = self.begin(server, endless(), GREEDY | part).events()
-                next(newest)
-            self.assert_error(
-                server.post(ask(), GREEDY | {"Drywood-Tenant": "3"} if divided else GREEDY),
-                429,
-                "busy",
-            )
+        for parts in ([{}] * 3, [{"Drywood-Tenant": name} for name in "abc"]):
+            server = self.keyed(*THREE_PLACES)
+            waiting = self.fill(server, parts)
+            server.await_metric("unfinished_requests", 3)
+            self.assert_error(server.post(ask(), GREEDY | parts[2]), 429, "busy")
             server.answer(ask(max_tokens=2))
-            self.assertEqual(list(newest)[-1].chunk["error"]["code"], "busy")
+            self.assert_error(waiting.outcome(), 429, "busy")
 
     def test_places_for_readers(self) -> None:
         server = self.keyed("--concurrency", 2, "--max-queue", 0, *SLOWLY)
@@ -76,16 +77,16 @@ class Shares(ServerTest):
 
     def test_a_priority_passes_other_keys_only_if_the_operator_allows_it(self) -> None:
         for allowed, status in (((), 200), (("--allow-priority",), 429)):
-            server = self.keyed("--concurrency", 2, "--max-queue", 0, *allowed, *SLOWLY)
-            for _ in range(2):
-                next(self.begin(server, endless(priority=9), GREEDY).events())
+            server = self.keyed(*THREE_PLACES, *allowed)
+            self.fill(server, [{}] * 3, priority=9)
+            server.await_metric("unfinished_requests", 3)
             self.assertEqual(server.post(ask(max_tokens=2))[0], status)
 
     def test_a_gateway_does_not_lend_its_own_right_to_priority(self) -> None:
-        flags = ("--concurrency", 2, "--max-queue", 0, "--allow-priority", *SLOWLY)
-        gateway = self.serve(*upstream(self.serve(self.model, *flags).port), *KEYS)
-        for _ in range(2):
-            next(self.begin(gateway, endless(priority=9), GREEDY).events())
+        replica = self.serve(self.model, *THREE_PLACES, "--allow-priority")
+        gateway = self.serve(*upstream(replica.port), *KEYS)
+        self.fill(gateway, [{}] * 3, priority=9)
+        replica.await_metric("unfinished_requests", 3)
         gateway.answer(ask(max_tokens=2), MODEST)
 
     def test_dividing_a_key_at_a_gateway_gains_no_places_at_the_replica(self) -> None:
