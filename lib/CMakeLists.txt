@@ -31,7 +31,7 @@ target_link_libraries(drywood PRIVATE Threads::Threads PkgConfig::drywood_text
 
 foreach(folder foundation/os foundation/base foundation/format
                compute/codec compute/kernels compute/backend
-               text/tokenizer text/jinja text/chat
+               text/tokenizer text/jinja text/grammar text/chat
                model/kv model tune quantize
                runtime/request runtime/reply runtime/sampling runtime/scheduler runtime/speculative
                runtime/health runtime/store runtime/engine runtime/router)

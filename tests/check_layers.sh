@@ -11,18 +11,19 @@ level() {
     os) echo 0 ;;
     base) echo 1 ;;
     codec | format | request | jinja) echo 2 ;;
-    kernels | tokenizer | reply | sampling | kv) echo 3 ;;
-    backend | chat | scheduler | health | store) echo 4 ;;
-    model | families) echo 5 ;;
-    tune) echo 6 ;;
-    quantize | speculative) echo 7 ;;
-    engine) echo 8 ;;
-    router) echo 9 ;;
-    redis | seal | protocols | limits) echo 10 ;;
-    http) echo 11 ;;
-    hub) echo 12 ;;
-    server | profile) echo 13 ;;
-    cli) echo 14 ;;
+    kernels | tokenizer | reply | kv) echo 3 ;;
+    backend | chat | grammar | health | store) echo 4 ;;
+    sampling) echo 5 ;;
+    scheduler | model | families) echo 6 ;;
+    tune) echo 7 ;;
+    quantize | speculative) echo 8 ;;
+    engine) echo 9 ;;
+    router) echo 10 ;;
+    redis | seal | protocols | limits) echo 11 ;;
+    http) echo 12 ;;
+    hub) echo 13 ;;
+    server | profile) echo 14 ;;
+    cli) echo 15 ;;
   esac
 }
 

@@ -7,6 +7,7 @@
 #include "drywood/backend_check.hpp"
 #include "drywood/chat.hpp"
 #include "drywood/chat_template.hpp"
+#include "drywood/constraint.hpp"
 #include "drywood/engine.hpp"
 #include "drywood/health.hpp"
 #include "drywood/host.hpp"

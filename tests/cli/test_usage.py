@@ -6,7 +6,7 @@ import shlex
 from harness import CommandTest
 
 COMMANDS = ["pull", "quantize", "run", "batch", "eval", "bench", "tokenize", "template", "info"]
-COMMANDS += ["warm", "profile"]
+COMMANDS += ["warm", "profile", "match"]
 
 WRONG = {
     "": "a command is required",

@@ -24,8 +24,8 @@ std::string mutated(std::string input, Random& random) {
 }  // namespace
 
 TEST_CASE("readers accept or refuse damaged input cleanly") {
-  const std::string name =
-      GENERATE("safetensors", "dw", "gguf", "tokenizer", "jinja", "page", "snapshot");
+  const std::string name = GENERATE("safetensors", "dw", "gguf", "tokenizer", "jinja", "page",
+                                    "snapshot", "schema", "regex", "grammar");
   CAPTURE(name);
   const FuzzTarget target = make_fuzz_target(name);
   REQUIRE(target.run(target.seeds.front()));

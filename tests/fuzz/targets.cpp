@@ -9,6 +9,7 @@
 #include "drywood/quantizer.hpp"
 #include "format/safetensors.hpp"
 #include "gguf/tiny_gguf.hpp"
+#include "grammar/fixture.hpp"
 #include "store/page_format.hpp"
 #include "store/snapshot.hpp"
 #include "support/forward.hpp"
@@ -247,6 +248,50 @@ FuzzTarget snapshot_target() {
   return target;
 }
 
+/// What compiles is also followed, by a walk that checks its masks and looks for dead ends.
+FuzzTarget constraint_target(Constraint (*make)(std::string), std::vector<std::string> seeds) {
+  const auto run = [make](std::string_view input) {
+    return accepts([&] {
+      const Tokenizer& tokenizer = awkward_tokenizer();
+      Random random(input.size());
+      Walk(tokenizer, *grammar::TokenMatcher::create(tokenizer, make(std::string(input))), random)
+          .run(24);
+    });
+  };
+  return {run, std::move(seeds)};
+}
+
+FuzzTarget schema_target() {
+  return constraint_target(
+      Constraint::json_schema,
+      {R"({"type":"object","properties":{"a":{"$ref":"#/$defs/n"},"b":{"items":{"$ref":"#"}}},
+           "required":["a"],"maxProperties":3,"patternProperties":{"^x-[ab]$":{"format":"date"}},
+           "additionalProperties":false,"dependencies":{"b":["x-a"]},"$defs":{"n":{"minimum":-12.5,
+           "exclusiveMaximum":1e3,"multipleOf":0.25,"not":{"type":"integer"}}}})",
+       R"({"$id":"http://a.example/b/c","$dynamicAnchor":"d","oneOf":[{"type":"string",
+           "pattern":"a+b","minLength":3,"maxLength":9},{"enum":["ab",1,null,[2],{"a":3}]},
+           {"type":"array","prefixItems":[{"$dynamicRef":"../b/c#d"}],"contains":{"const":5},
+           "maxContains":2,"unevaluatedItems":{"type":"boolean"}}]})",
+       R"({"type":"object","if":{"propertyNames":{"maxLength":2}},"then":{"minProperties":1},
+           "anyOf":[{"properties":{"a":{"items":{"enum":["a","b"]},"uniqueItems":true}}},
+           {"allOf":[{"required":["b"]}]}],"unevaluatedProperties":{"maximum":7}})"});
+}
+
+FuzzTarget regex_target() {
+  return constraint_target(Constraint::regex,
+                           {R"(^(?=.*\d)(?!ab)[\w.-]{2,9}@(?:[^\s@]+\.)+?(com|é\u{1F600})$)",
+                            R"((?<n>a|\x41{3}|)*\ud83d\ude00?[b-d\]]{,4}\p{Lu}\cJ)"});
+}
+
+FuzzTarget grammar_target() {
+  return constraint_target(Constraint::grammar,
+                           {R"x(root ::= root ("+" | "\x2A") term | term  # Left-recursive.
+term ::= [1-9] [0-9]{0,3} | "(" ws root ws ")" | "\"" [^"\\\u00e9]* "\""
+ws ::= | " " ws)x",
+                            R"(root ::= (item? "\n"){2,} .
+item ::= "- " ([a-z]+ " "?)+ | "\U0001F600"{3})"});
+}
+
 }  // namespace
 
 FuzzTarget make_fuzz_target(std::string_view name) {
@@ -257,6 +302,9 @@ FuzzTarget make_fuzz_target(std::string_view name) {
   if (name == "jinja") return jinja_target();
   if (name == "page") return page_target();
   if (name == "snapshot") return snapshot_target();
+  if (name == "schema") return schema_target();
+  if (name == "regex") return regex_target();
+  if (name == "grammar") return grammar_target();
   fail(ErrorCode::invalid_argument, "there is no fuzz target called {}", quote(name));
 }
 

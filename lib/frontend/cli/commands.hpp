@@ -107,6 +107,7 @@ void tokenize_command(const Options& options);
 void template_command(const Options& options);
 void info_command(const Options& options);
 
+void declare_match(CLI::App& program, Options& options);
 void declare_serve(CLI::App& program, Options& options);
 void declare_warm(CLI::App& program, Options& options);
 

@@ -7,12 +7,6 @@
 namespace drywood::cli {
 namespace {
 
-Tokenizer open_tokenizer(const fs::path& path) {
-  watch_mapped_files({path});
-  if (fs::is_directory(path) || is_gguf(path)) return unwrap(Tokenizer::open(path));
-  return unwrap(Model::open(path)).tokenizer();
-}
-
 ChatTemplate open_template(const fs::path& path) {
   watch_mapped_files({path});
   if (!fs::is_directory(path) && !is_gguf(path)) {

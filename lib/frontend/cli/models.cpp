@@ -154,6 +154,12 @@ fs::path opened_path(const std::string& name, const ComputeOptions& compute) {
   return needs_quantizing(path, compute) ? CacheSlot(name, path).entry() : path;
 }
 
+Tokenizer open_tokenizer(const fs::path& path) {
+  watch_mapped_files({path});
+  if (fs::is_directory(path) || is_gguf(path)) return unwrap(Tokenizer::open(path));
+  return unwrap(Model::open(path)).tokenizer();
+}
+
 std::shared_ptr<Backend> open_backend(const ComputeOptions& compute) {
   auto backend = make_backend({.isa = compute.use_float ? "reference" : compute.isa,
                                .threads = compute.threads,

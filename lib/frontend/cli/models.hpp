@@ -27,6 +27,9 @@ Model open_model(const std::string& name, const ComputeOptions& compute);
 /// The file or folder that `open_model` has read: the model's own, or its entry in the cache.
 std::filesystem::path opened_path(const std::string& name, const ComputeOptions& compute);
 
+/// The tokenizer of a model of any kind. A folder or a GGUF file needs no weights.
+Tokenizer open_tokenizer(const std::filesystem::path& path);
+
 /// Call it before `open_model`, so that a wrong --isa shows before a download.
 std::shared_ptr<Backend> open_backend(const ComputeOptions& compute);
 

@@ -1,6 +1,8 @@
 // What a `Tokenizer` holds.
 #pragma once
 
+#include <memory>
+#include <mutex>
 #include <string>
 
 #include "tokenizer/added_tokens.hpp"
@@ -9,6 +11,10 @@
 #include "tokenizer/table_layout.hpp"
 
 namespace drywood {
+
+namespace grammar {
+struct TokenizerIndex;
+}
 
 struct detail::TokenizerImpl {
   TokenizerImpl(SharedBytes stored, std::string_view source);
@@ -30,6 +36,10 @@ struct detail::TokenizerImpl {
   AddedTokenSet normalized_added;
   TextPipeline pipeline;
   DecoderRules decoder;
+
+  /// Built on the first use of a constraint, by `grammar::TokenizerIndex::of`.
+  mutable std::shared_ptr<grammar::TokenizerIndex> constraint_index;
+  mutable std::mutex constraint_mutex;
 };
 
 }  // namespace drywood
