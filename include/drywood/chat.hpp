@@ -51,6 +51,17 @@ class Chat {
   /// Answers the last message again, and replaces the old answer on the same terms.
   Reply regenerate(const GenerateOptions& options = {}) noexcept;
 
+  /// Goes on with the last message, which must be the assistant's: one that was cut short, or a
+  /// prefix from `append`. The reply holds only the new text, which then joins that message.
+  Reply continue_reply(const GenerateOptions& options = {}) noexcept;
+
+  /// Adds a message to the history, and generates nothing. Fails as `busy` while a reply is in
+  /// flight. After a user's message, `regenerate` answers it.
+  Status append(Message message);
+
+  /// For the turns to come. The next one computes the whole conversation again.
+  Status set_system(std::string_view system);
+
   /// A second conversation that goes on from this history and shares its cached pages.
   Result<Chat> fork() const;
 
@@ -64,10 +75,15 @@ class Chat {
   /// owner's alone, and one that is replaced keeps its permissions.
   Status save(const std::filesystem::path& path) const;
 
+  /// A snapshot of the options and the finished turns alone. It is little larger than their text,
+  /// never waits for a step, and can be restored on any model.
+  Result<std::vector<std::byte>> save_history() const;
+  Status save_history(const std::filesystem::path& path) const;
+
   /// Goes on from a snapshot as a chat of `tenant`, whose prefix cache gets its pages. If they were
   /// made for another tenant, KV type or arithmetic, or do not fit, the next turn computes them. A
-  /// snapshot that is damaged or of another model is refused, with nothing changed. A forged one is
-  /// not.
+  /// snapshot that is damaged, or from `save` on another model, is refused, with nothing changed. A
+  /// forged one is not.
   static Result<Chat> restore(const Engine& engine, std::span<const std::byte> snapshot,
                               std::string_view tenant = {});
   static Result<Chat> restore(const Engine& engine, const std::filesystem::path& path,

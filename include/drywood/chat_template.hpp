@@ -30,6 +30,9 @@ struct RenderOptions {
   std::string variables{};
   /// The time that a template sees; by default, now.
   std::optional<std::chrono::system_clock::time_point> now{};
+  /// End just after the last message's content, so that the reply goes on from that prefix. It
+  /// takes the place of `add_generation_prompt`.
+  bool continue_final_message = false;
 };
 
 /// A Jinja chat template. It runs under budgets of steps, depth and memory, and can reach neither

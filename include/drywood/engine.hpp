@@ -6,6 +6,8 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "drywood/backend.hpp"
 #include "drywood/health.hpp"
@@ -106,6 +108,19 @@ class Engine {
 
   /// Returns at once.
   Reply submit(Request request) noexcept;
+
+  /// `n` replies to one prompt, which is computed once. Reply `i` has the request's seed plus `i`,
+  /// or without a seed a fresh one. Each calls the request's callbacks.
+  Result<std::vector<Reply>> submit(const Request& request, std::size_t n);
+
+  /// The log-probability that each text is what follows the prompt: the sum over its tokens. The
+  /// prompt is computed once, and of its options only the tenant, the priorities, `deadline` and
+  /// `cancel` count. It waits for the result.
+  Result<std::vector<double>> score(const Request& prompt,
+                                    const std::vector<std::string>& continuations);
+  /// The same after raw text, as in `Request::prompt`.
+  Result<std::vector<double>> score(std::string_view prompt,
+                                    const std::vector<std::string>& continuations);
 
   /// Without `own_thread`: does one step of work, and returns whether any is left. If a rest is
   /// due, it sleeps instead, for at most 250 ms. With `own_thread`: does nothing, and returns

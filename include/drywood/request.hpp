@@ -7,12 +7,14 @@
 #include <iterator>
 #include <memory>
 #include <optional>
+#include <span>
 #include <stop_token>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "drywood/chat_template.hpp"
+#include "drywood/constraint.hpp"
 #include "drywood/host.hpp"
 #include "drywood/model.hpp"
 #include "drywood/result.hpp"
@@ -25,7 +27,7 @@ struct ReplyImpl;
 }
 
 enum class Finish {
-  stop,        ///< At a stop token or a stop string.
+  stop,        ///< At a stop token or a stop string. Only such a reply satisfies its constraint.
   length,      ///< At `max_tokens`, or at the end of the context.
   cancelled,   ///< The host asked to stop.
   error,       ///< See `Completion::status`.
@@ -64,6 +66,14 @@ struct Route {
   bool merged = false;                 ///< It shares the answer to an earlier request.
 };
 
+/// A token and its log-probability, from the raw logits.
+struct TokenLogprob {
+  Token token = 0;
+  float logprob = 0;
+
+  bool operator==(const TokenLogprob&) const = default;
+};
+
 /// How a request ended, with all that it produced until then.
 struct Completion {
   Status status{};  ///< An error if `finish` is `cancelled` or `error`.
@@ -79,10 +89,23 @@ struct Completion {
   std::size_t drafted_tokens = 0;   ///< Guesses that were checked, up to the last of `tokens`.
   std::size_t accepted_tokens = 0;  ///< Of `tokens`, those that were guessed and so took no step.
   Route route{};
+  /// If asked for: for each of `tokens`, the likeliest ones in its place, the best first.
+  std::vector<std::vector<TokenLogprob>> top_logprobs{};
+  /// If asked for: the prompt's last tokens, each with its log-probability after those before it.
+  std::vector<TokenLogprob> prompt_logprobs{};
+  std::vector<std::vector<TokenLogprob>> prompt_top_logprobs{};  ///< For each of those.
 };
 
 /// The most bytes that a request's stop strings, of which there may be 1,024, may have in all.
 inline constexpr std::size_t max_stop_bytes = 16384;
+
+/// The most that `GenerateOptions::top_logprobs` may be.
+inline constexpr std::size_t max_top_logprobs = 20;
+
+struct LogitBias {
+  Token token = 0;
+  float bias = 0;  ///< It is added to the token's logit. Minus infinity rules the token out.
+};
 
 struct GenerateOptions {
   /// By default the model's own limit, if it has one, and else until the context is full.
@@ -109,6 +132,19 @@ struct GenerateOptions {
   int tenant_priority = 0;
   /// End a reply that is stuck in an exact cycle of tokens. By default, if `max_tokens` is not set.
   std::optional<bool> stop_on_repetition{};
+  /// What the whole text must be. It decides where the text ends, so stop strings do not apply.
+  Constraint constraint{};
+  std::vector<LogitBias> logit_bias{};
+  std::size_t min_tokens = 0;  ///< Stop tokens are ruled out until the reply has this many tokens.
+  std::size_t top_logprobs = 0;  ///< Report this many of the likeliest tokens. Implies `logprobs`.
+  /// Report the log-probabilities of this many of the prompt's last tokens, or at most of all but
+  /// its first. Those tokens are computed even if they are cached.
+  std::size_t prompt_logprobs = 0;
+  /// Edits the logits of the token that follows `context`, after the penalties and before the
+  /// constraint. Drafts and audits may call it again for a context, or for one that is never
+  /// reached, so its edits must depend on its arguments alone. It runs inside a compute step, and
+  /// must not wait for the engine or destroy a reply. An exception ends the request.
+  std::function<void(std::span<float> logits, std::span<const Token> context)> process_logits{};
 };
 
 /// Give exactly one of `prompt`, `messages` and `tokens`.
@@ -126,14 +162,15 @@ struct Request {
 struct ReplyEvent {
   enum class Kind {
     text,
-    token,  ///< It comes before the text that it completes; from a router, after all the text.
+    token,  ///< It comes before the text that it completes; from a remote endpoint, after all text.
     end,    ///< The last one. `Reply::wait` says how the reply ended.
   };
 
   Kind kind = Kind::end;
   std::string_view text{};  ///< Valid UTF-8, and valid while the reply lives.
   Token token = 0;
-  float logprob = 0;  ///< Of `token`, if asked for.
+  float logprob = 0;                             ///< Of `token`, if asked for.
+  std::span<const TokenLogprob> top_logprobs{};  ///< Likewise. Valid while the reply lives.
 };
 
 /// A request in flight. A failure, even to be accepted, ends the text and shows in `wait()`.

@@ -169,9 +169,12 @@ class Router {
 
   /// Returns at once. The reply behaves as an engine's, and its `route` says who answered and why.
   /// It fails with `unavailable` if no endpoint of the model could be reached, or none could finish
-  /// what another began. Tokens and their counts arrive at the end, so a reply that is cancelled or
-  /// passes its deadline has only its text.
+  /// what another began. Counts, and a remote endpoint's tokens, arrive at the end, so a reply
+  /// that is cancelled or passes its deadline lacks them.
   Reply submit(Request request, RouteOptions route = {}) noexcept;
+  /// `n` replies to one prompt, as from `Engine::submit`.
+  Result<std::vector<Reply>> submit(const Request& request, std::size_t n,
+                                    const RouteOptions& route = {});
 
   /// Waits for no endpoint, and for no model that is loading.
   Result<RouterStats> stats() const;

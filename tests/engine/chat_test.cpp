@@ -2,6 +2,8 @@
 
 #include <optional>
 
+#include <latch>
+
 #include "engine/fixture.hpp"
 
 namespace drywood::test {
@@ -132,6 +134,54 @@ TEST_CASE("handles that were moved from fail cleanly") {
   require_error(chat->history(), ErrorCode::out_of_memory, "moved from");
   CHECK(reply->next().empty());
   CHECK(reply->wait().finish == Finish::error);
+}
+
+TEST_CASE("a chat takes messages, a new system prompt and a reply's prefix without generating") {
+  const Engine engine = make_engine({.own_thread = false});
+  Chat chat(engine, {.system = "Old"});
+  unwrap(chat.append({"user", "[Zed stole a sword]"}));
+  unwrap(chat.set_system("New"));
+  require_error(chat.continue_reply().wait().status, ErrorCode::invalid_argument, "assistant's");
+  unwrap(chat.append({"assistant", "Well, "}));
+  CHECK(engine.stats().steps == 0);
+
+  Reply reply = chat.continue_reply(sampled(5));
+  require_error(chat.append({"user", "Too soon"}), ErrorCode::busy, "in flight");
+  require_same(reply.wait(),
+               solo(ask("<|im_start|>system\nNew<|im_end|>\n<|im_start|>user\n[Zed stole a sword]"
+                        "<|im_end|>\n<|im_start|>assistant\nWell, ",
+                        sampled(5))));
+  const std::vector<Message> history = unwrap(chat.history());
+  REQUIRE(history.size() == 2);
+  CHECK(history[1].content == "Well, " + reply.wait().text);
+}
+
+TEST_CASE("a saved history is small, waits for no step, and restores on another model") {
+  const auto backend = std::make_shared<HookedBackend>();
+  std::latch entered(1);
+  std::latch release(1);
+  backend->before_step = [&] {
+    entered.count_down();
+    release.wait();
+    return Status();
+  };
+  Chat chat(make_engine({.backend = backend}),
+            {.system = "Smith",
+             .history = {{"user", "Hi \xFF"}, {"assistant", "Hello"}},
+             .overflow = Overflow::drop_oldest});
+  Reply running = chat.send("Wait", sampled(1));
+  entered.wait();
+  std::vector<std::byte> bytes = unwrap(chat.save_history());
+  release.count_down();
+  running.wait();
+  CHECK(bytes.size() < 150);
+
+  const Engine other = unwrap(Engine::create(deep_model(), {.threads = 1, .own_thread = false}));
+  const Chat restored = unwrap(Chat::restore(other, bytes));
+  CHECK(unwrap(restored.history()).at(0).content == "Hi \xFF");
+  CHECK(unwrap(restored.save_history()) == bytes);
+  bytes[30] ^= std::byte{1};
+  require_error(Chat::restore(other, bytes), ErrorCode::corrupt, "damaged");
 }
 
 }  // namespace

@@ -11,6 +11,7 @@ template <class T>
 requires std::is_arithmetic_v<T>
 void change(T& value) { value = 1; }
 void change(bool& value) { value = !value; }
+void change(Constraint& constraint) { constraint = Constraint::json(); }
 void change(std::string& text) { text += 'x'; }
 template <class T>
 void change(std::optional<T>& value) {

@@ -1,4 +1,5 @@
 // The chain of logit processors, against transformers and against a fresh chain.
+#include <cmath>
 #include <limits>
 
 #include "format/json.hpp"
@@ -12,7 +13,7 @@ namespace {
 
 constexpr float ruled_out = -std::numeric_limits<float>::infinity();
 
-ProcessorChain every_processor() {
+ProcessorChain every_processor(const SamplingOptions& sampling = {.repetition_penalty = 2.0F}) {
   static const std::vector<Token> stop{0};
   static const TokenRules rules{.suppress_tokens = {6},
                                 .begin_suppress_tokens = {7},
@@ -20,8 +21,7 @@ ProcessorChain every_processor() {
                                 .no_repeat_ngram_size = 3,
                                 .min_new_tokens = 4,
                                 .min_length = 7};
-  return make_processors(
-      {8, 5, 1000, resolve_sampling({.repetition_penalty = 2.0F}), &rules, stop});
+  return make_processors({8, 5, 1000, resolve_sampling(sampling), &rules, stop});
 }
 
 std::vector<float> processed(const ProcessorChain& chain, std::vector<float> logits,
@@ -58,7 +58,12 @@ TEST_CASE("the processors edit logits as those of transformers do") {
 
 TEST_CASE("a chain that advances and rolls back edits as a fresh one does") {
   test::Random random(1);
-  const ProcessorChain chain = every_processor();
+  const SamplingOptions all{.repetition_penalty = 2.0F,
+                            .frequency_penalty = 0.5F,
+                            .presence_penalty = 1.0F,
+                            .dry_multiplier = 1.0F,
+                            .dry_allowed_length = 1};
+  const ProcessorChain chain = every_processor(all);
   const std::vector<float> logits = random.reals(8);
   std::vector<Token> context = random.tokens(5, 8);
   processed(chain, logits, context, 0);
@@ -68,8 +73,38 @@ TEST_CASE("a chain that advances and rolls back edits as a fresh one does") {
     for (const auto& processor : chain) processor->roll_back(kept);
     for (const Token token : random.tokens(random.below(30), 8)) context.push_back(token);
     REQUIRE(processed(chain, logits, context, kept) ==
-            processed(every_processor(), logits, context, 0));
+            processed(every_processor(all), logits, context, 0));
   }
+}
+
+TEST_CASE("DRY penalizes each token by the longest repeat that it would extend") {
+  constexpr Token breaker = 3;
+  LogitOptions request;
+  request.sequence_breakers =
+      std::make_shared<std::vector<bool>>(std::vector{false, false, false, true});
+  test::Random random(2);
+  std::size_t penalties = 0;
+  for (int round = 0; round < 300; ++round) {
+    const std::size_t allowed = 1 + random.below(3);
+    const std::vector<Token> context = random.tokens(1 + random.below(60), round % 2 == 0 ? 2 : 4);
+    std::vector<float> expected(4);
+    for (std::size_t next = 1; next < context.size(); ++next) {
+      std::size_t length = 0;
+      const auto from_end = [&] { return context[context.size() - 1 - length]; };
+      while (length < next && context[next - 1 - length] == from_end() && from_end() != breaker)
+        ++length;
+      if (length < allowed || context[next] == breaker) continue;
+      float& logit = expected[static_cast<std::size_t>(context[next])];
+      logit = std::min(logit, -std::ldexp(0.75F, static_cast<int>(length - allowed)));
+      ++penalties;
+    }
+    const SamplingOptions dry{
+        .dry_multiplier = 0.75F, .dry_base = 2.0F, .dry_allowed_length = allowed};
+    const ProcessorChain chain =
+        make_processors({4, 0, 100, resolve_sampling(dry), nullptr, {}, &request});
+    REQUIRE(processed(chain, std::vector<float>(4), context, 0) == expected);
+  }
+  CHECK(penalties > 1000);
 }
 
 TEST_CASE("a sampler hands each token of the context to its processors once") {

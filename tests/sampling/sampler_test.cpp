@@ -8,6 +8,7 @@
 #include <set>
 #include <vector>
 
+#include "base/cpu.hpp"
 #include "format/json.hpp"
 #include "sampling/logprob.hpp"
 #include "sampling/race.hpp"
@@ -162,6 +163,11 @@ TEST_CASE("bad options and logits are refused by name") {
   refuse(sampler.sample(Logits{1, infinity}, {}), "inf for token 1");
   refuse(sampler.sample(Logits{-infinity, -infinity}, {}), "-inf");
   CHECK(unwrap(sampler.sample(Logits{1, 2}, {})) == 1);
+}
+
+float log_probability(const Logits& logits, Token token) {
+  const FloatMode mode;
+  return LogSoftmax(logits)(token);
 }
 
 TEST_CASE("log_probability is the log-softmax, whatever the host's rounding mode") {

@@ -34,7 +34,7 @@ inline Solo run_solo(const RequestParams& work, const kv::PageGroups& groups) {
     if (solo.ending.stopped) break;
     tokens.push_back(token);
     solo.outputs.push_back(
-        {token, work.logprobs ? log_probability(logits, token) : 0, solo.ending.logits_hash});
+        {token, work.logprobs ? LogSoftmax(logits)(token) : 0, solo.ending.logits_hash});
   } while (solo.outputs.size() < work.max_tokens);
   return solo;
 }

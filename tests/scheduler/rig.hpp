@@ -74,6 +74,7 @@ struct Record final : Listener {
     phase = next;
     cached = cached_tokens;
   }
+  void on_prompt_logprobs(std::span<const Output> /*scores*/) noexcept override {}
   void on_output(const Output& output) noexcept override {
     late_calls += ending ? 1 : 0;
     outputs.push_back(output);

@@ -459,6 +459,16 @@ void SequenceMemory::checkpoint(const Hash128& root) noexcept {
   }
 }
 
+void SequenceMemory::checkpoint_all_and_copy(const Hash128& root) noexcept {
+  if (pool_->available() < tables_.size()) return;
+  checkpoint_all(root);
+  for (Table& table : tables_) {
+    if (!must_copy_tail(table, 1)) continue;
+    std::byte*& tail = table.pages[size_ / page_tokens];
+    pool_->release(std::exchange(tail, copy_of(tail)));
+  }
+}
+
 void SequenceMemory::checkpoint_all(const Hash128& root) noexcept {
   checkpoint(root);
   if (size_ % page_tokens != 0) cache_block(root, block_of(tokens(), cached_blocks_));

@@ -94,6 +94,8 @@ class SequenceMemory {
   void checkpoint(const Hash128& root) noexcept;
   /// Also enters the tokens after the last boundary, whose pages must then be copied to grow.
   void checkpoint_all(const Hash128& root) noexcept;
+  /// The same for a sequence that goes on: it makes that copy now, or does nothing without room.
+  void checkpoint_all_and_copy(const Hash128& root) noexcept;
   /// Advances along `wanted`, which starts with `tokens()`, to the furthest position from which the
   /// cache lets the sequence continue, and returns the new size. It calls `checkpoint` first.
   std::size_t restore(const Hash128& root, std::span<const Token> wanted) noexcept;

@@ -31,7 +31,15 @@ void describe_turn(const ChatOptions& options, const std::vector<Message>& messa
   submission.request = std::move(request);
 }
 
-// Asks for an answer to a copy of the history that `edit` has changed.
+ChatImpl& idle(ChatImpl* chat) {
+  if (settled(chat).turn) {
+    fail(ErrorCode::busy, "this Chat has a reply in flight; wait for it or cancel it first");
+  }
+  return *chat;
+}
+
+// Asks for an answer to a copy of the history that `edit` has changed. If that ends with the
+// assistant's message, the answer continues it.
 template <class Edit>
 Reply ask(ChatImpl* chat, const GenerateOptions& options, const Edit& edit) noexcept {
   engine::Submission submission;
@@ -40,12 +48,10 @@ Reply ask(ChatImpl* chat, const GenerateOptions& options, const Edit& edit) noex
   Status status = guard([&] {
     if (chat != nullptr && chat->engine) engine = hold_owner(chat->engine, "Chat");
     submission.request.options = options;
-    if (settled(chat).turn) {
-      fail(ErrorCode::busy, "this Chat has a reply in flight; wait for it or cancel it first");
-    }
-    messages = chat->options.history;
+    messages = idle(chat).options.history;
     edit(messages);
     describe_turn(chat->options, messages, submission);
+    submission.request.render.continue_final_message = messages.back().role == "assistant";
     if (options.tenant.empty()) submission.request.options.tenant = chat->options.tenant;
     chat->last_tenant = submission.request.options.tenant;
   });
@@ -69,7 +75,8 @@ ChatImpl& engine::settled(ChatImpl* chat) {
   if (outcome == nullptr) return *chat;
   if (outcome->status || (outcome->finish == Finish::cancelled && !outcome->text.empty())) {
     std::vector<Message>& messages = chat->turn->messages;
-    messages.push_back({"assistant", outcome->text});
+    if (messages.back().role != "assistant") messages.push_back({"assistant", ""});
+    messages.back().content += outcome->text;
     if (const auto& dropped = chat->turn->dropped) {
       const auto first = messages.begin() + leading_system_messages(messages);
       messages.erase(first, first + static_cast<std::ptrdiff_t>(dropped->count));
@@ -113,6 +120,21 @@ Reply Chat::regenerate(const GenerateOptions& options) noexcept {
       fail(ErrorCode::invalid_argument, "this Chat has no message to answer again; send one first");
     }
   });
+}
+
+Reply Chat::continue_reply(const GenerateOptions& options) noexcept {
+  return ask(impl_.get(), options, [](const std::vector<Message>& messages) {
+    if (!messages.empty() && messages.back().role == "assistant") return;
+    fail(ErrorCode::invalid_argument, "this Chat's last message is not the assistant's");
+  });
+}
+
+Status Chat::append(Message message) {
+  return guard([&] { idle(impl_.get()).options.history.push_back(std::move(message)); });
+}
+
+Status Chat::set_system(std::string_view system) {
+  return guard([&] { settled(impl_.get()).options.system = system; });
 }
 
 Result<Chat> Chat::fork() const {

@@ -104,6 +104,15 @@ Status Chat::save(const std::filesystem::path& path) const {
   return guard([&] { store::write_snapshot_file(path, save_chat(impl_.get())); });
 }
 
+Result<std::vector<std::byte>> Chat::save_history() const {
+  return guard(
+      [&] { return store::write_history(texts_of(engine::settled(impl_.get()).options)); });
+}
+
+Status Chat::save_history(const std::filesystem::path& path) const {
+  return guard([&] { store::write_snapshot_file(path, unwrap(save_history())); });
+}
+
 Result<Chat> Chat::restore(const Engine& engine, std::span<const std::byte> snapshot,
                            std::string_view tenant) {
   return guard([&] { return restore_chat(engine, snapshot, tenant, "the bytes in memory"); });

@@ -6,6 +6,7 @@
 #include "base/checked.hpp"
 #include "base/error.hpp"
 #include "engine/memory_plan.hpp"
+#include "speculative/constraint_drafter.hpp"
 #include "speculative/lookup_drafter.hpp"
 #include "speculative/model_drafter.hpp"
 
@@ -57,6 +58,7 @@ Drafters::Drafters(const EngineOptions& options, const KvCache& cache,
   const bool exact = is_exact(target.model, *backend);
   if (options.draft_model) check_draft_model(options, target.model, exact);
   if (!options.speculate || !exact) return;
+  drafters_.push_back(std::make_unique<speculative::ConstraintDrafter>());
   drafters_.push_back(std::make_unique<speculative::LookupDrafter>(settings.prefix_cache));
   if (!options.draft_model) return;
   const KvCache pages = make_draft_cache(options, target);

@@ -120,6 +120,10 @@ Reply Engine::submit(Request request) noexcept {
   return impl->submit(reply, {std::move(request)});
 }
 
+Result<std::vector<Reply>> Engine::submit(const Request& request, std::size_t n) {
+  return submit_many(request, n, [this](Request own) { return submit(std::move(own)); });
+}
+
 bool Engine::step() noexcept {
   if (!impl_) return false;
   const auto registry = impl_->registry();  // A callback may destroy the engine.

@@ -6,10 +6,12 @@
 
 #include "base/access.hpp"
 #include "base/error.hpp"
+#include "grammar/token_matcher.hpp"
 #include "model/kv_cache_impl.hpp"
 #include "model/model_impl.hpp"
 #include "request/fields.hpp"
 #include "tokenizer/stop_filter.hpp"
+#include "tokenizer/tokenizer_impl.hpp"
 
 namespace drywood::engine {
 namespace {
@@ -27,8 +29,9 @@ std::size_t text_bytes(std::span<const Message> messages) {
 
 bool is_long(const Request& request) noexcept {
   constexpr std::size_t most_bytes = 65536;  // Some milliseconds of tokenizing.
-  return request.prompt.size() + text_bytes(request.messages) + request.render.variables.size() >
-         most_bytes;
+  return request.options.constraint ||
+         request.prompt.size() + text_bytes(request.messages) + request.render.variables.size() >
+             most_bytes;
 }
 
 InputProcessor::InputProcessor(Model model, std::size_t context, std::size_t budget_tokens,
@@ -45,6 +48,7 @@ Prepared InputProcessor::prepare(Submission submission) const {
   }
   check_ids(given.options.stop_tokens, "stop_tokens");
   check_stop_strings(given.options.stop);
+  check_logit_options(given.options);
   const SamplingOptions sampling = resolve_sampling(given.options.sampling, model_.info().sampling);
   // The tokenizer's tables lie in the model's file too, and are read before any weight is.
   if (const auto& file = Access::impl(model_)->file) file->check_length();
@@ -54,21 +58,82 @@ Prepared InputProcessor::prepare(Submission submission) const {
     given.messages.erase(first, first + static_cast<std::ptrdiff_t>(dropped->count));
   }
 
+  // A constraint counts every byte of the tokens, so none may be dropped from the text.
+  const bool continues_text =
+      given.messages.empty() || given.render.continue_final_message || given.options.constraint;
   Request request{.tokens = tokenize(given), .options = std::move(given.options)};
   GenerateOptions& options = request.options;
   check_prompt(request.tokens);
   apply_model_limits(options, request.tokens.size());
   const std::optional<std::uint64_t> seed = std::exchange(options.sampling, sampling).seed;
   options.sampling.seed = seed;  // A greedy request is repeatable whichever seed it has drawn.
-  std::string key = merge_ && (seed || sampling.temperature == 0.0F) ? merge_key(request) : "";
+  const bool repeatable = (seed || sampling.temperature == 0.0F) && !options.process_logits;
+  std::string key = merge_ && repeatable ? merge_key(request) : "";
+  LogitOptions logits = take_logit_options(options);
+  const std::size_t scored = std::min(options.prompt_logprobs, request.tokens.size() - 1);
   return {{.prompt = std::move(request.tokens),
            .max_tokens = options.max_tokens.value_or(0),
            .sampling = sampling,
            .stop_tokens = std::move(options.stop_tokens),
-           .logprobs = options.logprobs,
+           .logprobs = options.logprobs || options.top_logprobs != 0,
            .tenant = std::move(options.tenant),
-           .merge_key = std::move(key)},
-          std::move(options.stop)};
+           .merge_key = std::move(key),
+           .logits = std::move(logits),
+           .top_logprobs = options.top_logprobs,
+           .prompt_logprobs = scored},
+          std::move(options.stop),
+          continues_text};
+}
+
+void InputProcessor::check_logit_options(const GenerateOptions& options) const {
+  if (options.top_logprobs > max_top_logprobs) {
+    fail(ErrorCode::invalid_argument, "top_logprobs: expected at most {}, found {}",
+         max_top_logprobs, options.top_logprobs);
+  }
+  if (options.logit_bias.size() > model_.info().vocabulary) {
+    fail(ErrorCode::limit_exceeded, "logit_bias: expected at most {} entries, found {}",
+         model_.info().vocabulary, options.logit_bias.size());
+  }
+  for (const LogitBias& entry : options.logit_bias) {
+    if (entry.token < 0 || std::cmp_greater_equal(entry.token, model_.info().vocabulary)) {
+      fail(ErrorCode::invalid_argument, "logit_bias: expected token ids from 0 to {}, found {}",
+           model_.info().vocabulary - 1, entry.token);
+    }
+    if (!(entry.bias <= 1e9F)) {
+      fail(ErrorCode::invalid_argument, "logit_bias: expected at most 1e9 for token {}, found {}",
+           entry.token, entry.bias);
+    }
+  }
+}
+
+LogitOptions InputProcessor::take_logit_options(GenerateOptions& options) const {
+  LogitOptions logits{std::move(options.logit_bias), std::min(options.min_tokens, context_),
+                      std::move(options.process_logits)};
+  if (options.sampling.dry_multiplier != 0.0F) logits.sequence_breakers = sequence_breakers();
+  if (!options.constraint) return logits;
+  const Tokenizer& tokenizer = model_.tokenizer();
+  grammar::TokenMatcherOptions matching{options.stop_tokens};
+  // A model may have more logits than its tokenizer has tokens. The matcher never allows those.
+  std::erase_if(matching.stop_tokens,
+                [&](Token token) { return std::cmp_greater_equal(token, tokenizer.size()); });
+  logits.constraint =
+      grammar::TokenMatcher::create(tokenizer, options.constraint, std::move(matching));
+  return logits;
+}
+
+// Control tokens, and the tokens that hold one of llama.cpp's default breakers. They keep DRY from
+// penalizing what must repeat, such as a speaker's name at the start of each line.
+std::shared_ptr<const std::vector<bool>> InputProcessor::sequence_breakers() const {
+  const std::lock_guard lock(mutex_);
+  if (sequence_breakers_) return sequence_breakers_;
+  const Tokenizer& tokenizer = model_.tokenizer();
+  std::vector<bool> breakers(tokenizer.size());
+  for (Token token = 0; std::cmp_less(token, breakers.size()); ++token) {
+    breakers[static_cast<std::size_t>(token)] =
+        detail::TokenizerImpl::of(tokenizer).view.is_special(token) ||
+        unwrap(tokenizer.token_bytes(token)).find_first_of("\n:\"*") != std::string::npos;
+  }
+  return sequence_breakers_ = std::make_shared<const std::vector<bool>>(std::move(breakers));
 }
 
 void InputProcessor::check_prompt(std::span<const Token> prompt) const {
@@ -90,6 +155,7 @@ void InputProcessor::apply_model_limits(GenerateOptions& options, std::size_t pr
     std::ranges::copy(defaults.stop_tokens, std::back_inserter(stop_tokens));
     std::ranges::copy(defaults.stop_strings, std::back_inserter(options.stop));
   }
+  if (options.constraint) options.stop.clear();  // A stop string would cut a valid text short.
   std::ranges::sort(stop_tokens);
   stop_tokens.erase(std::unique(stop_tokens.begin(), stop_tokens.end()), stop_tokens.end());
   // The model's own limits are only defaults, and one that the prompt has used up does not count.
@@ -109,7 +175,7 @@ std::vector<Token> InputProcessor::tokenize(Request& request) const {
 
 std::vector<Token> InputProcessor::encode(std::span<const Message> messages,
                                           const RenderOptions& options) const {
-  std::unique_lock lock(template_mutex_);
+  std::unique_lock lock(mutex_);
   if (!template_) template_ = unwrap(model_.chat_template());
   lock.unlock();
   return unwrap(template_->encode(model_.tokenizer(), messages, options));

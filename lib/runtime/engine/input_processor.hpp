@@ -26,9 +26,10 @@ struct Submission {
 struct Prepared {
   scheduler::RequestParams params{};
   std::vector<std::string> stop{};  ///< The request's and the model's.
+  bool continues_text = false;      ///< So a space at the start of the reply is part of it.
 };
 
-/// Whether the request has so much text that others should not wait while it is tokenized.
+/// Whether the request has so much text, or a constraint to compile, that others should not wait.
 bool is_long(const Request& request) noexcept;
 
 /// Safe to share between threads.
@@ -40,23 +41,27 @@ class InputProcessor {
   Prepared prepare(Submission submission) const;
   /// Takes the request's own tokens, if it has any.
   std::vector<Token> tokenize(Request& request) const;
+  void check_text_size(std::size_t bytes) const;
+  void check_prompt(std::span<const Token> prompt) const;
 
   const Model& model() const noexcept { return model_; }
 
  private:
   std::size_t messages_to_drop(const Request& request, std::size_t pinned) const;
   std::vector<Token> encode(std::span<const Message> messages, const RenderOptions& options) const;
-  void check_prompt(std::span<const Token> prompt) const;
   void apply_model_limits(GenerateOptions& options, std::size_t prompt_size) const;
-  void check_text_size(std::size_t bytes) const;
+  void check_logit_options(const GenerateOptions& options) const;
+  LogitOptions take_logit_options(GenerateOptions& options) const;
+  std::shared_ptr<const std::vector<bool>> sequence_breakers() const;
   void check_ids(std::span<const Token> tokens, std::string_view field) const;
 
   Model model_;
   std::size_t context_;
   std::size_t budget_tokens_;
   bool merge_;
-  mutable std::mutex template_mutex_;
-  mutable std::optional<ChatTemplate> template_;  // Parsed at its first use.
+  mutable std::mutex mutex_;  // Guards the rest, which is made at its first use.
+  mutable std::optional<ChatTemplate> template_;
+  mutable std::shared_ptr<const std::vector<bool>> sequence_breakers_;
 };
 
 }  // namespace drywood::engine

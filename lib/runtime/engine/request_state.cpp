@@ -22,14 +22,14 @@ RequestState::RequestState(const InputProcessor& input, EngineCore& core, Submis
 void RequestState::prepare() {
   if (reply_->ended()) return;
   const GenerateOptions& options = submission_.request.options;
-  const bool raw = submission_.request.messages.empty();
   stop_on_repetition_ = options.stop_on_repetition.value_or(!options.max_tokens);
   caller_.rank = {options.priority, options.tenant_priority, reply_->id()};
   if (options.deadline) caller_.deadline = reply_->submitted() + options.deadline->count();
 
   Prepared prepared = input_.prepare(std::move(submission_));
   params_ = std::move(prepared.params);
-  detokenizer_.emplace(input_.model().tokenizer(), std::move(prepared.stop), raw);
+  detokenizer_.emplace(input_.model().tokenizer(), std::move(prepared.stop),
+                       prepared.continues_text);
   const std::size_t room = scheduler::reserved_outputs(params_);
   if (stop_on_repetition_) tokens_.reserve(room);
   log_->begin(params_.prompt.size(), *params_.sampling.seed, room, params_.logprobs);
@@ -43,6 +43,10 @@ void RequestState::add_to(scheduler::Scheduler& scheduler) noexcept {
 
 void RequestState::on_phase(Phase phase, std::size_t cached_tokens) noexcept {
   log_->enter(phase, cached_tokens);
+}
+
+void RequestState::on_prompt_logprobs(std::span<const Output> scores) noexcept {
+  end_on_failure(guard([&] { log_->set_prompt_logprobs(scores); }));
 }
 
 void RequestState::on_output(const Output& output) noexcept {

@@ -40,6 +40,7 @@ class RequestState final : public scheduler::Listener,
   void deliver_ending() noexcept;
 
   void on_phase(Phase phase, std::size_t cached_tokens) noexcept override;
+  void on_prompt_logprobs(std::span<const Output> scores) noexcept override;
   void on_output(const Output& output) noexcept override;
   void on_end(const scheduler::Ending& ending) noexcept override;
 

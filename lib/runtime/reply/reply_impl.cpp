@@ -41,7 +41,16 @@ ReplyImpl::ReplyImpl(std::shared_ptr<ReplyRegistry> registry, GenerateOptions& o
       submitted_(registry_->clock().now()),
       callbacks_{std::exchange(options.on_text, nullptr), std::exchange(options.on_done, nullptr)},
       has_on_text_(callbacks_.on_text),
-      has_callbacks_(callbacks_.on_text || callbacks_.on_done) {}
+      has_callbacks_(callbacks_.on_text || callbacks_.on_done || options.process_logits) {
+  if (!options.process_logits) return;
+  host_processor_ = std::make_shared<HostProcessor>();
+  host_processor_->function = std::move(options.process_logits);
+  options.process_logits = [host = host_processor_](std::span<float> logits,
+                                                    std::span<const Token> context) {
+    const Lock lock(host->mutex);
+    if (host->function) host->function(logits, context);
+  };
+}
 
 void ReplyImpl::watch(const std::stop_token& token) noexcept {
   canceller_.emplace(token, Canceller{this});
@@ -165,6 +174,11 @@ void ReplyImpl::deliver_text(Lock& lock) noexcept {
 void ReplyImpl::close(Lock& lock) noexcept {
   lock.unlock();
   callbacks_ = {};
+  if (host_processor_) {
+    decltype(HostProcessor::function) function;  // It is destroyed after the lock is released.
+    const Lock waiting(host_processor_->mutex);
+    function.swap(host_processor_->function);
+  }
   lock.lock();
   closed_ = true;
 }
@@ -223,8 +237,10 @@ std::optional<ReplyEvent> ReplyImpl::event(std::size_t index, Time limit) noexce
   if (kind == ReplyEvent::Kind::text) {
     return ReplyEvent{kind, std::string_view(all.text).substr(begin, end - begin)};
   }
-  return ReplyEvent{
-      kind, {}, all.tokens[begin], begin < all.logprobs.size() ? all.logprobs[begin] : 0};
+  ReplyEvent token{kind, {}, all.tokens[begin]};
+  if (begin < all.logprobs.size()) token.logprob = all.logprobs[begin];
+  if (begin < all.top_logprobs.size()) token.top_logprobs = all.top_logprobs[begin];
+  return token;
 }
 
 bool ReplyImpl::ended() const noexcept {
@@ -279,6 +295,23 @@ std::shared_ptr<ReplyImpl> make_reply(const std::shared_ptr<ReplyRegistry>& regi
                                       GenerateOptions& options) noexcept {
   const auto made = guard([&] { return make_shared_in_process<ReplyImpl>(registry, options); });
   return made ? *made : nullptr;
+}
+
+Result<std::vector<Reply>> submit_many(const Request& request, std::size_t n,
+                                       const std::function<Reply(Request)>& submit) {
+  return guard([&] {
+    constexpr std::size_t most = 128;
+    if (n == 0 || n > most)
+      fail(ErrorCode::invalid_argument, "n: expected 1 to {}, found {}", most, n);
+    std::vector<Reply> replies;
+    replies.reserve(n);
+    for (std::size_t i = 0; i < n; ++i) {
+      Request own = request;
+      if (auto& seed = own.options.sampling.seed) *seed += i;
+      replies.push_back(submit(std::move(own)));
+    }
+    return replies;
+  });
 }
 
 Reply orphan_reply(const GenerateOptions& options, Status failure) noexcept {

@@ -14,7 +14,7 @@ namespace drywood {
 /// functions take and the private ones require. Make it with `make_reply`.
 struct detail::ReplyImpl : std::enable_shared_from_this<ReplyImpl> {
  public:
-  /// Takes the callbacks out of `options`.
+  /// Takes the callbacks out of `options`, and leaves a stand-in for `process_logits`.
   ReplyImpl(std::shared_ptr<ReplyRegistry> registry, GenerateOptions& options);
 
   // For the owner.
@@ -52,6 +52,11 @@ struct detail::ReplyImpl : std::enable_shared_from_this<ReplyImpl> {
   struct Callbacks {
     std::function<void(std::string_view)> on_text;
     std::function<void(const Completion&)> on_done;
+  };
+  /// The host's logit processor, behind a lock, so that no call of it can outlast the reply.
+  struct HostProcessor {
+    std::mutex mutex;
+    decltype(GenerateOptions::process_logits) function;
   };
   struct Canceller {
     ReplyImpl* reply;
@@ -105,6 +110,7 @@ struct detail::ReplyImpl : std::enable_shared_from_this<ReplyImpl> {
   Time phase_start_ = submitted_;
 
   Callbacks callbacks_;
+  std::shared_ptr<HostProcessor> host_processor_;
   const bool has_on_text_;
   const bool has_callbacks_;
   TaskQueue::Task delivery_{[this] { deliver(); }};
@@ -123,6 +129,10 @@ std::shared_ptr<detail::ReplyImpl> make_reply(const std::shared_ptr<ReplyRegistr
 
 /// A reply that has failed for want of an owner. Its `on_done` has been called.
 Reply orphan_reply(const GenerateOptions& options, Status failure) noexcept;
+
+/// `n` results of `submit(request)`, with seeds as `Engine::submit` describes.
+Result<std::vector<Reply>> submit_many(const Request& request, std::size_t n,
+                                       const std::function<Reply(Request)>& submit);
 
 /// A second pointer to an engine or a router, which keeps it alive even if a callback drops the
 /// host's handle. Throws if it cannot be used. `what` names the handle.

@@ -83,19 +83,40 @@ void ReplyLog::append_text(std::string_view text) {
   all += text;
 }
 
+void ReplyLog::set_prompt_logprobs(std::span<const Output> scores) {
+  const Lock lock(registry_->mutex_);
+  if (closed_) return;
+  for (const Output& score : scores) {
+    record_.prompt_logprobs.push_back({score.token, score.logprob});
+    if (!score.top_logprobs.empty()) record_.prompt_top_logprobs.push_back(score.top_logprobs);
+  }
+}
+
+void ReplyLog::append_token(const Output& output) {
+  const std::size_t index = record_.tokens.size();
+  if (logprobs_) record_.logprobs.push_back(output.logprob);
+  if (!output.top_logprobs.empty()) record_.top_logprobs.push_back(output.top_logprobs);
+  record_.tokens.push_back(output.token);
+  entries_.push_back({ReplyEvent::Kind::token, index, index + 1});
+  record_.logits_hash = output.logits_hash;
+  record_.drafted_tokens += output.drafted;
+  record_.accepted_tokens += output.accepted ? 1 : 0;
+  if (forwarder_ != nullptr) unwrap(forwarder_->forward_token(index, output));
+}
+
 void ReplyLog::append(const Output* output, std::string_view text) {
   const Lock lock(registry_->mutex_);
   if (closed_) return;
-  if (output != nullptr) {
-    const std::size_t index = record_.tokens.size();
-    if (logprobs_) record_.logprobs.push_back(output->logprob);
-    record_.tokens.push_back(output->token);
-    entries_.push_back({ReplyEvent::Kind::token, index, index + 1});
-    record_.logits_hash = output->logits_hash;
-    record_.drafted_tokens += output->drafted;
-    record_.accepted_tokens += output->accepted ? 1 : 0;
-  }
+  if (output != nullptr) append_token(*output);
   append_text(text);
+  for (detail::ReplyImpl* reader : readers_) reader->announce();
+}
+
+void ReplyLog::extend(std::size_t index, const Output& output, bool logprobs) {
+  const Lock lock(registry_->mutex_);
+  if (closed_ || index != record_.tokens.size()) return;
+  logprobs_ = logprobs;
+  append_token(output);
   for (detail::ReplyImpl* reader : readers_) reader->announce();
 }
 
@@ -144,10 +165,20 @@ void ReplyLog::fail(const Status& failure) noexcept {
 void ReplyLog::adopt(Completion outcome) noexcept {
   const Lock lock(registry_->mutex_);
   if (closed_) return;
-  const Status room = guard([&] { entries_.reserve(entries_.size() + outcome.tokens.size()); });
-  if (!room) return end_readers(Finish::error, room);
-  for (std::size_t i = 0; i < outcome.tokens.size(); ++i) {
-    entries_.push_back({ReplyEvent::Kind::token, i, i + 1});
+  // Readers may hold views of the tokens' alternatives, so those that the log has stay in place.
+  const Status joined = guard([&] {
+    for (std::size_t i = record_.tokens.size(); i < outcome.tokens.size(); ++i) {
+      logprobs_ = i < outcome.logprobs.size();
+      Output output{outcome.tokens[i], logprobs_ ? outcome.logprobs[i] : 0};
+      if (i < outcome.top_logprobs.size()) output.top_logprobs.swap(outcome.top_logprobs[i]);
+      append_token(output);
+    }
+  });
+  if (!joined) return end_readers(Finish::error, joined);
+  if (!record_.tokens.empty()) {
+    outcome.tokens.swap(record_.tokens);
+    outcome.logprobs.swap(record_.logprobs);
+    outcome.top_logprobs.swap(record_.top_logprobs);
   }
   const Status status = std::exchange(outcome.status, {});
   if (status) enter_phase(Phase::decode);

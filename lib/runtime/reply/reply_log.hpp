@@ -12,12 +12,14 @@
 
 namespace drywood {
 
-/// Takes the text of an engine's reply in place of its log, so that a routed reply is stored once.
+/// Takes the text of an engine's reply in place of its log, so that a routed reply is stored once,
+/// and hears of its tokens.
 /// It is called under the engine's registry lock, so it must not wait, or call that engine.
 class ReplyForwarder {
  public:
   virtual ~ReplyForwarder() = default;
-  /// A failure ends the reply.
+  /// A failure of these ends the reply.
+  virtual Status forward_token(std::size_t index, const Output& output) noexcept = 0;
   virtual Status forward_text(std::string_view text) noexcept = 0;
   /// The last call.
   virtual void forward_end() noexcept = 0;
@@ -38,6 +40,7 @@ class ReplyLog : public std::enable_shared_from_this<ReplyLog> {
 
   /// Notes what the request turned out to be, and makes room for so many tokens and their text.
   void begin(std::size_t prompt_tokens, std::uint64_t seed, std::size_t room, bool logprobs);
+  void set_prompt_logprobs(std::span<const Output> scores);
   void enter(Phase phase, std::size_t cached_tokens = 0) noexcept;
   /// Adds a token, if there is one, and the text that became certain with it.
   void append(const Output* output, std::string_view text);
@@ -51,6 +54,8 @@ class ReplyLog : public std::enable_shared_from_this<ReplyLog> {
   /// Takes a piece of text that starts at `offset`, and appends as much of it as is new. False if
   /// the rest differs from what the log holds there.
   bool extend(std::size_t offset, std::string_view piece);
+  /// Appends the reply's token at `index`, unless the log has that already.
+  void extend(std::size_t index, const Output& output, bool logprobs);
   std::string text() const;
   /// Ends every reader as an endpoint's reply ended, but with the log's own text and route.
   void adopt(Completion outcome) noexcept;
@@ -66,6 +71,7 @@ class ReplyLog : public std::enable_shared_from_this<ReplyLog> {
   };
 
   // These require the lock.
+  void append_token(const Output& output);
   void append_text(std::string_view text);
   void enter_phase(Phase phase) noexcept;
   void end_readers(Finish finish, const Status& status) noexcept;

@@ -14,7 +14,7 @@ struct KeyWriter {
   template <class T>
   requires std::is_arithmetic_v<T>
   void write(T value) { key.append(reinterpret_cast<const char*>(&value), sizeof value); }
-  void write(const std::string& text) {
+  void write(std::string_view text) {
     write(text.size());
     key += text;
   }
@@ -22,6 +22,16 @@ struct KeyWriter {
     const auto& [role, content] = message;  // This stops compiling if a message gains a field.
     write(role);
     write(content);
+  }
+  void write(const Constraint& constraint) {
+    write(static_cast<int>(constraint.kind()));
+    write(constraint.source());
+    write(constraint.choices().size());
+    for (const std::string& choice : constraint.choices()) write(choice);
+  }
+  void write(const LogitBias& entry) {
+    write(entry.token);
+    write(entry.bias);
   }
   void write(Milliseconds time) { write(time.count()); }
   void write(std::chrono::system_clock::time_point time) { write(time.time_since_epoch().count()); }

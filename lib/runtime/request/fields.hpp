@@ -64,7 +64,7 @@ struct SamplingField : RequestField {
 template <class Visit>
 void for_each_sampling_field(const Visit& visit) {
   // This stops compiling when the struct gains a field, so that the table cannot miss it.
-  [[maybe_unused]] const auto [f1, f2, f3, f4, f5, f6] = SamplingOptions();
+  [[maybe_unused]] const auto [f1, f2, f3, f4, f5, f6, f7, f8, f9, f10, f11] = SamplingOptions();
 
   using S = SamplingOptions;
   // clang-format off
@@ -92,6 +92,26 @@ void for_each_sampling_field(const Visit& visit) {
                       std::nullopt, 0, DBL_MAX, "a whole number",
                       "The same seed gives the same text (default: -1, a random one)"},
         &S::seed);
+  visit(SamplingField{{.name = "frequency_penalty", .accepted = {-2, 2}},
+                      0, -2, 2, "a number from -2 to 2 (0 is off)",
+                      "Lowers a token for each time that it is in the reply; 0 is off"},
+        &S::frequency_penalty);
+  visit(SamplingField{{.name = "presence_penalty", .accepted = {-2, 2}},
+                      0, -2, 2, "a number from -2 to 2 (0 is off)",
+                      "Lowers each token that is in the reply; 0 is off"},
+        &S::presence_penalty);
+  visit(SamplingField{{.name = "dry_multiplier", .accepted = {0, 1000}},
+                      0, 0, 1000, "a number from 0 to 1000 (0 is off)",
+                      "Lowers a token that would extend a repeat, such as 0.8; 0 is off"},
+        &S::dry_multiplier);
+  visit(SamplingField{{.name = "dry_base", .accepted = {1, 16}},
+                      1.75, 1, 16, "a number from 1 to 16",
+                      "How fast that grows with the repeat's length (default: 1.75)"},
+        &S::dry_base);
+  visit(SamplingField{{.name = "dry_allowed_length", .accepted = {1, 64}},
+                      2, 1, 64, "a whole number from 1 to 64",
+                      "The longest repeat that costs nothing (default: 2)"},
+        &S::dry_allowed_length);
   // clang-format on
 }
 
@@ -101,10 +121,11 @@ template <class AnyRequest, class Visit>
 void for_each_request_field(AnyRequest& request, const Visit& visit) {
   // These stop compiling when a struct gains a field, so that the table cannot miss it.
   auto& [prompt, messages, tokens, options, render] = request;
-  auto& [add_generation_prompt, variables, now] = render;
+  auto& [add_generation_prompt, variables, now, continue_final_message] = render;
   [[maybe_unused]] auto& [max_tokens, sampling, stop, stop_tokens, ignore_eos, logprobs, priority,
                           deadline, cancel, tenant, on_text, on_done, tenant_priority,
-                          stop_on_repetition] = options;
+                          stop_on_repetition, constraint, logit_bias, min_tokens, top_logprobs,
+                          prompt_logprobs, process_logits] = options;
 
   using F = RequestField;
   using enum Forwarding;
@@ -118,6 +139,8 @@ void for_each_request_field(AnyRequest& request, const Visit& visit) {
   visit(F{.name = "chat_template_kwargs", .scope = chat, .option = "variables"}, variables);
   visit(F{.name = "template_time", .accepted = {0, 9e9}, .scope = chat,
           .forwarding = refuse_others, .option = "render.now"}, now);
+  visit(F{.name = "continue_final_message", .scope = chat, .forwarding = refuse_llama_cpp},
+        continue_final_message);
   visit(F{.name = "max_tokens", .accepted = {0, max_token_count}}, max_tokens);
   for_each_sampling_field([&](const SamplingField& field, auto member) {
     visit(field, request.options.sampling.*member);
@@ -127,7 +150,14 @@ void for_each_request_field(AnyRequest& request, const Visit& visit) {
           .option = "stop_tokens"}, stop_tokens);
   visit(F{.name = "stop_on_repetition", .forwarding = omit_for_others}, stop_on_repetition);
   visit(F{.name = "ignore_eos"}, ignore_eos);
+  visit(F{.name = "min_tokens", .accepted = {0, max_token_count}, .forwarding = refuse_llama_cpp},
+        min_tokens);
+  visit(F{.name = "constraint"}, constraint);
+  visit(F{.name = "logit_bias"}, logit_bias);
   visit(F{.name = "logprobs"}, logprobs);
+  visit(F{.name = "top_logprobs", .accepted = {0, max_top_logprobs}}, top_logprobs);
+  visit(F{.name = "prompt_logprobs", .accepted = {0, max_token_count},
+          .forwarding = refuse_others}, prompt_logprobs);
   // The tenant changes no token, but one tenant must not learn what another is asking.
   visit(F{.name = "tenant", .scope = FieldScope::none}, tenant);
   visit(F{.name = "priority", .affects_output = false, .accepted = any_int,

@@ -2,8 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
-#include "drywood/tokenizer.hpp"
+#include "drywood/request.hpp"
 
 namespace drywood {
 
@@ -11,7 +12,7 @@ namespace drywood {
 /// for pages from a store.
 enum class Phase { queued, prefill, decode, io };
 
-/// One generated token.
+/// One generated token, or one of the prompt that has been scored.
 struct Output {
   Token token = 0;
   float logprob = 0;  ///< If asked for.
@@ -20,6 +21,8 @@ struct Output {
   /// rejected.
   std::uint8_t drafted = 0;
   bool accepted = false;
+  bool last = false;  ///< The constraint allows nothing after it.
+  std::vector<TokenLogprob> top_logprobs{};
 };
 
 }  // namespace drywood

@@ -48,7 +48,7 @@ Failover::Blame Failover::blame_for(ErrorCode code) noexcept {
 
 void Failover::start() {
   const bool submitted = choose_replica() && attempt_->take_ready_engine() && begin_attempt();
-  if (!submitted || local_reply_->done()) wake_();
+  if (!submitted || local_reply_ended()) wake_();
 }
 
 std::optional<Completion> Failover::resume() {
@@ -56,12 +56,12 @@ std::optional<Completion> Failover::resume() {
     if (!local_reply_ && !begin_attempt()) continue;
     if (local_reply_ && attempt_->engine().registry()->host_steps()) {
       // Nobody else may be stepping this engine, so this thread does.
-      while (!has_text_ && attempt_->engine().registry()->step_once() && !local_reply_->done()) {
+      while (!has_text_ && attempt_->engine().registry()->step_once() && !local_reply_ended()) {
       }
       notice_first_text();
       local_reply_->wait();
     }
-    if (local_reply_ && !local_reply_->done()) {
+    if (local_reply_ && !local_reply_ended()) {
       notice_first_text();
       return std::nullopt;
     }
@@ -76,19 +76,19 @@ bool Failover::choose_replica() {
   if (attempts_ == fleet_.max_attempts() || cancel_.stop_requested()) return false;
   if (miss_ && miss_->blame == Blame::request) return false;
   // Once text is out, only a replica that is known to give the same bytes may go on with it.
-  if (released_ != 0 && origin_.fingerprint.empty()) return false;
-  attempt_ = fleet_.choose(model_, prompt_, untried_, released_ == 0 ? nullptr : &origin_);
+  if (committed_ && origin_.fingerprint.empty()) return false;
+  attempt_ = fleet_.choose(model_, prompt_, untried_, !committed_ ? nullptr : &origin_);
   return attempt_ != nullptr;
 }
 
 // Opens the replica, and submits the request if it is local. If this fails, the attempt is over.
 bool Failover::begin_attempt() {
   const auto info = guard([&] { return attempt_->open(cancel_); });
-  if (info && released_ != 0 && !interchangeable(origin_, *info)) {
+  if (info && committed_ && !interchangeable(origin_, *info)) {
     attempt_.reset();
     return false;
   }
-  if (attempts_++ != 0) fleet_.count_failover(released_ != 0);
+  if (attempts_++ != 0) fleet_.count_failover(committed_);
   ++route_.attempts;
   route_.endpoint = attempt_->name();
   announce();
@@ -98,7 +98,7 @@ bool Failover::begin_attempt() {
     note_miss({info.error()}, too_large ? Blame::refusal : Blame::replica);
     return false;
   }
-  if (released_ == 0) origin_ = *info;
+  if (!committed_) origin_ = *info;
   held_.clear();
   received_ = 0;
   has_text_ = noticed_text_ = false;
@@ -109,6 +109,18 @@ bool Failover::begin_attempt() {
     local_reply_ = engine.submit(reply, std::move(submission), {}, this);
   }
   return true;
+}
+
+bool Failover::local_reply_ended() const noexcept {
+  return local_reply_->event(SIZE_MAX, Milliseconds(0)).has_value();
+}
+
+// A token counts as released text does: from then on, only an equal replica may take over.
+Status Failover::forward_token(std::size_t index, const Output& output) noexcept {
+  if (delivery_ != Delivery::streamed) return {};
+  committed_ = true;
+  const GenerateOptions& options = request_.options;
+  return guard([&] { log_.extend(index, output, options.logprobs || options.top_logprobs != 0); });
 }
 
 Status Failover::forward_text(std::string_view text) noexcept {
@@ -151,6 +163,7 @@ void Failover::receive(std::string_view piece) {
   has_text_ = true;
   if (delivery_ == Delivery::streamed) {
     if (!log_.extend(received_, piece)) fail_as_different();
+    committed_ = true;
     released_ = std::max(released_, received_ + piece.size());
   } else {
     if (received_ == 0 && delivery_ == Delivery::whole) log_.enter(Phase::decode);
@@ -201,8 +214,8 @@ void Failover::note_miss(Completion outcome, Blame blame) {
   if (blame == Blame::suspicion) suspects_.emplace_back(std::move(attempt), outcome.status.error());
   // The caller is told of a replica that refused rather than of one that failed, since a refusal
   // says more about the request. But once text is out, it is told what broke that text off.
-  if (miss_ && blame != Blame::request && (released_ != 0 ? broken_off_ : failed)) return;
-  broken_off_ = released_ != 0;
+  if (miss_ && blame != Blame::request && (committed_ ? broken_off_ : failed)) return;
+  broken_off_ = committed_;
   miss_ = {std::move(outcome), blame};
 }
 

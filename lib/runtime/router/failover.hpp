@@ -32,6 +32,8 @@ class Failover final : private ReplyForwarder {
   void start();
   /// The answer, or nothing while an engine is at work.
   std::optional<Completion> resume();
+  /// Whether any of the answer is in the log. Requires that `resume` has given it.
+  bool committed() const noexcept { return committed_; }
 
  private:
   /// Whose fault it is that a replica gave no answer.
@@ -53,6 +55,8 @@ class Failover final : private ReplyForwarder {
   std::optional<Completion> end_attempt(Completion outcome);
   void receive(std::string_view piece);
   void notice_first_text();
+  Status forward_token(std::size_t index, const Output& output) noexcept override;
+  bool local_reply_ended() const noexcept;
   Status forward_text(std::string_view text) noexcept override;
   void forward_end() noexcept override { wake_(); }
   void note_miss(Completion outcome, Blame blame);
@@ -72,6 +76,7 @@ class Failover final : private ReplyForwarder {
 
   std::vector<bool> untried_;
   std::size_t attempts_ = 0;
+  bool committed_ = false;    // The log has text or tokens.
   std::size_t released_ = 0;  // Bytes that the log has, which a later attempt must repeat.
   EndpointInfo origin_;       // Of the replica that began the text.
   std::optional<Miss> miss_;  // The one to report.

@@ -30,11 +30,12 @@ RoutedRequest::RoutedRequest(std::shared_ptr<Fleet> fleet, std::shared_ptr<TaskQ
   if (fleet_->small_model().value_or(model_) == model_) options_.request_class = RequestClass::core;
   if (options_.request_class != RequestClass::automatic) {
     options_.accept = nullptr;
-  } else if (!request_.tokens.empty() || !request_.options.stop_tokens.empty()) {
+  } else if (!request_.tokens.empty() || !request_.options.stop_tokens.empty() ||
+             !request_.options.logit_bias.empty() || request_.options.process_logits) {
     fail(ErrorCode::invalid_argument,
          "an automatic request cannot hold token ids, which belong to one model; give text");
   }
-  if (may_merge && !options_.accept && repeatable()) {
+  if (may_merge && !options_.accept && !request_.options.process_logits && repeatable()) {
     key_ = format_text("{} {} {} ", model_, static_cast<int>(options_.request_class),
                        options_.stream) +
            merge_key(request_);
@@ -103,7 +104,7 @@ std::optional<Completion> RoutedRequest::advance() {
     ask(model_, false);
     answer = failover_->resume();
   }
-  if (!answer || answer->status || !fallback_ || !log_->text().empty()) return answer;
+  if (!answer || answer->status || !fallback_ || failover_->committed()) return answer;
   fallback_->route.reason = RouteReason::large_failed;
   fallback_->route.attempts = route_.attempts;
   return release(*std::move(fallback_));
@@ -134,7 +135,7 @@ bool RoutedRequest::host_rejects(const Completion& answer) const {
 Completion RoutedRequest::release(Completion answer) {
   log_->set_route(answer.route, request_.options.sampling.seed.value_or(0));
   log_->extend(0, answer.text);
-  if (!request_.options.logprobs) answer.logprobs.clear();
+  if (!request_.options.logprobs && request_.options.top_logprobs == 0) answer.logprobs.clear();
   return answer;
 }
 

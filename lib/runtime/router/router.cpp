@@ -210,6 +210,11 @@ Reply Router::submit(Request request, RouteOptions route) noexcept {
   return impl->submit(std::move(request), std::move(route));
 }
 
+Result<std::vector<Reply>> Router::submit(const Request& request, std::size_t n,
+                                          const RouteOptions& route) {
+  return submit_many(request, n, [&](Request own) { return submit(std::move(own), route); });
+}
+
 Result<RouterStats> Router::stats() const {
   return guard([&] {
     if (!impl_) fail(ErrorCode::invalid_argument, "this Router has been moved from");

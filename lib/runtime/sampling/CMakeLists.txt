@@ -1,1 +1,2 @@
-drywood_sources(lead.cpp logprob.cpp race.cpp logit_processors.cpp sampler.cpp token_sampler.cpp)
+drywood_sources(lead.cpp logprob.cpp race.cpp constraint_processor.cpp logit_processors.cpp penalties.cpp
+                sampler.cpp token_sampler.cpp)

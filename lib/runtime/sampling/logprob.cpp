@@ -1,26 +1,46 @@
 #include "sampling/logprob.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
-#include "base/cpu.hpp"
 #include "base/exact_math.hpp"
-#include "sampling/race.hpp"
 #include "sampling/weight_table.hpp"
 
 namespace drywood {
 
-float log_probability(std::span<const float> logits, Token token) noexcept {
-  constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
+LogSoftmax::LogSoftmax(std::span<const float> logits) noexcept
+    : field_{logits, find_leader(logits), 1, cut_below()} {
+  if (std::isfinite(field_.leader.score))
+    log_total_ = exact::log(total_weight(field_, max_score_gap));
+}
+
+float LogSoftmax::operator()(Token token) const noexcept {
+  using Limits = std::numeric_limits<float>;
   const auto index = static_cast<std::size_t>(token);
-  if (index >= logits.size()) return not_a_number;
-  const FloatMode mode;
-  const Field field{logits, find_leader(logits), 1, cut_below()};
-  if (!std::isfinite(field.leader.score)) return not_a_number;
-  const double result =
-      0 - field.gap(logits[index]) - exact::log(total_weight(field, max_score_gap));
-  return result < std::numeric_limits<float>::lowest() ? -std::numeric_limits<float>::infinity()
-                                                       : static_cast<float>(result);
+  if (index >= field_.scores.size() || !std::isfinite(field_.leader.score)) {
+    return Limits::quiet_NaN();
+  }
+  const double result = 0 - field_.gap(field_.scores[index]) - log_total_;
+  return result < Limits::lowest() ? -Limits::infinity() : static_cast<float>(result);
+}
+
+std::vector<TokenLogprob> LogSoftmax::top(std::size_t count) const {
+  // While the best are being collected, each entry holds its logit.
+  std::vector<TokenLogprob> best;
+  if (count == 0) return best;
+  best.reserve(count);
+  for (std::size_t i = 0; i < field_.scores.size(); ++i) {
+    const float logit = field_.scores[i];
+    if (best.size() == count) {
+      if (!(logit > best.back().logprob)) continue;
+      best.pop_back();
+    }
+    const auto lower = [&](const TokenLogprob& other) { return other.logprob < logit; };
+    best.insert(std::ranges::find_if(best, lower), {static_cast<Token>(i), logit});
+  }
+  for (TokenLogprob& entry : best) entry.logprob = (*this)(entry.token);
+  return best;
 }
 
 }  // namespace drywood

@@ -1,14 +1,27 @@
-// How likely the model found a token.
+// Log-probabilities from raw logits, with the same bits on every machine.
 #pragma once
 
 #include <span>
+#include <vector>
 
-#include "drywood/tokenizer.hpp"
+#include "drywood/request.hpp"
+#include "sampling/race.hpp"
 
 namespace drywood {
 
-/// The log-softmax of raw logits at `token`, with the same bits on every machine. NaN if the token
-/// has no logit, or if `Sampler::sample` would refuse these values.
-float log_probability(std::span<const float> logits, Token token) noexcept;
+/// The log-softmax of a row, which must outlive it. Use it in our `FloatMode`.
+class LogSoftmax {
+ public:
+  explicit LogSoftmax(std::span<const float> logits) noexcept;
+
+  /// NaN if the token has no logit, or if the row has a NaN or no finite maximum.
+  float operator()(Token token) const noexcept;
+  /// The `count` likeliest tokens, the best first, and among equals the lowest id.
+  std::vector<TokenLogprob> top(std::size_t count) const;
+
+ private:
+  Field field_;
+  double log_total_ = 0;
+};
 
 }  // namespace drywood

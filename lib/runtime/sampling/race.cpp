@@ -1,7 +1,9 @@
 #include "sampling/race.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
+#include <functional>
 #include <limits>
 
 #include "base/exact_math.hpp"
@@ -18,6 +20,25 @@ Candidate find_leader(std::span<const float> scores) noexcept {
     if (std::isnan(leader.score)) break;
   }
   return leader;
+}
+
+// The result is a value and not a token, so the order in which ties land does not matter.
+float kth_highest(std::span<const float> scores, std::size_t k, std::span<float> room) noexcept {
+  float floor = std::numeric_limits<float>::lowest();
+  std::size_t count = 0;
+  const auto keep_k = [&] {
+    float* const first = room.data();
+    std::nth_element(first, first + (k - 1), first + count, std::greater<>());
+    floor = room[k - 1];
+    count = k;
+  };
+  for (const float score : scores) {
+    if (!(score > floor)) continue;
+    room[count++] = score;
+    if (count == room.size()) keep_k();
+  }
+  if (count >= k) keep_k();
+  return floor;
 }
 
 double Noise::gumbel(std::uint64_t bits) noexcept {

@@ -28,6 +28,10 @@ constexpr Candidate cut_below(float floor = std::numeric_limits<float>::lowest()
 /// The first in rank order, or the first NaN if there is one.
 Candidate find_leader(std::span<const float> scores) noexcept;
 
+/// The k-th highest of the finite scores, or the lowest float if there are fewer. `room` must hold
+/// more than `k` values, and twice as many makes it fast.
+float kth_highest(std::span<const float> scores, std::size_t k, std::span<float> room) noexcept;
+
 /// The tokens that are still in the draw.
 struct Field {
   std::span<const float> scores;  ///< Of the whole vocabulary.

@@ -20,10 +20,11 @@ Result<Sampler> Sampler::create(std::size_t vocabulary, const SamplingOptions& o
       fail(ErrorCode::invalid_argument, "vocabulary: expected 1 to {} tokens, found {}", most,
            vocabulary);
     }
+    constexpr std::size_t reserved_context = std::size_t{1} << 17;
     const FloatMode mode;
     const SamplingOptions resolved = resolve_sampling(options, defaults);
-    ProcessorChain processors =
-        make_processors({.vocabulary = vocabulary, .max_size = SIZE_MAX, .sampling = resolved});
+    ProcessorChain processors = make_processors(
+        {.vocabulary = vocabulary, .max_size = reserved_context, .sampling = resolved});
     return Sampler(std::make_unique<detail::SamplerImpl>(
         vocabulary, resolved, std::move(processors), std::make_shared<SamplerScratch>()));
   });

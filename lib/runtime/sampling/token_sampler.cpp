@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 #include <limits>
 #include <utility>
 
@@ -30,13 +29,21 @@ TokenSampler::TokenSampler(std::size_t vocabulary, const SamplingOptions& option
 Token TokenSampler::sample(std::span<const float> logits, std::span<const Token> context) {
   const std::span<const float> scores = processors_.empty() ? logits : process(logits, context);
   const Candidate leader = find_leader(scores);
+  if (leader.score == -std::numeric_limits<float>::infinity() &&
+      std::isfinite(find_leader(logits).score)) {
+    fail(ErrorCode::invalid_argument,
+         "every token is ruled out, by the constraint, logit_bias, process_logits or the model's "
+         "own rules together");
+  }
   if (!std::isfinite(leader.score)) {
     fail(ErrorCode::invalid_argument,
          "logits: expected a finite maximum and no NaN, found {} for token {}", leader.score,
          leader.token);
   }
   if (*options_.temperature == 0) return leader.token;
-  const Candidate cut = candidates_ == 0 ? cut_below() : cut_below(top_k_floor(scores));
+  const std::span<float> room(scratch_->highest.data(), candidates_);
+  const Candidate cut =
+      room.empty() ? cut_below() : cut_below(kth_highest(scores, *options_.top_k, room));
   return draw({scores, leader, 1 / static_cast<double>(*options_.temperature), cut},
               Noise(*options_.seed, context.size()));
 }
@@ -47,38 +54,34 @@ void TokenSampler::roll_back(std::size_t size) noexcept {
   advanced_ = size;
 }
 
-std::span<const float> TokenSampler::process(std::span<const float> logits,
-                                             std::span<const Token> context) {
+void TokenSampler::seek(std::span<const Token> context) {
   roll_back(context.size());
-  const std::span<float> scores(scratch_->processed.data(), logits.size());
-  std::ranges::copy(logits, scores.begin());
   const std::size_t first = std::exchange(advanced_, context.size());
-  for (const auto& processor : processors_) {
-    processor->advance(context, first);
-    processor->apply(scores, context);
+  try {
+    for (const auto& processor : processors_) processor->advance(context, first);
+  } catch (...) {
+    roll_back(first);
+    throw;
   }
-  return scores;
 }
 
-// The k-th highest score. It is a value, so the order in which ties land does not matter.
-float TokenSampler::top_k_floor(std::span<const float> scores) {
-  const std::size_t k = *options_.top_k;
-  const std::span<float> highest(scratch_->highest.data(), candidates_);
-  float floor = std::numeric_limits<float>::lowest();
-  std::size_t count = 0;
-  const auto keep_k = [&] {
-    float* const first = highest.data();
-    std::nth_element(first, first + (k - 1), first + count, std::greater<>());
-    floor = highest[k - 1];
-    count = k;
-  };
-  for (const float score : scores) {
-    if (score <= floor) continue;
-    highest[count++] = score;
-    if (count == highest.size()) keep_k();
-  }
-  if (count >= k) keep_k();
-  return floor;
+bool TokenSampler::allows(std::span<const Token> context, Token token) {
+  seek(context);
+  return std::ranges::all_of(processors_, [&](const auto& link) { return link->allows(token); });
+}
+
+bool TokenSampler::ends_with(std::span<const Token> context, Token token) {
+  seek(context);
+  return std::ranges::any_of(processors_, [&](const auto& link) { return link->ends_with(token); });
+}
+
+std::span<const float> TokenSampler::process(std::span<const float> logits,
+                                             std::span<const Token> context) {
+  seek(context);
+  const std::span<float> scores(scratch_->processed.data(), logits.size());
+  std::ranges::copy(logits, scores.begin());
+  for (const auto& processor : processors_) processor->apply(scores, context);
+  return scores;
 }
 
 // Top-p needs no sorting: a winner inside the nucleus would also have won among the nucleus

@@ -24,7 +24,7 @@ struct SamplerScratch {
   std::vector<float> highest;
 };
 
-/// Only the constructor allocates. Call it in our `FloatMode`.
+/// It allocates only as its processors do. Call it in our `FloatMode`.
 class TokenSampler {
  public:
   /// `options` come from `resolve_sampling`.
@@ -35,6 +35,12 @@ class TokenSampler {
   /// context must be that of the last call, unless `roll_back` has been called where they part.
   Token sample(std::span<const float> logits, std::span<const Token> context);
 
+  /// These take a context on the same terms. `seek` only brings the processors to its end, and the
+  /// others ask them as `LogitProcessor` describes.
+  void seek(std::span<const Token> context);
+  bool allows(std::span<const Token> context, Token token);
+  bool ends_with(std::span<const Token> context, Token token);
+
   /// Says that later contexts may differ from the last one after its first `size` tokens.
   void roll_back(std::size_t size) noexcept;
 
@@ -43,7 +49,6 @@ class TokenSampler {
 
  private:
   std::span<const float> process(std::span<const float> logits, std::span<const Token> context);
-  float top_k_floor(std::span<const float> scores);
   Token draw(const Field& all, const Noise& noise) const;
 
   std::size_t vocabulary_;

@@ -46,7 +46,7 @@ void ChunkSizer::size(std::span<Job* const> running) noexcept {
     job->chunk = affordable(shape, *job, limit);
     if (shape.rows == streams) {
       const std::size_t least = streams == 0 ? min_rows_alone : 1;
-      job->chunk = std::max(job->chunk, std::min({least, job->computable(), settings_.chunk}));
+      job->chunk = std::max(job->chunk, std::min(least, room_for(shape, *job)));
     }
     if (job->chunk == 0) return;
     shape = job->added_to(shape, job->chunk);
@@ -81,25 +81,32 @@ void ChunkSizer::order_prompts() noexcept {
   oldest->tenant->last_prefill = oldest->tenant->group->last_prefill = last_turn_;
 }
 
-// When several jobs need the same page next, only the one that is furthest along computes it, and
-// the others then find it in the prefix cache. Returns that job, or null if the page is already in
-// this step.
+// When several jobs need the same page next, or the same prompt, only the one that is furthest
+// along computes it, and the others then find it in the prefix cache. Returns that job, or null if
+// the page is already in this step.
 Job* ChunkSizer::computing_job(Job& job) const noexcept {
-  if (!job.next_key) return &job;
   Job* furthest = &job;
   for (Job* other : prompts_) {
-    if (other->next_key != job.next_key) continue;
+    const bool same_page = job.next_key && other->next_key == job.next_key;
+    if (other != &job && !same_page && !job.lacks_same_prefix(*other)) continue;
     if (other->chunk != 0) return nullptr;
     if (other->memory->size() > furthest->memory->size()) furthest = other;
   }
   return furthest;
 }
 
-// The most of the job's tokens that fit the chunk and keep the step within `limit`.
+// The most of the job's tokens that fit the step's rows, and its rows of logits.
+std::size_t ChunkSizer::room_for(const StepShape& shape, const Job& job) const noexcept {
+  const std::size_t without_logits = job.first_needed() - job.memory->size();
+  return std::min({job.computable(), settings_.chunk - shape.rows,
+                   without_logits + max_logit_rows(settings_) - shape.logit_rows});
+}
+
+// The most of those that keep the step within `limit`.
 std::size_t ChunkSizer::affordable(const StepShape& shape, const Job& job,
                                    Time limit) const noexcept {
   std::size_t low = 0;
-  std::size_t high = std::min(job.computable(), settings_.chunk - shape.rows);
+  std::size_t high = room_for(shape, job);
   while (low < high) {
     const std::size_t count = high - (high - low) / 2;
     if (cost_.predict(job.added_to(shape, count)) <= limit) {

@@ -21,6 +21,7 @@ class ChunkSizer {
  private:
   void order_prompts() noexcept;
   Job* computing_job(Job& job) const noexcept;
+  std::size_t room_for(const StepShape& shape, const Job& job) const noexcept;
   std::size_t affordable(const StepShape& shape, const Job& job, Time limit) const noexcept;
 
   const Settings& settings_;

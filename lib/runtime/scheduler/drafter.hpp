@@ -25,7 +25,8 @@ struct DraftCost {
   Time backlog = 0;  ///< The one-off time to read the tokens that the drafter has not seen.
 };
 
-/// All calls come from the scheduler's thread, and only `make_state` may allocate.
+/// All calls come from the scheduler's thread, and only `make_state` may allocate for a job that
+/// has no constraint.
 class Drafter {
  public:
   /// A drafter's state for one job. It is destroyed before the job's other members, so its

@@ -38,9 +38,13 @@ void Job::allocate(kv::PagePool& pool, const Settings& settings, std::size_t bud
                                                .max_size = max_size,
                                                .sampling = params.sampling,
                                                .rules = settings.rules,
-                                               .stop_tokens = params.stop_tokens});
+                                               .stop_tokens = params.stop_tokens,
+                                               .request = &params.logits});
   sampler = std::make_unique<TokenSampler>(settings.vocabulary, params.sampling,
                                            std::move(processors), settings.sampler_scratch);
+  scores.reserve(params.prompt_logprobs);
+  if (settings.prefix_cache) prefix_size = first_needed();
+  prefix_hash = hash64(std::as_bytes(std::span(tokens).first(prefix_size)));
   memory.emplace(pool, max_size);
 }
 
@@ -50,29 +54,43 @@ void Job::set_phase(Phase next) noexcept {
   for (const auto& entry : subscribers) entry.second->report_phase();
 }
 
+Output Job::describe(std::span<const float> logits, Token token, bool logprobs) const {
+  Output output{token};
+  if (!logprobs) return output;
+  const LogSoftmax row(logits);
+  output.logprob = row(token);
+  output.top_logprobs = row.top(params.top_logprobs);
+  return output;
+}
+
 // Every row is hashed, since a stop string may end a request at any token, and its completion
 // reports the hash of its last logits.
 Output Job::choose_from(std::span<const float> logits, std::span<const Token> context) {
-  const Token token = sampler->sample(logits, context);
-  return {token, params.logprobs ? log_probability(logits, token) : 0,
-          hash64(std::as_bytes(logits))};
+  Output output = describe(logits, sampler->sample(logits, context), params.logprobs);
+  output.logits_hash = hash64(std::as_bytes(logits));
+  output.last = sampler->ends_with(context, output.token);
+  return output;
 }
 
 void Job::choose(std::span<const float> logits, const Settings& settings) noexcept {
   const std::size_t vocabulary = settings.vocabulary;
   choice_failure = guard([&] {
-    for (std::size_t left = draft.size;; --left, logits = logits.subspan(vocabulary)) {
+    for (std::size_t left = draft.size; !logits.empty(); logits = logits.subspan(vocabulary)) {
       const auto row = logits.first(vocabulary);
       if (settings.check_finite && !all_finite(row)) {
         check = CheckResult::failed;
         return;
       }
+      if (scores.size() < params.prompt_logprobs) {
+        scores.push_back(describe(row, tokens[first_needed() + 1], true));
+        continue;
+      }
       const auto context = std::span(tokens).first(tokens.size() - left);
-      Output output = choose_from(row, context);
+      Output& output = chosen.emplace_back(choose_from(row, context));
       output.accepted = left != 0 && output.token == tokens[context.size()];
       output.drafted = static_cast<std::uint8_t>(output.accepted ? 1 : left);
-      chosen.push_back(output);
       if (!output.accepted) return;
+      --left;
     }
   });
 }
@@ -88,6 +106,7 @@ void Job::drop_draft() noexcept {
 
 void Job::rewind(std::size_t count) noexcept {
   outputs.resize(released);
+  if (!scores_released) scores.clear();
   draft.drafters.clear();
   tokens.resize(std::min(tokens.size(), params.prompt.size() + count));
   sampler->roll_back(tokens.size());

@@ -17,8 +17,6 @@ using kv::SequenceMemory;
 
 struct Job;
 
-/// The most draft tokens that a job gets in one step.
-constexpr std::size_t max_draft = 15;
 static_assert(max_draft < kv::undo_tokens);
 
 /// One drafter's state and record for one job.
@@ -83,8 +81,9 @@ struct Job {
   /// of them, so a long queue stays small.
   void allocate(kv::PagePool& pool, const Settings& settings, std::size_t budget_tokens);
   void set_phase(Phase next) noexcept;
-  /// Samples a token from each row of logits into `chosen`, until one differs from the draft. If
-  /// `Settings::check_finite` is set, a row that is not finite fails the job's check.
+  /// Takes the job's rows of logits from this step. It scores the prompt's tokens with those that
+  /// precede them, and samples from the others into `chosen` until a token differs from the draft.
+  /// If `Settings::check_finite` is set, a row that is not finite fails the job's check.
   void choose(std::span<const float> logits, const Settings& settings) noexcept;
   /// Removes the draft from `tokens`, and rolls the memory and the sampler back past its rejected
   /// tokens.
@@ -94,8 +93,9 @@ struct Job {
   std::size_t generated() const noexcept {
     return tokens.size() - draft.size - params.prompt.size();
   }
-  /// Keeps only the first `count` generated tokens in `tokens`, and discards the unreleased outputs
-  /// and the ending. It also destroys the drafters' states, which assume that `tokens` only grows.
+  /// Keeps only the first `count` generated tokens in `tokens`, and discards the unreleased
+  /// outputs, scores and the ending. It also destroys the drafters' states, which assume that
+  /// `tokens` only grows.
   void rewind(std::size_t count) noexcept;
 
   /// The output that was sampled from the logits at `position`, or null.
@@ -119,7 +119,26 @@ struct Job {
 
   /// The step's shape once the job's next `count` tokens are added to it.
   StepShape added_to(const StepShape& shape, std::size_t count) const noexcept {
-    return shape.with(memory->traffic(memory->size(), count), count == remaining());
+    StepShape larger = shape.with(memory->traffic(memory->size(), count), false);
+    larger.logit_rows += logit_rows(count);
+    return larger;
+  }
+
+  /// The first position whose logits are still needed, so that it cannot come from the cache.
+  std::size_t first_needed() const noexcept {
+    return tokens.size() - draft.size - 1 - (params.prompt_logprobs - scores.size());
+  }
+  /// How many of the job's next `count` tokens need logits. They are the last of them.
+  std::size_t logit_rows(std::size_t count) const noexcept {
+    return std::max(memory->size() + count, first_needed()) - first_needed();
+  }
+  /// Whether both jobs still lack the end of one prompt, as `n` replies or scored labels do.
+  bool lacks_same_prefix(const Job& other) const noexcept {
+    return memory->size() < prefix_size && other.memory->size() < prefix_size &&
+           has_same_prefix(other);
+  }
+  bool has_same_prefix(const Job& other) const noexcept {
+    return tenant == other.tenant && prefix_hash == other.prefix_hash;
   }
 
   RequestParams params;
@@ -131,12 +150,18 @@ struct Job {
   std::size_t cached_tokens = 0;
   std::size_t reached = 0;  ///< The largest size that its memory has had.
   std::vector<Output> outputs;
-  std::size_t released = 0;  ///< How many outputs the subscribers have received.
-  std::size_t faults = 0;    ///< The faults since it last made progress.
+  std::size_t released = 0;    ///< How many outputs the subscribers have received.
+  std::vector<Output> scores;  ///< Of the tokens that `params.prompt_logprobs` names, so far.
+  bool scores_released = false;
+  std::size_t faults = 0;  ///< The faults since it last made progress.
 
   // These are valid once `allocate` has been called.
   std::vector<Token> tokens;  ///< The prompt, the outputs and, within a step, the draft.
   std::size_t max_size = 0;   ///< The most tokens that its memory will hold.
+  /// The part of the prompt that may come from the prefix cache, and its hash. The hash only
+  /// decides which job waits for which, so a collision could cost time but not change a reply.
+  std::size_t prefix_size = 0;
+  std::uint64_t prefix_hash = 0;
   std::optional<SequenceMemory> memory;
   std::unique_ptr<TokenSampler> sampler;
 
@@ -162,6 +187,7 @@ struct Job {
   Draft draft;
 
  private:
+  Output describe(std::span<const float> logits, Token token, bool logprobs) const;
   Output choose_from(std::span<const float> logits, std::span<const Token> context);
 };
 

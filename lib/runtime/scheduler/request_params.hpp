@@ -42,6 +42,17 @@ struct Settings {
   std::shared_ptr<SamplerScratch> sampler_scratch = std::make_shared<SamplerScratch>();
 };
 
+/// The most rows that drafts add to a step.
+constexpr std::size_t max_draft_rows = 48;
+/// The most draft tokens that a job gets in one step.
+constexpr std::size_t max_draft = 15;
+
+/// The most rows of logits in a step. It is never so few that scoring a prompt would crawl.
+inline std::size_t max_logit_rows(const Settings& settings) noexcept {
+  const std::size_t drafts = settings.drafters.empty() ? 0 : max_draft * settings.max_running;
+  return std::max<std::size_t>(settings.max_running + std::min(drafts, max_draft_rows), 16);
+}
+
 /// Everything that determines the tokens of a reply.
 struct RequestParams {
   std::vector<Token> prompt{};       ///< Not empty.
@@ -53,6 +64,10 @@ struct RequestParams {
   /// Requests with equal keys are merged into one job. It is empty for a request that samples
   /// without a seed.
   std::string merge_key{};
+  LogitOptions logits{};
+  std::size_t top_logprobs = 0;
+  std::size_t prompt_logprobs =
+      0;  ///< How many of the prompt's last tokens to score; not the first.
 
   bool stops_at(Token token) const noexcept {
     return std::ranges::binary_search(stop_tokens, token);
@@ -61,7 +76,7 @@ struct RequestParams {
 
 struct Ending {
   Status status{};
-  bool stopped = false;  ///< It ended at a stop token, not at `max_tokens`.
+  bool stopped = false;  ///< It ended at a stop token or with its constraint, not at `max_tokens`.
   std::uint64_t logits_hash = 0;
 };
 
@@ -70,6 +85,8 @@ class Listener {
  public:
   virtual ~Listener() = default;
   virtual void on_phase(Phase phase, std::size_t cached_tokens) noexcept = 0;
+  /// Called once, before any output, if the request asked for them.
+  virtual void on_prompt_logprobs(std::span<const Output> scores) noexcept = 0;
   virtual void on_output(const Output& output) noexcept = 0;
   /// The last call, unless the caller was removed before.
   virtual void on_end(const Ending& ending) noexcept = 0;

@@ -17,9 +17,9 @@ std::size_t pages_claimed(const Job& job, std::size_t chunk) noexcept {
   return job.memory->growth(soon - job.memory->size(), chunk);
 }
 
-// The last token is always computed, for its logits.
+// The last token is always computed, for its logits, and so are those that score the prompt.
 std::span<const Token> reusable_tokens(const Job& job) noexcept {
-  return std::span(job.tokens).first(job.tokens.size() - 1);
+  return std::span(job.tokens).first(job.first_needed());
 }
 
 // Whether a running job must make room for a waiting one.
@@ -172,7 +172,7 @@ void RunQueue::restore_prefix(Job& job) noexcept {
   }
   const bool fills_page = job.tokens.size() >= SequenceMemory::next_boundary(size);
   job.next_key.reset();
-  if (fills_page && job.remaining() > 1) {
+  if (fills_page && size < job.first_needed()) {
     job.next_key = job.memory->next_key(job.root, job.tokens);
   }
 }
@@ -192,6 +192,18 @@ void RunQueue::computed(Job& job) noexcept {
   job.reached = std::max(job.reached, job.memory->size());
   job.memory->seal(job.start);
   if (settings_.prefix_cache) job.memory->checkpoint(job.root);
+  // Jobs with the same prompt have waited for this one, and need its tokens past the last boundary
+  // too.
+  const auto waits = [&](const Job* other) {
+    return other->memory->size() < other->prefix_size && other->has_same_prefix(job);
+  };
+  const std::size_t size = job.memory->size();
+  if (job.start < job.prefix_size && job.prefix_size <= size &&
+      SequenceMemory::last_boundary(size) < job.prefix_size &&
+      (!settings_.hold || job.check == CheckResult::passed) &&
+      std::ranges::any_of(running_, waits)) {
+    job.memory->checkpoint_all_and_copy(job.root);
+  }
   // This comes last, so that the pages that leave a window are already cached.
   job.memory->slide();
 }

@@ -87,6 +87,7 @@ void Scheduler::subscribe(const Caller& caller, RequestParams params) {
   counts_.cached_tokens += job->params.prompt.size();
   if (caller.rank < job->rank) queue_.rerank(*job, caller.rank);
   added.report_phase();
+  if (job->scores_released) caller.listener->on_prompt_logprobs(job->scores);
   for (std::size_t i = 0; i < job->released; ++i) caller.listener->on_output(job->outputs[i]);
 }
 
@@ -244,7 +245,7 @@ void Scheduler::list_items() noexcept {
   for (Job* job : batch_) {
     items_.push_back({&*job->memory,
                       std::span(job->tokens).subspan(job->memory->size(), job->chunk),
-                      job->chunk == job->remaining() ? 1 + job->draft.size : 0});
+                      job->logit_rows(job->chunk)});
   }
 }
 
@@ -263,7 +264,7 @@ void Scheduler::sample(std::span<const float> logits) noexcept {
     batch_[i]->chosen.clear();
     batch_[i]->check = CheckResult::none;
     if (items_[i].logits == 0) continue;
-    batch_[i]->choose(logits, settings_);
+    batch_[i]->choose(logits.first(items_[i].logits * settings_.vocabulary), settings_);
     logits = logits.subspan(items_[i].logits * settings_.vocabulary);
   }
 }
@@ -285,8 +286,8 @@ void Scheduler::complete(Time elapsed) noexcept {
   }
 }
 
-// A draft never contains a stop token or passes a limit, so only a step's last output can end the
-// job.
+// A draft never contains a token that ends the reply, and never passes a limit, so only a step's
+// last output can end the job.
 void Scheduler::accept(Job& job, const Output& output) {
   if (job.phase != Phase::decode) job.set_phase(Phase::decode);
   const RequestParams& params = job.params;
@@ -310,8 +311,9 @@ void Scheduler::accept(Job& job, const Output& output) {
     job.outputs.push_back(output);
     job.tokens.push_back(output.token);
   }
-  if (stopped || job.outputs.size() == params.max_tokens) {
-    job.ending = Ending{Status(), stopped, output.logits_hash};
+  const bool complete = stopped || (params.max_tokens != 0 && output.last);
+  if (complete || job.outputs.size() == params.max_tokens) {
+    job.ending = Ending{Status(), complete, output.logits_hash};
   } else if (job.tokens.size() > job.max_size) {
     fail(ErrorCode::out_of_memory,
          "the prompt and the reply have outgrown the KV budget of {} bytes, which holds {} tokens; "
@@ -348,6 +350,12 @@ void Scheduler::release_outputs(Job& job) noexcept {
     if (job.check != CheckResult::passed) return;
     job.passed = job.memory->size();
     if (got_further) job.faults = 0;
+  }
+  if (!job.scores.empty() && job.scores.size() == job.params.prompt_logprobs &&
+      !std::exchange(job.scores_released, true)) {
+    for (const auto& entry : job.subscribers) {
+      entry.second->caller.listener->on_prompt_logprobs(job.scores);
+    }
   }
   const auto count_draft = [&](const Output& output) {
     counts_.drafted_tokens += output.drafted;
@@ -387,7 +395,7 @@ void Scheduler::restart_all(const Damage& damage) noexcept {
 void Scheduler::recompute_from(Job& job, std::size_t position) noexcept {
   if (!settings_.hold && job.released != 0) stop_merging(job);  // Its text so far may be wrong.
   job.rewind(settings_.replay ? 0 : job.released);
-  job.memory->roll_back(position);
+  job.memory->roll_back(std::min(position, job.first_needed()));
   if (job.phase == Phase::queued) return;
   job.load = {.asked = true};  // Do not load again: a fetched page may have been the fault.
   job.set_phase(Phase::prefill);

@@ -48,7 +48,7 @@ constexpr std::size_t max_faults = 5;
 /// `complete`, any checks (which set `Job::check` in the `batch`), and `release`. If the forward
 /// pass fails, `fail_step` replaces the rest. Requests are added and removed between steps. The
 /// cost of a step grows with the number of tenants but not of waiting jobs, and a step that only
-/// decodes allocates nothing. It is not thread-safe.
+/// decodes allocates nothing, unless for a constraint or for `top_logprobs`. It is not thread-safe.
 class Scheduler {
  public:
   /// The pool must outlive the scheduler, and nothing else may hold its pages during a step.
@@ -75,11 +75,7 @@ class Scheduler {
   /// Like `sample`, it calls no listener and does not change `counts`.
   Time draft() noexcept;
   std::span<const Item> items() const noexcept { return items_; }
-  /// The most rows of logits in a step.
-  std::size_t max_logit_rows() const noexcept {
-    const std::size_t drafts = settings_.drafters.empty() ? 0 : max_draft * settings_.max_running;
-    return settings_.max_running + std::min(drafts, max_draft_rows);
-  }
+  std::size_t max_logit_rows() const noexcept { return scheduler::max_logit_rows(settings_); }
   /// Chooses tokens from the rows of logits that the items asked for.
   void sample(std::span<const float> logits) noexcept;
   /// Adds the tokens to their jobs. `elapsed` is the time of the forward pass and the sampling.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/error.hpp"
+
 namespace drywood::scheduler {
 namespace {
 
@@ -31,6 +33,16 @@ double payoff_tokens(const Job& job) noexcept {
   const std::size_t done = job.generated();
   return static_cast<double>(
       std::min(job.params.max_tokens - done, std::max<std::size_t>(done, 48)));
+}
+
+// A token that is ruled out is never accepted, and one that ends the reply needs no row, since
+// nothing follows it.
+bool worth_a_row(const Job& job, Token token) noexcept {
+  if (job.params.stops_at(token)) return false;
+  const Result<bool> goes_on = guard([&] {
+    return job.sampler->allows(job.tokens, token) && !job.sampler->ends_with(job.tokens, token);
+  });
+  return goes_on && *goes_on;
 }
 
 }  // namespace
@@ -175,8 +187,7 @@ Time Speculator::run_drafter(std::size_t index) noexcept {
 
 bool Speculator::extend(Job& job) noexcept {
   const Choice choice = best_proposal(job);
-  // A stop token needs no row, since nothing follows it.
-  if (time_saved(job, choice.chance) == 0 || job.params.stops_at(choice.token) || !has_room(job)) {
+  if (time_saved(job, choice.chance) == 0 || !has_room(job) || !worth_a_row(job, choice.token)) {
     return false;
   }
   append(job, choice.token);

@@ -9,9 +9,6 @@
 
 namespace drywood::scheduler {
 
-/// The most rows that drafts add to a step.
-constexpr std::size_t max_draft_rows = 48;
-
 /// An accepted draft token saves its job the time of one token, while its row slows every job in
 /// the step. The saving is therefore divided by the number of jobs. A token is added if that
 /// saving, times the probability that it and all earlier draft tokens are accepted, exceeds the

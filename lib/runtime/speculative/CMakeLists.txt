@@ -1,1 +1,1 @@
-drywood_sources(lookup_drafter.cpp model_drafter.cpp)
+drywood_sources(constraint_drafter.cpp lookup_drafter.cpp model_drafter.cpp)

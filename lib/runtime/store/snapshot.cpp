@@ -72,14 +72,37 @@ void check_magic(std::span<const std::byte> bytes, std::string_view name) {
   fail(ErrorCode::corrupt, "{}: not a drywood snapshot", name);
 }
 
-void read_header(SnapshotReader& in, SnapshotKind kind, const SnapshotTarget& target,
-                 std::string_view name) {
+void write_start(SnapshotWriter& out, SnapshotKind kind, std::string_view fingerprint,
+                 std::span<const std::string> texts) {
+  out.add_bytes(text_bytes(snapshot_magic));
+  out.add(snapshot_version);
+  out.add(kind);
+  out.add_bytes(text_bytes(fingerprint));
+  out.add_count(texts.size());
+  for (const std::string& text : texts) {
+    out.add_count(text.size());
+    out.add_bytes(text_bytes(text));
+  }
+}
+
+std::vector<std::byte> with_checksum(SnapshotWriter& out) {
+  out.add(Hash128());
+  add_snapshot_checksum(out.bytes);
+  return std::move(out.bytes);
+}
+
+// Returns the kind that the snapshot has.
+SnapshotKind read_header(SnapshotReader& in, SnapshotKind kind, const SnapshotTarget& target,
+                         std::string_view name) {
   in.take_bytes(snapshot_magic.size());
   if (const auto version = in.take<std::uint32_t>(); version != snapshot_version) {
     fail(ErrorCode::unsupported, "{}: expected snapshot version {}, found {}; update drywood", name,
          snapshot_version, version);
   }
-  if (in.take<SnapshotKind>() != kind) {
+  const auto stored = in.take<SnapshotKind>();
+  if (stored == SnapshotKind::history && kind == SnapshotKind::chat) return stored;
+  require_fingerprint(target);
+  if (stored != kind) {
     fail(ErrorCode::invalid_argument, "{}: this is not the snapshot of a {}", name,
          kind == SnapshotKind::chat ? "Chat" : "Sequence");
   }
@@ -88,6 +111,7 @@ void read_header(SnapshotReader& in, SnapshotKind kind, const SnapshotTarget& ta
          "{}: the snapshot is of another model: expected the fingerprint {}, found {}", name,
          target.fingerprint, quote(found));
   }
+  return stored;
 }
 
 }  // namespace
@@ -103,15 +127,7 @@ std::vector<std::byte> write_snapshot(SnapshotKind kind, const SnapshotTarget& t
                                       std::span<const std::string> texts) {
   require_fingerprint(target);
   SnapshotWriter out;
-  out.add_bytes(text_bytes(snapshot_magic));
-  out.add(snapshot_version);
-  out.add(kind);
-  out.add_bytes(text_bytes(target.fingerprint));
-  out.add_count(texts.size());
-  for (const std::string& text : texts) {
-    out.add_count(text.size());
-    out.add_bytes(text_bytes(text));
-  }
+  write_start(out, kind, target.fingerprint, texts);
   out.add_count(sequence.size());
   out.add_bytes(std::as_bytes(sequence.tokens()));
   out.add(target.identity);
@@ -120,24 +136,28 @@ std::vector<std::byte> write_snapshot(SnapshotKind kind, const SnapshotTarget& t
   } else {
     sequence.checkpoint(out.bytes, target.format);
   }
-  out.add(Hash128());
-  add_snapshot_checksum(out.bytes);
-  return std::move(out.bytes);
+  return with_checksum(out);
+}
+
+std::vector<std::byte> write_history(std::span<const std::string> texts) {
+  SnapshotWriter out;
+  write_start(out, SnapshotKind::history, {}, texts);
+  return with_checksum(out);
 }
 
 Snapshot read_snapshot(SnapshotKind kind, const SnapshotTarget& target,
                        std::span<const std::byte> bytes, std::string_view name) {
-  require_fingerprint(target);
   check_magic(bytes, name);
   const auto covered = bytes.first(bytes.size() - std::min(bytes.size(), sizeof(Hash128)));
   SnapshotReader trailer(bytes.subspan(covered.size()), name);
   trailer.expect(trailer.take<Hash128>() == hash128(covered), "its checksum is wrong");
 
   SnapshotReader in(covered, name);
-  read_header(in, kind, target, name);
+  const SnapshotKind stored = read_header(in, kind, target, name);
   Snapshot snapshot;
   snapshot.texts.resize(in.take_count(sizeof(std::uint64_t)));
   for (std::string& text : snapshot.texts) text = as_text(in.take_bytes(in.take_count(1)));
+  if (stored == SnapshotKind::history) return snapshot;
   snapshot.tokens.resize(in.take_count(sizeof(Token)));
   for (Token& token : snapshot.tokens) {
     token = in.take<Token>();

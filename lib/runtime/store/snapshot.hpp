@@ -15,7 +15,7 @@
 
 namespace drywood::store {
 
-enum class SnapshotKind : std::uint32_t { sequence = 1, chat = 2 };
+enum class SnapshotKind : std::uint32_t { sequence = 1, chat = 2, history = 3 };
 
 /// Writing a snapshot with this `identity` leaves the pages out. No cache has this identity, so
 /// every reader computes the tokens again.
@@ -40,7 +40,11 @@ std::vector<std::byte> write_snapshot(SnapshotKind kind, const SnapshotTarget& t
                                       const kv::SequenceMemory& sequence,
                                       std::span<const std::string> texts);
 
-/// Throws if the snapshot is damaged, of another kind or of another model. `name` is for messages.
+/// A snapshot of texts alone, which belongs to no model.
+std::vector<std::byte> write_history(std::span<const std::string> texts);
+
+/// Throws if the snapshot is damaged, of another kind or of another model. A history counts as a
+/// chat of any model. `name` is for messages.
 Snapshot read_snapshot(SnapshotKind kind, const SnapshotTarget& target,
                        std::span<const std::byte> bytes, std::string_view name);
 

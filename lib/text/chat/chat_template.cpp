@@ -48,6 +48,10 @@ char content_mark(std::string_view role) {
   return trusted ? MarkedText::plain : MarkedText::untrusted;
 }
 
+// It is appended to a message that is to be continued, to find that message's end in the prompt.
+// As in transformers, its space tells whether the template trims the message.
+constexpr std::string_view end_tag = "DRYWOOD_END_OF_MESSAGE ";
+
 // Sets up the variables of one rendering and runs it. Text from the caller is marked, so that the
 // tokenizer can tell it from the template's own.
 class Rendering {
@@ -75,11 +79,15 @@ class Rendering {
       jinja::Dict turn(budget_);
       turn.set("role",
                text(message.role, is_standard_role(message.role) ? '\0' : MarkedText::untrusted));
-      turn.set("content", text(message.content, content_mark(message.role)));
+      const bool tagged = options.continue_final_message && &message == &messages.back();
+      const char mark = content_mark(message.role);
+      turn.set("content", tagged ? text(message.content + std::string(end_tag), mark)
+                                 : text(message.content, mark));
       turns.push(std::move(turn));
     }
     add_reserved("messages", std::move(turns));
-    add_reserved("add_generation_prompt", jinja::Value::of(options.add_generation_prompt));
+    add_reserved("add_generation_prompt", jinja::Value::of(options.add_generation_prompt &&
+                                                           !options.continue_final_message));
     return run(options.now.value_or(std::chrono::system_clock::now()));
   }
 
@@ -143,6 +151,20 @@ class Rendering {
 MarkedText marked_text(const jinja::Text& text) {
   const jinja::TextView view = text.view();
   return {view.bytes, {view.marks, view.marks == nullptr ? 0 : view.size()}};
+}
+
+MarkedText prompt_of(const jinja::Text& rendered, const RenderOptions& options) {
+  const MarkedText all = marked_text(rendered);
+  if (!options.continue_final_message) return all;
+  std::size_t end = all.bytes.rfind(end_tag.substr(0, end_tag.size() - 1));
+  if (end == std::string_view::npos) {
+    fail(ErrorCode::invalid_argument,
+         "continue_final_message: the chat template does not write the last message");
+  }
+  if (!all.bytes.substr(end).starts_with(end_tag)) {
+    end = all.bytes.substr(0, end).find_last_not_of(" \t\r\n") + 1;
+  }
+  return all.slice(0, end);
 }
 
 // Gemma has added tokens for runs of white space. They are ordinary text, whoever writes them.
@@ -257,8 +279,9 @@ Result<ChatTemplate> ChatTemplate::parse(std::string_view source) {
 
 Result<std::string> ChatTemplate::render(std::span<const Message> messages,
                                          const RenderOptions& options) const {
-  return guard(
-      [&] { return std::string(Rendering(*this).of_messages(messages, options).view().bytes); });
+  return guard([&] {
+    return std::string(prompt_of(Rendering(*this).of_messages(messages, options), options).bytes);
+  });
 }
 
 Result<std::string> ChatTemplate::render_json(std::string_view variables) const {
@@ -272,7 +295,7 @@ Result<std::vector<Token>> ChatTemplate::encode(const Tokenizer& tokenizer,
     Rendering rendering(*this);
     const jinja::Text prompt = rendering.of_messages(messages, options);
     std::optional<TemplateOutput> output;
-    return encode_protected(tokenizer, marked_text(prompt), [&](std::string_view spelling) {
+    return encode_protected(tokenizer, prompt_of(prompt, options), [&](std::string_view spelling) {
       if (is_blank(spelling)) return false;
       if (!output) output.emplace(*this, options, marked_text(prompt));
       return output->contains(spelling);
