@@ -50,9 +50,9 @@ Json sample_record(Json record, const Sample& sample, const Profile& profile) {
 Json knee_record(const Profile& profile) {
   const Sweep& sweep = profile.sweep;
   const auto at = [&](const Sample& sample) {
-    return Json()
-        .add("streams", sample.shape.streams)
-        .add("context", sweep.knee(sample.shape.streams));
+    Json record;
+    record.add("streams", sample.shape.streams).add("context", sweep.knee(sample.shape.streams));
+    return record;
   };
   return Json()
       .add("weight_bytes", whole(sweep.weight_bytes()))
