@@ -1,3 +1,4 @@
+#include <cmath>
 #include <map>
 
 #include "protocols/completions.hpp"
@@ -15,6 +16,8 @@ void change(T& value) { value = std::is_floating_point_v<T> ? static_cast<T>(0.3
 void change(bool& value) { value = !value; }
 void change(std::string& text) { text = R"({"z": 1.0, "é\n": [18446744073709551615]})"; }
 void change(Message& message) { message = {"assistant", "Oak"}; }
+void change(Constraint& constraint) { constraint = Constraint::json_schema("{\"const\":1.10}"); }
+void change(LogitBias& entry) { entry = {5, -100}; }
 void change(Milliseconds& time) { time = Milliseconds(2.5); }
 void change(std::chrono::system_clock::time_point& time) { time += std::chrono::hours(1); }
 template <class T>
@@ -49,6 +52,7 @@ TEST_CASE("every field of a request survives the way to a drywood server") {
     for_each_request_field(sent, [&](const RequestField& field, auto& value) {
       if (field.name == entry.first) change(value);
     });
+    if (entry.first == "dry_base") sent.options.sampling.dry_base = 2.5F;  // It is at least 1.
     const Request received = through_a_server(sent);
     sent.options.logprobs = true;  // A drywood server is always asked for them.
     CHECK(merge_key(received) == merge_key(sent));
@@ -67,6 +71,50 @@ TEST_CASE("counts beyond a server's range are sent as the largest that it takes"
   CHECK(options.max_tokens.value_or(0) == max_token_count);
   CHECK(options.sampling.top_k.value_or(0) == max_token_count);
   CHECK(options.sampling.seed.value_or(0) == UINT64_MAX);
+}
+
+TEST_CASE("every kind of constraint, and a ban, survive the way to a drywood server") {
+  for (const Constraint& constraint : {Constraint::choice({"a", "b"}), Constraint::regex("a+"),
+                                       Constraint::grammar("root ::= [a]")}) {
+    const Request sent{
+        .prompt = "Oak",
+        .options = {
+            .logprobs = true, .constraint = constraint, .logit_bias = {{4, -INFINITY}, {4, 1e6F}}}};
+    CHECK(merge_key(through_a_server(sent)) == merge_key(sent));
+  }
+}
+
+TEST_CASE("other servers get only what they enforce") {
+  const auto body = [](Dialect dialect, const GenerateOptions& options) {
+    return write_request({.messages = {{"user", "Hi"}}, .options = options}, {"m", dialect});
+  };
+  const auto sends = [&](Dialect dialect, const GenerateOptions& options, std::string_view text) {
+    return body(dialect, options).find(text) != std::string::npos;
+  };
+  const auto refuses = [&](Dialect dialect, const GenerateOptions& options, const char* name) {
+    test::require_error(guard([&] { return body(dialect, options); }), ErrorCode::unsupported,
+                        name);
+  };
+  const GenerateOptions schema{.constraint = Constraint::json_schema(R"({"const":null})")};
+  const GenerateOptions grammar{.stop = {"a"}, .constraint = Constraint::grammar("root ::= [a]")};
+  CHECK(sends(Dialect::openai, schema, R"("strict": true, "schema": {"const": null})"));
+  CHECK(sends(Dialect::llama_cpp, grammar, R"("grammar": "root ::= [a]")"));
+  CHECK(!sends(Dialect::llama_cpp, grammar, "stop"));
+  refuses(Dialect::llama_cpp, schema, "json_schema");
+  refuses(Dialect::vllm, grammar, "grammar");
+
+  const GenerateOptions ban{.logit_bias = {{4, -INFINITY}}};
+  CHECK(sends(Dialect::openai, ban, R"({"4": -100.0})"));
+  CHECK(sends(Dialect::llama_cpp, ban, "[[4, false]]"));
+  refuses(Dialect::openai, {.logit_bias = {{4, 60}, {4, 60}}}, "logit_bias");
+  refuses(Dialect::vllm, {.sampling = {.dry_multiplier = 1.0F}}, "dry_multiplier");
+  refuses(Dialect::vllm, {.top_logprobs = 2}, "top_logprobs");
+  refuses(Dialect::drywood, {.process_logits = [](std::span<float>, std::span<const Token>) {}},
+          "process_logits");
+  const GenerateOptions neutral{
+      .sampling = {.seed = 1U, .presence_penalty = 0.0F, .dry_multiplier = 0.0F, .dry_base = 2.0F}};
+  CHECK(!sends(Dialect::openai, neutral, "penalty"));
+  CHECK(!sends(Dialect::openai, neutral, "dry_"));
 }
 
 TEST_CASE("an error keeps its code on the way to a gateway") {

@@ -20,6 +20,26 @@ float logprob_in(const JsonField& field) {
   return static_cast<float>(std::clamp<double>(field.number_or(-FLT_MAX), -FLT_MAX, FLT_MAX));
 }
 
+std::vector<TokenLogprob> scores_in(const Json& list) {
+  std::vector<TokenLogprob> scores;
+  const JsonField field = JsonField::of_message(list, "its logprobs");
+  for (const Json& item : field.array()) {
+    const JsonField score = JsonField::of_message(item, "its logprobs");
+    scores.push_back(
+        {static_cast<Token>(score["token"].integer(0, INT32_MAX)), logprob_in(score["logprob"])});
+  }
+  return scores;
+}
+
+/// There must be one list for each of `count` tokens.
+std::vector<std::vector<TokenLogprob>> alternatives_in(const JsonField& field, std::size_t count) {
+  std::vector<std::vector<TokenLogprob>> lists;
+  if (count == 0) return lists;
+  if (field.array().size() != count) field.reject("expected a list for each token");
+  for (const Json& list : field.array()) lists.push_back(scores_in(list));
+  return lists;
+}
+
 Milliseconds time_in(const JsonField& field) {
   return Milliseconds(std::clamp(field.number_or(0), 0.0, 1e12));
 }
@@ -41,53 +61,22 @@ Json envelope(const CompletionWriter& writer, const Json::Array& choices) {
   return record;
 }
 
-Json first_choice() { return Json().add("index", 0); }
+Json new_choice(std::size_t index) { return Json().add("index", index); }
 
-std::string open_chunk(const CompletionWriter& writer, Json choice) {
-  return envelope(writer, Json::Array(1, choice.add("logprobs", {}).add("finish_reason", {})))
-      .dump_strict();
+std::string open_chunk(const CompletionWriter& writer, Json choice, Json logprobs) {
+  choice.add("logprobs", std::move(logprobs)).add("finish_reason", {});
+  return envelope(writer, Json::Array(1, choice)).dump_strict();
 }
 
-/// The text that each token completes, so that they add up to valid UTF-8.
-std::vector<std::string> token_texts(const CompletionWriter& writer, const Completion& completion) {
-  TextDecoder decoder =
-      unwrap(TextDecoder::create(writer.tokenizer.value(), {.continuation = !writer.options.chat}));
-  std::vector<std::string> texts;
-  texts.reserve(completion.tokens.size());
-  for (const Token token : completion.tokens) texts.emplace_back(unwrap(decoder.push(token)));
-  if (!texts.empty()) texts.back() += unwrap(decoder.finish());
-  return texts;
-}
-
-Json chat_logprobs(const CompletionWriter& writer, const Completion& completion) {
-  const std::vector<std::string> texts = token_texts(writer, completion);
-  Json::Array content;
-  for (std::size_t i = 0; i < texts.size(); ++i) {
-    std::vector<std::int32_t> bytes;
-    const std::string own = unwrap(writer.tokenizer.value().token_bytes(completion.tokens[i]));
-    for (const char byte : own) bytes.push_back(static_cast<unsigned char>(byte));
-    content.push_back(Json()
-                          .add("token", texts[i])
-                          .add("logprob", completion.logprobs.at(i))
-                          .add("bytes", bytes)
-                          .add("top_logprobs", Json::Array()));
+Json all_logprobs(const CompletionWriter& writer, const Completion& completion) {
+  if (!writer.options.logprobs) return {};
+  LogprobWriter logprobs(writer.tokenizer.value(), writer.options.chat);
+  for (std::size_t i = 0; i < completion.tokens.size(); ++i) {
+    std::span<const TokenLogprob> top;
+    if (i < completion.top_logprobs.size()) top = completion.top_logprobs[i];
+    logprobs.add({completion.tokens[i], completion.logprobs.at(i)}, top);
   }
-  return Json().add("content", content).add("refusal", {});
-}
-
-Json text_logprobs(const CompletionWriter& writer, const Completion& completion) {
-  const std::vector<std::string> texts = token_texts(writer, completion);
-  std::vector<std::int32_t> offsets;
-  std::int32_t characters = 0;
-  for (const std::string& text : texts) {
-    offsets.push_back(characters);
-    for (const char byte : text) characters += (byte & 0xC0) != 0x80 ? 1 : 0;
-  }
-  return Json()
-      .add("tokens", texts)
-      .add("token_logprobs", completion.logprobs)
-      .add("top_logprobs", {})
-      .add("text_offset", offsets);
+  return logprobs.take(true);
 }
 
 Json details(const ResponseOptions& options, const Completion& completion) {
@@ -101,28 +90,27 @@ Json details(const ResponseOptions& options, const Completion& completion) {
   record = with_details(std::move(record), completion);
   if (options.return_tokens)
     record.add("tokens", completion.tokens).add("logprobs", completion.logprobs);
-  return record;
+  if (!options.return_tokens && completion.prompt_logprobs.empty()) return record;
+  return with_token_scores(std::move(record), completion);
 }
 
-Json with_finish(const CompletionWriter& writer, Json choice, const Completion& completion) {
-  if (writer.options.logprobs) {
-    const auto shape = writer.options.chat ? chat_logprobs : text_logprobs;
-    choice.add("logprobs", shape(writer, completion));
-  } else {
-    choice.add("logprobs", {});
-  }
+Json with_finish(Json choice, const Completion& completion, Json logprobs) {
+  choice.add("logprobs", std::move(logprobs));
   // Strict clients refuse a reason that OpenAI lacks, so repetition counts as length here.
   choice.add("finish_reason", completion.finish == Finish::stop ? "stop" : "length");
-  return envelope(writer, Json::Array(1, choice))
-      .add("drywood", details(writer.options, completion));
+  return choice;
 }
 
-Json usage(const Completion& completion) {
+/// The prompt counts once, however many choices there are.
+Json usage(Choices choices) {
+  const Completion& first = *choices.front();
+  std::size_t generated = 0;
+  for (const Completion* completion : choices) generated += completion->tokens.size();
   return Json()
-      .add("prompt_tokens", completion.prompt_tokens)
-      .add("completion_tokens", completion.tokens.size())
-      .add("total_tokens", completion.prompt_tokens + completion.tokens.size())
-      .add("prompt_tokens_details", Json().add("cached_tokens", completion.cached_tokens));
+      .add("prompt_tokens", first.prompt_tokens)
+      .add("completion_tokens", generated)
+      .add("total_tokens", first.prompt_tokens + generated)
+      .add("prompt_tokens_details", Json().add("cached_tokens", first.cached_tokens));
 }
 
 Json assistant_message(std::string_view text) {
@@ -153,30 +141,56 @@ Json with_details(Json object, const Completion& completion) {
   return object;
 }
 
-std::string CompletionWriter::whole(const Completion& completion) const {
-  const Json choice = options.chat
-                          ? first_choice().add("message", assistant_message(completion.text))
-                          : first_choice().add("text", completion.text);
-  return with_finish(*this, choice, completion).add("usage", usage(completion)).dump_strict();
+Json with_token_scores(Json object, const Completion& completion) {
+  const auto add = [&](const char* key, const auto& list) {
+    if (!list.empty()) object.add(key, write_logprobs(list));
+  };
+  add("top_logprobs", completion.top_logprobs);
+  add("prompt_logprobs", completion.prompt_logprobs);
+  add("prompt_top_logprobs", completion.prompt_top_logprobs);
+  return object;
 }
 
-std::string CompletionWriter::role_chunk() const {
-  return open_chunk(*this, first_choice().add("delta", assistant_message("")));
+std::string CompletionWriter::whole(Choices choices) const {
+  Json::Array items;
+  for (const Completion* completion : choices) {
+    Json choice = new_choice(items.size());
+    if (options.chat) {
+      choice.add("message", assistant_message(completion->text));
+    } else {
+      choice.add("text", completion->text);
+    }
+    items.push_back(with_finish(std::move(choice), *completion, all_logprobs(*this, *completion)));
+    if (choices.size() > 1) items.back().add("drywood", details(options, *completion));
+  }
+  return envelope(*this, items)
+      .add("drywood", details(options, *choices.front()))
+      .add("usage", usage(choices))
+      .dump_strict();
 }
 
-std::string CompletionWriter::text_chunk(std::string_view text) const {
-  return open_chunk(*this, options.chat ? first_choice().add("delta", Json().add("content", text))
-                                        : first_choice().add("text", text));
+std::string CompletionWriter::role_chunk(std::size_t index) const {
+  return open_chunk(*this, new_choice(index).add("delta", assistant_message("")), {});
 }
 
-std::string CompletionWriter::finish_chunk(const Completion& completion) const {
-  const Json choice =
-      options.chat ? first_choice().add("delta", Json::Object()) : first_choice().add("text", "");
-  return with_finish(*this, choice, completion).dump_strict();
+std::string CompletionWriter::text_chunk(std::size_t index, std::string_view text,
+                                         Json logprobs) const {
+  const Json choice = options.chat ? new_choice(index).add("delta", Json().add("content", text))
+                                   : new_choice(index).add("text", text);
+  return open_chunk(*this, choice, std::move(logprobs));
 }
 
-std::string CompletionWriter::usage_chunk(const Completion& completion) const {
-  return envelope(*this, {}).add("usage", usage(completion)).dump_strict();
+std::string CompletionWriter::finish_chunk(std::size_t index, const Completion& completion,
+                                           Json logprobs) const {
+  const Json choice = options.chat ? new_choice(index).add("delta", Json::Object())
+                                   : new_choice(index).add("text", "");
+  return envelope(*this, Json::Array(1, with_finish(choice, completion, std::move(logprobs))))
+      .add("drywood", details(options, completion))
+      .dump_strict();
+}
+
+std::string CompletionWriter::usage_chunk(Choices choices) const {
+  return envelope(*this, {}).add("usage", usage(choices)).dump_strict();
 }
 
 void CompletionReader::read(const Json& chunk) {
@@ -251,7 +265,15 @@ void CompletionReader::read_details(const JsonField& details) {
     completion_.tokens.push_back(static_cast<Token>(id.signed_integer(unknown_token, INT32_MAX)));
   }
   completion_.logprobs.clear();
-  if (request_.options.logprobs && details["logprobs"]) {
+  const GenerateOptions& options = request_.options;
+  if (options.prompt_logprobs != 0 && details["prompt_logprobs"])
+    completion_.prompt_logprobs = scores_in(details["prompt_logprobs"].json());
+  if (options.top_logprobs != 0) {
+    completion_.top_logprobs = alternatives_in(details["top_logprobs"], completion_.tokens.size());
+    completion_.prompt_top_logprobs =
+        alternatives_in(details["prompt_top_logprobs"], completion_.prompt_logprobs.size());
+  }
+  if ((options.logprobs || options.top_logprobs != 0) && details["logprobs"]) {
     for (const Json& item : details["logprobs"].array()) {
       completion_.logprobs.push_back(logprob_in(JsonField::of_message(item, "its logprobs")));
     }
@@ -289,6 +311,7 @@ Completion CompletionReader::end(Status status) noexcept {
   } else {
     completion_.tokens.clear();
     completion_.logprobs.clear();
+    completion_.top_logprobs.clear();
   }
   completion_.status = std::move(status);
   completion_.seed = request_.options.sampling.seed.value_or(0);

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "protocols/logprobs.hpp"
 #include "protocols/requests.hpp"
 
 namespace drywood::openai {
@@ -19,6 +20,12 @@ const char* finish_name(Finish finish);
 /// Appends what the command's results and the server's `drywood` member both tell of a reply.
 Json with_details(Json object, const Completion& completion);
 
+/// Appends those of `top_logprobs`, `prompt_logprobs` and `prompt_top_logprobs` that it has, by id.
+Json with_token_scores(Json object, const Completion& completion);
+
+/// The replies to one request, in the order of their choices. None is null.
+using Choices = std::span<const Completion* const>;
+
 /// Writes one response. The same members always give the same bytes, so a stream can be resumed.
 struct CompletionWriter {
   ResponseOptions options{};
@@ -27,12 +34,12 @@ struct CompletionWriter {
   std::string model{};
   std::optional<Tokenizer> tokenizer{};  ///< The model's, for `options.logprobs`.
 
-  std::string whole(const Completion& completion) const;
+  std::string whole(Choices choices) const;
 
-  std::string role_chunk() const;
-  std::string text_chunk(std::string_view text) const;
-  std::string finish_chunk(const Completion& completion) const;
-  std::string usage_chunk(const Completion& completion) const;
+  std::string role_chunk(std::size_t index) const;
+  std::string text_chunk(std::size_t index, std::string_view text, Json logprobs) const;
+  std::string finish_chunk(std::size_t index, const Completion& completion, Json logprobs) const;
+  std::string usage_chunk(Choices choices) const;
 };
 
 /// Puts a completion together from an upstream server's chunks. The request must outlive it.

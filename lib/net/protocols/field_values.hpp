@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "base/strings.hpp"
 #include "format/json.hpp"
@@ -110,6 +111,45 @@ inline Json write_value(const Message& message, const RequestField& field) {
   return Json::Object{{"role", write_value(message.role, field)},
                       {"content", write_value(message.content, field)}};
 }
+
+/// In OpenAI's map of biases, this is the largest size, and its negative rules a token out.
+constexpr float max_mapped_bias = 100;
+
+/// OpenAI's map from id to number, or llama.cpp's list of pairs, where `false` rules a token out.
+/// Only the list can hold every bias exactly, so that is what is written.
+inline void read_value(const JsonField& json, const RequestField& /*field*/,
+                       std::vector<LogitBias>& biases) {
+  biases.clear();
+  if (json.is<Json::Array>()) {
+    for (const JsonField& item : json.items()) {
+      const std::vector<JsonField> pair = item.items();
+      if (pair.size() != 2) item.expected("a token id and its bias");
+      const bool banned = pair[1].is<bool>() && !pair[1].boolean();
+      biases.push_back(
+          {static_cast<Token>(pair[0].integer(0, INT32_MAX)),
+           banned ? -INFINITY : static_cast<float>(pair[1].number(-FLT_MAX, FLT_MAX))});
+    }
+    return;
+  }
+  for (const auto& [key, member] : json.members()) {
+    const std::uint64_t id = parse_unsigned(key).value_or(UINT64_MAX);
+    if (id > INT32_MAX) json.reject("expected token ids as its keys");
+    const auto bias = static_cast<float>(member.number(-max_mapped_bias, max_mapped_bias));
+    biases.push_back({static_cast<Token>(id), bias == -max_mapped_bias ? -INFINITY : bias});
+  }
+}
+inline Json write_value(const LogitBias& entry, const RequestField& /*field*/) {
+  const Json bias = entry.bias == -INFINITY ? Json(false) : Json(static_cast<double>(entry.bias));
+  return Json::Array{Json(entry.token), bias};
+}
+
+/// What OpenAI's `json_object` stands for.
+constexpr std::string_view any_object_schema = R"({"type": "object"})";
+
+/// JSON has a key for each kind of constraint, and `field.name` says which one this is.
+void read_value(const JsonField& json, const RequestField& field, Constraint& constraint);
+/// An object with that one key, or null for no constraint.
+Json write_value(const Constraint& constraint, const RequestField& field);
 
 /// One string may stand for a list of strings.
 template <class T>

@@ -1,5 +1,7 @@
 #include "protocols/requests.hpp"
 
+#include <map>
+
 #include "base/file.hpp"
 #include "base/hash.hpp"
 #include "protocols/errors.hpp"
@@ -12,6 +14,8 @@ constexpr std::size_t max_stop_tokens = 1024;
 
 constexpr std::array limit_keys{"max_tokens", "max_completion_tokens", "max_new_tokens",
                                 "n_predict"};
+constexpr std::array constraint_keys{"response_format", "json_schema", "regex", "choices",
+                                     "grammar"};
 /// Labels, and hints about caching or billing. They change no text, and are not kept.
 constexpr std::array hint_keys{
     "user",         "metadata",         "safety_identifier",      "request_id",   "store",
@@ -30,23 +34,23 @@ constexpr std::array missing_features{
     MissingFeature{"best_of", "1"},
     MissingFeature{"echo", "false"},
     MissingFeature{"suffix", R"("")"},
-    MissingFeature{"frequency_penalty", "0"},
-    MissingFeature{"presence_penalty", "0"},
-    MissingFeature{"logit_bias", "{}"},
-    MissingFeature{"top_logprobs", "0"},
     MissingFeature{"tools", "[]"},
     MissingFeature{"functions", "[]"},
     MissingFeature{"tool_choice", R"("none")", R"("auto")"},
     MissingFeature{"function_call", R"("none")", R"("auto")"},
     MissingFeature{"parallel_tool_calls", "false", "true"},
     MissingFeature{"modalities", R"(["text"])"},
-    MissingFeature{"response_format", R"({"type":"text"})"},
     MissingFeature{"verbosity", R"("medium")"},
 };
 
 bool in_scope(const RequestField& field, bool chat) {
   return field.scope == FieldScope::all ||
          field.scope == (chat ? FieldScope::chat : FieldScope::text);
+}
+
+/// A constraint has no key of its own, but one of `constraint_keys`.
+bool has_own_key(const RequestField& field, bool chat) {
+  return in_scope(field, chat) && field.name != "constraint";
 }
 
 /// By -1, llama-server and vLLM mean that there is no bound, or no fixed seed.
@@ -84,7 +88,7 @@ void read_field(const JsonField& json, const SamplingField& field, std::optional
 bool read_table_field(std::string_view key, const JsonField& json, CompletionRequest& into) {
   bool found = false;
   for_each_request_field(into.request, [&](const auto& field, auto& value) {
-    if (field.name != key || !in_scope(field, into.response.chat)) return;
+    if (field.name != key || !has_own_key(field, into.response.chat)) return;
     read_field(json, field, value);
     found = true;
   });
@@ -106,9 +110,14 @@ bool read_irregular_field(std::string_view key, const JsonField& json, Completio
     read_prompt(json, request);
   } else if (key == "chat_template_kwargs" && chat) {
     if (!json.object().empty()) request.render.variables = json.json().dump_strict();
+  } else if (std::ranges::count(constraint_keys, key) != 0) {
+    Constraint constraint;
+    read_value(json, {.name = key}, constraint);
+    if (constraint && options.constraint)
+      json.reject("give only one of response_format, json_schema, regex, choices and grammar");
+    if (constraint) options.constraint = std::move(constraint);
   } else if (key == "logprobs") {
-    if (!chat && json.number() != 0)
-      json.reject("only 0 is supported: the chosen token, with no others");
+    if (!chat) options.top_logprobs = json.integer(0, max_top_logprobs);
     into.response.logprobs = !chat || json.boolean();
   } else if (key == "seed" && json.number() < -1) {  // OpenAI's seeds are signed.
     options.sampling.seed = static_cast<std::uint64_t>(json.signed_integer(INT64_MIN, INT64_MAX));
@@ -156,8 +165,9 @@ void refuse_unless_neutral(const JsonField& body, const std::string& key, const 
   std::string keys;
   const Request any;
   for_each_request_field(any, [&](const RequestField& field, const auto& /*value*/) {
-    if (in_scope(field, chat)) keys.append(keys.empty() ? "" : ", ").append(field.name);
+    if (has_own_key(field, chat)) keys.append(keys.empty() ? "" : ", ").append(field.name);
   });
+  for (const char* name : constraint_keys) keys.append(", ").append(name);
   throw ApiError(
       400, "unsupported",
       format_text("{}: unknown key \"{}\"; the keys include {}", body.where(), key, keys), key);
@@ -217,13 +227,28 @@ class RequestWriter {
   bool is_forwarded(const RequestField& field) const {
     if (dialect_ == Dialect::drywood) return true;
     const std::string_view option = field.option.empty() ? field.name : field.option;
-    if (field.forwarding == Forwarding::refuse_others) {
+    // Other servers give no ids for the alternatives to a token.
+    if (field.forwarding == Forwarding::refuse_others || field.name == "top_logprobs") {
       fail(ErrorCode::unsupported, "{}: only a drywood server can be given this", option);
     }
     if (field.forwarding == Forwarding::refuse_llama_cpp && dialect_ == Dialect::llama_cpp) {
       fail(ErrorCode::unsupported, "{}: llama.cpp's server has no such field", option);
     }
-    return field.forwarding != Forwarding::omit_for_others;
+    return field.forwarding != Forwarding::omit_for_others && !is_idle(field.name);
+  }
+
+  /// Whether a field has no effect, so that a server which may reject it is better off without.
+  bool is_idle(std::string_view name) const {
+    const GenerateOptions& options = request_.options;
+    const SamplingOptions& sampling = options.sampling;
+    if (name == "stop") return static_cast<bool>(options.constraint);
+    if (name.starts_with("dry_") && dialect_ != Dialect::llama_cpp) {
+      if (sampling.dry_multiplier.value_or(0) == 0) return true;
+      fail(ErrorCode::unsupported, "dry_multiplier: only drywood and llama.cpp's server have DRY");
+    }
+    return dialect_ == Dialect::openai &&
+           ((name == "frequency_penalty" && sampling.frequency_penalty == 0.0F) ||
+            (name == "presence_penalty" && sampling.presence_penalty == 0.0F));
   }
 
   void add_field(const RequestField& field, Json json) {
@@ -231,7 +256,12 @@ class RequestWriter {
     const SamplingOptions& sampling = request_.options.sampling;
     if (name == "max_tokens") return add_limit(json);
     if (name == "logprobs") return add_logprobs();
-    if (name == "chat_template_kwargs") json = parsed_variables();
+    if (name == "constraint") return add_constraint(json.get<Json::Object>()->front());
+    if (name == "chat_template_kwargs")
+      json = parsed_object(request_.render.variables, "variables");
+    if (name == "logit_bias" && (dialect_ == Dialect::openai || dialect_ == Dialect::vllm)) {
+      json = mapped_biases();
+    }
     if (name == "top_k" && sampling.top_k == 0U && dialect_ == Dialect::vllm) {
       json = -1;  // Older releases refuse 0.
     }
@@ -246,11 +276,45 @@ class RequestWriter {
     body_.add(renamed ? field.llama_cpp_name : name, std::move(json));
   }
 
-  Json parsed_variables() const {
-    auto parsed = guard([&] { return parse_strict_json(request_.render.variables, "variables"); });
-    if (parsed && parsed->get<Json::Object>() != nullptr) return *std::move(parsed);
-    fail(ErrorCode::invalid_argument, "{}",
-         parsed ? "variables: expected one JSON object" : parsed.error().message);
+  static Json parsed_object(std::string_view text, std::string_view name) {
+    auto parsed = guard([&] { return parse_strict_json(text, name); });
+    if (!parsed) fail(ErrorCode::invalid_argument, "{}", parsed.error().message);
+    if (parsed->get<Json::Object>() == nullptr)
+      fail(ErrorCode::invalid_argument, "{}: expected one JSON object", name);
+    return *std::move(parsed);
+  }
+
+  // llama.cpp passes over the keywords of a schema that it lacks, and vLLM's releases each ignore
+  // the others' fields for the remaining kinds.
+  void add_constraint(const std::pair<std::string, Json>& member) {
+    const Constraint& constraint = request_.options.constraint;
+    const bool llama_cpp = dialect_ == Dialect::llama_cpp;
+    if (dialect_ == Dialect::drywood || (llama_cpp && member.first == "grammar")) {
+      body_.add(member.first, member.second);
+    } else if (chat_ && constraint.kind() == Constraint::Kind::json_schema &&
+               constraint.source() == any_object_schema) {
+      body_.add("response_format", Json().add("type", "json_object"));
+    } else if (chat_ && constraint.kind() == Constraint::Kind::json_schema && !llama_cpp) {
+      const Json format = Json()
+                              .add("name", "reply")
+                              .add("strict", true)
+                              .add("schema", parsed_object(constraint.source(), "json_schema"));
+      body_.add("response_format", Json().add("type", "json_schema").add("json_schema", format));
+    } else {
+      fail(ErrorCode::unsupported, "{}: this server is not known to enforce it", member.first);
+    }
+  }
+
+  Json mapped_biases() const {
+    std::map<Token, float> sums;
+    for (const LogitBias& entry : request_.options.logit_bias) sums[entry.token] += entry.bias;
+    Json map;
+    for (const auto& [token, bias] : sums) {
+      if (bias != -INFINITY && !(std::abs(bias) <= max_mapped_bias))
+        fail(ErrorCode::unsupported, "logit_bias: this server takes -100 to 100, found {}", bias);
+      map.add(std::to_string(token), static_cast<double>(std::max(bias, -max_mapped_bias)));
+    }
+    return map;
   }
 
   void add_limit(const Json& limit) {
@@ -272,6 +336,11 @@ class RequestWriter {
   void add_dialect_fields() {
     // The model has been chosen, whatever a gateway's default class is.
     if (dialect_ == Dialect::drywood) body_.add("class", "core").add("return_tokens", true);
+    // vLLM refuses to continue a message while it is to begin another, which is its default.
+    if (dialect_ != Dialect::drywood && chat_ && request_.render.continue_final_message &&
+        request_.render.add_generation_prompt) {
+      body_.add("add_generation_prompt", false);
+    }
     // Otherwise it would take a model's thinking out of the text.
     if (dialect_ == Dialect::llama_cpp && chat_) body_.add("reasoning_format", "none");
     // These keep one tenant from learning another's prompts by how fast the server's cache answers.
@@ -309,6 +378,8 @@ void read_request(const JsonField& body, CompletionRequest& into, std::string_vi
   std::string current;
   try {
     drop_default_limit(body, request.options);
+    const auto given = [&](const char* key) { return static_cast<bool>(body[key]); };
+    if (std::ranges::any_of(constraint_keys, given)) request.options.constraint = {};
     for (const auto& [key, json] : body.members()) {
       current = key.substr(0, 100);
       const bool known =
@@ -328,11 +399,16 @@ void read_request(const JsonField& body, CompletionRequest& into, std::string_vi
     throw ApiError(400, "invalid_argument", problem.error().message.substr(0, 500), current);
   }
   into.route.stream = into.response.stream;
+  // Alternatives that are asked for must show somewhere.
+  if (request.options.top_logprobs != 0 && !into.response.return_tokens)
+    into.response.logprobs = true;
   request.options.logprobs = into.response.logprobs || into.response.return_tokens;
 }
 
 std::string write_request(const Request& request, const RemoteModel& model) {
   check_one_input(request);
+  if (request.options.process_logits)
+    fail(ErrorCode::unsupported, "process_logits: a function cannot be sent to a server");
   resolve_sampling(request.options.sampling);
   return RequestWriter(request, model).write();
 }

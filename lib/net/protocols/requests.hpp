@@ -18,6 +18,7 @@ struct ResponseOptions {
   bool include_usage = false;
   bool logprobs = false;
   bool return_tokens = false;
+  std::size_t choices = 1;  ///< OpenAI's `n`, which only the server reads.
 };
 
 struct CompletionRequest {

@@ -16,8 +16,13 @@ std::size_t held_bytes(const Reply& reply, const Completion& completion) {
   constexpr std::size_t event_bytes = 48;  // An entry of the log, in a list that may be half full.
   std::size_t events = 0;
   while (reply.event(events).value_or(ReplyEvent()).kind != ReplyEvent::Kind::end) ++events;
+  std::size_t scores = completion.prompt_logprobs.capacity() * sizeof(TokenLogprob);
+  for (const auto* lists : {&completion.top_logprobs, &completion.prompt_top_logprobs}) {
+    for (const auto& list : *lists)
+      scores += 2 * sizeof(list) + list.capacity() * sizeof(TokenLogprob);
+  }
   // The log keeps the buffers that its text has outgrown, and a merged reply has a copy as well.
-  return bookkeeping + events * event_bytes + 4 * completion.text.capacity() +
+  return bookkeeping + scores + events * event_bytes + 4 * completion.text.capacity() +
          completion.tokens.capacity() * sizeof(Token) +
          completion.logprobs.capacity() * sizeof(float);
 }
@@ -26,23 +31,48 @@ std::size_t held_bytes(const Reply& reply, const Completion& completion) {
 
 StoredResponse::StoredResponse(Router& router, openai::CompletionRequest request,
                                std::unique_ptr<BodyBudget::Charge> charge)
-    : id_(random_id()), created_(std::time(nullptr)), charge_(std::move(charge)), reply_([&] {
-        if (charge_)
-          request.request.options.on_done = [this](const Completion&) { charge_.reset(); };
-        return router.submit(std::move(request.request), std::move(request.route));
-      }()) {}
+    : id_(random_id()),
+      created_(std::time(nullptr)),
+      charge_(std::move(charge)),
+      unfinished_(request.response.choices) {
+  if (charge_) {
+    request.request.options.on_done = [this](const Completion&) {
+      if (--unfinished_ == 0) charge_.reset();
+    };
+  }
+  if (request.response.choices == 1) {  // This spares a copy of the request.
+    replies_.push_back(router.submit(std::move(request.request), std::move(request.route)));
+  } else {
+    replies_ = unwrap(router.submit(request.request, request.response.choices, request.route));
+  }
+}
 
-std::optional<Error> StoredResponse::failure() {
-  const Completion* ended = completion();
+std::vector<const Completion*> StoredResponse::completions() {
+  std::vector<const Completion*> all;
+  for (std::size_t choice = 0; choice < replies_.size(); ++choice) {
+    if (all.emplace_back(completion(choice)) == nullptr) return {};
+  }
+  return all;
+}
+
+std::optional<Error> StoredResponse::failure(std::size_t choice) {
+  const Completion* ended = completion(choice);
   if (ended == nullptr || ended->status) return std::nullopt;
   const std::lock_guard lock(mutex_);
   return ended->finish == Finish::cancelled && why_cancelled_ ? *why_cancelled_
                                                               : ended->status.error();
 }
 
+bool StoredResponse::failed() {
+  for (std::size_t choice = 0; choice < replies_.size(); ++choice) {
+    if (failure(choice)) return true;
+  }
+  return false;
+}
+
 void StoredResponse::cancel(Error why) {
   if (const std::lock_guard lock(mutex_); !why_cancelled_) why_cancelled_ = std::move(why);
-  reply_.cancel();
+  for (Reply& reply : replies_) reply.cancel();
 }
 
 /// The store's mutex guards all but `response`.
@@ -95,8 +125,7 @@ std::shared_ptr<ResponseStore::Entry> ResponseStore::find(const IdempotencyKey& 
   const auto known = by_name_.find({id.tenant, id.value});
   if (known == by_name_.end()) return nullptr;
   Entry& entry = *known->second;
-  if (id.resumes ? *id.resumes != entry.response.tag() : entry.response.failure().has_value())
-    return nullptr;
+  if (id.resumes ? *id.resumes != entry.response.tag() : entry.response.failed()) return nullptr;
   if (entry.digest == id.digest) return known->second;
   throw ApiError(422, "idempotency_key_reused",
                  "this key belongs to a request with another body. Send the same bytes again, or "
@@ -106,7 +135,7 @@ std::shared_ptr<ResponseStore::Entry> ResponseStore::find(const IdempotencyKey& 
 std::shared_ptr<ResponseStore::Entry> ResponseStore::adopt_orphan(const IdempotencyKey& id) {
   const auto [first, last] = orphans_.equal_range({id.tenant, id.digest});
   const auto orphan =
-      std::find_if(first, last, [](auto& item) { return !item.second->response.failure(); });
+      std::find_if(first, last, [](auto& item) { return !item.second->response.failed(); });
   if (orphan == last) return nullptr;
   std::shared_ptr<Entry> entry = orphan->second;
   forget(*entry);
@@ -169,8 +198,8 @@ bool ResponseStore::cancel(const std::string& tenant, const std::string& key) {
 
 void ResponseStore::sweep_running(Time now) {
   std::erase_if(running_, [&](const std::shared_ptr<Entry>& entry) {
-    const Completion* completion = entry->response.completion();
-    if (completion == nullptr) {
+    const std::vector<const Completion*> completions = entry->response.completions();
+    if (completions.empty()) {
       if (entry->cancelled || !entry->unread_for(options_.grace, now)) return false;
       ++stats_.abandoned;
       entry->cancelled = true;
@@ -178,8 +207,11 @@ void ResponseStore::sweep_running(Time now) {
       forget(*entry);
       return false;
     }
-    record_(*completion);
-    entry->bytes = held_bytes(entry->response.reply(), *completion);
+    for (std::size_t choice = 0; choice < completions.size(); ++choice) {
+      record_(*completions[choice]);
+      entry->bytes += held_bytes(entry->response.reply(choice), *completions[choice]);
+    }
+    const Completion* completion = completions.front();
     // A request that was refused has nothing to resume, and a flood of those must not evict others.
     if (entry->cancelled || (completion->text.empty() && !completion->status)) {
       forget(*entry);

@@ -1,6 +1,7 @@
 // The responses that a client can resume or retry, by tenant and idempotency key.
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <memory>
 
@@ -18,8 +19,8 @@ struct IdempotencyKey {
   std::optional<std::string> resumes{};  ///< The tag of the response whose stream it takes up.
 };
 
-/// A request's reply, which runs whether or not anyone reads it. Its text stays in the reply's own
-/// log, and each reader is a cursor there. Safe to share between threads.
+/// A request's replies, one for each choice, which run whether or not anyone reads them. The text
+/// stays in each reply's own log, and a reader is a cursor there. Safe to share between threads.
 class StoredResponse {
  public:
   /// The charge, if any, is held until the request ends.
@@ -30,14 +31,18 @@ class StoredResponse {
   /// Enough of the id to tell the responses to one key apart.
   std::string tag() const { return id_.substr(0, 8); }
   std::int64_t created() const { return created_; }
-  const Reply& reply() const { return reply_; }
+  const Reply& reply(std::size_t choice) const { return replies_[choice]; }
 
-  /// Null until the request has ended.
-  const Completion* completion() {
-    return reply_.event(SIZE_MAX, Milliseconds()) ? &reply_.wait() : nullptr;
+  /// Null until that choice has ended.
+  const Completion* completion(std::size_t choice) {
+    return replies_[choice].event(SIZE_MAX, Milliseconds()) ? &replies_[choice].wait() : nullptr;
   }
-  /// Nothing unless the request has ended in failure.
-  std::optional<Error> failure();
+  /// Empty until all choices have ended.
+  std::vector<const Completion*> completions();
+  /// Nothing unless that choice has ended in failure.
+  std::optional<Error> failure(std::size_t choice);
+  /// Whether any has.
+  bool failed();
   /// Readers get `why` in place of a plain cancellation.
   void cancel(Error why);
 
@@ -47,7 +52,8 @@ class StoredResponse {
   std::mutex mutex_;
   std::optional<Error> why_cancelled_;
   std::unique_ptr<BodyBudget::Charge> charge_;
-  Reply reply_;  ///< Last, so that its callback ends before the rest does.
+  std::atomic<std::size_t> unfinished_;
+  std::vector<Reply> replies_;  ///< Last, so that their callbacks end before the rest does.
 };
 
 /// Safe to share between threads. It must outlive its leases.
@@ -83,7 +89,7 @@ class ResponseStore {
     bool draining = false;
   };
 
-  /// `record` sees each request once, after its end, inside `sweep`.
+  /// `record` sees each reply once, after its end, inside `sweep`.
   ResponseStore(Router router, const ServerOptions& options,
                 std::function<void(const Completion&)> record);
 

@@ -14,9 +14,9 @@ namespace drywood::server {
 namespace {
 
 constexpr std::size_t longest_request_key = 128;
-constexpr std::size_t max_body_depth = 32;
 constexpr std::size_t max_body_values = 300'000;
 constexpr std::size_t max_stops = 64;
+constexpr std::size_t max_choices = 128;
 
 using openai::EventId;
 
@@ -58,13 +58,16 @@ std::size_t body_bytes_per_key(const ServerOptions& options, const Authenticator
 openai::CompletionRequest parse_body(std::string_view text, bool chat,
                                      const ServerOptions& server) {
   const auto json =
-      guard([&] { return parse_strict_json(text, "request", max_body_depth, max_body_values); });
+      guard([&] { return parse_strict_json(text, "request", max_json_depth, max_body_values); });
   if (!json) throw ApiError(400, "invalid_argument", json.error().message);
   const JsonField body = JsonField::of_message(*json, "request");
   openai::CompletionRequest parsed{.request = {.options = server.defaults},
                                    .route = {.request_class = server.default_class},
                                    .response = {.chat = chat}};
-  openai::read_request(body, parsed);
+  openai::read_request(body, parsed, "n");
+  const auto choices = guard([&] { return body["n"] ? body["n"].integer(1, max_choices) : 1; });
+  if (!choices) throw ApiError(400, "invalid_argument", choices.error().message, "n");
+  parsed.response.choices = *choices;
   GenerateOptions& options = parsed.request.options;
   if (!openai::has_token_limit(body)) {
     // A limit that the client did not choose is no reason to let a reply go round in a cycle.
@@ -151,14 +154,25 @@ class Routes {
     openai::CompletionRequest parsed = [&] {
       const std::string body = request.read_body(*charge);
       id.digest = Digest::sha256().add(request.path).add(body).hex();
-      if (body.size() <= BodyBudget::small_body) charge.reset();
       // Parsed JSON can take many times the memory of its text, so large bodies take turns.
-      const Lock turn = charge ? Lock(large_parse_) : Lock();
-      return parse_body(body, chat, options_);
+      const Lock turn = body.size() > BodyBudget::small_body ? Lock(large_parse_) : Lock();
+      openai::CompletionRequest read = parse_body(body, chat, options_);
+      // Each choice holds its own copy of the request.
+      const std::size_t bytes = body.size() * read.response.choices;
+      if (read.response.choices > 1) charge->grow_to(bytes);
+      if (bytes <= BodyBudget::small_body) charge.reset();
+      return read;
     }();
     const openai::ResponseOptions wanted = parsed.response;
     if (last_event && !wanted.stream) {
       throw ApiError(400, "invalid_argument", "Last-Event-ID: only a stream has events", "stream");
+    }
+    if (wanted.choices > 1 && !models_.small_model.empty() &&
+        parsed.route.request_class == RequestClass::automatic) {
+      throw ApiError(400, "unsupported",
+                     "request: n: all choices must come from one model, so give the class core or "
+                     "non-core",
+                     "n");
     }
     parsed.route.model = models_.model_id(parsed.route.model);
     if (chat) models_.require_templates(parsed.route);

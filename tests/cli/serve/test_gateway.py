@@ -23,6 +23,13 @@ class Gateway(ServerTest):
         rich = ask("é\0", top_k=9, repetition_penalty=1.3, seed=-5, stop="ab", return_tokens=True)
         for body in (rich, rich | {"model": "other", "add_generation_prompt": False, "top_p": 0}):
             self.assertEqual(essence(gateway.answer(body)), essence(replica.answer(body)))
+        scored = ask(regex="[a-z]{9}", logit_bias={"100": -100, "101": 3}, dry_multiplier=1)
+        scored |= {"top_logprobs": 2, "prompt_logprobs": 3, "return_tokens": True, "stream": False}
+        ours, its = (server.answer(scored) for server in (gateway, replica))
+        self.assertEqual(essence(ours), essence(its))
+        for name, size in (("top_logprobs", 9), ("prompt_logprobs", 3), ("prompt_top_logprobs", 3)):
+            self.assertEqual(ours["drywood"][name], its["drywood"][name])
+            self.assertEqual(len(ours["drywood"][name]), size)
         for prompt in ("Oak", [5, 6]):
             body = rich | {"messages": None, "prompt": prompt}
             answers = [essence(server.answer(body, path=TEXT)) for server in (gateway, replica)]

@@ -1,10 +1,13 @@
 """The official clients of OpenAI and Prometheus, unchanged."""
 
 import asyncio
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 from typing import Any
 
+import jsonschema
 import openai
 from harness import PATIENCE
 from openai.types import Completion, Model
@@ -82,6 +85,81 @@ class OpenAI(ServerTest):
             stream = client.completions.create(model=name, prompt="Oak is", stream=True, **OPTIONS)
             self.assertEqual("".join(chunk.choices[0].text for chunk in stream), expected["text"])
 
+    def test_constraints(self) -> None:
+        create = self.client(self.serve(self.model).url).chat.completions.create
+        options = {"model": "tiny", "messages": MESSAGES, "temperature": 1, "max_tokens": 2000}
+        members = {"wood": {"enum": ["oak", None]}, "rings": {"const": 2**63 + 1}}
+        schema = {"type": "object", "properties": members, "required": [*members]}
+        schema["additionalProperties"] = False
+        wanted = {"type": "json_schema", "json_schema": {"name": "log", "schema": schema}}
+        for choice in create(response_format=wanted, n=3, seed=1, **options).choices:
+            self.assertEqual(choice.finish_reason, "stop")
+            jsonschema.validate(json.loads(choice.message.content, parse_float=Decimal), schema)
+        cut = create(response_format={"type": "json_object"}, **options | {"max_tokens": 1})
+        self.assertEqual(cut.choices[0].finish_reason, "length")
+        self.assertIn(cut.choices[0].message.content.strip(), ("", "{"))
+        for field in {"regex": "oak|ash"}, {"choices": ["oak"]}, {"grammar": 'root ::= "ash"'}:
+            stream = create(extra_body=field, stream=True, **options)
+            self.assertIn("".join(c.choices[0].delta.content or "" for c in stream), ("oak", "ash"))
+        for field, words in (
+            ({"json_schema": {"$ref": "#/missing"}}, "missing"),
+            ({"regex": "a", "choices": ["a"]}, "only one"),
+        ):
+            for streamed in False, True:
+                with self.assertRaisesRegex(openai.BadRequestError, words):
+                    create(extra_body=field, stream=streamed, **options)
+
+    def test_logit_control(self) -> None:
+        create = self.client(self.serve(self.model).url).chat.completions.create
+
+        def answer(messages: Any = MESSAGES, **more: Any) -> Any:
+            return create(model="tiny", messages=messages, max_tokens=5, temperature=0, **more)
+
+        a, b = (str(byte + 3) for byte in b"ab")
+        self.assertEqual(answer(logit_bias={a: 100}).choices[0].message.content, "aaaaa")
+        either = {"choices": ["a", "b"]}
+        for banned, left in ((a, "b"), (b, "a")):
+            reply = answer(logit_bias={banned: -100}, extra_body=either)
+            self.assertEqual(reply.choices[0].message.content, left)
+        least = answer(logit_bias={a: 50}, extra_body={"regex": "a*", "min_tokens": 5})
+        self.assertEqual(least.usage.completion_tokens, 5)
+        begun = [*MESSAGES, {"role": "assistant", "content": "Yes"}]
+        continued = answer(begun, extra_body={"continue_final_message": True})
+        self.assertEqual(continued.usage.prompt_tokens, answer().usage.prompt_tokens + 3)
+
+    def test_choices_stream_with_their_logprobs(self) -> None:
+        server = self.serve(self.model)
+        client = self.client(server.url)
+        body = {"model": "tiny", "messages": MESSAGES, "logprobs": True, "top_logprobs": 3}
+        body |= OPTIONS | {"n": 2}
+        whole = client.chat.completions.create(**body)
+        self.assert_shape(ChatCompletion, whole)
+        chunks = list(client.chat.completions.create(stream=True, **body))
+        for chunk in chunks:
+            self.assert_shape(ChatCompletionChunk, chunk)
+        for index, choice in enumerate(whole.choices):
+            expected = self.alone({"messages": MESSAGES} | OPTIONS | {"seed": 3 + index})
+            self.assertEqual((choice.index, choice.message.content), (index, expected["text"]))
+            parts = [c.choices[0] for c in chunks if c.choices[0].index == index]
+            self.assertEqual("".join(p.delta.content or "" for p in parts), expected["text"])
+            self.assertTrue(parts[1].logprobs.content)
+            streamed = [item for p in parts if p.logprobs for item in p.logprobs.content]
+            for ours, its in zip(streamed, choice.logprobs.content, strict=True):
+                self.assertEqual((ours.bytes, ours.top_logprobs), (its.bytes, its.top_logprobs))
+                self.assertEqual(len(ours.top_logprobs), 3)
+                self.assertGreaterEqual(ours.top_logprobs[0].logprob, ours.logprob)
+        counts = [len(choice.logprobs.content) for choice in whole.choices]
+        self.assertEqual(whole.usage.completion_tokens, sum(counts))
+
+        body |= {"stream": True, "max_tokens": 8}
+        key = {"Idempotency-Key": "cut"}
+        self.assertEqual(server.event_by_event(body, key), server.stream(body, key))
+
+        text = client.completions.create(model="tiny", prompt="Oak is", logprobs=2, **OPTIONS)
+        self.assert_shape(Completion, text)
+        scores = text.choices[0].logprobs
+        self.assertEqual([len(top) for top in scores.top_logprobs], [2] * len(scores.tokens))
+
     def test_many_at_once_with_heartbeats(self) -> None:
         url = self.serve(self.model, "--concurrency", 2, "--heartbeat", 0.01, *SLOWLY).url
 
@@ -106,7 +184,7 @@ class OpenAI(ServerTest):
             create(model="gpt-4o", messages=MESSAGES)
         self.assertEqual(caught.exception.code, "model_not_found")
         with self.assertRaises(openai.BadRequestError) as caught:
-            create(model="tiny", messages=MESSAGES, n=2)
+            create(model="tiny", messages=MESSAGES, n=129)
         self.assertEqual(caught.exception.param, "n")
         for stream in (False, True):
             with self.assertRaises(openai.BadRequestError) as caught:
@@ -160,7 +238,7 @@ class OpenAI(ServerTest):
         name = 'a "quoted" \\ name'
         server = self.serve(f"{name}={self.model}")
         answers = [server.answer(ask(seed=seed)) for seed in range(3)]
-        server.post(ask(n=2))
+        server.post(ask(n=0))
         families = list(text_string_to_metric_families(server.metrics()))
 
         def value(sample_name: str, **labels: str) -> float:
