@@ -38,6 +38,26 @@ class MatchTest(CommandTest):
         self.assertEqual([error[:6] for error in errors], ["line 6", "line 7", "line 8"])
         self.assertIn("#/items/uniqueItems", errors[0])
 
+    def test_a_schema_is_taken_as_it_is_written(self) -> None:
+        big = 2**64 + 1
+        deep = "[" * 63 + "]" * 63
+        lines = [
+            '{"schema": true, "texts": ["1"]}',
+            f'{{"texts": ["{big}", "{big - 1}"], "sch\\u0065ma" : {{"const": {big}}} }}',
+            '{"schema": {"const": null, "default": ' + deep + '}, "texts": ["null", "0"]}',
+            '{"schema": null, "regex": "\\"schema\\":", "texts": ["\\"schema\\":"]}',
+            '{"schema": false, "texts": ["1"]}',
+            '{"schema": {]}, "texts": []}',
+            '{"schema": {}}',
+        ]
+        results = self.records("match", "model", stdin="\n".join(lines).encode())
+        self.assertEqual(
+            [result.get("accepted") for result in results],
+            [[True], [True, False], [True, False], [True], None, None, None],
+        )
+        self.assertIn("no value satisfies", results[4]["error"])
+        self.assertEqual(results[6]["error"], 'line 7: "texts" is missing')
+
     def test_people_are_shown_where_a_text_was_refused(self) -> None:
         line = json.dumps({"regex": "[0-9]{2}", "texts": ["12", "1?", "1"]})
         self.assertEqual(

@@ -6,7 +6,7 @@ import shlex
 from harness import CommandTest
 
 COMMANDS = ["pull", "quantize", "run", "batch", "eval", "bench", "tokenize", "template", "info"]
-COMMANDS += ["warm", "profile", "match"]
+COMMANDS += ["warm", "profile", "match", "score"]
 
 WRONG = {
     "": "a command is required",
@@ -29,6 +29,15 @@ WRONG = {
     "run m hi --top-p 0": "--top-p",
     "run m hi --min-p 0,5": "--min-p",
     "run m hi --stop ''": "--stop",
+    "run m hi --min-tokens -1": "--min-tokens",
+    "run m hi --frequency-penalty -2.5": "from -2 to 2",
+    "run m hi --dry-allowed-length 0": "--dry-allowed-length",
+    "run m hi --json-schema missing.json": "missing.json",
+    "run m hi --grammar /dev/null": "is empty",
+    "run m hi --regex a --choice a": "excludes",
+    "run m hi --choice ''": "--choice",
+    "score m hi": "--choice",
+    "score m --choice a": "PROMPT",
     "run m hi --kv-type int4": "int8|f16",
     "run m hi --kv-memory 64Q": "64M",
     "run m hi --kv-memory -64M": "--kv-memory",

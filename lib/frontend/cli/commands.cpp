@@ -149,9 +149,9 @@ void declare_info(CLI::App& program, Options& options) {
 
 void declare_commands(CLI::App& program, Options& options) {
   for (const auto declare :
-       {declare_pull, declare_quantize, declare_run, declare_batch, declare_serve, declare_warm,
-        declare_eval, declare_bench, declare_profile, declare_tokenize, declare_template,
-        declare_match, declare_info}) {
+       {declare_pull, declare_quantize, declare_run, declare_batch, declare_score, declare_serve,
+        declare_warm, declare_eval, declare_bench, declare_profile, declare_tokenize,
+        declare_template, declare_match, declare_info}) {
     declare(program, options);
   }
 }

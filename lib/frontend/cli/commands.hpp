@@ -71,6 +71,9 @@ struct Options {
   std::string system{};
   bool raw = false;
 
+  // score
+  std::vector<std::string> choices{};
+
   // batch
   std::string requests{};
   std::size_t concurrency = EngineOptions{}.max_running;
@@ -108,6 +111,7 @@ void template_command(const Options& options);
 void info_command(const Options& options);
 
 void declare_match(CLI::App& program, Options& options);
+void declare_score(CLI::App& program, Options& options);
 void declare_serve(CLI::App& program, Options& options);
 void declare_warm(CLI::App& program, Options& options);
 

@@ -89,10 +89,26 @@ void Declaration::withdraw(const char* name) { app_->remove_option(app_->get_opt
 
 Argument Declaration::value(const char* name, const char* kind, const char* help,
                             const Receiver& receive) {
+  return add_option(name, kind, help, [receive](const std::vector<std::string>& texts) {
+    for (const std::string& text : texts) receive(text);
+  });
+}
+
+Argument Declaration::values(const char* name, const char* kind, const char* help,
+                             const ListReceiver& receive) {
+  const auto checked = [receive](const std::vector<std::string>& texts) {
+    for (const std::string& text : texts) nonempty(text);
+    receive(texts);
+  };
+  return add_option(name, kind, help, checked).repeated();
+}
+
+Argument Declaration::add_option(const char* name, const char* kind, const char* help,
+                                 const ListReceiver& receive) {
   const CLI::callback_t callback = [name = std::string(name),
                                     receive](const CLI::results_t& texts) {
     try {
-      for (const std::string& text : texts) receive(text);
+      receive(texts);
     } catch (const Failure& problem) {
       fail_usage("{}: {}", name, problem.what());
     }

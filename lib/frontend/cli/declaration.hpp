@@ -44,12 +44,16 @@ class Argument {
 class Declaration {
  public:
   using Receiver = std::function<void(const std::string&)>;
+  using ListReceiver = std::function<void(const std::vector<std::string>&)>;
 
   Declaration(CLI::App& program, Options& options, const char* name, const char* summary,
               const char* example, void (*command)(const Options&));
 
   Argument flag(const char* name, bool& target, const char* help);
   Argument value(const char* name, const char* kind, const char* help, const Receiver& receive);
+  /// A flag that may be repeated. `receive` gets all its values at once, none of them empty.
+  Argument values(const char* name, const char* kind, const char* help,
+                  const ListReceiver& receive);
 
   template <class Target>
   Argument text(const char* name, const char* kind, Target& target, const char* help) {
@@ -89,11 +93,10 @@ class Declaration {
     value(name, kind, help, [&target](const std::string& given) { target = nonempty(given); });
   }
 
-  void list(const char* name, const char* kind, std::vector<std::string>& target,
-            const char* help) {
-    value(name, kind, help, [&target](const std::string& given) {
-      target.push_back(nonempty(given));
-    }).repeated();
+  Argument list(const char* name, const char* kind, std::vector<std::string>& target,
+                const char* help) {
+    return values(name, kind, help,
+                  [&target](const std::vector<std::string>& given) { target = given; });
   }
 
   template <class Target, class Value>
@@ -113,6 +116,8 @@ class Declaration {
 
  private:
   static const std::string& nonempty(const std::string& given);
+  Argument add_option(const char* name, const char* kind, const char* help,
+                      const ListReceiver& receive);
 
   CLI::App* app_;
 };

@@ -202,7 +202,12 @@ EngineOptions engine_options(const Options& options, EngineOptions engine) {
 
 Engine start_engine(const Options& options, EngineOptions engine) {
   engine = engine_options(options, std::move(engine));
-  return unwrap(Engine::create(open_model(options.model, options.compute), engine));
+  const Model model = open_model(options.model, options.compute);
+  // Otherwise each message of a chat, and each line of a batch, would fail on its own.
+  if (const Constraint& constraint = options.generate.constraint) {
+    unwrap(Matcher::create(model.tokenizer(), constraint));
+  }
+  return unwrap(Engine::create(model, engine));
 }
 
 Json completion_record(const Completion& completion) {
@@ -212,6 +217,24 @@ Json completion_record(const Completion& completion) {
                              {"prompt_tokens", completion.prompt_tokens},
                              {"cached_tokens", completion.cached_tokens}};
   if (!completion.logprobs.empty()) record.add("logprobs", completion.logprobs);
+  const auto entries = [](const std::vector<TokenLogprob>& tokens) {
+    Json::Array list;
+    for (const TokenLogprob& entry : tokens) {
+      list.emplace_back(Json::Object{{"token", entry.token}, {"logprob", entry.logprob}});
+    }
+    return list;
+  };
+  const auto add_top = [&](const char* key, const std::vector<std::vector<TokenLogprob>>& places) {
+    if (places.empty() || places.front().empty()) return;
+    Json::Array lists;
+    for (const auto& place : places) lists.emplace_back(entries(place));
+    record.add(key, std::move(lists));
+  };
+  add_top("top_logprobs", completion.top_logprobs);
+  if (!completion.prompt_logprobs.empty()) {
+    record.add("prompt_logprobs", entries(completion.prompt_logprobs));
+  }
+  add_top("prompt_top_logprobs", completion.prompt_top_logprobs);
   return openai::with_details(std::move(record), completion);
 }
 

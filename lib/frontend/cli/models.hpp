@@ -39,7 +39,7 @@ std::vector<std::string> ignored_settings(const Model& model);
 /// Completes `engine` from the flags, with a backend of its own.
 EngineOptions engine_options(const Options& options, EngineOptions engine = {});
 
-/// The same, and opens the model.
+/// The same, and opens the model. Fails if the constraint of the flags cannot be enforced.
 Engine start_engine(const Options& options, EngineOptions engine = {});
 
 /// The result of `run` and `batch`.

@@ -14,6 +14,9 @@ namespace {
 
 /// Says why an answer ended before the model had finished it, if it did.
 void note_cut(const Completion& completion, const ModelInfo& model, const Options& options) {
+  if (completion.finish == Finish::cancelled && options.generate.constraint) {
+    note("The answer was cut by Ctrl-C, so it may not satisfy its constraint");
+  }
   if (completion.finish == Finish::repetition) {
     note(
         "The answer was cut because it kept repeating itself. Try --temperature or "
@@ -35,6 +38,15 @@ void note_cut(const Completion& completion, const ModelInfo& model, const Option
   }
 }
 
+/// A constrained answer is valid only if it ran to its end. JSON shows that in `finish`, but plain
+/// text does not, so there an early end is a failure.
+Status answer_status(const Completion& completion, const Options& options) {
+  const bool cut = completion.finish != Finish::stop && completion.finish != Finish::error;
+  if (!cut || !options.generate.constraint || options.json) return completion.status;
+  return Error{ErrorCode::limit_exceeded,
+               "the answer was cut short, so it may not satisfy its constraint"};
+}
+
 /// Prints the reply as it grows, or as JSON once it has ended. The caller reports a failure.
 const Completion& print_reply(Reply& reply, const Engine& engine, const Options& options) {
   const bool json = options.json;
@@ -52,7 +64,7 @@ const Completion& print_reply(Reply& reply, const Engine& engine, const Options&
 void answer_once(Engine& engine, const Options& options, const std::string& prompt) {
   const bool hinted = note_ignored_stdin(options);
   Reply reply = engine.submit(prompt_request(options, prompt));
-  unwrap(print_reply(reply, engine, options).status);
+  unwrap(answer_status(print_reply(reply, engine, options), options));
   // A slow program at the other end of the pipe may have written by now.
   if (!hinted) note_ignored_stdin(options);
 }
@@ -85,10 +97,11 @@ void run_chat(const Engine& engine, const Options& options) {
     generate.cancel = ctrl_c.token();
     Reply reply = chat.send(*message, generate);
     const Completion& completion = print_reply(reply, engine, options);
-    if (completion.finish != Finish::error) continue;
+    const Status status = answer_status(completion, options);
+    if (status || completion.finish == Finish::cancelled) continue;
     // A person can try another message. A script's later lines may rest on this one.
-    if (!interactive) unwrap(completion.status);
-    note("drywood: " + completion.status.error().message);
+    if (!interactive) unwrap(status);
+    note("drywood: " + status.error().message);
   }
   if (interactive) show_on_terminal("\n");
 }

@@ -51,6 +51,39 @@ void declare_store(Declaration& command, StoreFlags& flags) {
       });
 }
 
+void declare_constraint(Declaration& command, Constraint& constraint) {
+  const auto from_file = [&constraint](Constraint (*make)(std::string)) {
+    return [&constraint, make](const std::string& path) {
+      std::string text = read_text(path);
+      if (trimmed(text).empty()) fail("{} is empty", input_name(path));
+      constraint = make(std::move(text));
+    };
+  };
+  const Argument schema =
+      command.value("--json-schema", "FILE", "Answer with JSON that is valid under this schema",
+                    from_file(Constraint::json_schema));
+  const Argument grammar =
+      command
+          .value("--grammar", "FILE", "Answer with a text of this GBNF grammar",
+                 from_file(Constraint::grammar))
+          .excludes(schema);
+  const auto set_regex = [&constraint](const std::string& given) {
+    constraint = Constraint::regex(given);
+  };
+  const Argument regex =
+      command.value("--regex", "PATTERN", "Answer with a text that this matches in full", set_regex)
+          .excludes(schema)
+          .excludes(grammar);
+  const auto set_choices = [&constraint](const std::vector<std::string>& given) {
+    constraint = Constraint::choice(given);
+  };
+  command
+      .values("--choice", "TEXT", "Answer with exactly one of these; may be repeated", set_choices)
+      .excludes(schema)
+      .excludes(grammar)
+      .excludes(regex);
+}
+
 std::string read_prompt_file(const std::string& path, bool raw) {
   const std::string text = read_text(path);
   const std::string_view content = trimmed(text);
@@ -153,7 +186,10 @@ void declare_generation(Declaration& command, Options& options) {
                   // An answer without a limit must still end when it is stuck.
                   if (!limit) generate.stop_on_repetition = true;
                 });
+  command.whole("--min-tokens", generate.min_tokens, {0, max_token_count},
+                "Rule out stop tokens until the answer is this long (default: 0)");
   declare_sampling(command, generate.sampling);
+  declare_constraint(command, generate.constraint);
   command.list("--stop", "TEXT", generate.stop, "End before this text; may be repeated");
   declare_tenant(command, generate);
   command.size("--memory", options.compute.memory,

@@ -17,10 +17,10 @@ void declare_health(Declaration& command, HealthOptions& health);
 /// What `start_engine` reads.
 void declare_engine(Declaration& command, Options& options);
 void declare_tenant(Declaration& command, GenerateOptions& generate);
-/// Sampling, and where an answer ends.
+/// Sampling, constraints, and where an answer ends.
 void declare_generation(Declaration& command, Options& options);
 
-// The prompt of `run` and `warm`, which must agree on it to the token.
+// The prompt of `run`, `score` and `warm`, which must agree on it to the token.
 
 /// PROMPT, --prompt-file, --system and --raw.
 void declare_prompt(Declaration& command, Options& options, const char* help);
