@@ -46,6 +46,14 @@ function(drywood_sources)
   set_source_files_properties(${ARGN} TARGET_DIRECTORY drywood PROPERTIES UNITY_GROUP ${folder})
 endfunction()
 
+# The same for a folder with no hot loop, which a release optimises for size to keep hosts small.
+function(drywood_compact_sources)
+  get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
+  target_sources(drywood_compact PRIVATE ${ARGN})
+  set_source_files_properties(${ARGN} TARGET_DIRECTORY drywood_compact
+                              PROPERTIES UNITY_GROUP ${folder})
+endfunction()
+
 # Adds one file that is compiled alone, with the options that follow its name.
 function(drywood_source_with_options file)
   target_sources(drywood PRIVATE ${file})

@@ -29,6 +29,17 @@ target_include_directories(drywood SYSTEM PRIVATE ${DRYWOOD_XXHASH_INCLUDE_DIR}
 target_link_libraries(drywood PRIVATE Threads::Threads PkgConfig::drywood_text
   "$<BUILD_INTERFACE:drywood_internals;Eigen3::Eigen;nlohmann_json::nlohmann_json>")
 
+# The files of a unity build cannot have options of their own, so these have a target of their own.
+add_library(drywood_compact OBJECT)
+drywood_archive_defaults(drywood_compact)
+set_target_properties(drywood_compact PROPERTIES UNITY_BUILD_MODE GROUP)
+target_compile_options(drywood_compact PRIVATE $<$<CONFIG:Release>:-Os>)
+target_include_directories(drywood_compact PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(drywood_compact SYSTEM PRIVATE ${DRYWOOD_XXHASH_INCLUDE_DIR})
+target_link_libraries(drywood_compact PRIVATE Threads::Threads PkgConfig::drywood_text
+                      drywood_internals)
+target_sources(drywood PRIVATE $<TARGET_OBJECTS:drywood_compact>)
+
 foreach(folder foundation/os foundation/base foundation/format
                compute/codec compute/kernels compute/backend
                text/tokenizer text/jinja text/grammar text/chat

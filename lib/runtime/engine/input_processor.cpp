@@ -6,7 +6,7 @@
 
 #include "base/access.hpp"
 #include "base/error.hpp"
-#include "grammar/token_matcher.hpp"
+#include "grammar/constraint_impl.hpp"
 #include "model/kv_cache_impl.hpp"
 #include "model/model_impl.hpp"
 #include "request/fields.hpp"
@@ -116,8 +116,8 @@ LogitOptions InputProcessor::take_logit_options(GenerateOptions& options) const 
   // A model may have more logits than its tokenizer has tokens. The matcher never allows those.
   std::erase_if(matching.stop_tokens,
                 [&](Token token) { return std::cmp_greater_equal(token, tokenizer.size()); });
-  logits.constraint =
-      grammar::TokenMatcher::create(tokenizer, options.constraint, std::move(matching));
+  logits.constraint = detail::ConstraintImpl::of(options.constraint)
+                          .create_matcher(tokenizer, options.constraint, std::move(matching));
   return logits;
 }
 

@@ -1,1 +1,1 @@
-drywood_sources(reply.cpp reply_impl.cpp reply_log.cpp reply_registry.cpp)
+drywood_compact_sources(reply.cpp reply_impl.cpp reply_log.cpp reply_registry.cpp)

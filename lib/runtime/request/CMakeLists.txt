@@ -1,1 +1,1 @@
-drywood_sources(fields.cpp)
+drywood_compact_sources(fields.cpp)

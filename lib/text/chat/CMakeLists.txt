@@ -1,1 +1,1 @@
-drywood_sources(chat_source.cpp chat_template.cpp)
+drywood_compact_sources(chat_source.cpp chat_template.cpp)

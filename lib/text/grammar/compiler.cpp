@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "base/access.hpp"
+#include "grammar/constraint_impl.hpp"
 #include "grammar/regex.hpp"
 #include "tokenizer/unicode.hpp"
 
@@ -11,11 +11,7 @@ namespace {
 
 /// Returns the size of the constraint's texts.
 std::size_t check_source(const Constraint& constraint) {
-  const Constraint::Kind kind = constraint.kind();
-  if (kind != Constraint::Kind::none && kind != Constraint::Kind::json &&
-      !Access::impl(constraint)) {
-    fail(ErrorCode::out_of_memory, "there was no memory to make the constraint");
-  }
+  if (constraint) detail::ConstraintImpl::of(constraint);
   std::size_t bytes = constraint.source().size();
   for (const std::string& choice : constraint.choices()) bytes += choice.size();
   if (bytes > max_source_bytes) {

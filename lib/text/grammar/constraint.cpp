@@ -1,17 +1,12 @@
-// The public `Constraint` and `Matcher`.
+// The makers of a `Constraint`, and the public `Matcher`.
 #include "drywood/constraint.hpp"
 
 #include <utility>
 
 #include "base/access.hpp"
-#include "grammar/token_matcher.hpp"
+#include "grammar/constraint_impl.hpp"
 
 namespace drywood {
-
-struct detail::ConstraintImpl {
-  std::string source;
-  std::vector<std::string> choices;
-};
 
 struct detail::MatcherImpl {
   static grammar::TokenMatcher& of(Matcher& matcher) {
@@ -27,8 +22,8 @@ struct detail::MatcherImpl {
 Constraint::Constraint(Kind kind, std::string source, std::vector<std::string> choices) noexcept
     : kind_(kind) {
   static_cast<void>(guard([&] {
-    impl_ = std::make_shared<const detail::ConstraintImpl>(
-        detail::ConstraintImpl{std::move(source), std::move(choices)});
+    impl_ = std::make_shared<const detail::ConstraintImpl>(detail::ConstraintImpl{
+        std::move(source), std::move(choices), &grammar::TokenMatcher::create});
   }));
 }
 
@@ -44,28 +39,10 @@ Constraint Constraint::grammar(std::string gbnf) noexcept {
   return {Kind::grammar, std::move(gbnf), {}};
 }
 
-Constraint Constraint::json() noexcept {
-  Constraint any;
-  any.kind_ = Kind::json;
-  return any;
-}
+Constraint Constraint::json() noexcept { return {Kind::json, {}, {}}; }
 
 Constraint Constraint::json_schema(std::string schema) noexcept {
   return {Kind::json_schema, std::move(schema), {}};
-}
-
-std::string_view Constraint::source() const noexcept {
-  return impl_ ? impl_->source : std::string_view();
-}
-
-std::span<const std::string> Constraint::choices() const noexcept {
-  return impl_ ? impl_->choices : std::span<const std::string>();
-}
-
-bool Constraint::operator==(const Constraint& other) const noexcept {
-  return kind_ == other.kind_ && source() == other.source() &&
-         std::equal(choices().begin(), choices().end(), other.choices().begin(),
-                    other.choices().end());
 }
 
 Matcher::Matcher(std::unique_ptr<detail::MatcherImpl> impl) noexcept : impl_(std::move(impl)) {}
