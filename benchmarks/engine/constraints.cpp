@@ -4,7 +4,7 @@
 namespace drywood::bench {
 namespace {
 
-constexpr int rounds = 3;
+constexpr int constraint_rounds = 3;
 
 const char* const person_schema = R"({"type": "object", "properties": {
   "first_name": {"type": "string"}, "last_name": {"type": "string"}, "age": {"type": "integer"},
@@ -32,7 +32,7 @@ void ten_fields(benchmark::State& state) {
   std::vector<double> speeds;
   std::vector<double> ratios;
   for ([[maybe_unused]] const auto iteration : state) {
-    for (int round = 0; round < rounds; ++round) {
+    for (int round = 0; round < constraint_rounds; ++round) {
       for (const std::string who : {"a baker in Lyon", "a retired pilot", "a young nurse"}) {
         const std::string tenant = who + std::to_string(round);
         const Request filling{
@@ -84,7 +84,7 @@ void scoring(benchmark::State& state) {
   std::vector<double> one;
   std::vector<double> ratios;
   for ([[maybe_unused]] const auto iteration : state) {
-    for (int round = 0; round < 2 * rounds + 1; ++round) {
+    for (int round = 0; round < 2 * constraint_rounds + 1; ++round) {
       one.push_back(time({labels[0]}));
       ratios.push_back(time(labels) / one.back());
     }

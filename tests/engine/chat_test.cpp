@@ -5,6 +5,7 @@
 #include <latch>
 
 #include "engine/fixture.hpp"
+#include "support/files.hpp"
 
 namespace drywood::test {
 namespace {
@@ -154,6 +155,18 @@ TEST_CASE("a chat takes messages, a new system prompt and a reply's prefix witho
   const std::vector<Message> history = unwrap(chat.history());
   REQUIRE(history.size() == 2);
   CHECK(history[1].content == "Well, " + reply.wait().text);
+}
+
+TEST_CASE("a prefix that the template trims is trimmed in the history too") {
+  const TempDir folder;
+  write_tiny_model(folder.path(), {.layers = 1});
+  const Model model = unwrap(
+      Model::open(folder.path(),
+                  {.chat_template = "{% for m in messages %}{{ m.content | trim }};{% endfor %}"}));
+  Chat chat(unwrap(Engine::create(model)),
+            {.history = {{"user", "Oak?"}, {"assistant", "It is "}}});
+  unwrap(chat.continue_reply({.constraint = Constraint::choice({" dry"})}).wait().status);
+  CHECK(unwrap(chat.history()).back().content == "It is dry");
 }
 
 TEST_CASE("a saved history is small, waits for no step, and restores on another model") {

@@ -117,6 +117,13 @@ TEST_CASE("a reply that is cut short says so, and a stop string cannot cut one")
   CHECK(whole.finish == Finish::stop);
 }
 
+TEST_CASE("a reply that its constraint completes is not taken for a loop") {
+  const Completion done =
+      make_engine().submit(ask("Go", {.constraint = Constraint::regex("a{512}")})).wait();
+  CHECK(done.text == std::string(512, 'a'));
+  CHECK(done.finish == Finish::stop);
+}
+
 TEST_CASE("a constraint that cannot be enforced is refused before any step") {
   Engine engine = make_engine({.own_thread = false});
   const Constraint remote = Constraint::json_schema(R"({"items": {"$ref": "other.json"}})");

@@ -42,7 +42,8 @@ TEST_CASE("a bias, a minimum length and the host's processor steer a reply") {
   const auto boom = [](std::span<float>, std::span<const Token>) {
     throw std::runtime_error("boom");
   };
-  require_error(solo(ask("a", {.process_logits = boom})).status, ErrorCode::internal, "boom");
+  require_error(solo(ask("a", {.process_logits = boom})).status, ErrorCode::invalid_argument,
+                "boom");
   require_error(solo(ask("a", {.logit_bias = {{259, 1}}})).status, ErrorCode::invalid_argument,
                 "logit_bias");
   require_error(solo(ask("a", {.logit_bias = {{5, NAN}}})).status, ErrorCode::invalid_argument,

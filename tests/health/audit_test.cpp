@@ -46,6 +46,7 @@ Storm run_storm(const Model& model, Checks checks, std::size_t batches, std::siz
     for (Request& request : requests) {
       request.options = sampled(1 + random.below(70), random.below(2));
       request.tokens.resize(35 + random.below(2) * random.below(40), 9);
+      request.options.prompt_logprobs = batch % 2 == 0 ? 0 : 30;
       replies.push_back(engine.submit(request));
     }
     for (std::size_t i = 0; i < requests.size(); ++i) {
@@ -54,9 +55,11 @@ Storm run_storm(const Model& model, Checks checks, std::size_t batches, std::siz
       if (!found.status) {
         expected.tokens.resize(found.tokens.size());
         expected.logprobs.resize(found.tokens.size());
+        expected.prompt_logprobs.resize(found.prompt_logprobs.size());
         expected.logits_hash = found.logits_hash;
       }
       const bool same = found.tokens == expected.tokens && found.logprobs == expected.logprobs &&
+                        found.prompt_logprobs == expected.prompt_logprobs &&
                         found.logits_hash == expected.logits_hash;
       storm.wrong += same ? 0 : 1;
       storm.right += same && found.status ? 1 : 0;
@@ -169,6 +172,21 @@ TEST_CASE("logits that are not finite are computed again, and end the request if
   const Completion after = engine.submit(request).wait();
   require_same(after, expected);
   CHECK(after.cached_tokens == 0);
+}
+
+TEST_CASE("several long replies are replayed together on an engine without speculation") {
+  const auto backend = std::make_shared<FaultyBackend>();
+  backend->after_logits = [calls = 0](std::span<float> logits) mutable {
+    if (++calls == 40) logits[258] = NAN;
+  };
+  Engine engine = checked_engine(shared_model(), {.backend = backend, .speculate = false});
+  const Request requests[] = {ask("Oak", sampled(60)), ask("Ash", sampled(60)),
+                              ask("Elm", sampled(60))};
+  std::vector<Reply> replies;
+  for (const Request& request : requests) replies.push_back(engine.submit(request));
+  for (std::size_t i = 0; i < replies.size(); ++i)
+    require_same(replies[i].wait(), solo(requests[i]));
+  CHECK(engine.stats().health.arithmetic_faults == 1);
 }
 
 TEST_CASE("a hidden state that is not finite is a fault, though the head would hide it") {

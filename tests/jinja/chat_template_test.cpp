@@ -75,6 +75,23 @@ std::string render_folder(const test::TempDir& folder, std::string_view variable
   return unwrap(unwrap(ChatTemplate::open(folder.path())).render_json(variables));
 }
 
+// The expected texts are those of transformers.
+TEST_CASE("a final message is continued where the template leaves its text") {
+  const auto continued = [](const std::string& content, const std::string& prefix) {
+    const test::TempDir folder;
+    write_file(folder / "chat_template.jinja",
+               "{% for m in messages %}<|{{ m.role }}|>{{ " + content + " }}<|end|>{% endfor %}");
+    const Messages messages{{"user", "Hi "}, {"assistant", prefix}};
+    return unwrap(ChatTemplate::open(folder / "chat_template.jinja"))
+        .render(messages, {.continue_final_message = true});
+  };
+  CHECK(unwrap(continued("m.content", "Hi ")) == "<|user|>Hi <|end|><|assistant|>Hi ");
+  CHECK(unwrap(continued("m.content", "")) == "<|user|>Hi <|end|><|assistant|>");
+  CHECK(unwrap(continued("m.content", "<|end|>")) == "<|user|>Hi <|end|><|assistant|><|end|>");
+  CHECK(unwrap(continued("m.content | trim", "Hi ")) == "<|user|>Hi<|end|><|assistant|>Hi");
+  CHECK_FALSE(continued("''", "Hi"));
+}
+
 TEST_CASE("published templates render as in transformers, and keep messages as text") {
   const auto data = test::test_data();
   if (!data) return;

@@ -96,9 +96,9 @@ TEST_CASE("its snapshots resume exactly, and hold nothing of the pages' earlier 
     Sequence earlier = unwrap(used.sequence());
     extend(model, runner, earlier, Random(2).tokens(128, 259));
     for (std::size_t group = 0; group < layout.groups.size(); ++group) {
-      const kv::SequenceMemory& pages = Access::impl(earlier)->pages;
-      for (std::size_t block = pages.first_held(group); block < 4; ++block) {
-        std::fill_n(pages.pages(group)[block], layout.page_bytes, std::byte{0x3C});
+      // A window has let go of the first blocks.
+      for (std::byte* page : std::span(Access::impl(earlier)->pages.tables()[group], 4)) {
+        if (page != nullptr) std::fill_n(page, layout.page_bytes, std::byte{0x3C});
       }
     }
   }

@@ -217,24 +217,7 @@ Json completion_record(const Completion& completion) {
                              {"prompt_tokens", completion.prompt_tokens},
                              {"cached_tokens", completion.cached_tokens}};
   if (!completion.logprobs.empty()) record.add("logprobs", completion.logprobs);
-  const auto entries = [](const std::vector<TokenLogprob>& tokens) {
-    Json::Array list;
-    for (const TokenLogprob& entry : tokens) {
-      list.emplace_back(Json::Object{{"token", entry.token}, {"logprob", entry.logprob}});
-    }
-    return list;
-  };
-  const auto add_top = [&](const char* key, const std::vector<std::vector<TokenLogprob>>& places) {
-    if (places.empty() || places.front().empty()) return;
-    Json::Array lists;
-    for (const auto& place : places) lists.emplace_back(entries(place));
-    record.add(key, std::move(lists));
-  };
-  add_top("top_logprobs", completion.top_logprobs);
-  if (!completion.prompt_logprobs.empty()) {
-    record.add("prompt_logprobs", entries(completion.prompt_logprobs));
-  }
-  add_top("prompt_top_logprobs", completion.prompt_top_logprobs);
+  record = openai::with_token_scores(std::move(record), completion);
   return openai::with_details(std::move(record), completion);
 }
 

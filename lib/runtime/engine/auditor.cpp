@@ -11,7 +11,8 @@ namespace {
 constexpr std::size_t max_chunk_rows = 128;
 
 bool has_logits(const scheduler::Job& job, std::size_t position, std::size_t first) noexcept {
-  return position >= first && job.output_at(position) != nullptr;
+  return job.score_at(position) != nullptr ||
+         (position >= first && job.output_at(position) != nullptr);
 }
 
 }  // namespace

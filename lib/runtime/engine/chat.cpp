@@ -38,6 +38,20 @@ ChatImpl& idle(ChatImpl* chat) {
   return *chat;
 }
 
+// Some templates trim a message that is to be continued. The reply then brings its own space.
+void trim_as_template_does(const ChatImpl& chat, std::vector<Message>& messages) {
+  std::string& text = messages.back().content;
+  const std::size_t kept = text.find_last_not_of(" \t\r\n") + 1;
+  if (kept == text.size()) return;
+  Request request = engine::chat_request(chat.options, messages);
+  request.render.continue_final_message = true;
+  const ChatTemplate chat_template = unwrap(chat.engine->model().chat_template());
+  if (!unwrap(chat_template.render(request.messages, request.render))
+           .ends_with(text.substr(kept))) {
+    text.resize(kept);
+  }
+}
+
 // Asks for an answer to a copy of the history that `edit` has changed. If that ends with the
 // assistant's message, the answer continues it.
 template <class Edit>
@@ -50,8 +64,10 @@ Reply ask(ChatImpl* chat, const GenerateOptions& options, const Edit& edit) noex
     submission.request.options = options;
     messages = idle(chat).options.history;
     edit(messages);
+    const bool continues = messages.back().role == "assistant";
+    if (continues) trim_as_template_does(*chat, messages);
     describe_turn(chat->options, messages, submission);
-    submission.request.render.continue_final_message = messages.back().role == "assistant";
+    submission.request.render.continue_final_message = continues;
     if (options.tenant.empty()) submission.request.options.tenant = chat->options.tenant;
     chat->last_tenant = submission.request.options.tenant;
   });

@@ -54,7 +54,7 @@ void RequestState::on_output(const Output& output) noexcept {
   end_on_failure(guard([&] {
     log_->append(&output, detokenizer_->push(output.token));
     if (detokenizer_->stopped()) return end(Finish::stop, output.logits_hash);
-    if (!stop_on_repetition_) return;
+    if (!stop_on_repetition_ || output.last) return;
     tokens_.push_back(output.token);
     if (ends_in_cycle(tokens_)) end(Finish::repetition, output.logits_hash);
   }));

@@ -63,7 +63,8 @@ class HostProcessor final : public LogitProcessor {
 
   void apply(std::span<float> logits, std::span<const Token> context) override {
     if (const Status thrown = guard([&] { request_.host(logits, context); }); !thrown) {
-      fail(ErrorCode::internal, "the process_logits callback threw {}",
+      // The fault is the request's, so a router must not count it against the endpoint.
+      fail(ErrorCode::invalid_argument, "the process_logits callback threw {}",
            quote(thrown.error().message));
     }
   }

@@ -11,7 +11,7 @@
 namespace drywood::scheduler {
 
 bool same_choice(const Output& a, const Output& b) noexcept {
-  return a.token == b.token &&
+  return a.token == b.token && a.top_logprobs == b.top_logprobs &&
          std::bit_cast<std::uint32_t>(a.logprob) == std::bit_cast<std::uint32_t>(b.logprob);
 }
 
@@ -123,7 +123,17 @@ const Output* Job::output_at(std::size_t position) const noexcept {
   return final_choice ? &*final_choice : nullptr;
 }
 
+const Output* Job::score_at(std::size_t position) const noexcept {
+  const std::size_t first = params.prompt.size() - 1 - params.prompt_logprobs;
+  if (scores_released || position < first || position - first >= scores.size()) return nullptr;
+  return &scores[position - first];
+}
+
 bool Job::confirms(std::size_t position, std::span<const float> logits) noexcept {
+  if (const Output* score = score_at(position)) {
+    const auto found = guard([&] { return describe(logits, score->token, true); });
+    return found && same_choice(*found, *score);
+  }
   const Output& claimed = *output_at(position);
   const auto found =
       guard([&] { return choose_from(logits, std::span(tokens).first(position + 1)); });

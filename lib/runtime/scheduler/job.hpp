@@ -54,7 +54,7 @@ struct Subscriber {
   void report_phase() const noexcept;
 };
 
-/// Whether two outputs have the same token and the same log-probability, bit for bit.
+/// Whether two outputs have the same token and the same log-probabilities, bit for bit.
 bool same_choice(const Output& a, const Output& b) noexcept;
 
 using JobQueue = std::map<Rank, Job*>;
@@ -100,7 +100,10 @@ struct Job {
 
   /// The output that was sampled from the logits at `position`, or null.
   const Output* output_at(std::size_t position) const noexcept;
-  /// Whether these logits, and the token sampled from them, equal those of `output_at(position)`.
+  /// The unreleased score that was taken from the logits at `position`, or null.
+  const Output* score_at(std::size_t position) const noexcept;
+  /// Whether these logits give that score, or else equal those of `output_at(position)` and give
+  /// its token.
   bool confirms(std::size_t position, std::span<const float> logits) noexcept;
   /// With `Settings::hold`, whether this step must be audited.
   bool awaits_check() const noexcept;

@@ -49,7 +49,9 @@ constexpr std::size_t max_draft = 15;
 
 /// The most rows of logits in a step. It is never so few that scoring a prompt would crawl.
 inline std::size_t max_logit_rows(const Settings& settings) noexcept {
-  const std::size_t drafts = settings.drafters.empty() ? 0 : max_draft * settings.max_running;
+  // A replay feeds released tokens back in the rows of drafts.
+  const bool has_drafts = !settings.drafters.empty() || settings.replay;
+  const std::size_t drafts = has_drafts ? max_draft * settings.max_running : 0;
   return std::max<std::size_t>(settings.max_running + std::min(drafts, max_draft_rows), 16);
 }
 
