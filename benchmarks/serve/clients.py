@@ -132,7 +132,7 @@ class Visitor:
     def malformed(self, number: int) -> None:
         valid = question(number)
         cut = valid[: self.chance.randrange(len(valid))]
-        wrong = (cut, cut + b"\xff", b"[" * 50_000, question(number, n=2), question(number, stop=1))
+        wrong = (cut, cut + b"\xff", b"[" * 50_000, question(number, n=0), question(number, stop=1))
         status, answer = fetch(self.port, "POST", CHAT, self.chance.choice(wrong))
         assert status == 400 and json.loads(answer)["error"]["message"], answer
 
