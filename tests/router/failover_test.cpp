@@ -73,6 +73,21 @@ TEST_CASE("any replica takes over a request that is not streamed") {
   REQUIRE(router_of({streaming(4, 9)}).submit(greedy(), {.stream = false}).wait().text.empty());
 }
 
+TEST_CASE("a remote reply that breaks its constraint is a failure") {
+  const auto [constraint, good, bad] = GENERATE(table<Constraint, std::string, std::string>(
+      {{Constraint::json_schema(R"({"required": ["a"]})"), "{\"a\": 1}\n", "{\"b\": 1}"},
+       {Constraint::choice({"yes", "no"}), "no", "n"},
+       {Constraint::grammar(R"(root ::= "<" root? ">")"), "<<>>", "<>>"}}));
+  Request request = greedy();
+  request.options.constraint = constraint;
+  require_error(router_of({saying(bad)}).submit(request).wait().status, ErrorCode::unavailable,
+                "does not satisfy the constraint");
+  Router router = router_of({saying(bad), saying(good)});
+  const Completion found = router.submit(request, {.stream = false}).wait();
+  unwrap(found.status);
+  CHECK(found.text == good);
+}
+
 TEST_CASE("an internal error counts against a replica only if another answers the request") {
   const auto picky = [] {
     return std::make_shared<Mock>([](const Request& request) {

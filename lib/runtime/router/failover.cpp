@@ -5,12 +5,23 @@
 
 #include "base/error.hpp"
 #include "engine/engine_impl.hpp"
+#include "grammar/constraint_impl.hpp"
 
 namespace drywood::router {
 namespace {
 
 [[noreturn]] void fail_as_different() {
   fail(ErrorCode::unavailable, "its text differs from what was already delivered");
+}
+
+bool was_cut(const Completion& outcome) noexcept {
+  return outcome.finish == Finish::length || outcome.finish == Finish::repetition;
+}
+
+// A server may ignore a constraint, or a part of one, and still report success.
+void require_valid(const Constraint& constraint, std::string_view text) {
+  if (detail::ConstraintImpl::of(constraint).satisfies(constraint, text)) return;
+  fail(ErrorCode::internal, "its reply does not satisfy the constraint");
 }
 
 }  // namespace
@@ -152,8 +163,16 @@ Completion Failover::call_remote() {
   if (outcome.status && outcome.text.size() > received_) {
     on_text(std::string_view(outcome.text).substr(received_));
   }
+  const Constraint& constraint = request_.options.constraint;
+  if (constraint && trouble && outcome.status && !was_cut(outcome)) {
+    trouble = guard([&] { require_valid(constraint, received_text()); });
+  }
   if (!trouble) outcome.status = std::move(trouble);
   return outcome;
+}
+
+std::string Failover::received_text() const {
+  return delivery_ == Delivery::streamed ? log_.text() : held_;
 }
 
 // The bytes that a replay skips are compared, so a replica that is not what it claims to be ends
@@ -193,9 +212,8 @@ std::optional<Completion> Failover::end_attempt(Completion outcome) {
   }
   blame_suspects();
   if (delivery_ == Delivery::whole) log_.extend(0, held_);
-  outcome.text = delivery_ == Delivery::streamed ? log_.text() : std::move(held_);
-  const bool cut = outcome.finish == Finish::length || outcome.finish == Finish::repetition;
-  if (!cut) outcome.finish = Finish::stop;
+  outcome.text = received_text();
+  if (!was_cut(outcome)) outcome.finish = Finish::stop;
   attempt_->answered(outcome);
   return outcome;
 }

@@ -53,6 +53,7 @@ class Failover final : private ReplyForwarder {
   bool begin_attempt();
   Completion call_remote();
   std::optional<Completion> end_attempt(Completion outcome);
+  std::string received_text() const;
   void receive(std::string_view piece);
   void notice_first_text();
   Status forward_token(std::size_t index, const Output& output) noexcept override;

@@ -22,8 +22,9 @@ struct detail::MatcherImpl {
 Constraint::Constraint(Kind kind, std::string source, std::vector<std::string> choices) noexcept
     : kind_(kind) {
   static_cast<void>(guard([&] {
-    impl_ = std::make_shared<const detail::ConstraintImpl>(detail::ConstraintImpl{
-        std::move(source), std::move(choices), &grammar::TokenMatcher::create});
+    impl_ = std::make_shared<const detail::ConstraintImpl>(
+        detail::ConstraintImpl{std::move(source), std::move(choices),
+                               &grammar::TokenMatcher::create, &grammar::satisfies});
   }));
 }
 

@@ -123,7 +123,7 @@ bool JsonParser::step_between(Cursor& cursor, std::uint8_t byte) {
     case Phase::colon: cursor.phase = Phase::value; return byte == ':';
     default:
       if (byte == ',') return read_comma(cursor);
-      return byte == (frame(cursor).is_object ? '}' : ']') && close(cursor);
+      return (frame(cursor).is_object ? byte == '}' : byte == ']') && close(cursor);
   }
 }
 
