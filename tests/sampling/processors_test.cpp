@@ -39,7 +39,7 @@ TEST_CASE("the processors edit logits as those of transformers do") {
   const auto floats = [](const JsonField& field) {
     std::vector<float> values;
     for (const JsonField& item : field.items()) {
-      values.push_back(static_cast<float>(item.number_or(ruled_out)));
+      values.push_back(item ? static_cast<float>(item.number()) : ruled_out);
     }
     return values;
   };

@@ -70,7 +70,8 @@ TEST_CASE("Published folders give the ids of encode and apply_chat_template", "[
     }
     unpack_xz(folder / "tokenizer.json.xz", folder / "tokenizer.json");
     const CompiledTokenizer compiled = compile_tokenizer(folder.path());
-    CHECK(compiled.ignored_settings == std::vector<std::string>{});
+    CAPTURE(compiled.ignored_settings);
+    CHECK(compiled.ignored_settings.empty());
     const Tokenizer tokenizer = open_tables(compiled.tables);
     check_against_transformers(tokenizer, record);
     if (!record["chat"]) continue;

@@ -19,7 +19,7 @@ std::size_t held_bytes(const Reply& reply, const Completion& completion) {
   std::size_t scores = completion.prompt_logprobs.capacity() * sizeof(TokenLogprob);
   for (const auto* lists : {&completion.top_logprobs, &completion.prompt_top_logprobs}) {
     for (const auto& list : *lists)
-      scores += 2 * sizeof(list) + list.capacity() * sizeof(TokenLogprob);
+      scores += 2 * sizeof(std::vector<TokenLogprob>) + list.capacity() * sizeof(TokenLogprob);
   }
   // The log keeps the buffers that its text has outgrown, and a merged reply has a copy as well.
   return bookkeeping + scores + events * event_bytes + 4 * completion.text.capacity() +

@@ -99,11 +99,11 @@ void ReplyRegistry::notify() noexcept {
 // own. A reply that has had a token is never displaced.
 detail::ReplyImpl* ReplyRegistry::displaced_by(const detail::ReplyImpl& newcomer) const {
   std::vector<const detail::ReplyImpl*> newest_first{&newcomer};
-  for (auto reply = live_.rbegin(); reply != live_.rend(); ++reply) {
-    if ((*reply)->priorities().first <= newcomer.priorities().first) {
-      newest_first.push_back(reply->get());
-    }
+  for (const auto& reply : live_) {
+    if (reply->priorities().first <= newcomer.priorities().first)
+      newest_first.push_back(reply.get());
   }
+  std::reverse(newest_first.begin() + 1, newest_first.end());
   keep_largest(newest_first, tenant_group);
   keep_largest(newest_first, tenant_share);
   if (newest_first.front() == &newcomer) return nullptr;
