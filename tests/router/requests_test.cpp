@@ -122,7 +122,11 @@ TEST_CASE("every way of leaving ends the reply and reaches the endpoint") {
 
 TEST_CASE("a full router takes a place from the tenant that has the most") {
   Gate gate;
-  Router router = router_of({gated(gate)}, {.max_requests = 4, .merge_requests = false});
+  // A reply that has text is never displaced, so this endpoint says nothing before the gate.
+  const auto silent = std::make_shared<Mock>([&](const Request& request) {
+    return gate.pass(request.options.cancel) ? success("done") : failure(ErrorCode::cancelled);
+  });
+  Router router = router_of({silent}, {.max_requests = 4, .merge_requests = false});
   const auto submit = [&](const char* tenant, int tenant_priority = 0) {
     return router.submit(
         {.prompt = "Hi", .options = {.tenant = tenant, .tenant_priority = tenant_priority}});
@@ -142,8 +146,8 @@ TEST_CASE("a full router takes a place from the tenant that has the most") {
   int answered = 0;
   for (Reply& reply : replies) answered += reply.wait().status ? 1 : 0;
   REQUIRE(answered == 4);
-  REQUIRE(replies[4].wait().text == "first second");
-  REQUIRE(replies[5].wait().text == "first second");
+  REQUIRE(replies[4].wait().text == "done");
+  REQUIRE(replies[5].wait().text == "done");
 }
 
 TEST_CASE("a callback or the host's check may hold the last router") {
