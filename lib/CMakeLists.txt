@@ -42,7 +42,7 @@ target_sources(drywood PRIVATE $<TARGET_OBJECTS:drywood_compact>)
 
 foreach(folder foundation/os foundation/base foundation/format
                compute/codec compute/kernels compute/backend
-               text/tokenizer text/jinja text/grammar text/chat
+               text/tokenizer text/jinja text/grammar text/chat text/turn text/tools
                model/kv model tune quantize
                runtime/request runtime/reply runtime/sampling runtime/scheduler runtime/speculative
                runtime/health runtime/store runtime/engine runtime/router)

@@ -13,17 +13,18 @@ level() {
     codec | format | request | jinja) echo 2 ;;
     kernels | tokenizer | reply | kv) echo 3 ;;
     backend | chat | grammar | health | store) echo 4 ;;
-    sampling) echo 5 ;;
-    scheduler | model | families) echo 6 ;;
-    tune) echo 7 ;;
-    quantize | speculative) echo 8 ;;
-    engine) echo 9 ;;
-    router) echo 10 ;;
-    redis | seal | protocols | limits) echo 11 ;;
-    http) echo 12 ;;
-    hub) echo 13 ;;
-    server | profile) echo 14 ;;
-    cli) echo 15 ;;
+    turn) echo 5 ;;
+    sampling | tools) echo 6 ;;
+    scheduler | model | families) echo 7 ;;
+    tune) echo 8 ;;
+    quantize | speculative) echo 9 ;;
+    engine) echo 10 ;;
+    router) echo 11 ;;
+    redis | seal | protocols | limits) echo 12 ;;
+    http) echo 13 ;;
+    hub) echo 14 ;;
+    server | profile) echo 15 ;;
+    cli) echo 16 ;;
   esac
 }
 

@@ -31,6 +31,7 @@ struct ChatOptions {
   Overflow overflow = Overflow::refuse;
   std::string variables{};  ///< As in `RenderOptions`.
   std::string tenant{};     ///< For every turn whose `GenerateOptions` name none.
+  std::vector<Tool> tools{};
 };
 
 /// Keeps the history, and its engine alive. Each turn computes only what is new.
@@ -47,6 +48,11 @@ class Chat {
   /// The message and its answer join the history when the reply ends. A cancelled reply joins with
   /// the text that it had, if any; a failed one leaves the history as it was.
   Reply send(std::string_view message, const GenerateOptions& options = {}) noexcept;
+
+  /// Gives the model the results of the calls in its last answer, one for each and in their order.
+  /// They join the history on the same terms as a message.
+  Reply send_tool_results(const std::vector<std::string>& results,
+                          const GenerateOptions& options = {}) noexcept;
 
   /// Answers the last message again, and replaces the old answer on the same terms.
   Reply regenerate(const GenerateOptions& options = {}) noexcept;

@@ -12,6 +12,7 @@
 
 #include "drywood/result.hpp"
 #include "drywood/tokenizer.hpp"
+#include "drywood/tools.hpp"
 
 namespace drywood {
 
@@ -20,8 +21,12 @@ struct ChatTemplateImpl;
 }
 
 struct Message {
-  std::string role{};  ///< Usually "system", "user" or "assistant".
+  std::string role{};  ///< Usually "system", "user", "assistant" or "tool".
   std::string content{};
+  /// An assistant's. A model is shown it again only until the user's next message.
+  std::string reasoning{};
+  std::vector<ToolCall> tool_calls{};  ///< An assistant's.
+  std::string tool_call_id{};          ///< A tool's: the call whose result is the content.
 };
 
 struct RenderOptions {
@@ -33,6 +38,9 @@ struct RenderOptions {
   /// End just after the last message's content, so that the reply goes on from that prefix. It
   /// takes the place of `add_generation_prompt`.
   bool continue_final_message = false;
+  /// "none" switches a model's reasoning off. "minimal", "low", "medium", "high", "xhigh" and "max"
+  /// switch it on, at the nearest level that the model has. Empty leaves it to the template.
+  std::string reasoning_effort{};
 };
 
 /// A Jinja chat template. It runs under budgets of steps, depth and memory, and can reach neither
@@ -46,6 +54,10 @@ class ChatTemplate {
 
   Result<std::string> render(std::span<const Message> messages,
                              const RenderOptions& options = {}) const;
+  /// The same with tools. Where the template has no place for them, for calls or for reasoning,
+  /// they are written into the messages.
+  Result<std::string> render(std::span<const Message> messages, const RenderOptions& options,
+                             std::span<const Tool> tools) const;
 
   /// Renders with the variables of a JSON object: "messages", "tools" and so on.
   /// "add_generation_prompt" is false unless the object sets it.
@@ -57,6 +69,13 @@ class ChatTemplate {
   /// message cannot open a turn of its own. See docs/models.md.
   Result<std::vector<Token>> encode(const Tokenizer& tokenizer, std::span<const Message> messages,
                                     const RenderOptions& options = {}) const;
+  Result<std::vector<Token>> encode(const Tokenizer& tokenizer, std::span<const Message> messages,
+                                    const RenderOptions& options,
+                                    std::span<const Tool> tools) const;
+
+  /// How the model writes a call, such as "hermes". It is "generic" if the template shows no known
+  /// syntax: the system prompt then explains one, which a model follows less well.
+  Result<std::string_view> tool_syntax() const;
 
  private:
   friend detail::Access;

@@ -21,3 +21,4 @@
 #include "drywood/runner.hpp"
 #include "drywood/sampler.hpp"
 #include "drywood/tokenizer.hpp"
+#include "drywood/tools.hpp"

@@ -8,6 +8,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "drywood/chat_template.hpp"
@@ -80,6 +81,10 @@ class Model {
 
   /// Fails if the model has no template, or one that does not parse.
   Result<ChatTemplate> chat_template() const;
+  /// Its Jinja text, or nothing.
+  std::string_view chat_template_source() const noexcept;
+  /// The spelling of the token that templates know by a name such as "eos_token", or nothing.
+  std::string_view special_token(std::string_view name) const noexcept;
 
   /// Reads every byte of a `.dw` file and compares it with its checksum. Opening checks only the
   /// header and the small tensors, and the first forward pass checks the rest. A float model has no

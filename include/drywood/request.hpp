@@ -19,6 +19,7 @@
 #include "drywood/model.hpp"
 #include "drywood/result.hpp"
 #include "drywood/sampler.hpp"
+#include "drywood/tools.hpp"
 
 namespace drywood {
 
@@ -27,7 +28,9 @@ struct ReplyImpl;
 }
 
 enum class Finish {
-  stop,        ///< At a stop token or a stop string. Only such a reply satisfies its constraint.
+  /// At a stop token or a stop string. Only such a reply satisfies its constraint, or else has
+  /// tool calls in place of text.
+  stop,
   length,      ///< At `max_tokens`, or at the end of the context.
   cancelled,   ///< The host asked to stop.
   error,       ///< See `Completion::status`.
@@ -78,7 +81,7 @@ struct TokenLogprob {
 struct Completion {
   Status status{};  ///< An error if `finish` is `cancelled` or `error`.
   Finish finish = Finish::error;
-  std::string text{};             ///< Valid UTF-8, without the stop string.
+  std::string text{};             ///< The answer: valid UTF-8, without the stop string.
   std::vector<Token> tokens{};    ///< Without the stop token.
   std::vector<float> logprobs{};  ///< If asked for: one for each token, from the raw logits.
   std::size_t prompt_tokens = 0;
@@ -94,6 +97,32 @@ struct Completion {
   /// If asked for: the prompt's last tokens, each with its log-probability after those before it.
   std::vector<TokenLogprob> prompt_logprobs{};
   std::vector<std::vector<TokenLogprob>> prompt_top_logprobs{};  ///< For each of those.
+  std::string reasoning{};  ///< What a reasoning model wrote before its answer to `messages`.
+  std::size_t reasoning_tokens = 0;    ///< How many of `tokens` that took.
+  std::vector<ToolCall> tool_calls{};  ///< Only whole ones: a call that was cut short is left out.
+  std::string stop_string{};           ///< The one that ended the text, if it is known.
+};
+
+/// One entry of a reply's log. Later releases may append kinds, which a host should pass over.
+struct ReplyEvent {
+  enum class Kind {
+    text,
+    token,  ///< It comes before the text that it completes; from a remote endpoint, after all text.
+    end,    ///< The last one. `Reply::wait` says how the reply ended.
+    reasoning,
+    tool_call,       ///< A call begins. Its events are not mixed with another call's.
+    tool_arguments,  ///< `text` is a piece of the call's arguments.
+    tool_call_end,   ///< `text` is all of them. A call that is cut short has no such event.
+  };
+
+  Kind kind = Kind::end;
+  std::string_view text{};  ///< Valid UTF-8. All views here are valid while the reply lives.
+  Token token = 0;
+  float logprob = 0;                             ///< Of `token`, if asked for.
+  std::span<const TokenLogprob> top_logprobs{};  ///< Likewise.
+  std::size_t call = 0;  ///< For the events of a call: how many calls came before it.
+  std::string_view call_id{};
+  std::string_view tool_name{};
 };
 
 /// The most bytes that a request's stop strings, of which there may be 1,024, may have in all.
@@ -111,7 +140,8 @@ struct GenerateOptions {
   /// By default the model's own limit, if it has one, and else until the context is full.
   std::optional<std::size_t> max_tokens{};
   SamplingOptions sampling{};
-  /// The text ends before the first of these. One may spell a control token.
+  /// The text ends before the first of these. One may spell a control token. They are not sought
+  /// in reasoning or in calls.
   std::vector<std::string> stop{};
   std::vector<Token> stop_tokens{};  ///< Beside the model's own.
   bool ignore_eos = false;           ///< Go on past the model's own stop tokens.
@@ -145,6 +175,13 @@ struct GenerateOptions {
   /// reached, so its edits must depend on its arguments alone. It runs inside a compute step, and
   /// must not wait for the engine or destroy a reply. An exception ends the request.
   std::function<void(std::span<float> logits, std::span<const Token> context)> process_logits{};
+  /// Called with each event but the last, on the same terms as `on_text`.
+  std::function<void(const ReplyEvent&)> on_event{};
+  ToolChoice tool_choice = ToolChoice::automatic;
+  std::vector<std::string> allowed_tools{};  ///< The names that may be called. Empty is all.
+  bool parallel_tool_calls = true;           ///< False allows one call in a reply.
+  /// After so many tokens, reasoning is ended for the model. 0 switches it off.
+  std::optional<std::size_t> reasoning_budget{};
 };
 
 /// Give exactly one of `prompt`, `messages` and `tokens`.
@@ -155,22 +192,8 @@ struct Request {
   std::vector<Message> messages{};
   std::vector<Token> tokens{};
   GenerateOptions options{};
-  RenderOptions render{};  ///< For `messages`.
-};
-
-/// One entry of a reply's log. Later releases may append kinds, which a host should pass over.
-struct ReplyEvent {
-  enum class Kind {
-    text,
-    token,  ///< It comes before the text that it completes; from a remote endpoint, after all text.
-    end,    ///< The last one. `Reply::wait` says how the reply ended.
-  };
-
-  Kind kind = Kind::end;
-  std::string_view text{};  ///< Valid UTF-8, and valid while the reply lives.
-  Token token = 0;
-  float logprob = 0;                             ///< Of `token`, if asked for.
-  std::span<const TokenLogprob> top_logprobs{};  ///< Likewise. Valid while the reply lives.
+  RenderOptions render{};     ///< For `messages`.
+  std::vector<Tool> tools{};  ///< Likewise.
 };
 
 /// A request in flight. A failure, even to be accepted, ends the text and shows in `wait()`.
@@ -224,6 +247,11 @@ class [[nodiscard]] Reply {
   Completion wait() && noexcept;
   /// Ends the request at once, with the text that it has.
   void cancel() noexcept;
+  /// Computes no more of the reply after the step that is under way, until `resume`. Its place goes
+  /// to others, its pages stay in the prefix cache, and its deadline keeps running. The text does
+  /// not change. A reply that is merged with others goes on until all of them are paused.
+  void pause() noexcept;
+  void resume() noexcept;
   /// Where a router has sent it so far. The model and the reason are final once there is text.
   Route route() const noexcept;
 

@@ -47,6 +47,7 @@ class Endpoint {
   /// `request.options.on_text`: in order, one at a time, and not after returning. Text that is only
   /// in the result counts as a last piece. Returns soon once `request.options.cancel` is set, and
   /// gives up by itself on a peer that has gone silent. `on_done` and `deadline` are never set.
+  /// Reasoning and tool calls go in the result, and to stream them, to `on_event` as well.
   ///
   /// The error code decides what the router does next:
   /// - `invalid_argument`, `limit_exceeded`, `deadline_exceeded`: the request fails.
@@ -58,6 +59,13 @@ class Endpoint {
   /// The health check: an error means that the endpoint is down. Called before the first request
   /// and then every `RouterOptions::probe_interval`. Returns soon once `cancel` is set.
   virtual Result<EndpointInfo> probe(const std::stop_token& /*cancel*/) { return EndpointInfo{}; }
+
+  /// What the router calls. Override it to have the work rest while `paused()` is true, which is
+  /// while every reply that waits for it is paused.
+  virtual Completion generate_pausable(const Request& request,
+                                       const std::function<bool()>& /*paused*/) {
+    return generate(request);
+  }
 };
 
 /// One place that can answer. Give exactly one of `engine`, `path`, `load` and `remote`.

@@ -42,6 +42,12 @@ class Tokenizer {
   /// `Model::tokenizer` gives the one of an open model.
   static Result<Tokenizer> open(const std::filesystem::path& path);
 
+  /// The tokenizer's tables, as a `.dw` file stores them. They are valid while any copy of it
+  /// lives.
+  std::span<const std::byte> tables() const noexcept;
+  /// Makes a tokenizer from a copy of those, as a client of a remote model may need to.
+  static Result<Tokenizer> from_tables(std::span<const std::byte> tables);
+
   /// Bytes that are not valid UTF-8 are encoded as bytes.
   Result<std::vector<Token>> encode(std::string_view text, const EncodeOptions& options = {}) const;
 

@@ -117,6 +117,18 @@ Result<Model> Model::from_bytes(std::span<const std::byte> bytes, std::shared_pt
 const ModelInfo& Model::info() const noexcept { return impl_->info; }
 const Tokenizer& Model::tokenizer() const noexcept { return *impl_->tokenizer; }
 
+std::string_view Model::chat_template_source() const noexcept {
+  const std::string_view text = impl_->chat.text;
+  return text.starts_with(unreadable_template) ? std::string_view() : text;
+}
+
+std::string_view Model::special_token(std::string_view name) const noexcept {
+  for (const auto& [variable, spelling] : impl_->chat.special_tokens) {
+    if (variable == name) return spelling;
+  }
+  return {};
+}
+
 Result<ChatTemplate> Model::chat_template() const {
   return guard([&] { return compile_chat_template(impl_->chat, impl_->name); });
 }

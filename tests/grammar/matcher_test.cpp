@@ -26,11 +26,16 @@ Pieces pieces_of(const std::vector<Token>& tokens) {
   return pieces;
 }
 
-std::unique_ptr<TokenMatcher> matcher_after(const Constraint& constraint, std::string_view text,
-                                            grammar::TokenMatcherOptions options = {}) {
-  auto matcher = TokenMatcher::create(awkward_tokenizer(), constraint, std::move(options));
+std::unique_ptr<TokenMatcher> matcher_after(const Constraint& constraint, std::string_view text) {
+  auto matcher = TokenMatcher::create(awkward_tokenizer(), constraint);
   REQUIRE(matcher->advance_bytes(text));
   return matcher;
+}
+
+std::string likely_text(TokenMatcher& matcher) {
+  std::string text;
+  for (const std::string& piece : pieces_of(matcher.likely_tokens(100))) text += piece;
+  return text;
 }
 
 Constraint order_schema() {
@@ -123,20 +128,20 @@ TEST_CASE("a token that closes a string is judged by all of its bytes") {
 
 TEST_CASE("forced text is split as the tokenizer would split it") {
   const Constraint choice = Constraint::choice({"orderId the end", "flee"});
-  CHECK(matcher_after(choice, "")->forced_bytes(100).empty());
-  CHECK(matcher_after(choice, "o")->forced_bytes(4) == "rder");
+  CHECK(matcher_after(choice, "")->forced_tokens(100).empty());
+  CHECK(likely_text(*matcher_after(choice, "o")) == "rderId the end");
   CHECK(pieces_of(matcher_after(Constraint::regex("orderId the."), "")->forced_tokens(8)) ==
         Pieces{"orderId", " the"});
   // "order" is forced, but the token "orderId" may take its place.
   const auto open = matcher_after(Constraint::regex("nameorder(Id)?"), "");
-  CHECK(open->forced_bytes(100) == "nameorder");
+  CHECK(likely_text(*open) == "nameorder");
   CHECK(pieces_of(open->forced_tokens(8)) == Pieces{"name"});
-  CHECK(matcher_after(order_schema(), "{\"o")->forced_bytes(100) == "rderId\"");
+  CHECK(likely_text(*matcher_after(order_schema(), "{\"o")) == "rderId\": ");
 }
 
 TEST_CASE("likely text follows the schema's order and the text's layout") {
   const auto likely = [](std::string_view text) {
-    return matcher_after(order_schema(), text)->likely_bytes(100);
+    return likely_text(*matcher_after(order_schema(), text));
   };
   CHECK(likely("") == R"({"orderId": )");
   CHECK(likely(R"({"orderId": 1,)") == R"( "name": ")");
@@ -146,18 +151,6 @@ TEST_CASE("likely text follows the schema's order and the text's layout") {
   CHECK(likely("{\n  \"orderId\": 1,\n  \"name\": \"a\"") == "\n}");
   CHECK(pieces_of(matcher_after(order_schema(), R"({"orderId": 1, ")")->likely_tokens(8)) ==
         Pieces{"name", "\": \""});
-}
-
-TEST_CASE("JSON may be followed by a closing marker") {
-  const auto matcher =
-      matcher_after(order_schema(), R"({"orderId": 1, "name": "a)", {.closing = "\n</call>"});
-  CHECK(has_token(mask_of(*matcher), token_of("\"}\n</")));
-  CHECK(matches(*matcher, "\"}</call>"));
-  CHECK(matches(*matcher, "\"} \n</call>"));
-  CHECK_FALSE(matches(*matcher, "\"}\n"));
-  CHECK_FALSE(matches(*matcher, "\"}</call> "));
-  CHECK(matches(*matcher_after(Constraint::json(), "", {.closing = "</"}), "12</"));
-  CHECK(matches(*matcher_after(Constraint::json(), "", {.closing = ""}), "12\n"));
 }
 
 TEST_CASE("the cache shares what it compiled, and forgets what was used longest ago") {

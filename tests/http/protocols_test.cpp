@@ -1,8 +1,9 @@
 #include <cmath>
 #include <map>
 
-#include "protocols/completions.hpp"
 #include "protocols/errors.hpp"
+#include "protocols/requests.hpp"
+#include "protocols/upstream_request.hpp"
 #include "request/fields.hpp"
 #include "support/test.hpp"
 
@@ -15,7 +16,9 @@ requires std::is_arithmetic_v<T>
 void change(T& value) { value = std::is_floating_point_v<T> ? static_cast<T>(0.3) : T{7}; }
 void change(bool& value) { value = !value; }
 void change(std::string& text) { text = R"({"z": 1.0, "é\n": [18446744073709551615]})"; }
-void change(Message& message) { message = {"assistant", "Oak"}; }
+void change(Message& message) { message = {"assistant", "Oak", "Dry?", {{"a", "f", "{ }"}}, "b"}; }
+void change(ToolChoice& choice) { choice = ToolChoice::required; }
+void change(std::vector<Tool>& tools) { tools.emplace_back("g", "Fells", R"({"type": "object"})"); }
 void change(Constraint& constraint) { constraint = Constraint::json_schema("{\"const\":1.10}"); }
 void change(LogitBias& entry) { entry = {5, -100}; }
 void change(Milliseconds& time) { time = Milliseconds(2.5); }
@@ -32,7 +35,7 @@ void change(std::vector<T>& values) {
 Request through_a_server(const Request& sent) {
   const Json body =
       parse_strict_json(write_request(sent, {.id = "m", .dialect = Dialect::drywood}), "body");
-  CompletionRequest received{.response = {.chat = !sent.messages.empty()}};
+  CompletionRequest received{.response = {.api = sent.messages.empty() ? Api::text : Api::chat}};
   read_request(JsonField::of_message(body, "body"), received);
   return received.request;
 }
@@ -52,6 +55,8 @@ TEST_CASE("every field of a request survives the way to a drywood server") {
     for_each_request_field(sent, [&](const RequestField& field, auto& value) {
       if (field.name == entry.first) change(value);
     });
+    if (entry.first == "tool_choice" || entry.first == "allowed_tools") change(sent.tools);
+    if (entry.first == "allowed_tools") sent.options.allowed_tools = {"g"};
     if (entry.first == "dry_base") sent.options.sampling.dry_base = 2.5F;  // It is at least 1.
     const Request received = through_a_server(sent);
     sent.options.logprobs = true;  // A drywood server is always asked for them.

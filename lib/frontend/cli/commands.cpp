@@ -51,6 +51,11 @@ void declare_run(CLI::App& program, Options& options) {
                       "drywood run smollm2.dw \"Why does dry wood burn better?\"", run_command);
   command.operand("MODEL", options.model, model_help);
   declare_prompt(command, options, "Leave it out to chat");
+  command.choice<ToolChoice, ToolChoice>("--tool-choice", options.generate.tool_choice,
+                                         {{"auto", ToolChoice::automatic},
+                                          {"none", ToolChoice::none},
+                                          {"required", ToolChoice::required}},
+                                         "Whether the model calls --tools (default: auto)");
   declare_generation(command, options);
 }
 

@@ -47,6 +47,7 @@ struct ServeFlags {
   std::optional<double> escalated_share{};
   std::optional<std::size_t> memory{};  ///< For all the models together.
   bool mmap = false;
+  bool any_model = false;
 };
 
 struct Options {
@@ -70,6 +71,7 @@ struct Options {
   std::optional<std::string> prompt_file{};
   std::string system{};
   bool raw = false;
+  std::vector<Tool> tools{};
 
   // score
   std::vector<std::string> choices{};

@@ -10,7 +10,7 @@
 #include "drywood/redis.hpp"
 #include "drywood/seal.hpp"
 #include "format/gguf.hpp"
-#include "protocols/completions.hpp"
+#include "protocols/response_writer.hpp"
 
 namespace drywood::cli {
 namespace {
@@ -210,8 +210,18 @@ Engine start_engine(const Options& options, EngineOptions engine) {
   return unwrap(Engine::create(model, engine));
 }
 
+Json call_record(const ToolCall& call) {
+  return Json::Object{{"name", call.name},
+                      {"arguments", parse_strict_json(call.arguments, "the call's arguments")},
+                      {"id", call.id}};
+}
+
 Json completion_record(const Completion& completion) {
+  Json::Array calls;
+  for (const ToolCall& call : completion.tool_calls) calls.push_back(call_record(call));
   Json record = Json::Object{{"text", completion.text},
+                             {"reasoning", completion.reasoning},
+                             {"tool_calls", std::move(calls)},
                              {"tokens", completion.tokens},
                              {"finish", openai::finish_name(completion.finish)},
                              {"prompt_tokens", completion.prompt_tokens},

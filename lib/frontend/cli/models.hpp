@@ -44,5 +44,6 @@ Engine start_engine(const Options& options, EngineOptions engine = {});
 
 /// The result of `run` and `batch`.
 Json completion_record(const Completion& completion);
+Json call_record(const ToolCall& call);
 
 }  // namespace drywood::cli

@@ -47,12 +47,33 @@ Status answer_status(const Completion& completion, const Options& options) {
                "the answer was cut short, so it may not satisfy its constraint"};
 }
 
+/// The answer and the calls go to stdout. Reasoning is only for a person who watches.
+void print_events(const Reply& reply) {
+  using Kind = ReplyEvent::Kind;
+  Kind last = Kind::end;
+  for (std::size_t index = 0;; ++index) {
+    const ReplyEvent event = reply.event(index).value_or(ReplyEvent());
+    if (event.kind == Kind::token || event.kind == Kind::tool_call ||
+        event.kind == Kind::tool_arguments)
+      continue;
+    if (last == Kind::reasoning && event.kind != Kind::reasoning) show_on_terminal("\n\n");
+    if (event.kind == Kind::end) return;
+    if (event.kind == Kind::reasoning) show_on_terminal(event.text);
+    if (event.kind == Kind::text) print(event.text);
+    if (event.kind == Kind::tool_call_end) {
+      if (last == Kind::text || last == Kind::tool_call_end) print("\n");
+      print(call_record(
+                {std::string(event.call_id), std::string(event.tool_name), std::string(event.text)})
+                .dump_strict());
+    }
+    last = event.kind;
+  }
+}
+
 /// Prints the reply as it grows, or as JSON once it has ended. The caller reports a failure.
 const Completion& print_reply(Reply& reply, const Engine& engine, const Options& options) {
   const bool json = options.json;
-  if (!json) {
-    for (const std::string_view text : reply) print(text);
-  }
+  if (!json) print_events(reply);
   const Completion& completion = reply.wait();
   const bool failed = completion.finish == Finish::error;
   if (json && !failed) print_record(completion_record(completion), true);
@@ -88,15 +109,25 @@ std::optional<std::string> next_message(LineReader& input, bool interactive) {
 void run_chat(const Engine& engine, const Options& options) {
   const bool interactive = isatty(STDIN_FILENO) != 0;
   if (interactive) note("Ctrl-C stops an answer, and Ctrl-D ends the chat.");
-  Chat chat(engine, {.system = options.system, .overflow = Overflow::drop_oldest});
+  Chat chat(engine,
+            {.system = options.system, .overflow = Overflow::drop_oldest, .tools = options.tools});
   LineReader input("-");
+  std::size_t unanswered_calls = 0;
+  std::vector<std::string> results;
   while (const auto message = next_message(input, interactive)) {
+    // After an answer with calls, the next lines are their results.
+    if (unanswered_calls != 0) results.push_back(*message);
+    if (results.size() < unanswered_calls) continue;
     exit_if_mapped_file_changed();
     const InterruptWatcher ctrl_c{SIGINT};
     GenerateOptions generate = options.generate;
     generate.cancel = ctrl_c.token();
-    Reply reply = chat.send(*message, generate);
+    Reply reply = results.empty() ? chat.send(*message, generate)
+                                  : chat.send_tool_results(std::exchange(results, {}), generate);
     const Completion& completion = print_reply(reply, engine, options);
+    const std::vector<Message> history = unwrap(chat.history());
+    unanswered_calls = history.empty() ? 0 : history.back().tool_calls.size();
+    if (interactive && unanswered_calls != 0) note("Type each call's result on a line.");
     const Status status = answer_status(completion, options);
     if (status || completion.finish == Finish::cancelled) continue;
     // A person can try another message. A script's later lines may rest on this one.

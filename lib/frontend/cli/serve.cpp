@@ -4,6 +4,7 @@
 #include "cli/served_models.hpp"
 #include "cli/shared_flags.hpp"
 #include "server/authenticator.hpp"
+#include "server/cors.hpp"
 #include "server/server.hpp"
 
 namespace drywood::cli {
@@ -78,7 +79,7 @@ void declare_limits(Declaration& command, ServeFlags& flags) {
   declare_seconds(command, "--heartbeat", flags.server.heartbeat, 0.01,
                   "The longest silence in a stream (default: 5)");
   declare_seconds(command, "--grace", flags.server.grace, 0,
-                  "How long a request runs on after its client is gone (default: 10)");
+                  "How long a paused request waits for its client to come back (default: 10)");
   declare_seconds(command, "--keep", flags.server.keep, 0,
                   "How long a finished answer can be fetched again (default: 60)");
   command.size("--resume-memory", flags.server.resume_memory,
@@ -90,7 +91,7 @@ void declare_limits(Declaration& command, ServeFlags& flags) {
 }  // namespace
 
 void declare_serve(CLI::App& program, Options& options) {
-  Declaration command(program, options, "serve", "Serve models over OpenAI's HTTP API",
+  Declaration command(program, options, "serve", "Serve models over OpenAI's and Anthropic's APIs",
                       "drywood serve smollm2.dw --port 8080", serve_command);
   ServeFlags& flags = options.serve;
   const std::string help = std::string(model_help) + "; write NAME=MODEL to name it";
@@ -114,6 +115,17 @@ void declare_serve(CLI::App& program, Options& options) {
       .value("--allow-host", "NAME",
              "Without keys, answer to this name as well as to localhost; may be repeated", add_host)
       .repeated();
+  const auto add_origin = [&flags](const std::string& given) {
+    const std::optional<std::string> origin = server::parse_origin(given);
+    if (!origin) fail("expected an origin such as http://localhost:3000, found \"{}\"", given);
+    flags.server.cors_origins.push_back(*origin);
+  };
+  command
+      .value("--cors", "ORIGIN", "Let web pages of this origin use the server; may be repeated",
+             add_origin)
+      .repeated();
+  command.flag("--any-model", flags.any_model,
+               "Answer a request for an unknown model with the default one");
   command.flag("--allow-priority", flags.server.allow_priority,
                "Let a request's priority put it ahead of other keys' requests");
   declare_generation(command, options);  // These are the defaults for requests.

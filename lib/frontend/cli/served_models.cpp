@@ -49,7 +49,8 @@ std::vector<std::string> upstream_keys(const ServeFlags& flags) {
 
 /// One for each model of each server. It asks the servers whose flags name no model.
 /// Messages count the flags instead of quoting them, because a URL may hold a password.
-std::vector<EndpointOptions> upstream_endpoints(const ServeFlags& flags) {
+std::vector<EndpointOptions> upstream_endpoints(const ServeFlags& flags,
+                                                server::ModelRegistry& registry) {
   const std::vector<std::string> keys = upstream_keys(flags);
   std::vector<EndpointOptions> endpoints;
   for (std::size_t i = 0; i < flags.upstreams.size(); ++i) {
@@ -62,6 +63,9 @@ std::vector<EndpointOptions> upstream_endpoints(const ServeFlags& flags) {
       auto endpoint = make_http_endpoint(url, model, options);
       if (!endpoint) fail_usage("--upstream number {}: {}", i + 1, endpoint.error().message);
       endpoints.push_back(*std::move(endpoint));
+      auto& upstreams = registry.models[model].upstreams;
+      if (!upstreams) upstreams = std::make_unique<server::Upstreams>();
+      upstreams->add(url, options);
     };
     if (named) {
       add(given.substr(0, equals));
@@ -172,8 +176,7 @@ class RouterBuilder : public std::enable_shared_from_this<RouterBuilder> {
     std::vector<EndpointOptions>& endpoints = router.endpoints;
     endpoints.reserve(flags.models.size());
     for (const std::string& given : flags.models) endpoints.push_back(add_local(given));
-    for (EndpointOptions& upstream : upstream_endpoints(flags)) {
-      registry_.models[upstream.model].remote = true;
+    for (EndpointOptions& upstream : upstream_endpoints(flags, registry_)) {
       endpoints.push_back(std::move(upstream));
     }
     if (flags.small) {
@@ -181,7 +184,7 @@ class RouterBuilder : public std::enable_shared_from_this<RouterBuilder> {
       if (!known) endpoints.push_back(add_local(*flags.small));
       registry_.small_model = router.small_model = known.value_or(endpoints.back().model);
     }
-    const auto local = [](const auto& item) { return item.second.tokenizer.has_value(); };
+    const auto local = [](const auto& item) { return item.second.local.has_value(); };
     const bool own_template = !options_.compute.chat_template.empty();
     if ((flags.memory || own_template || !options_.store.places.empty()) &&
         std::none_of(registry_.models.begin(), registry_.models.end(), local)) {
@@ -193,6 +196,7 @@ class RouterBuilder : public std::enable_shared_from_this<RouterBuilder> {
         [this](const auto& endpoint) { return endpoint.model != registry_.small_model; });
     if (large == endpoints.end()) fail_usage("--small needs another model beside it");
     registry_.default_model = large->model;
+    registry_.any_name = flags.any_model;
     std::rotate(endpoints.begin(), large, large + 1);  // Clients take the first that is listed.
     return unwrap(Router::create(router));
   }
@@ -223,7 +227,7 @@ class RouterBuilder : public std::enable_shared_from_this<RouterBuilder> {
   EndpointOptions add_local(const std::string& given) {
     const auto [id, source] = id_and_source(given);
     server::ServedModel& member = registry_.models[id];
-    if (member.tokenizer) {
+    if (member.local) {
       fail_usage("two models are called \"{}\". Write NAME=MODEL to name one", id);
     }
     registry_.aliases.emplace(source, id);
@@ -233,9 +237,8 @@ class RouterBuilder : public std::enable_shared_from_this<RouterBuilder> {
     std::shared_ptr<const ModelSource> reloaded;
     if (options_.serve.memory) reloaded = std::make_shared<ModelSource>(source, options_.compute);
     const Model model = reloaded ? reloaded->open() : open_served_model(source, options_.compute);
-    member.tokenizer = model.tokenizer();
+    member.local.emplace(model);
     if (const auto found = model.chat_template(); !found) {
-      member.lacks_template = true;
       note(format_text("\"{}\" answers only /v1/completions. {}", id, found.error().message));
     }
     if (!reloaded) return {.model = id, .engine = unwrap(Engine::create(model, completed))};

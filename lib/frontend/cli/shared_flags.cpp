@@ -6,6 +6,7 @@
 
 #include "base/strings.hpp"
 #include "cli/input.hpp"
+#include "protocols/field_values.hpp"
 
 namespace drywood::cli {
 namespace {
@@ -94,6 +95,18 @@ std::string read_prompt_file(const std::string& path, bool raw) {
   const auto first = static_cast<std::size_t>(content.data() - text.data());
   const std::size_t start = text.rfind('\n', first) + 1;
   return text.substr(start, first + content.size() - start);
+}
+
+// People also save a whole request, the answer of a server that lists tools, or a single tool.
+std::vector<Tool> read_tools(const std::string& path) {
+  const Json json = parse_strict_json(read_text(path), input_name(path));
+  const Json* const listed = json.find("tools");
+  const Json& given = listed != nullptr ? *listed : json;
+  const Json list = given.get<Json::Object>() != nullptr ? Json(Json::Array(1, given)) : given;
+  std::vector<Tool> tools;
+  openai::read_value(JsonField(list, input_name(path)), {.name = "tools"}, tools);
+  if (tools.empty()) fail("{} has no tools", input_name(path));
+  return tools;
 }
 
 /// Also true for /dev/stdin, and for the file that stdin was redirected from.
@@ -188,6 +201,11 @@ void declare_generation(Declaration& command, Options& options) {
                 });
   command.whole("--min-tokens", generate.min_tokens, {0, max_token_count},
                 "Rule out stop tokens until the answer is this long (default: 0)");
+  command.value("--reasoning-budget", "N",
+                "Most tokens of reasoning; 0 switches it off (default: -1, no limit)",
+                [&generate](const std::string& given) {
+                  generate.reasoning_budget = whole_or_minus_one(given, {0, max_token_count});
+                });
   declare_sampling(command, generate.sampling);
   declare_constraint(command, generate.constraint);
   command.list("--stop", "TEXT", generate.stop, "End before this text; may be repeated");
@@ -202,7 +220,12 @@ void declare_prompt(Declaration& command, Options& options, const char* help) {
   command.text("--prompt-file", "FILE", options.prompt_file,
                "Read the prompt here, with PROMPT after it; - is stdin");
   Argument system = command.text("--system", "TEXT", options.system, "The system prompt");
-  command.flag("--raw", options.raw, "Continue the prompt, with no chat template").excludes(system);
+  Argument tools = command.value(
+      "--tools", "FILE", "Tools that the model may call, as a JSON list in OpenAI's form",
+      [&options](const std::string& path) { options.tools = read_tools(path); });
+  command.flag("--raw", options.raw, "Continue the prompt, with no chat template")
+      .excludes(system)
+      .excludes(tools);
 }
 
 std::optional<std::string> read_prompt(const Options& options) {
@@ -233,7 +256,7 @@ void require_template(const Model& model) {
 }
 
 Request prompt_request(const Options& options, const std::string& prompt) {
-  Request request{.options = options.generate};
+  Request request{.options = options.generate, .tools = options.tools};
   if (options.raw) {
     request.prompt = prompt;
   } else {

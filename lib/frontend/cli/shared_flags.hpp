@@ -22,7 +22,7 @@ void declare_generation(Declaration& command, Options& options);
 
 // The prompt of `run`, `score` and `warm`, which must agree on it to the token.
 
-/// PROMPT, --prompt-file, --system and --raw.
+/// PROMPT, --prompt-file, --system, --tools and --raw.
 void declare_prompt(Declaration& command, Options& options, const char* help);
 
 /// Nothing if none was given.

@@ -4,8 +4,9 @@
 #include "base/reporter.hpp"
 #include "base/strings.hpp"
 #include "http/client.hpp"
-#include "protocols/completions.hpp"
+#include "protocols/completion_reader.hpp"
 #include "protocols/events.hpp"
+#include "protocols/upstream_request.hpp"
 
 namespace drywood {
 namespace http {
@@ -17,6 +18,7 @@ using openai::RemoteModel;
 
 constexpr Time first_pause = 10;
 constexpr Time longest_pause = 500;
+constexpr Time pause_check_interval = 50;
 constexpr Time cancel_timeout = 500;
 constexpr std::size_t most_restarts = 2;
 
@@ -55,9 +57,11 @@ bool is_event_stream(const ResponseHead& head) {
 /// computes it once, and goes on after the last event that arrived. For one thread, and one run.
 class UpstreamRequest {
  public:
-  /// Throws if the server cannot be sent this request. The client must outlive this object.
-  UpstreamRequest(Client& client, RemoteModel model, Request request)
+  /// Throws if the server cannot be sent this request. The client and `paused` must outlive it.
+  UpstreamRequest(Client& client, RemoteModel model, Request request,
+                  const std::function<bool()>& paused)
       : client_(client),
+        paused_(paused),
         model_(std::move(model)),
         request_(seeded(std::move(request))),
         body_(openai::write_request(request_, model_)) {
@@ -87,6 +91,12 @@ class UpstreamRequest {
     Time deadline = never;
     Time pause = 0;
     while (const std::optional<Error> trouble = try_once()) {
+      while (left_for_pause_ && paused_())
+        cancellable_sleep(pause_check_interval, request_.options.cancel);
+      if (std::exchange(left_for_pause_, false)) {
+        deadline = never;
+        continue;
+      }
       if (deadline == never || made_progress_) {
         deadline = steady_time() + client_.options().resume_timeout.count();
         pause = 0;
@@ -124,7 +134,12 @@ class UpstreamRequest {
       if (const std::size_t most = client_.options().max_response_bytes; bytes_ > most) {
         fail(ErrorCode::unavailable, "it sent more than max_response_bytes, which is {}", most);
       }
-      if (head.status == 200 && is_event_stream(head)) return events.read(bytes);
+      if (head.status == 200 && is_event_stream(head)) {
+        if (!events.read(bytes)) return false;
+        // A drywood server pauses a request whose client has gone, and goes on when it is back.
+        left_for_pause_ = resumable() && paused_();
+        return !left_for_pause_;
+      }
       openai::check_document_size(body.append(bytes).size());
       return true;
     };
@@ -234,6 +249,7 @@ class UpstreamRequest {
   }
 
   Client& client_;
+  const std::function<bool()>& paused_;
   const RemoteModel model_;
   const Request request_;
   const std::string body_;
@@ -245,8 +261,9 @@ class UpstreamRequest {
   std::optional<LimitFields> wanted_limit_fields_;
   std::size_t bytes_ = 0;
   std::size_t restarts_ = 0;
-  bool done_ = false;            // The stream's last event has come.
-  bool made_progress_ = false;   // In this try, a new event or a heartbeat has come.
+  bool done_ = false;           // The stream's last event has come.
+  bool made_progress_ = false;  // In this try, a new event or a heartbeat has come.
+  bool left_for_pause_ = false;
   bool may_be_running_ = false;  // The server may be computing the request.
 };
 
@@ -266,7 +283,12 @@ class HttpEndpoint final : public Endpoint {
   std::string name() const { return model_ + '@' + client_.base(); }
 
   Completion generate(const Request& request) override {
-    Result<Completion> result = guard([&] { return ask(request); });
+    return generate_pausable(request, [] { return false; });
+  }
+
+  Completion generate_pausable(const Request& request,
+                               const std::function<bool()>& paused) override {
+    Result<Completion> result = guard([&] { return ask(request, paused); });
     Completion completion = result ? *std::move(result) : Completion{result.error()};
     if (completion.status) return completion;
     completion.status = client_.attribute(completion.status.error());
@@ -281,15 +303,15 @@ class HttpEndpoint final : public Endpoint {
   }
 
  private:
-  Completion ask(const Request& request) {
+  Completion ask(const Request& request, const std::function<bool()>& paused) {
     RemoteModel remote = last_known(request.options.cancel);
     remote.limit_fields = limit_fields_;
-    UpstreamRequest call(client_, remote, request);
+    UpstreamRequest call(client_, remote, request, paused);
     Completion completion = call.run();
     const auto wanted = call.wanted_limit_fields();
     if (!wanted || *wanted == remote.limit_fields) return completion;
     remote.limit_fields = *wanted;
-    completion = UpstreamRequest(client_, remote, request).run();
+    completion = UpstreamRequest(client_, remote, request, paused).run();
     if (completion.status) limit_fields_ = *wanted;
     return completion;
   }

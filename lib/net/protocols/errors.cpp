@@ -104,6 +104,17 @@ ApiError ApiError::from(const Error& error) {
   return result;
 }
 
+std::string ApiError::anthropic_json() const {
+  constexpr std::pair<int, const char*> types[]{
+      {401, "authentication_error"}, {403, "permission_error"}, {404, "not_found_error"},
+      {413, "request_too_large"},    {429, "rate_limit_error"}, {503, "overloaded_error"},
+      {504, "timeout_error"}};
+  const char* type = status_ < 500 ? "invalid_request_error" : "api_error";
+  for (const auto& [status, name] : types) type = status == status_ ? name : type;
+  const Json members = Json().add("type", type).add("message", error().message).add("code", code_);
+  return Json().add("type", "error").add("error", members).dump_strict();
+}
+
 std::string ApiError::json() const {
   const Json::Object members{{"message", error().message},
                              {"type", error_type(status_)},

@@ -21,7 +21,10 @@ class ApiError : public Failure {
   static ApiError from(const Error& error);
 
   int status() const noexcept { return status_; }
+  const char* code() const noexcept { return code_; }
   std::string json() const;
+  /// In the shape of Anthropic's API.
+  std::string anthropic_json() const;
 
  private:
   int status_;

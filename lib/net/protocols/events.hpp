@@ -14,8 +14,8 @@ constexpr std::size_t max_document_bytes = std::size_t{8} << 20;
 /// Throws `unavailable` if one event or JSON document of a server has passed that limit.
 void check_document_size(std::size_t bytes);
 
-/// Written "KEY:TAG:NUMBER". Event 0 names the role, in a chat. Then each piece of text has one,
-/// and then come the finish reason, the usage if it was asked for, and "[DONE]".
+/// Written "KEY:TAG:NUMBER". The events of a stream are numbered from 0, or for raw text, which
+/// has no first event to name a role, from 1.
 struct EventId {
   std::string key;    ///< The request's idempotency key.
   std::string tag{};  ///< Differs between responses, because a key may be used again.
@@ -28,6 +28,7 @@ struct EventId {
 struct Event {
   std::string id{};  ///< Empty unless this very event has one.
   std::string data{};
+  std::string name{};  ///< Its type, for a writer that gives one. A reader leaves it empty.
 };
 
 /// Only whole events come out, however the bytes were divided.

@@ -69,48 +69,30 @@ inline Json write_value(std::chrono::system_clock::time_point time, const Reques
   return std::chrono::floor<std::chrono::seconds>(time.time_since_epoch()).count();
 }
 
-/// Clients send a message back with every member that their type for it has, most of them empty.
-inline void require_only_text(const JsonField& object, std::string_view kind_key,
-                              std::string_view text_key) {
-  constexpr std::array not_for_the_prompt{"name",
-                                          "id",
-                                          "reasoning",
-                                          "reasoning_content",
-                                          "reasoning_details",
-                                          "thinking_blocks",
-                                          "annotations",
-                                          "cache_control",
-                                          "provider_specific_fields"};
-  for (const auto& [key, member] : object.members()) {
-    if (key == kind_key || key == text_key || std::ranges::count(not_for_the_prompt, key) != 0)
-      continue;
-    const std::string text = member.json().dump();
-    if (text != "[]" && text != "{}" && text != R"("")") member.reject("not supported");
-  }
+inline bool in_scope(const RequestField& field, bool chat) {
+  return field.scope == FieldScope::all ||
+         field.scope == (chat ? FieldScope::chat : FieldScope::text);
 }
 
-inline void read_value(const JsonField& json, const RequestField& /*field*/, Message& message) {
-  const std::string& role = json["role"].string();
-  require_only_text(json, "role", "content");
-  message = {role == "developer" ? "system" : role, ""};
-  const JsonField content = json["content"];
-  // A reply that was all reasoning comes back with no content.
-  if (role == "assistant" && !content) return;
-  if (!content.is<Json::Array>()) {
-    message.content = content.string();
-    return;
-  }
-  std::string_view separator;
-  for (const JsonField& part : content.items()) {
-    if (part["type"].string() != "text") part.reject("only the type \"text\" is supported");
-    require_only_text(part, "type", "text");
-    message.content.append(std::exchange(separator, "\n")).append(part["text"].string());
-  }
-}
-inline Json write_value(const Message& message, const RequestField& field) {
-  return Json::Object{{"role", write_value(message.role, field)},
-                      {"content", write_value(message.content, field)}};
-}
+/// A string, or a list of parts that are all text. Absent or null is empty.
+std::string read_content(const JsonField& content);
+/// JSON that a host has given, so that a mistake in it is an `invalid_argument`.
+Json parse_given_object(std::string_view text, std::string_view name);
+/// The text of a JSON Schema, which may itself be given in a string.
+std::string read_schema(const JsonField& json);
+
+void read_value(const JsonField& json, const RequestField& field, Message& message);
+Json write_value(const Message& message, const RequestField& field);
+Json write_value(const ToolCall& call, const RequestField& field);
+
+/// An object with a function's name, description and schema.
+Tool read_function(const JsonField& json);
+/// Each is a function, either under the key "function" or on its own.
+void read_value(const JsonField& json, const RequestField& field, std::vector<Tool>& tools);
+Json write_value(const Tool& tool, const RequestField& field);
+
+void read_value(const JsonField& json, const RequestField& field, ToolChoice& choice);
+Json write_value(ToolChoice choice, const RequestField& field);
 
 /// In OpenAI's map of biases, this is the largest size, and its negative rules a token out.
 constexpr float max_mapped_bias = 100;

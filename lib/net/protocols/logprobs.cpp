@@ -15,6 +15,11 @@ void LogprobWriter::add(TokenLogprob chosen, std::span<const TokenLogprob> top) 
   entries_.push_back({chosen, top, std::string(unwrap(decoder_.push(chosen.token)))});
 }
 
+void LogprobWriter::add_unscored(Token token) {
+  add({token}, {});
+  entries_.back().scored = false;
+}
+
 Json LogprobWriter::take(bool last) {
   std::vector<Entry> entries = std::exchange(entries_, {});
   if (last && !entries.empty()) entries.back().text += unwrap(decoder_.finish());
@@ -54,9 +59,10 @@ Json LogprobWriter::as_text(const std::vector<Entry>& entries) {
   Json::Array logprobs;
   Json::Array tops;
   Json::Array offsets;
+  bool has_top = false;
   for (const Entry& entry : entries) {
     texts.emplace_back(entry.text);
-    logprobs.emplace_back(static_cast<double>(entry.chosen.logprob));
+    logprobs.push_back(entry.scored ? Json(static_cast<double>(entry.chosen.logprob)) : Json());
     offsets.emplace_back(characters_);
     for (const char byte : entry.text) characters_ += (byte & 0xC0) != 0x80 ? 1 : 0;
     Json top;
@@ -64,12 +70,13 @@ Json LogprobWriter::as_text(const std::vector<Entry>& entries) {
       const std::string key = spelling(other.token);
       if (top.find(key) == nullptr) top.add(key, other.logprob);
     }
-    if (!top.is_null()) tops.push_back(std::move(top));
+    has_top = has_top || !top.is_null();
+    tops.push_back(std::move(top));
   }
   return Json()
       .add("tokens", std::move(texts))
       .add("token_logprobs", std::move(logprobs))
-      .add("top_logprobs", tops.empty() ? Json() : Json(tops))
+      .add("top_logprobs", has_top ? Json(tops) : Json())
       .add("text_offset", std::move(offsets));
 }
 

@@ -17,6 +17,8 @@ class LogprobWriter {
 
   /// `top` must stay valid until the next `take`.
   void add(TokenLogprob chosen, std::span<const TokenLogprob> top);
+  /// For the first token of a prompt, which has no log-probability. Only raw text has one.
+  void add_unscored(Token token);
   /// The tokens since the last call. `last` says that the reply ends with them.
   Json take(bool last);
 
@@ -25,6 +27,7 @@ class LogprobWriter {
     TokenLogprob chosen;
     std::span<const TokenLogprob> top;
     std::string text;  ///< What the token completes, so that the texts add up to valid UTF-8.
+    bool scored = true;
   };
 
   std::string spelling(Token token) const;

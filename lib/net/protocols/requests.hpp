@@ -1,45 +1,71 @@
-// The body of a request for a completion, in both directions. Its fields come from the table in
-// request/fields.hpp.
+// Reads a client's request. Its fields come from the table in request/fields.hpp, and each API
+// adds only those that it spells in a way of its own.
 #pragma once
 
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "drywood/router.hpp"
 #include "format/json.hpp"
-#include "protocols/models.hpp"
 
 namespace drywood::openai {
 
+/// By their paths: completions, chat/completions, responses, and Anthropic's messages.
+enum class Api { text, chat, responses, messages };
+
+/// One of the two is set.
+struct Prompt {
+  std::string text{};
+  std::vector<Token> tokens{};
+};
+
 /// What the response is to look like.
 struct ResponseOptions {
-  bool chat = false;
+  Api api = Api::text;
   bool stream = false;
   bool include_usage = false;
   bool logprobs = false;
   bool return_tokens = false;
-  std::size_t choices = 1;  ///< OpenAI's `n`, which only the server reads.
+  bool echo = false;
+  bool as_function_call = false;  ///< The request has OpenAI's older `functions`.
+  std::size_t n = 1;              ///< Choices for each prompt.
+  /// With `echo` or several prompts, all of them. The request has the first.
+  std::vector<Prompt> prompts{};
+  std::vector<std::string> ignored{};  ///< The request's unknown fields.
+  Json repeated{};                     ///< Its fields that the response must repeat.
+
+  std::size_t choices() const noexcept { return n * std::max<std::size_t>(prompts.size(), 1); }
 };
 
 struct CompletionRequest {
   Request request{};
   RouteOptions route{};
   ResponseOptions response{};
+  std::string cache_salt{};  ///< Requests share cached pages only if they agree in it.
 };
 
+constexpr std::size_t max_choices = 128;
+
 std::optional<RequestClass> request_class_named(std::string_view name);
+
+/// The table's keys for that API, as a list for a message.
+std::string usual_keys(Api api);
 
 /// Whether a body has a limit of tokens under any name for it, even if that is -1 for none.
 bool has_token_limit(const JsonField& body);
 
-/// Reads `body` over the defaults in `into`, whose `response.chat` says which kind it is. The
-/// caller reads `own_key` itself. Throws `ApiError` at the first field that is wrong or cannot be
-/// honoured.
+/// Reads `body` over the defaults in `into`, whose `response.api` says which kind it is. The caller
+/// reads `own_key` itself. Throws an `ApiError` that names all fields that cannot be honoured, or
+/// else the first that is wrong.
 void read_request(const JsonField& body, CompletionRequest& into, std::string_view own_key = {});
 
-/// The body that asks an upstream server for a stream. Beyond OpenAI's own fields, it has only
-/// those that the request sets. Throws `invalid_argument`, or `unsupported` for what the server
-/// would ignore.
-std::string write_request(const Request& request, const RemoteModel& model);
+// For the readers of each API.
+
+/// Reads one of OpenAI's chat fields. False if there is none of that name.
+bool read_common_field(std::string_view key, const JsonField& json, CompletionRequest& into);
+/// Lists a field among those that are ignored.
+void note_ignored(std::string_view name, CompletionRequest& into);
 
 }  // namespace drywood::openai

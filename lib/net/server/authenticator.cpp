@@ -5,6 +5,7 @@
 
 #include "base/strings.hpp"
 #include "hub/digest.hpp"
+#include "server/cors.hpp"
 
 namespace drywood::server {
 namespace {
@@ -36,7 +37,7 @@ bool is_header_word(std::string_view text, std::size_t longest) {
 }
 
 Authenticator::Authenticator(const ServerOptions& options)
-    : hosts_{"localhost", host_name(options.host)} {
+    : options_(options), hosts_{"localhost", host_name(options.host)} {
   for (const std::string& host : options.allowed_hosts) hosts_.push_back(host_name(host));
   for (const std::string& key : options.api_keys) digests_.push_back(key_digest(key));
 }
@@ -56,26 +57,38 @@ void Authenticator::check_host(const HttpRequest& request) const {
                  "start the server with --allow-host NAME or --api-key-file");
 }
 
+// Digests have one length and all are compared, so the time tells nothing about any key.
+bool Authenticator::is_known(const std::string& given) const {
+  bool known = false;
+  for (const std::string& digest : digests_) {
+    known |= CRYPTO_memcmp(digest.data(), given.data(), given.size()) == 0;
+  }
+  return known;
+}
+
 std::string Authenticator::authenticate(const HttpRequest& request) const {
   if (!need_keys()) {
     // Any web page could otherwise put a server on the visitor's machine to work.
     // Desktop programs send an origin too, with a scheme of their own.
     const std::string origin = request.header("Origin").value_or("");
-    if (!origin.starts_with("http") && origin != "null") return {};
-    throw ApiError(403, "origin_refused", "web pages are served only by a server with API keys");
+    if ((!origin.starts_with("http") && origin != "null") || allowed_origin(options_, request))
+      return {};
+    throw ApiError(403, "origin_refused",
+                   "web pages are served only with --cors ORIGIN, or by a server with API keys");
   }
   constexpr std::string_view scheme = "bearer ";
   const std::string header = request.header("Authorization").value_or("");
-  if (!ascii_lower(header).starts_with(scheme)) {
+  // Anthropic's clients send a header of their own, or either or both.
+  std::optional<std::string> key = request.header("X-Api-Key");
+  if (ascii_lower(header).starts_with(scheme) && (!key || !is_known(key_digest(trimmed(*key))))) {
+    key = header.substr(scheme.size());
+  }
+  if (!key) {
     throw ApiError(401, "invalid_api_key", "expected the header \"Authorization: Bearer KEY\"");
   }
-  // Digests have one length and all are compared, so the time tells nothing about any key.
-  const std::string given = key_digest(trimmed(std::string_view(header).substr(scheme.size())));
-  bool known = false;
-  for (const std::string& digest : digests_) {
-    known |= CRYPTO_memcmp(digest.data(), given.data(), given.size()) == 0;
-  }
-  if (!known) throw ApiError(401, "invalid_api_key", "the API key is not one of this server's");
+  std::string given = key_digest(trimmed(*key));
+  if (!is_known(given))
+    throw ApiError(401, "invalid_api_key", "the API key is not one of this server's");
   return given;
 }
 

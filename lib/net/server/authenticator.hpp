@@ -25,9 +25,11 @@ class Authenticator {
   std::string identify(const HttpRequest& request) const;
 
  private:
+  bool is_known(const std::string& digest) const;
   std::string authenticate(const HttpRequest& request) const;
 
   std::vector<std::string> digests_;
+  const ServerOptions& options_;
   std::vector<std::string> hosts_;
 };
 

@@ -11,7 +11,7 @@ namespace drywood::server {
 struct Delivery {
   Connection& connection;
   const ServerOptions& server;
-  const ModelRegistry& models;
+  Tokenizers tokenizers;  ///< If the response must spell tokens.
   std::shared_ptr<ResponseStore::Lease> lease;
   openai::ResponseOptions options;
   std::string key;
@@ -20,6 +20,6 @@ struct Delivery {
 
 /// Waits for the end of the answer, or for a stream its beginning. A failure until then is thrown
 /// as an `ApiError`; a later one is the stream's last event.
-HttpResponse deliver(const Delivery& delivery);
+HttpResponse deliver(Delivery delivery);
 
 }  // namespace drywood::server

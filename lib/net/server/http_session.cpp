@@ -78,6 +78,7 @@ class Session : private httplib::Server {
   bool answer_one() {
     connection_.allow(most_header_bytes);
     reusable_ = false;
+    target_ = "a request";
     ConnectionStream stream(connection_);
     bool closed = false;
     return process(*this, stream, closed) && !closed && reusable_;
@@ -97,10 +98,12 @@ class Session : private httplib::Server {
   /// Turns off the library's routing, ranges, forms and compression.
   void prepare(httplib::Request& in) {
     path_ = std::exchange(in.path, "/");
+    target_ = format_text("{:.16} {}", in.method, quote(path_));
     in.ranges.clear();
     for (const char* name : {"Accept-Encoding", "Content-Type", "Upgrade"}) in.headers.erase(name);
     has_body_ = in.has_header("Transfer-Encoding") || in.has_header("Content-Length");
-    reusable_ = !has_body_ && in.method == "GET" && in.version == "HTTP/1.1";
+    reusable_ =
+        !has_body_ && (in.method == "GET" || in.method == "OPTIONS") && in.version == "HTTP/1.1";
   }
 
   ApiError malformed() const {
@@ -168,16 +171,13 @@ class Session : private httplib::Server {
             [&](BodyBudget::Charge& charge) {
               return reader != nullptr ? read_body(in, *reader, charge) : std::string();
             }};
-    try {
-      send(handlers_.respond(request), out, in.version == "HTTP/1.1");
-    } catch (const ApiError& error) {
-      send(error_response(error), out);
-    } catch (const std::exception& error) {
-      send(error_response({500, "internal", error.what()}), out);
-    }
+    send(handlers_.respond(request), out, in.version == "HTTP/1.1");
   }
 
-  static void send(HttpResponse response, httplib::Response& out, bool chunked = true) {
+  void send(HttpResponse response, httplib::Response& out, bool chunked = true) {
+    if (!response.problem.empty()) {
+      handlers_.log(format_text("{} to {}: {}", response.status, target_, response.problem));
+    }
     out.status = response.status;
     for (const auto& [name, value] : response.headers) out.set_header(name, value);
     if (!response.next_part) return out.set_content(response.body, response.type);
@@ -195,6 +195,7 @@ class Session : private httplib::Server {
   std::size_t max_body_;
   const HttpHandlers& handlers_;
   std::string path_;
+  std::string target_;  ///< The request, as the log names it.
   bool has_body_ = false;
   bool reusable_ = false;  ///< The request has been read to its end.
 };
@@ -204,6 +205,8 @@ class Session : private httplib::Server {
 HttpResponse error_response(const ApiError& error) {
   const int status = error.status();
   HttpResponse response{.status = status, .body = error.json()};
+  // A client that has left was not rejected.
+  if (status != 499) response.problem = error.error().message;
   if (status == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
   if (status == 429 || status == 503) response.headers.emplace_back("Retry-After", "1");
   return response;

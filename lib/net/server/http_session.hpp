@@ -30,15 +30,18 @@ struct HttpResponse {
   std::vector<std::pair<std::string, std::string>> headers{};
   /// In place of `body`: waits for each part of a stream. An empty one is the end.
   std::function<std::string()> next_part{};
+  std::string problem{};  ///< For the log: why the request was rejected, if it was.
 };
 
 HttpResponse error_response(const ApiError& error);
 
 struct HttpHandlers {
-  /// An exception becomes a response in OpenAI's shape.
+  /// It throws only if memory runs out.
   std::function<HttpResponse(const HttpRequest&)> respond;
   /// Sees the status of every response, also to requests too malformed for `respond`.
   std::function<void(int)> count;
+  /// Takes a line for each request that is rejected.
+  std::function<void(std::string_view)> log;
 };
 
 /// Answers a connection's requests until it ends.

@@ -1,7 +1,7 @@
 #include "server/metrics.hpp"
 
 #include "base/error.hpp"
-#include "protocols/completions.hpp"
+#include "protocols/response_writer.hpp"
 
 namespace drywood::server {
 namespace {

@@ -4,6 +4,17 @@
 
 namespace drywood::server {
 
+LocalModel::LocalModel(const Model& model)
+    : tokenizer(model.tokenizer()), context(model.info().context) {
+  if (const auto found = model.chat_template()) chat_template = *found;
+  const auto or_null = [](std::string_view text) { return text.empty() ? Json() : Json(text); };
+  Json info;
+  for (const char* name : {"bos_token", "eos_token", "pad_token", "unk_token"}) {
+    info.add(name, or_null(model.special_token(name)));
+  }
+  tokenizer_info = info.add("chat_template", or_null(model.chat_template_source())).dump_strict();
+}
+
 std::optional<std::string> ModelRegistry::find_id(const std::string& name) const {
   if (models.contains(name)) return name;
   const auto alias = aliases.find(name);
@@ -13,10 +24,13 @@ std::optional<std::string> ModelRegistry::find_id(const std::string& name) const
 std::string ModelRegistry::model_id(const std::string& name) const {
   if (name.empty()) return default_model;
   if (auto id = find_id(name)) return *std::move(id);
+  if (any_name) return default_model;
   std::string ids;
   for (const auto& [id, served] : models) ids += (ids.empty() ? "" : ", ") + id;
   throw ApiError(404, "model_not_found",
-                 format_text("there is no model \"{:.200}\"; the models are {}", name, ids),
+                 format_text("there is no model \"{:.200}\"; the models are {}. With "
+                             "--any-model, every name reaches the default one",
+                             name, ids),
                  "model");
 }
 
@@ -28,7 +42,7 @@ bool ModelRegistry::may_answer(const std::string& id, const RouteOptions& route)
 
 void ModelRegistry::require_templates(const RouteOptions& route) const {
   for (const auto& [id, served] : models) {
-    if (!served.lacks_template || !may_answer(id, route)) continue;
+    if (!served.local || served.local->chat_template || !may_answer(id, route)) continue;
     throw ApiError(400, "unsupported",
                    format_text("request: messages: \"{}\" has no usable chat template. Send a "
                                "prompt to /v1/completions",
@@ -37,22 +51,25 @@ void ModelRegistry::require_templates(const RouteOptions& route) const {
   }
 }
 
-void ModelRegistry::require_tokenizers(const RouteOptions& route, const RouterStats& stats) const {
+// Endpoints that agree in a fingerprint are drywood's, and have one tokenizer.
+Tokenizers ModelRegistry::require_tokenizers(const RouteOptions& route, const RouterStats& stats,
+                                             const char* field) const {
+  Tokenizers found;
   for (const ModelStatus& model : stats.models) {
     if (!may_answer(model.name, route)) continue;
     const ServedModel& served = models.at(model.name);
-    if (served.tokenizer && (!served.remote || !model.info.fingerprint.empty())) continue;
-    throw ApiError(400, "unsupported",
-                   format_text("request: logprobs: this gateway cannot spell the tokens of \"{}\". "
-                               "Ask for return_tokens instead",
-                               model.name),
-                   "logprobs");
+    if (served.upstreams && model.info.fingerprint.empty()) {
+      throw ApiError(400, "unsupported",
+                     format_text("request: {}: this gateway cannot spell the tokens of \"{}\". "
+                                 "Ask for return_tokens instead",
+                                 field, model.name),
+                     field);
+    }
+    found.emplace(model.name,
+                  served.local ? served.local->tokenizer
+                               : served.upstreams->tokenizer(model.name, model.info.fingerprint));
   }
-}
-
-std::optional<Tokenizer> ModelRegistry::tokenizer(const std::string& model) const {
-  const auto served = models.find(model);
-  return served == models.end() ? std::nullopt : served->second.tokenizer;
+  return found;
 }
 
 }  // namespace drywood::server

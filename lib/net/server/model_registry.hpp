@@ -2,34 +2,50 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 
 #include "drywood/router.hpp"
+#include "server/upstreams.hpp"
 
 namespace drywood::server {
 
-struct ServedModel {
-  std::optional<Tokenizer> tokenizer;  ///< If it has a local endpoint.
-  bool remote = false;
-  bool lacks_template = false;
+/// What is kept of a model, whether or not it is loaded.
+struct LocalModel {
+  explicit LocalModel(const Model& model);
+
+  Tokenizer tokenizer;
+  std::optional<ChatTemplate> chat_template;
+  std::size_t context;
+  std::string tokenizer_info;  ///< The body of that path.
 };
+
+/// It has a local endpoint, upstream servers, or both.
+struct ServedModel {
+  std::optional<LocalModel> local;
+  std::unique_ptr<Upstreams> upstreams;
+};
+
+using Tokenizers = std::map<std::string, Tokenizer>;
 
 struct ModelRegistry {
   std::map<std::string, ServedModel> models;   ///< By id.
   std::map<std::string, std::string> aliases;  ///< Other names, and their ids.
   std::string default_model;
   std::string small_model;
+  bool any_name = false;  ///< An unknown name stands for the default model.
 
   std::optional<std::string> find_id(const std::string& name) const;
   /// The id of the model that a client calls `name`. Throws `ApiError` if there is none.
   std::string model_id(const std::string& name) const;
-  /// Throws `ApiError` unless the tokens of every endpoint that may answer can be spelled.
-  void require_tokenizers(const RouteOptions& route, const RouterStats& stats) const;
+  /// Those of the models that may answer, by id. Throws `ApiError`, naming `field`, unless the
+  /// tokens of every endpoint can be spelled.
+  Tokenizers require_tokenizers(const RouteOptions& route, const RouterStats& stats,
+                                const char* field) const;
   /// Throws `ApiError` if a local model that may answer has no chat template. The router would
   /// count that against the model, and a few such requests would shut out everyone's.
   void require_templates(const RouteOptions& route) const;
-  std::optional<Tokenizer> tokenizer(const std::string& model) const;
   bool may_answer(const std::string& id, const RouteOptions& route) const;
 };
 

@@ -14,6 +14,7 @@ struct ServerOptions {
   std::string host = "127.0.0.1";
   std::vector<std::string> api_keys{};
   std::vector<std::string> allowed_hosts{};
+  std::vector<std::string> cors_origins{};  ///< From `parse_origin`.
   bool allow_priority = false;
   GenerateOptions defaults{};  ///< For the fields that a request leaves out.
   RequestClass default_class = RequestClass::core;

@@ -4,6 +4,7 @@
 #include <ctime>
 
 #include "base/strings.hpp"
+#include "hub/digest.hpp"
 #include "server/http_session.hpp"
 
 namespace drywood::server {
@@ -22,7 +23,10 @@ std::size_t held_bytes(const Reply& reply, const Completion& completion) {
       scores += 2 * sizeof(std::vector<TokenLogprob>) + list.capacity() * sizeof(TokenLogprob);
   }
   // The log keeps the buffers that its text has outgrown, and a merged reply has a copy as well.
-  return bookkeeping + scores + events * event_bytes + 4 * completion.text.capacity() +
+  std::size_t text = completion.text.capacity() + completion.reasoning.capacity();
+  for (const ToolCall& call : completion.tool_calls)
+    text += 2 * (sizeof call + call.arguments.size());
+  return bookkeeping + scores + events * event_bytes + 4 * text +
          completion.tokens.capacity() * sizeof(Token) +
          completion.logprobs.capacity() * sizeof(float);
 }
@@ -34,17 +38,31 @@ StoredResponse::StoredResponse(Router& router, openai::CompletionRequest request
     : id_(random_id()),
       created_(std::time(nullptr)),
       charge_(std::move(charge)),
-      unfinished_(request.response.choices) {
+      unfinished_(request.response.choices()) {
   if (charge_) {
     request.request.options.on_done = [this](const Completion&) {
       if (--unfinished_ == 0) charge_.reset();
     };
   }
-  if (request.response.choices == 1) {  // This spares a copy of the request.
+  if (request.response.choices() == 1) {  // This spares a copy of the request.
     replies_.push_back(router.submit(std::move(request.request), std::move(request.route)));
-  } else {
-    replies_ = unwrap(router.submit(request.request, request.response.choices, request.route));
+    return;
   }
+  const auto submit = [&] {
+    for (Reply& reply : unwrap(router.submit(request.request, request.response.n, request.route))) {
+      replies_.push_back(std::move(reply));
+    }
+  };
+  if (request.response.prompts.empty()) submit();
+  for (openai::Prompt& prompt : request.response.prompts) {
+    request.request.prompt = std::move(prompt.text);
+    request.request.tokens = std::move(prompt.tokens);
+    submit();
+  }
+}
+
+void StoredResponse::set_paused(bool paused) {
+  for (Reply& reply : replies_) paused ? reply.pause() : reply.resume();
 }
 
 std::vector<const Completion*> StoredResponse::completions() {
@@ -101,12 +119,12 @@ Error shutting_down() { return {ErrorCode::unavailable, "the server is shutting 
 
 ResponseStore::Lease::Lease(ResponseStore& store, std::shared_ptr<Entry> entry)
     : store_(store), entry_(std::move(entry)) {
-  ++entry_->readers;
+  if (entry_->readers++ == 0) entry_->response.set_paused(false);
 }
 
 ResponseStore::Lease::~Lease() {
   const std::lock_guard lock(store_.mutex_);
-  --entry_->readers;
+  if (--entry_->readers == 0) entry_->response.set_paused(true);
   entry_->last_read = steady_time();
   entry_->seen |= seen;
   entry_->delivered |= delivered;
@@ -160,7 +178,11 @@ std::shared_ptr<ResponseStore::Lease> ResponseStore::open(
     drop_from_orphans(*entry);
   } else {
     if (stats_.draining) throw ApiError::from(shutting_down());
-    request.request.options.tenant = id.tenant;
+    // The salt's tenant lies within the key's group, so that it gains no share of its own.
+    const std::string& salt = request.cache_salt;
+    request.request.options.tenant =
+        id.tenant +
+        (salt.empty() ? "" : '/' + Digest::sha256().add("drywood salt\n").add(salt).hex().substr(0, 32));
     entry = running_.emplace_back(
         std::make_shared<Entry>(id, router_, std::move(request), std::move(charge)));
   }

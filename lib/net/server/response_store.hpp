@@ -19,7 +19,7 @@ struct IdempotencyKey {
   std::optional<std::string> resumes{};  ///< The tag of the response whose stream it takes up.
 };
 
-/// A request's replies, one for each choice, which run whether or not anyone reads them. The text
+/// A request's replies, one for each choice, which run while anyone reads them. The text
 /// stays in each reply's own log, and a reader is a cursor there. Safe to share between threads.
 class StoredResponse {
  public:
@@ -45,6 +45,7 @@ class StoredResponse {
   bool failed();
   /// Readers get `why` in place of a plain cancellation.
   void cancel(Error why);
+  void set_paused(bool paused);
 
  private:
   const std::string id_;
@@ -61,7 +62,8 @@ class ResponseStore {
   struct Entry;
 
  public:
-  /// One reader's hold on a response. A response without any is cancelled after `grace`.
+  /// One reader's hold on a response. A response without any is paused, and cancelled after
+  /// `grace`.
   class Lease {
    public:
     Lease(ResponseStore& store, std::shared_ptr<Entry> entry);

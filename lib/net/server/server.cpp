@@ -2,22 +2,25 @@
 
 #include <algorithm>
 #include <ctime>
+#include <set>
 
 #include "base/strings.hpp"
 #include "hub/digest.hpp"
 #include "request/fields.hpp"
 #include "server/authenticator.hpp"
+#include "server/cors.hpp"
 #include "server/delivery.hpp"
 #include "server/metrics.hpp"
+#include "server/request_body.hpp"
+#include "server/token_routes.hpp"
 
 namespace drywood::server {
 namespace {
 
 constexpr std::size_t longest_request_key = 128;
-constexpr std::size_t max_body_values = 300'000;
-constexpr std::size_t max_stops = 64;
-constexpr std::size_t max_choices = 128;
+constexpr std::size_t max_logged_fields = 256;
 
+using openai::Api;
 using openai::EventId;
 
 std::optional<EventId> last_event_of(const HttpRequest& request) {
@@ -54,40 +57,26 @@ std::size_t body_bytes_per_key(const ServerOptions& options, const Authenticator
                   2 * options.max_body);
 }
 
-/// What a server adds to `read_request`: defaults and limits that a local batch does not need.
-openai::CompletionRequest parse_body(std::string_view text, bool chat,
-                                     const ServerOptions& server) {
-  const auto json =
-      guard([&] { return parse_strict_json(text, "request", max_json_depth, max_body_values); });
-  if (!json) throw ApiError(400, "invalid_argument", json.error().message);
-  const JsonField body = JsonField::of_message(*json, "request");
-  openai::CompletionRequest parsed{.request = {.options = server.defaults},
-                                   .route = {.request_class = server.default_class},
-                                   .response = {.chat = chat}};
-  openai::read_request(body, parsed, "n");
-  const auto choices = guard([&] { return body["n"] ? body["n"].integer(1, max_choices) : 1; });
-  if (!choices) throw ApiError(400, "invalid_argument", choices.error().message, "n");
-  parsed.response.choices = *choices;
-  GenerateOptions& options = parsed.request.options;
-  if (!openai::has_token_limit(body)) {
-    // A limit that the client did not choose is no reason to let a reply go round in a cycle.
-    if (options.max_tokens && !body["stop_on_repetition"]) options.stop_on_repetition = true;
-    // This is OpenAI's default for raw text. An explicit null lifts it.
-    if (!options.max_tokens && !chat && !body["max_tokens"].present()) options.max_tokens = 16;
+/// Without "/v1" and stray slashes, which come of joining a base URL and a path. A model's name or
+/// a request's key may have slashes of its own, and is left as it is.
+std::string route_of(std::string_view path) {
+  std::string route;
+  while (!path.empty()) {
+    const std::string_view part = path.substr(0, path.find('/'));
+    path.remove_prefix(std::min(part.size() + 1, path.size()));
+    if (part.empty() || (part == "v1" && route.empty())) continue;
+    route.append(route.empty() ? "" : "/").append(part);
+    const bool named = route == "models" || route == "requests";
+    if (named && path.find_first_not_of('/') != path.npos) return route.append("/").append(path);
   }
-  if (body["stop"] && options.stop.size() > max_stops) {
-    throw ApiError(400, "invalid_argument", format_text("request: stop: more than {}", max_stops),
-                   "stop");
-  }
-  for (const Message& message : parsed.request.messages) {
-    if (message.role == "system" || message.role == "user" || message.role == "assistant") continue;
-    throw ApiError(400, "invalid_argument",
-                   "request: messages: expected the role system, developer, user or assistant",
-                   "messages");
-  }
-  if (!server.allow_priority && options.priority != 0)
-    options.tenant_priority = std::exchange(options.priority, 0);
-  return parsed;
+  return route;
+}
+
+std::optional<Api> api_of(std::string_view route) {
+  if (route == "chat/completions") return Api::chat;
+  if (route == "completions") return Api::text;
+  if (route == "responses") return Api::responses;
+  return route == "messages" ? std::optional(Api::messages) : std::nullopt;
 }
 
 /// What each path does. Safe to share between threads. The arguments must outlive it.
@@ -106,68 +95,116 @@ class Routes {
   void serve_client(Connection& connection) {
     run_session(connection, options_.max_body,
                 {.respond = [this](const HttpRequest& request) { return respond(request); },
-                 .count = [this](int status) { metrics_.count_response(status); }});
+                 .count = [this](int status) { metrics_.count_response(status); },
+                 .log = options_.log});
   }
   ResponseStore& store() { return store_; }
 
  private:
   HttpResponse respond(const HttpRequest& request) {
-    const std::string& path = request.path;
+    const std::string route = route_of(request.path);
+    const auto failed = [&](const ApiError& error) {
+      HttpResponse response = error_response(error);
+      if (route.starts_with("messages")) response.body = error.anthropic_json();
+      return response;
+    };
+    HttpResponse response;
+    try {
+      response = dispatch(request, route);
+    } catch (const ApiError& error) {
+      response = failed(error);
+    } catch (const std::exception& error) {
+      response = failed({500, "internal", error.what()});
+    }
+    add_cors_headers(options_, request, response);
+    return response;
+  }
+
+  HttpResponse dispatch(const HttpRequest& request, const std::string& route) {
     const bool get = request.method == "GET";
     authenticator_.check_host(request);
-    if (path == "/health") return get ? health() : wrong_method("GET");
+    if (request.method == "OPTIONS" && request.header("Origin"))
+      return answer_preflight(options_, request);
+    if (route == "health") return get ? health() : wrong_method("GET");
 
     const std::string tenant = authenticator_.identify(request);
     request.connection.set_tenant(tenant);
-    if (const bool chat = path == "/v1/chat/completions"; chat || path == "/v1/completions") {
-      return request.method == "POST" ? complete(request, tenant, chat) : wrong_method("POST");
+    if (const std::optional<Api> api = api_of(route)) {
+      return request.method == "POST" ? complete(request, tenant, route, *api)
+                                      : wrong_method("POST");
     }
-    if (path == "/v1/models" || path == "/v1/models/") {
-      return get ? list_models() : wrong_method("GET");
+    if (const std::string_view method = token_route_method(route); !method.empty()) {
+      if (request.method != method) return wrong_method(method);
+      BodyBudget::Charge charge(bodies_, tenant);
+      const std::string body = get ? "{}" : request.read_body(charge);
+      const Lock turn = turn_to_parse(body);
+      return answer_token_route(route, parse_body(body), models_, options_);
     }
-    if (constexpr std::string_view folder = "/v1/models/"; path.starts_with(folder)) {
-      return get ? describe_model(path.substr(folder.size())) : wrong_method("GET");
+    if (route == "models") return get ? list_models() : wrong_method("GET");
+    if (constexpr std::string_view folder = "models/"; route.starts_with(folder)) {
+      return get ? describe_model(route.substr(folder.size())) : wrong_method("GET");
     }
-    if (constexpr std::string_view folder = "/v1/requests/"; path.starts_with(folder)) {
+    if (constexpr std::string_view folder = "requests/"; route.starts_with(folder)) {
       if (request.method != "DELETE") return wrong_method("DELETE");
-      if (store_.cancel(tenant, path.substr(folder.size()))) {
+      if (store_.cancel(tenant, route.substr(folder.size()))) {
         return {.body = Json().add("deleted", true).dump_strict()};
       }
       throw ApiError(404, "request_not_found", "this server holds no request with that key");
     }
-    if (path == "/metrics") {
+    if (route == "metrics") {
       if (!get) return wrong_method("GET");
       store_.sweep();  // So that every request whose answer was sent is counted.
       return {.body = metrics_.text(unwrap(router_.stats()), store_.stats()),
               .type = "text/plain; version=0.0.4; charset=utf-8"};
     }
     throw ApiError(404, "path_not_found",
-                   "no such path. There are /v1/chat/completions, /v1/completions, /v1/models, "
-                   "/health and /metrics");
+                   "no such path. There are /v1/chat/completions, /v1/completions, /v1/responses, "
+                   "/v1/messages, /v1/models, /tokenize, /detokenize, /health and /metrics");
   }
 
-  HttpResponse complete(const HttpRequest& request, const std::string& tenant, bool chat) {
+  /// Parsed JSON can take many times the memory of its text, so large bodies take turns.
+  Lock turn_to_parse(const std::string& body) {
+    return body.size() > BodyBudget::small_body ? Lock(large_parse_) : Lock();
+  }
+
+  void log_new_fields(const std::vector<std::string>& ignored) {
+    for (const std::string& name : ignored) {
+      Lock lock(logged_mutex_);
+      if (logged_fields_.size() == max_logged_fields || !logged_fields_.insert(name).second)
+        continue;
+      lock.unlock();
+      options_.log(
+          format_text("Requests have the unknown field {}, which is ignored", quote(name)));
+    }
+  }
+
+  HttpResponse complete(const HttpRequest& request, const std::string& tenant,
+                        const std::string& route, Api api) {
     const std::optional<EventId> last_event = last_event_of(request);
     IdempotencyKey id{tenant, key_of(request, last_event), {}};
     if (last_event) id.resumes = last_event->tag;
     auto charge = std::make_unique<BodyBudget::Charge>(bodies_, tenant);
     openai::CompletionRequest parsed = [&] {
       const std::string body = request.read_body(*charge);
-      id.digest = Digest::sha256().add(request.path).add(body).hex();
-      // Parsed JSON can take many times the memory of its text, so large bodies take turns.
-      const Lock turn = body.size() > BodyBudget::small_body ? Lock(large_parse_) : Lock();
-      openai::CompletionRequest read = parse_body(body, chat, options_);
-      // Each choice holds its own copy of the request.
-      const std::size_t bytes = body.size() * read.response.choices;
-      if (read.response.choices > 1) charge->grow_to(bytes);
+      id.digest = Digest::sha256().add(route).add(body).hex();
+      const Lock turn = turn_to_parse(body);
+      openai::CompletionRequest read = read_completion_request(parse_body(body), api, options_);
+      // Each choice holds its own prompt, and its own copy of the rest.
+      const std::size_t bytes = std::max(
+          body.size() * read.response.n,
+          read.response.prompts.size() > 1
+              ? merge_key({.options = read.request.options}).size() * read.response.choices()
+              : 0);
+      if (read.response.choices() > 1) charge->grow_to(bytes);
       if (bytes <= BodyBudget::small_body) charge.reset();
       return read;
     }();
-    const openai::ResponseOptions wanted = parsed.response;
+    openai::ResponseOptions wanted = parsed.response;
+    log_new_fields(wanted.ignored);
     if (last_event && !wanted.stream) {
       throw ApiError(400, "invalid_argument", "Last-Event-ID: only a stream has events", "stream");
     }
-    if (wanted.choices > 1 && !models_.small_model.empty() &&
+    if (wanted.choices() > 1 && !models_.small_model.empty() &&
         parsed.route.request_class == RequestClass::automatic) {
       throw ApiError(400, "unsupported",
                      "request: n: all choices must come from one model, so give the class core or "
@@ -175,13 +212,20 @@ class Routes {
                      "n");
     }
     parsed.route.model = models_.model_id(parsed.route.model);
-    if (chat) models_.require_templates(parsed.route);
-    if (wanted.logprobs) models_.require_tokenizers(parsed.route, unwrap(router_.stats()));
+    if (api != Api::text) models_.require_templates(parsed.route);
+    const bool echoes_tokens =
+        wanted.echo &&
+        std::ranges::any_of(wanted.prompts, [](const auto& prompt) { return prompt.text.empty(); });
+    Tokenizers tokenizers;
+    if (wanted.logprobs || echoes_tokens) {
+      tokenizers = models_.require_tokenizers(parsed.route, unwrap(router_.stats()),
+                                              wanted.logprobs ? "logprobs" : "echo");
+    }
     if (!request.connection.pin()) throw ApiError(429, "busy", "too many clients wait for answers");
 
     const auto lease = store_.open(id, std::move(parsed), std::move(charge));
-    HttpResponse response =
-        deliver({request.connection, options_, models_, lease, wanted, id.value, last_event});
+    HttpResponse response = deliver({request.connection, options_, std::move(tokenizers), lease,
+                                     std::move(wanted), id.value, last_event});
     response.headers.emplace_back("X-Request-Id", id.value);
     return response;
   }
@@ -243,6 +287,8 @@ class Routes {
   Metrics metrics_;
   BodyBudget bodies_;
   std::mutex large_parse_;
+  std::mutex logged_mutex_;
+  std::set<std::string> logged_fields_;
   ResponseStore store_;
 };
 

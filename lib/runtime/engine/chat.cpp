@@ -46,7 +46,7 @@ void trim_as_template_does(const ChatImpl& chat, std::vector<Message>& messages)
   Request request = engine::chat_request(chat.options, messages);
   request.render.continue_final_message = true;
   const ChatTemplate chat_template = unwrap(chat.engine->model().chat_template());
-  if (!unwrap(chat_template.render(request.messages, request.render))
+  if (!unwrap(chat_template.render(request.messages, request.render, request.tools))
            .ends_with(text.substr(kept))) {
     text.resize(kept);
   }
@@ -89,10 +89,17 @@ ChatImpl& engine::settled(ChatImpl* chat) {
   chat->engine->registry()->process().require("Chat");
   const Completion* outcome = chat->turn ? chat->turn->reply->outcome() : nullptr;
   if (outcome == nullptr) return *chat;
-  if (outcome->status || (outcome->finish == Finish::cancelled && !outcome->text.empty())) {
+  const bool has_any =
+      !outcome->text.empty() || !outcome->reasoning.empty() || !outcome->tool_calls.empty();
+  if (outcome->status || (outcome->finish == Finish::cancelled && has_any)) {
     std::vector<Message>& messages = chat->turn->messages;
-    if (messages.back().role != "assistant") messages.push_back({"assistant", ""});
-    messages.back().content += outcome->text;
+    // The history changes only once nothing more can fail.
+    Message answer = messages.back().role == "assistant" ? messages.back() : Message{"assistant"};
+    answer.content += outcome->text;
+    answer.reasoning += outcome->reasoning;
+    answer.tool_calls = outcome->tool_calls;
+    if (messages.back().role == "assistant") messages.pop_back();
+    messages.push_back(std::move(answer));
     if (const auto& dropped = chat->turn->dropped) {
       const auto first = messages.begin() + leading_system_messages(messages);
       messages.erase(first, first + static_cast<std::ptrdiff_t>(dropped->count));
@@ -108,6 +115,7 @@ Request engine::chat_request(const ChatOptions& options, const std::vector<Messa
   if (!options.system.empty()) request.messages.push_back({"system", options.system});
   request.messages.insert(request.messages.end(), messages.begin(), messages.end());
   request.render.variables = options.variables;
+  request.tools = options.tools;
   return request;
 }
 
@@ -126,6 +134,24 @@ Chat::~Chat() = default;
 Reply Chat::send(std::string_view message, const GenerateOptions& options) noexcept {
   return ask(impl_.get(), options, [&](std::vector<Message>& messages) {
     messages.push_back({"user", std::string(message)});
+  });
+}
+
+Reply Chat::send_tool_results(const std::vector<std::string>& results,
+                              const GenerateOptions& options) noexcept {
+  return ask(impl_.get(), options, [&](std::vector<Message>& messages) {
+    const std::size_t calls = messages.empty() ? 0 : messages.back().tool_calls.size();
+    if (calls == 0 || calls != results.size()) {
+      fail(ErrorCode::invalid_argument,
+           "expected a result for each of the last answer's {} tool calls, found {}", calls,
+           results.size());
+    }
+    const std::size_t asked = messages.size() - 1;
+    for (std::size_t i = 0; i < calls; ++i) {
+      messages.push_back({.role = "tool",
+                          .content = results[i],
+                          .tool_call_id = messages[asked].tool_calls[i].id});
+    }
   });
 }
 

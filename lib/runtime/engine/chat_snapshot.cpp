@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/access.hpp"
+#include "base/strings.hpp"
 #include "engine/chat_impl.hpp"
 #include "model/sequence_snapshot.hpp"
 
@@ -12,27 +13,68 @@ namespace {
 using detail::ChatImpl;
 using store::SnapshotKind;
 
-constexpr std::size_t option_texts = 3;
+// The texts are laid out as docs/formats.md says. A chat without tools or reasoning keeps the short
+// form, which every release reads.
+constexpr std::string_view long_form = "+tools";
+
+bool is_plain(const Message& message) {
+  return message.reasoning.empty() && message.tool_calls.empty() && message.tool_call_id.empty();
+}
 
 std::vector<std::string> texts_of(const ChatOptions& options) {
+  const bool is_long = !options.tools.empty() || !std::ranges::all_of(options.history, is_plain);
   std::vector<std::string> texts{options.system, options.variables,
                                  options.overflow == Overflow::refuse ? "refuse" : "drop_oldest"};
+  if (is_long) {
+    texts.back() += long_form;
+    texts.push_back(std::to_string(options.tools.size()));
+  }
+  for (const Tool& tool : options.tools) {
+    texts.insert(texts.end(), {tool.name, tool.description, tool.parameters});
+  }
   for (const Message& message : options.history) {
     texts.insert(texts.end(), {message.role, message.content});
+    if (!is_long) continue;
+    texts.insert(texts.end(), {message.reasoning, message.tool_call_id,
+                               std::to_string(message.tool_calls.size())});
+    for (const ToolCall& call : message.tool_calls) {
+      texts.insert(texts.end(), {call.id, call.name, call.arguments});
+    }
   }
   return texts;
 }
 
-ChatOptions options_from(std::vector<std::string>& texts, std::string_view name) {
-  if (texts.size() < option_texts || (texts.size() - option_texts) % 2 != 0 ||
-      (texts[2] != "refuse" && texts[2] != "drop_oldest")) {
+ChatOptions options_from(std::span<std::string> texts, std::string_view name) {
+  const auto require = [&](bool holds) {
+    if (holds) return;
     fail(ErrorCode::corrupt, "{}: the snapshot is damaged: its texts are not a chat's", name);
+  };
+  const auto take = [&] {
+    require(!texts.empty());
+    return std::move(std::exchange(texts, texts.subspan(1)).front());
+  };
+  const auto take_count = [&] {
+    const std::uint64_t count = parse_unsigned(take()).value_or(UINT64_MAX);
+    require(count <= texts.size());
+    return count;
+  };
+  ChatOptions options{.system = take(), .variables = take()};
+  std::string overflow = take();
+  const bool is_long = overflow.ends_with(long_form);
+  if (is_long) overflow.resize(overflow.size() - long_form.size());
+  require(overflow == "refuse" || overflow == "drop_oldest");
+  options.overflow = overflow == "refuse" ? Overflow::refuse : Overflow::drop_oldest;
+  for (std::uint64_t left = is_long ? take_count() : 0; left > 0; --left) {
+    options.tools.push_back({take(), take(), take()});
   }
-  ChatOptions options{.system = std::move(texts[0]),
-                      .overflow = texts[2] == "refuse" ? Overflow::refuse : Overflow::drop_oldest,
-                      .variables = std::move(texts[1])};
-  for (std::size_t i = option_texts; i < texts.size(); i += 2) {
-    options.history.push_back({std::move(texts[i]), std::move(texts[i + 1])});
+  while (!texts.empty()) {
+    Message& message = options.history.emplace_back(Message{take(), take()});
+    if (!is_long) continue;
+    message.reasoning = take();
+    message.tool_call_id = take();
+    for (std::uint64_t left = take_count(); left > 0; --left) {
+      message.tool_calls.push_back({take(), take(), take()});
+    }
   }
   return options;
 }
@@ -42,8 +84,9 @@ ChatOptions options_from(std::vector<std::string>& texts, std::string_view name)
 // saved without pages.
 std::vector<Token> next_turn_tokens(const ChatImpl& chat) {
   Request request = engine::chat_request(chat.options, chat.options.history);
-  request.messages.push_back({"user", ""});
-  auto tokens = guard([&] { return chat.engine->input().tokenize(request); });
+  const bool calls = !request.messages.empty() && !request.messages.back().tool_calls.empty();
+  request.messages.push_back({calls ? "tool" : "user", ""});
+  auto tokens = guard([&] { return chat.engine->input().tokenize(request).tokens; });
   return tokens ? *std::move(tokens) : std::vector<Token>();
 }
 

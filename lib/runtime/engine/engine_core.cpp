@@ -121,6 +121,7 @@ void EngineCore::take_arrivals() noexcept {
   for (const auto& request : arrivals) request->add_to(scheduler_);
   // This comes second, since a reply may be cancelled just after it has been added.
   for (const auto& reply : registry_.take_ended()) scheduler_.remove(reply->id());
+  scheduler_.update_pauses(registry_.take_pause_news());
 }
 
 NextStep EngineCore::step() noexcept {

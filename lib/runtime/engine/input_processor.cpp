@@ -6,7 +6,7 @@
 
 #include "base/access.hpp"
 #include "base/error.hpp"
-#include "grammar/constraint_impl.hpp"
+#include "engine/reply_shape.hpp"
 #include "model/kv_cache_impl.hpp"
 #include "model/model_impl.hpp"
 #include "request/fields.hpp"
@@ -21,15 +21,32 @@ constexpr std::size_t max_text_bytes(std::size_t context) { return 64 * (context
 
 std::size_t text_bytes(std::span<const Message> messages) {
   std::size_t bytes = 0;
-  for (const Message& message : messages) bytes += 1 + message.role.size() + message.content.size();
+  for (const Message& message : messages) {
+    bytes += 1 + message.role.size() + message.content.size();
+    for (const ToolCall& call : message.tool_calls)
+      bytes += 1 + call.name.size() + call.arguments.size();
+  }
   return bytes;
+}
+
+std::size_t text_bytes(std::span<const Tool> tools) {
+  std::size_t bytes = 0;
+  for (const Tool& tool : tools) bytes += tool.description.size() + tool.parameters.size();
+  return bytes;
+}
+
+// Either field can switch reasoning off. The template's switch is the one that a model knows, and
+// the budget serves for those that have none.
+void settle_reasoning(Request& request) {
+  if (request.render.reasoning_effort == "none") request.options.reasoning_budget = 0;
+  if (request.options.reasoning_budget == 0U) request.render.reasoning_effort = "none";
 }
 
 }  // namespace
 
 bool is_long(const Request& request) noexcept {
   constexpr std::size_t most_bytes = 65536;  // Some milliseconds of tokenizing.
-  return request.options.constraint ||
+  return request.options.constraint || !request.tools.empty() ||
          request.prompt.size() + text_bytes(request.messages) + request.render.variables.size() >
              most_bytes;
 }
@@ -43,6 +60,8 @@ InputProcessor::InputProcessor(Model model, std::size_t context, std::size_t bud
 Prepared InputProcessor::prepare(Submission submission) const {
   Request& given = submission.request;
   check_one_input(given);
+  check_tools(given);
+  settle_reasoning(given);
   if (given.options.deadline && std::isnan(given.options.deadline->count())) {
     fail(ErrorCode::invalid_argument, "deadline: expected a time, found NaN");
   }
@@ -61,7 +80,10 @@ Prepared InputProcessor::prepare(Submission submission) const {
   // A constraint counts every byte of the tokens, so none may be dropped from the text.
   const bool continues_text =
       given.messages.empty() || given.render.continue_final_message || given.options.constraint;
-  Request request{.tokens = tokenize(given), .options = std::move(given.options)};
+  ChatPrompt prompt = tokenize(given);
+  Request request{.tokens = std::move(prompt.tokens),
+                  .options = std::move(given.options),
+                  .tools = std::move(given.tools)};
   GenerateOptions& options = request.options;
   check_prompt(request.tokens);
   apply_model_limits(options, request.tokens.size());
@@ -69,7 +91,11 @@ Prepared InputProcessor::prepare(Submission submission) const {
   options.sampling.seed = seed;  // A greedy request is repeatable whichever seed it has drawn.
   const bool repeatable = (seed || sampling.temperature == 0.0F) && !options.process_logits;
   std::string key = merge_ && repeatable ? merge_key(request) : "";
+  // The same tokens are constrained differently as raw text than as the start of a turn.
+  if (!key.empty() && prompt.reasoning != nullptr) key += static_cast<char>(prompt.start);
+  options.sampling.seed = sampling.seed;
   LogitOptions logits = take_logit_options(options);
+  auto reader = shape_reply(model_.tokenizer(), prompt, request, continues_text, logits);
   const std::size_t scored = std::min(options.prompt_logprobs, request.tokens.size() - 1);
   return {{.prompt = std::move(request.tokens),
            .max_tokens = options.max_tokens.value_or(0),
@@ -82,7 +108,8 @@ Prepared InputProcessor::prepare(Submission submission) const {
            .top_logprobs = options.top_logprobs,
            .prompt_logprobs = scored},
           std::move(options.stop),
-          continues_text};
+          continues_text,
+          std::move(reader)};
 }
 
 void InputProcessor::check_logit_options(const GenerateOptions& options) const {
@@ -110,14 +137,6 @@ LogitOptions InputProcessor::take_logit_options(GenerateOptions& options) const 
   LogitOptions logits{std::move(options.logit_bias), std::min(options.min_tokens, context_),
                       std::move(options.process_logits)};
   if (options.sampling.dry_multiplier != 0.0F) logits.sequence_breakers = sequence_breakers();
-  if (!options.constraint) return logits;
-  const Tokenizer& tokenizer = model_.tokenizer();
-  grammar::TokenMatcherOptions matching{options.stop_tokens};
-  // A model may have more logits than its tokenizer has tokens. The matcher never allows those.
-  std::erase_if(matching.stop_tokens,
-                [&](Token token) { return std::cmp_greater_equal(token, tokenizer.size()); });
-  logits.constraint = detail::ConstraintImpl::of(options.constraint)
-                          .create_matcher(tokenizer, options.constraint, std::move(matching));
   return logits;
 }
 
@@ -165,20 +184,19 @@ void InputProcessor::apply_model_limits(GenerateOptions& options, std::size_t pr
   options.max_tokens = std::min(options.max_tokens.value_or(usual), context_ - prompt_size);
 }
 
-std::vector<Token> InputProcessor::tokenize(Request& request) const {
-  if (!request.tokens.empty()) return std::move(request.tokens);
-  check_text_size(request.prompt.size() + text_bytes(request.messages));
-  if (!request.messages.empty()) return encode(request.messages, request.render);
-  return unwrap(
-      model_.tokenizer().encode(request.prompt, {.add_special = true, .parse_special = true}));
+ChatPrompt InputProcessor::tokenize(Request& request) const {
+  if (!request.tokens.empty()) return {std::move(request.tokens)};
+  check_text_size(request.prompt.size() + text_bytes(request.messages) + text_bytes(request.tools));
+  if (!request.messages.empty()) return encode(request.messages, request);
+  return {unwrap(
+      model_.tokenizer().encode(request.prompt, {.add_special = true, .parse_special = true}))};
 }
 
-std::vector<Token> InputProcessor::encode(std::span<const Message> messages,
-                                          const RenderOptions& options) const {
+ChatPrompt InputProcessor::encode(std::span<const Message> messages, const Request& request) const {
   std::unique_lock lock(mutex_);
   if (!template_) template_ = unwrap(model_.chat_template());
   lock.unlock();
-  return unwrap(template_->encode(model_.tokenizer(), messages, options));
+  return encode_chat(*template_, model_.tokenizer(), messages, request.render, request.tools);
 }
 
 // Dropping a turn moves all later tokens, which must then be computed again. So that this is rare,
@@ -193,7 +211,7 @@ std::size_t InputProcessor::messages_to_drop(const Request& request, std::size_t
     if (text_bytes(rest) > max_text_bytes(context_)) return false;
     std::vector<Message> kept(all.begin(), all.begin() + static_cast<std::ptrdiff_t>(pinned));
     kept.insert(kept.end(), rest.begin(), rest.end());
-    return encode(kept, request.render).size() + reply <= limit;
+    return encode(kept, request).tokens.size() + reply <= limit;
   };
   if (fits(pinned, room)) return 0;
 

@@ -5,8 +5,10 @@
 #include <mutex>
 #include <optional>
 
+#include "chat/chat_prompt.hpp"
 #include "drywood/engine.hpp"
 #include "scheduler/request_params.hpp"
+#include "turn/turn_reader.hpp"
 
 namespace drywood::engine {
 
@@ -27,9 +29,11 @@ struct Prepared {
   scheduler::RequestParams params{};
   std::vector<std::string> stop{};  ///< The request's and the model's.
   bool continues_text = false;      ///< So a space at the start of the reply is part of it.
+  /// Set for a turn that may have reasoning or calls. It has then taken the stop strings.
+  std::unique_ptr<turn::TurnReader> reader{};
 };
 
-/// Whether the request has so much text, or a constraint to compile, that others should not wait.
+/// Whether the request has so much text, or schemas to compile, that others should not wait.
 bool is_long(const Request& request) noexcept;
 
 /// Safe to share between threads.
@@ -40,7 +44,7 @@ class InputProcessor {
 
   Prepared prepare(Submission submission) const;
   /// Takes the request's own tokens, if it has any.
-  std::vector<Token> tokenize(Request& request) const;
+  ChatPrompt tokenize(Request& request) const;
   void check_text_size(std::size_t bytes) const;
   void check_prompt(std::span<const Token> prompt) const;
 
@@ -48,7 +52,7 @@ class InputProcessor {
 
  private:
   std::size_t messages_to_drop(const Request& request, std::size_t pinned) const;
-  std::vector<Token> encode(std::span<const Message> messages, const RenderOptions& options) const;
+  ChatPrompt encode(std::span<const Message> messages, const Request& request) const;
   void apply_model_limits(GenerateOptions& options, std::size_t prompt_size) const;
   void check_logit_options(const GenerateOptions& options) const;
   LogitOptions take_logit_options(GenerateOptions& options) const;

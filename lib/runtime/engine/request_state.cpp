@@ -28,12 +28,19 @@ void RequestState::prepare() {
 
   Prepared prepared = input_.prepare(std::move(submission_));
   params_ = std::move(prepared.params);
-  detokenizer_.emplace(input_.model().tokenizer(), std::move(prepared.stop),
-                       prepared.continues_text);
+  turn_reader_ = std::move(prepared.reader);
+  if (!turn_reader_) {
+    detokenizer_.emplace(input_.model().tokenizer(), std::move(prepared.stop),
+                         prepared.continues_text);
+  }
   const std::size_t room = scheduler::reserved_outputs(params_);
   if (stop_on_repetition_) tokens_.reserve(room);
   log_->begin(params_.prompt.size(), *params_.sampling.seed, room, params_.logprobs);
   core_.add({shared_from_this()});
+}
+
+const StopFilter& RequestState::stop_filter() const noexcept {
+  return turn_reader_ ? turn_reader_->stop_filter() : detokenizer_->stop_filter();
 }
 
 void RequestState::add_to(scheduler::Scheduler& scheduler) noexcept {
@@ -52,8 +59,12 @@ void RequestState::on_prompt_logprobs(std::span<const Output> scores) noexcept {
 void RequestState::on_output(const Output& output) noexcept {
   if (ending_node_.empty()) return;
   end_on_failure(guard([&] {
-    log_->append(&output, detokenizer_->push(output.token));
-    if (detokenizer_->stopped()) return end(Finish::stop, output.logits_hash);
+    if (turn_reader_) {
+      log_->append(&output, turn_reader_->push(output.token));
+    } else {
+      log_->append(&output, detokenizer_->push(output.token));
+    }
+    if (stop_filter().stopped()) return end(Finish::stop, output.logits_hash);
     if (!stop_on_repetition_ || output.last) return;
     tokens_.push_back(output.token);
     if (ends_in_cycle(tokens_)) end(Finish::repetition, output.logits_hash);
@@ -82,9 +93,17 @@ void RequestState::end(Finish finish, std::uint64_t logits_hash) noexcept {
 // Text that was held back stays back after a failure, so that the reply's text is a prefix of what
 // the whole reply's would have been.
 void RequestState::deliver_ending() noexcept {
-  if (status_) status_ = guard([&] { log_->append(nullptr, detokenizer_->finish()); });
+  const auto finish = [&] {
+    if (turn_reader_) {
+      log_->append(nullptr, turn_reader_->finish());
+    } else {
+      log_->append(nullptr, detokenizer_->finish());
+    }
+    log_->set_stop_string(stop_filter().found());
+  };
+  if (status_) status_ = guard(finish);
   if (!status_) return log_->fail(status_);
-  log_->succeed(detokenizer_->stopped() ? Finish::stop : finish_, logits_hash_);
+  log_->succeed(stop_filter().stopped() ? Finish::stop : finish_, logits_hash_);
 }
 
 }  // namespace drywood::engine

@@ -39,6 +39,7 @@ class RequestState final : public scheduler::Listener,
   /// Ends the reply. The core calls this once its statistics count all of the request.
   void deliver_ending() noexcept;
 
+  bool paused() const noexcept override { return log_->paused(); }
   void on_phase(Phase phase, std::size_t cached_tokens) noexcept override;
   void on_prompt_logprobs(std::span<const Output> scores) noexcept override;
   void on_output(const Output& output) noexcept override;
@@ -46,6 +47,7 @@ class RequestState final : public scheduler::Listener,
 
  private:
   void prepare();
+  const StopFilter& stop_filter() const noexcept;
   void end(Finish finish, std::uint64_t logits_hash) noexcept;
   void end_on_failure(Status status) noexcept;
 
@@ -58,7 +60,9 @@ class RequestState final : public scheduler::Listener,
 
   scheduler::Caller caller_;
   scheduler::RequestParams params_;
+  // One of these reads the tokens.
   std::optional<Detokenizer> detokenizer_;
+  std::unique_ptr<turn::TurnReader> turn_reader_;
   bool stop_on_repetition_ = false;
   std::vector<Token> tokens_;  // Kept only to look for a cycle.
 

@@ -38,8 +38,8 @@ std::vector<double> score_continuations(const std::shared_ptr<detail::EngineImpl
   check_one_input(given);
   const Clock& clock = engine->registry()->clock();
   const Time start = clock.now();
-  Request copy{given.prompt, given.messages, given.tokens, {}, given.render};
-  const std::vector<Token> prompt = engine->input().tokenize(copy);
+  Request copy{given.prompt, given.messages, given.tokens, {}, given.render, given.tools};
+  const std::vector<Token> prompt = engine->input().tokenize(copy).tokens;
   engine->input().check_prompt(prompt);
 
   std::vector<double> scores;

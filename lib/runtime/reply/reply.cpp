@@ -51,6 +51,14 @@ void Reply::cancel() noexcept {
   if (impl_) impl_->cancel();
 }
 
+void Reply::pause() noexcept {
+  if (impl_) impl_->set_paused(true);
+}
+
+void Reply::resume() noexcept {
+  if (impl_) impl_->set_paused(false);
+}
+
 Route Reply::route() const noexcept {
   auto copy = guard([&] { return impl_ ? impl_->route() : Route(); });
   return copy ? *std::move(copy) : Route();

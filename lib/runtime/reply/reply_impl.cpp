@@ -39,9 +39,12 @@ ReplyImpl::ReplyImpl(std::shared_ptr<ReplyRegistry> registry, GenerateOptions& o
       tenant_(options.tenant),
       priorities_(options.priority, options.tenant_priority),
       submitted_(registry_->clock().now()),
-      callbacks_{std::exchange(options.on_text, nullptr), std::exchange(options.on_done, nullptr)},
+      callbacks_{std::exchange(options.on_text, nullptr), std::exchange(options.on_done, nullptr),
+                 std::exchange(options.on_event, nullptr)},
       has_on_text_(callbacks_.on_text),
-      has_callbacks_(callbacks_.on_text || callbacks_.on_done || options.process_logits) {
+      has_on_event_(callbacks_.on_event),
+      has_callbacks_(has_on_text_ || has_on_event_ || callbacks_.on_done ||
+                     options.process_logits) {
   if (!options.process_logits) return;
   host_processor_ = std::make_shared<HostProcessor>();
   host_processor_->function = std::move(options.process_logits);
@@ -74,7 +77,7 @@ void ReplyImpl::enter(Phase phase) noexcept {
 }
 
 void ReplyImpl::announce() noexcept {
-  const bool calls = ended_ ? has_callbacks_ : has_on_text_ && delivered_ < record().text.size();
+  const bool calls = ended_ ? has_callbacks_ : has_undelivered();
   if (calls) registry_->callbacks_->post(shared_from_this(), delivery_);
   if (ended_ || event_waiters_ != 0 || registry_->host_steps_) signal().notify_all();
 }
@@ -97,7 +100,7 @@ void ReplyImpl::conclude(Finish finish, Status status) noexcept {
   completion_.timings = fit_timings(completion_.timings, timings_);
   completion_.route.merged = merged_;
   if (merged_) completion_.cached_tokens = completion_.prompt_tokens;
-  settled_ = !has_on_text_ || !completion_.status;
+  settled_ = !(has_on_text_ || has_on_event_) || !completion_.status;
   closed_ = !has_callbacks_;
 
   ReplyRegistry::Counts& counts = registry_->counts_;
@@ -128,6 +131,18 @@ void ReplyImpl::cancel() noexcept {
   conclude_cancelled();
 }
 
+void ReplyImpl::set_paused(bool paused) noexcept {
+  if (registry_->process().inherited()) return;
+  const Lock lock(registry_->mutex_);
+  paused_ = paused;
+  if (log_ && !ended_) log_->update_pause();
+}
+
+bool ReplyImpl::has_undelivered() const noexcept {
+  return (has_on_text_ && delivered_ < record().text.size()) ||
+         (has_on_event_ && delivered_events_ < entries());
+}
+
 std::string_view ReplyImpl::advance(std::size_t& cursor) const noexcept {
   const std::string_view text = record().text;
   return text.substr(std::min(std::exchange(cursor, text.size()), text.size()));
@@ -137,7 +152,7 @@ void ReplyImpl::deliver() noexcept {
   Lock lock(registry_->mutex_);
   if (closed_) return;
   calling_ = std::this_thread::get_id();
-  deliver_text(lock);
+  deliver_pieces(lock);
   if (ended_ && !closed_) {
     settled_ = true;
     lock.unlock();
@@ -152,11 +167,14 @@ void ReplyImpl::deliver() noexcept {
   if (closed_) signal().notify_all();
 }
 
-void ReplyImpl::deliver_text(Lock& lock) noexcept {
-  while (has_on_text_ && !closed_ && delivered_ < record().text.size()) {
-    const std::string_view piece = advance(delivered_);
+void ReplyImpl::deliver_pieces(Lock& lock) noexcept {
+  while (!closed_ && has_undelivered()) {
+    const bool is_event = has_on_event_ && delivered_events_ < entries();
+    const ReplyEvent event = is_event ? log_->event(delivered_events_++, record())
+                                      : ReplyEvent{.text = advance(delivered_)};
     lock.unlock();
-    Status status = call_host("on_text", [&] { callbacks_.on_text(piece); });
+    Status status = is_event ? call_host("on_event", [&] { callbacks_.on_event(event); })
+                             : call_host("on_text", [&] { callbacks_.on_text(event.text); });
     lock.lock();
     if (status) continue;
     if (!ended_) {
@@ -232,15 +250,7 @@ std::optional<ReplyEvent> ReplyImpl::event(std::size_t index, Time limit) noexce
   const Awaited awaited = index == SIZE_MAX ? Awaited::end : Awaited::any_event;
   await(lock, awaited, ready, registry_->clock().now() + limit);
   if (index >= entries()) return ended_ ? std::optional(ReplyEvent()) : std::nullopt;
-  const auto [kind, begin, end] = log_->entries_[index];
-  const Completion& all = record();
-  if (kind == ReplyEvent::Kind::text) {
-    return ReplyEvent{kind, std::string_view(all.text).substr(begin, end - begin)};
-  }
-  ReplyEvent token{kind, {}, all.tokens[begin]};
-  if (begin < all.logprobs.size()) token.logprob = all.logprobs[begin];
-  if (begin < all.top_logprobs.size()) token.top_logprobs = all.top_logprobs[begin];
-  return token;
+  return log_->event(index, record());
 }
 
 bool ReplyImpl::ended() const noexcept {

@@ -41,6 +41,7 @@ struct detail::ReplyImpl : std::enable_shared_from_this<ReplyImpl> {
   bool done() const noexcept;
   const Completion& wait() noexcept;
   void cancel() noexcept;
+  void set_paused(bool paused) noexcept;
   Route route() const;
   /// Cancels, and makes sure that no callback runs any more.
   void abandon() noexcept;
@@ -52,6 +53,7 @@ struct detail::ReplyImpl : std::enable_shared_from_this<ReplyImpl> {
   struct Callbacks {
     std::function<void(std::string_view)> on_text;
     std::function<void(const Completion&)> on_done;
+    std::function<void(const ReplyEvent&)> on_event;
   };
   /// The host's logit processor, behind a lock, so that no call of it can outlast the reply.
   struct HostProcessor {
@@ -78,7 +80,8 @@ struct detail::ReplyImpl : std::enable_shared_from_this<ReplyImpl> {
   void conclude(Finish finish, Status status) noexcept;
   void conclude_cancelled() noexcept;
   void deliver() noexcept;
-  void deliver_text(Lock& lock) noexcept;
+  bool has_undelivered() const noexcept;
+  void deliver_pieces(Lock& lock) noexcept;
   void close(Lock& lock) noexcept;
   std::condition_variable& signal() noexcept {
     return registry_->host_steps_ ? registry_->changed_ : changed_;
@@ -98,12 +101,14 @@ struct detail::ReplyImpl : std::enable_shared_from_this<ReplyImpl> {
   std::condition_variable changed_;
   std::size_t event_waiters_ = 0;
 
-  std::shared_ptr<ReplyLog> log_;  // Null until it subscribes.
-  bool merged_ = false;            // The log had a reader before this one.
-  std::size_t read_ = 0;           // The cursor of `next` and `poll`, in bytes of text.
-  std::size_t delivered_ = 0;      // That of `on_text`.
-  std::size_t last_entries_ = 0;   // How many entries the log had when this reader ended.
-  Completion completion_;          // Filled in at the end.
+  std::shared_ptr<ReplyLog> log_;     // Null until it subscribes.
+  bool merged_ = false;               // The log had a reader before this one.
+  std::size_t read_ = 0;              // The cursor of `next` and `poll`, in bytes of text.
+  std::size_t delivered_ = 0;         // That of `on_text`.
+  std::size_t delivered_events_ = 0;  // That of `on_event`.
+  bool paused_ = false;
+  std::size_t last_entries_ = 0;  // How many entries the log had when this reader ended.
+  Completion completion_;         // Filled in at the end.
 
   Timings timings_;
   Phase phase_ = Phase::queued;
@@ -112,6 +117,7 @@ struct detail::ReplyImpl : std::enable_shared_from_this<ReplyImpl> {
   Callbacks callbacks_;
   std::shared_ptr<HostProcessor> host_processor_;
   const bool has_on_text_;
+  const bool has_on_event_;
   const bool has_callbacks_;
   TaskQueue::Task delivery_{[this] { deliver(); }};
   std::thread::id calling_;  // The thread that is in a callback, or destroying them.
@@ -119,7 +125,7 @@ struct detail::ReplyImpl : std::enable_shared_from_this<ReplyImpl> {
   // The stages of a reply's life, in order.
   bool begun_ = false;    // It has had a token.
   bool ended_ = false;    // The text is complete.
-  bool settled_ = false;  // A throwing `on_text` can no longer change the outcome.
+  bool settled_ = false;  // A throwing callback can no longer change the outcome.
   bool closed_ = false;   // No callback will start.
 };
 

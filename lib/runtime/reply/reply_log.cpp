@@ -32,6 +32,7 @@ bool ReplyLog::subscribe(detail::ReplyImpl& reader) {
     return true;
   }
   reader.enter(phase_);
+  update_pause();
   if (!entries_.empty()) reader.announce();
   return true;
 }
@@ -39,6 +40,21 @@ bool ReplyLog::subscribe(detail::ReplyImpl& reader) {
 bool ReplyLog::closed() const noexcept {
   const Lock lock(registry_->mutex_);
   return closed_;
+}
+
+bool ReplyLog::paused() const noexcept {
+  const Lock lock(registry_->mutex_);
+  return paused_;
+}
+
+void ReplyLog::update_pause() noexcept {
+  const bool paused =
+      !readers_.empty() && std::ranges::all_of(readers_, &detail::ReplyImpl::paused_);
+  if (std::exchange(paused_, paused) != paused) registry_->note_pause();
+}
+
+void ReplyLog::announce() noexcept {
+  for (detail::ReplyImpl* reader : readers_) reader->announce();
 }
 
 void ReplyLog::begin(std::size_t prompt_tokens, std::uint64_t seed, std::size_t room,
@@ -67,11 +83,15 @@ void ReplyLog::enter_phase(Phase phase) noexcept {
   for (detail::ReplyImpl* reader : readers_) reader->enter(phase);
 }
 
-// Text that was handed out never moves, so reading copies nothing and cannot fail.
 void ReplyLog::append_text(std::string_view text) {
   if (text.empty()) return;
   if (forwarder_ != nullptr) return unwrap(forwarder_->forward_text(text));
-  std::string& all = record_.text;
+  append_piece(ReplyEvent::Kind::text, record_.text, text);
+}
+
+// Text that was handed out never moves, so reading copies nothing and cannot fail.
+void ReplyLog::append_piece(ReplyEvent::Kind kind, std::string& all, std::string_view text) {
+  if (text.empty()) return;
   if (all.capacity() < least_text_capacity || text.size() > all.capacity() - all.size()) {
     std::string larger;
     larger.reserve(least_text_capacity + 2 * (all.size() + text.size()));
@@ -79,8 +99,75 @@ void ReplyLog::append_text(std::string_view text) {
     outgrown_.push_back(std::move(all));
     all = std::move(larger);
   }
-  entries_.push_back({ReplyEvent::Kind::text, all.size(), all.size() + text.size()});
+  const auto call = static_cast<std::uint32_t>(calls_.size() - 1);
+  entries_.push_back({kind, call, all.size(), all.size() + text.size()});
   all += text;
+}
+
+bool ReplyLog::extend_piece(ReplyEvent::Kind kind, std::string& all, std::size_t offset,
+                            std::string_view piece) {
+  const auto known = std::string_view(all).substr(offset, piece.size());
+  if (!piece.starts_with(known)) return false;
+  append_piece(kind, all, piece.substr(known.size()));
+  return true;
+}
+
+bool ReplyLog::extend_part(PartPosition& position, const ReplyEvent& part) {
+  using Kind = ReplyEvent::Kind;
+  const auto advance = [&](std::size_t& offset) {
+    return std::exchange(offset, offset + part.text.size());
+  };
+  if (part.kind == Kind::reasoning) {
+    record_.reasoning_tokens = record_.tokens.size();
+    return extend_piece(part.kind, record_.reasoning, advance(position.reasoning), part.text);
+  }
+  const auto index = static_cast<std::uint32_t>(part.call);
+  if (part.kind == Kind::tool_call && part.call == calls_.size() &&
+      part.call == record_.tool_calls.size()) {
+    calls_.push_back(std::make_unique<ToolCall>(
+        ToolCall{std::string(part.call_id), std::string(part.tool_name)}));
+    entries_.push_back({part.kind, index, 0, 0});
+  }
+  if (part.call >= calls_.size()) return false;
+  ToolCall& call = *calls_[part.call];
+  const bool whole = part.call < record_.tool_calls.size();
+  if (part.kind == Kind::tool_call) {
+    position.arguments = 0;
+    return call.id == part.call_id && call.name == part.tool_name;
+  }
+  if (part.kind == Kind::tool_arguments) {
+    return position.arguments <= call.arguments.size() &&
+           (!whole || position.arguments + part.text.size() <= call.arguments.size()) &&
+           extend_piece(part.kind, call.arguments, advance(position.arguments), part.text);
+  }
+  if (position.arguments != call.arguments.size()) return false;
+  if (whole) return true;
+  record_.tool_calls.push_back(call);
+  entries_.push_back({Kind::tool_call_end, index, 0, call.arguments.size()});
+  return true;
+}
+
+ReplyEvent ReplyLog::event(std::size_t index, const Completion& record) const noexcept {
+  using Kind = ReplyEvent::Kind;
+  const Entry& entry = entries_[index];
+  const auto piece = [&](std::string_view all) {
+    return all.substr(entry.begin, entry.end - entry.begin);
+  };
+  if (entry.kind == Kind::text) return {entry.kind, piece(record.text)};
+  if (entry.kind == Kind::reasoning) return {entry.kind, piece(record.reasoning)};
+  if (entry.kind != Kind::token) {
+    const ToolCall& call = *calls_[entry.call];
+    return {.kind = entry.kind,
+            .text = piece(call.arguments),
+            .call = entry.call,
+            .call_id = call.id,
+            .tool_name = call.name};
+  }
+  ReplyEvent token{entry.kind, {}, record.tokens[entry.begin]};
+  if (entry.begin < record.logprobs.size()) token.logprob = record.logprobs[entry.begin];
+  if (entry.begin < record.top_logprobs.size())
+    token.top_logprobs = record.top_logprobs[entry.begin];
+  return token;
 }
 
 void ReplyLog::set_prompt_logprobs(std::span<const Output> scores) {
@@ -97,7 +184,7 @@ void ReplyLog::append_token(const Output& output) {
   if (logprobs_) record_.logprobs.push_back(output.logprob);
   if (!output.top_logprobs.empty()) record_.top_logprobs.push_back(output.top_logprobs);
   record_.tokens.push_back(output.token);
-  entries_.push_back({ReplyEvent::Kind::token, index, index + 1});
+  entries_.push_back({ReplyEvent::Kind::token, 0, index, index + 1});
   record_.logits_hash = output.logits_hash;
   record_.drafted_tokens += output.drafted;
   record_.accepted_tokens += output.accepted ? 1 : 0;
@@ -109,7 +196,27 @@ void ReplyLog::append(const Output* output, std::string_view text) {
   if (closed_) return;
   if (output != nullptr) append_token(*output);
   append_text(text);
-  for (detail::ReplyImpl* reader : readers_) reader->announce();
+  announce();
+}
+
+void ReplyLog::append(const Output* output, std::span<const ReplyEvent> events) {
+  const Lock lock(registry_->mutex_);
+  if (closed_) return;
+  if (output != nullptr) append_token(*output);
+  for (const ReplyEvent& event : events) {
+    if (event.kind == ReplyEvent::Kind::text) {
+      append_text(event.text);
+      continue;
+    }
+    extend_part(appended_, event);
+    if (forwarder_ != nullptr) unwrap(forwarder_->forward_part(event));
+  }
+  announce();
+}
+
+void ReplyLog::set_stop_string(std::string_view stop) {
+  const Lock lock(registry_->mutex_);
+  if (!closed_) record_.stop_string = stop;
 }
 
 void ReplyLog::extend(std::size_t index, const Output& output, bool logprobs) {
@@ -117,18 +224,46 @@ void ReplyLog::extend(std::size_t index, const Output& output, bool logprobs) {
   if (closed_ || index != record_.tokens.size()) return;
   logprobs_ = logprobs;
   append_token(output);
-  for (detail::ReplyImpl* reader : readers_) reader->announce();
+  announce();
 }
 
 bool ReplyLog::extend(std::size_t offset, std::string_view piece) {
   const Lock lock(registry_->mutex_);
   if (closed_ || piece.empty()) return true;
-  const auto known = std::string_view(record_.text).substr(offset, piece.size());
-  if (!piece.starts_with(known)) return false;
   if (phase_ != Phase::decode) enter_phase(Phase::decode);
-  append_text(piece.substr(known.size()));
-  for (detail::ReplyImpl* reader : readers_) reader->announce();
-  return true;
+  const bool same = extend_piece(ReplyEvent::Kind::text, record_.text, offset, piece);
+  announce();
+  return same;
+}
+
+bool ReplyLog::extend(PartPosition& position, const ReplyEvent& part) {
+  const Lock lock(registry_->mutex_);
+  if (closed_) return true;
+  if (phase_ != Phase::decode) enter_phase(Phase::decode);
+  const bool same = extend_part(position, part);
+  announce();
+  return same;
+}
+
+bool ReplyLog::extend(const Completion& answer) {
+  using Kind = ReplyEvent::Kind;
+  PartPosition position;
+  bool same = (answer.reasoning.empty() || extend(position, {Kind::reasoning, answer.reasoning})) &&
+              extend(0, answer.text);
+  for (std::size_t i = 0; i < answer.tool_calls.size(); ++i) {
+    const ToolCall& call = answer.tool_calls[i];
+    for (const Kind kind : {Kind::tool_call, Kind::tool_arguments, Kind::tool_call_end}) {
+      same = same && extend(position, {.kind = kind,
+                                       .text = call.arguments,
+                                       .call = i,
+                                       .call_id = call.id,
+                                       .tool_name = call.name});
+    }
+  }
+  const Lock lock(registry_->mutex_);
+  return closed_ || (same && record_.text.size() == answer.text.size() &&
+                     record_.reasoning.size() == answer.reasoning.size() &&
+                     record_.tool_calls.size() == answer.tool_calls.size());
 }
 
 std::string ReplyLog::text() const {
@@ -185,6 +320,8 @@ void ReplyLog::adopt(Completion outcome) noexcept {
   outcome.seed = record_.seed;
   outcome.route = std::move(record_.route);
   outcome.text.swap(record_.text);
+  outcome.reasoning.swap(record_.reasoning);
+  outcome.tool_calls.swap(record_.tool_calls);
   record_ = std::move(outcome);
   end_readers(record_.finish, status);
 }
@@ -194,6 +331,7 @@ void ReplyLog::adopt(Completion outcome) noexcept {
 void ReplyLog::unsubscribe(detail::ReplyImpl& reader, Completion& completion) {
   std::erase(readers_, &reader);
   closed_ = readers_.empty();
+  update_pause();
   if (closed_ && forwarder_ != nullptr) forwarder_->forward_end();
   completion = shared_ ? Completion(record_) : std::move(record_);
 }

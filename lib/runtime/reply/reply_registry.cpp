@@ -141,6 +141,16 @@ ReplyList ReplyRegistry::take_ended() noexcept {
   return std::exchange(ended_, {});
 }
 
+void ReplyRegistry::note_pause() noexcept {
+  has_news_ = has_pause_news_ = true;
+  changed_.notify_all();
+}
+
+bool ReplyRegistry::take_pause_news() noexcept {
+  const Lock lock(mutex_);
+  return std::exchange(has_pause_news_, false);
+}
+
 ReplyRegistry::Counts ReplyRegistry::counts() const noexcept {
   const Lock lock(mutex_);
   Counts counts = counts_;

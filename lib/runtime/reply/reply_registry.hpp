@@ -59,6 +59,8 @@ class ReplyRegistry {
   bool admit(detail::ReplyImpl& reply, std::size_t limit);
   /// The replies that have ended since the last call, for which the owner may still be working.
   ReplyList take_ended() noexcept;
+  /// Whether any log has been paused or resumed since the last call.
+  bool take_pause_news() noexcept;
   Counts counts() const noexcept;
 
   /// Cancels the live replies, ends `run`, and waits for a step that a host is in.
@@ -87,6 +89,7 @@ class ReplyRegistry {
   // These require the lock. Those that are given it release it meanwhile.
   detail::ReplyImpl* displaced_by(const detail::ReplyImpl& newcomer) const;
   void retire(ReplyList::iterator place) noexcept;
+  void note_pause() noexcept;
   bool step_due() const noexcept;
   void take_step(Lock& lock, const Step& step) noexcept;
   void run_callbacks(Lock& lock) noexcept;
@@ -109,6 +112,7 @@ class ReplyRegistry {
   Counts counts_;
   NextStep next_step_;
   bool has_news_ = true;
+  bool has_pause_news_ = false;
   bool stepping_ = false;
   bool closing_ = false;
 };

@@ -1,10 +1,12 @@
 #include "request/fields.hpp"
 
+#include <algorithm>
 #include <random>
 #include <type_traits>
 
 #include "base/cpu.hpp"
 #include "base/error.hpp"
+#include "base/strings.hpp"
 
 namespace drywood {
 namespace {
@@ -19,10 +21,18 @@ struct KeyWriter {
     key += text;
   }
   void write(const Message& message) {
-    const auto& [role, content] = message;  // This stops compiling if a message gains a field.
-    write(role);
-    write(content);
+    // This stops compiling if a message gains a field.
+    const auto& [role, content, reasoning, tool_calls, tool_call_id] = message;
+    for (const std::string* text : {&role, &content, &reasoning, &tool_call_id}) write(*text);
+    write(tool_calls);
   }
+  void write(const ToolCall& call) {
+    for (const std::string* text : {&call.id, &call.name, &call.arguments}) write(*text);
+  }
+  void write(const Tool& tool) {
+    for (const std::string* text : {&tool.name, &tool.description, &tool.parameters}) write(*text);
+  }
+  void write(ToolChoice choice) { write(static_cast<int>(choice)); }
   void write(const Constraint& constraint) {
     write(static_cast<int>(constraint.kind()));
     write(constraint.source());
@@ -55,6 +65,16 @@ std::uint64_t fresh_seed() {
   return std::uniform_int_distribution<std::uint64_t>(0, (std::uint64_t{1} << 53) - 1)(device);
 }
 
+// The other characters would end a name in some syntax of calls.
+bool is_tool_name(std::string_view name) {
+  const auto allowed = [](unsigned char c) {
+    return c >= 0x80 || (c >= '0' && c <= '9') || ((c | 0x20) >= 'a' && (c | 0x20) <= 'z') ||
+           std::string_view("_-.:/").find(static_cast<char>(c)) != std::string_view::npos;
+  };
+  return !name.empty() && name.size() <= 128 && valid_utf8_size(name) == name.size() &&
+         std::ranges::all_of(name, allowed);
+}
+
 }  // namespace
 
 std::string merge_key(const Request& request) {
@@ -76,6 +96,44 @@ void check_one_input(const Request& request) {
     fail(ErrorCode::invalid_argument,
          "request: expected exactly one of prompt, messages and tokens, found {}", given);
   }
+}
+
+void check_tools(const Request& request) {
+  const std::vector<Tool>& tools = request.tools;
+  const GenerateOptions& options = request.options;
+  if (!tools.empty() && request.messages.empty()) {
+    fail(ErrorCode::invalid_argument, "tools: only a request with messages can have them");
+  }
+  if (std::max(tools.size(), options.allowed_tools.size()) > max_tools) {
+    fail(ErrorCode::limit_exceeded, "tools: expected at most {}, found {}", max_tools,
+         std::max(tools.size(), options.allowed_tools.size()));
+  }
+  for (auto tool = tools.begin(); tool != tools.end(); ++tool) {
+    if (!is_tool_name(tool->name)) {
+      fail(ErrorCode::invalid_argument,
+           "tools: expected a name of 1 to 128 letters, digits and any of _-.:/, found {}",
+           quote(tool->name));
+    }
+    if (std::ranges::find(tools.begin(), tool, tool->name, &Tool::name) != tool) {
+      fail(ErrorCode::invalid_argument, "tools: two are called {}", quote(tool->name));
+    }
+  }
+  if (tools.empty() && options.tool_choice == ToolChoice::required) {
+    fail(ErrorCode::invalid_argument, "tool_choice: a call is required, but there are no tools");
+  }
+  for (const std::string& name : options.allowed_tools) {
+    if (std::ranges::find(tools, name, &Tool::name) != tools.end()) continue;
+    fail(ErrorCode::invalid_argument, "tool_choice: no tool is called {}", quote(name));
+  }
+}
+
+std::string_view schema_of(const Tool& tool) noexcept {
+  if (trimmed(tool.parameters).empty()) return R"({"type": "object", "properties": {}})";
+  return tool.parameters;
+}
+
+bool may_call(const GenerateOptions& options, std::string_view name) noexcept {
+  return options.allowed_tools.empty() || std::ranges::count(options.allowed_tools, name) != 0;
 }
 
 SamplingOptions resolve_sampling(const SamplingOptions& options, const SamplingOptions& defaults) {

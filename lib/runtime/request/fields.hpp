@@ -120,12 +120,13 @@ void for_each_sampling_field(const Visit& visit) {
 template <class AnyRequest, class Visit>
 void for_each_request_field(AnyRequest& request, const Visit& visit) {
   // These stop compiling when a struct gains a field, so that the table cannot miss it.
-  auto& [prompt, messages, tokens, options, render] = request;
-  auto& [add_generation_prompt, variables, now, continue_final_message] = render;
+  auto& [prompt, messages, tokens, options, render, tools] = request;
+  auto& [add_generation_prompt, variables, now, continue_final_message, reasoning_effort] = render;
   [[maybe_unused]] auto& [max_tokens, sampling, stop, stop_tokens, ignore_eos, logprobs, priority,
                           deadline, cancel, tenant, on_text, on_done, tenant_priority,
                           stop_on_repetition, constraint, logit_bias, min_tokens, top_logprobs,
-                          prompt_logprobs, process_logits] = options;
+                          prompt_logprobs, process_logits, on_event, tool_choice, allowed_tools,
+                          parallel_tool_calls, reasoning_budget] = options;
 
   using F = RequestField;
   using enum Forwarding;
@@ -141,6 +142,13 @@ void for_each_request_field(AnyRequest& request, const Visit& visit) {
           .forwarding = refuse_others, .option = "render.now"}, now);
   visit(F{.name = "continue_final_message", .scope = chat, .forwarding = refuse_llama_cpp},
         continue_final_message);
+  visit(F{.name = "reasoning_effort", .scope = chat}, reasoning_effort);
+  visit(F{.name = "reasoning_budget", .accepted = {0, max_token_count}, .scope = chat},
+        reasoning_budget);
+  visit(F{.name = "tools", .scope = chat}, tools);
+  visit(F{.name = "tool_choice", .scope = chat}, tool_choice);
+  visit(F{.name = "allowed_tools", .scope = chat, .forwarding = omit_for_others}, allowed_tools);
+  visit(F{.name = "parallel_tool_calls", .scope = chat}, parallel_tool_calls);
   visit(F{.name = "max_tokens", .accepted = {0, max_token_count}}, max_tokens);
   for_each_sampling_field([&](const SamplingField& field, auto member) {
     visit(field, request.options.sampling.*member);
@@ -175,6 +183,16 @@ std::string merge_key(const Request& request);
 
 /// Throws `invalid_argument` unless the request has exactly one of prompt, messages and tokens.
 void check_one_input(const Request& request);
+
+/// Throws `invalid_argument` unless the tools' names are usable and distinct, and the request's
+/// choice among them can be met. Their schemas are checked when they are compiled.
+void check_tools(const Request& request);
+
+/// The tool's schema, also where it has none of its own.
+std::string_view schema_of(const Tool& tool) noexcept;
+
+/// Whether `allowed_tools` lets the model call this one.
+bool may_call(const GenerateOptions& options, std::string_view name) noexcept;
 
 /// Checks the options, and fills every field that they lack: from `defaults`, or else with its
 /// neutral value. A missing seed is drawn afresh.

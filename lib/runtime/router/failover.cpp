@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/access.hpp"
 #include "base/error.hpp"
 #include "engine/engine_impl.hpp"
 #include "grammar/constraint_impl.hpp"
+#include "request/fields.hpp"
+#include "tools/tool_support.hpp"
 
 namespace drywood::router {
 namespace {
@@ -18,10 +21,16 @@ bool was_cut(const Completion& outcome) noexcept {
   return outcome.finish == Finish::length || outcome.finish == Finish::repetition;
 }
 
-// A server may ignore a constraint, or a part of one, and still report success.
-void require_valid(const Constraint& constraint, std::string_view text) {
-  if (detail::ConstraintImpl::of(constraint).satisfies(constraint, text)) return;
-  fail(ErrorCode::internal, "its reply does not satisfy the constraint");
+void require_valid_call(const Request& request, std::size_t index, std::string_view name,
+                        std::string_view arguments) {
+  const GenerateOptions& options = request.options;
+  const auto tool = std::ranges::find(request.tools, name, &Tool::name);
+  if (tool == request.tools.end() || !may_call(options, name) ||
+      options.tool_choice == ToolChoice::none || (index != 0 && !options.parallel_tool_calls)) {
+    fail(ErrorCode::internal, "it called {}, which the request does not allow", quote(name));
+  }
+  if (Access::impl(*tool)->takes(*tool, arguments)) return;
+  fail(ErrorCode::internal, "its call of {} does not satisfy the tool's schema", quote(name));
 }
 
 }  // namespace
@@ -74,6 +83,7 @@ std::optional<Completion> Failover::resume() {
     }
     if (local_reply_ && !local_reply_ended()) {
       notice_first_text();
+      log_.paused() ? local_reply_->pause() : local_reply_->resume();
       return std::nullopt;
     }
     Completion outcome = local_reply_ ? std::move(*local_reply_).wait() : call_remote();
@@ -112,6 +122,7 @@ bool Failover::begin_attempt() {
   if (!committed_) origin_ = *info;
   held_.clear();
   received_ = 0;
+  parts_ = {};
   has_text_ = noticed_text_ = false;
   if (attempt_->local()) {
     detail::EngineImpl& engine = attempt_->engine();
@@ -134,45 +145,75 @@ Status Failover::forward_token(std::size_t index, const Output& output) noexcept
   return guard([&] { log_.extend(index, output, options.logprobs || options.top_logprobs != 0); });
 }
 
+// The balancer is told of the first text on the router's thread, since that takes a lock.
 Status Failover::forward_text(std::string_view text) noexcept {
-  const bool first = received_ == 0;
-  Status status = guard([&] { receive(text); });
-  if (first) wake_();  // The balancer is told on the router's thread, since that takes a lock.
-  return status;
+  if (!has_text_.exchange(true)) wake_();
+  return guard([&] { receive(text); });
+}
+
+Status Failover::forward_part(const ReplyEvent& event) noexcept {
+  if (!has_text_.exchange(true)) wake_();
+  return guard([&] { receive_part(event); });
 }
 
 Completion Failover::call_remote() {
   std::stop_source stop;
   const std::stop_callback link(cancel_, [&] { stop.request_stop(); });
   Status trouble;  // It is kept here, since an exception must not pass through an endpoint.
-  const auto on_text = [&](std::string_view piece) {
+  const auto take = [&](const auto& body) {
     if (!trouble) return;
     trouble = guard([&] {
-      receive(piece);
+      body();
       notice_first_text();
     });
     if (!trouble) stop.request_stop();
   };
+  const auto on_text = [&](std::string_view piece) { take([&] { receive(piece); }); };
+  const auto on_event = [&](const ReplyEvent& event) {
+    take([&] {
+      if (event.kind == ReplyEvent::Kind::tool_call_end) {
+        require_valid_call(request_, event.call, event.tool_name, event.text);
+      }
+      if (event.kind >= ReplyEvent::Kind::reasoning) receive_part(event);
+    });
+  };
   request_.options.cancel = stop.get_token();
   request_.options.on_text = std::cref(on_text);
-  auto result = guard([&] { return attempt_->remote().generate(request_); });
+  request_.options.on_event = std::cref(on_event);
+  auto result = guard([&] {
+    return attempt_->remote().generate_pausable(request_, [this] { return log_.paused(); });
+  });
   request_.options.cancel = cancel_;
   request_.options.on_text = nullptr;
+  request_.options.on_event = nullptr;
   Completion outcome = result ? *std::move(result)
                               : Completion{Error{ErrorCode::unavailable, result.error().message}};
   if (outcome.status && outcome.text.size() > received_) {
     on_text(std::string_view(outcome.text).substr(received_));
   }
-  const Constraint& constraint = request_.options.constraint;
-  if (constraint && trouble && outcome.status && !was_cut(outcome)) {
-    trouble = guard([&] { require_valid(constraint, received_text()); });
-  }
+  if (trouble && outcome.status) trouble = guard([&] { check_answer(outcome); });
   if (!trouble) outcome.status = std::move(trouble);
   return outcome;
 }
 
+// A server may ignore a constraint or a schema, or a part of one, and still report success.
+void Failover::check_answer(const Completion& outcome) const {
+  const std::vector<ToolCall>& calls = outcome.tool_calls;
+  for (std::size_t i = 0; i < calls.size(); ++i) {
+    require_valid_call(request_, i, calls[i].name, calls[i].arguments);
+  }
+  if (!calls.empty() || was_cut(outcome)) return;
+  if (request_.options.tool_choice == ToolChoice::required) {
+    fail(ErrorCode::internal, "its reply has no tool call, though one is required");
+  }
+  const Constraint& constraint = request_.options.constraint;
+  if (!constraint || detail::ConstraintImpl::of(constraint).satisfies(constraint, received_text()))
+    return;
+  fail(ErrorCode::internal, "its reply does not satisfy the constraint");
+}
+
 std::string Failover::received_text() const {
-  return delivery_ == Delivery::streamed ? log_.text() : held_;
+  return delivery_ == Delivery::streamed ? log_.text().substr(0, received_) : held_;
 }
 
 // The bytes that a replay skips are compared, so a replica that is not what it claims to be ends
@@ -183,12 +224,19 @@ void Failover::receive(std::string_view piece) {
   if (delivery_ == Delivery::streamed) {
     if (!log_.extend(received_, piece)) fail_as_different();
     committed_ = true;
-    released_ = std::max(released_, received_ + piece.size());
   } else {
     if (received_ == 0 && delivery_ == Delivery::whole) log_.enter(Phase::decode);
     held_ += piece;
   }
   received_ += piece.size();
+}
+
+// What is not streamed comes whole with the attempt's result.
+void Failover::receive_part(const ReplyEvent& part) {
+  has_text_ = true;
+  if (delivery_ != Delivery::streamed) return;
+  if (!log_.extend(parts_, part)) fail_as_different();
+  committed_ = true;
 }
 
 void Failover::notice_first_text() {
@@ -199,7 +247,11 @@ void Failover::notice_first_text() {
 
 std::optional<Completion> Failover::end_attempt(Completion outcome) {
   notice_first_text();
-  if (outcome.status && received_ < released_) outcome.status = guard(fail_as_different);
+  if (outcome.status) {
+    outcome.text = received_text();
+    if (delivery_ != Delivery::none && !log_.extend(outcome))
+      outcome.status = guard(fail_as_different);
+  }
   if (!outcome.status) {
     Blame blame = blame_for(outcome.status.error().code);
     if (blame == Blame::suspicion && attempt_->local()) blame = Blame::replica;
@@ -211,8 +263,6 @@ std::optional<Completion> Failover::end_attempt(Completion outcome) {
     return std::nullopt;
   }
   blame_suspects();
-  if (delivery_ == Delivery::whole) log_.extend(0, held_);
-  outcome.text = received_text();
   if (!was_cut(outcome)) outcome.finish = Finish::stop;
   attempt_->answered(outcome);
   return outcome;

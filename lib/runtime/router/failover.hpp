@@ -30,7 +30,7 @@ class Failover final : private ReplyForwarder {
 
   /// Hands the request to an engine if that takes no waiting, and else calls `wake`.
   void start();
-  /// The answer, or nothing while an engine is at work.
+  /// The answer, or nothing while an engine is at work. It also passes a pause of the log on.
   std::optional<Completion> resume();
   /// Whether any of the answer is in the log. Requires that `resume` has given it.
   bool committed() const noexcept { return committed_; }
@@ -55,10 +55,13 @@ class Failover final : private ReplyForwarder {
   std::optional<Completion> end_attempt(Completion outcome);
   std::string received_text() const;
   void receive(std::string_view piece);
+  void receive_part(const ReplyEvent& part);
+  void check_answer(const Completion& outcome) const;
   void notice_first_text();
   Status forward_token(std::size_t index, const Output& output) noexcept override;
   bool local_reply_ended() const noexcept;
   Status forward_text(std::string_view text) noexcept override;
+  Status forward_part(const ReplyEvent& event) noexcept override;
   void forward_end() noexcept override { wake_(); }
   void note_miss(Completion outcome, Blame blame);
   void blame_suspects();
@@ -78,7 +81,6 @@ class Failover final : private ReplyForwarder {
   std::vector<bool> untried_;
   std::size_t attempts_ = 0;
   bool committed_ = false;    // The log has text or tokens.
-  std::size_t released_ = 0;  // Bytes that the log has, which a later attempt must repeat.
   EndpointInfo origin_;       // Of the replica that began the text.
   std::optional<Miss> miss_;  // The one to report.
   bool broken_off_ = false;   // That miss came after text was released.
@@ -88,6 +90,7 @@ class Failover final : private ReplyForwarder {
   std::unique_ptr<Fleet::Attempt> attempt_;
   std::string held_;  // Its text, unless that is streamed.
   std::size_t received_ = 0;
+  PartPosition parts_;
   std::atomic<bool> has_text_ = false;
   bool noticed_text_ = false;
   std::optional<Reply>

@@ -22,22 +22,30 @@ PromptHashes::PromptHashes(const Request& request)
   add(request.prompt);
   add(request.tokens);
   add(request.render.variables);
-  for (const Message& message : request.messages) add_message(message.role, message.content);
+  for (const Tool& tool : request.tools) {
+    for (const std::string* part : {&tool.name, &tool.description, &tool.parameters}) add(*part);
+  }
+  for (const Message& message : request.messages) {
+    add_message(message.role, message.content, message.tool_calls);
+  }
 }
 
 void PromptHashes::add_reply(const Completion& reply) {
   switch (form_) {
     case Form::text: add(reply.text); break;
-    case Form::messages: add_message("assistant", reply.text); break;
+    case Form::messages: add_message("assistant", reply.text, reply.tool_calls); break;
     case Form::tokens: add(reply.tokens); break;
   }
 }
 
-void PromptHashes::add_message(std::string_view role, std::string_view content) {
+void PromptHashes::add_message(std::string_view role, std::string_view content,
+                               std::span<const ToolCall> calls) {
   for (const std::string_view part : {role, content}) {
     add(part);
     add("\xFF");  // This separator occurs in no valid UTF-8.
   }
+  // Clients often space the arguments anew, so those would hide the rest of the conversation.
+  for (const ToolCall& call : calls) add(call.name);
 }
 
 // A token id has 4 bytes, which is also about the length of a token's text.

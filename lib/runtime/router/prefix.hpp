@@ -33,7 +33,8 @@ class PromptHashes {
 
   void add(std::string_view text);
   void add(const std::vector<Token>& tokens);
-  void add_message(std::string_view role, std::string_view content);
+  void add_message(std::string_view role, std::string_view content,
+                   std::span<const ToolCall> calls);
   void start_block(std::uint64_t parent);
 
   Form form_;

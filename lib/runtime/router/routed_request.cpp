@@ -27,6 +27,7 @@ RoutedRequest::RoutedRequest(std::shared_ptr<Fleet> fleet, std::shared_ptr<TaskQ
       request_(std::move(request)),
       options_(std::move(options)),
       model_(fleet_->find_model(options_.model)) {
+  check_tools(request_);
   if (fleet_->small_model().value_or(model_) == model_) options_.request_class = RequestClass::core;
   if (options_.request_class != RequestClass::automatic) {
     options_.accept = nullptr;
@@ -73,7 +74,7 @@ void RoutedRequest::ask(std::size_t model, bool to_judge) {
   const Delivery usual = options_.stream ? Delivery::streamed : Delivery::whole;
   judging_ = to_judge;
   failover_.emplace(*fleet_, model, std::move(request), *log_, to_judge ? Delivery::none : usual,
-                    route_, [this] { workers_->post(shared_from_this(), task_); });
+                    route_, [this] { wake(); });
 }
 
 void RoutedRequest::resume() noexcept {
@@ -134,7 +135,7 @@ bool RoutedRequest::host_rejects(const Completion& answer) const {
 // Gives the callers an answer that was held back.
 Completion RoutedRequest::release(Completion answer) {
   log_->set_route(answer.route, request_.options.sampling.seed.value_or(0));
-  log_->extend(0, answer.text);
+  log_->extend(answer);
   if (!request_.options.logprobs && request_.options.top_logprobs == 0) answer.logprobs.clear();
   return answer;
 }

@@ -33,6 +33,8 @@ class RoutedRequest : public std::enable_shared_from_this<RoutedRequest> {
 
   /// Does not wait. From now on the request keeps itself alive until it has ended its log.
   void start() noexcept;
+  /// Has it look again at what there is to do, as after a pause of its log.
+  void wake() noexcept { workers_->post(shared_from_this(), task_); }
   /// Runs the endpoint's stop callbacks, so call it with no lock held.
   void cancel() noexcept { cancel_.request_stop(); }
 

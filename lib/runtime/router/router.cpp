@@ -165,6 +165,9 @@ struct detail::RouterImpl {
       next_probe_ = now + probe_interval_;
     }
     const Lock lock(mutex_);
+    if (registry_->take_pause_news()) {
+      for (const auto& [reply, subscription] : subscriptions_) subscription.request->wake();
+    }
     for (; !deadlines_.empty(); deadlines_.erase(deadlines_.begin())) {
       const auto [deadline, reply] = *deadlines_.begin();
       if (deadline > now) return {std::min(deadline, next_probe_)};

@@ -1,2 +1,2 @@
 drywood_sources(lead.cpp logprob.cpp race.cpp constraint_processor.cpp logit_processors.cpp penalties.cpp
-                sampler.cpp token_sampler.cpp)
+                reasoning_budget.cpp sampler.cpp token_sampler.cpp)

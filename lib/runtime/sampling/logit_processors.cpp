@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "sampling/constraint_processor.hpp"
 #include "sampling/penalties.hpp"
+#include "sampling/reasoning_budget.hpp"
 
 namespace drywood {
 namespace {
@@ -99,6 +100,7 @@ ProcessorChain make_processors(const ProcessorSettings& settings) {
   if (request == nullptr) return chain;
   suppress(settings.stop_tokens, settings.prompt_size + request->min_tokens);
   if (request->host) chain.push_back(std::make_unique<HostProcessor>(*request));
+  if (request->turn) chain.push_back(make_reasoning_budget(settings));
   if (request->constraint) chain.push_back(make_constraint_processor(settings));
   return chain;
 }

@@ -15,6 +15,9 @@ namespace drywood {
 namespace grammar {
 class TokenMatcher;
 }
+namespace turn {
+class TurnScanner;
+}
 
 /// One link of a sampler's chain. It follows a growing run of tokens, the context, so that a step
 /// costs no more for a long context than for a short one.
@@ -53,6 +56,9 @@ struct LogitOptions {
   std::shared_ptr<grammar::TokenMatcher> constraint{};
   /// For DRY: the tokens that no repeat reaches across.
   std::shared_ptr<const std::vector<bool>> sequence_breakers{};
+  /// Set only if the reasoning has a budget.
+  std::shared_ptr<const turn::TurnScanner> turn{};
+  std::size_t reasoning_budget = 0;
 };
 
 /// What the processors of one reply are made from. All that it points to must outlive them.
@@ -67,7 +73,7 @@ struct ProcessorSettings {
 };
 
 /// The processors that have any effect, in the order of transformers, with the constraint last.
-/// Only it and the host's own processor allocate once they have been made.
+/// Only it, a budget and the host's own processor allocate once they have been made.
 ProcessorChain make_processors(const ProcessorSettings& settings);
 
 }  // namespace drywood

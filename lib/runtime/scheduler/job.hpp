@@ -50,6 +50,7 @@ struct Subscriber {
   std::shared_ptr<Job> job{};
   /// The request joined an existing job, so its whole prompt counts as cached.
   bool merged = false;
+  bool paused = false;
 
   void report_phase() const noexcept;
 };
@@ -148,7 +149,7 @@ struct Job {
   Hash128 root;  ///< The root of the tenant's cache keys.
   std::map<Rank, Subscriber*> subscribers;
   Rank rank;                      ///< The best rank of any subscriber.
-  TenantQueue* tenant = nullptr;  ///< Set when the job is queued.
+  TenantQueue* tenant = nullptr;  ///< Set when the job is queued, and null while it is paused.
   Phase phase = Phase::queued;
   std::size_t cached_tokens = 0;
   std::size_t reached = 0;  ///< The largest size that its memory has had.

@@ -86,6 +86,8 @@ struct Ending {
 class Listener {
  public:
   virtual ~Listener() = default;
+  /// A job rests while all of its requests are paused.
+  virtual bool paused() const noexcept { return false; }
   virtual void on_phase(Phase phase, std::size_t cached_tokens) noexcept = 0;
   /// Called once, before any output, if the request asked for them.
   virtual void on_prompt_logprobs(std::span<const Output> scores) noexcept = 0;

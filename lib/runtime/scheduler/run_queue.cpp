@@ -76,8 +76,15 @@ void RunQueue::remove(Job& job) noexcept {
   if (group != groups_.end() && group->second.use_count() == 1) groups_.erase(group);
 }
 
+void RunQueue::pause(Job& job) noexcept {
+  if (job.phase != Phase::queued) requeue(job);
+  remove(job);
+  job.tenant = nullptr;
+}
+
 void RunQueue::rerank(Job& job, Rank rank) noexcept {
   const Rank old = std::exchange(job.rank, rank);
+  if (job.tenant == nullptr) return;
   if (job.phase != Phase::queued) return order_running();
   auto node = job.tenant->waiting.extract(old);
   node.key() = rank;
@@ -222,7 +229,7 @@ void RunQueue::stop_running(Job& job) noexcept {
   for (const JobDrafter& drafter : job.draft.drafters) drafter.state->release();
 }
 
-void RunQueue::preempt(Job& job) noexcept {
+void RunQueue::requeue(Job& job) noexcept {
   stop_running(job);
   // Discard the outputs that are held back. The job may resume from cached pages, and then no audit
   // would cover them.
@@ -230,6 +237,10 @@ void RunQueue::preempt(Job& job) noexcept {
   job.queue_node.key() = job.rank;
   job.tenant->waiting.insert(std::move(job.queue_node));
   job.set_phase(Phase::queued);
+}
+
+void RunQueue::preempt(Job& job) noexcept {
+  requeue(job);
   ++preemptions_;
 }
 

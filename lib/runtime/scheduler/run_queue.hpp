@@ -25,7 +25,10 @@ class RunQueue {
   /// Checkpoints the job's memory in the prefix cache and releases it. Does nothing for a job that
   /// was never added.
   void remove(Job& job) noexcept;
+  /// Takes the job out as `remove` does, but so that `add` can bring it back.
+  void pause(Job& job) noexcept;
   void rerank(Job& job, Rank rank) noexcept;
+  bool empty() const noexcept { return tenants_.empty(); }
 
   /// The next waiting job for which a slot is free or can be freed by preemption, or null.
   Job* candidate() const noexcept;
@@ -53,6 +56,7 @@ class RunQueue {
   bool could_fit(const Job& job) const noexcept;
   void order_running() noexcept;
   void stop_running(Job& job) noexcept;
+  void requeue(Job& job) noexcept;
   void preempt(Job& job) noexcept;
 
   kv::PagePool& pool_;

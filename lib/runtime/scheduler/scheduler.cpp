@@ -75,7 +75,9 @@ void Scheduler::subscribe(const Caller& caller, RequestParams params) {
       merged ? existing->second.lock() : std::make_shared<Job>(std::move(params), settings_.root);
   if (!merged) job->rank = caller.rank;
 
-  Subscriber& added = subscribers_[caller.rank.id] = {caller, job, merged};
+  Subscriber& added =
+      subscribers_[caller.rank.id] = {caller, job, merged, caller.listener->paused()};
+  pauses_changed_ = pauses_changed_ || added.paused || (merged && job->tenant == nullptr);
   job->subscribers.emplace(caller.rank, &added);
   if (caller.deadline) deadlines_.emplace(*caller.deadline, caller.rank.id);
   if (!merged) {
@@ -106,10 +108,30 @@ void Scheduler::remove(std::uint64_t id) noexcept {
   if (job.subscribers.empty()) {
     queue_.remove(job);
     stop_merging(job);
-  } else if (job.rank.id == id) {
-    queue_.rerank(job, job.subscribers.begin()->first);
+  } else {
+    pauses_changed_ = pauses_changed_ || job.subscribers.begin()->second->paused;
+    if (job.rank.id == id) queue_.rerank(job, job.subscribers.begin()->first);
   }
   subscribers_.erase(found);
+}
+
+void Scheduler::update_pauses(bool news) noexcept {
+  if (!std::exchange(pauses_changed_, false) && !news) return;
+  for (auto& [id, subscriber] : subscribers_)
+    subscriber.paused = subscriber.caller.listener->paused();
+  for (auto entry = subscribers_.begin(); entry != subscribers_.end();) {
+    const Subscriber& subscriber = (entry++)->second;
+    Job& job = *subscriber.job;
+    if (job.subscribers.begin()->second != &subscriber) continue;
+    const bool paused =
+        std::ranges::all_of(job.subscribers, [](const auto& own) { return own.second->paused; });
+    if (paused && job.tenant != nullptr) queue_.pause(job);
+    if (paused || job.tenant != nullptr) continue;
+    if (Status status = guard([&] { queue_.add(job); }); !status) {
+      end(job, {std::move(status)});
+      entry = subscribers_.begin();  // Its other subscribers are gone too.
+    }
+  }
 }
 
 void Scheduler::end(std::uint64_t id, Status failure) noexcept {
@@ -209,9 +231,6 @@ void Scheduler::update_loads(Time now) noexcept {
       set_waiting(*job, false);
     }
   }
-  if (wake_time_ && !deadlines_.empty()) {
-    wake_time_ = std::min(*wake_time_, deadlines_.begin()->first);
-  }
 }
 
 bool Scheduler::plan(Time now) noexcept {
@@ -235,6 +254,9 @@ bool Scheduler::plan(Time now) noexcept {
       batch_.push_back(job);
       shape_ = job->added_to(shape_, job->chunk);
     }
+  }
+  if ((wake_time_ || idle()) && !deadlines_.empty()) {
+    wake_time_ = std::min(wake_time_.value_or(never), deadlines_.begin()->first);
   }
   list_items();
   return !batch_.empty();

@@ -62,14 +62,18 @@ class Scheduler {
   /// The request's listener gets no more calls. An unknown id is ignored.
   void remove(std::uint64_t id) noexcept;
 
-  bool idle() const noexcept { return subscribers_.empty(); }
+  /// Pauses and resumes jobs. With `news`, it first asks every listener whether it is paused.
+  void update_pauses(bool news) noexcept;
+
+  /// No job runs or waits to, though some may be paused.
+  bool idle() const noexcept { return queue_.empty(); }
 
   /// Ends the callers whose deadlines have passed, as `plan` does.
   void expire(Time now) noexcept;
   /// Chooses the next step. Returns false if there is no work, or if every running job waits for a
   /// store.
   bool plan(Time now) noexcept;
-  /// If jobs wait for a store: when to plan again, unless pages arrive earlier.
+  /// If jobs wait for a store or are paused: when to plan again, unless pages arrive earlier.
   std::optional<Time> wake_time() const noexcept { return wake_time_; }
   /// Adds draft tokens to a step that only decodes, and returns the time that the drafters took.
   /// Like `sample`, it calls no listener and does not change `counts`.
@@ -122,6 +126,7 @@ class Scheduler {
   std::vector<Item> items_;
   StepShape shape_;
   std::optional<Time> wake_time_;
+  bool pauses_changed_ = false;
   Counts counts_;
 };
 

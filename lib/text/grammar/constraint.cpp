@@ -55,7 +55,7 @@ Result<Matcher> Matcher::create(const Tokenizer& tokenizer, const Constraint& co
                                 const MatcherOptions& options) {
   return guard([&] {
     auto impl = std::make_unique<detail::MatcherImpl>();
-    impl->matcher = grammar::TokenMatcher::create(tokenizer, constraint, {options.stop_tokens});
+    impl->matcher = grammar::TokenMatcher::create(tokenizer, constraint, options.stop_tokens);
     return Matcher(std::move(impl));
   });
 }

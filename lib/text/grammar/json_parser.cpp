@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <tuple>
 #include <utility>
 
@@ -31,10 +32,8 @@ bool take_space(JsonParser::Cursor& cursor) { return cursor.spaces++ < max_white
 
 }  // namespace
 
-JsonParser::JsonParser(const JsonProgram& program, std::optional<std::string> closing,
-                       Budget& budget)
-    : program_(program), closing_(std::move(closing)), budget_(budget) {
-  if (closing_) closing_->erase(0, closing_->find_first_not_of(json_spaces));
+JsonParser::JsonParser(const JsonProgram& program, Budget& budget)
+    : program_(program), budget_(budget) {
   threads_.push(start_.thread_top, {});
   start_.options = {0, start_.thread_top};
   replace_frame(start_, {});
@@ -44,7 +43,7 @@ bool JsonParser::step(Cursor& cursor, std::uint8_t byte) {
   switch (cursor.phase) {
     case Phase::text: return step_text(cursor, byte);
     case Phase::number: return step_number(cursor, byte);
-    case Phase::end: return step_end(cursor, byte);
+    case Phase::end: return false;
     case Phase::keyword:
       if (static_cast<char>(byte) != json_keywords[cursor.length]) return false;
       if (json_keywords[++cursor.length] == ' ') finish_value(cursor);
@@ -59,7 +58,7 @@ ByteFilter JsonParser::filter(const Cursor& cursor) const noexcept {
   constexpr ByteFilter number = marks | ByteFilter("0123456789.eE+-");
   if (cursor.phase <= Phase::first_item) return value;
   if (cursor.phase <= Phase::after_value) return marks;
-  if (cursor.phase == Phase::number && !closing_) return number;
+  if (cursor.phase == Phase::number) return number;
   if (cursor.phase != Phase::text || !cursor.reader.between_characters()) {
     return ByteFilter::everything();
   }
@@ -72,7 +71,15 @@ ByteFilter JsonParser::filter(const Cursor& cursor) const noexcept {
 
 bool JsonParser::is_complete(Cursor cursor) {
   if (cursor.phase == Phase::number && !finish_number(cursor)) return false;
-  return cursor.phase == Phase::end && cursor.length == (closing_ ? closing_->size() : 0);
+  return cursor.phase == Phase::end;
+}
+
+JsonParser::Cursor JsonParser::branch(Cursor earlier, const Cursor& latest) noexcept {
+  earlier.thread_top = latest.thread_top;
+  earlier.frame_top = latest.frame_top;
+  earlier.char_top = latest.char_top;
+  earlier.key_top = latest.key_top;
+  return earlier;
 }
 
 // `change` returns whether to keep the thread. If nothing changes, nothing is stored.
@@ -396,7 +403,7 @@ bool JsonParser::finish_text(Cursor& cursor) {
 bool JsonParser::step_number(Cursor& cursor, std::uint8_t byte) {
   if (!cursor.number.read(byte)) {
     const bool may_follow = is_json_space(byte) || byte == ',' || byte == ']' || byte == '}';
-    return (may_follow || closing_) && finish_number(cursor) && step(cursor, byte);
+    return may_follow && finish_number(cursor) && step(cursor, byte);
   }
   if (is_digit(byte) && cursor.number.part < NumberSyntax::Part::exponent_mark) {
     chars_.push(cursor.char_top, byte);
@@ -414,13 +421,6 @@ bool JsonParser::finish_number(Cursor& cursor) {
       });
   if (accepted) finish_value(cursor);
   return accepted;
-}
-
-bool JsonParser::step_end(Cursor& cursor, std::uint8_t byte) const {
-  if (!closing_) return false;
-  if (cursor.length == 0 && is_json_space(byte)) return take_space(cursor);
-  return cursor.length < closing_->size() &&
-         (*closing_)[cursor.length++] == static_cast<char>(byte);
 }
 
 }  // namespace drywood::grammar

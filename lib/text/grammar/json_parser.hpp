@@ -12,9 +12,7 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <span>
-#include <string>
 
 #include "grammar/char_reader.hpp"
 #include "grammar/json_program.hpp"
@@ -83,12 +81,14 @@ class JsonParser {
   /// A text with no more ways to go on than this is one of a list, as in an enum.
   static constexpr std::uint32_t max_listed_words = 1 << 16;
 
-  /// With `closing`, the value is followed by any whitespace and then by that text.
-  JsonParser(const JsonProgram& program, std::optional<std::string> closing, Budget& budget);
+  JsonParser(const JsonProgram& program, Budget& budget);
 
   Cursor start() const noexcept { return start_; }
   bool step(Cursor& cursor, std::uint8_t byte);
   bool is_complete(Cursor cursor);
+  /// The `earlier` cursor, which is before a value, made so that steps from it leave `latest` and
+  /// all between them valid.
+  static Cursor branch(Cursor earlier, const Cursor& latest) noexcept;
 
   /// See `TrieWalker`.
   ByteFilter filter(const Cursor& cursor) const noexcept;
@@ -126,10 +126,8 @@ class JsonParser {
 
   bool step_number(Cursor& cursor, std::uint8_t byte);
   bool finish_number(Cursor& cursor);
-  bool step_end(Cursor& cursor, std::uint8_t byte) const;
 
   const JsonProgram& program_;
-  std::optional<std::string> closing_;
   Budget& budget_;
   Arena<Thread> threads_;
   Arena<Frame> frames_;

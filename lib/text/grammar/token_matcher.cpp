@@ -4,6 +4,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "grammar/draft_tokens.hpp"
 #include "grammar/earley.hpp"
 #include "grammar/json_masker.hpp"
 #include "grammar/prediction.hpp"
@@ -13,45 +14,10 @@
 namespace drywood::grammar {
 namespace {
 
-/// How far ahead to look for each draft token.
-constexpr std::size_t draft_bytes_per_token = 16;
-constexpr std::size_t max_draft_tokens = 256;
 /// How many of the last steps are tokenized again with a draft.
 constexpr std::size_t draft_context_steps = 2;
 /// How much of a text's start shows its layout.
 constexpr std::size_t layout_bytes = 256;
-
-/// Tokens for the start of `text`, each as long as can be.
-std::vector<Token> longest_tokens(const TokenTrie& trie, std::string_view text) {
-  std::vector<Token> tokens;
-  for (std::size_t size = std::min(text.size(), trie.depth()); size > 0;) {
-    const std::span<const Token> found = trie.tokens(trie.find(text.substr(0, size)));
-    if (found.empty()) {
-      --size;
-    } else {
-      tokens.push_back(found[0]);
-      text.remove_prefix(size);
-      size = std::min(text.size(), trie.depth());
-    }
-  }
-  return tokens;
-}
-
-/// The tokens that `text` has when it follows `before`.
-std::vector<Token> tokens_after(const Tokenizer& tokenizer, const Vocabulary& vocabulary,
-                                std::string_view before, std::string_view text) {
-  // They are matched from the end, since a tokenizer may put a space at the start.
-  const std::vector<Token> all = unwrap(tokenizer.encode(std::string(before).append(text)));
-  auto first = all.end();
-  while (first != all.begin() && !text.empty() && text.ends_with(vocabulary.bytes(first[-1]))) {
-    text.remove_suffix(vocabulary.bytes(*--first).size());
-  }
-  // What is left shares a token with `before`, or was changed by normalizing.
-  std::vector<Token> tokens = longest_tokens(vocabulary.all(), text);
-  for (const Token token : tokens) text.remove_prefix(vocabulary.bytes(token).size());
-  if (text.empty()) tokens.insert(tokens.end(), first, all.end());
-  return tokens;
-}
 
 template <class Masker>
 class MatcherFor final : public TokenMatcher {
@@ -67,16 +33,13 @@ class MatcherFor final : public TokenMatcher {
         masker_(parser_, vocabulary_, budget_),
         steps_{{parser_.start(), 0, parser_.is_complete(parser_.start()), false}} {}
 
-  std::size_t mask_words() const noexcept override { return vocabulary_.mask_words(); }
+  const Vocabulary& vocabulary() const noexcept override { return vocabulary_; }
 
   void fill_mask(Mask mask) override {
     std::fill(mask.begin(), mask.end(), 0);
     if (steps_.back().stopped) return;
     masker_.fill(begin_call(), mask);
-    for (const Token token : stop_tokens_) {
-      allow(mask, token);
-      if (!is_complete()) mask[token / 64] ^= std::uint64_t{1} << token % 64;
-    }
+    for (const Token token : stop_tokens_) set_allowed(mask, token, is_complete());
   }
 
   bool allows(Token token) override {
@@ -119,20 +82,6 @@ class MatcherFor final : public TokenMatcher {
       finished = !read(next, std::string(1, static_cast<char>(value)));
     }
     return finished;
-  }
-
-  std::string forced_bytes(std::size_t limit) override {
-    return predict(limit, [&](const Cursor& cursor) { return only_byte(parser_, cursor); });
-  }
-
-  std::string likely_bytes(std::size_t limit) override {
-    if constexpr (std::is_same_v<Parser, JsonParser>) {
-      const JsonLayout layout = JsonLayout::of(text().substr(0, layout_bytes));
-      return predict(limit,
-                     [&](const Cursor& cursor) { return likely_byte(parser_, cursor, layout); });
-    } else {
-      return forced_bytes(limit);
-    }
   }
 
   std::vector<Token> forced_tokens(std::size_t limit) override {
@@ -193,6 +142,20 @@ class MatcherFor final : public TokenMatcher {
     return !bytes.empty() && !is_stop(token) && read(cursor, bytes);
   }
 
+  std::string forced_bytes(std::size_t limit) {
+    return predict(limit, [&](const Cursor& cursor) { return only_byte(parser_, cursor); });
+  }
+
+  std::string likely_bytes(std::size_t limit) {
+    if constexpr (std::is_same_v<Parser, JsonParser>) {
+      const JsonLayout layout = JsonLayout::of(text().substr(0, layout_bytes));
+      return predict(limit,
+                     [&](const Cursor& cursor) { return likely_byte(parser_, cursor, layout); });
+    } else {
+      return forced_bytes(limit);
+    }
+  }
+
   template <class Guess>
   std::string predict(std::size_t limit, const Guess& guess) {
     std::string bytes;
@@ -246,25 +209,24 @@ TokenizerIndex& TokenizerIndex::of(const Tokenizer& tokenizer) {
 
 std::unique_ptr<TokenMatcher> TokenMatcher::create(const Tokenizer& tokenizer,
                                                    const Constraint& constraint,
-                                                   TokenMatcherOptions options) {
+                                                   std::vector<Token> stop_tokens) {
   TokenizerIndex& index = TokenizerIndex::of(tokenizer);
-  for (const Token token : options.stop_tokens) {
+  for (const Token token : stop_tokens) {
     if (token >= 0 && std::cmp_less(token, tokenizer.size())) continue;
     fail(ErrorCode::invalid_argument, "the stop token {} is not among the tokenizer's {} tokens",
          token, tokenizer.size());
   }
   const std::shared_ptr<const CompiledConstraint> compiled = index.cache.get(constraint);
   if (const auto* program = std::get_if<JsonProgram>(&compiled->form)) {
-    return std::make_unique<MatcherFor<JsonMasker>>(
-        tokenizer, compiled, std::move(options.stop_tokens), *program, options.closing);
+    return std::make_unique<MatcherFor<JsonMasker>>(tokenizer, compiled, std::move(stop_tokens),
+                                                    *program);
   }
-  if (options.closing) fail(ErrorCode::invalid_argument, "only JSON can have a closing marker");
   if (const auto* dfa = std::get_if<Dfa>(&compiled->form)) {
-    return std::make_unique<MatcherFor<TextMasker<DfaAutomaton>>>(
-        tokenizer, compiled, std::move(options.stop_tokens), *dfa);
+    return std::make_unique<MatcherFor<TextMasker<DfaAutomaton>>>(tokenizer, compiled,
+                                                                  std::move(stop_tokens), *dfa);
   }
   return std::make_unique<MatcherFor<TextMasker<EarleyAutomaton>>>(
-      tokenizer, compiled, std::move(options.stop_tokens), std::get<Grammar>(compiled->form));
+      tokenizer, compiled, std::move(stop_tokens), std::get<Grammar>(compiled->form));
 }
 
 }  // namespace drywood::grammar

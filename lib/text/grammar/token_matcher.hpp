@@ -7,7 +7,6 @@
 
 #include <cstddef>
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,28 +27,22 @@ struct TokenizerIndex {
   explicit TokenizerIndex(const std::vector<std::string>& tokens) : vocabulary(tokens) {}
 };
 
-struct TokenMatcherOptions {
-  /// They are allowed when the text is complete, and never as text. Nothing may follow one.
-  std::vector<Token> stop_tokens{};
-  /// For JSON that stands between markers, as in a tool call: after the value come any whitespace
-  /// and then this text, which may be empty. One token may span all three. Not set: nothing does.
-  std::optional<std::string> closing{};
-};
-
 /// For one thread at a time.
 class TokenMatcher {
  public:
   /// Compiles the constraint unless the tokenizer has it cached, so call it off the compute thread.
+  /// The stop tokens are allowed when the text is complete, and never as text. Nothing follows one.
   static std::unique_ptr<TokenMatcher> create(const Tokenizer& tokenizer,
                                               const Constraint& constraint,
-                                              TokenMatcherOptions options = {});
+                                              std::vector<Token> stop_tokens = {});
 
   TokenMatcher() = default;
   TokenMatcher(const TokenMatcher&) = delete;
   TokenMatcher& operator=(const TokenMatcher&) = delete;
   virtual ~TokenMatcher() = default;
 
-  virtual std::size_t mask_words() const noexcept = 0;
+  virtual const Vocabulary& vocabulary() const noexcept = 0;
+  std::size_t mask_words() const noexcept { return vocabulary().mask_words(); }
   /// Overwrites `mask`, which has `mask_words()` words or more.
   virtual void fill_mask(Mask mask) = 0;
   /// The same as the token's bit in the mask. Any id may be asked about.
@@ -70,14 +63,11 @@ class TokenMatcher {
   /// Whether it is complete and no more text is allowed.
   virtual bool is_finished() = 0;
 
-  /// Up to `limit` bytes with which every valid continuation begins.
-  virtual std::string forced_bytes(std::size_t limit) = 0;
-  /// Those, and for JSON also the next key in the schema's order, in the layout of the text so far.
-  virtual std::string likely_bytes(std::size_t limit) = 0;
-  /// Up to `limit` tokens of these bytes, split as the tokenizer would after the text so far. Each
-  /// is allowed in its turn. `forced_tokens` leaves out last ones that a longer token could
-  /// replace.
+  /// Up to `limit` tokens of the text with which every valid continuation begins, split as the
+  /// tokenizer would after the text so far. Each is allowed in its turn. Last ones that a longer
+  /// token could replace are left out.
   virtual std::vector<Token> forced_tokens(std::size_t limit) = 0;
+  /// Those, and for JSON also the next key in the schema's order, in the layout of the text so far.
   virtual std::vector<Token> likely_tokens(std::size_t limit) = 0;
 };
 

@@ -26,7 +26,7 @@ bool parses(std::string_view text, const Arguments&... arguments) {
 bool satisfies(const Constraint& constraint, std::string_view text) {
   const CompiledConstraint compiled = compile_constraint(constraint);
   if (const auto* program = std::get_if<JsonProgram>(&compiled.form)) {
-    return parses<JsonParser>(trimmed(text), *program, std::nullopt);
+    return parses<JsonParser>(trimmed(text), *program);
   }
   if (const auto* dfa = std::get_if<Dfa>(&compiled.form)) {
     return parses<TextParser<DfaAutomaton>>(text, *dfa);

@@ -26,6 +26,12 @@ inline void allow(Mask mask, Token token) noexcept {
   mask[id / 64] |= std::uint64_t{1} << id % 64;
 }
 
+inline void set_allowed(Mask mask, Token token, bool allowed) noexcept {
+  const auto id = static_cast<std::uint32_t>(token);
+  mask[id / 64] &= ~(std::uint64_t{1} << id % 64);
+  if (allowed) allow(mask, token);
+}
+
 /// Immutable, and safe to share between threads.
 class Vocabulary {
  public:
@@ -65,6 +71,15 @@ class Vocabulary {
     const auto id = static_cast<std::size_t>(token);
     if (id >= size()) return {};
     return {text_.data() + bounds_[id], bounds_[id + 1] - bounds_[id]};
+  }
+
+  /// The tokens that have any of these bytes.
+  std::vector<Token> tokens_holding(std::string_view wanted) const {
+    std::vector<Token> tokens;
+    for (Token token = 0; !wanted.empty() && static_cast<std::size_t>(token) < size(); ++token) {
+      if (bytes(token).find_first_of(wanted) != std::string_view::npos) tokens.push_back(token);
+    }
+    return tokens;
   }
 
   const TokenTrie& all() const noexcept { return all_; }

@@ -21,7 +21,7 @@ class Detokenizer {
   std::string_view push(Token token);
   /// Ends the text, and gives what was held back.
   std::string_view finish();
-  bool stopped() const noexcept { return filter_.stopped(); }
+  const StopFilter& stop_filter() const noexcept { return filter_; }
 
  private:
   Tokenizer tokenizer_;

@@ -58,7 +58,7 @@ StopFilter::StopFilter(std::vector<std::string> stops) {
 }
 
 std::string_view StopFilter::push(std::string_view text) {
-  if (stopped_) return {};
+  if (stopped()) return {};
   // Compacting only once half of the buffer is released keeps the time linear for long stops.
   if (released_ >= buffer_.size() - released_) {
     buffer_.erase(0, released_);
@@ -70,12 +70,9 @@ std::string_view StopFilter::push(std::string_view text) {
     ++end;
     std::size_t complete = 0;
     for (Stop& stop : stops_) {
-      if (stop.feed(byte)) complete = std::max(complete, stop.matched_text());
+      if (stop.feed(byte)) note_match(stop, complete);
     }
-    if (complete > 0) {
-      stopped_ = true;
-      return release_until(end - complete);
-    }
+    if (stopped()) return release_until(end - complete);
   }
   return release_certain();
 }
@@ -86,7 +83,7 @@ bool StopFilter::spells(std::string_view control) const noexcept {
 }
 
 std::string_view StopFilter::push_control(std::string_view control) {
-  if (stopped_) return {};
+  if (stopped()) return {};
   std::size_t complete = 0;
   for (Stop& stop : stops_) {
     if (stop.text.find(control) == std::string::npos) continue;
@@ -94,10 +91,15 @@ std::string_view StopFilter::push_control(std::string_view control) {
                   [&](const auto& range) { return range.second <= stop.seen - stop.matched; });
     stop.controls.emplace_back(stop.seen, stop.seen + control.size());
     if (std::ranges::none_of(control, [&](char byte) { return stop.feed(byte); })) continue;
-    stopped_ = true;
-    complete = std::max(complete, stop.matched_text());
+    note_match(stop, complete);
   }
-  return stopped_ ? release_until(buffer_.size() - complete) : release_certain();
+  return stopped() ? release_until(buffer_.size() - complete) : release_certain();
+}
+
+void StopFilter::note_match(const Stop& stop, std::size_t& longest) noexcept {
+  if (stopped() && stop.matched_text() <= longest) return;
+  longest = stop.matched_text();
+  found_ = static_cast<std::size_t>(&stop - stops_.data());
 }
 
 std::string_view StopFilter::release_certain() noexcept {
@@ -107,7 +109,7 @@ std::string_view StopFilter::release_certain() noexcept {
 }
 
 std::string_view StopFilter::finish() {
-  if (stopped_) return {};
+  if (stopped()) return {};
   for (Stop& stop : stops_) stop.matched = 0;
   return release_until(buffer_.size());
 }

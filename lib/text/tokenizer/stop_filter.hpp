@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -37,7 +38,11 @@ class StopFilter {
   /// Ends the text and gives what was held back. Valid until the next call.
   std::string_view finish();
 
-  bool stopped() const noexcept { return stopped_; }
+  bool stopped() const noexcept { return found_.has_value(); }
+  /// The stop that ended the text, or else nothing.
+  std::string_view found() const noexcept {
+    return found_ ? std::string_view(stops_[*found_].text) : std::string_view();
+  }
 
  private:
   /// A Knuth-Morris-Pratt matcher.
@@ -56,13 +61,14 @@ class StopFilter {
     std::size_t matched_text() const noexcept;
   };
 
+  void note_match(const Stop& stop, std::size_t& longest) noexcept;
   std::string_view release_certain() noexcept;
   std::string_view release_until(std::size_t end) noexcept;
 
   std::vector<Stop> stops_;
   std::string buffer_;
   std::size_t released_ = 0;  ///< Bytes at the start of `buffer_` that were given out.
-  bool stopped_ = false;
+  std::optional<std::size_t> found_;
 };
 
 }  // namespace drywood

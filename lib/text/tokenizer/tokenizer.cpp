@@ -138,6 +138,17 @@ Result<Tokenizer> Tokenizer::open(const std::filesystem::path& path) {
   });
 }
 
+std::span<const std::byte> Tokenizer::tables() const noexcept {
+  return impl_ ? impl_->storage.bytes : std::span<const std::byte>();
+}
+
+Result<Tokenizer> Tokenizer::from_tables(std::span<const std::byte> tables) {
+  return guard([&] {
+    const auto bytes = std::make_shared<const std::vector<std::byte>>(tables.begin(), tables.end());
+    return open_tokenizer({*bytes, bytes}, "the tokenizer's tables");
+  });
+}
+
 Result<std::vector<Token>> Tokenizer::encode(std::string_view text,
                                              const EncodeOptions& options) const {
   return guard([&] { return TokenizerImpl::of(*this).encode({text}, options, nullptr); });

@@ -1,0 +1,16 @@
+// What a server adds to `read_request`: defaults and limits that a local batch does not need.
+#pragma once
+
+#include <string_view>
+
+#include "protocols/requests.hpp"
+#include "server/options.hpp"
+
+namespace drywood::server {
+
+/// These throw `ApiError`.
+Json parse_body(std::string_view text);
+openai::CompletionRequest read_completion_request(const Json& json, openai::Api api,
+                                                  const ServerOptions& server);
+
+}  // namespace drywood::server
