@@ -1,5 +1,5 @@
 add_subdirectory(hello)
 add_subdirectory(hosts)
-foreach(example hello agents custom_backend forward_loop game_loop)
+foreach(example hello agents custom_backend forward_loop game_loop tool_agent)
   drywood_target_defaults(${example})
 endforeach()

@@ -13,6 +13,7 @@
 #include "drywood/seal.hpp"
 
 int report(const drywood::Error& error);
+std::string run(const drywood::ToolCall& call);
 
 extern drywood::Result<drywood::Model> model;
 extern drywood::Result<drywood::Model> small_model;

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: tests/fuzz/fuzz.sh TARGET [SECONDS]
-# TARGET is safetensors, dw, gguf, tokenizer, jinja, page, snapshot, schema, regex or grammar.
+# TARGET is safetensors, dw, gguf, tokenizer, jinja, page, snapshot, schema, regex, grammar or turn.
 # Fuzzes one reader under ASan and UBSan; it needs clang and its runtime (libclang-rt-dev).
 # An input that fails lands in tests/fuzz/findings, which the tests replay: commit it with its fix.
 set -euo pipefail

@@ -25,7 +25,7 @@ std::string mutated(std::string input, Random& random) {
 
 TEST_CASE("readers accept or refuse damaged input cleanly") {
   const std::string name = GENERATE("safetensors", "dw", "gguf", "tokenizer", "jinja", "page",
-                                    "snapshot", "schema", "regex", "grammar");
+                                    "snapshot", "schema", "regex", "grammar", "turn");
   CAPTURE(name);
   const FuzzTarget target = make_fuzz_target(name);
   REQUIRE(target.run(target.seeds.front()));

@@ -15,6 +15,7 @@
 #include "support/forward.hpp"
 #include "support/tiny_model.hpp"
 #include "text/fixtures.hpp"
+#include "tools/golden.hpp"
 
 namespace drywood::test {
 namespace {
@@ -283,6 +284,36 @@ FuzzTarget regex_target() {
                             R"((?<n>a|\x41{3}|)*\ud83d\ude00?[b-d\]]{,4}\p{Lu}\cJ)"});
 }
 
+// The first byte chooses a syntax and a vocabulary, and the rest is a model's reply. Tokens that
+// the constraint refuses are left out, as sampling would leave them.
+FuzzTarget turn_target() {
+  auto golden = std::make_shared<RecordedReplies>(read_recorded_replies());
+  std::ranges::copy(varied_tools(), std::back_inserter(golden->tools));
+  const std::size_t count = golden->cases.size();
+  std::vector<std::string> seeds;
+  for (std::size_t i = 0; i < 3 * count; ++i)
+    seeds.push_back(static_cast<char>(i) + golden->cases[i % count].reply);
+  const std::array tokenizers{make_turn_tokenizer({}, Tags::text),
+                              make_turn_tokenizer({}, Tags::added),
+                              make_turn_tokenizer({}, Tags::control)};
+  const auto run = [=](std::string_view input) {
+    if (input.empty()) return false;
+    const auto choice = static_cast<unsigned char>(input[0]);
+    const Tokenizer& tokenizer = tokenizers[choice / count % 3];
+    CheckedTurn turn(tokenizer, rules_of(golden->cases[choice % count]), golden->tools);
+    bool all = true;
+    for (const Token token : unwrap(tokenizer.encode(input.substr(1), {.parse_special = true}))) {
+      all = turn.push(token) && all;
+    }
+    turn.finish();
+    if (all) return true;
+    const std::vector<std::uint64_t> mask = mask_of(turn.matcher());
+    if (turn.matcher().is_finished() || std::ranges::any_of(mask, std::identity())) return false;
+    throw std::logic_error("the turn can neither go on nor end");
+  };
+  return {run, seeds};
+}
+
 FuzzTarget grammar_target() {
   return constraint_target(Constraint::grammar,
                            {R"x(root ::= root ("+" | "\x2A") term | term  # Left-recursive.
@@ -305,6 +336,7 @@ FuzzTarget make_fuzz_target(std::string_view name) {
   if (name == "schema") return schema_target();
   if (name == "regex") return regex_target();
   if (name == "grammar") return grammar_target();
+  if (name == "turn") return turn_target();
   fail(ErrorCode::invalid_argument, "there is no fuzz target called {}", quote(name));
 }
 

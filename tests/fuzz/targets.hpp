@@ -15,8 +15,8 @@ struct FuzzTarget {
   std::vector<std::string> seeds;
 };
 
-/// "safetensors", "dw", "gguf", "tokenizer", "jinja", "page", "snapshot", "schema", "regex" or
-/// "grammar". Reads its seeds from the current folder, which must be tests/.
+/// "safetensors", "dw", "gguf", "tokenizer", "jinja", "page", "snapshot", "schema", "regex",
+/// "grammar" or "turn". Reads its seeds from the current folder, which must be tests/.
 FuzzTarget make_fuzz_target(std::string_view name);
 
 }  // namespace drywood::test

@@ -12,6 +12,8 @@ requires std::is_arithmetic_v<T>
 void change(T& value) { value = 1; }
 void change(bool& value) { value = !value; }
 void change(Constraint& constraint) { constraint = Constraint::json(); }
+void change(ToolChoice& choice) { choice = ToolChoice::none; }
+void change(std::vector<Tool>& tools) { tools.emplace_back("", ""); }
 void change(std::string& text) { text += 'x'; }
 template <class T>
 void change(std::optional<T>& value) {

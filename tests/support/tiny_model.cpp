@@ -211,6 +211,8 @@ void write_tiny_model(const std::filesystem::path& folder, const TinyConfig& con
   (config.family == "gpt2" ? add_gpt2_weights : add_llama_like_weights)(weights, config);
   weights.write(folder);
   write_tiny_tokenizer(folder);
+  if (!config.chat_template.empty())
+    write_file(folder / "chat_template.jinja", config.chat_template);
 }
 
 Model tiny_model(const TinyConfig& config, int bits, std::optional<std::size_t> context) {

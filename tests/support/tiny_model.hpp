@@ -31,6 +31,7 @@ struct TinyConfig {
   std::string extra{};  ///< More members for config.json, each followed by a comma.
   std::uint64_t seed = 1;
   bool bell = false;  ///< Matrices have bell-shaped values, as real ones do, instead of even ones.
+  std::string chat_template{};  ///< In place of ChatML.
 };
 
 /// The names of the models in tiny_variants.cpp, which cover every family.

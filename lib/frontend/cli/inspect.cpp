@@ -44,6 +44,7 @@ void info_command(const Options& options) {
   const ModelInfo& info = model.info();
   const MemoryNeed memory =
       unwrap(Engine::memory_need(model, {.threads = options.compute.threads}));
+  const Result<ChatTemplate> chat = model.chat_template();
   print_record(Json()
                    .add("family", info.family)
                    .add("parameters", info.parameters)
@@ -67,7 +68,8 @@ void info_command(const Options& options) {
                                       .add("working", memory.working)
                                       .add("total", memory.total))
                    .add("stop_tokens", info.stop_tokens)
-                   .add("chat_template", static_cast<bool>(model.chat_template()))
+                   .add("chat_template", static_cast<bool>(chat))
+                   .add("tool_syntax", chat ? Json(unwrap(chat->tool_syntax())) : Json())
                    .add("ignored_settings", ignored_settings(model))
                    .add("fingerprint", info.fingerprint)
                    .add("verified", options.verify),

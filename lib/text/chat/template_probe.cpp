@@ -30,6 +30,8 @@ std::string render_sample(const detail::ChatTemplateImpl& chat, std::string_view
   for (const std::string_view message : messages) list.append(list.empty() ? "" : ",") += message;
   try {
     Rendering rendering(chat);
+    // A template that was given alone has none of these, until a caller sets them.
+    for (const char* name : {"bos_token", "eos_token"}) rendering.set(name, rendering.text(""));
     rendering.add_variables(
         format_text(R"({{{} "add_generation_prompt": true, "messages": [{}]}})", variables, list));
     return std::string(rendering.run({}).view().bytes);

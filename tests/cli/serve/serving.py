@@ -22,6 +22,18 @@ CONTEXT = 65536
 # The tiny model is so fast that its text would come in one piece, and an endless reply would burn.
 SLOWLY = ("--duty", "0.05")
 
+TOOL_TEMPLATE = Path(__file__).parents[2] / "tools" / "template.jinja"
+# Its schema allows only short calls, so random weights soon finish one.
+LAMP: dict[str, Any] = {
+    "name": "lamp",
+    "description": "Switches a lamp",
+    "parameters": {
+        "type": "object",
+        "properties": {"on": {"type": "boolean"}, "room": {"enum": ["hall", "attic"]}},
+        "required": ["on", "room"],
+    },
+}
+
 Headers = dict[str, str]
 
 
