@@ -122,9 +122,9 @@ class Engine {
   Result<std::vector<double>> score(std::string_view prompt,
                                     const std::vector<std::string>& continuations);
 
-  /// Without `own_thread`: does one step of work, and returns whether any is left. If a rest is
-  /// due, it sleeps instead, for at most 250 ms. With `own_thread`: does nothing, and returns
-  /// false.
+  /// Without `own_thread`: does one step of work, and returns whether any is left that is not
+  /// paused. If a rest is due, it sleeps instead, for at most 250 ms. With `own_thread`: does
+  /// nothing, and returns false.
   bool step() noexcept;
 
   /// Changes `HealthOptions::duty`, at once and from any thread. After a failure it is as it was.

@@ -15,6 +15,7 @@ TEST_CASE("a paused reply takes no steps, gives up its place, and goes on with t
   paused.pause();
   const EngineStats before = engine.stats();
   take_steps(engine, 5);
+  CHECK_FALSE(engine.step());
   CHECK(engine.stats().steps == before.steps);
 
   unwrap(engine.submit(ask("Wet wood", sampled(3))).wait().status);

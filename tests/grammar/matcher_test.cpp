@@ -26,8 +26,9 @@ Pieces pieces_of(const std::vector<Token>& tokens) {
   return pieces;
 }
 
-std::unique_ptr<TokenMatcher> matcher_after(const Constraint& constraint, std::string_view text) {
-  auto matcher = TokenMatcher::create(awkward_tokenizer(), constraint);
+std::unique_ptr<TokenMatcher> matcher_after(const Constraint& constraint, std::string_view text,
+                                            std::vector<Token> stop_tokens = {}) {
+  auto matcher = TokenMatcher::create(awkward_tokenizer(), constraint, std::move(stop_tokens));
   REQUIRE(matcher->advance_bytes(text));
   return matcher;
 }

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <map>
 
+#include "protocols/completion_reader.hpp"
 #include "protocols/errors.hpp"
 #include "protocols/requests.hpp"
 #include "protocols/upstream_request.hpp"
@@ -120,6 +121,49 @@ TEST_CASE("other servers get only what they enforce") {
       .sampling = {.seed = 1U, .presence_penalty = 0.0F, .dry_multiplier = 0.0F, .dry_base = 2.0F}};
   CHECK(!sends(Dialect::openai, neutral, "penalty"));
   CHECK(!sends(Dialect::openai, neutral, "dry_"));
+}
+
+TEST_CASE("other servers get tools and reasoning as they know them") {
+  const Request request{.messages = {{"user", "Hi"}},
+                        .options = {.tool_choice = ToolChoice::required,
+                                    .allowed_tools = {"g"},
+                                    .reasoning_budget = 0},
+                        .tools = {{"f", ""}, {"g", ""}}};
+  const Json llama = parse_json(write_request(request, {"m", Dialect::llama_cpp}), "body");
+  CHECK(
+      llama.find("tools")->dump() ==
+      R"([{"type":"function","function":{"name":"g","description":"","parameters":{"type":"object","properties":{}}}}])");
+  CHECK(llama.find("parallel_tool_calls")->dump() == "true");
+  CHECK(llama.find("chat_template_kwargs")->find("enable_thinking")->dump() == "false");
+  const Json other = parse_json(write_request(request, {"m", Dialect::openai}), "body");
+  CHECK(other.find("reasoning_effort")->dump() == R"("none")");
+  CHECK(other.find("chat_template_kwargs") == nullptr);
+}
+
+TEST_CASE("calls are read however a server divides and numbers them") {
+  const auto read = [](const std::vector<const char*>& deltas, const char* finish) {
+    const Request request;
+    CompletionReader reader(request);
+    for (const char* delta : deltas) {
+      reader.read(parse_json(
+          format_text(R"({{"choices": [{{"delta": {{"tool_calls": [{}]}}}}]}})", delta), "chunk"));
+    }
+    reader.read(parse_json(
+        format_text(R"({{"choices": [{{"delta": {{}}, "finish_reason": "{}"}}]}})", finish),
+        "chunk"));
+    return reader.end({}).tool_calls;
+  };
+  const std::vector<ToolCall> expected{{"a", "fell", R"({"n": 1})"}, {"b", "dry", "{}"}};
+  CHECK(read({R"({"index": 0, "id": "a", "function": {"name": "fe"}})",
+              R"({"index": 0, "function": {"name": "ll", "arguments": "{\"n\""}})",
+              R"({"index": 0, "function": {"arguments": ": 1}"}})",
+              R"({"index": 1, "id": "b", "function": {"name": "dry", "arguments": ""}})"},
+             "tool_calls") == expected);
+  CHECK(read({R"({"index": 0, "id": "a", "function": {"name": "fell", "arguments": {"n": 1}}})",
+              R"({"index": 0, "id": "b", "function": {"name": "dry", "arguments": "{}"}})"},
+             "length") == expected);
+  CHECK(read({R"({"id": "a", "function": {"name": "fell", "arguments": "{\"n"}})"}, "length")
+            .empty());
 }
 
 TEST_CASE("an error keeps its code on the way to a gateway") {

@@ -51,6 +51,12 @@ TEST_CASE("a stop string ends the answer, and a call that is cut short is left o
   CHECK(cut.tool_calls.size() == 1);
 }
 
+TEST_CASE("a least length does not force a second call") {
+  const std::string script = "</think>" + lamp_call("hall") + "<|im_end|>";
+  const Completion done = scripted_engine(script).submit(lamp_request({.min_tokens = 300})).wait();
+  CHECK(done.tokens.size() == script.find("<|im_end|>"));
+}
+
 TEST_CASE("reasoning is never constrained, has a budget, and can be switched off") {
   Engine engine = unwrap(Engine::create(tool_model(), {.threads = 1}));
   Request request{.messages = {{"user", "Well?"}}, .options = sampled(60)};

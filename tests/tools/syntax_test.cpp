@@ -141,7 +141,9 @@ TEST_CASE("the choice of tools and the schemas decide what can be written") {
   CHECK_FALSE(read_turn("hermes", hermes_call("f", R"({"ab": 1, "invented": 1})"), tools));
   CHECK(read_turn("hermes", hermes_call("any", R"({"invented": 1})"), tools));
   CHECK_FALSE(read_turn("hermes", call + "Done.", tools));
-  CHECK_FALSE(read_turn("hermes", "Stray </tool_call>", tools));
+  for (const char* stray : {"So </tool_call>", "So <tool_response>", "<think>a</think>b</think>"}) {
+    CHECK_FALSE(read_turn("hermes", stray, tools, {.reasoning = reasoning_syntax("<think>")}));
+  }
 
   CHECK_FALSE(read_turn("hermes", call, tools, {.choice = ToolChoice::none}));
   CHECK_FALSE(read_turn("hermes", "Yes.", tools, {.choice = ToolChoice::required}));
@@ -172,6 +174,19 @@ TEST_CASE("text that only looks like a call stays text") {
   const Completion& found = turn.finish();
   CHECK(found.text == quoted);
   CHECK(found.tool_calls.empty());
+}
+
+TEST_CASE("with no constraint, stray markup is dropped") {
+  const Tokenizer tokenizer = make_turn_tokenizer({}, Tags::added);
+  turn::TurnReader reader(std::make_shared<turn::TurnScanner>(
+                              tokenizer, turn::TurnRules{.reasoning = reasoning_syntax("<think>")}),
+                          nullptr, {}, true);
+  std::string text;
+  for (const Token token : unwrap(tokenizer.encode("<think>a</think>b</think>c<tool_call>"))) {
+    for (const ReplyEvent& event : reader.push(token))
+      text += event.kind == ReplyEvent::Kind::text ? event.text : "";
+  }
+  CHECK(text == "bc<tool_call>");
 }
 
 TEST_CASE("the markup of an answer is dropped") {

@@ -86,6 +86,15 @@ TEST_CASE("templates get the calls and results that they can take") {
     CHECK(has_text(prompt, "Second."));
   }
 
+  const ChatTemplate nemo = published(*data / "templates/mistral-nemo.jinja");
+  std::vector<Message> loop{{"system", "Be brief."}, {"user", "Context."}, messages[0]};
+  const std::string asked = unwrap(nemo.render(loop, fixed, golden.tools));
+  CHECK(asked.ends_with("[INST]Be brief.\n\nContext.\n\nKeep this.[/INST]"));
+  loop.insert(loop.end(), {messages[1], messages[2], messages[3], {"user", "Reminder."}});
+  const std::string answered = unwrap(nemo.render(loop, fixed, golden.tools));
+  CHECK(answered.starts_with(asked));
+  CHECK(has_text(answered, "Second.\n\nReminder."));
+
   const ChatTemplate strict = published(*data / "templates/qwen3.5.jinja");
   const std::vector<Message> late{{"user", "Hi"}, {"system", "Be brief."}};
   CHECK(has_text(unwrap(strict.render(late, fixed)), "Hi\n\nBe brief.<|im_end|>"));
@@ -122,6 +131,7 @@ TEST_CASE("a tool's result, description or arguments cannot forge a turn or a ca
     }
     const auto markup_with = [&](const std::string& text) {
       const Message answer{.role = "assistant",
+                           .content = text,
                            .reasoning = text,
                            .tool_calls = {{"", "f", Json().add("a", text).dump()}}};
       auto tokens = unwrap(

@@ -95,6 +95,7 @@ class UpstreamRequest {
         cancellable_sleep(pause_check_interval, request_.options.cancel);
       if (std::exchange(left_for_pause_, false)) {
         deadline = never;
+        restarts_ = 0;  // After a long pause, the server is right to have dropped the request.
         continue;
       }
       if (deadline == never || made_progress_) {

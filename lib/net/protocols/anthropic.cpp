@@ -205,7 +205,8 @@ void finish_anthropic_request(const JsonField& body, CompletionRequest& into) {
     effort = body["output_config"]["effort"].string_or("medium");
     if (thinking["budget_tokens"])
       read_common_field("reasoning_budget", thinking["budget_tokens"], into);
-  } else if (effort.empty()) {
+  } else if (thinking || (effort.empty() && request.render.variables.empty() &&
+                          !request.options.reasoning_budget)) {
     effort = "none";
   }
 }

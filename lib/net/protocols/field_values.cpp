@@ -19,6 +19,28 @@ Constraint read_response_format(const JsonField& json) {
   return Constraint::json_schema(read_schema(json["json_schema"]["schema"]));
 }
 
+// Go's clients write null for each keyword that they leave unset. The values of some keywords are
+// data, in which null is meant.
+Json without_null_keywords(const Json& schema, bool names_properties = false) {
+  if (const auto* items = schema.get<Json::Array>()) {
+    Json::Array kept;
+    for (const Json& item : *items) kept.push_back(without_null_keywords(item));
+    return kept;
+  }
+  const auto* const members = schema.get<Json::Object>();
+  if (members == nullptr) return schema;
+  Json::Object kept;
+  for (const auto& [key, value] : *members) {
+    const bool takes_null = !names_properties && (key == "const" || key == "default");
+    const bool is_data = takes_null || (!names_properties && (key == "enum" || key == "examples"));
+    if (value.is_null() && !takes_null) continue;
+    kept.emplace_back(
+        key,
+        is_data ? value : without_null_keywords(value, !names_properties && key == "properties"));
+  }
+  return kept;
+}
+
 ToolCall read_call(const JsonField& id, const JsonField& function) {
   const JsonField arguments = function["arguments"];
   return {id.string_or(""), function["name"].string(),
@@ -33,9 +55,13 @@ std::string read_content(const JsonField& content) {
   std::string_view separator;
   for (const JsonField& part : content.items()) {
     const std::string& type = part["type"].string();
-    const bool refusal = type == "refusal";
-    if (!refusal && !type.ends_with("text")) part.reject("only the type \"text\" is supported");
-    text.append(std::exchange(separator, "\n")).append(part[refusal ? "refusal" : "text"].string());
+    // The second is how Claude Code answers a search for tools.
+    const char* key = type == "refusal"          ? "refusal"
+                      : type == "tool_reference" ? "tool_name"
+                                                 : "text";
+    if (key == std::string_view("text") && !type.ends_with("text"))
+      part.reject("only the type \"text\" is supported");
+    text.append(std::exchange(separator, "\n")).append(part[key].string());
   }
   return text;
 }
@@ -108,7 +134,9 @@ Tool read_function(const JsonField& json) {
   // The second name is Anthropic's, and the third that of the Model Context Protocol.
   std::string schema;
   for (const char* key : {"parameters", "input_schema", "inputSchema"}) {
-    if (json[key]) schema = read_schema(json[key]);
+    if (!json[key]) continue;
+    schema = json[key].is<Json::Object>() ? without_null_keywords(json[key].json()).dump_strict()
+                                          : read_schema(json[key]);
   }
   return {json["name"].string(), json["description"].string_or(""), std::move(schema)};
 }
@@ -149,6 +177,8 @@ void read_value(const JsonField& json, const RequestField& field, Constraint& co
     constraint = Constraint::json_schema(read_schema(json));
   } else if (field.name == "choices") {
     constraint = Constraint::choice(json.strings_or_none());
+  } else if (json.string().empty()) {  // It is llama-server's default.
+    constraint = {};
   } else {
     constraint = field.name == "regex" ? Constraint::regex(json.string())
                                        : Constraint::grammar(json.string());

@@ -30,7 +30,7 @@ constexpr std::pair<std::string_view, std::string_view> other_names[]{
 constexpr std::string_view hints[]{
     "user",         "metadata",         "safety_identifier",      "request_id",   "store",
     "service_tier", "prompt_cache_key", "prompt_cache_retention", "cache_prompt", "cache_control",
-    "id_slot",      "keep_alive",       "timings_per_token",      "prediction",   "include"};
+    "id_slot",      "keep_alive",       "timings_per_token",      "prediction"};
 
 struct MissingFeature {
   std::string_view key;
@@ -55,6 +55,7 @@ constexpr MissingFeature missing_features[]{
     {"container"},
     // llama-server's.
     {"typical_p", {"1"}},
+    {"typ_p", {"1"}},
     {"tfs_z", {"1"}},
     {"top_a", {"0"}},
     {"mirostat", {"0"}},
@@ -74,6 +75,7 @@ constexpr MissingFeature missing_features[]{
     // vLLM's.
     {"use_beam_search", {"false"}},
     {"include_stop_str_in_output", {"false"}},
+    {"include_reasoning", {"true"}},
     {"skip_special_tokens", {"true"}},
     {"add_special_tokens"},
     {"truncate_prompt_tokens"},

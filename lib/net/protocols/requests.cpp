@@ -102,9 +102,27 @@ void read_tool_choice(const JsonField& json, GenerateOptions& options) {
   if (type != "allowed_tools") json["type"].reject("expected function or allowed_tools");
   const JsonField allowed = json["allowed_tools"] ? json["allowed_tools"] : json;
   read_value(allowed["mode"], {.name = "mode"}, options.tool_choice);
-  for (const JsonField& tool : allowed["tools"].items())
-    options.allowed_tools.push_back(name_in(tool));
+  for (const JsonField& tool : allowed["tools"].items()) {
+    if (tool["type"].string_or("function") == "function")
+      options.allowed_tools.push_back(name_in(tool));
+  }
   if (options.allowed_tools.empty()) options.tool_choice = ToolChoice::none;
+}
+
+// The effort is OpenAI's, and the switch and the limit are OpenRouter's.
+void read_reasoning(const JsonField& json, CompletionRequest& into) {
+  std::string& effort = into.request.render.reasoning_effort;
+  for (const auto& [key, value] : json.members()) {
+    if (key == "effort") {
+      effort = value.string();
+    } else if (key == "enabled") {
+      if (!value.boolean() || !json["effort"]) effort = value.boolean() ? "medium" : "none";
+    } else if (key == "max_tokens") {
+      read_table_field("reasoning_budget", value, into);
+    } else {
+      note_ignored("reasoning." + std::string(key), into);
+    }
+  }
 }
 
 bool read_chat_field(std::string_view key, const JsonField& json, CompletionRequest& into) {
@@ -130,7 +148,7 @@ bool read_chat_field(std::string_view key, const JsonField& json, CompletionRequ
     options.parallel_tool_calls = false;
     into.response.as_function_call = true;
   } else if (key == "reasoning") {
-    if (json["effort"]) request.render.reasoning_effort = json["effort"].string();
+    read_reasoning(json, into);
   } else if (key == "reasoning_budget" && is_minus_one(json)) {
     options.reasoning_budget = max_token_count;
   } else {
@@ -159,8 +177,10 @@ bool read_irregular_field(std::string_view key, const JsonField& json, Completio
     if (constraint) options.constraint = std::move(constraint);
   } else if (key == "structured_outputs") {  // vLLM's.
     for (const auto& [kind, value] : json.members()) {
-      if (kind == "json_object" && value.boolean())
-        options.constraint = Constraint::json_schema(std::string(any_object_schema));
+      if (kind == "json_object" && value.boolean()) {
+        const Json any_object = any_object_schema;
+        read_irregular_field("json_schema", JsonField::of_message(any_object, value.where()), into);
+      }
       const std::string_view name = kind == "json"     ? "json_schema"
                                     : kind == "choice" ? "choices"
                                                        : kind;
@@ -171,8 +191,12 @@ bool read_irregular_field(std::string_view key, const JsonField& json, Completio
       }
     }
   } else if (key == "logprobs") {
-    if (!chat) options.top_logprobs = json.integer(0, max_top_logprobs);
-    into.response.logprobs = !chat || json.boolean();
+    const bool counts = !chat && !json.is<bool>();
+    if (counts) options.top_logprobs = json.integer(0, max_top_logprobs);
+    into.response.logprobs = counts || json.boolean();
+  } else if (key == "stop") {  // A form's empty field must not be an error.
+    read_table_field(key, json, into);
+    std::erase(options.stop, "");
   } else if (key == "seed" && json.number() < -1) {  // OpenAI's seeds are signed.
     options.sampling.seed = static_cast<std::uint64_t>(json.signed_integer(INT64_MIN, INT64_MAX));
   } else if (key == "top_p" && json.number() >= 0 && json.number() < 1e-9) {  // OpenAI takes 0.
@@ -254,7 +278,6 @@ void settle_request(const JsonField& body, const GenerateOptions& defaults,
       !request.render.reasoning_effort.empty() && defaults.reasoning_budget == 0U;
   if (!options.reasoning_budget && !wants_reasoning)
     options.reasoning_budget = defaults.reasoning_budget;
-  if (options.reasoning_budget == max_token_count) options.reasoning_budget.reset();
 
   into.route.stream = response.stream;
   // Alternatives that are asked for must show somewhere.
@@ -337,7 +360,7 @@ void read_request(const JsonField& body, CompletionRequest& into, std::string_vi
         json.reject("only a chat can have them; use /v1/chat/completions");
       }
       if (key == "prompt") json.reject("a chat has messages; use /v1/completions");
-      note_ignored(given, into);
+      if (api != Api::text || json.json().dump() != "[]") note_ignored(given, into);
     }
     current = api == Api::text ? "prompt" : api == Api::responses ? "input" : "messages";
     if (into.request.messages.empty() && into.response.prompts.empty()) {

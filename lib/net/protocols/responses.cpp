@@ -7,7 +7,8 @@ namespace drywood::openai {
 namespace {
 
 // One turn of the assistant is several items here: its reasoning, its text, and each call.
-void read_input_item(const JsonField& item, std::vector<Message>& messages) {
+void read_input_item(const JsonField& item, CompletionRequest& into) {
+  std::vector<Message>& messages = into.request.messages;
   const auto answer = [&](bool begins_anew) -> Message& {
     if (messages.empty() || messages.back().role != "assistant" || begins_anew)
       messages.push_back({"assistant"});
@@ -33,6 +34,9 @@ void read_input_item(const JsonField& item, std::vector<Message>& messages) {
     messages.push_back({.role = "tool",
                         .content = read_content(item["output"]),
                         .tool_call_id = item["call_id"].string()});
+  } else if (type.ends_with("_call") || type.ends_with("_call_output")) {
+    // These go with the tools that are left out.
+    note_ignored("input[]." + type, into);
   } else {
     item["type"].reject("expected message, reasoning, function_call or function_call_output");
   }
@@ -164,7 +168,8 @@ class ResponsesWriter final : public BlockWriter {
   Json response(const Completion& completion) const override {
     const Json usage = Json::Object{
         {"input_tokens", completion.prompt_tokens},
-        {"input_tokens_details", Json().add("cached_tokens", completion.cached_tokens)},
+        {"input_tokens_details",
+         Json().add("cached_tokens", completion.cached_tokens).add("cache_write_tokens", 0)},
         {"output_tokens", completion.tokens.size()},
         {"output_tokens_details", Json().add("reasoning_tokens", completion.reasoning_tokens)},
         {"total_tokens", completion.prompt_tokens + completion.tokens.size()}};
@@ -185,7 +190,7 @@ bool read_responses_field(std::string_view key, const JsonField& json, Completio
     if (json.is<std::string>()) {
       request.messages.push_back({"user", json.string()});
     } else {
-      for (const JsonField& item : json.items()) read_input_item(item, request.messages);
+      for (const JsonField& item : json.items()) read_input_item(item, into);
     }
   } else if (key == "tools") {
     // Agents such as Codex always offer some that only OpenAI can run.
@@ -198,6 +203,10 @@ bool read_responses_field(std::string_view key, const JsonField& json, Completio
     }
   } else if (key == "text") {
     if (json["format"]) read_common_field("response_format", json["format"], into);
+  } else if (key == "include") {
+    // The rest concerns tools and state that there are none of.
+    const auto is_logprobs = [](const std::string& name) { return name.ends_with("logprobs"); };
+    if (std::ranges::any_of(json.strings_or_none(), is_logprobs)) into.response.logprobs = true;
   } else if (key == "prompt") {
     json.reject("stored prompts are not supported; send instructions and input");
   } else {

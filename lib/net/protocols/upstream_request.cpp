@@ -62,7 +62,8 @@ class RequestWriter {
     // `add_dialect_fields` writes these as the server knows them.
     if (name == "reasoning_effort" || name == "chat_template_kwargs") return true;
     if (name == "reasoning_budget") {
-      if (options.reasoning_budget == 0U) return true;
+      if (options.reasoning_budget == 0U || options.reasoning_budget >= max_token_count)
+        return true;
       fail(ErrorCode::unsupported, "reasoning_budget: only a drywood server can be given this");
     }
     if (name.starts_with("dry_") && dialect_ != Dialect::llama_cpp) {

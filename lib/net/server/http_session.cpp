@@ -6,6 +6,9 @@
 
 #include <charconv>
 
+#include "base/strings.hpp"
+#include "format/json.hpp"
+
 namespace drywood::server {
 namespace {
 
@@ -98,7 +101,7 @@ class Session : private httplib::Server {
   /// Turns off the library's routing, ranges, forms and compression.
   void prepare(httplib::Request& in) {
     path_ = std::exchange(in.path, "/");
-    target_ = format_text("{:.16} {}", in.method, quote(path_));
+    target_ = format_text("{} {}", is_visible_ascii(in.method) ? in.method : "?", quote(path_));
     in.ranges.clear();
     for (const char* name : {"Accept-Encoding", "Content-Type", "Upgrade"}) in.headers.erase(name);
     has_body_ = in.has_header("Transfer-Encoding") || in.has_header("Content-Length");
@@ -176,7 +179,9 @@ class Session : private httplib::Server {
 
   void send(HttpResponse response, httplib::Response& out, bool chunked = true) {
     if (!response.problem.empty()) {
-      handlers_.log(format_text("{} to {}: {}", response.status, target_, response.problem));
+      // A message may quote any bytes, and a JSON string is valid text on one line.
+      handlers_.log(format_text("{} to {}: {}", response.status, target_,
+                                Json(response.problem).dump_strict()));
     }
     out.status = response.status;
     for (const auto& [name, value] : response.headers) out.set_header(name, value);

@@ -133,8 +133,9 @@ class Routes {
       return request.method == "POST" ? complete(request, tenant, route, *api)
                                       : wrong_method("POST");
     }
-    if (const std::string_view method = token_route_method(route); !method.empty()) {
-      if (request.method != method) return wrong_method(method);
+    if (is_token_route(route)) {
+      if (request.method != "POST" && !(get && route == "tokenizer_info"))
+        return wrong_method("POST");
       BodyBudget::Charge charge(bodies_, tenant);
       const std::string body = get ? "{}" : request.read_body(charge);
       const Lock turn = turn_to_parse(body);

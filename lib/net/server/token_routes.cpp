@@ -11,6 +11,7 @@ namespace {
 std::vector<Token> encode_messages(const Json& body, openai::Api api, const LocalModel& model,
                                    const ServerOptions& options) {
   Request request = read_completion_request(body, api, options).request;
+  check_tools(request);
   if (request.options.reasoning_budget == 0U) request.render.reasoning_effort = "none";
   if (!model.chat_template) {
     throw ApiError(400, "unsupported", "request: messages: the model has no usable chat template",
@@ -78,11 +79,10 @@ HttpResponse answer_locally(std::string_view path, const JsonField& body, const 
 
 }  // namespace
 
-std::string_view token_route_method(std::string_view path) noexcept {
-  if (path == "tokenizer_info") return "GET";
-  const bool known = path == "tokenize" || path == "detokenize" || path == "tokenizer" ||
-                     path == "messages/count_tokens" || path == "responses/input_tokens";
-  return known ? "POST" : "";
+bool is_token_route(std::string_view path) noexcept {
+  return path == "tokenize" || path == "detokenize" || path == "tokenizer" ||
+         path == "tokenizer_info" || path == "messages/count_tokens" ||
+         path == "responses/input_tokens";
 }
 
 HttpResponse answer_token_route(std::string_view path, const Json& body,
@@ -93,7 +93,7 @@ HttpResponse answer_token_route(std::string_view path, const Json& body,
     const std::string id = models.model_id(field["model"].string_or(""));
     const ServedModel& served = models.models.at(id);
     if (served.local) return answer_locally(path, field, *served.local, options);
-    return served.upstreams->relay(token_route_method(path), path, id, body);
+    return served.upstreams->relay(path, id, body);
   } catch (const ApiError&) {
     throw;
   } catch (const Failure& problem) {

@@ -9,8 +9,8 @@
 
 namespace drywood::server {
 
-/// The method of such a path, or nothing for any other path.
-std::string_view token_route_method(std::string_view path) noexcept;
+/// Each takes a POST, and "tokenizer_info" also a GET.
+bool is_token_route(std::string_view path) noexcept;
 
 /// `body` is an empty object for a GET. Throws `ApiError`.
 HttpResponse answer_token_route(std::string_view path, const Json& body,

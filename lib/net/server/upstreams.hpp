@@ -18,8 +18,7 @@ class Upstreams {
   void add(std::string_view url, const HttpOptions& options);
 
   /// Sends a request to the first server that can be reached, as one for the model `id`.
-  HttpResponse relay(std::string_view method, std::string_view path, const std::string& id,
-                     const Json& body) const;
+  HttpResponse relay(std::string_view path, const std::string& id, const Json& body) const;
 
   /// A drywood server's tokenizer. It is fetched once for each fingerprint of the model.
   Tokenizer tokenizer(const std::string& id, const std::string& fingerprint);

@@ -58,15 +58,17 @@ std::unique_ptr<turn::TurnReader> shape_reply(const Tokenizer& tokenizer, const 
   }
   const auto scanner =
       std::make_shared<const turn::TurnScanner>(tokenizer, rules_of(prompt, request));
-  if (prompt.reasoning != nullptr && options.reasoning_budget) {
+  if (prompt.reasoning != nullptr &&
+      options.reasoning_budget.value_or(SIZE_MAX) < options.max_tokens) {
     logits.turn = scanner;
-    logits.reasoning_budget = *options.reasoning_budget;
+    logits.reasoning_budget = options.reasoning_budget.value_or(0);
   }
   tools::TurnCalls calls;
   if (prompt.calls != nullptr) {
+    // With no stop token, the calls would never end.
+    const bool parallel = options.parallel_tool_calls && !options.stop_tokens.empty();
     calls = Access::impl(request.tools.front())
-                ->follow_calls(
-                    scanner, {request.tools, options.parallel_tool_calls, first_call_id(request)});
+                ->follow_calls(scanner, {request.tools, parallel, first_call_id(request)});
   }
   auto answer =
       scanner->rules().constrained ? match_answer(tokenizer, options.constraint, {}) : nullptr;

@@ -78,7 +78,8 @@ bool ReplyRegistry::step_once() noexcept {
   if (!closing_) take_step(lock, host_step_);
   if (next_step_.rest && !has_news_) clock_->wait_until(changed_, lock, next_step_.at);
   run_callbacks(lock);
-  return !live_.empty() || !ended_.empty() || !callbacks_->empty();
+  const auto goes_on = [](const auto& reply) { return !reply->paused_; };
+  return std::ranges::any_of(live_, goes_on) || !ended_.empty() || !callbacks_->empty();
 }
 
 bool ReplyRegistry::work_for_host(Lock& lock, bool may_step) noexcept {

@@ -74,23 +74,26 @@ void Failover::start() {
 std::optional<Completion> Failover::resume() {
   while (attempt_ || choose_replica()) {
     if (!local_reply_ && !begin_attempt()) continue;
-    if (local_reply_ && attempt_->engine().registry()->host_steps()) {
-      // Nobody else may be stepping this engine, so this thread does.
-      while (!has_text_ && attempt_->engine().registry()->step_once() && !local_reply_ended()) {
-      }
-      notice_first_text();
-      local_reply_->wait();
-    }
-    if (local_reply_ && !local_reply_ended()) {
-      notice_first_text();
-      log_.paused() ? local_reply_->pause() : local_reply_->resume();
-      return std::nullopt;
-    }
+    if (local_reply_ && !follow_local_reply()) return std::nullopt;
     Completion outcome = local_reply_ ? std::move(*local_reply_).wait() : call_remote();
     local_reply_.reset();
     if (auto answer = end_attempt(std::move(outcome))) return answer;
   }
   return failure();
+}
+
+// Returns whether the reply has ended.
+bool Failover::follow_local_reply() {
+  // Nobody else may be stepping a host's engine, so this thread does, by waiting for the reply.
+  const bool steps = attempt_->engine().registry()->host_steps();
+  for (std::size_t index = 0;; ++index) {
+    const bool paused = log_.paused();
+    paused ? local_reply_->pause() : local_reply_->resume();
+    if (local_reply_ended()) return true;
+    notice_first_text();
+    if (!steps || paused) return false;
+    local_reply_->event(index);
+  }
 }
 
 bool Failover::choose_replica() {

@@ -51,6 +51,7 @@ class Failover final : private ReplyForwarder {
   static Blame blame_for(ErrorCode code) noexcept;
   bool choose_replica();
   bool begin_attempt();
+  bool follow_local_reply();
   Completion call_remote();
   std::optional<Completion> end_attempt(Completion outcome);
   std::string received_text() const;

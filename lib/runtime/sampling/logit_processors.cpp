@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "grammar/token_matcher.hpp"
 #include "sampling/constraint_processor.hpp"
 #include "sampling/penalties.hpp"
 #include "sampling/reasoning_budget.hpp"
@@ -42,20 +43,23 @@ class SequenceBiases final : public LogitProcessor {
   std::span<const SequenceBias> biases_;
 };
 
-/// Rules out tokens for as long as the context is shorter than `until`.
+/// Rules out tokens for as long as the context is shorter than `until`. If it is given the reply's
+/// matcher, it ends at the first tool call, so that a model is never forced into a second.
 class SuppressTokens final : public LogitProcessor {
  public:
-  SuppressTokens(std::span<const Token> tokens, std::size_t until) noexcept
-      : tokens_(tokens), until_(until) {}
+  SuppressTokens(std::span<const Token> tokens, std::size_t until,
+                 const grammar::TokenMatcher* matcher) noexcept
+      : tokens_(tokens), until_(until), matcher_(matcher) {}
 
   void apply(std::span<float> logits, std::span<const Token> context) override {
-    if (context.size() >= until_) return;
+    if (context.size() >= until_ || (matcher_ != nullptr && matcher_->is_in_calls())) return;
     for (const Token token : tokens_) rule_out(logits, token);
   }
 
  private:
   std::span<const Token> tokens_;
   std::size_t until_;
+  const grammar::TokenMatcher* matcher_;
 };
 
 class HostProcessor final : public LogitProcessor {
@@ -80,9 +84,12 @@ ProcessorChain make_processors(const ProcessorSettings& settings) {
   ProcessorChain chain;
   const TokenRules* const rules = settings.rules;
   const LogitOptions* const request = settings.request;
-  const auto suppress = [&](std::span<const Token> tokens, std::size_t until) {
+  const grammar::TokenMatcher* const constraint =
+      request != nullptr ? request->constraint.get() : nullptr;
+  const auto suppress = [&](std::span<const Token> tokens, std::size_t until,
+                            const grammar::TokenMatcher* matcher = nullptr) {
     if (tokens.empty() || until <= settings.prompt_size) return;
-    chain.push_back(std::make_unique<SuppressTokens>(tokens, until));
+    chain.push_back(std::make_unique<SuppressTokens>(tokens, until, matcher));
   };
   if (rules != nullptr && !rules->sequence_bias.empty()) {
     chain.push_back(std::make_unique<SequenceBiases>(rules->sequence_bias));
@@ -93,12 +100,12 @@ ProcessorChain make_processors(const ProcessorSettings& settings) {
   add_penalties(settings, chain);
   if (rules != nullptr) {
     suppress(settings.stop_tokens,
-             std::max(rules->min_length, settings.prompt_size + rules->min_new_tokens));
+             std::max(rules->min_length, settings.prompt_size + rules->min_new_tokens), constraint);
     suppress(rules->suppress_tokens, SIZE_MAX);
     suppress(rules->begin_suppress_tokens, settings.prompt_size + 1);
   }
   if (request == nullptr) return chain;
-  suppress(settings.stop_tokens, settings.prompt_size + request->min_tokens);
+  suppress(settings.stop_tokens, settings.prompt_size + request->min_tokens, constraint);
   if (request->host) chain.push_back(std::make_unique<HostProcessor>(*request));
   if (request->turn) chain.push_back(make_reasoning_budget(settings));
   if (request->constraint) chain.push_back(make_constraint_processor(settings));

@@ -164,7 +164,7 @@ class TemplateOutput {
     if (const TemplateAbilities& found = chat.abilities(); !found.is_generic()) {
       pieces_.insert(found.calls->openings.begin(), found.calls->openings.end());
       pieces_.insert(found.calls->closings.begin(), found.calls->closings.end());
-      pieces_.insert("<tool_response></tool_response><|tool_response|>");
+      pieces_.emplace(result_markup);
     }
   }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 
 #include "base/error.hpp"
 #include "base/file.hpp"
@@ -42,13 +43,17 @@ Json describe_function(const Tool& tool) {
       .add("parameters", parse_argument(schema_of(tool), name));
 }
 
-// Some clients send no text for a call without arguments.
+// Some clients send no text for a call without arguments. Some send back a call that was cut short,
+// along with an error as its result, and that must not be the end of the conversation.
 Json arguments_of(const ToolCall& call) {
-  if (trimmed(call.arguments).empty()) return Json::Object();
-  const std::string name = format_text("messages: the arguments of a call of {}", quote(call.name));
-  Json arguments = parse_argument(call.arguments, name);
-  if (arguments.get<Json::Object>() != nullptr) return arguments;
-  fail(ErrorCode::invalid_argument, "{}: expected a JSON object", name);
+  const std::string_view text = trimmed(call.arguments);
+  if (!text.empty() && text != "null" && !text.starts_with('{')) {
+    fail(ErrorCode::invalid_argument,
+         "messages: the arguments of a call of {}: expected a JSON object", quote(call.name));
+  }
+  Result<Json> arguments = guard([&] { return parse_json(text, "arguments"); });
+  if (!arguments && arguments.error().code != ErrorCode::corrupt) throw Failure(arguments.error());
+  return arguments && !arguments->is_null() ? *std::move(arguments) : Json::Object();
 }
 
 void write_python(const Json& value, std::string_view quote_mark, std::string& out) {
@@ -106,7 +111,7 @@ class ConversationBuilder {
         messages_(conversation.messages),
         uses_tools_(!conversation.tools.empty() ||
                     std::ranges::any_of(messages_, [](const Message& message) {
-                      return !message.tool_calls.empty();
+                      return !message.tool_calls.empty() || !message.tool_call_id.empty();
                     })) {
     for (std::size_t i = 0; i < messages_.size(); ++i) {
       if (messages_[i].role == "user") current_from_ = i;
@@ -119,6 +124,7 @@ class ConversationBuilder {
       append_marked(turns_.back().content, conversation_.end_tag, content_mark(turns_.back().role));
     }
     if (!conversation_.tools.empty()) add_tools();
+    if (uses_tools_ && turns_.size() > 1 && turns_.back().role == "tool") keep_system_in_loop();
     jinja::List list(rendering_.budget());
     for (const Turn& turn : turns_) list.push(to_value(turn));
     rendering_.add_reserved("messages", std::move(list));
@@ -137,12 +143,35 @@ class ConversationBuilder {
     } else if (message.role == "system" && index != 0 && !abilities().writes_late_system) {
       join(turns_.back().role == "assistant" ? "user" : turns_.back().role, message.content,
            MarkedText::plain);
-    } else if (message.role == "user" && joins_user_) {
-      join("user", message.content, untrusted);
+    } else if (message.role == "user" && must_join_user()) {
+      join(turns_.back().role, message.content, untrusted);
     } else {
-      add_turn(message.role, message.content).call_id = message.tool_call_id;
+      add_turn(message.role, message.content);
     }
     return index + 1;
+  }
+
+  bool must_join_user() const {
+    const std::string_view last = turns_.empty() ? "" : turns_.back().role;
+    return joins_user_ || (last == "user" && !abilities().takes_user_after_user) ||
+           (last == "tool" && uses_tools_ && !abilities().takes_user_after_result);
+  }
+
+  /// Takes the first turn out, and puts its text in front of another's.
+  void fold_first_into(Turn& turn) {
+    MarkedBuffer content = std::move(turns_.front().content);
+    append_marked(content, "\n\n", markup);
+    turn.content = {content.bytes + turn.content.bytes, content.marks + turn.content.marks};
+    turns_.erase(turns_.begin());
+  }
+
+  // Mistral's older templates write the system prompt into the user's message if that is the last
+  // one, and else nowhere.
+  void keep_system_in_loop() {
+    if (turns_.front().role != "system" || abilities().writes_system_after_result) return;
+    const auto user = std::find_if(turns_.rbegin(), turns_.rend(),
+                                   [](const Turn& turn) { return turn.role == "user"; });
+    if (user != turns_.rend()) fold_first_into(*user);
   }
 
   Turn& add_turn(std::string_view role, std::string_view content) {
@@ -171,13 +200,16 @@ class ConversationBuilder {
     std::size_t end = index + 1;
     std::vector<const Message*> results(calls.size());
     std::vector<const Message*> unmatched;
+    std::map<std::string_view, std::size_t> places;
+    for (const ToolCall& call : calls)
+      places.emplace(call.id, static_cast<std::size_t>(&call - calls.data()));
     for (; !calls.empty() && end < messages_.size() && messages_[end].role == "tool"; ++end) {
-      // A result nearly always stands in its call's place, which spares a search.
+      // Ids may be missing or repeated, so a result that could be in its call's place stays there.
       std::size_t call = end - index - 1;
       const std::string& id = messages_[end].tool_call_id;
       if (call >= calls.size() || (!id.empty() && calls[call].id != id)) {
-        call =
-            static_cast<std::size_t>(std::ranges::find(calls, id, &ToolCall::id) - calls.begin());
+        const auto place = places.find(id);
+        call = place == places.end() ? calls.size() : place->second;
       }
       const bool matched = call < calls.size() && results[call] == nullptr;
       (matched ? results[call] : unmatched.emplace_back()) = &messages_[end];
@@ -205,7 +237,10 @@ class ConversationBuilder {
                abilities().needs_blank_reasoning) {
       turn.reasoning = "\n";
     }
-    append_marked(turn.content, text, MarkedText::plain);
+    // Calls have a place of their own, so markup in the text is at best a quotation. The start of a
+    // message that is to be continued is the host's, though.
+    const bool is_prefix = !conversation_.end_tag.empty() && &message == &messages_.back();
+    append_marked(turn.content, text, uses_tools_ && !is_prefix ? untrusted : MarkedText::plain);
     if (calls.empty()) return;
     if (abilities().writes_calls) {
       turn.calls = calls;
@@ -285,18 +320,14 @@ class ConversationBuilder {
         MarkedText::plain);
     if (abilities().writes_system) return;
     turns_.front().role = "user";
-    if (turns_.size() == 1 || turns_[1].role != "user") return;
-    append_marked(content, "\n\n", markup);
-    content.bytes += turns_[1].content.bytes;
-    content.marks += turns_[1].content.marks;
-    turns_.erase(turns_.begin() + 1);
+    if (turns_.size() > 1 && turns_[1].role == "user") fold_first_into(turns_[1]);
   }
 
   jinja::Value id_value(std::string_view id) {
     const bool usual = id.size() == call_id_size && std::ranges::all_of(id, [](char c) {
                          return (c >= '0' && c <= '9') || ((c | 0x20) >= 'a' && (c | 0x20) <= 'z');
                        });
-    if (usual || !uses_tools_ || !syntax().has_ids()) return rendering_.text(id);
+    if (usual || !syntax().has_ids()) return rendering_.text(id);
     return rendering_.text(make_call_id(hash64(text_bytes(id))));
   }
 
@@ -325,9 +356,7 @@ class ConversationBuilder {
       for (const ToolCall& call : turn.calls) calls.push(to_value(call));
       value.set("tool_calls", std::move(calls));
     }
-    if (turn.role == "tool" && (uses_tools_ || !turn.call_id.empty())) {
-      value.set("tool_call_id", id_value(turn.call_id));
-    }
+    if (turn.role == "tool" && uses_tools_) value.set("tool_call_id", id_value(turn.call_id));
     if (!turn.tool_name.empty()) value.set("name", rendering_.text(turn.tool_name));
     if (!turn.tools.empty()) value.set("tools", rendering_.text(turn.tools));
     return value;

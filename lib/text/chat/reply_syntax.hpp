@@ -43,6 +43,9 @@ constexpr std::size_t call_id_size = 9;
 /// Where markup holds the call's id, the tables have this.
 constexpr std::string_view id_placeholder = "#########";
 
+/// Tags around a tool's result, which some templates leave to the host.
+constexpr std::string_view result_markup = "<tool_response></tool_response><|tool_response|>";
+
 /// The calls of one turn are an opening, a name, `before_arguments` and the arguments, then for
 /// each further call a separator and the same again, and then a closing.
 struct CallSyntax {

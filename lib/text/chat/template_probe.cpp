@@ -71,6 +71,13 @@ TemplateAbilities probe_template(const detail::ChatTemplateImpl& chat) {
                           .writes_reasoning = holds(with_call, "probe_reasoning"),
                           .writes_system = holds(with_system, "probe_system"),
                           .writes_late_system = holds(with_late_system, "probe_system")};
+  const std::string exchange = sample_exchange("");
+  const std::string in_loop =
+      render_sample(chat, sample_tools, {sample_system, sample_user, exchange});
+  found.writes_system_after_result = in_loop.empty() || holds(in_loop, "probe_system");
+  found.takes_user_after_user = !render_sample(chat, "", {sample_user, sample_user}).empty();
+  found.takes_user_after_result =
+      !render_sample(chat, sample_tools, {sample_user, exchange, sample_user}).empty();
   // A template that writes Python does not escape its strings, so they could not be read again.
   found.writes_calls = holds(with_call, "probe_value") && !found.is_generic() &&
                        found.calls->style != ArgumentStyle::python;

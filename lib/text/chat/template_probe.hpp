@@ -13,7 +13,10 @@ struct TemplateAbilities {
   bool writes_calls = false;
   bool writes_reasoning = false;
   bool writes_system = false;
-  bool writes_late_system = false;  ///< One that is not the first message.
+  bool writes_late_system = false;          ///< One that is not the first message.
+  bool writes_system_after_result = false;  ///< The first one, when a tool's result is the last.
+  bool takes_user_after_user = false;
+  bool takes_user_after_result = false;
   /// With reasoning off, the prompt ends with an empty piece of it, which the template writes for
   /// an earlier turn only if that turn has some. A line break is enough.
   bool needs_blank_reasoning = false;

@@ -62,6 +62,8 @@ class TokenMatcher {
   virtual bool is_complete() const noexcept = 0;
   /// Whether it is complete and no more text is allowed.
   virtual bool is_finished() = 0;
+  /// Whether the text has come to tool calls, after which only more calls could follow.
+  virtual bool is_in_calls() const noexcept { return false; }
 
   /// Up to `limit` tokens of the text with which every valid continuation begins, split as the
   /// tokenizer would after the text so far. Each is allowed in its turn. Last ones that a longer

@@ -44,8 +44,8 @@ class TurnMatcher final : public TokenMatcher, private TurnScanner::Sink {
 
   bool allows(Token token) override {
     if (steps_.back().stopped) return false;
-    if (is_stop(token)) return is_complete();
-    if (TokenMatcher* const inner = current()) return inner->allows(token);
+    if (is_stop(token)) return may_stop_with(token);
+    if (TokenMatcher* const inner = inner_for(token)) return inner->allows(token);
     const Trial trial(*this);
     State state = steps_.back().state;
     return read(state, token);
@@ -54,13 +54,13 @@ class TurnMatcher final : public TokenMatcher, private TurnScanner::Sink {
   bool advance(Token token) override {
     if (steps_.back().stopped) return false;
     if (is_stop(token)) {
-      if (!is_complete()) return false;
+      if (!may_stop_with(token)) return false;
       steps_.push_back(steps_.back());
-      return steps_.back().stopped = true;
+      return steps_.back().stopped = steps_.back().complete = true;
     }
     const Trial trial(*this);
     State state = steps_.back().state;
-    TokenMatcher* const inner = current();
+    TokenMatcher* const inner = inner_for(token);
     return (inner != nullptr ? inner->advance(token) : read(state, token)) && push_step(state);
   }
 
@@ -78,6 +78,10 @@ class TurnMatcher final : public TokenMatcher, private TurnScanner::Sink {
   }
 
   bool is_complete() const noexcept override { return steps_.back().complete; }
+
+  bool is_in_calls() const noexcept override {
+    return steps_.back().state.section == Section::calls;
+  }
 
   bool is_finished() override {
     return steps_.back().stopped || (current() != nullptr && current()->is_finished());
@@ -124,6 +128,18 @@ class TurnMatcher final : public TokenMatcher, private TurnScanner::Sink {
                                       : nullptr;
   }
 
+  /// Markup is never part of the answer, so that is not asked about it.
+  TokenMatcher* inner_for(Token token) const noexcept {
+    return steps_.back().state.section == Section::text && scanner_->is_markup(token) ? nullptr
+                                                                                      : current();
+  }
+
+  // A host may have made the end of a call a stop token.
+  bool may_stop_with(Token token) {
+    const Trial trial(*this);
+    return is_complete() || (is_in_calls() && calls_->advance(token) && calls_->is_complete());
+  }
+
   bool is_stop(Token token) const noexcept { return std::ranges::count(stop_tokens_, token) != 0; }
 
   bool is_free(Section section) const noexcept {
@@ -138,14 +154,8 @@ class TurnMatcher final : public TokenMatcher, private TurnScanner::Sink {
       return choice_ != ToolChoice::none && (is_byte(symbol) ? calls_->advance_bytes({&byte, 1})
                                                              : calls_->advance(token_of(symbol)));
     }
-    if (choice_ == ToolChoice::required) return false;
-    if (answer_) {
-      return is_byte(symbol) ? answer_->advance_bytes({&byte, 1})
-                             : answer_->advance(token_of(symbol));
-    }
-    // A control token leaves no text, but other markup would reach the host.
-    return is_byte(symbol) || !scanner_->is_call_markup(token_of(symbol)) ||
-           vocabulary_.bytes(token_of(symbol)).empty();
+    return choice_ != ToolChoice::required && is_byte(symbol) &&
+           (!answer_ || answer_->advance_bytes({&byte, 1}));
   }
 
   bool read(State& state, Token token) {

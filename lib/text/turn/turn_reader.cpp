@@ -48,11 +48,7 @@ bool TurnReader::put(Section section, Symbol symbol) {
   }
   turn_to(section == Section::text ? Kind::text : Kind::reasoning);
   if (section == Section::text && std::exchange(drops_space_, false) && symbol == ' ') return true;
-  if (is_byte(symbol)) {
-    bytes_ += static_cast<char>(symbol);
-  } else {
-    bytes_ += scanner_->text_of(token_of(symbol));
-  }
+  if (is_byte(symbol)) bytes_ += static_cast<char>(symbol);  // Stray markup is dropped.
   return true;
 }
 

@@ -36,11 +36,7 @@ bool emit(TurnScanner::State& state, Symbol symbol, TurnScanner::Sink& sink) {
 TurnScanner::TurnScanner(Tokenizer tokenizer, TurnRules rules)
     : tokenizer_(std::move(tokenizer)), rules_(std::move(rules)) {
   if (rules_.reasoning != nullptr) add_reasoning_markers(*rules_.reasoning);
-  // If the text were held to a constraint, the start of a forbidden call could lead nowhere.
-  if (rules_.calls != nullptr && !(rules_.choice == ToolChoice::none && rules_.constrained)) {
-    add_call_markers(*rules_.calls);
-  }
-  markup_tokens_.insert(markup_tokens_.end(), call_tokens_.begin(), call_tokens_.end());
+  if (rules_.calls != nullptr) add_call_markers(*rules_.calls);
   std::sort(markup_tokens_.begin(), markup_tokens_.end());
 }
 
@@ -59,27 +55,32 @@ void TurnScanner::add_reasoning_markers(const ReasoningSyntax& syntax) {
 
 void TurnScanner::add_call_markers(const CallSyntax& syntax) {
   using enum Section;
+  const bool forbidden = rules_.choice == ToolChoice::none;
   // Some models call without ending their reasoning.
-  const Section in_reasoning =
-      syntax.leads || rules_.choice == ToolChoice::none ? start : reasoning;
+  const Section in_reasoning = syntax.leads || forbidden ? start : reasoning;
   const Section in_text = syntax.leads || rules_.constrained ? start : text;
-  for (const char* trigger : syntax.triggers) {
-    add_marker(trigger, {start, opening, in_reasoning, in_text}, calls);
-  }
+  // The start of a forbidden call is held back only if it could still become text.
+  const auto add_trigger = [&](std::string_view markup, std::initializer_list<Section> from) {
+    if (forbidden && (rules_.constrained || !std::ranges::all_of(symbols_of(markup), is_byte)))
+      return;
+    add_marker(markup, from, calls);
+  };
+  for (const char* trigger : syntax.triggers)
+    add_trigger(trigger, {start, opening, in_reasoning, in_text});
   for (const std::string_view markup : syntax.openings) {
     if (std::any_of(syntax.triggers.begin(), syntax.triggers.end(),
                     [&](const char* trigger) { return markup.starts_with(trigger); })) {
       continue;
     }
-    for (const std::string& name : rules_.names) {
-      add_marker(std::string(markup) + name + '"', {start, opening}, calls);
-    }
+    for (const std::string& name : rules_.names)
+      add_trigger(std::string(markup) + name + '"', {start, opening});
   }
   for (const Spellings* spellings :
        {&syntax.openings, &syntax.before_arguments, &syntax.separators, &syntax.closings}) {
-    for (const char* markup : *spellings) add_tokens(markup, call_tokens_);
+    for (const char* markup : *spellings) add_tokens(markup);
   }
-  add_tokens(syntax.quote, call_tokens_);
+  add_tokens(syntax.quote);
+  add_tokens(result_markup);
 }
 
 void TurnScanner::add_marker(std::string_view markup, std::initializer_list<Section> from,
@@ -87,16 +88,16 @@ void TurnScanner::add_marker(std::string_view markup, std::initializer_list<Sect
   Marker& marker = markers_.emplace_back(Marker{symbols_of(markup), 0, to});
   for (const Section section : from) marker.from |= bit_of(section);
   sections_with_markers_ |= marker.from;
-  add_tokens(markup, markup_tokens_);
+  add_tokens(markup);
   if (is_byte(marker.symbols.back()) && final_bytes_.find(markup.back()) == std::string::npos) {
     final_bytes_ += markup.back();
   }
 }
 
-void TurnScanner::add_tokens(std::string_view markup, std::vector<Token>& tokens) const {
+void TurnScanner::add_tokens(std::string_view markup) {
   for (const Symbol symbol : symbols_of(markup)) {
-    if (is_byte(symbol) || std::ranges::count(tokens, token_of(symbol)) != 0) continue;
-    tokens.push_back(token_of(symbol));
+    if (is_byte(symbol) || std::ranges::count(markup_tokens_, token_of(symbol)) != 0) continue;
+    markup_tokens_.push_back(token_of(symbol));
   }
 }
 
@@ -115,10 +116,6 @@ Symbols TurnScanner::symbols_of(std::string_view markup) const {
 
 bool TurnScanner::is_markup(Token token) const noexcept {
   return std::binary_search(markup_tokens_.begin(), markup_tokens_.end(), token);
-}
-
-bool TurnScanner::is_call_markup(Token token) const noexcept {
-  return std::ranges::count(call_tokens_, token) != 0;
 }
 
 std::string TurnScanner::text_of(Token token) const {

@@ -76,11 +76,9 @@ class TurnScanner {
   /// What `read` takes for a token.
   std::string text_of(Token token) const;
   Symbols symbols_of(std::string_view markup) const;
-  /// Sorted.
+  /// Sorted. Outside the strings of a call, these are never text.
   std::span<const Token> markup_tokens() const noexcept { return markup_tokens_; }
   bool is_markup(Token token) const noexcept;
-  /// Whether the token has a meaning only in a call.
-  bool is_call_markup(Token token) const noexcept;
   /// The last bytes of those markers that end in text. No other byte can complete a marker.
   const std::string& final_bytes() const noexcept { return final_bytes_; }
 
@@ -97,7 +95,7 @@ class TurnScanner {
   void add_marker(std::string_view markup, std::initializer_list<Section> from, Section to);
   void add_reasoning_markers(const ReasoningSyntax& syntax);
   void add_call_markers(const CallSyntax& syntax);
-  void add_tokens(std::string_view markup, std::vector<Token>& tokens) const;
+  void add_tokens(std::string_view markup);
   bool release_first(State& state, Sink& sink) const;
 
   Tokenizer tokenizer_;
@@ -105,7 +103,6 @@ class TurnScanner {
   std::vector<Marker> markers_;
   std::uint8_t sections_with_markers_ = 0;
   std::vector<Token> markup_tokens_;
-  std::vector<Token> call_tokens_;
   std::string final_bytes_;
 };
 

@@ -1,6 +1,7 @@
 """Tool calls, reasoning, echo and tokenizing in each API, directly and through a gateway."""
 
 import json
+import shutil
 import time
 from contextlib import closing
 from typing import Any
@@ -105,6 +106,28 @@ class Apis(ServerTest):
             server.answer(old)["choices"][0]["message"]["function_call"]["name"], "lamp"
         )
         self.assert_error(server.post(lamp(tool_choice=named)), 400, "invalid_argument", '"c"')
+
+    def test_what_clients_really_send(self) -> None:
+        server = self.serve(self.model, "--chat-template", TOOL_TEMPLATE)
+        unset = {
+            "properties": {"enum": {"const": None, "enum": None}},
+            "required": ["enum"],
+            "items": None,
+        }
+        tools = [{"type": "function", "function": {"name": "f", "parameters": unset}}]
+        body = lamp(
+            tools=tools, reasoning={"enabled": False}, reasoning_budget=None, ignore_eos=True
+        )
+        message = server.answer(body)["choices"][0]["message"]
+        self.assertNotIn("reasoning_content", message)
+        (call,) = message["tool_calls"]
+        self.assertEqual(call["function"]["arguments"], '{"enum": null}')
+        call["function"]["arguments"] = '{"enum": nu'
+        body["messages"] += [
+            message,
+            {"role": "tool", "tool_call_id": call["id"], "content": "Cut."},
+        ]
+        self.assertEqual(server.post(body)[0], 200)
 
     def test_the_three_chat_apis_give_the_model_one_prompt(self) -> None:
         arguments = {"on": True, "room": "hall"}
@@ -281,6 +304,32 @@ class Habits(ServerTest):
             status, found = headers(method, body, "http://localhost:3001")
             self.assertEqual((status, found["Access-Control-Allow-Origin"]), (403, None))
         self.assertEqual(self.call("serve", self.model, "--cors", "localhost").returncode, 2)
+
+    def test_a_reply_outlasts_pauses_that_its_upstream_does_not(self) -> None:
+        origin = self.serve(self.model, *SLOWLY, "--grace", "0")
+        gateway = self.serve(*upstream(origin.port), "--grace", "600")
+        body, last = endless(seed=1, stop_on_repetition=False), {}
+        for pauses in range(1, 5):
+            with closing(gateway.send("POST", CHAT, body, last)) as call:
+                for event in call.events():
+                    self.assertIsNotNone(event.id, event)
+                    last = {"Last-Event-ID": event.id}
+                    if (
+                        origin.metric("unfinished_requests")
+                        == 1
+                        == origin.metric("endpoint_running")
+                    ):
+                        break
+            origin.await_metric("abandoned_total", pauses)
+
+    def test_a_gateway_describes_its_own_model(self) -> None:
+        plain = self.serve(self.model).get("/tokenizer_info")[1]
+        folder = self.home / "other"
+        shutil.copytree(self.model.with_suffix(""), folder)
+        shutil.copy(TOOL_TEMPLATE, folder / "chat_template.jinja")
+        origin = self.serve(f"a={self.model}", f"b={folder}")
+        info = self.serve(*upstream(origin.port, "b")).get("/tokenizer_info")[1]
+        self.assertEqual(info, plain | {"chat_template": TOOL_TEMPLATE.read_text()})
 
     def test_a_request_rests_while_its_client_is_gone(self) -> None:
         origin = self.serve(self.model, *SLOWLY, "--grace", "600")

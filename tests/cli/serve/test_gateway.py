@@ -38,7 +38,8 @@ class Gateway(ServerTest):
             usage = gateway.answer(rich, {"Authorization": f"Bearer {key}"})["usage"]
             self.assertEqual(usage["prompt_tokens_details"]["cached_tokens"] > 0, cached)
         self.assert_error(gateway.post(ask("x" * 70_000)), 400, "context_length_exceeded")
-        self.assert_error(gateway.post(ask(logprobs=True)), 400, "unsupported", "return_tokens")
+        spelled = [server.answer(ask(logprobs=True))["choices"] for server in (gateway, replica)]
+        self.assertEqual(*spelled)
 
     def test_flags_for_engines_need_one(self) -> None:
         replica = self.serve(self.model)

@@ -13,7 +13,7 @@ from serving import CHAT, TEXT, Client, ServerTest, ask, content_of, text_of, up
 WRONG_FIELDS: list[tuple[str, Any]] = [
     ("messages", []),
     ("messages", "hello"),
-    ("messages", [{"role": "tool", "content": "4"}]),
+    ("messages", [{"role": "judge", "content": "4"}]),
     ("messages", [{"role": "user"}]),
     ("messages", [{"role": "user", "content": "hi", "tool_calls": [{"id": "a"}]}]),
     ("messages", [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]),
@@ -31,7 +31,7 @@ WRONG_FIELDS: list[tuple[str, Any]] = [
     ("stop", ["é" * 500] * 17),
     ("stop_token_ids", [5] * 1025),
     ("stream", "yes"),
-    ("stream_options", {"flame": True}),
+    ("stream_options", {"include_usage": 1}),
     ("class", "urgent"),
     ("priority", 2**31),
     ("timeout_ms", -1),
@@ -49,21 +49,19 @@ WRONG_FIELDS: list[tuple[str, Any]] = [
     ("logit_bias", {"259": 1}),
     ("response_format", {"type": "yaml"}),
     ("response_format", {"type": "json_schema"}),
-    ("response_format", {"type": "json_object", "schema": {}}),
+    ("response_format", {"type": "json_object", "schema": 4}),
     ("json_schema", 4),
     ("choices", [1]),
+    ("tools", [{"type": "function"}]),
+    ("tool_choice", "required"),
+    ("reasoning_effort", "lots"),
+    ("prompt", "a field of the other route"),
 ]
-LACKING = {
-    "best_of": 2,
-    "echo": True,
-    "tools": [{"type": "function"}],
-    "tool_choice": "required",
-    "prompt": "a field of the other route",
-    "flame": True,
-}
+LACKING = {"best_of": 2, "echo": True, "suffix": "end", "typ_p": 0.5}
 HARMLESS = {"n": 1, "frequency_penalty": 0.0, "tools": [], "user": "ash", "audio": None}
 HARMLESS |= {"response_format": {"type": "text"}, "logprobs": False, "max_completion_tokens": 40}
 HARMLESS |= {"store": True, "metadata": {"a": "b"}, "service_tier": "flex", "cache_prompt": True}
+HARMLESS |= {"stop": [""], "grammar": ""}
 HARMLESS |= {"prompt_cache_key": "k", "safety_identifier": "s", "cache_control": {"type": "x"}}
 
 
@@ -86,9 +84,8 @@ class Requests(ServerTest):
         for name, value in LACKING.items():
             self.assert_error(server.post(ask(**{name: value})), 400, "unsupported", name)
         self.assert_error(server.post(ask(max_completion_tokens=9)), 400, "invalid_argument")
-        self.assert_error(server.post(ask(stop="")), 400, "invalid_argument")
         self.assert_error(server.post(ask(timeout_ms=0)), 504, "deadline_exceeded")
-        for prompt in ("", [], ["a", "b"], [259], [-1], [[5], [6]]):
+        for prompt in ("", [], ["a", ""], [259], [-1], [[5], 6]):
             self.assert_error(server.post({"prompt": prompt}, path=TEXT), 400, "invalid_argument")
         self.assertEqual(
             content_of(server.answer(ask(**HARMLESS))), content_of(server.answer(ask()))

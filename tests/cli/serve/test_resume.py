@@ -95,7 +95,7 @@ class Resume(ServerTest):
         for call in leaving:
             call.close()
         server.await_metric("endpoint_running", 1)
-        self.assertEqual(server.metric("abandoned_total"), 2)
+        server.await_metric("abandoned_total", 2)
         staying.close()
         server.await_metric("engine_used_pages", 0)
         server.await_metric("unfinished_requests", 0)
