@@ -18,7 +18,15 @@
 
 namespace drywood {
 
-enum class WeightFormat { f32, f16, bf16, int4, int5, int6, int8 };
+enum class WeightFormat { f32, f16, bf16, int4, int5, int6, int8, int3 };
+
+/// How the integer scale of each 32 columns of a row is stored.
+enum class GroupScales {
+  bytes,
+  /// An index into `Matrix::scale_levels`. Every codebook value times every scale fits int8.
+  nibbles,
+  half_groups  ///< A byte for each 16 columns.
+};
 
 /// A view of stored weights: `rows` outputs by `columns` inputs.
 struct Matrix {
@@ -28,7 +36,7 @@ struct Matrix {
   const std::byte* data = nullptr;  ///< Tiles of codes; or floats by row, perhaps unaligned.
   const std::int8_t* group_scales = nullptr;
   const float* row_scales = nullptr;
-  std::array<std::int8_t, 16> levels{};  ///< The codebook: the value of each `int4` code.
+  std::array<std::int8_t, 16> levels{};  ///< The codebook: the value of each `int3` or `int4` code.
   const float* bias = nullptr;           ///< One for each row, or none.
   std::size_t span = 32;                 ///< Inputs that share an int8 scale.
   /// If set, the input is multiplied by these and then gets a 32-point Hadamard rotation. A row of
@@ -36,6 +44,11 @@ struct Matrix {
   const float* column_factors = nullptr;
   /// If not 0, the floats are column-major, and the columns start this many floats apart.
   std::size_t column_stride = 0;
+  GroupScales scaling = GroupScales::bytes;
+  std::array<std::int8_t, 16> scale_levels{};
+  bool superblocks = false;    ///< Each 256 columns of a row have an f16 scale too.
+  bool group_offsets = false;  ///< Each group scale has an offset, which has its own f16 scales.
+  const std::uint16_t* superblock_scales = nullptr;
 };
 
 /// RMS normalization.
@@ -169,6 +182,7 @@ struct LogitsOp {
 };
 
 /// What a backend can do. A model or cache that needs more is refused, never computed wrongly.
+/// Only `version_2_weights` has a fallback.
 struct BackendFeatures {
   bool exact = false;  ///< Gives the reference backend's bits for quantized weights.
   bool float_weights = false;
@@ -187,6 +201,9 @@ struct BackendFeatures {
   bool ungated_ffn = false;  ///< A null `FfnOp::gate` or `GateOp::up`.
   bool ffn_out = false;      ///< `FfnOp::out`.
   bool int5 = false;         ///< `WeightFormat::int5`.
+  /// `WeightFormat::int3`, and the members of `Matrix` from `scaling` on. Without it, the built-in
+  /// kernels compute what needs such a matrix, on the threads of `shared_executor`.
+  bool version_2_weights = false;
 };
 
 /// The largest operation that will follow.

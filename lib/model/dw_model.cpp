@@ -10,14 +10,80 @@
 namespace drywood {
 namespace {
 
+/// In the order of `GroupScales`.
+constexpr std::array<std::string_view, 3> scaling_names{"bytes", "nibbles", "half_groups"};
+
+std::size_t codebook_size(const Matrix& matrix) {
+  return std::size_t{1} << codec::format_bits(matrix.format);
+}
+
+/// Has the keys of version 2 only where they have an effect.
 Json::Object matrix_to_json(const Matrix& matrix) {
+  const auto widen = [](std::int8_t value) { return std::int64_t{value}; };
   Json::Object object{{"bits", std::int64_t{codec::format_bits(matrix.format)}},
                       {"span", size_to_json(matrix.span)}};
-  if (matrix.format == WeightFormat::int4) {
-    const auto widen = [](std::int8_t value) { return std::int64_t{value}; };
-    object.emplace_back("levels", array_to_json(matrix.levels, widen));
+  if (codec::has_codebook(matrix.format)) {
+    object.emplace_back(
+        "levels", array_to_json(std::span(matrix.levels).first(codebook_size(matrix)), widen));
   }
+  if (matrix.scaling != GroupScales::bytes) {
+    object.emplace_back("group_scales",
+                        std::string(scaling_names[static_cast<std::size_t>(matrix.scaling)]));
+  }
+  if (matrix.scaling == GroupScales::nibbles) {
+    object.emplace_back("scale_levels", array_to_json(matrix.scale_levels, widen));
+  }
+  if (matrix.superblocks) object.emplace_back("superblocks", true);
+  if (matrix.group_offsets) object.emplace_back("group_offsets", true);
   return object;
+}
+
+/// Reads as many integers as `out` has, each in [-reach, reach).
+void read_levels(const JsonField& field, int reach, std::span<std::int8_t> out) {
+  const Json::Array& levels = field.array();
+  for (std::size_t i = 0; i < out.size(); ++i) {
+    const auto* level = levels.size() == out.size() ? levels[i].get<std::int64_t>() : nullptr;
+    if (level == nullptr || *level < -reach || *level >= reach) {
+      field.expected(format_text("{} integers from {} to {}", out.size(), -reach, reach - 1));
+    }
+    out[i] = static_cast<std::int8_t>(*level);
+  }
+}
+
+/// The settings of a matrix, without its column factors.
+Matrix matrix_from_json(const JsonField& field, std::size_t rows, std::size_t columns) {
+  const std::size_t bits = field["bits"].integer(1, 32);
+  if (bits < 3 || bits == 7 || bits > 8) {
+    fail(ErrorCode::unsupported, "{}: {}-bit weights are not supported. Use a newer drywood",
+         field.where(), bits);
+  }
+  const std::string scaling = field["group_scales"].string_or("bytes");
+  const auto* named = std::ranges::find(scaling_names, scaling);
+  if (named == scaling_names.end()) {
+    fail(ErrorCode::unsupported, "{}: {} is not supported. Use a newer drywood",
+         field["group_scales"].where(), quote(scaling));
+  }
+  Matrix matrix{.format = codec::quantized_format(static_cast<int>(bits)),
+                .rows = rows,
+                .columns = columns,
+                .span = field["span"].integer(codec::group_size, codec::max_span),
+                .scaling = static_cast<GroupScales>(named - scaling_names.begin()),
+                .superblocks = field["superblocks"].boolean_or(false),
+                .group_offsets = field["group_offsets"].boolean_or(false)};
+  if (matrix.span % codec::group_size != 0) field["span"].expected("a multiple of 32");
+  if (codec::has_codebook(matrix.format)) {
+    read_levels(field["levels"], codec::codebook_bias,
+                std::span(matrix.levels).first(codebook_size(matrix)));
+  }
+  if (matrix.scaling == GroupScales::nibbles)
+    read_levels(field["scale_levels"], 128, matrix.scale_levels);
+  if (const char* problem = codec::format_problem(matrix)) {
+    fail(ErrorCode::corrupt, "{}: {}", field.where(), problem);
+  }
+  Json::Object known = matrix_to_json(matrix);
+  known.emplace_back("column_factors", "");
+  refuse_unknown_keys(field, std::move(known));
+  return matrix;
 }
 
 class DwSource final : public WeightSource {
@@ -27,23 +93,10 @@ class DwSource final : public WeightSource {
   Matrix matrix(const TensorId& id, std::size_t rows, std::size_t columns) override {
     const std::string name = id.name();
     const JsonField field = file_.manifest()["matrices"][name];
-    const std::size_t bits = field["bits"].integer(1, 32);
-    if (bits < 4 || bits == 7 || bits > 8) {
-      fail(ErrorCode::unsupported, "{}: {}-bit weights are not supported. Use a newer drywood",
-           field.where(), bits);
-    }
-    Matrix matrix{.format = codec::quantized_format(static_cast<int>(bits)),
-                  .rows = rows,
-                  .columns = columns,
-                  .span = field["span"].integer(codec::group_size, codec::max_span)};
-    if (matrix.span % codec::group_size != 0) field["span"].expected("a multiple of 32");
-    if (matrix.format == WeightFormat::int4) read_codebook(field["levels"], matrix);
+    Matrix matrix = matrix_from_json(field, rows, columns);
     if (const JsonField factors = field["column_factors"]) {
       matrix.column_factors = floats(factors.string(), columns).data();
     }
-    Json::Object known = matrix_to_json(matrix);
-    known.emplace_back("column_factors", "");
-    refuse_unknown_keys(field, std::move(known));
     const SharedBytes& stored = file_.tensor(name);
     check_size(name, stored, codec::tile_bytes(matrix));
     codec::attach_tiles(matrix, stored.bytes.data());
@@ -74,18 +127,6 @@ class DwSource final : public WeightSource {
          quote(name), round_up(size, cache_line), stored.bytes.size());
   }
 
-  static void read_codebook(const JsonField& field, Matrix& matrix) {
-    const Json::Array& levels = field.array();
-    for (std::size_t i = 0; i < matrix.levels.size(); ++i) {
-      const auto* level =
-          levels.size() == matrix.levels.size() ? levels[i].get<std::int64_t>() : nullptr;
-      if (level == nullptr || *level < -codec::codebook_bias || *level >= codec::codebook_bias) {
-        field.expected("16 integers from -32 to 31");
-      }
-      matrix.levels[i] = static_cast<std::int8_t>(*level);
-    }
-  }
-
   ModelImpl& model_;
   const DwFile& file_;
 };
@@ -95,6 +136,7 @@ struct DwPlan {
   std::vector<DwLayout::Entry> entries;
   /// The small tensors come first and together, because opening a file reads them.
   std::vector<std::span<const std::byte>> small;
+  int version;
 };
 
 DwPlan plan_dw(const ModelImpl& model) {
@@ -136,15 +178,20 @@ DwPlan plan_dw(const ModelImpl& model) {
   if (const std::vector<std::string>& listed = model.chat.control_tokens; !listed.empty()) {
     manifest.emplace_back("chat_control_tokens", Json::Array(listed.begin(), listed.end()));
   }
-  return {std::move(manifest), std::move(entries), std::move(small)};
+  return {std::move(manifest), std::move(entries), std::move(small),
+          needs_version_2(model) ? 2 : 1};
 }
 
 }  // namespace
 
+bool needs_version_2(const ModelImpl& model) noexcept {
+  return std::ranges::any_of(model.matrices, codec::needs_version_2, &NamedMatrix::matrix);
+}
+
 std::uint64_t write_dw(const std::filesystem::path& path, const ModelImpl& model,
                        const TileSource& source) {
   DwPlan plan = plan_dw(model);
-  DwWriter writer(path, std::move(plan.manifest), std::move(plan.entries));
+  DwWriter writer(path, std::move(plan.manifest), std::move(plan.entries), plan.version);
   for (const std::span<const std::byte> bytes : plan.small) writer.append(bytes);
   for (std::size_t i = 0; i < model.matrices.size(); ++i) {
     const Buffer tiles(codec::tile_bytes(model.matrices[i].matrix));
@@ -157,7 +204,7 @@ std::uint64_t write_dw(const std::filesystem::path& path, const ModelImpl& model
 
 std::size_t dw_bytes(const ModelImpl& model) {
   DwPlan plan = plan_dw(model);
-  return DwLayout(std::move(plan.manifest), std::move(plan.entries)).file_bytes();
+  return DwLayout(std::move(plan.manifest), std::move(plan.entries), plan.version).file_bytes();
 }
 
 void load_dw(ModelImpl& model, const SharedBytes& bytes, const std::filesystem::path& path) {
@@ -185,9 +232,8 @@ void write_dw(const std::filesystem::path& path, const ModelImpl& model) {
   write_dw(path, model, [&](std::size_t index, std::span<std::byte> tiles) {
     const Matrix& matrix = model.matrices[index].matrix;
     std::copy_n(matrix.data, tiles.size(), tiles.begin());
-    std::ranges::copy(
-        std::as_bytes(std::span(matrix.row_scales, matrix.rows)),
-        &tiles[codec::TileLayout(matrix.format, matrix.rows, matrix.columns).row_scales_at]);
+    std::ranges::copy(std::as_bytes(std::span(matrix.row_scales, matrix.rows)),
+                      &tiles[codec::TileLayout(matrix).row_scales_at]);
   });
 }
 

@@ -9,6 +9,10 @@
 
 namespace drywood {
 
+/// Whether any matrix needs format version 2. Other models are written as version 1, which every
+/// release opens.
+bool needs_version_2(const ModelImpl& model) noexcept;
+
 /// Fills the zeroed `tiles` of `ModelImpl::matrices[index]`. It is called for each, in order.
 using TileSource = std::function<void(std::size_t index, std::span<std::byte> tiles)>;
 

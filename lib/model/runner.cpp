@@ -1,9 +1,11 @@
 #include <algorithm>
 
+#include "backend/backends.hpp"
 #include "base/access.hpp"
 #include "base/cpu.hpp"
 #include "base/error.hpp"
 #include "codec/weights.hpp"
+#include "model/dw_model.hpp"
 #include "model/runner_impl.hpp"
 
 namespace drywood {
@@ -24,6 +26,7 @@ void require_model_features(const ModelImpl& model, const Backend& backend) {
   };
   for (const NamedMatrix& named : model.matrices) {
     const Matrix& matrix = named.matrix;
+    if (codec::needs_version_2(matrix)) continue;  // Any backend has those, by the fallback.
     const bool quantized = codec::is_quantized(matrix.format);
     check(!quantized, features.float_weights, "float weights");
     check(quantized, features.quantized_weights, "quantized weights");
@@ -45,7 +48,7 @@ void require_model_features(const ModelImpl& model, const Backend& backend) {
 std::shared_ptr<Backend> choose_backend(const ModelImpl& model, std::shared_ptr<Backend> backend) {
   if (!backend) backend = unwrap(make_backend({.isa = model.info.quantized ? "" : "reference"}));
   require_model_features(model, *backend);
-  return backend;
+  return needs_version_2(model) ? with_version_2_fallback(std::move(backend)) : backend;
 }
 
 std::size_t choose_chunk(std::size_t chunk) {

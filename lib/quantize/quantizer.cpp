@@ -45,6 +45,9 @@ void check_options(const QuantizeOptions& options) {
   if (tune_time != 0 && options.effort != Effort::tuned) {
     fail(ErrorCode::invalid_argument, "tune_time: only effort tuned can use it");
   }
+  if (options.effort != Effort::fast && (options.bits == 3 || options.head_bits == 3)) {
+    fail(ErrorCode::invalid_argument, "bits: only effort fast can use 3");
+  }
   if (options.effort != Effort::fast) return;
   const std::pair<const char*, bool> given[] = {{"text", !options.text.empty()},
                                                 {"text_tokens", options.text_tokens != 0},

@@ -80,8 +80,10 @@ bool MatrixRounder::keeps_codes(const GgufType& type, WeightFormat format) noexc
 }
 
 Matrix MatrixRounder::target_for(const GgufMatrix& source, WeightFormat format, std::size_t rows) {
-  Matrix target{
-      .format = format, .rows = rows, .columns = source.columns, .levels = default_codebook};
+  Matrix target{.format = format,
+                .rows = rows,
+                .columns = source.columns,
+                .levels = default_codebook_for(format)};
   if (keeps_codes(*source.type, format)) {
     target.levels = *source.type->table;
     if (target.levels.front() >= -codec::codebook_bias) return target;
@@ -105,7 +107,7 @@ void MatrixRounder::round_row(std::size_t from, std::size_t to) const {
   std::vector<float> values(round_up(target_.columns, group_size));
   source_.read_row(index_, from, values.data());
   if (gguf_ != nullptr && gguf_->type->quantized()) {
-    if (target_.format != WeightFormat::int4) return match_grid(values, to);
+    if (!codec::has_codebook(target_.format)) return match_grid(values, to);
     if (keeps_codes(*gguf_->type, target_.format) &&
         target_.levels == target_for(*gguf_, target_.format, 0).levels) {
       return keep_codes(gguf_->row(from), values, to);

@@ -30,8 +30,9 @@ std::uint32_t nearest_index(float value) noexcept {
 }  // namespace
 
 Codebook::Codebook(const Matrix& target) {
-  const bool table = target.format == WeightFormat::int4;
+  const bool table = codec::has_codebook(target.format);
   std::vector<int> values(target.levels.begin(), target.levels.end());
+  if (target.format == WeightFormat::int3) values.resize(8);
   if (!table) {
     const int half = 1 << (codec::format_bits(target.format) - 1);
     values.clear();
@@ -53,7 +54,7 @@ Rounder::Rounder(const Matrix& target) : format_(target.format), codebook_(targe
   // Each trial chooses the scale that maps a group's largest weight to this value, near one end of
   // the codebook.
   const auto peak_value = [&](std::size_t trial) {
-    if (format_ != WeightFormat::int4) {
+    if (!codec::has_codebook(format_)) {
       return codebook_.lowest * (0.82F + 0.0115F * static_cast<float>(trial));
     }
     const float end = trial % 2 == 0 ? codebook_.lowest : codebook_.highest;

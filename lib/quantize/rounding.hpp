@@ -16,10 +16,16 @@ namespace drywood {
 constexpr std::array<std::int8_t, 16> default_codebook{-32, -26, -21, -16, -12, -9, -6, -3,
                                                        0,   3,   6,   9,   13,  17, 22, 28};
 
+/// The same for any width. Only 3 and 4 bits use it.
+constexpr std::array<std::int8_t, 16> default_codebook_for(WeightFormat format) noexcept {
+  if (format == WeightFormat::int3) return {-16, -10, -6, -3, 0, 3, 7, 12};
+  return default_codebook;
+}
+
 /// The integers that a matrix's codes stand for. Because they are integers, the nearest one is the
 /// same throughout each half unit, which is called a cell, so rounding is a table look-up.
 struct Codebook {
-  /// `target` gives the format and, at 4 bits, the ascending values.
+  /// `target` gives the format and, at 3 and 4 bits, the ascending values.
   explicit Codebook(const Matrix& target);
 
   /// Cell i starts at (i - cell_count / 2) / 2. They reach to ±512, which is twice the largest

@@ -23,7 +23,7 @@ constexpr std::array wider_formats{WiderFormat{WeightFormat::int4, WeightFormat:
 
 WeightFormat asked_format(const TensorId& id, const ModelConfig& config,
                           const QuantizeOptions& options) {
-  if (id.layer) return codec::quantized_format(std::max(options.bits, 4));
+  if (id.layer) return codec::quantized_format(options.bits != 0 ? options.bits : 4);
   if (options.head_bits != 0) return codec::quantized_format(options.head_bits);
   return codec::quantized_format(config.sensitive_embeddings ? 8 : std::max(options.bits, 6));
 }
@@ -57,10 +57,11 @@ void spend_bytes(std::span<NamedMatrix> matrices, std::span<const double> losses
 
 ModelImpl with_widths(ModelImpl model, const QuantizeOptions& options) {
   for (auto& [id, matrix, stored] : model.matrices) {
-    matrix = {.format = asked_format(id, model.config, options),
+    const WeightFormat format = asked_format(id, model.config, options);
+    matrix = {.format = format,
               .rows = matrix.rows,
               .columns = matrix.columns,
-              .levels = default_codebook};
+              .levels = default_codebook_for(format)};
   }
   return model;
 }

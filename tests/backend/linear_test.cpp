@@ -63,6 +63,70 @@ TEST_CASE("linear gives the same bits on ragged shapes") {
   }
 }
 
+TEST_CASE("linear gives the same bits in every form of version 2") {
+  Random random(7);
+  const std::vector<Matrix> forms = version_2_forms();
+  REQUIRE(forms.size() == 24);
+  for (const Matrix& form : forms) {
+    for (const std::size_t rows : {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 13, 14}) {
+      RandomMatrix matrix(form, 1 + random.below(70), 1 + random.below(rows % 4 == 1 ? 1100 : 300),
+                          random);
+      matrix.view.span = form.superblocks ? 32U << random.below(4) : 32 * (1 + random.below(12));
+      CAPTURE(form.format, form.scaling, form.superblocks, form.group_offsets, rows,
+              matrix.view.rows, matrix.view.columns, matrix.view.span);
+      const std::vector<float> in = random.reals(rows * matrix.view.columns);
+      require_near_product(matrix.view, in, 1, same_on_all_backends([&](Backend& backend) {
+                             return multiply(backend, matrix.view, in);
+                           }));
+    }
+  }
+}
+
+TEST_CASE("no sum of version 2 saturates at the extremes") {
+  Random random(8);
+  for (const Matrix& form : version_2_forms()) {
+    RandomMatrix matrix(form, 16, 1024, random);
+    matrix.view.span = form.superblocks ? 256 : 1024;
+    // Between them, these bytes give the least and the greatest value, scale and offset.
+    for (const auto& [codes, scales] :
+         {std::pair{0, 0}, {0, 0x80}, {0xFF, 0x7F}, {0x11, 0}, {0x80, 0x80}}) {
+      std::memset(matrix.bytes.data(), codes, matrix.layout.group_scales_at);
+      std::memset(matrix.bytes.data() + matrix.layout.group_scales_at, scales,
+                  matrix.layout.superblock_scales_at - matrix.layout.group_scales_at);
+      for (const std::size_t rows : {1, 9}) {
+        for (const float input : {-1.0F, 1.0F}) {
+          CAPTURE(form.format, form.scaling, form.group_offsets, codes, scales, rows, input);
+          const std::vector<float> in(rows * 1024, input);
+          same_on_all_backends([&](Backend& b) { return multiply(b, matrix.view, in); });
+        }
+      }
+    }
+  }
+}
+
+TEST_CASE("gate and up may have different forms") {
+  Random random(9);
+  const std::vector<Matrix> forms = version_2_forms();
+  const std::vector<float> gain = random.reals(300);
+  for (std::size_t i = 0; i < forms.size(); ++i) {
+    RandomMatrix gate(forms[i], 40, 300, random);
+    RandomMatrix up(forms[(i + 1) % forms.size()], 40, 300, random);
+    RandomMatrix down(forms[i], 300, 40, random);
+    gate.view.span = up.view.span = down.view.span = 32U << i % 3;
+    for (const std::size_t rows : {1, 9}) {
+      CAPTURE(i, rows);
+      const std::vector<float> start = random.reals(rows * 300);
+      same_on_all_backends([&](Backend& backend) {
+        std::vector<float> state = start;
+        std::vector<float> scratch(rows * 380);
+        unwrap(backend.ffn(
+            {{gain, 1e-5F}, &gate.view, &up.view, &down.view, rows, state.data(), scratch.data()}));
+        return state;
+      });
+    }
+  }
+}
+
 TEST_CASE("no sum saturates at the extremes") {
   struct Extreme {
     WeightFormat format;

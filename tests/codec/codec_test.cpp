@@ -28,12 +28,80 @@ TEST_CASE("writing the levels that were read gives the same bytes") {
   CHECK(std::equal(codes.begin(), codes.end(), matrix.view.data));
 }
 
+TEST_CASE("a matrix of version 2 gives back the terms that were written") {
+  Random random(3);
+  using codec::Term;
+  for (const Matrix& form : version_2_forms()) {
+    CAPTURE(form.format, form.scaling, form.superblocks, form.group_offsets);
+    const RandomMatrix source(form, 32, 512, random);
+    const Matrix& matrix = source.view;
+    const Buffer copy(source.layout.bytes);
+    const codec::TileWriter writer(matrix, copy.data());
+    for (std::size_t i = 0; i < std::size_t{32} * 16; ++i) {
+      const std::size_t row = i / 16;
+      const std::size_t group = i % 16;
+      codec::GroupValues codes = codec::read_codebook_values(matrix, row, group);
+      for (std::int8_t& code : codes) {
+        if (!codec::has_codebook(form.format)) break;
+        code = static_cast<std::int8_t>(std::ranges::find(form.levels, code) - form.levels.begin());
+      }
+      codec::write_codes(matrix, copy.data(), row, group, codes);
+      writer.write_row_scale(row, matrix.row_scales[row]);
+      for (const Term term : {Term::scale, Term::offset}) {
+        if (term == Term::offset && !form.group_offsets) break;
+        for (std::size_t half = 0; half < 2; ++half) {
+          const int scale = codec::read_group_scale(matrix, row, group, half, term);
+          writer.write_group_scale(row, group, static_cast<float>(scale), half, term);
+        }
+        if (!form.superblocks) continue;
+        writer.write_superblock(row, group / 8,
+                                codec::read_superblock_scale(matrix, row, group, term), term);
+      }
+    }
+    CHECK(std::ranges::equal(copy.bytes(), source.bytes.bytes()));
+  }
+}
+
+TEST_CASE("settings that the kernels could not follow exactly are named") {
+  const auto problem = [](const Matrix& matrix) { return std::string(codec::format_problem(matrix)); };
+  using Catch::Contains;
+  using enum WeightFormat;
+  using enum GroupScales;
+  CHECK_THAT(problem({.format = int3, .levels = {16}}), Contains("-16 to 15"));
+  CHECK_THAT(problem({.format = int6, .scaling = nibbles}), Contains("-16 to 15"));
+  CHECK_THAT(problem({.format = int5, .scaling = nibbles, .scale_levels = {-8}}), Contains("signed byte"));
+  CHECK_THAT(problem({.format = int4, .scaling = half_groups}), Contains("3 or 6 bits"));
+  CHECK_THAT(problem({.format = int4, .span = 96, .superblocks = true}), Contains("divides 256"));
+  CHECK_THAT(problem({.format = int4, .scaling = nibbles, .superblocks = true, .group_offsets = true}), Contains("a byte"));
+}
+
+TEST_CASE("scales and offsets lie where the format's page says") {
+  using codec::Term;
+  Matrix matrix{.format = WeightFormat::int6,
+                .rows = 32,
+                .columns = 288,
+                .scaling = GroupScales::half_groups,
+                .superblocks = true,
+                .group_offsets = true};
+  // Row 25 is row 9 of the second tile. A row has 9 groups and 2 superblocks.
+  CHECK(codec::group_scale_index(matrix, 25, 8, 1, Term::offset) == 17 * 64 + 48 + 9);
+  CHECK(codec::superblock_scale_index(matrix, 25, 8, Term::offset) == 3 * 32 + 16 + 9);
+  CHECK(codec::tile_bytes(matrix) == 18 * 384 + 18 * 64 + 4 * 64 + 128);
+  matrix = {
+      .format = WeightFormat::int3, .rows = 32, .columns = 288, .scaling = GroupScales::nibbles};
+  CHECK((codec::group_scale_index(matrix, 25, 8) == 17 * 8 + 1 &&
+         codec::scale_nibble_shift(25) == 4));
+  CHECK(codec::tile_bytes(matrix) == 18 * 192 + 192 + 128);
+}
+
 TEST_CASE("codes lie where the format's page says") {
-  const auto bytes_of = [](WeightFormat format, std::int8_t background, std::int8_t value) {
+  const auto bytes_of = [](WeightFormat format, std::int8_t background, std::int8_t value,
+                           std::size_t column = 6) {
     std::vector<std::byte> codes(512);
     codec::GroupValues values;
     values.fill(background);
-    values[6] = value;  // Quad 1, third column; row 9 is the second of the upper half.
+    // Column 6 is the third of quad 1, and row 9 is the second of the upper half.
+    values[column] = value;
     codec::write_codes({.format = format, .rows = 16, .columns = 32}, codes.data(), 9, 0, values);
     std::string text;
     for (std::size_t i = 0; i < codes.size(); ++i) {
@@ -41,6 +109,8 @@ TEST_CASE("codes lie where the format's page says") {
     }
     return text;
   };
+  CHECK(bytes_of(WeightFormat::int3, 0, 5) == "38=50 ");
+  CHECK(bytes_of(WeightFormat::int3, 0, 6, 30) == "134=80 166=80 ");
   CHECK(bytes_of(WeightFormat::int4, 0, 13) == "38=d0 ");
   CHECK(bytes_of(WeightFormat::int5, -16, 13) == "38=d0 294=02 ");
   CHECK(bytes_of(WeightFormat::int6, -32, 0b111001 - 32) == "6=40 38=80 70=c0 ");

@@ -265,7 +265,11 @@ TEST_CASE("a matrix from a later release is refused, not computed wrongly") {
   };
   unwrap(open_with("span", 32));
   require_error(open_with("zero_point", 1), ErrorCode::unsupported, "zero_point");
-  require_error(open_with("bits", 3), ErrorCode::unsupported, "newer drywood");
+  require_error(open_with("bits", 2), ErrorCode::unsupported, "newer drywood");
+  require_error(open_with("group_scales", "pairs"), ErrorCode::unsupported, "newer drywood");
+  require_error(open_with("group_scales", "nibbles"), ErrorCode::corrupt, "scale_levels");
+  require_error(open_with("group_offsets", true), ErrorCode::corrupt, "need superblocks");
+  require_error(open_with("superblocks", true), ErrorCode::corrupt, "bytes, found");
 }
 
 TEST_CASE("the context given at open chooses LongRoPE's table, and pages do not cross over") {

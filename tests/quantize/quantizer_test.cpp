@@ -30,10 +30,11 @@ double relative_error(const std::vector<float>& found, const std::vector<float>&
 }
 
 std::vector<float> round_trip(const std::vector<float>& weights, std::size_t columns, int bits) {
-  Matrix target{.format = codec::quantized_format(bits),
+  const WeightFormat format = codec::quantized_format(bits);
+  Matrix target{.format = format,
                 .rows = weights.size() / columns,
                 .columns = columns,
-                .levels = default_codebook};
+                .levels = default_codebook_for(format)};
   const Buffer bytes(codec::tile_bytes(target));
   std::vector<float> padded((columns + 31) / 32 * 32);
   for (std::size_t row = 0; row < target.rows; ++row) {
@@ -73,6 +74,7 @@ TEST_CASE("the scale search beats plain rounding on bell-shaped weights") {
     return relative_error(round_trip(weights, 256, bits), weights) /
            relative_error(plain_rounding(weights, bits), weights);
   };
+  CHECK(ratio(3) < 0.9);
   CHECK(ratio(4) < 0.9);
   CHECK(ratio(6) < 0.97);
   CHECK(ratio(8) < 1.03);

@@ -25,11 +25,15 @@ constexpr BackendFeatures common_features{.exact = true,
                                           .gelu = true,
                                           .ungated_ffn = true,
                                           .ffn_out = true,
-                                          .int5 = true};
+                                          .int5 = true,
+                                          .version_2_weights = true};
 
 std::shared_ptr<Backend> make_reference_backend(std::shared_ptr<Executor> executor);
 std::shared_ptr<Backend> make_cpu_backend(const kernels::KernelSet& kernels,
                                           std::shared_ptr<Executor> executor);
+
+/// `backend`, except that the built-in kernels compute with the matrices of format version 2.
+std::shared_ptr<Backend> with_version_2_fallback(std::shared_ptr<Backend> backend);
 
 /// `make_backend` among `sets`, which are in order of preference.
 std::shared_ptr<Backend> make_backend_from(std::span<const kernels::KernelSet* const> sets,

@@ -19,6 +19,7 @@ namespace {
 
 using codec::block_size;
 using codec::KvBlock;
+using codec::Term;
 using HeadFloats = std::array<float, codec::max_head_size>;
 using HeadBytes = std::array<std::int8_t, codec::max_head_size>;
 
@@ -217,22 +218,34 @@ void quantized_linear(const LinearOp& op, Executor& executor) {
 
   parallel_try(executor, matrix.rows, [&](std::size_t output, std::size_t /*worker*/) {
     std::vector<std::int16_t> weights(columns);  // Codebook value times group scale.
-    for (std::size_t g = 0; g < columns / codec::group_size; ++g) {
+    std::vector<std::int16_t> offsets(columns);
+    for (std::size_t first = 0; first < columns; first += codec::group_size) {
+      const std::size_t g = first / codec::group_size;
       const codec::GroupValues levels = codec::read_codebook_values(matrix, output, g);
-      const std::int8_t scale = matrix.group_scales[codec::group_scale_index(matrix, output, g)];
-      for (std::size_t c = 0; c < codec::group_size; ++c) {
-        weights[g * codec::group_size + c] = static_cast<std::int16_t>(levels[c] * scale);
+      for (std::size_t half = 0; half < 2; ++half) {
+        const int scale = codec::read_group_scale(matrix, output, g, half);
+        const int offset = codec::read_group_scale(matrix, output, g, half, Term::offset);
+        for (std::size_t c = half * codec::half_group; c < (half + 1) * codec::half_group; ++c) {
+          weights[first + c] = static_cast<std::int16_t>(levels[c] * scale);
+          offsets[first + c] = static_cast<std::int16_t>(offset);
+        }
       }
     }
     for (std::size_t r = 0; r < op.rows; ++r) {
       float total = 0;
-      std::size_t c = 0;
-      for (const float scale : inputs[r].scales) {
-        std::int32_t sum = 0;
-        for (const std::size_t end = std::min(columns, c + matrix.span); c < end; ++c) {
-          sum += weights[c] * inputs[r].values[c];
-        }
-        total = exact::fma(static_cast<float>(sum), scale, total);
+      for (std::size_t first = 0; first < columns; first += matrix.span) {
+        const auto add_span = [&](const std::vector<std::int16_t>& integers, Term term) {
+          std::int32_t sum = 0;
+          for (std::size_t c = first; c < std::min(columns, first + matrix.span); ++c) {
+            sum += integers[c] * inputs[r].values[c];
+          }
+          const float unit =
+              codec::read_superblock_scale(matrix, output, first / codec::group_size, term);
+          total = exact::fma(static_cast<float>(sum), inputs[r].scales[first / matrix.span] * unit,
+                             total);
+        };
+        add_span(weights, Term::scale);
+        if (matrix.group_offsets) add_span(offsets, Term::offset);
       }
       total *= matrix.row_scales[output];
       if (matrix.bias != nullptr) total += matrix.bias[output];

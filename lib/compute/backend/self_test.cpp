@@ -23,20 +23,9 @@ class KnownAnswerTests {
     for (float& x : numbers_) x = static_cast<float>(static_cast<int>(draw()) - 32768) * 0x1p-14F;
   }
 
-  /// The row counts cover the three paths of the matrix product: one row reads two tiles side by
-  /// side, three are multiplied straight from the codes by most kernels, and nine go through a
-  /// panel.
   std::uint64_t linear(WeightFormat format) {
-    constexpr std::size_t outputs = 20;
-    constexpr std::size_t columns = 70;
-    const codec::TileLayout layout(format, outputs, columns);
-    std::vector<std::byte> storage(layout.bytes + cache_line);
-    std::byte* bytes =
-        storage.data() + -reinterpret_cast<std::uintptr_t>(storage.data()) % cache_line;
-    std::generate_n(bytes, layout.row_scales_at, [&] { return static_cast<std::byte>(draw()); });
-    Matrix matrix{.format = format, .rows = outputs, .columns = columns};
-    codec::attach_tiles(matrix, bytes);
-    matrix.row_scales = &numbers_[1000];
+    std::vector<std::byte> storage;
+    Matrix matrix = random_matrix({.format = format}, storage);
     std::vector<float> out;
     for (const bool calibrated : {false, true}) {
       for (int i = 0; i < 16; ++i) {
@@ -44,9 +33,33 @@ class KnownAnswerTests {
       }
       matrix.span = calibrated ? 64 : 32;
       matrix.column_factors = calibrated ? &numbers_[2000] : nullptr;
-      for (const std::size_t rows : {1, 3, 9}) {
-        unwrap(backend_.linear({&matrix, rows, numbers_.data(), append(out, rows * outputs)}));
+      multiply(matrix, out);
+    }
+    return hash_of(out);
+  }
+
+  std::uint64_t linear_of_version_2() {
+    struct Form {
+      WeightFormat format;
+      GroupScales scaling;
+    };
+    std::vector<std::byte> storage;
+    std::vector<float> out;
+    for (const auto [format, scaling] : {Form{WeightFormat::int3, GroupScales::nibbles},
+                                         Form{WeightFormat::int4, GroupScales::nibbles},
+                                         Form{WeightFormat::int3, GroupScales::half_groups},
+                                         Form{WeightFormat::int6, GroupScales::half_groups}}) {
+      Matrix matrix = random_matrix({.format = format,
+                                     .span = 64,
+                                     .scaling = scaling,
+                                     .superblocks = true,
+                                     .group_offsets = scaling == GroupScales::half_groups},
+                                    storage);
+      for (int i = 0; i < 16; ++i) {
+        matrix.levels[i] = static_cast<std::int8_t>(2 * i - 15);
+        matrix.scale_levels[i] = static_cast<std::int8_t>(i - 8);
       }
+      multiply(matrix, out);
     }
     return hash_of(out);
   }
@@ -91,6 +104,31 @@ class KnownAnswerTests {
     return state_ >> 16;
   }
 
+  /// Gives `matrix` a shape and data. Its superblock scales are finite.
+  Matrix random_matrix(Matrix matrix, std::vector<std::byte>& storage) {
+    matrix.rows = 20;
+    matrix.columns = 70;
+    const codec::TileLayout layout(matrix);
+    storage.resize(layout.bytes + cache_line);
+    std::byte* bytes =
+        storage.data() + -reinterpret_cast<std::uintptr_t>(storage.data()) % cache_line;
+    for (std::size_t i = 0; i < layout.row_scales_at; ++i) {
+      bytes[i] = static_cast<std::byte>(draw() & (i < layout.superblock_scales_at ? 0xFFU : 0xBFU));
+    }
+    codec::attach_tiles(matrix, bytes);
+    matrix.row_scales = &numbers_[1000];
+    return matrix;
+  }
+
+  /// The row counts cover the three paths of the matrix product: one row reads two tiles side by
+  /// side, three are multiplied straight from the codes by most kernels, and nine go through a
+  /// panel.
+  void multiply(const Matrix& matrix, std::vector<float>& out) {
+    for (const std::size_t rows : {1, 3, 9}) {
+      unwrap(backend_.linear({&matrix, rows, numbers_.data(), append(out, rows * matrix.rows)}));
+    }
+  }
+
   /// Adds `count` of the numbers to `out`, and returns the first.
   float* append(std::vector<float>& out, std::size_t count) const {
     out.insert(out.end(), numbers_.data(), numbers_.data() + count);
@@ -124,6 +162,7 @@ std::optional<std::string> run_self_test(Backend& backend) {
            Answer{"norms, RoPE and gates", tests.elementwise(), 0xaa8e257126eb5205U},
            Answer{"int8 attention", tests.attention(KvType::int8), 0xed131476c40abb9fU},
            Answer{"f16 attention", tests.attention(KvType::f16), 0x30140d80efbdadacU},
+           Answer{"products of version 2", tests.linear_of_version_2(), 0x8b64fd3d0c36f41cU},
        }) {
     if (answer.found != answer.expected) {
       return format_text("{}: expected hash {:016x}, found {:016x}", answer.subject,

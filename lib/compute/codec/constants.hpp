@@ -12,10 +12,13 @@ constexpr std::uint32_t arithmetic_version = 1;
 
 constexpr std::size_t lanes = 16;       ///< Rows in a tile, and partial sums in a float sum.
 constexpr std::size_t group_size = 32;  ///< Columns that share a weight scale.
-constexpr std::size_t quad = 4;         ///< Neighbouring columns that lie together in one lane.
+constexpr std::size_t half_group = group_size / 2;
+constexpr std::size_t quad = 4;  ///< Neighbouring columns that lie together in one lane.
+constexpr std::size_t superblock_size = 256;  ///< Columns that may share an f16 weight scale.
 /// A span's sum fits 32 bits: 1024 x 128 x 127 x 128 is below 2^31.
 constexpr std::size_t max_span = 1024;
 constexpr int codebook_bias = 32;          ///< Values of 4 to 6 bits lie in [-32, 31].
+constexpr int narrow_reach = 16;           ///< With 3 bits or nibble scales, they lie in [-16, 15].
 constexpr std::size_t block_size = 32;     ///< Positions in a page; they share a probability scale.
 constexpr std::size_t segment_size = 256;  ///< Positions that share a softmax maximum.
 constexpr std::size_t max_head_size = 256;

@@ -31,7 +31,7 @@ struct Avx2 : X86Pairs {
 
   static void store_group(ActivationGroup& group, Floats low, Floats high) {
     const __m256i values = _mm256_set_m128i(rounded(high), rounded(low));
-    _mm256_storeu_si256(reinterpret_cast<__m256i*>(group.values), values);
+    store_values(group, values);
     __m256i sums = _mm256_maddubs_epi16(_mm256_set1_epi8(codec::codebook_bias), values);
     sums = _mm256_add_epi16(sums, _mm256_shuffle_epi32(sums, 0x4E));
     sums = _mm256_add_epi16(sums, _mm256_shuffle_epi32(sums, 0xB1));

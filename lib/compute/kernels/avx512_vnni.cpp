@@ -7,12 +7,12 @@
 #endif
 
 #include "kernels/kernel_set.hpp"
-#include "kernels/x86_vnni.hpp"
+#include "kernels/x86.hpp"
 
 namespace drywood::kernels {
 namespace {
 
-struct Avx512Vnni {
+struct Avx512Vnni : X86 {
   static constexpr std::size_t direct_rows = 8;
   static constexpr std::size_t most_direct_rows = 8;
   static constexpr std::size_t panel_rows = 6;
@@ -27,6 +27,7 @@ struct Avx512Vnni {
   using Quads = __m512i;
   using Run = Ints;
   using Scales = Ints;
+  using Offsets = __m512i;
   using Table = __m512i;
 
   static Floats splat(float value) { return _mm512_set1_ps(value); }
@@ -95,12 +96,6 @@ struct Avx512Vnni {
                         _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
   }
 
-  static __m128i load_128(const void* in) {
-    return _mm_loadu_si128(static_cast<const __m128i*>(in));
-  }
-  static __m256i load_256(const void* in) {
-    return _mm256_loadu_si256(static_cast<const __m256i*>(in));
-  }
   static __m512i load_twice(const std::byte* in) { return _mm512_broadcast_i64x4(load_256(in)); }
   static Ints splat_quad(const void* in) {
     std::int32_t bits = 0;
@@ -145,6 +140,15 @@ struct Avx512Vnni {
     return reinterpret_cast<Scales>(_mm512_cvtepi8_epi32(load_128(in)));
   }
 
+  static Offsets load_offsets(const std::int8_t* first, const std::int8_t* second) {
+    return _mm512_cvtepi8_epi16(
+        _mm256_set_m128i(_mm_unpackhi_epi8(load_128(first), load_128(second)),
+                         _mm_unpacklo_epi8(load_128(first), load_128(second))));
+  }
+  static Ints add_offsets(Ints sums, Offsets offsets, const std::int16_t* halves) {
+    return sums + Ints(_mm512_madd_epi16(offsets, __m512i(splat_quad(halves))));
+  }
+
   /// Uses assembly, because around the intrinsic GCC 12 copies every sum to another register and
   /// back.
   template <class Unsigned, class Signed>
@@ -160,10 +164,18 @@ struct Avx512Vnni {
     store_wide_group(group, _mm256_set_m128i(rounded(high), rounded(low)));
   }
   static Run begin_run(const std::int16_t* starts) { return splat_quad(starts); }
+  static Run begin_half_run(const std::int16_t* halves, std::size_t half) {
+    return add_offsets(Ints{}, _mm512_set1_epi32(half_start_factors(half)), halves);
+  }
   static Run add_to_run(Run run, Quads weights, const std::int8_t* values) {
     return dot(run, weights, splat_quad(values));
   }
   static Ints end_run(Run run, Scales scales) { return run * scales; }
+  static Quads fold_scales(Quads weights, Scales scales) {
+    const __m512i digits = _mm512_sub_epi32(weights, _mm512_set1_epi32(codebook_biases));
+    return _mm512_add_epi32(_mm512_mullo_epi32(digits, __m512i(scales)),
+                            _mm512_set1_epi32(folded_biases));
+  }
   static Ints dot_unsigned(Ints sums, Quads weights, const std::int8_t* values) {
     return dot(sums, splat_quad(values), weights);
   }

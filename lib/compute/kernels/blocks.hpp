@@ -2,6 +2,7 @@
 // it goes, and `PanelBlocks` reads a panel that was unpacked before.
 #pragma once
 
+#include "codec/scale_layout.hpp"
 #include "kernels/elementwise.hpp"
 
 namespace drywood::kernels {
@@ -25,35 +26,58 @@ struct Lookahead {
   }
 };
 
-/// Reads consecutive blocks of one tile as they are stored. Every codebook value lies in [-Reach,
-/// Reach), which decides how many products fit a 16-bit sum.
-template <class Isa, int Bits, int Reach>
-class StoredBlocks {
- public:
-  static constexpr std::size_t tiles = 1;
+/// What a product's inner loop must know of its blocks. Every codebook value lies in [-Reach,
+/// Reach), which decides how many products fit a 16-bit sum. `Scaling` is `half_groups`; or
+/// `nibbles`, for a panel whose scales are folded into its weights; or else `bytes`, which also
+/// serves nibbles that are looked up on the way.
+template <int Reach, GroupScales Scaling>
+struct BlockForm {
   static constexpr int reach = Reach;
+  static constexpr bool halves = Scaling == GroupScales::half_groups;
+  static constexpr bool folded = Scaling == GroupScales::nibbles;
+  /// Only forms of version 1 have loops of their own for spans of one group, to save code.
+  static constexpr bool has_short_spans = Scaling == GroupScales::bytes;
+};
+
+/// Reads consecutive blocks of one tile as they are stored.
+template <class Isa, int Bits, int Reach, GroupScales Scaling = GroupScales::bytes>
+class StoredBlocks : public BlockForm<Reach, Scaling> {
+ public:
+  using Form = BlockForm<Reach, Scaling>;
+  static constexpr std::size_t tiles = 1;
   static constexpr std::size_t block_bytes = lanes * group_size * Bits / 8;
+  static constexpr bool has_short_spans = Form::has_short_spans && Bits > 3;
+  static constexpr bool may_have_nibbles =
+      Bits <= 5 && !Form::halves && (Isa::wide_runs || Reach <= codec::narrow_reach);
 
   /// Prefetching starts `ahead` blocks further on. Its rate is divided by `passes`, so that all
   /// passes over some blocks together fetch as many blocks.
   StoredBlocks(const Matrix& matrix, std::size_t first_block, std::size_t ahead,
                std::size_t passes = 1)
-      : table_(Isa::load_table(matrix.levels.data())),
+      : table_(table_of(matrix)),
         codes_(matrix.data + first_block * block_bytes),
-        scales_(matrix.group_scales + first_block * lanes),
+        scale_step_(codec::group_scale_step(matrix)),
+        scales_(matrix.group_scales + first_block * scale_step_),
+        scale_levels_(matrix.scaling == GroupScales::nibbles ? matrix.scale_levels.data()
+                                                             : nullptr),
         fetched_(codes_ + ahead * block_bytes),
         fetch_step_(64 / passes) {}
 
   /// A prefetcher that covers `blocks` blocks from `first_block` on in `steps` steps.
   static Lookahead lookahead(const Matrix& matrix, std::size_t first_block, std::size_t blocks,
                              std::size_t steps) {
-    return {matrix.data + first_block * block_bytes, matrix.group_scales + first_block * lanes,
-            (blocks * block_bytes / 64 + steps - 1) / steps, (blocks * lanes + steps - 1) / steps};
+    const std::size_t scale_step = codec::group_scale_step(matrix);
+    return {matrix.data + first_block * block_bytes, matrix.group_scales + first_block * scale_step,
+            (blocks * block_bytes / 64 + steps - 1) / steps,
+            (blocks * scale_step + steps - 1) / steps};
   }
 
   /// Quad `k`, in the form that the instruction set multiplies.
   [[gnu::always_inline]] typename Isa::Quads read(std::size_t /*tile*/, std::size_t k) const {
-    if constexpr (Bits == 4) {
+    if constexpr (Bits == 3) {
+      return k < 6 ? Isa::look_up(codes_ + k * quad_bytes / 2, table_)
+                   : look_up_top_bits(codes_ + (k - 6) * block_bytes / 2);
+    } else if constexpr (Bits == 4) {
       return Isa::look_up(codes_ + k * quad_bytes / 2, table_);
     } else if constexpr (Bits == 5) {
       return Isa::unpack_quintets(codes_ + k * quad_bytes / 2, codes_ + block_bytes - quad_bytes,
@@ -65,19 +89,29 @@ class StoredBlocks {
     }
   }
 
-  [[gnu::always_inline]] typename Isa::Scales scales(std::size_t /*tile*/) const {
-    return Isa::load_scales(scales_);
+  /// `ShortSpans` promises, here and below, that the scales are those of version 1.
+  template <bool ShortSpans>
+  [[gnu::always_inline]] typename Isa::Scales scales(std::size_t /*tile*/, std::size_t half) const {
+    if constexpr (may_have_nibbles && !ShortSpans) {
+      if (scale_levels_ != nullptr) {
+        std::int8_t bytes[lanes];
+        Isa::look_up_scales(scales_, scale_levels_, bytes);
+        return Isa::load_scales(bytes);
+      }
+    }
+    return Isa::load_scales(scales_ + (Form::halves ? half * lanes : 0));
   }
 
+  template <bool ShortSpans>
   [[gnu::always_inline]] void advance() {
     // Hardware prefetchers stop at page boundaries, and fall behind a loop this busy.
 #pragma GCC unroll 8
     for (std::size_t line = 0; line < block_bytes / 64; ++line, fetched_ += fetch_step_) {
       __builtin_prefetch(fetched_);
     }
-    __builtin_prefetch(scales_ + 24 * lanes);
+    __builtin_prefetch(scales_ + (ShortSpans ? 24 : 48) * lanes);
     codes_ += block_bytes;
-    scales_ += lanes;
+    scales_ += ShortSpans ? lanes : scale_step_;
   }
 
   [[gnu::always_inline]] void begin_pass(std::size_t /*row*/, std::size_t /*rows*/) const {}
@@ -86,43 +120,82 @@ class StoredBlocks {
   }
 
  private:
+  /// A 3-bit code is looked up as a nibble, whose top bit belongs to another code.
+  static typename Isa::Table table_of(const Matrix& matrix) {
+    std::int8_t levels[16];
+    std::memcpy(levels, matrix.levels.data(), sizeof levels);
+    if constexpr (Bits == 3) std::memcpy(levels + 8, matrix.levels.data(), 8);
+    return Isa::load_table(levels);
+  }
+
+  /// The quad whose 3-bit codes lie in the top bits of the nibbles of three others.
+  [[gnu::always_inline]] typename Isa::Quads look_up_top_bits(const std::byte* in) const {
+    using Words = std::uint64_t __attribute__((vector_size(quad_bytes / 2)));
+    Words nibbles{};
+    unrolled<1, 3>([&](std::size_t, std::size_t bit) {
+      Words words;
+      std::memcpy(&words, in + bit * sizeof words, sizeof words);
+      nibbles |= (words & 0x8888888888888888U) >> (3 - bit);
+    });
+    return Isa::look_up(reinterpret_cast<const std::byte*>(&nibbles), table_);
+  }
+
   typename Isa::Table table_;
   const std::byte* codes_;
+  std::size_t scale_step_;
   const std::int8_t* scales_;
+  const std::int8_t* scale_levels_;  ///< Null unless the scales are nibbles.
   const std::byte* fetched_;
   std::size_t fetch_step_;
 };
 
 /// Presents two tiles from different places in memory as one tile of twice the width.
 template <class Stored>
-struct SideBySide {
+struct SideBySide : Stored::Form {
   static constexpr std::size_t tiles = 2;
-  static constexpr int reach = Stored::reach;
+  static constexpr bool has_short_spans = Stored::has_short_spans;
   Stored parts[tiles];
 
   [[gnu::always_inline]] auto read(std::size_t tile, std::size_t k) const {
     return parts[tile].read(0, k);
   }
-  [[gnu::always_inline]] auto scales(std::size_t tile) const { return parts[tile].scales(0); }
+  template <bool ShortSpans>
+  [[gnu::always_inline]] auto scales(std::size_t tile, std::size_t half) const {
+    return parts[tile].template scales<ShortSpans>(0, half);
+  }
+  template <bool ShortSpans>
   [[gnu::always_inline]] void advance() {
-    parts[0].advance();
-    parts[1].advance();
+    parts[0].template advance<ShortSpans>();
+    parts[1].template advance<ShortSpans>();
   }
   [[gnu::always_inline]] void begin_pass(std::size_t /*row*/, std::size_t /*rows*/) const {}
   [[gnu::always_inline]] void end_pass(const SideBySide& /*advanced*/) {}
 };
 
-template <class Isa>
+template <class Isa, class Form>
 struct UnpackedBlock {
   typename Isa::Quads quads[quads_per_group];
-  typename Isa::Scales scales;
+  typename Isa::Scales scales[Form::halves ? 2 : 1];
+
+  template <class Stored>
+  [[gnu::always_inline]] void unpack(const Stored& stored) {
+    unrolled<1, Form::halves ? 2 : 1>([&](std::size_t, std::size_t half) {
+      scales[half] = stored.template scales<false>(0, half);
+    });
+    unrolled<1, quads_per_group>([&](std::size_t, std::size_t k) {
+      if constexpr (Form::folded) {
+        quads[k] = Isa::fold_scales(stored.read(0, k), scales[0]);
+      } else {
+        quads[k] = stored.read(0, k);
+      }
+    });
+  }
 };
 
-template <class Isa, int Reach>
-struct PanelBlocks {
+template <class Isa, class Form>
+struct PanelBlocks : Form {
   static constexpr std::size_t tiles = Isa::tiles;
-  static constexpr int reach = Reach;
-  const UnpackedBlock<Isa> (*blocks)[tiles];
+  const UnpackedBlock<Isa, Form> (*blocks)[tiles];
   Lookahead lookahead;
   const float* out;  ///< Where the first row will go.
   std::size_t out_stride;
@@ -130,9 +203,12 @@ struct PanelBlocks {
   [[gnu::always_inline]] typename Isa::Quads read(std::size_t tile, std::size_t k) const {
     return (*blocks)[tile].quads[k];
   }
-  [[gnu::always_inline]] const typename Isa::Scales& scales(std::size_t tile) const {
-    return (*blocks)[tile].scales;
+  template <bool ShortSpans>
+  [[gnu::always_inline]] const typename Isa::Scales& scales(std::size_t tile,
+                                                            std::size_t half) const {
+    return (*blocks)[tile].scales[Form::halves ? half : 0];
   }
+  template <bool ShortSpans>
   [[gnu::always_inline]] void advance() {
     ++blocks;
     lookahead.step();

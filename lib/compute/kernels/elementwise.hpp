@@ -28,6 +28,12 @@ template <std::size_t Outer, std::size_t Inner, class Body>
   for (std::size_t i = 0; i < Outer * Inner; ++i) body(i / Inner, i % Inner);
 }
 
+/// Whether a panel of weights with nibble scales holds their products with those scales.
+template <class Isa>
+concept Folds = requires(typename Isa::Quads quads, typename Isa::Scales scales) {
+  Isa::fold_scales(quads, scales);
+};
+
 template <class Isa>
 struct Elementwise {
   using Floats = typename Isa::Floats;
@@ -121,10 +127,13 @@ struct Elementwise {
       const bool zero = largest < codec::smallest_magnitude;
       const Floats inverse = Isa::splat(zero ? 0 : 127 / largest);
       const float scale = zero ? 0 : largest / 127;
+      std::int32_t start = 0;
       for (std::size_t g = 0; g < groups; ++g, ++out) {
         Isa::store_group(*out, staged[g][0] * inverse, staged[g][1] * inverse);
         out->scale = scale;
+        start -= 128 * (out->sums[0] + out->sums[1]);
       }
+      if constexpr (Folds<Isa>) std::memcpy((out - groups)->starts[2], &start, sizeof start);
     }
   }
 

@@ -7,11 +7,13 @@
 //   Ints     32-bit sums: zero when value-initialised; add, to_floats
 //   Quads    4 bytes a lane. load_quads gives them as stored. look_up, unpack_quintets,
 //            unpack_sextets and load_octets give weights of 4, 5, 6 and 8 bits, biased for a Run
-//   Scales   a signed factor a lane: load_scales
+//   Scales   a signed factor a lane: load_scales, from bytes that look_up_scales may have made
+//   Offsets  a signed factor a lane for each half of a group: load_offsets, add_offsets
 //   Run      a sum of biased weights times activations: store_group, begin_run, add_to_run,
 //            end_run. With `wide_runs` it has 32 bits and covers a group of any weights. Otherwise
 //            it has 16 bits and covers a group of values within ±16 or half a group within ±32, and
-//            8-bit weights take dot_signed
+//            8-bit weights take dot_signed. With `wide_runs`, begin_half_run starts half a group
+//   fold_scales     optional: weights times their scales, plus 128, for one run over a span
 //   dot_words       without `wide_runs`, products of two bytes of a quad (load_words) with 16-bit
 //                   values (widen_quads), in a sum that end_words finishes
 //   dot_unsigned    one quad of products with values from 0 to 127
@@ -19,7 +21,7 @@
 // Constants say how much fits the registers: `direct_rows` and `panel_rows` of activations,
 // `queries`, and the `tiles` (vectors of outputs) that each broadcast value serves. More than
 // `most_direct_rows` rows are worth a panel. A trait with `own_rows` brings its own `multiply_rows`
-// (see tile_products.hpp), and needs no add, end_run or dot_signed.
+// (see tile_products.hpp), and needs no add, begin_half_run, end_run or dot_signed.
 //
 // portable.cpp is the plain statement of each. `Isa` must be local to its file, which makes every
 // instantiation local too.

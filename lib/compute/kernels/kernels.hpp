@@ -18,9 +18,11 @@ struct ActivationGroup {
   /// The initial values of a `Run`, which cancel the bias that makes the weights unsigned. For
   /// 16-bit runs they are -32 times the sum of the first two values of every quad, and of the last
   /// two: first over the group, then over each half of it. For 32-bit runs they are -32 and -128
-  /// times the sum of all values. Kernels that multiply signed weights leave them unset.
+  /// times the sum of all values and then, in the first group of a span, -128 times the span's sum.
+  /// Kernels that multiply signed weights leave them unset.
   std::int16_t starts[3][2];
-  float scale;  ///< Shared by all groups of a span.
+  std::int16_t sums[2];  ///< Of each half of the values, which is all that a weight offset needs.
+  float scale;           ///< Shared by all groups of a span.
 };
 
 struct MatmulTask {

@@ -10,9 +10,17 @@ namespace drywood::kernels {
 constexpr std::size_t blocks_ahead = 12;
 constexpr std::size_t paired_blocks_ahead = 4;
 
+/// The whole rows of activations from `first` on, before any tile's superblocks are set.
+[[gnu::always_inline]] inline Inputs inputs_for(const Matrix& matrix, const ActivationGroup* first,
+                                                std::size_t groups) {
+  const bool short_spans =
+      matrix.span == group_size && matrix.scaling == GroupScales::bytes && !matrix.superblocks;
+  return {first, groups, groups, matrix.span / group_size, short_spans, 0, {}};
+}
+
 /// Unpacks `Isa::tiles` tiles from `tile` on into a panel, and adds their products to `totals`,
 /// [rows][Isa::tiles]. Tiles past the end of the task repeat its last one.
-template <class Isa, int Bits, int Reach>
+template <class Isa, class Stored, class Form>
 void multiply_through_panel(const MatmulTask& task, std::size_t tile, const float* out,
                             const Inputs& inputs, std::size_t rows, typename Isa::Floats* totals) {
   const Matrix& matrix = *task.weights;
@@ -20,34 +28,47 @@ void multiply_through_panel(const MatmulTask& task, std::size_t tile, const floa
   constexpr std::size_t usual_groups = 16;
   const std::size_t panel_groups =
       inputs.span > usual_groups ? inputs.span : usual_groups / inputs.span * inputs.span;
-  UnpackedBlock<Isa> panel[codec::max_span / group_size][Isa::tiles];
-  PanelBlocks<Isa, Reach> blocks{panel,
-                                 StoredBlocks<Isa, Bits, Reach>::lookahead(
-                                     matrix, (tile + Isa::tiles) * inputs.stride, Isa::tiles,
-                                     (rows + Isa::panel_rows - 1) / Isa::panel_rows),
-                                 out, task.out_stride};
+  UnpackedBlock<Isa, Form> panel[codec::max_span / group_size][Isa::tiles];
+  PanelBlocks<Isa, Form> blocks{
+      {},
+      panel,
+      Stored::lookahead(matrix, (tile + Isa::tiles) * inputs.stride, Isa::tiles,
+                        (rows + Isa::panel_rows - 1) / Isa::panel_rows),
+      out,
+      task.out_stride};
   for (std::size_t first = 0; first < inputs.groups; first += panel_groups) {
     Inputs part = inputs;
     part.first += first;
+    part.first_group = first;
     part.groups = lesser(inputs.groups - first, panel_groups);
+#pragma GCC unroll 1
     for (std::size_t t = 0; t < Isa::tiles; ++t) {
-      StoredBlocks<Isa, Bits, Reach> stored(
-          matrix, lesser(tile + t, end_tile - 1) * inputs.stride + first, blocks_ahead);
-      for (std::size_t g = 0; g < part.groups; ++g, stored.advance()) {
-        unrolled<1, quads_per_group>(
-            [&](std::size_t, std::size_t k) { panel[g][t].quads[k] = stored.read(0, k); });
-        panel[g][t].scales = stored.scales(0);
-      }
+      const std::size_t own = lesser(tile + t, end_tile - 1);
+      part.superblocks.set(t, matrix, own, inputs.stride);
+      Stored stored(matrix, own * inputs.stride + first, blocks_ahead);
+      for (std::size_t g = 0; g < part.groups; ++g, stored.template advance<false>())
+        panel[g][t].unpack(stored);
     }
     multiply_blocks<Isa, Isa::panel_rows>(blocks, part, rows, totals);
   }
 }
 
+/// Chooses that function, with the scales folded into the panel where that is possible.
+template <class Isa, class Stored>
+auto panel_product_for(const Matrix& matrix) {
+  if constexpr (Folds<Isa> && Stored::may_have_nibbles) {
+    if (matrix.scaling == GroupScales::nibbles) {
+      return &multiply_through_panel<Isa, Stored, BlockForm<128, GroupScales::nibbles>>;
+    }
+  }
+  return &multiply_through_panel<Isa, Stored, typename Stored::Form>;
+}
+
 /// Clears the totals of a few rows, and prefetches what `finish_tile` would otherwise wait for: the
 /// row scales are in main memory, and the outputs are often in another core's cache.
 template <class Isa>
-void begin_tile(const MatmulTask& task, std::size_t tile, std::size_t rows, const float* out,
-                typename Isa::Floats* totals) {
+[[gnu::noinline]] void begin_tile(const MatmulTask& task, std::size_t tile, std::size_t rows,
+                                  const float* out, typename Isa::Floats* totals) {
   __builtin_prefetch(task.weights->row_scales + tile * lanes);
   for (std::size_t r = 0; r < rows; ++r) {
     __builtin_prefetch(out + r * task.out_stride, 1);
@@ -58,8 +79,9 @@ void begin_tile(const MatmulTask& task, std::size_t tile, std::size_t rows, cons
 /// Applies the row scales and the bias to one tile's totals, which lie `step` apart, and stores
 /// them.
 template <class Isa>
-void finish_tile(const MatmulTask& task, std::size_t tile, const typename Isa::Floats* totals,
-                 std::size_t step, std::size_t rows, float* out) {
+[[gnu::noinline]] void finish_tile(const MatmulTask& task, std::size_t tile,
+                                   const typename Isa::Floats* totals, std::size_t step,
+                                   std::size_t rows, float* out) {
   using Row = Elementwise<Isa>;
   const Matrix& matrix = *task.weights;
   const std::size_t outputs = matrix.rows - tile * lanes;
@@ -73,8 +95,8 @@ void finish_tile(const MatmulTask& task, std::size_t tile, const typename Isa::F
   }
 }
 
-template <class Isa, int Bits, int Reach>
-void multiply_task(const MatmulTask& task) {
+template <class Isa, class Stored>
+[[gnu::noinline]] void multiply_task(const MatmulTask& task) {
   const Matrix& matrix = *task.weights;
   const std::size_t groups = (matrix.columns + group_size - 1) / group_size;
   const std::size_t end_tile = task.first_tile + task.tiles;
@@ -87,7 +109,7 @@ void multiply_task(const MatmulTask& task) {
     const std::size_t share = (task.rows - first + bands - band - 1) / (bands - band);
     const std::size_t rows = lesser(
         task.rows - first, (share + Isa::panel_rows - 1) / Isa::panel_rows * Isa::panel_rows);
-    const Inputs inputs{task.in + first * groups, groups, groups, matrix.span / group_size};
+    Inputs inputs = inputs_for(matrix, task.in + first * groups, groups);
     const bool direct = rows <= Isa::most_direct_rows;
     const std::size_t step = direct ? 1 : Isa::tiles;
     for (std::size_t tile = task.first_tile; tile < end_tile; tile += step) {
@@ -96,13 +118,13 @@ void multiply_task(const MatmulTask& task) {
         begin_tile<Isa>(task, tile, rows, out, totals);
         // A second pass prefetches the second half of the next tile, so that memory is never idle.
         const std::size_t passes = rows > Isa::direct_rows ? 2 : 1;
-        StoredBlocks<Isa, Bits, Reach> stored(matrix, tile * groups,
-                                              passes > 1 ? groups : blocks_ahead, passes);
+        Stored stored(matrix, tile * groups, passes > 1 ? groups : blocks_ahead, passes);
+        inputs.superblocks.set(0, matrix, tile, groups);
         multiply_blocks<Isa, Isa::direct_rows>(stored, inputs, rows, totals);
       } else {
         __builtin_prefetch(matrix.row_scales + tile * lanes);
         for (std::size_t i = 0; i < rows * step; ++i) totals[i] = Isa::splat(0);
-        multiply_through_panel<Isa, Bits, Reach>(task, tile, out, inputs, rows, totals);
+        panel_product_for<Isa, Stored>(matrix)(task, tile, out, inputs, rows, totals);
       }
       for (std::size_t t = 0; t < lesser(step, end_tile - tile); ++t) {
         finish_tile<Isa>(task, tile + t, totals + t, step, rows, out + t * lanes);
@@ -113,20 +135,20 @@ void multiply_task(const MatmulTask& task) {
 }
 
 /// Multiplies two tasks side by side, one tile of each at a time, for at most `paired_rows` rows.
-template <class Isa, int Bits, int Reach>
+template <class Isa, class Stored>
 void multiply_tasks(const MatmulTask& first, const MatmulTask& second) {
   const std::size_t groups = (first.weights->columns + group_size - 1) / group_size;
-  const Inputs inputs{first.in, groups, groups, first.weights->span / group_size};
+  Inputs inputs = inputs_for(*first.weights, first.in, groups);
   const std::size_t rows = first.rows;
   const std::size_t both = lesser(first.tiles, second.tiles);
   for (std::size_t i = 0; i < both; ++i) {
     typename Isa::Floats totals[2 * paired_rows];
     const auto begin = [&](const MatmulTask& task, std::size_t half) {
       begin_tile<Isa>(task, task.first_tile + i, rows, task.out + i * lanes, totals + half * rows);
-      return StoredBlocks<Isa, Bits, Reach>(*task.weights, (task.first_tile + i) * groups,
-                                            paired_blocks_ahead);
+      inputs.superblocks.set(half, *task.weights, task.first_tile + i, groups);
+      return Stored(*task.weights, (task.first_tile + i) * groups, paired_blocks_ahead);
     };
-    SideBySide<StoredBlocks<Isa, Bits, Reach>> blocks{{begin(first, 0), begin(second, 1)}};
+    SideBySide<Stored> blocks{{}, {begin(first, 0), begin(second, 1)}};
     multiply_blocks<Isa, paired_rows>(blocks, inputs, rows, totals);
     finish_tile<Isa>(first, first.first_tile + i, totals, 2, rows, first.out + i * lanes);
     finish_tile<Isa>(second, second.first_tile + i, totals + 1, 2, rows, second.out + i * lanes);
@@ -135,37 +157,48 @@ void multiply_tasks(const MatmulTask& first, const MatmulTask& second) {
   rest.first_tile += both;
   rest.tiles -= both;
   rest.out += both * lanes;
-  if (rest.tiles > 0) multiply_task<Isa, Bits, Reach>(rest);
+  if (rest.tiles > 0) multiply_task<Isa, Stored>(rest);
 }
 
-template <class Isa, int Bits, int Reach>
-void matmul_at(const MatmulTask& task, const MatmulTask* other) {
-  if (other != nullptr) return multiply_tasks<Isa, Bits, Reach>(task, *other);
-  multiply_task<Isa, Bits, Reach>(task);
+template <class Isa, int Bits, int Reach, GroupScales Scaling = GroupScales::bytes>
+void matmul_at(const MatmulTask& task, [[maybe_unused]] const MatmulTask* other) {
+  using Stored = StoredBlocks<Isa, Bits, Reach, Scaling>;
+  if constexpr (has_special_loops<Isa>) {
+    if (other != nullptr) return multiply_tasks<Isa, Stored>(task, *other);
+  }
+  multiply_task<Isa, Stored>(task);
 }
 
 template <class Isa>
 auto matmul_for(const Matrix& matrix) -> void (*)(const MatmulTask&, const MatmulTask*) {
   // Only 16-bit runs gain from codebook values within ±16.
-  constexpr int narrow = Isa::wide_runs ? 32 : 16;
+  constexpr int narrow = Isa::wide_runs ? 32 : codec::narrow_reach;
+  constexpr GroupScales halves = GroupScales::half_groups;
   const std::int8_t* levels = matrix.levels.data();
   std::uint8_t value_bits = 0;
   for (std::size_t i = 0; i < 16; ++i) value_bits |= static_cast<std::uint8_t>(levels[i] + 16);
   switch (matrix.format) {
+    case WeightFormat::int3:
+      return matrix.scaling == halves ? matmul_at<Isa, 3, 32, halves> : matmul_at<Isa, 3, narrow>;
     case WeightFormat::int4:
       return value_bits < 32 ? matmul_at<Isa, 4, narrow> : matmul_at<Isa, 4, 32>;
     case WeightFormat::int5: return matmul_at<Isa, 5, narrow>;
-    case WeightFormat::int6: return matmul_at<Isa, 6, 32>;
+    case WeightFormat::int6:
+      return matrix.scaling == halves ? matmul_at<Isa, 6, 32, halves> : matmul_at<Isa, 6, 32>;
     default: return matmul_at<Isa, 8, 128>;
   }
 }
 
 template <class Isa>
 void matmul(const MatmulTask& task, const MatmulTask* other) {
-  const auto multiply = matmul_for<Isa>(*task.weights);
+  const Matrix& a = *task.weights;
+  const auto multiply = matmul_for<Isa>(a);
   if (other == nullptr) return multiply(task, nullptr);
-  const auto multiply_other = matmul_for<Isa>(*other->weights);
-  if (multiply == multiply_other && task.rows <= paired_rows) return multiply(task, other);
+  const Matrix& b = *other->weights;
+  const auto multiply_other = matmul_for<Isa>(b);
+  const bool alike = multiply == multiply_other && a.scaling == b.scaling &&
+                     a.superblocks == b.superblocks && a.group_offsets == b.group_offsets;
+  if (has_special_loops<Isa> && alike && task.rows <= paired_rows) return multiply(task, other);
   multiply(task, nullptr);
   multiply_other(*other, nullptr);
 }

@@ -17,8 +17,8 @@ struct NeonPlain : NeonRows<NeonPlain> {
   }
 
   template <std::size_t Rows, std::int32_t Start, class Blocks>
-  static void multiply_group(const Blocks& blocks, std::size_t tile, const ActivationGroup* in,
-                             std::size_t stride, Ints (&runs)[Rows]) {
+  static void multiply_group(const Blocks& blocks, std::size_t tile, std::size_t half,
+                             const ActivationGroup* in, std::size_t stride, Ints (&runs)[Rows]) {
     // A register holds two lanes, each as two sums.
     int32x4_t halves[Rows][2 * quarters];
     const auto values = [&](std::size_t r, std::size_t k) {
@@ -27,10 +27,12 @@ struct NeonPlain : NeonRows<NeonPlain> {
     // Sums stay in 16 bits for 8 products within 32 x 127, or for 2 within 128 x 127.
     if constexpr (Blocks::reach <= 32) {
       int16x8_t sums[Rows][2 * quarters];
-      unrolled<1, quads_per_group>([&](std::size_t, std::size_t k) {
+      constexpr std::size_t quads = Blocks::halves ? quads_per_group / 2 : quads_per_group;
+      unrolled<1, quads>([&](std::size_t, std::size_t step) {
+        const std::size_t k = half * quads + step;
         const Quads weights = blocks.read(tile, k);
         unrolled<quarters, Rows>([&](std::size_t i, std::size_t r) {
-          add_products(sums[r][2 * i], sums[r][2 * i + 1], weights.at[i], values(r, k), k == 0);
+          add_products(sums[r][2 * i], sums[r][2 * i + 1], weights.at[i], values(r, k), step == 0);
         });
       });
       unrolled<Rows, 2 * quarters>(

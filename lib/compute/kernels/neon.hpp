@@ -123,6 +123,8 @@ struct Neon {
   static void store_group(ActivationGroup& group, Floats low, Floats high) {
     store_rounded(group.values, low);
     store_rounded(group.values + lanes, high);
+    group.sums[0] = vaddlvq_s8(vld1q_s8(group.values));
+    group.sums[1] = vaddlvq_s8(vld1q_s8(group.values + lanes));
   }
   static Floats load_halves(const std::uint16_t* in) {
     return four(
@@ -148,6 +150,28 @@ struct Neon {
     const int16x8_t high = vmovl_high_s8(bytes);
     return {{vmovl_s16(vget_low_s16(low)), vmovl_high_s16(low), vmovl_s16(vget_low_s16(high)),
              vmovl_high_s16(high)}};
+  }
+
+  static void look_up_scales(const std::int8_t* in, const std::int8_t* levels, std::int8_t* out) {
+    const uint8x8_t bytes = vreinterpret_u8_s8(vld1_s8(in));
+    vst1q_s8(out,
+             vqtbl1q_s8(vld1q_s8(levels), vcombine_u8(bytes & vdup_n_u8(15), vshr_n_u8(bytes, 4))));
+  }
+  /// Lanes 0 to 7 and 8 to 15 for the first half of a group, and then for the second.
+  using Offsets = Four<int16x8_t>;
+  static Offsets load_offsets(const std::int8_t* first, const std::int8_t* second) {
+    return four(
+        [&](std::size_t i) { return vmovl_s8(vld1_s8((i < 2 ? first : second) + i % 2 * 8)); });
+  }
+  static Ints add_offsets(Ints sums, Offsets offsets, const std::int16_t* halves) {
+    return four([&](std::size_t i) {
+      const auto add = [&](int32x4_t sum, std::size_t half) {
+        const int16x8_t eight = offsets.at[2 * half + i / 2];
+        return vmlal_n_s16(sum, i % 2 == 0 ? vget_low_s16(eight) : vget_high_s16(eight),
+                           halves[half]);
+      };
+      return add(add(sums.at[i], 0), 1);
+    });
   }
 
   static uint8x16_t load_bytes(const std::byte* in, std::size_t index) {

@@ -1,8 +1,9 @@
 // The inner loop of a matrix product on 64-bit Arm, in place of `multiply_rows`. There a store
 // takes a vector pipe, and a whole group of activations is best read at once.
 //
-// `Isa::multiply_group<Rows, Start>(blocks, tile, in, stride, runs)` sets each row's run to `Start`
-// plus the products of the tile's block with that row's group.
+// `Isa::multiply_group<Rows, Start>(blocks, tile, half, in, stride, runs)` sets each row's run to
+// `Start` plus the products of the tile's block with that row's group. If the blocks have scales
+// for half groups, it takes only that half.
 #pragma once
 
 #include "kernels/neon.hpp"
@@ -41,12 +42,11 @@ struct NeonRows : Neon<Isa> {
                                                             std::size_t row, Floats* totals) {
     next.begin_pass(row, Rows);
     Blocks blocks = next;
-    Inputs rows = inputs;
-    rows.first += row * rows.stride;
+    const ActivationGroup* in = inputs.first + row * inputs.stride;
     if constexpr (ShortSpans) {
-      add_groups<Rows>(blocks, rows, totals + row * Blocks::tiles);
+      add_groups<Rows>(blocks, inputs, in, totals + row * Blocks::tiles);
     } else {
-      add_spans<Rows>(blocks, rows, totals + row * Blocks::tiles);
+      add_spans<Rows>(blocks, inputs, in, totals + row * Blocks::tiles);
     }
     next.end_pass(blocks);
   }
@@ -55,22 +55,24 @@ struct NeonRows : Neon<Isa> {
   /// For spans of one group. The totals stay in registers, and one fused multiply-add replaces an
   /// integer multiplication and a conversion, with the same single rounding.
   template <std::size_t Rows, class Blocks>
-  static void add_groups(Blocks& blocks, const Inputs& inputs, Floats* totals) {
+  static void add_groups(Blocks& blocks, const Inputs& inputs, const ActivationGroup* in,
+                         Floats* totals) {
     constexpr std::size_t tiles = Blocks::tiles;
     Floats held[Rows][tiles];
     unrolled<Rows, tiles>([&](std::size_t r, std::size_t t) {
       held[r][t] = four([&](std::size_t i) { return totals[r * tiles + t].at[i]; });
     });
-    const ActivationGroup* in = inputs.first;
-    for (std::size_t left = inputs.groups; left > 0; --left, ++in, blocks.advance()) {
+    const std::size_t stride = inputs.stride;
+    for (std::size_t left = inputs.groups; left > 0;
+         --left, ++in, blocks.template advance<true>()) {
       unrolled<1, tiles>([&](std::size_t, std::size_t t) {
         Ints runs[Rows];
-        Isa::template multiply_group<Rows, shift_bits>(blocks, t, in, inputs.stride, runs);
-        const Scales& scales = blocks.scales(t);
+        Isa::template multiply_group<Rows, shift_bits>(blocks, t, 0, in, stride, runs);
+        const Scales& scales = blocks.template scales<true>(t, 0);
         unrolled<quarters, Rows>([&](std::size_t i, std::size_t r) {
           const float32x4_t sum = vfmaq_f32(
               scales.offsets.at[i], vreinterpretq_f32_s32(runs[r].at[i]), scales.floats.at[i]);
-          held[r][t].at[i] = vfmaq_n_f32(held[r][t].at[i], sum, in[r * inputs.stride].scale);
+          held[r][t].at[i] = vfmaq_n_f32(held[r][t].at[i], sum, in[r * stride].scale);
         });
       });
     }
@@ -79,33 +81,29 @@ struct NeonRows : Neon<Isa> {
   }
 
   template <std::size_t Rows, class Blocks>
-  static void add_spans(Blocks& blocks, const Inputs& inputs, Floats* totals) {
+  static void add_spans(Blocks& blocks, const Inputs& inputs, const ActivationGroup* in,
+                        Floats* totals) {
     constexpr std::size_t tiles = Blocks::tiles;
-    const ActivationGroup* in = inputs.first;
+    const std::size_t stride = inputs.stride;
     for (std::size_t left = inputs.groups; left > 0;) {
       Ints sums[Rows][tiles];
       unrolled<Rows, tiles>([&](std::size_t r, std::size_t t) { sums[r][t] = Ints{}; });
-      std::size_t count = lesser(left, inputs.span);
+      const std::size_t count = lesser(left, inputs.span);
       left -= count;
+      std::size_t to_go = count;
       do {
-        unrolled<1, tiles>([&](std::size_t, std::size_t t) {
+        unrolled<tiles, Blocks::halves ? 2 : 1>([&](std::size_t t, std::size_t half) {
           Ints runs[Rows];
-          Isa::template multiply_group<Rows, 0>(blocks, t, in, inputs.stride, runs);
-          const Scales& scales = blocks.scales(t);
+          Isa::template multiply_group<Rows, 0>(blocks, t, half, in, stride, runs);
+          const Scales& scales = blocks.template scales<false>(t, half);
           unrolled<quarters, Rows>([&](std::size_t i, std::size_t r) {
             sums[r][t].at[i] = vmlaq_s32(sums[r][t].at[i], runs[r].at[i], scales.ints.at[i]);
           });
         });
         ++in;
-        blocks.advance();
-      } while (--count > 0);
-      unrolled<Rows, tiles>([&](std::size_t r, std::size_t t) {
-        const float scale = (in - 1)[r * inputs.stride].scale;
-        unrolled<1, quarters>([&](std::size_t, std::size_t i) {
-          float32x4_t& total = totals[r * tiles + t].at[i];
-          total = vfmaq_n_f32(total, vcvtq_f32_s32(sums[r][t].at[i]), scale);
-        });
-      });
+        blocks.template advance<false>();
+      } while (--to_go > 0);
+      end_span<Isa, false>(sums, inputs, in - count, stride, count, left, totals);
     }
   }
 };

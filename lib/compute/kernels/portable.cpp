@@ -2,6 +2,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 #include "base/exact_math.hpp"
 #include "base/fused.hpp"
@@ -124,6 +125,7 @@ struct Portable {
 
   using Ints = std::array<std::int32_t, lanes>;
   using Scales = std::array<std::int16_t, lanes>;
+  using Offsets = std::array<Scales, 2>;
   /// Transposed to [column][lane] and widened, so that the products are plain 16-bit loops.
   using Quads = std::array<std::array<std::int16_t, lanes>, quad>;
   /// [first or last two columns of a quad][lane].
@@ -185,14 +187,32 @@ struct Portable {
   static Scales load_scales(const std::int8_t* in) {
     return each([&](std::size_t i) { return std::int16_t{in[i]}; });
   }
+  /// 8 bytes hold the indices of lanes 0 to 7 in their low nibbles, and of the rest in the high.
+  static void look_up_scales(const std::int8_t* in, const std::int8_t* levels, std::int8_t* out) {
+    for (std::size_t i = 0; i < lanes; ++i)
+      out[i] = levels[static_cast<std::uint8_t>(in[i % 8]) >> (i / 8 * 4) & 15U];
+  }
+  static Offsets load_offsets(const std::int8_t* first, const std::int8_t* second) {
+    return {load_scales(first), load_scales(second)};
+  }
+  /// `halves` are the sums of the two halves of a group of activations.
+  static Ints add_offsets(const Ints& sums, const Offsets& offsets, const std::int16_t* halves) {
+    return each([&](std::size_t i) {
+      return sums[i] + offsets[0][i] * halves[0] + offsets[1][i] * halves[1];
+    });
+  }
   static Scales unit_scales() {
     return each([](std::size_t) { return std::int16_t{1}; });
   }
 
-  /// Rounds a group's values, and sets its starts.
+  /// Rounds a group's values, and sets its sums and starts.
   static void store_group(ActivationGroup& group, const Floats& low, const Floats& high) {
     store_rounded(group.values, low);
     store_rounded(group.values + lanes, high);
+    for (std::size_t half = 0; half < 2; ++half) {
+      const std::int8_t* values = group.values + half * lanes;
+      group.sums[half] = static_cast<std::int16_t>(std::accumulate(values, values + lanes, 0));
+    }
     for (std::size_t pair = 0; pair < 2; ++pair) {
       const auto start = [&](std::size_t first, std::size_t end) {
         const std::int8_t* at = group.values + 2 * pair;

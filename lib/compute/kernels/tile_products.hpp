@@ -2,34 +2,44 @@
 #pragma once
 
 #include "kernels/blocks.hpp"
-#include "kernels/elementwise.hpp"
+#include "kernels/spans.hpp"
 
 namespace drywood::kernels {
 
-/// Quantized activations, [rows][stride], from some group on.
-struct Inputs {
-  const ActivationGroup* first;
-  std::size_t stride;  ///< Groups in a whole row.
-  std::size_t groups;  ///< How many groups of each row to multiply.
-  std::size_t span;    ///< How many groups share an activation scale.
-};
+/// A set that takes one row at a time is too slow to gain from a second stream of weights or from
+/// loops for short spans, which would be most of its code.
+template <class Isa>
+constexpr bool has_special_loops = Isa::direct_rows >= paired_rows;
+
+/// The start of a run over a whole group, or else over one half of it.
+template <class Isa, bool Whole, int Reach>
+[[gnu::always_inline]] inline typename Isa::Run begin_run(const ActivationGroup& group,
+                                                          std::size_t half) {
+  if constexpr (Whole) {
+    return Isa::begin_run(group.starts[Reach > 32]);
+  } else if constexpr (Isa::wide_runs) {
+    return Isa::begin_half_run(group.sums, half);
+  } else {
+    return Isa::begin_run(group.starts[1 + half]);
+  }
+}
 
 /// Adds the products of one block of each tile with one group of each of `Rows` rows to `sums`.
-template <class Isa, std::size_t Rows, class Blocks>
+template <class Isa, std::size_t Rows, bool ShortSpans, class Blocks>
 [[gnu::always_inline]] inline void multiply_block(const Blocks& blocks, const ActivationGroup* in,
                                                   std::size_t stride,
                                                   typename Isa::Ints (&sums)[Rows][Blocks::tiles]) {
   constexpr std::size_t tiles = Blocks::tiles;
-  constexpr bool in_runs = Isa::wide_runs || Blocks::reach <= 32;
-  constexpr bool one_run = Isa::wide_runs || Blocks::reach <= 16;
+  constexpr bool in_runs = !Blocks::folded && (Isa::wide_runs || Blocks::reach <= 32);
+  constexpr bool one_run = !Blocks::halves && (Isa::wide_runs || Blocks::reach <= 16);
   constexpr std::size_t run_quads = one_run ? quads_per_group : quads_per_group / 2;
 #pragma GCC unroll 2
   for (std::size_t first = 0; first < quads_per_group; first += run_quads) {
+    const std::size_t half = first / run_quads;
     [[maybe_unused]] typename Isa::Run runs[Rows][tiles];
     if constexpr (in_runs) {
-      const std::size_t start = one_run ? Blocks::reach > 32 : 1 + first / run_quads;
       unrolled<Rows, tiles>([&](std::size_t r, std::size_t t) {
-        runs[r][t] = Isa::begin_run(in[r * stride].starts[start]);
+        runs[r][t] = begin_run<Isa, one_run, Blocks::reach>(in[r * stride], half);
       });
     }
 #pragma GCC unroll 8
@@ -40,22 +50,27 @@ template <class Isa, std::size_t Rows, class Blocks>
         const std::int8_t* values = in[r * stride].values + k * quad;
         if constexpr (in_runs) {
           runs[r][t] = Isa::add_to_run(runs[r][t], weights[t], values);
+        } else if constexpr (Blocks::folded) {
+          sums[r][t] = Isa::add_to_run(sums[r][t], weights[t], values);
         } else {
-          sums[r][t] = Isa::dot_signed(sums[r][t], weights[t], values, blocks.scales(t));
+          sums[r][t] = Isa::dot_signed(sums[r][t], weights[t], values,
+                                       blocks.template scales<ShortSpans>(t, half));
         }
       });
     }
     if constexpr (in_runs) {
-      unrolled<Rows, tiles>([&](std::size_t r, std::size_t t) {
-        sums[r][t] = Isa::add(sums[r][t], Isa::end_run(runs[r][t], blocks.scales(t)));
+      unrolled<1, tiles>([&](std::size_t, std::size_t t) {
+        const auto& scales = blocks.template scales<ShortSpans>(t, half);
+        unrolled<Rows, 1>([&](std::size_t r, std::size_t) {
+          sums[r][t] = Isa::add(sums[r][t], Isa::end_run(runs[r][t], scales));
+        });
       });
     }
   }
 }
 
-/// Adds the products of `Rows` rows to `totals`, [row][tile], with one fused multiply-add for each
-/// span, in order. `ShortSpans` promises that a span is one group, which frees the registers of the
-/// integer sums.
+/// Adds the products of `Rows` rows to `totals`, [row][tile], span by span. `ShortSpans` promises
+/// `Inputs::short_spans`, which frees the registers of the integer sums.
 template <class Isa, std::size_t Rows, bool ShortSpans, class Blocks>
 [[gnu::noinline]] void multiply_rows(Blocks& next, const Inputs& inputs, std::size_t row,
                                      typename Isa::Floats* totals) {
@@ -66,18 +81,21 @@ template <class Isa, std::size_t Rows, bool ShortSpans, class Blocks>
   totals += row * Blocks::tiles;
   for (std::size_t left = inputs.groups; left > 0;) {
     typename Isa::Ints sums[Rows][Blocks::tiles];
-    unrolled<Rows, Blocks::tiles>(
-        [&](std::size_t r, std::size_t t) { sums[r][t] = typename Isa::Ints{}; });
-    std::size_t count = ShortSpans ? 1 : lesser(left, inputs.span);
-    left -= count;
-    do {
-      multiply_block<Isa, Rows>(blocks, in++, stride, sums);
-      blocks.advance();
-    } while (--count > 0);
     unrolled<Rows, Blocks::tiles>([&](std::size_t r, std::size_t t) {
-      auto& total = totals[r * Blocks::tiles + t];
-      total = Isa::fma(Isa::to_floats(sums[r][t]), Isa::splat((in - 1)[r * stride].scale), total);
+      if constexpr (Blocks::folded) {
+        sums[r][t] = Isa::begin_run(in[r * stride].starts[2]);
+      } else {
+        sums[r][t] = typename Isa::Ints{};
+      }
     });
+    const std::size_t count = ShortSpans ? 1 : lesser(left, inputs.span);
+    left -= count;
+    std::size_t to_go = count;
+    do {
+      multiply_block<Isa, Rows, ShortSpans>(blocks, in++, stride, sums);
+      blocks.template advance<ShortSpans>();
+    } while (--to_go > 0);
+    end_span<Isa, ShortSpans>(sums, inputs, in - count, stride, count, left, totals);
   }
   next.end_pass(blocks);
 }
@@ -99,9 +117,12 @@ void multiply_all_rows(Blocks& blocks, const Inputs& inputs, std::size_t row, st
 }
 
 template <class Isa, std::size_t Rows, class Blocks>
-void multiply_blocks(Blocks& blocks, const Inputs& inputs, std::size_t rows,
-                     typename Isa::Floats* totals) {
-  if (inputs.span == 1) return multiply_all_rows<Isa, Rows, true>(blocks, inputs, 0, rows, totals);
+[[gnu::noinline]] void multiply_blocks(Blocks& blocks, const Inputs& inputs, std::size_t rows,
+                                       typename Isa::Floats* totals) {
+  if constexpr (has_special_loops<Isa> && Blocks::has_short_spans) {
+    if (inputs.short_spans)
+      return multiply_all_rows<Isa, Rows, true>(blocks, inputs, 0, rows, totals);
+  }
   multiply_all_rows<Isa, Rows, false>(blocks, inputs, 0, rows, totals);
 }
 

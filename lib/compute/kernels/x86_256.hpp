@@ -6,11 +6,12 @@
 #include <xsimd/xsimd.hpp>
 
 #include "kernels/kernel_set.hpp"
+#include "kernels/x86.hpp"
 
 namespace drywood::kernels {
 namespace {
 
-struct X86Pairs {
+struct X86Pairs : X86 {
   static constexpr std::size_t queries = 4;
   static constexpr std::size_t tiles = 1;
 
@@ -142,14 +143,9 @@ struct X86Pairs {
   using Quads = Pair;
   using Run = Pair;
   using Scales = Pair;
+  using Offsets = Pair;
   using Table = __m256i;
 
-  static __m128i load_128(const void* in) {
-    return _mm_loadu_si128(static_cast<const __m128i*>(in));
-  }
-  static __m256i load_256(const void* in) {
-    return _mm256_loadu_si256(static_cast<const __m256i*>(in));
-  }
   static __m256i splat_quad(const void* in) {
     // The float form is a plain load on every CPU; the integer form takes a vector port on some.
     float bits = 0;
@@ -200,6 +196,15 @@ struct X86Pairs {
       tops = _mm256_srli_epi16(tops | _mm256_andnot_si256(sextet, load_256(in + at)), 2);
     }
     return {load_256(in + 64) & sextet, tops};
+  }
+
+  static Offsets load_offsets(const std::int8_t* first, const std::int8_t* second) {
+    return {_mm256_cvtepi8_epi16(_mm_unpacklo_epi8(load_128(first), load_128(second))),
+            _mm256_cvtepi8_epi16(_mm_unpackhi_epi8(load_128(first), load_128(second)))};
+  }
+  static Ints add_offsets(Ints sums, Offsets offsets, const std::int16_t* halves) {
+    const __m256i x = splat_quad(halves);
+    return add(sums, {_mm256_madd_epi16(offsets.low, x), _mm256_madd_epi16(offsets.high, x)});
   }
 
   static Run begin_run(const std::int16_t* starts) {

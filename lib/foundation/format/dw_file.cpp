@@ -12,7 +12,6 @@
 namespace drywood {
 namespace {
 
-constexpr std::string_view dw_version = "1";
 constexpr std::size_t digits = 32;
 
 // The header starts with these bytes and then the fingerprint, which is the hash of the rest of the
@@ -66,9 +65,10 @@ DwFile::DwFile(const SharedBytes& file, std::string name, const std::filesystem:
     fail(ErrorCode::corrupt, "{}: the header fails its checksum. Copy or quantize the model again",
          name_);
   }
-  if (version.string() != dw_version) {
-    fail(ErrorCode::unsupported, "{}: format version {} is not known here, only {}. Update drywood",
-         name_, quote(version.string()), dw_version);
+  if (version.string() != "1" && version.string() != "2") {
+    fail(ErrorCode::unsupported,
+         "{}: format version {} is not known here, only 1 and 2. Update drywood", name_,
+         quote(version.string()));
   }
   for (const auto& [key, tensor] : shared_->contents.tensors) {
     if (reinterpret_cast<std::uintptr_t>(tensor.data.bytes.data()) % cache_line != 0) {
@@ -171,14 +171,16 @@ void DwFile::repair(const CheckedTensor& tensor) const {
                 : reloaded.error().message);
 }
 
-DwLayout::DwLayout(Json manifest, std::vector<Entry> entries)
-    : manifest_(std::move(manifest)),
+DwLayout::DwLayout(Json manifest, std::vector<Entry> entries, int version)
+    : version_(version),
+      manifest_(std::move(manifest)),
       entries_(std::move(entries)),
       offsets_(aligned_offsets(entries_)),
       header_bytes_(header(std::vector<Hash128>(entries_.size())).size()) {}
 
-DwWriter::DwWriter(const std::filesystem::path& path, Json manifest, std::vector<Entry> entries)
-    : layout_(std::move(manifest), std::move(entries)), file_(path, file_bytes()) {}
+DwWriter::DwWriter(const std::filesystem::path& path, Json manifest, std::vector<Entry> entries,
+                   int version)
+    : layout_(std::move(manifest), std::move(entries), version), file_(path, file_bytes()) {}
 
 void DwWriter::append(std::span<const std::byte> bytes) {
   const std::size_t index = checksums_.size();
@@ -207,7 +209,7 @@ void DwWriter::commit() {
 std::string DwLayout::header(std::span<const Hash128> checksums) const {
   const auto integer = [](std::size_t value) { return Json(static_cast<std::int64_t>(value)); };
   Json::Object metadata{{"drywood.fingerprint", std::string(digits, '0')},
-                        {"drywood.version", std::string(dw_version)},
+                        {"drywood.version", std::to_string(version_)},
                         {"drywood.manifest", manifest_.dump()}};
   Json::Object root{{"__metadata__", {}}};
   for (std::size_t i = 0; i < entries_.size(); ++i) {

@@ -95,7 +95,7 @@ class DwLayout {
     bool floats = false;
   };
 
-  DwLayout(Json manifest, std::vector<Entry> entries);
+  DwLayout(Json manifest, std::vector<Entry> entries, int version = 1);
 
   std::size_t file_bytes() const noexcept { return header_bytes_ + offsets_.back(); }
 
@@ -104,6 +104,7 @@ class DwLayout {
 
   std::string header(std::span<const Hash128> checksums) const;
 
+  int version_;
   Json manifest_;
   std::vector<Entry> entries_;
   std::vector<std::size_t> offsets_;  ///< One more than the entries.
@@ -115,7 +116,8 @@ class DwWriter {
  public:
   using Entry = DwLayout::Entry;
 
-  DwWriter(const std::filesystem::path& path, Json manifest, std::vector<Entry> entries);
+  DwWriter(const std::filesystem::path& path, Json manifest, std::vector<Entry> entries,
+           int version = 1);
 
   std::size_t file_bytes() const noexcept { return layout_.file_bytes(); }
   void append(std::span<const std::byte> bytes);

@@ -5,13 +5,19 @@
 namespace drywood::profile {
 namespace {
 
-/// With the scale of each group of 32.
-double bits_a_weight(WeightFormat format) {
-  switch (format) {
-    case WeightFormat::int4: return 4.25;
-    case WeightFormat::int5: return 5.25;
-    case WeightFormat::int6: return 6.25;
-    case WeightFormat::int8: return 8.25;
+/// With its share of the scales and offsets.
+double bits_a_weight(const Matrix& matrix) {
+  const double group = matrix.scaling == GroupScales::nibbles ? 0.125
+                       : matrix.scaling == GroupScales::bytes ? 0.25
+                                                              : 0.5;
+  const double scales =
+      (group + (matrix.superblocks ? 0.0625 : 0)) * (matrix.group_offsets ? 2 : 1);
+  switch (matrix.format) {
+    case WeightFormat::int3: return 3 + scales;
+    case WeightFormat::int4: return 4 + scales;
+    case WeightFormat::int5: return 5 + scales;
+    case WeightFormat::int6: return 6 + scales;
+    case WeightFormat::int8: return 8 + scales;
     case WeightFormat::f16:
     case WeightFormat::bf16: return 16;
     case WeightFormat::f32: break;
@@ -24,7 +30,7 @@ Cost matrix_work(std::size_t rows, std::initializer_list<const Matrix*> matrices
   for (const Matrix* matrix : matrices) {
     if (matrix == nullptr) continue;
     const double weights = real(matrix->rows * matrix->columns);
-    work.bytes += weights * bits_a_weight(matrix->format) / 8 + real(matrix->rows * sizeof(float));
+    work.bytes += weights * bits_a_weight(*matrix) / 8 + real(matrix->rows * sizeof(float));
     work.products += weights * real(rows);
   }
   return work;
