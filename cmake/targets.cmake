@@ -46,7 +46,7 @@ function(drywood_sources)
   set_source_files_properties(${ARGN} TARGET_DIRECTORY drywood PROPERTIES UNITY_GROUP ${folder})
 endfunction()
 
-# The same for a folder with no hot loop, which a release optimises for size to keep hosts small.
+# The same for files with no hot loop, which a release optimises for size to keep hosts small.
 function(drywood_compact_sources)
   get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
   target_sources(drywood_compact PRIVATE ${ARGN})

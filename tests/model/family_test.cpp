@@ -246,7 +246,7 @@ TEST_CASE("a matrix from a later release is refused, not computed wrongly") {
   unwrap(Quantizer({.threads = 1}).run(dir / "hf", dir / "m.dw"));
   const Model model = unwrap(Model::open(dir / "m.dw"));
   const DwFile& file = Access::impl(model)->file.value();
-  const auto open_with = [&](const std::string& key, std::int64_t value) {
+  const auto open_with = [&](const std::string& key, const Json& value) {
     Json::Object matrices = file.manifest()["matrices"].object();
     Json::Object first = JsonField(matrices[0].second, "").object();
     std::erase_if(first, [&](const auto& member) { return member.first == key; });
@@ -263,9 +263,9 @@ TEST_CASE("a matrix from a later release is refused, not computed wrongly") {
     writer.commit();
     return Model::open(dir / "later.dw", {.map = false});
   };
-  unwrap(open_with("span", 32));
-  require_error(open_with("zero_point", 1), ErrorCode::unsupported, "zero_point");
-  require_error(open_with("bits", 2), ErrorCode::unsupported, "newer drywood");
+  unwrap(open_with("span", std::int64_t{32}));
+  require_error(open_with("zero_point", std::int64_t{1}), ErrorCode::unsupported, "zero_point");
+  require_error(open_with("bits", std::int64_t{2}), ErrorCode::unsupported, "newer drywood");
   require_error(open_with("group_scales", "pairs"), ErrorCode::unsupported, "newer drywood");
   require_error(open_with("group_scales", "nibbles"), ErrorCode::corrupt, "scale_levels");
   require_error(open_with("group_offsets", true), ErrorCode::corrupt, "need superblocks");

@@ -24,7 +24,8 @@ Model write_model_of_all_forms(const std::filesystem::path& path) {
   std::vector<RandomMatrix> matrices;
   for (NamedMatrix& named : plan.matrices) {
     const Matrix& form = matrices.size() < forms.size() ? forms[matrices.size()] : named.matrix;
-    named.matrix = matrices.emplace_back(form, named.matrix.rows, named.matrix.columns, random).view;
+    named.matrix =
+        matrices.emplace_back(form, named.matrix.rows, named.matrix.columns, random).view;
     named.matrix.span = 64;
   }
   write_dw(path, plan);
@@ -70,7 +71,8 @@ TEST_CASE("a file is of version 2 only if a matrix needs that") {
   const TempDir dir;
   write_model_of_all_forms(dir / "2.dw");
   CHECK_THAT(read_file(dir / "2.dw").substr(0, 200), Catch::Contains(R"("drywood.version":"2")"));
-  write_dw(dir / "1.dw", *Access::impl(tiny_model()));
+  const Model plain = tiny_model();
+  write_dw(dir / "1.dw", *Access::impl(plain));
   CHECK_THAT(read_file(dir / "1.dw").substr(0, 200), Catch::Contains(R"("drywood.version":"1")"));
 }
 
@@ -78,12 +80,15 @@ TEST_CASE("a model of version 2 gives the same logits on every backend, a host's
   const TempDir dir;
   const Model model = write_model_of_all_forms(dir / "m.dw");
   const std::vector<Token> tokens = Random(2).tokens(12, 259);
-  const std::vector<float> expected = all_logits(model, tokens, {unwrap(make_backend({.isa = "reference", .threads = 1}))});
+  const std::vector<float> expected =
+      all_logits(model, tokens, {unwrap(make_backend({.isa = "reference", .threads = 1}))});
   REQUIRE(std::ranges::all_of(expected, [](float x) { return std::isfinite(x) && x != 0; }));
   for (const std::string& isa : unwrap(available_isas())) {
     for (const std::size_t chunk : {1, 12}) {
       CAPTURE(isa, chunk);
-      CHECK(same_bits(all_logits(model, tokens, {unwrap(make_backend({.isa = isa, .threads = 2})), chunk}), expected));
+      CHECK(same_bits(
+          all_logits(model, tokens, {unwrap(make_backend({.isa = isa, .threads = 2})), chunk}),
+          expected));
     }
   }
   const auto host = std::make_shared<BackendOfRelease01>();
