@@ -1,1 +1,1 @@
-drywood_sources(chunks.cpp cost_model.cpp job.cpp run_queue.cpp scheduler.cpp speculator.cpp)
+drywood_compact_sources(chunks.cpp cost_model.cpp job.cpp run_queue.cpp scheduler.cpp speculator.cpp)
