@@ -145,11 +145,14 @@ bool CallParser::step_name(Cursor& cursor, Symbol symbol, std::string* out) {
     const std::string& name = function.name;
     return cursor.offset < name.size() ? static_cast<unsigned char>(name[cursor.offset]) : -1;
   };
-  const auto longer = std::ranges::equal_range(all.begin() + cursor.first, all.begin() + cursor.end,
-                                               std::int64_t{symbol}, {}, next_of);
-  if (!longer.empty()) {
-    cursor.first = static_cast<std::uint16_t>(longer.begin() - all.begin());
-    cursor.end = static_cast<std::uint16_t>(longer.end() - all.begin());
+  const std::int64_t wanted = symbol;
+  const auto limit = all.begin() + cursor.end;
+  const auto first =
+      std::ranges::lower_bound(all.begin() + cursor.first, limit, wanted, {}, next_of);
+  const auto end = std::ranges::upper_bound(first, limit, wanted, {}, next_of);
+  if (first != end) {
+    cursor.first = static_cast<std::uint16_t>(first - all.begin());
+    cursor.end = static_cast<std::uint16_t>(end - all.begin());
     ++cursor.offset;
     return true;
   }
