@@ -15,10 +15,13 @@ check() {
 }
 if [[ $2 == aarch64 ]]; then
   sets=(neon neon_dot)
+  fitting_sets=(neon neon_dot)
 else
   sets=(avx2 avx_vnni avx512_vnni)
+  fitting_sets=(avx2 avx512)
   check dense_avx2 'multiply_dense_avx2|drywood_eigen_avx2::'
   check dense_avx512 'multiply_dense_avx512|drywood_eigen_avx512::'
 fi
 for set in "${sets[@]}"; do check "$set" "^drywood::kernels::${set}_kernels\$"; done
+for set in "${fitting_sets[@]}"; do check "fitting_$set" "^drywood::kernels::${set}_fitting\$"; done
 exit "$status"

@@ -1,0 +1,359 @@
+// The kernels of fitting.hpp, written once over a trait `Isa`, which must be local to its file:
+//
+//   Floats, Ints   the machine's vectors, of `width` lanes
+//   tile_rows      the rows of a tile that is two vectors wide, and fits the registers
+//   dot_words      adds to each lane the products of its two 16-bit halves
+//   dot_bytes      the same for four bytes. Its first factor has been through `bias_bytes`, which
+//                  adds `byte_bias` to each
+#pragma once
+
+#include <cstring>
+#include <utility>
+
+#include "kernels/fitting.hpp"
+
+namespace drywood::kernels {
+
+template <class Isa>
+class Fitting {
+ public:
+  static constexpr FittingKernels set(const char* name) {
+    return {name, multiply, pack, multiply_packed, search_scale};
+  }
+
+ private:
+  using Floats = typename Isa::Floats;
+  using Ints = typename Isa::Ints;
+  static constexpr std::size_t width = Isa::width;
+  static constexpr std::size_t tile_rows = Isa::tile_rows;
+  static constexpr std::size_t lanes = codec::lanes;
+  /// A float product adds so many terms to a sum, and then that sum to the output.
+  static constexpr std::size_t float_depth = 128;
+
+  static std::size_t least(std::size_t a, std::size_t b) { return a < b ? a : b; }
+  static Floats splat(float value) { return value - Floats{}; }
+
+  template <class Vector>
+  static Vector load(const void* in) {
+    Vector vector;
+    std::memcpy(&vector, in, sizeof vector);
+    return vector;
+  }
+
+  template <class Vector>
+  static void store(void* out, Vector vector) {
+    std::memcpy(out, &vector, sizeof vector);
+  }
+
+  /// Stores the lanes that lie before `end`, or adds them to what is there.
+  static void put(float* row, std::size_t at, std::size_t end, Floats x, bool add) {
+    if (at + width <= end) return store(row + at, add ? load<Floats>(row + at) + x : x);
+    for (std::size_t i = 0; at + i < end; ++i) row[at + i] = add ? row[at + i] + x[i] : x[i];
+  }
+
+  /// Alternates the lanes of two vectors, from lane `First` on.
+  template <int First, int... Lane>
+  static Floats interleave(Floats a, Floats b, std::integer_sequence<int, Lane...> /*lanes*/) {
+#ifdef __clang__
+    return __builtin_shufflevector(a, b, (First + Lane / 2 + Lane % 2 * int{width})...);
+#else
+    return __builtin_shuffle(a, b, Ints{(First + Lane / 2 + Lane % 2 * int{width})...});
+#endif
+  }
+
+  static void transpose_square(const float* in, std::size_t stride, Floats* out) {
+    constexpr std::make_integer_sequence<int, width> all;
+    Floats rows[width];
+#pragma GCC unroll 16
+    for (std::size_t i = 0; i < width; ++i) rows[i] = load<Floats>(in + i * stride);
+#pragma GCC unroll 4
+    for (std::size_t round = 1; round < width; round *= 2) {
+      Floats next[width];
+#pragma GCC unroll 8
+      for (std::size_t i = 0; i < width / 2; ++i) {
+        next[2 * i] = interleave<0>(rows[i], rows[i + width / 2], all);
+        next[2 * i + 1] = interleave<width / 2>(rows[i], rows[i + width / 2], all);
+      }
+#pragma GCC unroll 16
+      for (std::size_t i = 0; i < width; ++i) rows[i] = next[i];
+    }
+#pragma GCC unroll 16
+    for (std::size_t i = 0; i < width; ++i) out[i] = rows[i];
+  }
+
+  /// Reads `count` columns from `first` on, each as a vector of the rows from `row` on. What lies
+  /// outside the matrix is 0.
+  [[gnu::noinline]] static void read_columns(const DenseView& in, std::size_t row,
+                                             std::size_t first, std::size_t count, Floats* out) {
+    const std::size_t inside = least(count, in.columns - first);
+    std::size_t c = 0;
+    if (row + width <= in.rows && in.transposed) {
+      for (; c < inside; ++c) out[c] = load<Floats>(in.data + (first + c) * in.stride + row);
+    } else if (row + width <= in.rows) {
+      for (; c + width <= inside; c += width) {
+        transpose_square(in.data + row * in.stride + first + c, in.stride, out + c);
+      }
+    }
+    for (; c < count; ++c) {
+      out[c] = Floats{};
+      for (std::size_t r = row; c < inside && r < least(row + width, in.rows); ++r) {
+        out[c][r - row] =
+            in.data[in.transposed ? (first + c) * in.stride + r : r * in.stride + first + c];
+      }
+    }
+  }
+
+  static void multiply(const DenseProduct& product) {
+    const DenseView& left = product.left;
+    const DenseView& right = product.right;
+    const DenseView across{right.data, right.columns, right.rows, right.stride, !right.transposed};
+    const std::size_t row_step = left.transposed ? 1 : left.stride;
+    const std::size_t term_step = left.transposed ? left.stride : 1;
+    Floats panel[2][float_depth];
+    for (std::size_t first = 0; first < left.columns; first += float_depth) {
+      const std::size_t terms = least(float_depth, left.columns - first);
+      const bool add = product.accumulate || first != 0;
+      for (std::size_t column = 0; column < right.columns; column += 2 * width) {
+        read_columns(across, column, first, terms, panel[0]);
+        read_columns(across, column + width, first, terms, panel[1]);
+        for (std::size_t row = 0; row < left.rows; row += tile_rows) {
+          const float* rows[tile_rows];
+          Floats sums[tile_rows][2];
+#pragma GCC unroll 8
+          for (std::size_t r = 0; r < tile_rows; ++r) {
+            rows[r] = left.data + least(row + r, left.rows - 1) * row_step + first * term_step;
+            sums[r][0] = sums[r][1] = Floats{};
+          }
+          for (std::size_t k = 0; k < terms; ++k) {
+#pragma GCC unroll 8
+            for (std::size_t r = 0; r < tile_rows; ++r) {
+              const Floats value = splat(rows[r][k * term_step]);
+              sums[r][0] += value * panel[0][k];
+              sums[r][1] += value * panel[1][k];
+            }
+          }
+#pragma GCC unroll 8
+          for (std::size_t r = 0; r < tile_rows; ++r) {
+            if (row + r >= left.rows) break;
+            float* out = product.out + (row + r) * product.out_stride;
+            put(out, column, right.columns, sums[r][0] * product.factor, add);
+            put(out, column + width, right.columns, sums[r][1] * product.factor, add);
+          }
+        }
+      }
+    }
+  }
+
+  /// Three rounds of Hadamard butterflies on eight vectors that lie `step` apart.
+  static void rotate_eight(Floats* values, std::size_t step) {
+    Floats x[8];
+#pragma GCC unroll 8
+    for (std::size_t i = 0; i < 8; ++i) x[i] = values[i * step];
+#pragma GCC unroll 3
+    for (std::size_t distance = 1; distance < 8; distance *= 2) {
+#pragma GCC unroll 8
+      for (std::size_t i = 0; i < 8; ++i) {
+        if ((i & distance) != 0) continue;
+        const Floats sum = x[i] + x[i + distance];
+        x[i + distance] = x[i] - x[i + distance];
+        x[i] = sum;
+      }
+    }
+#pragma GCC unroll 8
+    for (std::size_t i = 0; i < 8; ++i) values[i * step] = x[i];
+  }
+
+  /// Rounds `count` columns into units of `Count`, and returns the sums of the integers.
+  template <std::size_t Count>
+  static Ints round_columns(const Floats* values, std::size_t count, Floats inverse,
+                            std::int32_t* units) {
+    constexpr int bits = 32 / Count;
+    const Floats shift = splat(codec::rounding_shift);
+    Ints sums{};
+    for (std::size_t c = 0; c < count; c += Count, units += lanes) {
+      Ints unit{};
+#pragma GCC unroll 4
+      for (std::size_t i = 0; i < Count; ++i) {
+        const Ints low = reinterpret_cast<Ints>(values[c + i] * inverse + shift) & 0xFFFF;
+        sums += (low ^ 0x8000) - 0x8000;
+        unit |= (low & ((1 << bits) - 1)) << (bits * static_cast<int>(i));
+      }
+      store(units, unit);
+    }
+    return sums;
+  }
+
+  static void pack(const DenseView& in, const float* weights, std::size_t strip,
+                   const PackedView& out) {
+    static_assert(rotated_columns == std::size_t{8} * 8);
+    const auto limit = static_cast<float>(out.precision);
+    const bool words = out.precision == Precision::bits12;
+    Floats values[chunk_columns];
+    for (std::size_t chunk = 0; chunk < out.chunks; ++chunk) {
+      const std::size_t first = chunk * chunk_columns;
+      const std::size_t count = least(chunk_columns, out.columns - first);
+      for (std::size_t lane = 0; lane < lanes; lane += width) {
+        read_columns(in, strip * lanes + lane, first, count, values);
+        for (std::size_t c = 0; weights != nullptr && c < least(count, in.columns - first); ++c) {
+          values[c] *= weights[first + c];
+        }
+        for (std::size_t c = 0; c < count; c += rotated_columns) {
+          for (std::size_t i = 0; i < 8; ++i) rotate_eight(values + c + 8 * i, 1);
+          for (std::size_t i = 0; i < 8; ++i) rotate_eight(values + c + i, 8);
+        }
+        // Magnitudes are compared as integers, so a value that is not finite spoils its scale.
+        auto largest = reinterpret_cast<Ints>(splat(codec::smallest_magnitude));
+        for (std::size_t c = 0; c < count; ++c) {
+          const Ints magnitude = reinterpret_cast<Ints>(values[c]) & 0x7FFFFFFF;
+          largest = magnitude > largest ? magnitude : largest;
+        }
+        const auto peak = reinterpret_cast<Floats>(largest);
+        std::int32_t* units =
+            out.units + (strip * out.units_in_row + first / (words ? 2 : 4)) * lanes + lane;
+        const std::size_t at = (strip * out.chunks + chunk) * lanes + lane;
+        store(out.sums + at, words ? round_columns<2>(values, count, limit / peak, units)
+                                   : round_columns<4>(values, count, limit / peak, units));
+        store(out.scales + at, peak / (8 * limit));  // The rotation multiplies lengths by 8.
+      }
+    }
+  }
+
+  /// Adds one chunk of the product to the `totals` of two vectors of columns.
+  template <bool Words>
+  static void add_chunk(const PackedProduct& product, std::size_t column, std::size_t chunk,
+                        Floats (*totals)[2]) {
+    constexpr std::size_t chunk_units = chunk_columns / (Words ? 2 : 4);
+    const PackedView& left = *product.left;
+    const PackedView& right = *product.right;
+    const std::size_t count = least(chunk_units, left.units_in_row - chunk * chunk_units);
+    const auto units_at = [&](std::size_t row) {
+      return (row / lanes * left.units_in_row + chunk * chunk_units) * lanes + row % lanes;
+    };
+    const auto scale_at = [&](std::size_t row) {
+      return (row / lanes * left.chunks + chunk) * lanes + row % lanes;
+    };
+    const std::int32_t* columns[2] = {right.units + units_at(column),
+                                      right.units + units_at(column + width)};
+    for (std::size_t row = 0; row < product.rows; row += tile_rows) {
+      const std::int32_t* rows = left.units + units_at(product.first_row + row);
+      const std::size_t at = scale_at(product.first_row + row);
+      Ints sums[tile_rows][2];
+#pragma GCC unroll 8
+      for (std::size_t r = 0; r < tile_rows; ++r) {
+        sums[r][0] = sums[r][1] = Ints{} - (Words ? 0 : Isa::byte_bias * left.sums[at + r]);
+      }
+      for (std::size_t k = 0; k < count * lanes; k += lanes) {
+        Ints a = load<Ints>(columns[0] + k);
+        Ints b = load<Ints>(columns[1] + k);
+        if constexpr (!Words) a = Isa::bias_bytes(a), b = Isa::bias_bytes(b);
+#pragma GCC unroll 8
+        for (std::size_t r = 0; r < tile_rows; ++r) {
+          const Ints unit = Ints{} + rows[k + r];
+          constexpr auto dot = Words ? Isa::dot_words : Isa::dot_bytes;
+          sums[r][0] = dot(sums[r][0], a, unit);
+          sums[r][1] = dot(sums[r][1], b, unit);
+        }
+      }
+#pragma GCC unroll 16
+      for (std::size_t i = 0; i < 2 * tile_rows; ++i) {
+        totals[row + i / 2][i % 2] += __builtin_convertvector(sums[i / 2][i % 2], Floats) *
+                                      left.scales[at + i / 2] *
+                                      load<Floats>(right.scales + scale_at(column + i % 2 * width));
+      }
+    }
+  }
+
+  static void multiply_packed(const PackedProduct& product) {
+    const auto add =
+        product.left->precision == Precision::bits12 ? add_chunk<true> : add_chunk<false>;
+    Floats totals[PackedProduct::max_rows][2];
+    for (std::size_t column = 0; column < product.columns; column += 2 * width) {
+      for (std::size_t r = 0; r < (product.rows + tile_rows - 1) / tile_rows * tile_rows; ++r) {
+        totals[r][0] = totals[r][1] = Floats{};
+      }
+      for (std::size_t r = 0; r < product.rows; ++r) {
+        for (std::size_t c = column; c < least(column + 2 * width, product.columns); c += lanes) {
+          __builtin_prefetch(product.out + r * product.out_stride + c, 1, 2);
+        }
+      }
+      for (std::size_t chunk = 0; chunk < product.left->chunks; ++chunk) {
+        add(product, product.first_column + column, chunk, totals);
+      }
+      for (std::size_t r = 0; r < product.rows; ++r) {
+        float* out = product.out + r * product.out_stride;
+        put(out, column, product.columns, totals[r][0], product.accumulate);
+        put(out, column + width, product.columns, totals[r][1], product.accumulate);
+      }
+    }
+  }
+
+  static Floats nearest(const RoundingGrid& grid, Floats x) {
+    if (grid.size == 0) {
+      x = x > grid.lowest ? x : splat(grid.lowest);
+      x = x < grid.highest ? x : splat(grid.highest);
+      return (x + codec::rounding_shift) - codec::rounding_shift;
+    }
+    // Comparisons are faster than a gather, and two chains of them halve the latency.
+    const std::size_t half = grid.size / 2;
+    Floats low = splat(grid.values[0]);
+    Floats high = splat(grid.values[half]);
+    for (std::size_t i = 1; i < half; ++i) {
+      low = x > grid.bounds[i] ? splat(grid.values[i]) : low;
+      high = x > grid.bounds[half + i] ? splat(grid.values[half + i]) : high;
+    }
+    return x > grid.bounds[half] ? high : low;
+  }
+
+  /// Runs `Count` vectors of trials side by side, from trial `first` on.
+  template <std::size_t Count>
+  static void try_scales(const ScaleSearch& search, std::size_t first,
+                         ScaleSearch::Result& result) {
+    Floats errors[codec::group_size][Count];
+    Floats integers[codec::group_size][Count];
+    Floats scales[Count];
+    Floats inverses[Count];
+    Floats costs[Count] = {};
+    for (std::size_t v = 0; v < Count; ++v) {
+      scales[v] = load<Floats>(search.scales + first + v * width);
+      inverses[v] = 1.0F / scales[v];
+    }
+    for (std::size_t j = 0; j < codec::group_size; ++j) {
+      Floats shifted[Count];
+      for (Floats& each : shifted) each = splat(search.values[j]);
+#pragma GCC unroll 4
+      for (std::size_t i = 0; i < j; ++i) {
+        for (std::size_t v = 0; v < Count; ++v) {
+          shifted[v] += search.steps->feedback[j][i] * errors[i][v];
+        }
+      }
+#pragma GCC unroll 2
+      for (std::size_t v = 0; v < Count; ++v) {
+        integers[j][v] = nearest(*search.grid, shifted[v] * inverses[v]);
+        const Floats rounded = integers[j][v] * scales[v];
+        errors[j][v] = search.values[j] - rounded;
+        costs[v] += search.steps->costs[j] * ((shifted[v] - rounded) * (shifted[v] - rounded));
+      }
+    }
+    float each[Count * width];
+    std::memcpy(each, costs, sizeof each);
+    for (std::size_t t = 0; t < Count * width; ++t) {
+      const bool better = first + t == 0 || each[t] < result.cost;
+      result.cost = better ? each[t] : result.cost;
+      result.trial = better ? first + t : result.trial;
+    }
+    if (result.trial < first) return;
+    const std::size_t best = result.trial - first;
+    for (std::size_t j = 0; j < codec::group_size; ++j) {
+      result.integers[j] = integers[j][best / width][best % width];
+    }
+  }
+
+  static void search_scale(const ScaleSearch& search, ScaleSearch::Result& result) {
+    if (search.trials == width) return try_scales<1>(search, 0, result);
+    for (std::size_t first = 0; first < search.trials; first += 2 * width) {
+      try_scales<2>(search, first, result);
+    }
+  }
+};
+
+}  // namespace drywood::kernels
