@@ -3,6 +3,7 @@
 # Cross-builds for 64-bit Arm in BUILD/aarch64, and tests on emulated CPUs: a Cortex-A72, a
 # Cortex-A76 and an x86 without AVX. Tiny models, and any that are named, must give the logits
 # there that they give here, and stored pages and snapshots from here must serve there.
+# Calibration must write the same file there.
 # BUILD is a build for x86-64 with the tests and the command.
 # Needs Debian with g++-aarch64-linux-gnu and qemu-user, and downloads Arm libraries through apt.
 # shellcheck source=tests/support/cross.sh
@@ -28,6 +29,7 @@ on() {
   case $cpu in
     host) "$native/$program" "$@" ;;
     Nehalem) qemu-x86_64 -cpu Nehalem "$native/$program" "$@" ;;
+    avx2) qemu-x86_64 -cpu max "$native/$program" "$@" ;;
     *) qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu "$cpu" -p "${page_size[$cpu]}" \
       "$cross/$program" "$@" ;;
   esac
@@ -100,6 +102,13 @@ on host drywood quantize "$scratch/plain" "$scratch/calibrated.dw" --effort cali
 compare "$scratch/calibrated.dw" 270 # More than one segment of attention.
 for variant in plain gemma3 gpt2; do compare "$scratch/$variant.dw" 50; done
 for model in "${models[@]}"; do compare "$model" 6; done
+
+echo "== The default effort, at $SECONDS s"
+on host tests/kernels/probe quantize "$scratch/plain" "$scratch/host.dw"
+for cpu in "${cpus[@]}" avx2; do
+  on "$cpu" tests/kernels/probe quantize "$scratch/plain" "$scratch/$cpu.dw"
+  cmp "$scratch/host.dw" "$scratch/$cpu.dw" || fail "$cpu quantizes to other bytes"
+done
 
 echo "== Stored pages and snapshots, at $SECONDS s"
 hand_over "$scratch/calibrated.dw"

@@ -66,7 +66,7 @@ ctest --test-dir "$cross" --output-on-failure --no-tests=error -R "^(${pattern//
 echo "== Logits, at $SECONDS s"
 for variant in plain gemma3 gpt2; do
   "$native/tests/make_tiny_model" "$scratch/$variant" "$variant"
-  "$native/drywood" quantize "$scratch/$variant" "$scratch/$variant.dw" >/dev/null
+  "$native/drywood" quantize "$scratch/$variant" "$scratch/$variant.dw" --effort fast >/dev/null
   models+=("$scratch/$variant.dw")
 done
 for model in "${models[@]}"; do same "$(here "$model" 50)" "$(there "$model" 50)"; done

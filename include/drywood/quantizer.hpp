@@ -15,24 +15,29 @@
 
 namespace drywood {
 
+/// From least to most: `fast`, `balanced`, `calibrated`, `tuned`.
 enum class Effort {
   fast,  ///< Searches each group's scale. Needs no text.
-  /// Fits each matrix to the float model's output on some text. Takes minutes.
+  /// Fits each matrix to the float model's output on some text.
   calibrated,
   /// Then trains the scales and norm gains to predict what the float model does, until a set time
   /// is up or it stops gaining. On held-out text the result is never worse than `calibrated`.
   tuned,
+  /// As `calibrated`, with less text, a form that multiplies faster, and up to 32 MB more. A
+  /// quantized GGUF file is imported as at `fast`, unless an option gives the text, its length, a
+  /// size or pruning.
+  balanced,
 };
 
 struct QuantizeOptions {
-  /// 4, 5, 6 or 8, for the layers. At effort `fast`, 0 is 4 for a float model, and gives each
+  /// 3, 4, 5, 6 or 8, for the layers. At effort `fast`, 0 is 4 for a float model, and gives each
   /// tensor of a quantized GGUF file the narrowest width that keeps the file's quality. At other
   /// efforts, 0 leaves the widths to `size`, whatever the source.
   int bits = 0;
   /// The same for the embedding and output head. 0 follows `bits`, but gives a tensor less than 6
   /// bits only if that keeps a GGUF file's quality, or if `size` has a better use for the bytes.
   int head_bits = 0;
-  Effort effort = Effort::fast;
+  Effort effort = Effort::balanced;
   std::size_t threads = 0;               ///< As in `BackendOptions`.
   std::shared_ptr<Executor> executor{};  ///< As in `BackendOptions`.
   bool low_priority = false;             ///< As in `BackendOptions`.
@@ -41,17 +46,20 @@ struct QuantizeOptions {
   // The rest need more effort than `fast`.
 
   /// Plain UTF-8, or JSONL with an object of "messages" or "text" on each line.
-  /// By default the model writes its own text.
+  /// By default it is a built-in text, followed by as much as the model must write to fill it up.
   std::filesystem::path text{};
-  std::size_t text_tokens = 0;  ///< How many to fit to; 0 is 16,384. Some more are held out.
+  /// How many to fit to; 0 is 4,096 at `balanced`, and otherwise 10,240. Some more are held out.
+  std::size_t text_tokens = 0;
   /// The most bytes in the file. They go where they save the most divergence, and `bits` is then
-  /// the narrowest width. If neither is set, it is the size with 4 bits in every layer.
+  /// the narrowest width. If neither is set, it is the size with 4 bits in every layer, plus
+  /// what `balanced` adds.
   std::uint64_t size = 0;
   double prune_ffn = 0;  ///< The share of each layer's FFN channels to remove.
   std::size_t drop_layers = 0;
-  /// A folder, made if it is missing and never removed, that keeps the calibrated model and, each
-  /// minute, the state of tuning. A run with the same source, text and options goes on from there;
-  /// only `effort` and `tune_time` may differ. Its files are named `drywood-checkpoint.*`.
+  /// A folder, made if it is missing and never removed, that keeps each finished layer, the
+  /// calibrated model and, each minute, the state of tuning. A run with the same source, text and
+  /// options goes on from there; only `tune_time`, and `tuned` for `calibrated`, may differ. Its
+  /// files are named `drywood-checkpoint.*`.
   std::filesystem::path checkpoint{};
   /// For effort `tuned`; 0 is half an hour. It counts the runs that this one resumes.
   Milliseconds tune_time{};
@@ -104,7 +112,7 @@ struct QuantizeReport {
   std::uint64_t bytes = 0;  ///< The size of the whole file.
   std::uint64_t parameters = 0;
   double bits_per_weight = 0;  ///< Scales and norms count; the tokenizer and header do not.
-  std::vector<Conversion> conversions{};  ///< For a GGUF file at effort `fast`.
+  std::vector<Conversion> conversions{};  ///< For a GGUF file that was not calibrated.
   KvType kv_type = KvType::int8;  ///< The file's default. Calibration measures which is fit.
   std::optional<CalibrationReport> calibration{};
   std::optional<TuningReport> tuning{};
@@ -115,10 +123,10 @@ class Quantizer {
  public:
   explicit Quantizer(QuantizeOptions options = {}) noexcept;
 
-  /// Quantizes `source`, a Hugging Face folder or a GGUF file. The bytes written do not depend
-  /// on the thread count, except through the time budget of `tuned`, nor at effort `fast` on the
-  /// machine. After a failure or a cancellation `output` is as it was, and no other file is left
-  /// outside the checkpoint.
+  /// Quantizes `source`, a Hugging Face folder or a GGUF file. The bytes written depend neither
+  /// on the machine nor on the thread count, except through the time budget of `tuned`. After a
+  /// failure or a cancellation `output` is as it was, and no other file is left outside the
+  /// checkpoint.
   Result<QuantizeReport> run(const std::filesystem::path& source,
                              const std::filesystem::path& output) const;
 

@@ -16,72 +16,98 @@
 namespace drywood {
 namespace {
 
-constexpr std::size_t default_calibration_tokens = 16384;
+constexpr std::size_t balanced_tokens = 4096;
+constexpr std::size_t calibrated_tokens = 10240;
 constexpr std::size_t max_calibration_tokens = std::size_t{1} << 22;
 
-/// What is learned from running the whole model, before any matrix is fitted.
-struct Analysis {
-  CalibrationText text;
-  std::vector<std::size_t> kept_layers;
-  std::unique_ptr<Sensitivities> sensitivities;
-};
-
-Analysis analyze(const FloatModel& source, const std::filesystem::path& output,
-                 const QuantizeOptions& options, const std::shared_ptr<Executor>& executor,
-                 const ProgressMeter& meter) {
-  const std::size_t length = calibration_length(source.config());
-  const std::size_t fitting = ceil_div(tokens_to_fit(options), length);
-  const bool samples = options.text.empty();
-  Analysis found;
-  if (!samples) found.text = read_calibration_text(source.model(), options.text, fitting);
-  const std::size_t tokens = samples ? fitting * length : token_count(found.text.fitting);
-  found.sensitivities = std::make_unique<Sensitivities>(source, tokens, output);
-  const double copied = samples ? 0.03 : 0.05;
-  const double sampled = samples ? 0.35 : copied;
-  const double measured = options.drop_layers == 0 ? 1 : 0.6;
-  const Model proxy = make_proxy(source, 6, output, *executor, meter.part(0, copied));
-  if (samples)
-    found.text = sample_calibration_text(proxy, fitting, executor, meter.part(copied, sampled));
-  found.sensitivities->measure(proxy, found.text.fitting, executor, meter.part(sampled, measured));
-  found.kept_layers = choose_layers(proxy, options.drop_layers, found.text.fitting, executor,
-                                    meter.part(measured, 1));
-  return found;
+std::vector<std::size_t> first_layers(std::size_t count) {
+  std::vector<std::size_t> layers(count);
+  std::iota(layers.begin(), layers.end(), 0);
+  return layers;
 }
 
-/// Fills in the report's losses and dropped layers.
-void fit_matrices(const FloatModel& source, const Analysis& analysis, ModelBuilder& builder,
-                  CalibrationReport& details, const std::shared_ptr<Executor>& executor,
-                  const ProgressMeter& meter) {
-  for (std::size_t i = 0; i < builder.model().matrices.size(); ++i) {
-    const auto& [id, target, stored] = builder.model().matrices[i];
-    if (target.column_factors != nullptr) continue;
-    const Buffer tiles(codec::tile_bytes(target));  // A table that is only looked up.
-    round_matrix(source, matrix_index(source.model(), id), target, tiles.data(), *executor,
-                 meter.part(0, 0), "copying");
-    builder.keep_tiles(i, tiles.bytes());
+/// The sensitivities cost more for each token than fitting does, and gain less from more tokens.
+std::size_t sensitivity_tokens(std::size_t fitted) {
+  return std::min(fitted, std::max<std::size_t>(2048, fitted / 4));
+}
+
+/// Sequences from all over the text.
+Sequences sensitivity_text(const Sequences& fitting) {
+  Sequences chosen(ceil_div(sensitivity_tokens(token_count(fitting)), fitting.front().size()));
+  for (std::size_t i = 0; i < chosen.size(); ++i) {
+    chosen[i] = fitting[i * fitting.size() / chosen.size()];
   }
-  LayerFitter fitter(source, *analysis.sensitivities, analysis.text.fitting, builder, executor);
-  const std::size_t layers = source.config().layers.size();
-  for (std::size_t index = 0; index < layers; ++index) {
-    if (std::ranges::binary_search(analysis.kept_layers, index)) {
-      fitter.fit_layer(index, meter.step(index, layers + 1));
-    } else {
-      fitter.drop_layer(index, meter.step(index, layers + 1));
-      details.dropped_layers.push_back(index);
+  return chosen;
+}
+
+/// A 6-bit copy of the source, made when it is first needed, for work that runs the whole model.
+class LazyProxy {
+ public:
+  LazyProxy(const FloatModel& source, const std::filesystem::path& output, Executor& executor)
+      : source_(source), output_(output), executor_(executor) {}
+
+  const Model& get(const ProgressMeter& meter) {
+    if (!model_) model_ = make_proxy(source_, 6, output_, executor_, meter);
+    return *model_;
+  }
+
+ private:
+  const FloatModel& source_;
+  const std::filesystem::path& output_;
+  Executor& executor_;
+  std::optional<Model> model_;
+};
+
+/// Adds sequences that the model writes, where the built-in text is too short.
+void complete_text(CalibrationText& text, std::size_t fitting, LazyProxy& proxy, WorkFile& work,
+                   const std::shared_ptr<Executor>& executor, const ProgressMeter& meter) {
+  const std::size_t missing = missing_sequences(text, fitting);
+  if (missing == 0) return;
+  if (!work.has("sampled text")) {
+    const Model& model = proxy.get(meter.part(0, 0.1));
+    std::vector<Token> tokens;
+    for (const auto& sequence : sample_sequences(model, 0, missing, executor, meter.part(0.1, 1))) {
+      tokens.insert(tokens.end(), sequence.begin(), sequence.end());
     }
+    work.put("sampled text", tokens);
   }
-  details.tensors = fitter.fit_head(meter.step(layers, layers + 1));
+  add_missing_sequences(text, fitting, work.get<Token>("sampled text"));
+}
+
+/// The layers of the source that stay.
+std::vector<std::size_t> layers_to_keep(const FloatModel& source, std::size_t dropped,
+                                        const Sequences& text, LazyProxy& proxy, WorkFile& work,
+                                        const std::shared_ptr<Executor>& executor,
+                                        const ProgressMeter& meter) {
+  if (dropped == 0) return first_layers(source.config().layers.size());
+  if (!work.has("kept layers")) {
+    const Model& model = proxy.get(meter.part(0, 0.1));
+    work.put("kept layers", choose_layers(model, dropped, text, executor, meter.part(0.1, 1)));
+  }
+  return work.get<std::size_t>("kept layers");
+}
+
+/// Rounds the tables that are only looked up, which nothing is known about.
+void round_tables(const FloatModel& source, const ModelImpl& model, WorkFile& work,
+                  Executor& executor, const ProgressMeter& meter) {
+  for (const auto& [id, target, stored] : model.matrices) {
+    if (target.column_factors != nullptr || work.has(ModelBuilder::tiles_name(id))) continue;
+    const Buffer tiles(codec::tile_bytes(target));
+    round_matrix(source, matrix_index(source.model(), id), target, tiles.data(), executor, meter,
+                 "copying");
+    work.put(ModelBuilder::tiles_name(id), tiles.bytes());
+  }
 }
 
 /// Runs the new model as a host will, with both types of KV pages. Fills in the report's
 /// divergences, and returns the type to use by default.
-KvType measure_model(const FloatModel& source, const Sequences& held_out,
-                     const ModelBuilder& builder, CalibrationReport& details,
+KvType measure_model(const FloatModel& source, const Sequences& held_out, ModelBuilder& builder,
+                     const WorkFile& work, CalibrationReport& details,
                      const std::filesystem::path& output, const std::shared_ptr<Executor>& executor,
                      const ProgressMeter& meter) {
   FloatPredictions wanted(source, held_out, executor, meter.part(0, 0.4));
   const ScratchPath trial(output);
-  builder.write(trial.path());
+  builder.write(work, trial.path());
   const std::array types{KvType::int8, KvType::f16};
   const Model model = unwrap(Model::open(trial.path()));
   const std::vector<Divergence> found = wanted.compare(model, types, meter.part(0.4, 1));
@@ -106,53 +132,77 @@ std::size_t tokens_to_fit(const QuantizeOptions& options) {
     fail(ErrorCode::invalid_argument, "text_tokens: expected at most {}, found {}",
          max_calibration_tokens, options.text_tokens);
   }
-  return options.text_tokens != 0 ? options.text_tokens : default_calibration_tokens;
+  if (options.text_tokens != 0) return options.text_tokens;
+  return options.effort == Effort::balanced ? balanced_tokens : calibrated_tokens;
 }
 
 DiskSpace check_calibration(const FloatModel& source, const QuantizeOptions& options) {
-  tokens_to_fit(options);
+  const std::size_t tokens = round_up(tokens_to_fit(options), calibration_length(source.config()));
   const std::size_t layers = source.config().layers.size();
   if (options.drop_layers >= layers) {
     fail(ErrorCode::invalid_argument, "drop_layers: expected fewer than the model's {}, found {}",
          layers, options.drop_layers);
   }
-  std::vector<std::size_t> kept(layers - options.drop_layers);  // Which ones is not known yet.
-  std::iota(kept.begin(), kept.end(), 0);
-  ModelBuilder trial(source.model(), std::move(kept), options.prune_ffn);
+  // Which layers stay is not known yet.
+  ModelBuilder trial(source.model(), first_layers(layers - options.drop_layers), options.prune_ffn);
   const std::uint64_t widest = dw_bytes(with_widths(source.model(), {.bits = 8}));
-  return {std::min(allocate_widths(trial.model(), options, {}), widest),
+  const std::uint64_t model = std::min(allocate_widths(trial.model(), options, {}), widest);
+  // A file may have fewer tokens than were asked for, and then the work file is left to grow.
+  const std::size_t fitted = options.text.empty() ? tokens : std::min(tokens, calibrated_tokens);
+  const std::uint64_t states = std::uint64_t{2} * fitted * source.config().hidden * sizeof(float);
+  return {model,
+          model + states + Sensitivities::bytes_for(source.model(), sensitivity_tokens(fitted)),
           options.effort == Effort::tuned ? widest : 0};
 }
 
 void check_disk_space(const std::filesystem::path& output, const DiskSpace& space) {
   const AtomicFile file(output, space.model);
-  const ScratchFile matrices(output, space.model);
   const ScratchFile teacher(output, space.teacher);
 }
 
 Calibrated calibrate(const FloatModel& source, const std::filesystem::path& output,
-                     const QuantizeOptions& options, const std::shared_ptr<Executor>& executor,
-                     const ProgressMeter& meter) {
+                     const QuantizeOptions& options, WorkFile& work,
+                     const std::shared_ptr<Executor>& executor, const ProgressMeter& meter) {
   const FloatMode mode;
-  const double analyzed = options.text.empty() ? 0.5 : 0.4;
-  Analysis analysis = analyze(source, output, options, executor, meter.part(0, analyzed));
-  ModelBuilder builder(source.model(), analysis.kept_layers, options.prune_ffn);
+  const std::size_t fitting = ceil_div(tokens_to_fit(options), calibration_length(source.config()));
+  const bool own_text = !options.text.empty();
+  CalibrationText text = own_text ? read_calibration_text(source.model(), options.text, fitting)
+                                  : builtin_calibration_text(source.model(), fitting);
+  // The fractions of the work at which each stage ends.
+  const double written =
+      own_text ? 0 : 0.2 * ProgressMeter::fraction(missing_sequences(text, fitting), fitting + 4);
+  const double chosen = written + (options.drop_layers == 0 ? 0 : 0.15);
+  const ProgressMeter rest = meter.part(chosen, 1);
+  std::vector<std::size_t> kept;
+  {
+    LazyProxy proxy(source, output, *executor);
+    if (!own_text) complete_text(text, fitting, proxy, work, executor, meter.part(0, written));
+    kept = layers_to_keep(source, options.drop_layers, text.fitting, proxy, work, executor,
+                          meter.part(written, chosen));
+  }
+  Sensitivities sensitivities(source, work);
+  sensitivities.measure(sensitivity_text(text.fitting), executor, rest.part(0, 0.3));
+
+  ModelBuilder builder(source.model(), kept, options.prune_ffn);
   ModelImpl& model = builder.model();
   std::vector<double> losses;
   losses.reserve(model.matrices.size());
   for (const NamedMatrix& named : model.matrices) {
-    losses.push_back((*analysis.sensitivities)[builder.source_id(named.id)].unit_loss);
+    losses.push_back(sensitivities.unit_loss(builder.source_id(named.id)));
   }
   allocate_widths(model, options, losses);
-  builder.begin(output);
 
-  CalibrationReport details{.tokens = token_count(analysis.text.fitting)};
-  fit_matrices(source, analysis, builder, details, executor, meter.part(analyzed, 0.94));
-  model.config.kv_type = measure_model(source, analysis.text.held_out, builder, details, output,
-                                       executor, meter.part(0.94, 1));
-  Calibrated result{report_on(model, 0), std::move(analysis.text)};
+  CalibrationReport details{.tokens = token_count(text.fitting)};
+  std::ranges::set_difference(first_layers(source.config().layers.size()), kept,
+                              std::back_inserter(details.dropped_layers));
+  round_tables(source, model, work, *executor, rest.part(0.3, 0.3));
+  details.tensors = LayerFitter(source, sensitivities, text.fitting, builder, work, executor)
+                        .fit(rest.part(0.3, 0.88));
+  model.config.kv_type = measure_model(source, text.held_out, builder, work, details, output,
+                                       executor, rest.part(0.88, 1));
+  Calibrated result{report_on(model, 0), std::move(text)};
   result.report.calibration = std::move(details);
-  result.report.bytes = builder.write(output);
+  result.report.bytes = builder.write(work, output);
   return result;
 }
 

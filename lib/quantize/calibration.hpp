@@ -1,4 +1,4 @@
-// Effort `calibrated`, from the text to the report.
+// Efforts `balanced` and `calibrated`, from the text to the report.
 #pragma once
 
 #include <filesystem>
@@ -8,6 +8,7 @@
 #include "quantize/calibration_text.hpp"
 #include "quantize/float_model.hpp"
 #include "quantize/progress_meter.hpp"
+#include "quantize/work_file.hpp"
 
 namespace drywood {
 
@@ -21,7 +22,8 @@ std::size_t tokens_to_fit(const QuantizeOptions& options);
 
 /// The bytes that must be free beside the output.
 struct DiskSpace {
-  std::uint64_t model = 0;  ///< Needed twice: for the file, and for its matrices as they are made.
+  std::uint64_t model = 0;
+  std::uint64_t work = 0;     ///< For the `WorkFile`.
   std::uint64_t teacher = 0;  ///< For the 8-bit copy that tuning uses.
 };
 
@@ -31,8 +33,9 @@ DiskSpace check_calibration(const FloatModel& source, const QuantizeOptions& opt
 void check_disk_space(const std::filesystem::path& output, const DiskSpace& space);
 
 /// Writes `output` only as its last step. Of `options` it reads the widths, text, size and pruning.
+/// It goes on from what `work` holds, and gives the same bytes wherever that was interrupted.
 Calibrated calibrate(const FloatModel& source, const std::filesystem::path& output,
-                     const QuantizeOptions& options, const std::shared_ptr<Executor>& executor,
-                     const ProgressMeter& meter);
+                     const QuantizeOptions& options, WorkFile& work,
+                     const std::shared_ptr<Executor>& executor, const ProgressMeter& meter);
 
 }  // namespace drywood

@@ -11,6 +11,7 @@
 #include "base/thread_pool.hpp"
 #include "base/utf8.hpp"
 #include "drywood/runner.hpp"
+#include "quantize/builtin_text.hpp"
 
 namespace drywood {
 namespace {
@@ -19,7 +20,7 @@ constexpr std::size_t fewest_sequences = 4;
 
 /// How many sequences to hold out when there are `fitting` sequences to fit to.
 std::size_t held_out_count(std::size_t fitting) {
-  return std::clamp<std::size_t>(fitting / 4, 1, 8);
+  return std::clamp<std::size_t>(fitting / 4, 1, 4);
 }
 
 /// BOS, if the tokenizer puts one before a text.
@@ -30,11 +31,12 @@ std::optional<Token> opening_token(const Tokenizer& tokenizer) {
   return framed.front();
 }
 
-/// Renders whole conversations, on a fixed date, so that a template gives the same tokens every
-/// day.
+/// Chats are rendered on a fixed date, so that a template gives the same tokens every day.
+constexpr auto calibration_time =
+    std::chrono::sys_days(std::chrono::year{2025} / 1 / 15) + std::chrono::hours(12);
+
 RenderOptions timeless_rendering() {
-  constexpr std::chrono::sys_days day = std::chrono::year{2025} / 1 / 15;
-  return {.add_generation_prompt = false, .now = day + std::chrono::hours(12)};
+  return {.add_generation_prompt = false, .now = calibration_time};
 }
 
 void append(std::vector<Token>& tokens, const std::vector<Token>& more) {
@@ -50,6 +52,20 @@ std::string content_of(const JsonField& content) {
     if (part["text"]) text += part["text"].string();
   }
   return text;
+}
+
+/// A chat with "tools" reaches the template whole, so that its calls get the model's own format.
+Result<std::vector<Token>> encode_chat(const JsonField& record, const ChatTemplate& chat,
+                                       const Tokenizer& tokenizer) {
+  std::vector<Message> messages;
+  for (const JsonField& message : record["messages"].items()) {
+    messages.push_back({message["role"].string(), content_of(message["content"])});
+  }
+  if (!record["tools"]) return chat.encode(tokenizer, messages, timeless_rendering());
+  return guard([&] {
+    const std::string text = render_json_at(chat, record.json().dump(), calibration_time);
+    return unwrap(tokenizer.encode(text, {.parse_special = true}));
+  });
 }
 
 std::vector<Token> encode_jsonl(const ModelImpl& model, std::string_view text,
@@ -79,15 +95,40 @@ std::vector<Token> encode_jsonl(const ModelImpl& model, std::string_view text,
       fail(ErrorCode::corrupt, R"({}: expected an object with "messages" or "text", found neither)",
            place);
     }
-    std::vector<Message> messages;
-    for (const JsonField& message : record["messages"].items()) {
-      messages.push_back({message["role"].string(), content_of(message["content"])});
-    }
     if (!chat) chat = compile_chat_template(model.chat, model.name);
-    const auto encoded = chat->encode(tokenizer, messages, timeless_rendering());
+    const auto encoded = encode_chat(record, *chat, tokenizer);
     if (!encoded) fail(encoded.error().code, "{}: {}", place, encoded.error().message);
     append(tokens, *encoded);
   }
+  return tokens;
+}
+
+/// What the model's tokenizer or template cannot take is left out.
+std::vector<Token> encode_builtin_text(const ModelImpl& model) {
+  const Tokenizer& tokenizer = *model.tokenizer;
+  const Result<ChatTemplate> chat =
+      guard([&] { return compile_chat_template(model.chat, model.name); });
+  if (!chat && is_system_failure(chat.error())) throw Failure(chat.error());
+  std::vector<Token> tokens;
+  const auto add = [&](const Result<std::vector<Token>>& more) {
+    if (more) append(tokens, *more);
+    if (!more && is_system_failure(more.error())) throw Failure(more.error());
+  };
+  std::vector<std::string_view> prose(builtin_prose().begin(), builtin_prose().end());
+  std::ranges::copy(builtin_more_prose(), std::back_inserter(prose));
+  const std::span<const std::string_view> tasks = builtin_tasks();
+  // The two lists are mixed evenly, so that any long part of the result has all kinds of text.
+  for (std::size_t i = 0, task = 0; i < prose.size(); ++i) {
+    add(tokenizer.encode(std::string(prose[i]) + "\n\n"));
+    for (; task * prose.size() < i * tasks.size(); ++task) {
+      if (!tasks[task].starts_with(R"({"messages")")) {
+        add(tokenizer.encode(std::string(tasks[task]) + "\n\n"));
+      } else if (chat) {
+        add(encode_chat(JsonField(parse_json(tasks[task], ""), ""), *chat, tokenizer));
+      }
+    }
+  }
+  std::erase_if(tokens, [&](Token id) { return !std::cmp_less(id, model.config.vocabulary); });
   return tokens;
 }
 
@@ -200,7 +241,7 @@ class SampledSequence {
 
 std::size_t calibration_length(const ModelConfig& config) {
   const Rope& rope = config.ropes[0];
-  const std::size_t length = std::min<std::size_t>(512, config.context);
+  const std::size_t length = std::min<std::size_t>(256, config.context);
   return rope.long_frequencies.empty() ? length : std::min(length, rope.short_context);
 }
 
@@ -282,13 +323,35 @@ Sequences sample_sequences(const Model& model, std::size_t first, std::size_t co
   return all;
 }
 
-CalibrationText sample_calibration_text(const Model& model, std::size_t fitting,
-                                        const std::shared_ptr<Executor>& executor,
-                                        const ProgressMeter& meter) {
-  const auto held = static_cast<std::ptrdiff_t>(held_out_count(fitting));
-  const Sequences all =
-      sample_sequences(model, 0, held_out_count(fitting) + fitting, executor, meter);
-  return {{all.begin() + held, all.end()}, {all.begin(), all.begin() + held}};
+CalibrationText builtin_calibration_text(const ModelImpl& model, std::size_t fitting) {
+  const std::vector<Token> tokens = encode_builtin_text(model);
+  const std::size_t length = calibration_length(model.config);
+  const std::size_t available = tokens.size() / length;
+  const std::size_t held = std::min(held_out_count(fitting), available / 4);
+  const std::optional<Token> opening = opening_token(*model.tokenizer);
+  CalibrationText text;
+  for (std::size_t i = 0; i < available; ++i) {
+    Sequences& part = i >= available - held ? text.held_out
+                      : i < fitting         ? text.fitting
+                                            : text.spare;
+    const Token* start = &tokens[i * length];
+    std::vector<Token>& added = part.emplace_back(start, start + length);
+    if (opening) added.front() = *opening;
+  }
+  return text;
+}
+
+std::size_t missing_sequences(const CalibrationText& text, std::size_t fitting) {
+  return fitting + held_out_count(fitting) - text.fitting.size() - text.held_out.size();
+}
+
+void add_missing_sequences(CalibrationText& text, std::size_t fitting,
+                           std::span<const Token> tokens) {
+  const std::size_t length = tokens.size() / missing_sequences(text, fitting);
+  for (; !tokens.empty(); tokens = tokens.subspan(length)) {
+    (text.fitting.size() < fitting ? text.fitting : text.held_out)
+        .emplace_back(tokens.data(), tokens.data() + length);
+  }
 }
 
 }  // namespace drywood

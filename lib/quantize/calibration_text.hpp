@@ -1,5 +1,5 @@
-// The text that a model is fitted to: the user's or, so that no corpus has to ship, text that the
-// model samples itself.
+// The text that a model is fitted to: the user's, or the built-in text followed by what the model
+// writes.
 #pragma once
 
 #include <cstddef>
@@ -19,7 +19,7 @@ using Sequences = std::vector<std::vector<Token>>;
 struct CalibrationText {
   Sequences fitting;
   Sequences held_out;  ///< For measuring only.
-  Sequences spare{};   ///< The rest of the user's file.
+  Sequences spare{};   ///< The rest of the user's file, or of the built-in text.
 };
 
 inline std::size_t token_count(const Sequences& sequences) {
@@ -28,7 +28,7 @@ inline std::size_t token_count(const Sequences& sequences) {
 
 constexpr std::size_t max_calibration_bytes = std::size_t{64} << 20;
 
-/// 512 tokens, or the model's context if that is shorter.
+/// 256 tokens, or the model's context if that is shorter.
 std::size_t calibration_length(const ModelConfig& config);
 
 /// Cuts a file into sequences, and takes `fitting` of them and the held-out ones from all over it,
@@ -44,9 +44,12 @@ Sequences sample_sequences(const Model& model, std::size_t first, std::size_t co
                            const std::shared_ptr<Executor>& executor,
                            const ProgressMeter& meter = {});
 
-/// The held-out sequences are the first of that list, and those for fitting follow.
-CalibrationText sample_calibration_text(const Model& model, std::size_t fitting,
-                                        const std::shared_ptr<Executor>& executor,
-                                        const ProgressMeter& meter = {});
+/// Up to `fitting` sequences from the start of the built-in text, and held-out ones from its end.
+CalibrationText builtin_calibration_text(const ModelImpl& model, std::size_t fitting);
+/// How many sequences `text` lacks for `fitting` of them and the held-out ones that go with those.
+std::size_t missing_sequences(const CalibrationText& text, std::size_t fitting);
+/// `tokens` are that many sequences, back to back.
+void add_missing_sequences(CalibrationText& text, std::size_t fitting,
+                           std::span<const Token> tokens);
 
 }  // namespace drywood

@@ -12,9 +12,9 @@ namespace drywood {
 namespace {
 
 std::string identity_of(const FloatModel& source, const QuantizeOptions& options) {
-  std::string all =
-      format_text("{} {} {} {} {} {} ", options.bits, options.head_bits, options.text_tokens,
-                  options.size, options.prune_ffn, options.drop_layers);
+  std::string all = format_text(
+      "{} {} {} {} {} {} {} {} ", version(), options.effort == Effort::balanced, options.bits,
+      options.head_bits, options.text_tokens, options.size, options.prune_ffn, options.drop_layers);
   const auto add = [&](std::span<const std::byte> bytes) { all += to_hex(hash128(bytes)); };
   if (!options.text.empty()) add(text_bytes(read_text_file(options.text, max_calibration_bytes)));
   const ModelImpl& model = source.model();
@@ -73,7 +73,7 @@ Calibrated read_record(const JsonField& record, const Model& model, std::uint64_
   details.int8_kv_divergence = record["int8_kv_divergence"].number();
   for (const JsonField& tensor : record["tensors"].items()) {
     details.tensors.push_back({tensor["name"].string(),
-                               static_cast<int>(tensor["bits"].integer(4, 8)),
+                               static_cast<int>(tensor["bits"].integer(3, 8)),
                                read_count(tensor["bytes"]), tensor["divergence"].number()});
   }
   for (const JsonField& layer : record["dropped_layers"].items()) {
@@ -130,6 +130,7 @@ void CheckpointFolder::save(const Calibrated& calibrated) const {
   AtomicFile file(record_path(), text.size());
   file.write(0, text_bytes(text));
   file.commit();
+  os::remove_file(work_path());
 }
 
 }  // namespace drywood

@@ -18,12 +18,16 @@ class CheckpointFolder {
   std::filesystem::path model_path() const { return folder_ / "drywood-checkpoint.model"; }
   std::filesystem::path tuning_path() const { return folder_ / "drywood-checkpoint.tuning"; }
 
+  /// Holds a calibration that is under way. One with another source or options starts anew.
+  WorkFile open_work(std::uint64_t size) const { return {work_path(), size, identity_}; }
+
   /// Returns nothing before the first `save`. Throws if the folder is damaged or from other work.
   std::optional<Calibrated> load() const;
-  /// Call it after the model has been written to `model_path`.
+  /// Call it after the model has been written to `model_path`. It removes the work file.
   void save(const Calibrated& calibrated) const;
 
  private:
+  std::filesystem::path work_path() const { return folder_ / "drywood-checkpoint.work"; }
   std::filesystem::path record_path() const { return folder_ / "drywood-checkpoint.json"; }
 
   std::filesystem::path folder_;

@@ -10,117 +10,141 @@
 namespace drywood {
 namespace {
 
-using GroupVector = Eigen::Matrix<double, codec::group_size, 1>;
-constexpr Eigen::Index group_width = codec::group_size;
+using codec::group_size;
 
-/// Multiplies by the Hadamard matrix from the right.
-void rotate_columns(GroupMatrix& square) {
-  for (Eigen::Index width = 1; width < group_width; width *= 2) {
-    for (Eigen::Index c = 0; c < group_width; ++c) {
-      if ((c & width) != 0) continue;
-      const GroupVector a = square.col(c);
-      square.col(c) = a + square.col(c + width);
-      square.col(c + width) = a - square.col(c + width);
+double fourth_root(double value) { return std::sqrt(std::sqrt(value)); }
+
+/// Multiplies by the Hadamard matrix from the left.
+GroupMatrix rotate_rows(GroupMatrix square) {
+  for (std::size_t distance = 1; distance < group_size; distance *= 2) {
+    for (std::size_t r = 0; r < group_size; ++r) {
+      if ((r & distance) != 0) continue;
+      for (std::size_t c = 0; c < group_size; ++c) {
+        const double sum = square[r][c] + square[r + distance][c];
+        square[r + distance][c] = square[r][c] - square[r + distance][c];
+        square[r][c] = sum;
+      }
     }
   }
+  return square;
 }
 
 /// The LDL factors of a group's Hessian after scaling and rotation. Each pivot is the cheapest
 /// column that is left. It is rounded after all the other columns that are left, because the later
 /// a column is rounded, the fewer can compensate for its error.
 struct PivotedLdl {
-  PivotedLdl(const GroupMatrix& block, const GroupVector& factors) {
-    GroupMatrix left = factors.asDiagonal() * block * factors.asDiagonal();
-    rotate_columns(left);
-    left.transposeInPlace();
-    rotate_columns(left);
-    std::array<bool, codec::group_size> taken{};
-    for (std::size_t step = order.size(); step-- > 0;) {
-      Eigen::Index pivot = -1;
-      for (Eigen::Index c = 0; c < group_width; ++c) {
-        if (!taken[static_cast<std::size_t>(c)] && (pivot < 0 || left(c, c) < left(pivot, pivot))) {
-          pivot = c;
-        }
-      }
-      const auto at = static_cast<Eigen::Index>(step);
-      taken[static_cast<std::size_t>(pivot)] = true;
-      order[step] = static_cast<std::uint8_t>(pivot);
-      costs[at] = left(pivot, pivot);
-      const GroupVector column = left.col(pivot);
-      feedback.col(at) = column / costs[at];
-      left.noalias() -= column * feedback.col(at).transpose();
+  PivotedLdl(GroupMatrix left, const GroupVector& factors) {
+    for (std::size_t r = 0; r < group_size; ++r) {
+      for (std::size_t c = 0; c < group_size; ++c) left[r][c] *= factors[r] * factors[c];
+    }
+    left = rotate_rows(transposed(rotate_rows(left)));
+    std::iota(order.begin(), order.end(), 0);
+    for (std::size_t step = group_size; step-- > 0;) {
+      const auto open = std::span(order).first(step + 1);
+      std::swap(*std::ranges::min_element(open, {}, [&](std::size_t c) { return left[c][c]; }),
+                order[step]);
+      const GroupVector& row = left[order[step]];
+      costs[step] = row[order[step]];
+      for (const std::size_t c : open.first(step))
+        add_multiple(left[c], -row[c] / costs[step], row);
+    }
+    for (std::size_t j = 0; j < group_size; ++j) {
+      for (std::size_t i = 0; i <= j; ++i) feedback[i][j] = left[order[j]][order[i]] / costs[j];
     }
   }
 
-  std::array<std::uint8_t, codec::group_size> order{};
-  GroupVector costs;
-  GroupMatrix feedback;  ///< Indexed by column and step.
+  std::array<std::uint8_t, group_size> order{};
+  GroupVector costs{};
+  GroupMatrix feedback{};  ///< From one step to a later one.
 };
 
 /// Chooses a group's column factors. Rounding errors are proportional to the stored values, so the
 /// group's loss is the product of their mean square and the sum of the steps' costs. Large factors
 /// shrink the first and raise the second. A few fixed-point iterations find the balance.
 GroupVector balance(const GroupMatrix& block, const GroupVector& inputs,
-                    const GroupVector& energies) {
+                    const GroupVector& energies, bool even) {
   // The inputs are rounded too, at a cost that error feedback cannot lower.
-  const GroupVector plain = 0.01 * inputs;
-  const GroupVector costs = block.diagonal() + plain;
-  GroupVector factors = (energies.array() / costs.array()).sqrt().sqrt();
+  constexpr double input_cost = 0.01;
+  GroupVector factors;
+  for (std::size_t c = 0; c < group_size; ++c) {
+    factors[c] = fourth_root(energies[c] / (block[c][c] + input_cost * inputs[c]));
+  }
   for (int round = 0; round < 3; ++round) {
     // Each column adds its factor squared, times a cost of its own, to the sum of the steps' costs.
     // At the best factors, those terms are proportional to the columns' w² / f².
     const PivotedLdl ldl(block, factors);
-    GroupMatrix spread = ldl.feedback;
-    // Step j's error leaves behind column j of feedback⁻ᵀ in the stored values.
-    GroupMatrix ordered;
-    for (Eigen::Index j = 0; j < group_width; ++j) ordered.row(j) = spread.row(ldl.order[j]);
-    const GroupMatrix inverse =
-        ordered.triangularView<Eigen::UnitUpper>().solve(GroupMatrix::Identity());
-    for (Eigen::Index j = 0; j < group_width; ++j) spread.col(ldl.order[j]) = inverse.col(j);
-    rotate_columns(spread);
-    const GroupMatrix errors = spread * factors.asDiagonal();
-    const GroupVector contributions =
-        (errors.array() * (errors * block).array()).colwise().sum().transpose() / 32;
-    const GroupVector own =
-        contributions.cwiseMax(0.05 * contributions.mean()).array() / factors.array().square() +
-        plain.array();
-    factors = (factors.array() * (energies.array() / own.array()).sqrt().sqrt()).sqrt();
+    // Step j's error leaves behind row j of the feedback's inverse in the stored values.
+    const GroupMatrix inverse = transposed(invert_upper(ldl.feedback));
+    GroupMatrix errors;  // Indexed by column and step.
+    for (std::size_t j = 0; j < group_size; ++j) errors[ldl.order[j]] = inverse[j];
+    errors = rotate_rows(errors);
+    for (std::size_t c = 0; c < group_size; ++c) {
+      for (double& error : errors[c]) error *= factors[c];
+    }
+    const GroupMatrix weighed = block * errors;
+    GroupVector parts;
+    for (std::size_t c = 0; c < group_size; ++c) {
+      parts[c] = std::inner_product(errors[c].begin(), errors[c].end(), weighed[c].begin(), 0.0) /
+                 group_size;
+    }
+    const double floor = 0.05 * std::accumulate(parts.begin(), parts.end(), 0.0) / group_size;
+    for (std::size_t c = 0; c < group_size; ++c) {
+      const double own =
+          std::max(parts[c], floor) / (factors[c] * factors[c]) + input_cost * inputs[c];
+      factors[c] = std::sqrt(factors[c] * fourth_root(energies[c] / own));
+    }
   }
-  // A common factor makes the stored weights and the scaled inputs of the group equally large.
-  const double stored = (energies.array() / factors.array().square()).sum();
-  const double read = ((inputs + block.diagonal()).array() * factors.array().square()).sum();
-  return factors * std::pow(stored / read, 0.25);
+  // Unless all are to be even, a common factor makes the stored weights and the scaled inputs of
+  // the group equally large.
+  double stored = 0;
+  double read = 0;
+  for (std::size_t c = 0; c < group_size; ++c) {
+    stored += energies[c] / (factors[c] * factors[c]);
+    read += (inputs[c] + block[c][c]) * factors[c] * factors[c];
+  }
+  for (double& factor : factors) factor *= even ? std::sqrt(stored) : fourth_root(stored / read);
+  return factors;
+}
+
+GroupConditioning condition_group(const PivotedLdl& ldl, std::span<const float> factors) {
+  GroupConditioning group{.order = ldl.order};
+  for (std::size_t j = 0; j < group_size; ++j) {
+    group.steps.costs[j] = static_cast<float>(ldl.costs[j]);
+    for (std::size_t i = 0; i < j; ++i) {
+      group.steps.feedback[j][i] = static_cast<float>(ldl.feedback[i][j]);
+    }
+    for (std::size_t c = 0; c < group_size; ++c) {
+      const float factor = std::popcount(c & ldl.order[j]) % 2 == 0 ? factors[c] : -factors[c];
+      group.to_stored[c][j] = 1 / (factor * group_size);
+      group.from_stored[j][c] = factor;
+    }
+  }
+  return group;
 }
 
 }  // namespace
 
-Conditioning::Conditioning(const Hessian& hessian, std::span<const float> energies,
+Conditioning::Conditioning(const Hessian& hessian, std::span<const float> energies, bool even,
                            Executor& executor)
     : groups(hessian.slots()), column_factors(hessian.columns()) {
   const double mean_energy =
       std::accumulate(energies.begin(), energies.end(), 0.0) / static_cast<double>(energies.size());
   parallel_try(executor, groups.size(), [&](std::size_t slot, std::size_t) {
-    const std::size_t first = hessian.group_in(slot) * codec::group_size;
-    const std::size_t count = std::min(codec::group_size, hessian.columns() - first);
-    GroupVector inputs = GroupVector::Zero();
-    GroupVector weights = GroupVector::Constant(1e-3 * mean_energy + 1e-30);
+    const std::size_t first = hessian.group_in(slot) * group_size;
+    const std::size_t count = std::min(group_size, hessian.columns() - first);
+    GroupVector inputs{};
+    GroupVector weights;
+    weights.fill(1e-3 * mean_energy + 1e-30);
     for (std::size_t c = 0; c < count; ++c) {
-      inputs.data()[c] = hessian.diagonal()[first + c];
-      weights.data()[c] += energies[first + c];
+      inputs[c] = hessian.diagonal()[first + c];
+      weights[c] += energies[first + c];
     }
-    const GroupVector factors = balance(hessian.block(slot), inputs, weights);
-    const PivotedLdl ldl(hessian.block(slot), factors);
-    GroupConditioning& group = groups[slot];
-    group.order = ldl.order;
-    for (std::size_t j = 0; j < codec::group_size; ++j) {
-      group.factors[j] = static_cast<float>(factors.data()[j]);
-      group.costs[j] = static_cast<float>(ldl.costs.data()[j]);
-      for (std::size_t i = 0; i < j; ++i) {
-        group.feedback[j][i] =
-            static_cast<float>(ldl.feedback(ldl.order[i], static_cast<Eigen::Index>(j)));
-      }
-    }
-    std::copy_n(group.factors.begin(), count, &column_factors[first]);
+    const GroupVector factors = balance(hessian.block(slot), inputs, weights, even);
+    std::array<float, group_size> rounded;
+    std::ranges::transform(factors, rounded.begin(),
+                           [](double x) { return static_cast<float>(x); });
+    groups[slot] = condition_group(PivotedLdl(hessian.block(slot), factors), rounded);
+    std::copy_n(rounded.begin(), count, &column_factors[first]);
   });
 }
 

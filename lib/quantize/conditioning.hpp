@@ -12,21 +12,21 @@
 
 namespace drywood {
 
-using GroupFloats = std::array<float, codec::group_size>;
-
 /// A group of weights w is stored as hadamard_rotate(w / factors) / 32. These stored values are
 /// rounded one at a time, with error feedback.
 struct GroupConditioning {
-  GroupFloats factors;
-  std::array<std::uint8_t, codec::group_size> order;  ///< The column that each step rounds.
-  /// Step j rounds its own value plus feedback[j][i] times the error of each earlier step i.
-  std::array<GroupFloats, codec::group_size> feedback;
-  GroupFloats costs;  ///< What each step's squared rounding error costs.
+  std::array<std::uint8_t, codec::group_size> order{};  ///< The column that each step rounds.
+  kernels::RoundingSteps steps{};
+  /// A row of weights times this gives the stored values in the order of the steps.
+  FloatMatrix to_stored{codec::group_size, codec::group_size};
+  FloatMatrix from_stored{codec::group_size, codec::group_size};
 };
 
 struct Conditioning {
-  /// `energies` has the mean square of each column of the weights.
-  Conditioning(const Hessian& hessian, std::span<const float> energies, Executor& executor);
+  /// `energies` has the mean square of each column of the weights. `even` gives all groups stored
+  /// values of one size, which suits group scales that have a narrow range.
+  Conditioning(const Hessian& hessian, std::span<const float> energies, bool even,
+               Executor& executor);
 
   std::vector<GroupConditioning> groups;  ///< One for each slot of the Hessian.
   std::vector<float> column_factors;

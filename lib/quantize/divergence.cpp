@@ -37,6 +37,7 @@ FloatPredictions::FloatPredictions(const FloatModel& source, Sequences sequences
       float_runner_.advance(state_[r],
                             [&](ForwardPass& pass) { pass.run_layer(index, layer.weights); });
     }
+    float_runner_.forget_weights();
     meter.report("running the float model", index + 1, layers);
   }
   head_ = source.read(source.head());

@@ -17,15 +17,21 @@ namespace drywood {
 
 /// Suits Gaussian weights, which is what the Hadamard rotation leaves. A codebook within ±32 would
 /// leave a tenth less error, but one within ±16 lets AVX2 add twice as many products in 16 bits.
-constexpr std::array<std::int8_t, 16> calibrated_codebook{-16, -12, -9, -7, -5, -3, -1, 0,
-                                                          1,   2,   4,  6,  8,  10, 12, 15};
+constexpr std::array<std::int8_t, 16> calibrated_codebook_for(WeightFormat format) noexcept {
+  if (format == WeightFormat::int3) return {-16, -10, -6, -2, 1, 5, 9, 14};
+  return {-16, -12, -9, -7, -5, -3, -1, 0, 1, 2, 4, 6, 8, 10, 12, 15};
+}
+
+/// The group scales of the foldable form. Times -16 to 15, each fits a signed byte.
+constexpr std::array<std::int8_t, 16> nibble_scales{-7, -6, -5, -4, -3, -2, -1, 1,
+                                                    2,  3,  4,  5,  6,  7,  8,  8};
 
 /// The order and the coefficients of error feedback between rows. Rows are rounded in steps, in
 /// blocks that do not depend on each other.
 struct RowOrder {
   /// The arguments are those of `Sensitivities`. Without blocks there is no feedback.
   RowOrder(const FloatMatrix& weights, std::span<const float> row_costs,
-           const FloatMatrix& fisher_blocks);
+           const FloatMatrix& fisher_blocks, Executor& executor);
 
   std::size_t block_rows;
   std::vector<std::size_t> rows;  ///< The row that each step rounds.
@@ -39,8 +45,7 @@ class FeedbackRounder {
  public:
   /// `target` gives the format, the shape and the ascending codebook. All three must outlive the
   /// rounder.
-  FeedbackRounder(const Matrix& target, const Hessian& hessian, const Conditioning& conditioning)
-      : target_(target), hessian_(hessian), conditioning_(conditioning), codebook_(target) {}
+  FeedbackRounder(const Matrix& target, const Hessian& hessian, const Conditioning& conditioning);
 
   /// Rounds `weights` into `out`, the target's zeroed bytes, and returns the cost of the errors.
   /// Now and then it tells `advance` how many more rows are done.
@@ -50,8 +55,11 @@ class FeedbackRounder {
  private:
   struct Choice;
 
-  Choice search(const GroupConditioning& group, const GroupFloats& stored, float row_scale) const;
-  float row_scale_for(const float* permuted) const;
+  using Trials = std::array<float, kernels::ScaleSearch::max_trials>;
+
+  std::size_t list_scales(const float* stored, float row_scale, Trials& out) const;
+  Choice search(const GroupConditioning& group, const float* stored, float row_scale) const;
+  std::vector<float> row_scales_for(const FloatMatrix& permuted) const;
   double round_block(const FloatMatrix& weights, const RowOrder& order, std::size_t first,
                      std::byte* out) const;
 
@@ -59,6 +67,7 @@ class FeedbackRounder {
   const Hessian& hessian_;
   const Conditioning& conditioning_;
   Codebook codebook_;
+  kernels::RoundingGrid grid_;
 };
 
 }  // namespace drywood

@@ -1,8 +1,9 @@
 #include "quantize/float_matrix.hpp"
 
 #include <algorithm>
+#include <cmath>
 
-#include "base/thread_pool.hpp"
+#include "tune/row_math.hpp"
 
 namespace drywood {
 
@@ -21,19 +22,30 @@ FloatMatrix pick_columns(const FloatMatrix& matrix, std::span<const std::size_t>
   return picked;
 }
 
-void add_gram_matrix(const DenseView& inputs, FloatMatrix& sum, Executor& executor) {
-  constexpr std::size_t band = 192;
-  const std::size_t bands = ceil_div(sum.rows, band);
-  parallel_try(executor, bands, [&](std::size_t task, std::size_t) {
-    const std::size_t first = (bands - 1 - task) * band;  // The longest bands go first.
-    const std::size_t end = std::min(first + band, sum.rows);
-    multiply_dense(
-        {.left = transpose({inputs.data + first, inputs.rows, end - first, inputs.stride}),
-         .right = {inputs.data, inputs.rows, end, inputs.stride},
-         .out = sum[first],
-         .out_stride = sum.columns,
-         .accumulate = true});
-  });
+bool factorize_cholesky(FloatMatrix& square, Executor& executor) {
+  const std::size_t size = square.rows;
+  // Subtracts what the finished rows from `from` on contribute to the `count` rows from `at` on.
+  const auto update = [&](std::size_t from, std::size_t at, std::size_t count) {
+    tune::multiply(
+        {transpose(square.block(from, at, at - from, std::min(count, size - at))),
+         square.block(from, at, at - from, size - at), square[at] + at, square.columns, true, -1},
+        executor);
+  };
+  // Wide bands read the finished rows seldom, and narrow ones leave little to single rows.
+  constexpr std::size_t wide = 128;
+  constexpr std::size_t narrow = 16;
+  for (std::size_t r = 0; r < size; ++r) {
+    if (r % wide == 0) update(0, r, wide);
+    if (r % narrow == 0) update(r / wide * wide, r, narrow);
+    float* row = square[r] + r;
+    for (std::size_t k = r / narrow * narrow; k < r; ++k) {
+      tune::add_multiple(-square[k][r], square[k] + r, size - r, row);
+    }
+    if (!(*row > 0 && std::isfinite(*row))) return false;
+    const float inverse = 1 / std::sqrt(*row);
+    for (std::size_t c = 0; c < size - r; ++c) row[c] *= inverse;
+  }
+  return true;
 }
 
 void symmetrize(FloatMatrix& square) {
@@ -46,9 +58,9 @@ void symmetrize(FloatMatrix& square) {
   }
 }
 
-float median_diagonal(const FloatMatrix& square) {
-  std::vector<float> values(square.rows);
-  for (std::size_t c = 0; c < values.size(); ++c) values[c] = square[c][c];
+float median_of(std::vector<float> values) {
+  std::ranges::replace_if(
+      values, [](float x) { return std::isnan(x); }, INFINITY);
   const auto middle = values.begin() + static_cast<std::ptrdiff_t>(values.size() / 2);
   std::ranges::nth_element(values, middle);
   return *middle;

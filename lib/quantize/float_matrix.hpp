@@ -7,6 +7,7 @@
 
 #include "backend/float_ops.hpp"
 #include "base/checked.hpp"
+#include "tune/matrix_math.hpp"
 
 namespace drywood {
 
@@ -49,10 +50,13 @@ std::vector<T> pick(const T* values, std::span<const std::size_t> indices) {
 FloatMatrix pick_rows(const FloatMatrix& matrix, std::span<const std::size_t> rows);
 FloatMatrix pick_columns(const FloatMatrix& matrix, std::span<const std::size_t> columns);
 
-/// Adds the sum of x xᵀ over the rows x of `inputs` to the lower triangle of `sum`.
-void add_gram_matrix(const DenseView& inputs, FloatMatrix& sum, Executor& executor);
+/// Replaces the upper triangle of a positive definite H with R, where H = Rᵀ R, and spoils the
+/// rest. Returns false if H is not positive definite. Columns past the square are ignored.
+bool factorize_cholesky(FloatMatrix& square, Executor& executor);
+
 /// Copies the lower triangle to the upper.
 void symmetrize(FloatMatrix& square);
-float median_diagonal(const FloatMatrix& square);
+/// NaN counts as larger than all.
+float median_of(std::vector<float> values);
 
 }  // namespace drywood

@@ -5,13 +5,9 @@
 #include <span>
 #include <vector>
 
-#include "codec/constants.hpp"
-#include "quantize/eigen.hpp"
-#include "quantize/float_matrix.hpp"
+#include "quantize/group_matrix.hpp"
 
 namespace drywood {
-
-using GroupMatrix = Eigen::Matrix<double, codec::group_size, codec::group_size>;
 
 /// The damped H, factored as L D Lᵀ in blocks of one group of columns, with identities on the
 /// diagonal of L. The groups are permuted, and a slot is a position in the new order. Rounding goes
@@ -36,8 +32,8 @@ class Hessian {
   /// slot's weights.
   DenseView feedback(std::size_t slot) const;
 
-  /// A copy of some rows with their groups in the order of the slots, padded to whole groups.
-  FloatMatrix permute(const FloatMatrix& matrix, std::size_t first, std::size_t rows) const;
+  /// A copy of some rows with their groups in the order of the slots, and zeros after them.
+  FloatMatrix permute(const FloatMatrix& matrix, std::span<const std::size_t> rows) const;
 
   /// weights += factor * right H⁻¹.
   void add_solution(const FloatMatrix& right, float factor, FloatMatrix& weights,

@@ -3,10 +3,12 @@
 // That makes each matrix correct the drift that the errors of earlier ones have caused.
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <span>
 
 #include "drywood/quantizer.hpp"
+#include "quantize/hessian.hpp"
 #include "quantize/layer_runner.hpp"
 #include "quantize/model_builder.hpp"
 #include "quantize/sensitivity.hpp"
@@ -17,13 +19,11 @@ class LayerFitter {
  public:
   /// All but the text must outlive this.
   LayerFitter(const FloatModel& source, const Sensitivities& sensitivities, const Sequences& text,
-              ModelBuilder& builder, const std::shared_ptr<Executor>& executor);
+              ModelBuilder& builder, WorkFile& work, const std::shared_ptr<Executor>& executor);
 
-  // These take the source's layers in order. One that is fitted becomes the builder's next.
-  void fit_layer(std::size_t index, const ProgressMeter& meter);
-  void drop_layer(std::size_t index, const ProgressMeter& meter);
-  /// Comes after the last layer. Returns the estimated loss of every fitted matrix, worst first.
-  std::vector<TensorLoss> fit_head(const ProgressMeter& meter);
+  /// Fits the layers and then the head, going on from what the work file holds. Returns the
+  /// estimated loss of every fitted matrix, worst first.
+  std::vector<TensorLoss> fit(const ProgressMeter& meter);
 
  private:
   /// Sums over the tokens, where x is the float model's input and z the quantized model's.
@@ -37,21 +37,28 @@ class LayerFitter {
     std::size_t source_index;
     FloatLayer floats;
     LayerWeights rounded;
-    std::vector<std::size_t> channels;  ///< The FFN channels that stay, if it is pruned.
+    std::vector<std::size_t> channels{};      ///< The FFN channels that stay, if it is pruned.
+    std::deque<std::vector<float>> biases{};  ///< Those that pruning has cut.
   };
 
   /// A matrix to round, whose input is z.
   struct Fit {
     TensorId id;  ///< In the builder's model.
     FloatMatrix weights;
-    /// The sum of (wanted output - weights z) zᵀ, which is the negative gradient of the squared
-    /// error. Empty if the weights are not to move before they are rounded.
-    FloatMatrix correction;
-    std::vector<float> row_costs;  ///< As in `Sensitivity`.
+    std::vector<float> row_costs;  ///< As in `Sensitivities`.
     FloatMatrix fisher_blocks;     ///< As in `Sensitivities`. Empty once rows have been pruned.
     Matrix* rounded;               ///< Receives the result, but keeps its bias.
   };
 
+  /// What each `Fit::rounded` points into.
+  struct Rounded {
+    std::vector<float> column_factors;
+    std::vector<Buffer> tiles{};
+  };
+
+  void fit_layer(std::size_t index, const ProgressMeter& meter);
+  void drop_layer(std::size_t index, const ProgressMeter& meter);
+  void fit_head(const ProgressMeter& meter);
   void fit_sublayer(Layer& layer, Sublayer sublayer, const ProgressMeter& meter);
   InputSums sum_inputs(const LayerRunner::Steps& steps, bool with_drift,
                        const ProgressMeter& meter);
@@ -59,12 +66,13 @@ class LayerFitter {
   void fit_output(Layer& layer, Sublayer sublayer, const FloatMatrix& wanted,
                   const ProgressMeter& meter);
   Fit make_fit(const TensorId& id, FloatMatrix weights, Matrix& rounded) const;
-  void prune_rows(Fit& fit, std::span<const std::size_t> kept);
-  std::vector<Buffer> round(const FloatMatrix& sums, std::vector<Fit> fits,
-                            const ProgressMeter& meter);
-  FloatMatrix product(const FloatMatrix& left, const FloatMatrix& right) const;
-  void set_token_weights(std::size_t layer, std::span<const std::string_view> roles);
-  void weigh(std::size_t first, const float* in, FloatMatrix& out) const;
+  void prune_rows(Fit& fit, Layer& layer);
+  Hessian factorize(const FloatMatrix& sums, std::span<const Fit> fits) const;
+  void undo_drift(const Hessian& hessian, const FloatMatrix& drift, std::span<Fit> fits);
+  Rounded round(const Hessian& hessian, std::span<const Fit> fits, const ProgressMeter& meter);
+  void weigh_first_position(std::size_t layer, std::span<const MatrixRole> roles);
+  void add_to_hessian(const float* in, FloatMatrix& hessian);
+  void add_outer_products(const FloatMatrix& left, FloatMatrix& sums);
   template <class Body>
   void for_sequences(const ProgressMeter& meter, const Body& body);
   static std::vector<float> column_energies(std::span<const Fit> fits);
@@ -72,16 +80,19 @@ class LayerFitter {
   const FloatModel& source_;
   const Sensitivities& sensitivities_;
   ModelBuilder& builder_;
+  WorkFile& work_;
   Executor& executor_;
   std::size_t length_;
   std::size_t tokens_;
   std::size_t fitted_layers_ = 0;
   std::string stage_;
-  std::vector<float> token_roots_;  ///< The square root of each token's weight in the next sums.
+  std::vector<float> token_weights_;  ///< The factors on the rows in the last `add_to_hessian`.
+  float first_weight_ = 1;
   LayerRunner runner_;
   FloatMatrix float_state_;
   FloatMatrix state_;
-  std::vector<TensorLoss> losses_;
+  tune::PackedMatrix left_;
+  tune::PackedMatrix right_;
 };
 
 }  // namespace drywood

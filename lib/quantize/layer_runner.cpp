@@ -11,6 +11,7 @@ LayerRunner::LayerRunner(const FloatModel& source, std::size_t length,
     : ForwardingBackend(unwrap(make_backend({.executor = executor}))),
       source_(source),
       executor_(std::move(executor)),
+      products_(tune::Precision::bits12, *executor_),
       pass_(source.model(), *this, elementwise_, length),
       product_(length * source.config().hidden) {
   // A layer's keys and values are not needed after it has run, so all layers use the same pages.
@@ -74,25 +75,14 @@ Status LayerRunner::linear(const LinearOp& op) {
     fail(ErrorCode::cancelled, "the pass has reached the matrix");  // `input_of` catches this.
   }
   float* result = op.accumulate ? product_.data() : op.out;
-  multiply({op.weights, op.rows, op.in, result});
+  if (op.weights->format == WeightFormat::f32) {
+    products_.forward({op.weights, op.rows, op.in, result});
+  } else {
+    unwrap(inner().linear({op.weights, op.rows, op.in, result}));
+  }
   if (observer_ != nullptr && *observer_) (*observer_)(*op.weights, op.in, result);
   if (op.accumulate) elementwise_.add({op.out, op.rows * op.weights->rows}, result);
   return {};
-}
-
-void LayerRunner::multiply(const LinearOp& op) {
-  const Matrix& matrix = *op.weights;
-  if (matrix.format != WeightFormat::f32) return unwrap(inner().linear(op));
-  for (std::size_t r = 0; matrix.bias != nullptr && r < op.rows; ++r) {
-    std::copy_n(matrix.bias, matrix.rows, op.out + r * matrix.rows);
-  }
-  const auto* weights = reinterpret_cast<const float*>(matrix.data);
-  multiply_dense({.left = {op.in, op.rows, matrix.columns, matrix.columns},
-                  .right = transpose({weights, matrix.rows, matrix.columns, matrix.columns}),
-                  .out = op.out,
-                  .out_stride = matrix.rows,
-                  .accumulate = matrix.bias != nullptr},
-                 *executor_);
 }
 
 }  // namespace drywood

@@ -8,11 +8,13 @@
 
 #include "model/forward_pass.hpp"
 #include "quantize/float_model.hpp"
+#include "tune/products.hpp"
 
 namespace drywood {
 
 /// It is the pass's backend. The fused operations keep their default bodies, so every product goes
-/// through `linear`. Matrices are f32 or quantized, and KV pages are f16.
+/// through `linear`. Matrices are quantized, or f32 and then multiplied at 12 bits. KV pages are
+/// f16.
 class LayerRunner final : private ForwardingBackend {
  public:
   /// The part of the forward pass to run.
@@ -30,15 +32,17 @@ class LayerRunner final : private ForwardingBackend {
   /// Runs `steps` on a copy of `state` up to `matrix`, or to the first matrix if that is null, and
   /// returns that matrix's input. The result is valid until the next call.
   const float* input_of(const Matrix* matrix, const float* state, const Steps& steps);
+  /// Call it when the f32 matrices that it has run are gone.
+  void forget_weights() noexcept { products_.drop_copies(); }
 
  private:
   std::string_view name() const noexcept override { return "calibration"; }
   Status embed(const EmbedOp& op) override;
   Status linear(const LinearOp& op) override;
-  void multiply(const LinearOp& op);
 
   const FloatModel& source_;
   std::shared_ptr<Executor> executor_;
+  tune::PackedProducts products_;
   ElementwiseOps elementwise_;
   ForwardPass pass_;
   Buffer pages_;

@@ -6,8 +6,6 @@
 #include "base/error.hpp"
 #include "codec/tile_writer.hpp"
 #include "model/dw_model.hpp"
-#include "quantize/feedback_rounding.hpp"
-#include "quantize/rounding.hpp"
 
 namespace drywood {
 namespace {
@@ -59,15 +57,13 @@ TensorId ModelBuilder::source_id(TensorId id) const {
 /// Every matrix that multiplies is conditioned. Its factors are zeros until it is fitted, but they
 /// already count towards the size of the file.
 Matrix ModelBuilder::matrix(const TensorId& id, std::size_t rows, std::size_t columns) {
-  Matrix target{
-      .format = WeightFormat::int4, .rows = rows, .columns = columns, .levels = default_codebook};
+  Matrix target{.format = WeightFormat::int4, .rows = rows, .columns = columns};
   if (id.layer || id.role == (model_.config.tied_head ? "embedding" : "head")) {
-    target.levels = calibrated_codebook;
     target.span = conditioned_span;
     const std::optional<Sublayer> fed = sublayer_fed_by(id.role);
     const bool shares_input = fed && fed == sublayer_fed_by(model_.matrices.back().id.role);
     target.column_factors = shares_input ? model_.matrices.back().matrix.column_factors
-                                         : keep_floats(std::vector<float>(columns));
+                                         : floats_.emplace_back(columns).data();
   }
   model_.matrices.push_back({id, target, {}});
   return target;
@@ -80,31 +76,18 @@ std::span<const float> ModelBuilder::vector(const TensorId& id, std::size_t size
   return model_.vectors.back().values;
 }
 
-void ModelBuilder::begin(const std::filesystem::path& output) {
-  offsets_ = {0};
-  for (const NamedMatrix& named : model_.matrices) {
-    offsets_.push_back(offsets_.back() + codec::tile_bytes(named.matrix));
+std::uint64_t ModelBuilder::write(const WorkFile& work, const std::filesystem::path& path) {
+  for (const auto& [id, matrix, stored] : model_.matrices) {
+    if (matrix.column_factors == nullptr) continue;
+    std::vector<float>& factors = *std::ranges::find(
+        floats_, matrix.column_factors, [](const auto& values) { return values.data(); });
+    work.read(factors_name(id), std::as_writable_bytes(std::span(factors)));
   }
-  spill_ = std::make_unique<ScratchFile>(output, offsets_.back());
-}
-
-const float* ModelBuilder::keep_floats(std::vector<float> values) {
-  return floats_.emplace_back(std::move(values)).data();
-}
-
-const float* ModelBuilder::replace_vector(const TensorId& id, std::vector<float> values) {
-  const std::span<const float> kept = floats_.emplace_back(std::move(values));
-  std::ranges::find(model_.vectors, id, &NamedVector::id)->values = kept;
-  return kept.data();
-}
-
-void ModelBuilder::keep_tiles(std::size_t index, std::span<const std::byte> tiles) {
-  spill_->write(offsets_[index], tiles);
-}
-
-std::uint64_t ModelBuilder::write(const std::filesystem::path& path) const {
+  for (auto& [id, values] : model_.vectors) {
+    if (work.has(vector_name(id))) values = floats_.emplace_back(work.get<float>(vector_name(id)));
+  }
   return write_dw(path, model_, [&](std::size_t index, std::span<std::byte> tiles) {
-    spill_->read(offsets_[index], tiles);
+    work.read(tiles_name(model_.matrices[index].id), tiles);
   });
 }
 

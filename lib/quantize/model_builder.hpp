@@ -3,12 +3,11 @@
 
 #include <deque>
 #include <filesystem>
-#include <memory>
 #include <span>
 #include <vector>
 
-#include "base/file.hpp"
 #include "model/model_impl.hpp"
+#include "quantize/work_file.hpp"
 
 namespace drywood {
 
@@ -18,22 +17,22 @@ class ModelBuilder final : private WeightSource {
   /// FFN channels. Throws if that fraction cannot be met. `source` must outlive the builder.
   ModelBuilder(const ModelImpl& source, std::vector<std::size_t> kept, double prune_ffn);
 
-  /// Its matrices have a shape and a format, but no data. The formats must be final at `begin`.
+  /// Its matrices have a shape and a format, but no data.
   ModelImpl& model() noexcept { return model_; }
   bool is_pruned() const noexcept { return pruned_; }
+  /// The numbers of its layers in the source.
+  std::span<const std::size_t> kept_layers() const noexcept { return kept_; }
   /// The same tensor in the source, where its layer may have another number.
   TensorId source_id(TensorId id) const;
 
-  /// Claims room on disk beside `output`.
-  void begin(const std::filesystem::path& output);
-  // These two return a copy that lives as long as the builder.
-  const float* keep_floats(std::vector<float> values);
-  const float* replace_vector(const TensorId& id, std::vector<float> values);
-  void keep_tiles(std::size_t index, std::span<const std::byte> tiles);
+  // Fitting leaves its results in the work file under these names.
+  static std::string tiles_name(const TensorId& id) { return id.name() + " tiles"; }
+  static std::string factors_name(const TensorId& id) { return id.name() + " factors"; }
+  /// Only for a vector that differs from the source's.
+  static std::string vector_name(const TensorId& id) { return id.name() + " values"; }
 
-  /// Writes the file, once every matrix has its tiles, and returns its size. It may be called
-  /// again.
-  std::uint64_t write(const std::filesystem::path& path) const;
+  /// Writes the file, once every matrix is in `work`, and returns its size. It may be called again.
+  std::uint64_t write(const WorkFile& work, const std::filesystem::path& path);
 
  private:
   Matrix matrix(const TensorId& id, std::size_t rows, std::size_t columns) override;
@@ -44,8 +43,6 @@ class ModelBuilder final : private WeightSource {
   bool pruned_;
   ModelImpl model_;
   std::deque<std::vector<float>> floats_;
-  std::vector<std::size_t> offsets_;
-  std::unique_ptr<ScratchFile> spill_;
 };
 
 }  // namespace drywood

@@ -1,12 +1,14 @@
 #include "quantize/pruning.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "base/access.hpp"
 #include "drywood/runner.hpp"
 #include "quantize/divergence.hpp"
 #include "quantize/hessian.hpp"
+#include "tune/row_math.hpp"
 
 namespace drywood {
 namespace {
@@ -39,7 +41,7 @@ class ChannelRemover {
     std::vector<float> norms(inverse_.rows);
     std::vector<float> diagonal(inverse_.rows);
     for (const std::size_t c : kept_) {
-      norms[c] = row_of(channels_, c).squaredNorm();
+      norms[c] = tune::dot(channels_[c], channels_[c], channels_.columns);
       diagonal[c] = inverse_[c][c];
     }
     FloatMatrix shifts(count, inverse_.rows);
@@ -51,27 +53,21 @@ class ChannelRemover {
           kept_, {}, [&](std::size_t c) { return norms[c] / std::max(diagonal[c], 1e-30F); });
       const std::size_t j = *cheapest;
       kept_.erase(cheapest);
-      row_of(shifts, k) = row_of(inverse_, j);
-      row_of(removed, k) = row_of(channels_, j);
-      for (std::size_t i = 0; i < k; ++i) {
-        row_of(shifts, k) -= shifts[i][j] * row_of(shifts, i);
-        row_of(removed, k) -= shifts[i][j] * row_of(removed, i);
+      const float inverse = 1 / std::sqrt(std::max(diagonal[j], 1e-30F));
+      for (const auto& [from, to] : {std::pair(&inverse_, &shifts), {&channels_, &removed}}) {
+        tune::add_multiple(inverse, (*from)[j], to->columns, (*to)[k]);
+        for (std::size_t i = 0; i < k; ++i) {
+          tune::add_multiple(-shifts[i][j] * inverse, (*to)[i], to->columns, (*to)[k]);
+        }
       }
-      const float root = std::sqrt(std::max(diagonal[j], 1e-30F));
-      row_of(shifts, k) /= root;
-      row_of(removed, k) /= root;
       for (const std::size_t c : kept_) diagonal[c] -= shifts[k][c] * shifts[k][c];
     }
     const DenseView across = transpose(shifts.view());
-    multiply_dense({across, shifts.view(), inverse_[0], inverse_.columns, true, -1}, executor);
-    multiply_dense({across, removed.view(), channels_[0], channels_.columns, true, -1}, executor);
+    tune::multiply({across, shifts.view(), inverse_[0], inverse_.columns, true, -1}, executor);
+    tune::multiply({across, removed.view(), channels_[0], channels_.columns, true, -1}, executor);
   }
 
  private:
-  static Eigen::Map<Eigen::VectorXf> row_of(FloatMatrix& matrix, std::size_t row) {
-    return {matrix[row], static_cast<Eigen::Index>(matrix.columns)};
-  }
-
   FloatMatrix channels_;  ///< The columns of `down`, as rows.
   FloatMatrix inverse_;
   std::vector<std::size_t> kept_;
@@ -119,7 +115,6 @@ std::vector<std::size_t> choose_layers(const Model& model, std::size_t dropped,
                                        const ProgressMeter& meter) {
   std::vector<std::size_t> kept(model.info().layers);
   std::iota(kept.begin(), kept.end(), 0);
-  if (dropped == 0) return kept;
   sequences = sequences.first(std::min<std::size_t>(sequences.size(), 6));
   const FloatMatrix wanted = predict_with_layers(model, kept, sequences, executor);
 

@@ -1,5 +1,6 @@
 #include "drywood/quantizer.hpp"
 
+#include <algorithm>
 #include <cfenv>
 
 #include "base/access.hpp"
@@ -35,6 +36,15 @@ void check_output(const std::filesystem::path& source, const std::filesystem::pa
   }
 }
 
+/// The name of an option that is set and shapes calibration, or null.
+const char* calibration_option(const QuantizeOptions& options) {
+  if (!options.text.empty()) return "text";
+  if (options.text_tokens != 0) return "text_tokens";
+  if (options.size != 0) return "size";
+  if (options.prune_ffn != 0) return "prune_ffn";
+  return options.drop_layers != 0 ? "drop_layers" : nullptr;
+}
+
 void check_options(const QuantizeOptions& options) {
   if (options.bits != 0) codec::quantized_format(options.bits);
   if (options.head_bits != 0) codec::quantized_format(options.head_bits, "head_bits");
@@ -45,20 +55,18 @@ void check_options(const QuantizeOptions& options) {
   if (tune_time != 0 && options.effort != Effort::tuned) {
     fail(ErrorCode::invalid_argument, "tune_time: only effort tuned can use it");
   }
-  if (options.effort != Effort::fast && (options.bits == 3 || options.head_bits == 3)) {
-    fail(ErrorCode::invalid_argument, "bits: only effort fast can use 3");
-  }
   if (options.effort != Effort::fast) return;
-  const std::pair<const char*, bool> given[] = {{"text", !options.text.empty()},
-                                                {"text_tokens", options.text_tokens != 0},
-                                                {"size", options.size != 0},
-                                                {"prune_ffn", options.prune_ffn != 0},
-                                                {"drop_layers", options.drop_layers != 0},
-                                                {"checkpoint", !options.checkpoint.empty()}};
-  for (const auto& [name, set] : given) {
-    if (set)
-      fail(ErrorCode::invalid_argument, "{}: effort fast cannot use it. Choose calibrated", name);
+  const char* unused = options.checkpoint.empty() ? calibration_option(options) : "checkpoint";
+  if (unused != nullptr) {
+    fail(ErrorCode::invalid_argument, "{}: effort fast cannot use it. Choose another", unused);
   }
+}
+
+/// A quantized GGUF file was fitted by its maker, and rounding it again could only add to its loss.
+bool only_rounds(const FloatModel& source, const QuantizeOptions& options) {
+  if (options.effort != Effort::balanced) return options.effort == Effort::fast;
+  const auto quantized = [](const GgufMatrix& matrix) { return matrix.type->quantized(); };
+  return calibration_option(options) == nullptr && std::ranges::any_of(source.gguf(), quantized);
 }
 
 QuantizeReport quantize_fast(const FloatModel& source, const std::filesystem::path& output,
@@ -88,7 +96,7 @@ ProgressCallback in_present_float_mode(const ProgressCallback& callback) {
   };
 }
 
-/// Efforts `calibrated` and `tuned`.
+/// All efforts but `fast`.
 QuantizeReport quantize_with_text(const FloatModel& source, const std::filesystem::path& output,
                                   const QuantizeOptions& options,
                                   const std::shared_ptr<Executor>& executor) {
@@ -99,16 +107,20 @@ QuantizeReport quantize_with_text(const FloatModel& source, const std::filesyste
   const bool tunes = options.effort == Effort::tuned;
   std::optional<CheckpointFolder> folder;
   if (!options.checkpoint.empty()) folder.emplace(source, options);
-  if (!tunes && !folder) return calibrate(source, output, options, executor, meter).report;
+  const auto calibrate_to = [&](const std::filesystem::path& path, double fraction) {
+    WorkFile work = folder ? folder->open_work(space.work) : WorkFile(output, space.work);
+    check_disk_space(path, space);  // Now that the work file has its room.
+    return calibrate(source, path, options, work, executor, meter.part(0, fraction));
+  };
+  if (!tunes && !folder) return calibrate_to(output, 1).report;
 
   std::optional<ScratchPath> scratch(std::in_place, output);
   const std::filesystem::path path = folder ? folder->model_path() : scratch->path();
   std::optional<Calibrated> calibrated = folder ? folder->load() : std::nullopt;
   double fraction = 0;
   if (!calibrated) {
-    if (folder) check_disk_space(path, space);  // The folder may be on another disk.
     fraction = tunes ? calibration_fraction(source, options, *executor) : 1;
-    calibrated = calibrate(source, path, options, executor, meter.part(0, fraction));
+    calibrated = calibrate_to(path, fraction);
     if (folder) folder->save(*calibrated);
   }
   const Model model = unwrap(Model::open(path, {.map = os::can_remove_mapped_files}));
@@ -143,8 +155,8 @@ Result<QuantizeReport> Quantizer::run(const std::filesystem::path& source,
     const std::shared_ptr<Executor> executor =
         choose_executor(options_.executor, options_.threads, options_.low_priority);
     const FloatModel model(source);
-    return options_.effort == Effort::fast ? quantize_fast(model, output, options_, *executor)
-                                           : quantize_with_text(model, output, options_, executor);
+    return only_rounds(model, options_) ? quantize_fast(model, output, options_, *executor)
+                                        : quantize_with_text(model, output, options_, executor);
   });
 }
 

@@ -6,7 +6,7 @@
 #include <map>
 #include <numeric>
 
-#include "base/thread_pool.hpp"
+#include "base/exact_math.hpp"
 #include "quantize/feedback_rounding.hpp"
 #include "quantize/layer_runner.hpp"
 #include "tune/row_math.hpp"
@@ -30,26 +30,26 @@ std::size_t output_block(const TensorId& id) {
   return sublayer_fed_by(id.role) == Sublayer::ffn ? 192 : 576;
 }
 
-std::size_t block_columns(const NamedMatrix& named) {
-  return named.id.layer ? std::min(named.matrix.rows, output_block(named.id)) : 0;
+std::size_t block_columns(const TensorId& id, std::size_t rows) {
+  return id.layer ? std::min(rows, output_block(id)) : 0;
 }
 
-std::vector<std::uint64_t> block_offsets(const ModelImpl& model) {
-  std::vector<std::uint64_t> offsets{0};
-  for (const NamedMatrix& named : model.matrices) {
-    offsets.push_back(offsets.back() + named.matrix.rows * block_columns(named) * sizeof(float));
+/// Conditioning and error feedback bring the columns' energies and the inputs' variances down to
+/// about their geometric means. `inputs` has the lower triangle of a block of their Hessian.
+double block_loss(const float* inputs, std::span<const double> energies, Executor& executor) {
+  const std::size_t size = energies.size();
+  FloatMatrix root(size, size);
+  for (std::size_t r = 0; r < size; ++r) {
+    for (std::size_t c = 0; c <= r; ++c) root[c][r] = inputs[r * input_block + c];
+    root[r][r] = 1.002F * root[r][r] + 1e-30F;
   }
-  return offsets;
-}
-
-/// Adds the diagonal blocks of valuesᵀ values to `blocks`, in which they are stacked.
-void add_block_grams(const DenseView& values, FloatMatrix& blocks, Executor& executor) {
-  parallel_try(executor, ceil_div(blocks.rows, blocks.columns), [&](std::size_t i, std::size_t) {
-    const std::size_t first = i * blocks.columns;
-    const DenseView part{values.data + first, values.rows,
-                         std::min(blocks.columns, blocks.rows - first), values.stride};
-    multiply_dense({transpose(part), part, blocks[first], blocks.columns, true});
-  });
+  if (!factorize_cholesky(root, executor)) return NAN;
+  double logarithms = 0;
+  for (std::size_t c = 0; c < size; ++c) {
+    if (!std::isfinite(energies[c])) return NAN;
+    logarithms += exact::log(energies[c] * root[c][c] * root[c][c]);
+  }
+  return static_cast<double>(size) * exact::exp(logarithms / static_cast<double>(size));
 }
 
 }  // namespace
@@ -57,224 +57,236 @@ void add_block_grams(const DenseView& values, FloatMatrix& blocks, Executor& exe
 /// The sums for one matrix.
 class Sensitivities::Accumulator {
  public:
-  explicit Accumulator(const NamedMatrix& named) : inputs_(named.matrix.columns, input_block) {
-    const std::size_t rows = named.matrix.rows;
-    sums_.row_costs.resize(rows);
-    if (named.id.layer) blocks_ = FloatMatrix(rows, block_columns(named));
-  }
+  Accumulator(const TensorId& id, const FloatMatrix& weights, std::size_t length)
+      : id_(id),
+        weights_(weights),
+        length_(length),
+        row_costs_(weights.rows),
+        blocks_(id.layer ? weights.rows : 0, block_columns(id, weights.rows)),
+        inputs_(weights.columns, input_block) {}
 
-  void add(std::size_t count, const float* in, const float* d_out, Executor& executor) {
-    const std::size_t rows = sums_.row_costs.size();
-    FloatMatrix weighted(count, inputs_.rows);
+  void add(std::size_t count, const float* in, const float* d_out, tune::PackedMatrix& scratch,
+           Executor& executor) {
+    const std::size_t rows = weights_.rows;
+    std::vector<float> roots(count);
     for (std::size_t t = 0; t < count; ++t) {
       const float* gradient = d_out + t * rows;
-      tune::add_products(gradient, gradient, nullptr, rows, sums_.row_costs.data());
-      const float root =
-          std::sqrt(sums_.token_costs.emplace_back(tune::dot(gradient, gradient, rows)));
-      const float* input = in + t * inputs_.rows;
-      std::transform(input, input + inputs_.rows, weighted[t], [&](float x) { return x * root; });
+      tune::add_products(gradient, gradient, nullptr, rows, row_costs_.data());
+      const float cost = tune::dot(gradient, gradient, rows);
+      roots[t] = std::sqrt(cost);
+      total_cost_ += cost;
+      if (tokens_++ % length_ == 0) first_cost_ += cost;
     }
-    add_block_grams(weighted.view(), inputs_, executor);
-    if (blocks_.rows != 0) add_block_grams({d_out, count, rows, rows}, blocks_, executor);
+    // The first position's cost can dwarf all others, which 7 bits would then lose.
+    scratch.assign(transpose({in, count, inputs_.rows, inputs_.rows}), tune::Precision::bits12,
+                   executor, roots.data());
+    add_gram_blocks(scratch, input_block, inputs_[0], executor);
+    if (blocks_.rows == 0) return;
+    // A few tokens have far larger gradients than the rest. Giving all the same length makes the
+    // correlations less noisy.
+    for (float& root : roots) root = 1 / (root + 1e-12F);
+    scratch.assign(transpose({d_out, count, rows, rows}), tune::Precision::bits7, executor,
+                   roots.data());
+    add_gram_blocks(scratch, blocks_.columns, blocks_[0], executor);
   }
 
-  /// For a tied head, takes the gradients by all the rows that were looked up.
-  void set_lookups(const FloatMatrix& gradients, Executor& executor) {
-    sums_.embedding_fisher = FloatMatrix(gradients.columns, gradients.columns);
-    add_gram_matrix(gradients.view(), sums_.embedding_fisher, executor);
-  }
-
-  /// They are final after `finish`.
-  const FloatMatrix& blocks() const noexcept { return blocks_; }
-
-  Sensitivity finish(const FloatMatrix& weights) {
-    const double total = std::accumulate(sums_.token_costs.begin(), sums_.token_costs.end(), 1e-30);
-    const float mean = 0.5F / static_cast<float>(sums_.token_costs.size());
-    for (float& value : blocks_.values) value *= mean;
-    for (float& value : sums_.embedding_fisher.values) value *= mean;
-    symmetrize(sums_.embedding_fisher);
-    for (float& cost : sums_.row_costs) cost = cost * mean + 1e-30F;
-    const RowOrder order(weights, sums_.row_costs, blocks_);
-    std::vector<double> energies(weights.columns, 1e-60);
-    for (std::size_t step = 0; step < weights.rows; ++step) {
-      const float* row = weights[order.rows[step]];
+  void finish(const ModelImpl& model, WorkFile& work, Executor& executor) {
+    const float mean = 0.5F / static_cast<float>(tokens_);
+    for (float& cost : row_costs_) cost = cost * mean + 1e-30F;
+    rescale_blocks();
+    const RowOrder order(weights_, row_costs_, blocks_, executor);
+    std::vector<double> energies(weights_.columns, 1e-60);
+    for (std::size_t step = 0; step < weights_.rows; ++step) {
+      const float* row = weights_[order.rows[step]];
       const double cost = order.costs[step];
-      for (std::size_t c = 0; c < weights.columns; ++c) energies[c] += cost * row[c] * row[c];
+      for (std::size_t c = 0; c < weights_.columns; ++c) energies[c] += cost * row[c] * row[c];
     }
-    for (std::size_t first = 0; first < weights.columns; first += input_block) {
-      sums_.unit_loss += block_loss(first, energies) / total;
+    double loss = 0;
+    for (std::size_t first = 0; first < energies.size(); first += input_block) {
+      const std::size_t count = std::min(input_block, energies.size() - first);
+      loss += block_loss(inputs_[first], {&energies[first], count}, executor) / total_cost_;
     }
-    if (blocks_.rows == 0) sums_.unit_loss *= head_loss_factor;
-    return std::move(sums_);
+    const std::string name = id_.name();
+    if (!std::isfinite(loss)) {
+      fail(ErrorCode::corrupt, "{}: the gradients of {} are not finite. Check its weights",
+           model.name, quote(name));
+    }
+    work.put(name + " row costs", row_costs_);
+    work.put(name + " fisher", blocks_.values);
+    work.put(name + " unit loss",
+             std::array{id_.layer ? loss : loss * head_loss_factor, 1 - first_cost_ / total_cost_});
   }
 
  private:
-  /// Conditioning and error feedback bring the columns' energies and the inputs' variances down to
-  /// about their geometric means.
-  double block_loss(std::size_t first, std::span<const double> energies) const {
-    const std::size_t count = std::min(input_block, inputs_.rows - first);
-    const auto size = static_cast<Eigen::Index>(count);
-    Eigen::MatrixXd block = Eigen::Map<const Eigen::MatrixXf, 0, Eigen::OuterStride<input_block>>(
-                                inputs_[first], size, size)
-                                .cast<double>();
-    block.diagonal() = 1.002 * block.diagonal().array() + 1e-30;
-    const Eigen::LLT<Eigen::MatrixXd> root(block);
-    double logarithms = 2 * root.matrixLLT().diagonal().array().log().sum();
-    for (const double energy : energies.subspan(first, count)) logarithms += std::log(energy);
-    return static_cast<double>(count) * std::exp(logarithms / static_cast<double>(count));
+  /// Gives the blocks the row costs as their diagonal, and shrinks their correlations: those
+  /// differ from token to token, and between the FFN's channels they are mostly noise.
+  void rescale_blocks() {
+    const float kept = sublayer_fed_by(id_.role) == Sublayer::ffn ? 0.27F : 0.5F;
+    std::vector<float> factors(blocks_.rows);
+    for (std::size_t r = 0; r < blocks_.rows; ++r) {
+      const std::size_t place = r % blocks_.columns;
+      factors[r] = std::sqrt(row_costs_[r] / (blocks_[r][place] + 1e-30F));
+      for (std::size_t c = 0; c < place; ++c)
+        blocks_[r][c] *= kept * factors[r] * factors[r - place + c];
+      blocks_[r][place] = row_costs_[r];
+    }
   }
 
-  Sensitivity sums_;
+  TensorId id_;
+  const FloatMatrix& weights_;
+  std::size_t length_;
+  std::vector<float> row_costs_;
+  std::size_t tokens_ = 0;
+  double total_cost_ = 1e-30;
+  double first_cost_ = 0;  ///< Of the first position of each sequence.
   FloatMatrix blocks_;
   FloatMatrix inputs_;  ///< Blocks of the Hessian, with each token weighted by its cost.
 };
 
-/// Takes all sequences forward through one layer after another, and then backward in the same way.
-/// On the way back, a layer's activations are computed again from its input. That input is stored
-/// as bfloat16, which is finer than the int8 that it is rounded to anyway.
+/// Takes all sequences forward through one layer after another, and then backward in the same way,
+/// with weights of 7 bits. On the way back, a layer's activations are computed again from its
+/// input. That input is stored as bfloat16, which is finer than the int8 that it is rounded to.
 class Sensitivities::Measurement {
  public:
-  Measurement(Sensitivities& found, const Model& proxy, const Sequences& sequences,
+  Measurement(Sensitivities& found, const Sequences& sequences,
               const std::shared_ptr<Executor>& executor)
-      : found_(found),
-        config_(found.source_.config()),
+      : source_(found.source_),
+        work_(found.work_),
         executor_(*executor),
-        student_(proxy),
-        backend_(unwrap(make_backend({.executor = executor}))),
-        products_(*backend_, executor_),
-        sequences_(sequences.size()),
+        products_(tune::Precision::bits7, executor_),
         length_(sequences.front().size()),
-        pass_(student_, products_, backend_, executor_, length_),
-        state_(LayerRunner(found.source_, length_, executor).embed(sequences)),
-        bfloats_(length_ * config_.hidden) {}
+        pass_(source_.model(), nullptr, products_, unwrap(make_backend({.executor = executor})),
+              executor_, length_),
+        state_(LayerRunner(source_, length_, executor).embed(sequences)) {}
 
-  void forward(std::size_t layer, const ProgressMeter& meter) {
-    for (std::size_t s = 0; s < sequences_; ++s) {
-      float* state = state_[s * length_];
-      std::transform(state, state + bfloats_.size(), bfloats_.begin(), [](float x) {
-        return static_cast<std::uint16_t>((std::bit_cast<std::uint32_t>(x) + 0x8000) >> 16);
-      });
-      found_.states_->write(offset_of(layer, s), std::as_bytes(std::span(bfloats_)));
-      pass_.forward_layer(layer, state);
-      meter.report(measuring_stage, s + 1, sequences_);
-    }
-    release_weights();
+  /// The activations on the way forward, and their gradients on the way back.
+  std::span<float> state() { return state_.values; }
+
+  void forward(std::size_t index, const ProgressMeter& meter) {
+    std::vector<std::uint16_t> bfloats(state_.values.size());
+    std::ranges::transform(state_.values, bfloats.begin(), [](float x) {
+      return static_cast<std::uint16_t>((std::bit_cast<std::uint32_t>(x) + 0x8000) >> 16);
+    });
+    work_.put(format_text("input {}", index), bfloats);
+    const FloatLayer layer = source_.read_layer(index);
+    for_sequences(meter,
+                  [&](std::size_t at) { pass_.forward_layer(index, layer.weights, state_[at]); });
   }
 
-  /// From here on `state_` is the gradient by the state.
   void start_backward(const ProgressMeter& meter) {
-    for (std::size_t s = 0; s < sequences_; ++s) {
-      pass_.backward_head(state_[s * length_], s, observer_);
-      meter.report(measuring_stage, s + 1, sequences_);
-    }
-    release_weights();
+    const FloatMatrix head = source_.read(source_.head());
+    accumulators_.try_emplace(head.matrix().data, source_.head(), head, length_);
+    for_sequences(meter, [&](std::size_t at) {
+      pass_.backward_head(head.matrix(), state_[at], at / length_, observer_);
+    });
   }
 
-  void backward(std::size_t layer, const ProgressMeter& meter) {
-    std::vector<float> in(bfloats_.size());
-    for (std::size_t s = 0; s < sequences_; ++s) {
-      found_.states_->read(offset_of(layer, s), std::as_writable_bytes(std::span(bfloats_)));
-      std::ranges::transform(bfloats_, in.begin(),
+  void backward(std::size_t index, const ProgressMeter& meter) {
+    const auto bfloats = work_.get<std::uint16_t>(format_text("input {}", index));
+    const FloatLayer layer = source_.read_layer(index);
+    for (const auto& [role, weights] : layer.matrices) {
+      accumulators_.try_emplace(weights.matrix().data, TensorId{index, role}, weights, length_);
+    }
+    std::vector<float> in(length_ * state_.columns);
+    for_sequences(meter, [&](std::size_t at) {
+      std::ranges::transform(std::span(&bfloats[at * state_.columns], in.size()), in.begin(),
                              [](std::uint32_t bits) { return std::bit_cast<float>(bits << 16); });
-      pass_.backward_layer(layer, in.data(), state_[s * length_], observer_);
-      meter.report(measuring_stage, s + 1, sequences_);
-    }
-    release_weights();
-    for (const NamedMatrix& named : student_.impl().matrices) {
-      if (named.id.layer == layer) finish(named.id, named.matrix);
-    }
-  }
-
-  void finish_head() {
-    const Matrix& head = student_.impl().weights.head;
-    if (config_.tied_head) {
-      for (float& value : state_.values) value *= config_.embedding_scale;
-      accumulators_.at(head.data).set_lookups(state_, executor_);
-    }
-    finish(found_.source_.head(), head);
+      pass_.backward_layer(index, layer.weights, in.data(), state_[at], observer_);
+    });
+    if (index == 0 && source_.config().tied_head) finish_lookups();
   }
 
  private:
-  std::uint64_t offset_of(std::size_t layer, std::size_t sequence) const {
-    return std::uint64_t{layer * sequences_ + sequence} * bfloats_.size() * sizeof(std::uint16_t);
-  }
-
-  void release_weights() {
+  /// Calls `body` with the first row of each sequence, and then finishes the matrices that it ran.
+  template <class Body>
+  void for_sequences(const ProgressMeter& meter, const Body& body) {
+    for (std::size_t at = 0; at < state_.rows; at += length_) {
+      body(at);
+      meter.report(measuring_stage, at + length_, state_.rows);
+    }
+    for (auto& [data, sums] : accumulators_) sums.finish(source_.model(), work_, executor_);
+    accumulators_.clear();
     products_.drop_copies();
-    for (const NamedMatrix& named : student_.impl().matrices) {
-      named.stored.release(named.stored.bytes);
-    }
   }
 
-  Accumulator& accumulator_of(const Matrix& matrix) {
-    const auto& all = student_.impl().matrices;
-    const auto named = std::ranges::find(all, matrix.data, [](auto& n) { return n.matrix.data; });
-    return accumulators_.try_emplace(matrix.data, *named).first->second;
+  void finish_lookups() {
+    FloatMatrix sums(state_.columns, state_.columns);
+    scratch_.assign(transpose(state_.view()), tune::Precision::bits12, executor_);
+    add_gram_blocks(scratch_, sums.columns, sums[0], executor_);
+    symmetrize(sums);
+    const float scale = source_.config().embedding_scale;
+    for (float& sum : sums.values) sum *= 0.5F * scale * scale / static_cast<float>(state_.rows);
+    work_.put("lookups", sums.values);
   }
 
-  void finish(const TensorId& id, const Matrix& matrix) {
-    const FloatModel& source = found_.source_;
-    const std::size_t index = matrix_index(source.model(), id);
-    Accumulator& sums = accumulators_.at(matrix.data);
-    found_.all_[index] = sums.finish(source.read(id));
-    if (!std::isfinite(found_.all_[index].unit_loss)) {
-      fail(ErrorCode::corrupt, "{}: the gradients of {} are not finite. Check its weights",
-           source.model().name, quote(id.name()));
-    }
-    found_.blocks_.write(found_.offsets_[index], std::as_bytes(std::span(sums.blocks().values)));
-    accumulators_.erase(matrix.data);
-  }
-
-  Sensitivities& found_;
-  const ModelConfig& config_;
+  const FloatModel& source_;
+  WorkFile& work_;
   Executor& executor_;
-  const tune::Student student_;
-  std::shared_ptr<Backend> backend_;
-  tune::Int8Products products_;
-  std::size_t sequences_;
+  tune::PackedProducts products_;
   std::size_t length_;
   tune::TrainingPass pass_;
   FloatMatrix state_;
-  std::vector<std::uint16_t> bfloats_;                    ///< One sequence's state.
-  std::map<const std::byte*, Accumulator> accumulators_;  ///< The key is the address of the codes.
+  tune::PackedMatrix scratch_;
+  std::map<const std::byte*, Accumulator> accumulators_;  ///< By the address of the weights.
   const tune::GradientObserver observer_ = [this](const Matrix& matrix, std::size_t rows,
                                                   const float* in, const float* d_out) {
-    accumulator_of(matrix).add(rows, in, d_out, executor_);
+    accumulators_.at(matrix.data).add(rows, in, d_out, scratch_, executor_);
   };
 };
 
-Sensitivities::Sensitivities(const FloatModel& source, std::size_t tokens,
-                             const std::filesystem::path& output)
-    : source_(source),
-      all_(source.model().matrices.size()),
-      offsets_(block_offsets(source.model())),
-      blocks_(output, offsets_.back()),
-      states_(std::make_unique<ScratchFile>(output, std::uint64_t{tokens} * source.config().hidden *
-                                                        source.config().layers.size() *
-                                                        sizeof(std::uint16_t))) {}
+std::uint64_t Sensitivities::bytes_for(const ModelImpl& source, std::size_t tokens) {
+  const std::uint64_t state = std::uint64_t{tokens} * source.config.hidden;
+  std::uint64_t floats = state + source.config.hidden * source.config.hidden;
+  for (const auto& [id, matrix, stored] : source.matrices) {
+    floats += matrix.rows * (block_columns(id, matrix.rows) + 1);
+  }
+  return floats * sizeof(float) + state * source.config.layers.size() * sizeof(std::uint16_t);
+}
 
-void Sensitivities::measure(const Model& proxy, const Sequences& sequences,
-                            const std::shared_ptr<Executor>& executor, const ProgressMeter& meter) {
+void Sensitivities::measure(const Sequences& sequences, const std::shared_ptr<Executor>& executor,
+                            const ProgressMeter& meter) {
   const std::size_t layers = source_.config().layers.size();
-  Measurement measurement(*this, proxy, sequences, executor);
-  for (std::size_t i = 0; i < layers; ++i) {
-    measurement.forward(i, meter.part(0, 0.2).step(i, layers));
+  const std::string state = "measured state";
+  std::size_t step = work_.step(state);
+  if (step > 2 * layers) return;
+  Measurement measurement(*this, sequences, executor);
+  if (step > 0) work_.read(state, std::as_writable_bytes(measurement.state()));
+  for (; step <= 2 * layers; work_.put(state, measurement.state(), ++step)) {
+    if (step < layers) {
+      measurement.forward(step, meter.part(0, 0.2).step(step, layers));
+    } else if (step == layers) {
+      measurement.start_backward(meter.part(0.2, 0.3));
+    } else {
+      measurement.backward(2 * layers - step, meter.part(0.3, 1).step(step - layers - 1, layers));
+    }
   }
-  measurement.start_backward(meter.part(0.2, 0.3));
-  for (std::size_t i = 0; i < layers; ++i) {
-    measurement.backward(layers - 1 - i, meter.part(0.3, 1).step(i, layers));
-  }
-  measurement.finish_head();
-  states_.reset();
+}
+
+std::vector<float> Sensitivities::row_costs(const TensorId& id) const {
+  return work_.get<float>(id.name() + " row costs");
+}
+
+double Sensitivities::fraction_after_first(const TensorId& id) const {
+  return work_.get<double>(id.name() + " unit loss").at(1);
 }
 
 FloatMatrix Sensitivities::fisher_blocks(const TensorId& id) const {
-  const std::size_t index = matrix_index(source_.model(), id);
-  const NamedMatrix& named = source_.model().matrices[index];
-  if (!named.id.layer) return {};
-  FloatMatrix blocks(named.matrix.rows, block_columns(named));
-  blocks_.read(offsets_[index], std::as_writable_bytes(std::span(blocks.values)));
+  if (!id.layer) return {};
+  const std::size_t rows = source_.model().matrices[matrix_index(source_.model(), id)].matrix.rows;
+  FloatMatrix blocks(rows, block_columns(id, rows));
+  work_.read(id.name() + " fisher", std::as_writable_bytes(std::span(blocks.values)));
   return blocks;
+}
+
+FloatMatrix Sensitivities::embedding_fisher() const {
+  FloatMatrix sums(source_.config().hidden, source_.config().hidden);
+  work_.read("lookups", std::as_writable_bytes(std::span(sums.values)));
+  return sums;
+}
+
+double Sensitivities::unit_loss(const TensorId& id) const {
+  const std::string name = id.name() + " unit loss";
+  return work_.has(name) ? work_.get<double>(name).at(0) : 0;
 }
 
 }  // namespace drywood

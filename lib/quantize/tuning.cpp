@@ -20,9 +20,9 @@ ProgressCallback relay_to(const tune::CancelCheck& check) {
   };
 }
 
-/// Gives the sequence for each step: new ones that the teacher samples, or those of the user's
-/// file, repeated as needed. The sequences that calibration was fitted to come last, because the
-/// model's errors on them are untypically small.
+/// Gives the sequence for each step: the rest of the built-in text and then what the teacher
+/// samples, or those of the user's file, repeated as needed. The sequences that calibration was
+/// fitted to come last, because the model's errors on them are untypically small.
 class TrainingText {
  public:
   TrainingText(const FloatModel& source, const Model& teacher, const CalibrationText& text,
@@ -31,19 +31,19 @@ class TrainingText {
         executor_(executor),
         samples_(options.text.empty()),
         used_(text.held_out.size() + text.fitting.size()) {
-    if (samples_) return;
     Sequences spare =
-        read_calibration_text(source.model(), options.text, text.fitting.size()).spare;
+        samples_ ? builtin_calibration_text(source.model(), text.fitting.size()).spare
+                 : read_calibration_text(source.model(), options.text, text.fitting.size()).spare;
     std::mt19937_64 random(spare.size());
     for (std::size_t i = spare.size(); i > 0; --i) {
       std::swap(spare[i - 1], spare[random() % i]);
       from_file_.push_back(std::move(spare[i - 1]));
     }
-    from_file_.insert(from_file_.end(), text.fitting.begin(), text.fitting.end());
+    if (!samples_) from_file_.insert(from_file_.end(), text.fitting.begin(), text.fitting.end());
   }
 
   std::span<const Token> at(std::size_t step, const tune::CancelCheck& check) {
-    if (!samples_) return from_file_[step % from_file_.size()];
+    if (!samples_ || step < from_file_.size()) return from_file_[step % from_file_.size()];
     if (step - first_sampled_ >= sampled_.size()) {
       sampled_ = sample_sequences(teacher_, used_ + step, sampled_at_once, executor_,
                                   ProgressMeter(relay_to(check)));

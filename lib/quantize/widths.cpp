@@ -6,7 +6,7 @@
 #include "base/error.hpp"
 #include "codec/tile_writer.hpp"
 #include "model/dw_model.hpp"
-#include "quantize/rounding.hpp"
+#include "quantize/feedback_rounding.hpp"
 
 namespace drywood {
 namespace {
@@ -17,7 +17,8 @@ struct WiderFormat {
   double saving;  ///< The fall in the squared error, as a fraction of the squared weights.
 };
 
-constexpr std::array wider_formats{WiderFormat{WeightFormat::int4, WeightFormat::int5, 3.9e-3},
+constexpr std::array wider_formats{WiderFormat{WeightFormat::int3, WeightFormat::int4, 1.5e-2},
+                                   WiderFormat{WeightFormat::int4, WeightFormat::int5, 3.9e-3},
                                    WiderFormat{WeightFormat::int5, WeightFormat::int6, 1.1e-3},
                                    WiderFormat{WeightFormat::int6, WeightFormat::int8, 3.3e-4}};
 
@@ -28,17 +29,41 @@ WeightFormat asked_format(const TensorId& id, const ModelConfig& config,
   return codec::quantized_format(config.sensitive_embeddings ? 8 : std::max(options.bits, 6));
 }
 
+/// Changes the width of a matrix. With `folds`, one in a layer gets the scales that kernels can
+/// fold into its values. That speeds up only prefill, in which the head has no part.
+void set_format(NamedMatrix& named, WeightFormat format, bool folds) {
+  Matrix& matrix = named.matrix;
+  const bool calibrated = matrix.column_factors != nullptr;
+  const bool nibbles = folds && named.id.layer && codec::format_bits(format) <= 5;
+  matrix.format = format;
+  matrix.levels = calibrated ? calibrated_codebook_for(format) : default_codebook_for(format);
+  matrix.scaling = nibbles ? GroupScales::nibbles : GroupScales::bytes;
+  matrix.scale_levels = nibbles ? nibble_scales : decltype(nibble_scales){};
+}
+
+/// Small models lose most to rounding, and a few megabytes cost them little, so the default effort
+/// gives the layers 11/16 of a bit more for each weight, up to a limit.
+std::uint64_t extra_bytes(const ModelImpl& plan) {
+  constexpr std::uint64_t limit = 32'000'000;
+  std::uint64_t weights = 0;
+  for (const auto& [id, matrix, stored] : plan.matrices) {
+    if (id.layer) weights += matrix.rows * matrix.columns;
+  }
+  return std::min(weights * 11 / 128, limit);
+}
+
 /// Widens matrices greedily, by at most `spare` bytes in all. One with a loss of 0 stays as it is.
 void spend_bytes(std::span<NamedMatrix> matrices, std::span<const double> losses,
-                 std::uint64_t spare) {
+                 std::uint64_t spare, bool folds) {
   // The saving per byte, the matrix's index, the added bytes and the wider format.
   std::priority_queue<std::tuple<double, std::size_t, std::uint64_t, WeightFormat>> upgrades;
   const auto add_upgrade = [&](std::size_t index) {
     const Matrix& matrix = matrices[index].matrix;
     const auto* wider = std::ranges::find(wider_formats, matrix.format, &WiderFormat::from);
     if (wider == wider_formats.end() || !(losses[index] > 0)) return;
-    const std::size_t bytes =
-        codec::TileLayout(wider->to, matrix.rows, matrix.columns).bytes - codec::tile_bytes(matrix);
+    NamedMatrix widened = matrices[index];
+    set_format(widened, wider->to, folds);
+    const std::size_t bytes = codec::tile_bytes(widened.matrix) - codec::tile_bytes(matrix);
     upgrades.emplace(losses[index] * wider->saving / static_cast<double>(bytes), index, bytes,
                      wider->to);
   };
@@ -48,7 +73,7 @@ void spend_bytes(std::span<NamedMatrix> matrices, std::span<const double> losses
     upgrades.pop();
     if (bytes > spare) continue;
     spare -= bytes;
-    matrices[index].matrix.format = format;
+    set_format(matrices[index], format, folds);
     add_upgrade(index);
   }
 }
@@ -68,10 +93,13 @@ ModelImpl with_widths(ModelImpl model, const QuantizeOptions& options) {
 
 std::uint64_t allocate_widths(ModelImpl& plan, const QuantizeOptions& options,
                               std::span<const double> losses) {
-  for (auto& [id, matrix, stored] : plan.matrices)
-    matrix.format = asked_format(id, plan.config, options);
-  const std::uint64_t budget = options.size != 0 ? options.size : dw_bytes(plan);
-  if (options.size == 0 && options.bits != 0) return budget;
+  const bool balanced = options.effort == Effort::balanced;
+  for (NamedMatrix& named : plan.matrices) {
+    set_format(named, asked_format(named.id, plan.config, options), balanced);
+  }
+  if (options.size == 0 && options.bits != 0) return dw_bytes(plan);
+  const std::uint64_t budget =
+      options.size != 0 ? options.size : dw_bytes(plan) + (balanced ? extra_bytes(plan) : 0);
 
   std::vector<double> widenable(plan.matrices.size());
   for (std::size_t i = 0; i < plan.matrices.size(); ++i) {
@@ -80,7 +108,7 @@ std::uint64_t allocate_widths(ModelImpl& plan, const QuantizeOptions& options,
       // A table that is only looked up is not calibrated, so nothing is known of its loss.
       const bool calibrated = matrix.column_factors != nullptr;
       if (!calibrated || options.head_bits != 0 || plan.config.sensitive_embeddings) continue;
-      matrix.format = codec::quantized_format(std::max(options.bits, 4));
+      set_format(plan.matrices[i], codec::quantized_format(std::max(options.bits, 4)), balanced);
     }
     if (!losses.empty()) widenable[i] = losses[i];
   }
@@ -94,7 +122,7 @@ std::uint64_t allocate_widths(ModelImpl& plan, const QuantizeOptions& options,
   // Wider matrices can lengthen the numbers in the header, which shows only afterwards.
   const std::vector<NamedMatrix> narrowest = plan.matrices;
   for (std::uint64_t spare = budget - least;; plan.matrices = narrowest) {
-    spend_bytes(plan.matrices, widenable, spare);
+    spend_bytes(plan.matrices, widenable, spare, balanced);
     const std::uint64_t bytes = dw_bytes(plan);
     if (bytes <= budget) return budget;
     spare -= std::min(spare, bytes - budget);

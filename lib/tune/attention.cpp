@@ -5,6 +5,7 @@
 
 #include "backend/float_ops.hpp"
 #include "base/thread_pool.hpp"
+#include "tune/matrix_math.hpp"
 #include "tune/row_math.hpp"
 
 namespace drywood::tune {
@@ -39,8 +40,8 @@ class QueryBlock {
 
   /// Fills `buffer` with each query's attention probabilities, which are 0 at masked positions.
   DenseView probabilities(float* buffer) const {
-    multiply_dense({like_queries(in_.queries), transpose(like_keys(in_.keys)), buffer, seen_, false,
-                    in_.scale});
+    multiply({like_queries(in_.queries), transpose(like_keys(in_.keys)), buffer, seen_, false,
+              in_.scale});
     for (std::size_t r = 0; r < rows_; ++r) {
       float* row = buffer + r * seen_;
       const std::size_t begin = window_start(first_ + r) - start_;
@@ -85,8 +86,8 @@ void attend(const AttentionInput& in, float* out, Executor& executor) {
     std::vector<float> buffer(block_rows * in.rows);
     for (std::size_t first = 0; first < in.rows; first += block_rows) {
       const QueryBlock block(in, head, first);
-      multiply_dense({block.probabilities(buffer.data()), block.like_keys(in.values),
-                      out + block.offset(), block.stride()});
+      multiply({block.probabilities(buffer.data()), block.like_keys(in.values),
+                out + block.offset(), block.stride()});
     }
   });
 }
@@ -106,17 +107,17 @@ void attend_backward(const AttentionInput& in, const float* d_out, const Attenti
       const DenseView probabilities = block.probabilities(buffer.data());
       const DenseView d_block = block.like_queries(d_out);
       const std::size_t seen = probabilities.columns;
-      multiply_dense(
+      multiply(
           {transpose(probabilities), d_block, &d_values[head][block.start() * size], size, true});
-      multiply_dense({d_block, transpose(block.like_keys(in.values)), d_buffer, seen});
+      multiply({d_block, transpose(block.like_keys(in.values)), d_buffer, seen});
       for (std::size_t r = 0; r < probabilities.rows; ++r) {
         softmax_backward(probabilities.data + r * seen, seen, d_buffer + r * seen);
       }
       const DenseView d_scores{d_buffer, probabilities.rows, seen, seen};
-      multiply_dense({d_scores, block.like_keys(in.keys), d_in.queries + block.offset(),
-                      block.stride(), false, in.scale});
-      multiply_dense({transpose(d_scores), block.like_queries(in.queries),
-                      &d_keys[head][block.start() * size], size, true, in.scale});
+      multiply({d_scores, block.like_keys(in.keys), d_in.queries + block.offset(), block.stride(),
+                false, in.scale});
+      multiply({transpose(d_scores), block.like_queries(in.queries),
+                &d_keys[head][block.start() * size], size, true, in.scale});
     }
   });
   parallel_for(executor, in.kv_heads, [&](std::size_t kv_head, std::size_t /*worker*/) {

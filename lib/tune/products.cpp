@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backend/float_ops.hpp"
 #include "base/checked.hpp"
 #include "base/thread_pool.hpp"
 #include "codec/scalar.hpp"
@@ -49,6 +50,30 @@ void rotate_and_round(std::span<float> values, const Matrix& target, std::size_t
 }
 
 }  // namespace
+
+void PackedProducts::forward(const LinearOp& op) {
+  const Matrix& matrix = *op.weights;
+  for (std::size_t r = 0; matrix.bias != nullptr && r < op.rows; ++r) {
+    std::copy_n(matrix.bias, matrix.rows, op.out + r * matrix.rows);
+  }
+  apply(op, false, matrix.bias != nullptr);
+}
+
+void PackedProducts::backward(const LinearOp& op) { apply(op, true, op.accumulate); }
+
+void PackedProducts::apply(const LinearOp& op, bool transposed, bool accumulate) {
+  const Matrix& matrix = *op.weights;
+  DenseView weights{reinterpret_cast<const float*>(matrix.data), matrix.rows, matrix.columns,
+                    matrix.columns};
+  if (transposed) weights = drywood::transpose(weights);
+  const auto [place, added] = places_.try_emplace({matrix.data, transposed}, places_.size());
+  copies_.resize(std::max(copies_.size(), places_.size()));
+  PackedMatrix& copy = copies_[place->second];
+  if (added) copy.assign(weights, precision_, executor_);
+  input_.assign({op.in, op.rows, weights.columns, weights.columns},
+                std::max(precision_, Precision::bits8), executor_);
+  multiply(input_, copy, op.out, accumulate, executor_);
+}
 
 void Int8Products::forward(const LinearOp& op) { unwrap(backend_.linear(op)); }
 

@@ -6,6 +6,7 @@
 
 #include "base/memory.hpp"
 #include "drywood/backend.hpp"
+#include "tune/matrix_math.hpp"
 
 namespace drywood::tune {
 
@@ -19,6 +20,28 @@ class Products {
   /// Multiplies by the transposed weights, with no bias. That takes the gradient by the matrix's
   /// output to the gradient by its input.
   virtual void backward(const LinearOp& op) = 0;
+};
+
+/// Runs both with packed copies of f32 weights, which it makes when it first meets them.
+class PackedProducts final : public Products {
+ public:
+  /// `precision` is that of the weights. `executor` must outlive this.
+  PackedProducts(Precision precision, Executor& executor)
+      : precision_(precision), executor_(executor) {}
+
+  void forward(const LinearOp& op) override;
+  void backward(const LinearOp& op) override;
+  /// Call it when weights have changed, or other weights may take their addresses.
+  void drop_copies() noexcept { places_.clear(); }
+
+ private:
+  void apply(const LinearOp& op, bool transposed, bool accumulate);
+
+  Precision precision_;
+  Executor& executor_;
+  std::map<std::pair<const std::byte*, bool>, std::size_t> places_;
+  std::vector<PackedMatrix> copies_;  ///< Dropped ones stay, for their memory.
+  PackedMatrix input_;
 };
 
 /// Runs both on the int8 kernels. The first `backward` with a matrix makes a 6-bit transposed copy

@@ -1,11 +1,13 @@
 #include "tune/row_math.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstdint>
 #include <random>
 
 #include "base/cpu.hpp"
+#include "base/exact_math.hpp"
 #include "codec/constants.hpp"
 
 namespace drywood::tune {
@@ -76,34 +78,80 @@ struct Curve {
   float cubic;
 };
 
+/// Folds `term(i)` for each i below `size` into `start`, in an order that no vector width changes:
+/// into 16 partial results, whose upper half then joins the lower, four times.
+template <class Term, class Combine>
+[[gnu::always_inline]] inline float fold(std::size_t size, float start, const Term& term,
+                                         const Combine& combine) {
+  constexpr std::size_t lanes = codec::lanes;
+  float parts[lanes];
+  for (float& part : parts) part = start;
+  std::size_t first = 0;
+  for (; first + lanes <= size; first += lanes) {
+#pragma omp simd
+    for (std::size_t j = 0; j < lanes; ++j) parts[j] = combine(parts[j], term(first + j));
+  }
+  for (std::size_t j = 0; first + j < size; ++j) parts[j] = combine(parts[j], term(first + j));
+  for (std::size_t half = lanes / 2; half > 0; half /= 2) {
+    for (std::size_t j = 0; j < half; ++j) parts[j] = combine(parts[j], parts[j + half]);
+  }
+  return parts[0];
+}
+
+template <class Term>
+[[gnu::always_inline]] inline float sum_of(std::size_t size, const Term& term) {
+  return fold(size, 0, term, [](float a, float b) { return a + b; });
+}
+
 [[gnu::always_inline]] inline float largest_of(const float* values, std::size_t size) {
-  float largest = values[0];
-#pragma omp simd reduction(max : largest)
-  for (std::size_t i = 0; i < size; ++i) largest = values[i] > largest ? values[i] : largest;
-  return largest;
+  return fold(
+      size, values[0], [=](std::size_t i) { return values[i]; },
+      [](float a, float b) { return b > a ? b : a; });
 }
 
 /// Sets out = exp(values - shift), and returns the sum of `out`.
 [[gnu::always_inline]] inline float exponentiate(const float* values, float shift, std::size_t size,
                                                  float* out) {
-  float sum = 0;
-#pragma omp simd reduction(+ : sum)
-  for (std::size_t i = 0; i < size; ++i) {
-    const float power = vector_exp(values[i] - shift);
-    out[i] = power;
-    sum += power;
-  }
-  return sum;
+#pragma omp simd
+  for (std::size_t i = 0; i < size; ++i) out[i] = vector_exp(values[i] - shift);
+  return sum_of(size, [=](std::size_t i) { return out[i]; });
 }
 
 }  // namespace
 
 float dot(const float* a, const float* b, std::size_t size) noexcept {
+  return on_widest_vectors(
+      [=] { return sum_of(size, [=](std::size_t i) { return a[i] * b[i]; }); });
+}
+
+float largest_magnitude(const float* values, std::size_t size) noexcept {
   return on_widest_vectors([=] {
-    float sum = 0;
-#pragma omp simd reduction(+ : sum)
-    for (std::size_t i = 0; i < size; ++i) sum += a[i] * b[i];
-    return sum;
+    std::int32_t largest = 0;
+    for (std::size_t i = 0; i < size; ++i) {
+      largest = std::max(largest, std::bit_cast<std::int32_t>(values[i]) & 0x7FFFFFFF);
+    }
+    return std::bit_cast<float>(largest);
+  });
+}
+
+void add_multiple(float factor, const float* values, std::size_t size, float* sums) noexcept {
+  on_widest_vectors([=] {
+#pragma omp simd
+    for (std::size_t i = 0; i < size; ++i) sums[i] += factor * values[i];
+  });
+}
+
+void add_group_multiples(const float* factors, const float* groups, std::size_t count,
+                         float* sums) noexcept {
+  on_widest_vectors([=] {
+    constexpr std::size_t size = codec::group_size;
+    float total[size];
+    std::copy_n(sums, size, total);
+    for (std::size_t g = 0; g < count; ++g) {
+#pragma omp simd
+      for (std::size_t i = 0; i < size; ++i) total[i] += factors[g] * groups[g * size + i];
+    }
+    std::copy_n(total, size, sums);
   });
 }
 
@@ -124,32 +172,18 @@ void norm_backward(const Norm& norm, const float* in, float* d_out) noexcept {
   on_widest_vectors([in, d_out, gain = norm.gain.data(), size = norm.gain.size(),
                      epsilon = norm.epsilon, centred = norm.bias != nullptr] {
     const auto count = static_cast<float>(size);
-    float mean = 0;
-    if (centred) {
-#pragma omp simd reduction(+ : mean)
-      for (std::size_t i = 0; i < size; ++i) mean += in[i];
-      mean /= count;
-    }
-    float squares = 0;
-    float along = 0;
-    float total = 0;
-#pragma omp simd reduction(+ : squares, along, total)
-    for (std::size_t i = 0; i < size; ++i) {
-      const float x = in[i] - mean;
-      const float d = d_out[i] * gain[i];
-      squares += x * x;
-      along += d * x;
-      total += d;
-    }
+    const float mean = centred ? sum_of(size, [=](std::size_t i) { return in[i]; }) / count : 0;
+    const auto x = [=](std::size_t i) { return in[i] - mean; };
+    const auto d = [=](std::size_t i) { return d_out[i] * gain[i]; };
+    const float squares = sum_of(size, [=](std::size_t i) { return x(i) * x(i); });
+    const float along = sum_of(size, [=](std::size_t i) { return d(i) * x(i); });
     // A norm's output does not depend on its input's length, nor LayerNorm's on its mean, so the
     // gradient has no component in those directions.
     const float factor = 1 / std::sqrt(squares / count + epsilon);
     const float stretch = along / count * factor * factor;
-    const float shift = centred ? total / count : 0;
+    const float shift = centred ? sum_of(size, d) / count : 0;
 #pragma omp simd
-    for (std::size_t i = 0; i < size; ++i) {
-      d_out[i] = factor * (d_out[i] * gain[i] - shift - (in[i] - mean) * stretch);
-    }
+    for (std::size_t i = 0; i < size; ++i) d_out[i] = factor * (d(i) - shift - x(i) * stretch);
   });
 }
 
@@ -207,23 +241,20 @@ double divergence(const float* logits, float* teacher, std::size_t size, float w
     const float student_top = largest_of(logits, size);
     const float student_sum = exponentiate(logits, student_top, size, scratch);
     const float teacher_top = largest_of(teacher, size);
-    float teacher_sum = 0;
-    float gap = 0;
-#pragma omp simd reduction(+ : teacher_sum, gap)
-    for (std::size_t i = 0; i < size; ++i) {
+    const float gap = sum_of(size, [=](std::size_t i) {
       const float below = teacher[i] - teacher_top;
-      const float power = vector_exp(below);
-      teacher[i] = power;
-      teacher_sum += power;
-      gap += power * (below - (logits[i] - student_top));
-    }
+      teacher[i] = vector_exp(below);
+      return teacher[i] * (below - (logits[i] - student_top));
+    });
+    const float teacher_sum = sum_of(size, [=](std::size_t i) { return teacher[i]; });
     const float student_weight = weight / student_sum;
     const float teacher_weight = weight / teacher_sum;
 #pragma omp simd
     for (std::size_t i = 0; i < size; ++i) {
       teacher[i] = scratch[i] * student_weight - teacher[i] * teacher_weight;
     }
-    return double{gap} / teacher_sum + std::log(double{student_sum} / teacher_sum);
+    const double ratio = double{student_sum} / teacher_sum;
+    return double{gap} / teacher_sum + (std::isfinite(ratio) ? exact::log(ratio) : ratio);
   });
 }
 
@@ -232,19 +263,17 @@ void draw_fisher_gradient(const float* logits, std::size_t size, std::uint64_t s
   const auto key = static_cast<std::uint32_t>(std::mt19937_64(seed)());
   on_widest_vectors([=] {
     const float top = largest_of(logits, size);
-    float squares = 0;
-    float sum = 0;
     // This loop writes the square root of each probability, with a random sign.
-#pragma omp simd reduction(+ : squares, sum)
+#pragma omp simd
     for (std::size_t i = 0; i < size; ++i) {
       std::uint32_t bits = (static_cast<std::uint32_t>(i) + key) * 0x9E3779B1U;
       bits = (bits ^ bits >> 15U) * 0x85EBCA77U;
       bits = (bits ^ bits >> 13U) * 0xC2B2AE3DU;
       const float root = vector_exp((logits[i] - top) / 2);
       d_logits[i] = bits >> 31U != 0 ? root : -root;
-      squares += root * root;
-      sum += d_logits[i];
     }
+    const float squares = sum_of(size, [=](std::size_t i) { return d_logits[i] * d_logits[i]; });
+    const float sum = sum_of(size, [=](std::size_t i) { return d_logits[i]; });
     const float unit = 1 / std::sqrt(squares);
     const float mean = sum / squares;
 #pragma omp simd

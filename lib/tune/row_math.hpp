@@ -1,6 +1,6 @@
-// The loops of a training step that walk along one row, on the widest vectors that the CPU has.
-// Unlike the kernels, they are not bit-exact across machines. A name with `d_` holds the gradient
-// of the loss by the values of that name.
+// The loops of calibration and tuning that walk along one row, on the widest vectors that the CPU
+// has and with the same bits on all. A name with `d_` holds the gradient of the loss by the values
+// of that name.
 #pragma once
 
 #include <cstddef>
@@ -11,6 +11,15 @@
 namespace drywood::tune {
 
 float dot(const float* a, const float* b, std::size_t size) noexcept;
+
+/// NaN counts as larger than all.
+float largest_magnitude(const float* values, std::size_t size) noexcept;
+
+/// sums += factor * values.
+void add_multiple(float factor, const float* values, std::size_t size, float* sums) noexcept;
+/// The same for `count` groups of 32 values that lie back to back, each with its own factor.
+void add_group_multiples(const float* factors, const float* groups, std::size_t count,
+                         float* sums) noexcept;
 
 /// sums += d_values * (values - bias), where `bias` may be null. If each value is a parameter times
 /// something, plus the bias, this is the gradient by the parameter's logarithm.

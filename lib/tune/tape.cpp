@@ -9,7 +9,7 @@
 
 namespace drywood::tune {
 
-Tape::Tape(const Student& student, Products& products, std::shared_ptr<Backend> backend,
+Tape::Tape(const Student* student, Products& products, std::shared_ptr<Backend> backend,
            Executor& executor)
     : ForwardingBackend(std::move(backend)),
       student_(student),
@@ -86,7 +86,7 @@ Status Tape::embed(const EmbedOp& op) {
   record([=, this, &table, out = save(op.out, size)] {
     float* d_out = gradient_of(op.out);
     for (std::size_t r = 0; r < op.tokens.size() && !d_parameters_.empty(); ++r) {
-      d_parameters_[student_.index(table.row_scales + op.tokens[r])] +=
+      d_parameters_[student_->index(table.row_scales + op.tokens[r])] +=
           dot(d_out + r * table.columns, out + r * table.columns, table.columns);
     }
     if (table.column_factors != nullptr) {
@@ -126,6 +126,10 @@ Status Tape::linear(const LinearOp& op) {
     record([this, &group = product_groups_.emplace_back(),
             in = save(op.in, op.rows * op.weights->columns)] { backward_products(group, in); });
     group_is_open_ = true;
+  }
+  if (recording_ && op.weights == skipped_) {
+    product_groups_.back().push_back({op, nullptr});
+    return {};
   }
   const bool keeps_result = op.accumulate || (recording_ && !d_parameters_.empty());
   float* result = keeps_result ? temporary(size) : op.out;
@@ -245,7 +249,7 @@ void Tape::add_scale_gradient(std::span<const float> scales, const float* bias, 
   if (d_parameters_.empty()) return;
   const std::size_t width = scales.size();
   const std::size_t band = round_up(ceil_div(width, executor_.concurrency()), 64);
-  float* sums = &d_parameters_[student_.index(scales.data())];
+  float* sums = &d_parameters_[student_->index(scales.data())];
   parallel_for(executor_, ceil_div(width, band), [&](std::size_t task, std::size_t /*worker*/) {
     const std::size_t first = task * band;
     for (std::size_t at = first; at < rows * width; at += width) {

@@ -25,8 +25,9 @@ using GradientObserver = std::function<void(const Matrix& matrix, std::size_t ro
 /// its inputs, and zeroes the gradient by what its operation overwrote.
 class Tape final : public ForwardingBackend, public ElementwiseOps {
  public:
-  /// All must outlive the tape. `backend` embeds, normalizes and rotates.
-  Tape(const Student& student, Products& products, std::shared_ptr<Backend> backend,
+  /// All must outlive the tape. `backend` embeds, normalizes and rotates. `student` may be
+  /// null if no gradient by its parameters is asked for.
+  Tape(const Student* student, Products& products, std::shared_ptr<Backend> backend,
        Executor& executor);
 
   /// Allocates zeroed gradients for a buffer that the operations will write.
@@ -39,6 +40,9 @@ class Tape final : public ForwardingBackend, public ElementwiseOps {
   /// to `d_parameters`, unless that is empty. After an exception the tape is unusable.
   void differentiate(const std::function<void()>& forward, std::span<float> d_parameters,
                      const GradientObserver& observer = {});
+
+  /// While it records, the product with this matrix is not computed, because nothing reads it.
+  void skip_product(const Matrix* matrix) noexcept { skipped_ = matrix; }
 
   std::string_view name() const noexcept override { return "tape"; }
   Status embed(const EmbedOp& op) override;
@@ -67,12 +71,13 @@ class Tape final : public ForwardingBackend, public ElementwiseOps {
   template <class Body>
   void for_ranges(std::size_t size, const Body& body);
 
-  const Student& student_;
+  const Student* student_;
   Products& products_;
   Executor& executor_;
   std::vector<std::pair<std::span<const float>, Buffer>> tracked_;
   std::deque<std::vector<float>> temporaries_;  ///< Kept between calls, to reuse their memory.
   std::size_t temporaries_used_ = 0;
+  const Matrix* skipped_ = nullptr;
   KvWriteOp written_;  ///< The keys and values for the next attention.
 
   // The state of a call of `differentiate`.

@@ -15,10 +15,10 @@ constexpr std::size_t head_rows = 128;
 
 }  // namespace
 
-TrainingPass::TrainingPass(const Student& student, Products& products,
+TrainingPass::TrainingPass(const ModelImpl& model, const Student* student, Products& products,
                            std::shared_ptr<Backend> backend, Executor& executor,
                            std::size_t max_rows)
-    : model_(student.impl()),
+    : model_(model),
       executor_(executor),
       max_rows_(max_rows),
       tape_(student, products, std::move(backend), executor),
@@ -56,7 +56,7 @@ double TrainingPass::run(std::span<const Token> tokens, const TeacherLogits& tea
     losses[position] =
         divergence(logits, d_logits, vocabulary, 1 / count, &loss_scratch_[worker * vocabulary]);
   };
-  differentiate_head(teacher, distill, gradient, {});
+  differentiate_head(model_.weights.head, teacher, distill, gradient, {});
   for (std::size_t i = layers.size(); i-- > 0;) {
     std::copy_n(&layer_inputs_[i * state.size()], state.size(), state.begin());
     tape_.differentiate([&] { pass_.run_layer(i, layers[i]); }, gradient);
@@ -65,14 +65,14 @@ double TrainingPass::run(std::span<const Token> tokens, const TeacherLogits& tea
   return std::accumulate(losses.begin(), losses.end(), 0.0) / count;
 }
 
-void TrainingPass::forward_layer(std::size_t index, float* state) {
+void TrainingPass::forward_layer(std::size_t index, const LayerWeights& weights, float* state) {
   const FloatMode mode;
   start(max_rows_, state);
-  pass_.run_layer(index, model_.weights.layers[index]);
+  pass_.run_layer(index, weights);
   std::ranges::copy(pass_.state(), state);
 }
 
-void TrainingPass::backward_head(float* state, std::uint64_t seed,
+void TrainingPass::backward_head(const Matrix& head, float* state, std::uint64_t seed,
                                  const GradientObserver& observer) {
   const FloatMode mode;
   start(max_rows_, state);
@@ -80,17 +80,19 @@ void TrainingPass::backward_head(float* state, std::uint64_t seed,
                         std::size_t /*worker*/) {
     draw_fisher_gradient(logits, model_.config.vocabulary, seed * max_rows_ + position, d_logits);
   };
-  differentiate_head({}, draw, {}, observer);
+  differentiate_head(head, {}, draw, {}, observer);
   std::ranges::copy(state_gradient(), state);
 }
 
-void TrainingPass::backward_layer(std::size_t index, const float* in, float* d_state,
-                                  const GradientObserver& observer) {
+void TrainingPass::backward_layer(std::size_t index, const LayerWeights& weights, const float* in,
+                                  float* d_state, const GradientObserver& observer) {
   const FloatMode mode;
   start(max_rows_, in);
   const std::span<float> gradient = state_gradient();
   std::copy_n(d_state, gradient.size(), gradient.begin());
-  tape_.differentiate([&] { pass_.run_layer(index, model_.weights.layers[index]); }, {}, observer);
+  if (!model_.config.layers[index].residual.post_norm) tape_.skip_product(&weights.down);
+  tape_.differentiate([&] { pass_.run_layer(index, weights); }, {}, observer);
+  tape_.skip_product(nullptr);
   std::ranges::copy(gradient, d_state);
 }
 
@@ -105,8 +107,9 @@ void TrainingPass::start(std::size_t rows, const float* state) {
 
 /// Sets the gradient by the last state. `loss` finds the logits of `teacher`, if any, in
 /// `d_logits`.
-void TrainingPass::differentiate_head(const TeacherLogits& teacher, const LossGradient& loss,
-                                      std::span<float> gradient, const GradientObserver& observer) {
+void TrainingPass::differentiate_head(const Matrix& head, const TeacherLogits& teacher,
+                                      const LossGradient& loss, std::span<float> gradient,
+                                      const GradientObserver& observer) {
   const std::size_t vocabulary = model_.config.vocabulary;
   auto* logits = logits_.as<float>();
   float* d_logits = tape_.gradient_of(logits);
@@ -114,7 +117,7 @@ void TrainingPass::differentiate_head(const TeacherLogits& teacher, const LossGr
   for (std::size_t first = 0; first < pass_.rows().size(); first += head_rows) {
     const std::size_t rows = std::min(head_rows, pass_.rows().size() - first);
     const auto forward = [&] {
-      pass_.logits(model_.weights.head, first, rows, logits);
+      pass_.logits(head, first, rows, logits);
       if (teacher) teacher(first, rows, d_logits);
       parallel_for(executor_, rows, [&](std::size_t r, std::size_t worker) {
         loss(first + r, logits + r * vocabulary, d_logits + r * vocabulary, worker);

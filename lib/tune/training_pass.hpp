@@ -16,9 +16,9 @@ using TeacherLogits = std::function<void(std::size_t first, std::size_t count, f
 /// input, so only one layer's activations are ever in memory. After an exception it is unusable.
 class TrainingPass {
  public:
-  /// The references must outlive this.
-  TrainingPass(const Student& student, Products& products, std::shared_ptr<Backend> backend,
-               Executor& executor, std::size_t max_rows);
+  /// All must outlive this. `student` is `model`, or null if `run` is not called.
+  TrainingPass(const ModelImpl& model, const Student* student, Products& products,
+               std::shared_ptr<Backend> backend, Executor& executor, std::size_t max_rows);
 
   /// Returns the student's mean KL divergence from the teacher over all positions, and overwrites
   /// `gradient` with its gradient by the student's parameters.
@@ -26,15 +26,16 @@ class TrainingPass {
              std::span<float> gradient);
 
   // The same a step at a time, in place on the `state` of `max_rows` positions, for a caller that
-  // keeps the layers' inputs itself.
+  // keeps the layers' inputs and brings the weights.
 
-  void forward_layer(std::size_t index, float* state);
+  void forward_layer(std::size_t index, const LayerWeights& weights, float* state);
   /// Replaces the last state with the gradient by it. The gradients by the logits are random, with
   /// the Fisher information of the student's predictions as their covariance.
-  void backward_head(float* state, std::uint64_t seed, const GradientObserver& observer);
+  void backward_head(const Matrix& head, float* state, std::uint64_t seed,
+                     const GradientObserver& observer);
   /// Replaces the gradient by a layer's output with that by its input, `in`.
-  void backward_layer(std::size_t index, const float* in, float* d_state,
-                      const GradientObserver& observer);
+  void backward_layer(std::size_t index, const LayerWeights& weights, const float* in,
+                      float* d_state, const GradientObserver& observer);
 
  private:
   /// Writes the gradient by the `logits` of one position.
@@ -45,8 +46,9 @@ class TrainingPass {
   std::span<float> state_gradient() {
     return {tape_.gradient_of(pass_.state().data()), pass_.state().size()};
   }
-  void differentiate_head(const TeacherLogits& teacher, const LossGradient& loss,
-                          std::span<float> gradient, const GradientObserver& observer);
+  void differentiate_head(const Matrix& head, const TeacherLogits& teacher,
+                          const LossGradient& loss, std::span<float> gradient,
+                          const GradientObserver& observer);
 
   const ModelImpl& model_;
   Executor& executor_;

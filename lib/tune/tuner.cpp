@@ -103,7 +103,7 @@ class TuningRun {
             job.teacher, {.context = job.max_tokens, .type = job.student.info().kv_type}))),
         student_(job.student),
         products_(*backend_, *executor),
-        pass_(student_, products_, backend_, *executor, job.max_tokens),
+        pass_(student_.impl(), &student_, products_, backend_, *executor, job.max_tokens),
         gradient_(student_.size()),
         state_(student_.size()) {}
 

@@ -130,9 +130,8 @@ class ModelTest(CommandTest):
         cls.addClassCleanup(shutil.rmtree, shared)
         cls.folder, cls.model = shared / "tiny", shared / "tiny.dw"
         subprocess.run([os.environ["MAKE_TINY_MODEL"], cls.folder], check=True)
-        subprocess.run(
-            [DRYWOOD, "quantize", cls.folder, cls.model], check=True, capture_output=True
-        )
+        command = [DRYWOOD, "quantize", cls.folder, cls.model, "--effort=fast"]
+        subprocess.run(command, check=True, capture_output=True)
 
     def copy_folder(self, name: str = "copy") -> Path:
         return Path(shutil.copytree(self.folder, self.home / name))

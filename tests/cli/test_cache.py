@@ -94,12 +94,17 @@ class Cache(ModelTest):
         cache = self.home / ".cache/drywood"
         before = set(cache.rglob("*"))
         process, drain = self.start_blocked("stderr", "info", self.copy_folder())
-        while process.poll() is None and not any(cache.glob("*/.drywood-*-*.partial")):
+        while process.poll() is None and not any(cache.glob("*/*.work")):
             time.sleep(0.01)
+        (work,) = cache.glob("*/*.work")
+        work.with_name(".drywood-1-0.partial").touch()
         self.quantizes(self.folder)
         self.assertTrue(any(cache.glob("*/.*.partial")))
         process.kill()
         drain()
         process.wait()
+        self.quantizes(self.folder)
+        self.assertEqual((list(cache.glob("*/.*.partial")), work.exists()), ([], True))
+        shutil.rmtree(self.home / "copy")  # Now nothing can resume from the work.
         self.quantizes(self.folder)
         self.assertEqual(set(cache.rglob("*")), before)

@@ -43,7 +43,8 @@ class Gguf(CommandTest):
     def test_a_float_file_is_called_quantized_at_any_width(self) -> None:
         for bits in (4, 8):
             source = self.files / "f32.gguf"
-            outcome = self.call("quantize", source, "out.dw", "--bits", bits, "--json")
+            flags = ("--bits", bits, "--effort=fast", "--json")
+            outcome = self.call("quantize", source, "out.dw", *flags)
             self.assertEqual(json.loads(outcome.stdout)["import"], "quantized")
             self.assertIn(b"Quantized the file's float weights", outcome.stderr)
 

@@ -47,7 +47,8 @@ class Messages(ModelTest):
         self.assertEqual(self.said("run", self.model, "Oak", *SHORT, "--stop", text[0])[1], "")
 
     def test_an_answer_without_a_limit_ends_when_it_is_stuck(self) -> None:
-        model = self.endless_model("copy")
+        model = "endless.dw"
+        self.output("quantize", self.endless_model("copy"), model, "--effort=fast")
         for flags in (STUCK, (*STUCK, "--max-tokens", -1)):
             for prompt, stdin in ((["Oak"], b""), ([], b"Oak\n")):
                 result, said = self.said("run", model, *prompt, *flags, stdin=stdin)
@@ -117,9 +118,8 @@ class Messages(ModelTest):
             self.assertEqual(self.output("template", model, *flag, stdin=chat), "Q: Oak")
             run = self.record("run", model, "Oak", *flag, *SHORT)
             batch = self.record("batch", model, "-", *flag, *SHORT, stdin=chat)
-            self.assertEqual(
-                {run["logits_hash"], batch["logits_hash"]}, {self.state("--raw", "Q: Oak")}
-            )
+            raw = self.record("run", model, "--raw", "Q: Oak", *SHORT)
+            self.assertEqual({run["logits_hash"], batch["logits_hash"]}, {raw["logits_hash"]})
         self.write("t.jinja", b"{% if %}")
         self.assert_fails(self.call("run", "copy", "Oak", *flag), "t.jinja", 2)
 

@@ -21,9 +21,13 @@ class Models(ModelTest):
     def serve_model(self) -> MockHub:
         return MockHub(self, {file.name: file.read_bytes() for file in self.folder.iterdir()})
 
+    def default_file(self) -> Path:
+        self.output("quantize", self.folder, "default.dw")
+        return self.home / "default.dw"
+
     def test_quantize_reports_the_file_that_it_wrote(self) -> None:
         widths = []
-        for bits in (4, 5, 6, 8):
+        for bits in (3, 4, 5, 6, 8):
             report = self.record("quantize", self.folder, "out.dw", "--bits", bits, "--effort=fast")
             self.assertEqual(report["bytes"], (self.home / "out.dw").stat().st_size)
             self.assertGreater(report["bits_per_weight"], bits)
@@ -47,9 +51,16 @@ class Models(ModelTest):
         self.assert_fails(full, "out.dw")
         self.assertEqual(list(self.home.iterdir()), [])
 
-    def test_ctrl_c_during_quantize_leaves_nothing(self) -> None:
-        status, _ = self.interrupt("stderr", "quantize", self.folder, "out.dw")
-        self.assertEqual((status, list(self.home.iterdir())), (-signal.SIGINT, []))
+    def test_after_ctrl_c_quantize_and_first_use_resume_to_the_same_file(self) -> None:
+        self.assertGreater(self.record("quantize", self.folder, "whole.dw")["kld"], 0)
+        for command in (("quantize", self.folder, "out.dw"), ("info", self.folder)):
+            status, said = self.interrupt("stderr", *command)
+            self.assertEqual(status, -signal.SIGINT)
+            self.assertIn(b"same command to resume", said)
+            self.assertIn(b"Resuming", self.call(*command).stderr)
+            self.assertEqual(list(self.home.rglob("*checkpoint*")), [])
+        files = [self.home / "whole.dw", self.home / "out.dw", *self.entries()]
+        self.assertEqual((len(files), len({file.read_bytes() for file in files})), (3, 1))
 
     def test_info_agrees_with_the_config(self) -> None:
         config = json.loads((self.folder / "config.json").read_text())
@@ -72,7 +83,8 @@ class Models(ModelTest):
     def test_a_folder_is_quantized_once_even_by_two_processes(self) -> None:
         processes = [self.start("info", self.folder) for _ in range(2)]
         outcomes = [*map(self.finish, processes), self.call("info", f"{self.folder}/")]
-        self.assertEqual({o.stdout.decode() for o in outcomes}, {self.output("info", self.model)})
+        expected = self.output("info", self.default_file())
+        self.assertEqual({o.stdout.decode() for o in outcomes}, {expected})
         self.assertEqual(sum(b"Quantizing" in o.stderr for o in outcomes), 1)
 
     def test_a_changed_source_replaces_the_entry_even_with_its_old_date(self) -> None:
@@ -90,7 +102,7 @@ class Models(ModelTest):
         (entry,) = self.entries()
         damage(entry)
         self.output("info", self.folder)
-        self.assertEqual(entry.read_bytes(), self.model.read_bytes())
+        self.assertEqual(entry.read_bytes(), self.default_file().read_bytes())
 
     def test_cache_variables_in_rising_priority(self) -> None:
         for name, below in (("XDG_CACHE_HOME", "drywood"), ("DRYWOOD_CACHE", "")):
@@ -104,7 +116,7 @@ class Models(ModelTest):
         self.assertEqual(len(self.record("tokenize", name, stdin=b"q")["tokens"]), 1)
         self.assertIn("Hi", self.output("template", name, stdin=json.dumps(CHAT).encode()))
         self.assertEqual(hub.large_requests(), [])
-        self.assertEqual(self.record("info", name), self.record("info", self.model))
+        self.assertEqual(self.record("info", name), self.record("info", self.default_file()))
         hub.seen.clear()
         self.assertEqual(self.call("info", name).stderr, b"")
         self.assertEqual(hub.seen, [])

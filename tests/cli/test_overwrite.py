@@ -66,20 +66,17 @@ class Overwrite(ModelTest):
         process.send_signal(signal.SIGBUS)  # With another cause, the signal is not swallowed.
         self.assertNotEqual(process.wait(PATIENCE), 0)
 
-    def writes_the_model(self, command: str) -> bool:
-        """The cache writes a slot's `origin` first, under a temporary name too."""
-        ready = command == "quantize" or any(self.home.rglob("origin"))
-        return ready and any(self.home.rglob(".drywood-*-*"))
-
     def test_quantizing_leaves_no_output_and_no_entry(self) -> None:
         for command in (("quantize", "copy", "out.dw"), ("info", "copy")):
             for change in (truncate, overwrite):
                 with self.subTest(command=command, change=change):
                     shutil.copytree(self.folder, self.home / "copy", dirs_exist_ok=True)
                     process, drain = self.start_blocked("stderr", *command)
-                    while process.poll() is None and not self.writes_the_model(command[0]):
+                    while process.poll() is None and not any(self.home.rglob("*.work")):
                         time.sleep(0.01)
                     change(self.home / "copy/model.safetensors")
                     self.assertIn(CAUSE, drain().decode())
                     self.assertEqual(process.wait(PATIENCE), 1)
                     self.assertEqual([*self.home.rglob("*.dw"), *self.home.rglob("*.partial")], [])
+                    for work in self.home.rglob("*.work"):
+                        work.unlink()

@@ -91,6 +91,9 @@ class Folders(StoreTest):
         self.warm("kv")
 
         def hits(model: Argument, *flags: Argument) -> int:
+            if model != self.model:
+                self.output("quantize", model, "copy.dw", "--effort=fast")
+                model = "copy.dw"
             flags += ("--store", "kv", "--store-read-only", *PATIENT)
             return int(json.loads(self.output("run", model, *ANSWER, *flags))["cached_tokens"])
 

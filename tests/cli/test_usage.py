@@ -43,7 +43,7 @@ WRONG = {
     "run m hi --kv-memory -64M": "--kv-memory",
     "run m hi --kv-memory 99999999999999G": "--kv-memory",
     "run m hi --isa abacus": "abacus",
-    "quantize m out.dw --bits 7": "4|5|6|8",
+    "quantize m out.dw --bits 7": "3|4|5|6|8",
     "quantize m out.dw --effort fast --size 90M": "--effort fast cannot",
     "quantize m out.dw --effort calibrated --tune-minutes 5": "needs --effort tuned",
     "quantize m out.dw --prune-ffn 25": "0.99",

@@ -7,7 +7,7 @@ source common.sh
 
 "$3" info "$1/tiny.dw" --verify >/dev/null
 diff "$1/results.txt" <(results "$1" "$2")
-if LC_ALL=C comm -23 "$1/declarations.txt" <(declarations) | grep .; then
+if LC_ALL=C comm -23 <(sed -f changes.sed "$1/declarations.txt") <(declarations) | grep .; then
   echo "release $1 declared the above" >&2
   exit 1
 fi

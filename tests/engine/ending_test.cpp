@@ -80,7 +80,8 @@ TEST_CASE("an engine follows the model's generation settings, and logs those tha
   const auto reply_under = [&](const std::string& settings, std::string_view script,
                                const GenerateOptions& options = {}) {
     write_file(folder / "generation_config.json", R"({"eos_token_id": 2, )" + settings + "}");
-    unwrap(Quantizer({.threads = 1}).run(folder.path(), folder / "tiny.dw"));
+    unwrap(
+        Quantizer({.effort = Effort::fast, .threads = 1}).run(folder.path(), folder / "tiny.dw"));
     const LogSink log = [&](LogLevel level, std::string_view line) {
       if (level == LogLevel::warning) warnings.emplace_back(line);
     };

@@ -220,7 +220,7 @@ TEST_CASE("a draft model that cannot serve is refused") {
   std::string text = read_file(tokenizer);
   for (std::size_t at = 0; (at = text.find("im_start", at)) != std::string::npos;) text[at] = 'I';
   write_file(tokenizer, text);
-  unwrap(Quantizer().run(folder.path(), folder.path() / "other.dw"));
+  unwrap(Quantizer({.effort = Effort::fast}).run(folder.path(), folder.path() / "other.dw"));
   const EngineOptions other{.draft_model = unwrap(Model::open(folder.path() / "other.dw"))};
   refuses(model, other, "other.dw has another vocabulary");
   refuses(model, other, "Im_start");

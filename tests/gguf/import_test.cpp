@@ -53,6 +53,7 @@ struct GgufOnDisk {
   explicit GgufOnDisk(const GgufWriter& file) { write_file(path, file.bytes()); }
 
   Result<QuantizeReport> import(QuantizeOptions options = {.threads = 1}) const {
+    if (options.effort == Effort::balanced) options.effort = Effort::fast;
     return Quantizer(std::move(options)).run(path, output);
   }
 
@@ -154,7 +155,7 @@ TEST_CASE("A float GGUF file is the same model as its folder, in every architect
     }
     const QuantizeReport report = unwrap(gguf.import());
     for (const Conversion& part : report.conversions) CHECK(part.lossy == (part.bits < 8));
-    unwrap(Quantizer({.threads = 1}).run(folder.path(), folder / "m.dw"));
+    unwrap(Quantizer({.effort = Effort::fast, .threads = 1}).run(folder.path(), folder / "m.dw"));
     CHECK(relative_miss(all_weights(unwrap(Model::open(gguf.output))),
                         all_weights(unwrap(Model::open(folder / "m.dw")))) == 0);
   }
@@ -234,6 +235,14 @@ TEST_CASE("Bits that are asked for requantize, and a spared tensor stays wide") 
   CHECK(added_error(6) < 0.6 * added_error(5));
 }
 
+TEST_CASE("The default effort imports a quantized GGUF file as fast does") {
+  const GgufOnDisk gguf(random_block_model(8));
+  unwrap(gguf.import());
+  const std::string imported = read_file(gguf.output);
+  CHECK_FALSE(unwrap(Quantizer().run(gguf.path, gguf.output)).calibration);
+  CHECK((read_file(gguf.output) == imported));
+}
+
 TEST_CASE("A quantized GGUF file can be calibrated, against what it holds") {
   const GgufOnDisk gguf(random_block_model(8));
   const auto divergence = [&](int bits) {
@@ -252,8 +261,8 @@ TEST_CASE("A GGUF model brings its template, stop tokens and sampling") {
   CHECK(model.info().stop_tokens == std::vector<Token>{0, 2});
   CHECK(model.info().sampling.temperature == 0.5F);
   CHECK(unwrap(unwrap(model.chat_template()).render({})) == "<|im_start|>assistant\n");
-  require_error(Quantizer().run(gguf.path, gguf.path), ErrorCode::invalid_argument,
-                "replace a GGUF");
+  require_error(Quantizer({.effort = Effort::fast}).run(gguf.path, gguf.path),
+                ErrorCode::invalid_argument, "replace a GGUF");
   require_error(Model::open(gguf.folder.path()), ErrorCode::invalid_argument, "m.gguf");
 }
 

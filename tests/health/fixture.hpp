@@ -20,7 +20,7 @@ namespace drywood::test {
 struct ModelFile {
   ModelFile() {
     write_tiny_model(folder.path(), {.layers = 1});
-    unwrap(Quantizer({.threads = 1}).run(folder.path(), path));
+    unwrap(Quantizer({.effort = Effort::fast, .threads = 1}).run(folder.path(), path));
   }
   Model open(bool map) const { return unwrap(Model::open(path, {.map = map})); }
 

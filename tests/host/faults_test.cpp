@@ -22,7 +22,7 @@ struct Stage {
   Stage() {
     write_tiny_model(source, {.layers = 1, .hidden = 32, .ffn = 32, .heads = 1, .kv_heads = 1});
     write_file(gguf, gguf_from_folder(source).bytes());
-    unwrap(Quantizer().run(source, model));
+    unwrap(Quantizer({.effort = Effort::fast}).run(source, model));
   }
 
   TempDir folder;

@@ -63,7 +63,8 @@ TEST_CASE("the stated need is what a full engine holds, to within a tenth", "[la
   const TinyConfig config{
       .layers = 12, .hidden = 256, .ffn = 768, .kv_heads = 4, .head_size = 64, .dtype = "BF16"};
   write_tiny_model(folder / "source", config);
-  unwrap(Quantizer({.bits = 8}).run(folder / "source", folder / "model.dw"));
+  unwrap(
+      Quantizer({.bits = 8, .effort = Effort::fast}).run(folder / "source", folder / "model.dw"));
   unwrap(solo(ask("So that the code is in memory", sampled(2))).status);
 
   const double before = resident_bytes();

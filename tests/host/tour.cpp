@@ -87,7 +87,7 @@ std::string float_results(const Path& source, const Path& folder) {
 
 std::string all_results(const Path& source, const Path& folder, Tour kind) {
   const Path file = folder / "tiny.dw";
-  need(Quantizer({.threads = 2}).run(source, file));
+  need(Quantizer({.effort = Effort::fast, .threads = 2}).run(source, file));
   const Model model = need(Model::open(file));
   need(model.verify());
   refusal(Model::open(folder / "missing.dw"));

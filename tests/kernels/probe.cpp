@@ -124,10 +124,17 @@ void share_chat(const Model& model, const Path& file, bool write) {
 }  // namespace
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
+  if (argc == 4 && std::string(argv[1]) == "quantize") {
+    need(Quantizer({.threads = 2, .text_tokens = 1}).run(argv[2], argv[3]));
+    return 0;
+  }
   const std::string role = argc == 5 ? argv[3] : "";
   const long count = argc >= 3 ? std::strtol(argv[2], nullptr, 10) : 0;
   if (count < 1 || (argc != 3 && role != "write" && role != "read")) {
-    std::fputs("usage: probe MODEL.dw PROMPT_TOKENS [write|read FOLDER]\n", stderr);
+    std::fputs(
+        "usage: probe MODEL.dw PROMPT_TOKENS [write|read FOLDER]\n"
+        "       probe quantize FOLDER MODEL.dw\n",
+        stderr);
     return 2;
   }
   const Model model = need(Model::open(argv[1]));

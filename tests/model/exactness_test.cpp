@@ -70,7 +70,7 @@ TEST_CASE("the same holds for SmolLM2", "[large]") {
   const auto folder = test_model();
   if (!folder) return;
   const TempDir dir;
-  unwrap(Quantizer().run(*folder, dir / "m.dw"));
+  unwrap(Quantizer({.effort = Effort::fast}).run(*folder, dir / "m.dw"));
   require_one_result(unwrap(Model::open(dir / "m.dw")), 12, KvType::int8);
 }
 

@@ -213,7 +213,8 @@ TEST_CASE("a .dw file of any family computes what its folder does") {
   CAPTURE(variant);
   const TempDir dir;
   write_tiny_model(dir / "hf", tiny_variant(variant));
-  unwrap(Quantizer({.bits = 8, .threads = 1}).run(dir / "hf", dir / "m.dw"));
+  unwrap(
+      Quantizer({.bits = 8, .effort = Effort::fast, .threads = 1}).run(dir / "hf", dir / "m.dw"));
   const Model folder = unwrap(Model::open(dir / "hf", {.context = 300}));
   const Model file = unwrap(Model::open(dir / "m.dw", {.context = 300}));
   CHECK(file.info().kv_type == (variant == "qwen2" ? KvType::f16 : KvType::int8));
@@ -234,7 +235,9 @@ TEST_CASE("GPT-2's embeddings get 8 bits unless the caller chooses") {
   const TempDir dir;
   write_tiny_model(dir / "hf", tiny_variant("gpt2"));
   const auto bytes = [&](int head_bits) {
-    return unwrap(Quantizer({.head_bits = head_bits}).run(dir / "hf", dir / "m.dw")).bytes;
+    return unwrap(Quantizer({.head_bits = head_bits, .effort = Effort::fast})
+                      .run(dir / "hf", dir / "m.dw"))
+        .bytes;
   };
   CHECK(bytes(0) == bytes(8));
   CHECK(bytes(6) < bytes(8));
@@ -243,7 +246,7 @@ TEST_CASE("GPT-2's embeddings get 8 bits unless the caller chooses") {
 TEST_CASE("a matrix from a later release is refused, not computed wrongly") {
   const TempDir dir;
   write_tiny_model(dir / "hf");
-  unwrap(Quantizer({.threads = 1}).run(dir / "hf", dir / "m.dw"));
+  unwrap(Quantizer({.effort = Effort::fast, .threads = 1}).run(dir / "hf", dir / "m.dw"));
   const Model model = unwrap(Model::open(dir / "m.dw"));
   const DwFile& file = Access::impl(model)->file.value();
   const auto open_with = [&](const std::string& key, const Json& value) {
@@ -275,7 +278,7 @@ TEST_CASE("a matrix from a later release is refused, not computed wrongly") {
 TEST_CASE("the context given at open chooses LongRoPE's table, and pages do not cross over") {
   const TempDir dir;
   write_tiny_model(dir / "hf", tiny_variant("phi4"));
-  unwrap(Quantizer({.threads = 1}).run(dir / "hf", dir / "m.dw"));
+  unwrap(Quantizer({.effort = Effort::fast, .threads = 1}).run(dir / "hf", dir / "m.dw"));
   const auto open = [&](std::size_t context) {
     return Model::open(dir / "m.dw", {.context = context});
   };

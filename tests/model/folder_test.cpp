@@ -46,7 +46,7 @@ TEST_CASE("a tied config keeps a head that differs from the embeddings, and drop
   const std::vector<Token> tokens{5, 200, 17};
   CHECK(
       same_bits(all_logits(unwrap(Model::open(dir / "tied")), tokens), all_logits(untied, tokens)));
-  unwrap(Quantizer().run(dir / "tied", dir / "m.dw"));
+  unwrap(Quantizer({.effort = Effort::fast}).run(dir / "tied", dir / "m.dw"));
   CHECK(unwrap(Model::open(dir / "m.dw")).info().parameters == untied.info().parameters);
 }
 
@@ -139,7 +139,7 @@ TEST_CASE("a template that cannot be read fails only chat, and a .dw file keeps 
   for (const char* copy : {"a", "b"}) {
     write_tiny_model(dir / copy);
     write_file(dir / copy / file, content);
-    unwrap(Quantizer().run(dir / copy, dir / copy / "m.dw"));
+    unwrap(Quantizer({.effort = Effort::fast}).run(dir / copy, dir / copy / "m.dw"));
   }
   require_error(unwrap(Model::open(dir / "a")).chat_template(), ErrorCode::corrupt, reason);
   require_error(unwrap(Model::open(dir / "a/m.dw")).chat_template(), ErrorCode::corrupt, reason);

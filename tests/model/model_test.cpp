@@ -65,7 +65,7 @@ TEST_CASE("a .dw file keeps all but the weights' precision, however it is opened
   write_file(dir / "hf/generation_config.json",
              "\xEF\xBB\xBF{\"do_sample\": true,\r\n\"temperature\": 0.7, \"top_p\": 0.9, "
              "\"eos_token_id\": [0, 9999]}\r\n");
-  unwrap(Quantizer().run(dir / "hf", dir / "m.dw"));
+  unwrap(Quantizer({.effort = Effort::fast}).run(dir / "hf", dir / "m.dw"));
   const Model mapped = unwrap(Model::open(dir / "m.dw"));
   const ModelInfo& info = mapped.info();
   CHECK(info.parameters == unwrap(Model::open(dir / "hf")).info().parameters);
@@ -94,7 +94,7 @@ TEST_CASE("a .dw file keeps all but the weights' precision, however it is opened
 TEST_CASE("a damaged .dw file is refused, or fails verification") {
   const TempDir dir;
   write_tiny_model(dir / "hf");
-  unwrap(Quantizer().run(dir / "hf", dir / "m.dw"));
+  unwrap(Quantizer({.effort = Effort::fast}).run(dir / "hf", dir / "m.dw"));
   std::string bytes = read_file(dir / "m.dw");
   for (const std::size_t size : {std::size_t{7}, std::size_t{100}, bytes.size() - 1}) {
     write_file(dir / "cut.dw", bytes.substr(0, size));
@@ -114,7 +114,7 @@ TEST_CASE("a folder that cannot be used says why, and quantizing it leaves nothi
   const TempDir out;
   const auto refused = [&](ErrorCode code, std::string_view words) {
     require_error(Model::open(dir.path()), code, words);
-    require_error(Quantizer().run(dir.path(), out / "m.dw"), code, words);
+    require_error(Quantizer({.effort = Effort::fast}).run(dir.path(), out / "m.dw"), code, words);
     CHECK(std::filesystem::is_empty(out.path()));
     write_tiny_model(dir.path());
     CHECK(Model::open(dir.path()));

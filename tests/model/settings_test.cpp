@@ -26,7 +26,7 @@ struct SettingsFolder {
     return Access::impl(model)->generation;
   }
   Model quantized(const ModelOptions& options = {}) const {
-    unwrap(Quantizer({.threads = 1}).run(dir.path(), dir / "m.dw"));
+    unwrap(Quantizer({.effort = Effort::fast, .threads = 1}).run(dir.path(), dir / "m.dw"));
     return unwrap(Model::open(dir / "m.dw", options));
   }
 

@@ -28,7 +28,7 @@ configure_host() {
 expect_answer() {
   local source=${DRYWOOD_TEST_MODEL:-$work/tiny}
   [[ -n ${DRYWOOD_TEST_MODEL:-} ]] || "$build/tests/make_tiny_model" "$source"
-  "$build/drywood" quantize "$source" "$work/model.dw" >/dev/null
+  "$build/drywood" quantize "$source" "$work/model.dw" --effort fast >/dev/null
   "$build/examples/hello/hello" "$work/model.dw" >"$work/expected"
   [[ -s $work/expected ]] || fail "the build's hello says nothing"
 }

@@ -1,4 +1,4 @@
-// Efforts `calibrated` and `tuned` through the public API.
+// Efforts `balanced`, `calibrated` and `tuned` through the public API.
 #include <algorithm>
 #include <cmath>
 
@@ -43,7 +43,7 @@ class Workshop {
   }
 
   Result<QuantizeReport> calibrate(QuantizeOptions options = {}) const {
-    if (options.effort == Effort::fast) options.effort = Effort::calibrated;
+    if (options.effort == Effort::balanced) options.effort = Effort::calibrated;
     if (options.text_tokens == 0) options.text_tokens = 1024;
     if (options.threads == 0) options.threads = 1;
     return Quantizer(options).run(source(), output());
@@ -78,7 +78,7 @@ class Workshop {
   }
 
   double fast_divergence(int bits) const {
-    unwrap(Quantizer({.bits = bits, .threads = 1}).run(source(), output()));
+    unwrap(Quantizer({.bits = bits, .effort = Effort::fast, .threads = 1}).run(source(), output()));
     return divergence();
   }
 
@@ -153,6 +153,44 @@ TEST_CASE("a calibrated file does not depend on the thread count, and progress e
   CHECK((read_file(shop.output()) == first));
   CHECK_FALSE(fell);
   CHECK((last.total > 0 && last.done == last.total));
+}
+
+TEST_CASE("the default effort spends a few more bytes, and measures what it lost") {
+  const Workshop shop(tiny_variant(GENERATE("qwen3", "gpt2", "granite")));
+  const double fast = shop.fast_divergence(4);
+  const std::uint64_t bytes = unwrap(shop.calibrate({.text_tokens = 1})).bytes;
+  const QuantizeReport report = unwrap(Quantizer().run(shop.source(), shop.output()));
+  CHECK(shop.divergence() < 0.7 * fast);
+  CHECK((report.bytes > bytes && report.bytes < bytes + report.parameters / 12));
+  CHECK(details_of(report).held_out_tokens > 0);
+  CHECK((details_of(report).divergence > 0 && details_of(report).divergence < 0.7 * fast));
+  CHECK(shop.files_in_output_folder() == 1);
+}
+
+TEST_CASE("a calibration that is cancelled again and again resumes to the same bytes") {
+  const Workshop shop({.layers = 3, .tied = GENERATE(false, true), .bias = true});
+  QuantizeOptions options{.text_tokens = 256, .prune_ffn = 0.3, .drop_layers = 1};
+  std::size_t all_reports = 0;
+  options.progress = [&](const Progress&) { return ++all_reports != 0; };
+  const double divergence = details_of(unwrap(shop.calibrate(options))).divergence;
+  const std::string whole = read_file(shop.output());
+
+  // No run gets even a third of the way by itself.
+  options.checkpoint = shop.source() / "state";
+  std::size_t reports = 0;
+  options.progress = [&](const Progress&) { return ++reports < all_reports / 3; };
+  Result<QuantizeReport> report = shop.calibrate(options);
+  std::size_t runs = 1;
+  for (; !report && runs < 20; ++runs) {
+    require_error(report, ErrorCode::cancelled, "cancelled");
+    reports = 0;
+    options.threads = 1 + runs % 3;
+    report = shop.calibrate(options);
+  }
+  CHECK(runs > 3);
+  CHECK(details_of(unwrap(report)).divergence == divergence);
+  CHECK((read_file(shop.output()) == whole));
+  CHECK_FALSE(std::filesystem::exists(options.checkpoint / "drywood-checkpoint.work"));
 }
 
 TEST_CASE("a size is met closely, and more bytes give less divergence") {
@@ -236,8 +274,9 @@ TEST_CASE("bad options and cancelling leave the old file and nothing else") {
   invalid({.text = shop.file("short.txt", "A few words.")}, "too little text");
   invalid({.text = shop.file("dull.txt", std::string(2000, 'a'))}, "only repeats a few words");
   require_error(shop.calibrate({.text = shop.source() / "absent"}), ErrorCode::not_found, "absent");
-  require_error(Quantizer({.size = 1 << 20}).run(shop.source(), shop.output()),
-                ErrorCode::invalid_argument, "size: effort fast");
+  require_error(
+      Quantizer({.effort = Effort::fast, .size = 1 << 20}).run(shop.source(), shop.output()),
+      ErrorCode::invalid_argument, "size: effort fast");
 
   for (const double share : {0.0, 0.1, 0.28, 0.6, 0.93, 0.999}) {
     const auto stop = [&](const Progress& now) {
@@ -266,8 +305,8 @@ TEST_CASE("tuning goes on from a cancelled run's checkpoint, and repairs a prune
                           .tune_time = Milliseconds(1e9)};
   if (own_text) options.text = shop.file("text.txt", random_text(8, 20000));
   CAPTURE(options.text);
-  // Counting reports, not seconds, makes the work the same on any machine. Writing text takes most.
-  std::size_t reports = own_text ? 100 : 400;
+  // Counting reports, not seconds, makes the work the same on any machine.
+  std::size_t reports = 100;
   options.progress = [&](const Progress& now) { return now.stage != "tuning" || --reports != 0; };
   require_error(shop.calibrate(options), ErrorCode::cancelled, "cancelled");
   CHECK(shop.files_in_output_folder() == 0);

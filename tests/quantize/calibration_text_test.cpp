@@ -73,6 +73,34 @@ TEST_CASE("JSONL chats go through the template, and a bad line is named") {
   require_error(read_as(model, "a.json", "\n[" + lines + "]"), ErrorCode::corrupt, "an array");
 }
 
+TEST_CASE("a chat with tools reaches the template whole") {
+  const Model tiny = tiny_model({.context = 16});
+  ModelImpl model = *Access::impl(tiny);
+  model.chat.text = "{{ tools[0].name }}:{{ messages[0].tool_calls[0].id }}";
+  const TempDir dir;
+  write_file(dir / "a.jsonl", R"({"tools": [{"name": "saw"}], "messages": [{"role": "assistant", )"
+                              R"("tool_calls": [{"id": "call 1234567"}]}]})"
+                              "\n"
+                              R"({"text": "It has been under the roof for two whole summers."})");
+  const CalibrationText read = read_calibration_text(model, dir / "a.jsonl", 8);
+  CHECK(unwrap(model.tokenizer->decode(read.fitting[0])) == "saw:call 1234567");
+}
+
+TEST_CASE("the built-in text has chats, and sampled sequences make up for what it lacks") {
+  const Model model = tiny_model({.context = 512});
+  constexpr std::size_t fitting = 500;
+  CalibrationText text = builtin_calibration_text(*Access::impl(model), fitting);
+  std::string all;
+  for (const std::vector<Token>& tokens : text.fitting) all += spelled(model, tokens);
+  CHECK(all.find("<|im_start|>assistant") != std::string::npos);
+  for (const std::vector<Token>& tokens : text.held_out) {
+    CHECK(all.find(spelled(model, tokens)) == std::string::npos);
+  }
+  add_missing_sequences(text, fitting, std::vector<Token>(512 * missing_sequences(text, fitting)));
+  CHECK((text.fitting.size() == fitting && text.held_out.size() == 4));
+  CHECK(text.fitting.back().size() == 512);
+}
+
 TEST_CASE("a sampled sequence depends only on its number") {
   const Model model = tiny_model({.context = 32});
   const Sequences all = sample_sequences(model, 0, 60, choose_executor({}, 2));

@@ -37,7 +37,8 @@ FloatMatrix lopsided_covariance(Random& random, std::size_t size) {
 TEST_CASE("feedback along rows and along columns each lower the cost, and it is known") {
   constexpr std::size_t rows = 72;
   constexpr std::size_t columns = 104;  // Neither is whole tiles.
-  const int bits = GENERATE(4, 5, 6, 8);
+  const int bits = GENERATE(3, 4, 5, 6, 8);
+  const bool folds = bits <= 5 && GENERATE(false, true);
   Random random(1);
   const FloatMatrix weights = random_floats(random, rows, columns);
   const FloatMatrix inputs = lopsided_covariance(random, columns);
@@ -52,16 +53,21 @@ TEST_CASE("feedback along rows and along columns each lower the cost, and it is 
   const auto cost_with = [&](const FloatMatrix& squares, const FloatMatrix& blocks) {
     const std::vector<float> energies(columns, 1);
     const Hessian hessian(squares, 0.02F, energies, *executor);
-    const Conditioning conditioning(hessian, energies, *executor);
+    const Conditioning conditioning(hessian, energies, folds, *executor);
     Matrix target{.format = codec::quantized_format(bits),
                   .rows = rows,
                   .columns = columns,
-                  .levels = calibrated_codebook};
+                  .levels = calibrated_codebook_for(codec::quantized_format(bits))};
+    if (folds) {
+      target.scaling = GroupScales::nibbles;
+      target.scale_levels = nibble_scales;
+    }
+    REQUIRE(codec::format_problem(target) == nullptr);
     target.column_factors = conditioning.column_factors.data();
-    const Buffer tiles(codec::TileLayout(target.format, rows, columns).bytes);
+    const Buffer tiles(codec::tile_bytes(target));
     claimed = FeedbackRounder(target, hessian, conditioning)
-                  .round(weights, RowOrder(weights, row_costs, blocks), tiles.data(), *executor,
-                         [](std::size_t) {});
+                  .round(weights, RowOrder(weights, row_costs, blocks, *executor), tiles.data(),
+                         *executor, [](std::size_t) {});
     codec::attach_tiles(target, tiles.data());
     FloatMatrix errors(rows, columns);
     for (std::size_t r = 0; r < rows; ++r) {
@@ -77,7 +83,7 @@ TEST_CASE("feedback along rows and along columns each lower the cost, and it is 
   const double plain = cost_with(unrelated, FloatMatrix());
   const double one_way = cost_with(inputs, FloatMatrix());
   const double both_ways = cost_with(inputs, outputs);
-  CAPTURE(bits, plain, one_way, both_ways, claimed);
+  CAPTURE(bits, folds, plain, one_way, both_ways, claimed);
   CHECK(one_way < 0.6 * plain);
   CHECK(both_ways < 0.7 * one_way);
   // The claim includes the ridges.

@@ -121,8 +121,9 @@ TEST_CASE("the file does not depend on the thread count, and progress ends at it
     return true;
   };
   const QuantizeReport report =
-      unwrap(Quantizer({.threads = 3, .progress = watch}).run(dir / "hf", dir / "a.dw"));
-  unwrap(Quantizer({.threads = 1}).run(dir / "hf", dir / "b.dw"));
+      unwrap(Quantizer({.effort = Effort::fast, .threads = 3, .progress = watch})
+                 .run(dir / "hf", dir / "a.dw"));
+  unwrap(Quantizer({.effort = Effort::fast, .threads = 1}).run(dir / "hf", dir / "b.dw"));
   CHECK((read_file(dir / "a.dw") == read_file(dir / "b.dw")));
   CHECK((last.total > 0 && last.done == last.total));
   CHECK(report.bytes == std::filesystem::file_size(dir / "a.dw"));
@@ -136,17 +137,19 @@ TEST_CASE("a failure leaves the old file and nothing else, and the next run work
   const TempDir out;
   write_tiny_model(source.path());
   write_file(out / "m.dw", "old");
-  const auto run = [&](const QuantizeOptions& options = {}) {
+  const auto run = [&](QuantizeOptions options = {}) {
+    options.effort = Effort::fast;
     return Quantizer(options).run(source.path(), out / "m.dw");
   };
 
   require_error(run({.bits = 7}), ErrorCode::invalid_argument, "4, 5, 6 or 8");
   require_error(run({.progress = [](const Progress& p) { return p.done < p.total / 2; }}),
                 ErrorCode::cancelled, "cancelled");
-  require_error(Quantizer().run(source.path(), out / "absent/m.dw"), ErrorCode::not_found,
-                "absent/m.dw");
-  require_error(Quantizer().run(source.path(), source / "model.safetensors"),
-                ErrorCode::invalid_argument, "belongs to the source");
+  require_error(Quantizer({.effort = Effort::fast}).run(source.path(), out / "absent/m.dw"),
+                ErrorCode::not_found, "absent/m.dw");
+  require_error(
+      Quantizer({.effort = Effort::fast}).run(source.path(), source / "model.safetensors"),
+      ErrorCode::invalid_argument, "belongs to the source");
 
   // The disk fills up after the work has begun.
   rlimit saved{};
@@ -172,6 +175,6 @@ TEST_CASE("a failure leaves the old file and nothing else, and the next run work
   CHECK(std::distance(std::filesystem::directory_iterator(out.path()), {}) == 1);
   write_tiny_model(source.path());
   unwrap(run());
-  require_error(Quantizer().run(out / "m.dw", out / "again.dw"), ErrorCode::invalid_argument,
-                "already quantized");
+  require_error(Quantizer({.effort = Effort::fast}).run(out / "m.dw", out / "again.dw"),
+                ErrorCode::invalid_argument, "already quantized");
 }

@@ -216,7 +216,8 @@ void write_tiny_model(const std::filesystem::path& folder, const TinyConfig& con
 Model tiny_model(const TinyConfig& config, int bits, std::optional<std::size_t> context) {
   const TempDir folder;
   write_tiny_model(folder.path(), config);
-  unwrap(Quantizer({.bits = bits, .threads = 1}).run(folder.path(), folder / "tiny.dw"));
+  unwrap(Quantizer({.bits = bits, .effort = Effort::fast, .threads = 1})
+             .run(folder.path(), folder / "tiny.dw"));
   return unwrap(Model::open(folder / "tiny.dw", {.map = false, .context = context}));
 }
 

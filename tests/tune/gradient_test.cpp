@@ -92,7 +92,7 @@ struct Rig {
     const auto teach = [&](std::size_t first, std::size_t count, float* logits) {
       std::copy_n(&teacher[first * size], count * size, logits);
     };
-    return TrainingPass(student, products, backend, *executor, tokens.size())
+    return TrainingPass(student.impl(), &student, products, backend, *executor, tokens.size())
         .run(tokens, teach, gradient);
   }
 
@@ -236,7 +236,7 @@ TEST_CASE("drawn gradients have the Fisher information as their covariance") {
 
 TEST_CASE("a sequence that is empty, too long or has an unknown token is refused") {
   Rig rig("plain", false, 4);
-  TrainingPass pass(rig.student, rig.int8, rig.backend, *rig.executor, 4);
+  TrainingPass pass(rig.student.impl(), &rig.student, rig.int8, rig.backend, *rig.executor, 4);
   for (const std::vector<Token>& tokens : {std::vector<Token>{}, {1, 2, 3, 4, 5}, {259}, {-1}}) {
     require_error(guard([&] { return pass.run(tokens, {}, rig.gradient); }),
                   ErrorCode::invalid_argument, "1 to 4 tokens, each below 259");

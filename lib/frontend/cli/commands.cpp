@@ -19,7 +19,8 @@ void declare_quantize(CLI::App& program, Options& options) {
   command.operand("SOURCE", options.model,
                   "A Hugging Face folder, a GGUF file, or hf:ORG/NAME[/FILE.gguf]");
   command.operand("OUTPUT", options.output, "The .dw file to write");
-  const std::vector<std::pair<std::string, int>> widths{{"4", 4}, {"5", 5}, {"6", 6}, {"8", 8}};
+  const std::vector<std::pair<std::string, int>> widths{
+      {"3", 3}, {"4", 4}, {"5", 5}, {"6", 6}, {"8", 8}};
   command.choice("--bits", options.quantize.bits, widths,
                  "Bits of a weight (default: 4, or what keeps a quantized GGUF file's quality; "
                  "with calibration, each matrix's own)");
@@ -28,13 +29,16 @@ void declare_quantize(CLI::App& program, Options& options) {
                  "8 for GPT-2)");
   command.choice<std::optional<Effort>, Effort>(
       "--effort", options.effort,
-      {{"fast", Effort::fast}, {"calibrated", Effort::calibrated}, {"tuned", Effort::tuned}},
-      "How weights are rounded (default: fast, or the least that the other flags need)");
+      {{"fast", Effort::fast},
+       {"balanced", Effort::balanced},
+       {"calibrated", Effort::calibrated},
+       {"tuned", Effort::tuned}},
+      "How weights are rounded (default: balanced, or what the flags below need)");
   QuantizeOptions& quantize = options.quantize;
   command.path("--text", "FILE", quantize.text,
-               "Plain text or .jsonl chats to fit to (default: the model's own)");
+               "Plain text or .jsonl chats to fit to (default: built in)");
   command.whole("--text-tokens", quantize.text_tokens, {1, std::uint64_t{1} << 22},
-                "Tokens to fit to (default: 16384)");
+                "Tokens to fit to (default: 4096 at balanced, 10240 at calibrated)");
   command.size("--size", quantize.size, "Most bytes in the file, such as 90M");
   command.real("--prune-ffn", "SHARE", quantize.prune_ffn, {0, 0.99},
                "Share of the FFN channels to remove, such as 0.25");
@@ -42,7 +46,7 @@ void declare_quantize(CLI::App& program, Options& options) {
   command.real("--tune-minutes", "X", quantize.tune_time, {0.001, 1e6},
                "How long --effort tuned trains (default: 30)", 60e3);
   command.path("--checkpoint", "DIR", quantize.checkpoint,
-               "Folder to resume from and keep (default for tuned: OUTPUT.checkpoint, until done)");
+               "Folder to resume from and keep (default: OUTPUT.checkpoint, until done)");
   declare_threads(command, options.compute);
 }
 

@@ -80,6 +80,8 @@ bool is_entry(const fs::path& path) {
   return path.extension() == ".dw" && is_hex(path.stem().string(), name_digits);
 }
 
+bool is_checkpoint(const fs::path& path) { return path.stem() == "drywood-checkpoint"; }
+
 void remove_files(const fs::path& folder, bool (*chosen)(const fs::path&)) {
   for (const fs::path& file : entries_of(folder)) {
     if (chosen(file)) os::remove_file(file);
@@ -160,12 +162,14 @@ void prune_slot(const fs::path& slot, bool surplus) {
   const std::vector<fs::path> files = entries_of(slot);
   const bool tidy = std::any_of(files.begin(), files.end(), is_entry) &&
                     std::none_of(files.begin(), files.end(), is_partial_file) &&
-                    !fs::exists(lock_path(slot));
+                    !has_checkpoint(slot) && !fs::exists(lock_path(slot));
   if (tidy && !surplus && !is_obsolete(slot)) return;
   // A run holds the lock for as long as it has a partial file.
   const SlotLock lock(slot, false);
   if (!lock.held()) return;
-  if (surplus || is_obsolete(slot)) return lock.clear();
+  const bool useless = surplus || is_obsolete(slot);
+  if (useless || std::any_of(files.begin(), files.end(), is_entry)) remove_checkpoint(slot);
+  if (useless) return lock.clear();
   remove_files(slot, is_partial_file);
 }
 
@@ -181,6 +185,12 @@ std::vector<fs::path> weight_files(const fs::path& model) {
   return files;
 }
 
+bool has_checkpoint(const fs::path& folder) {
+  return !folder.empty() && std::ranges::any_of(entries_of(folder), is_checkpoint);
+}
+
+void remove_checkpoint(const fs::path& folder) { remove_files(folder, is_checkpoint); }
+
 SlotLock::SlotLock(const fs::path& slot, bool wait)
     : slot_(slot),
       lock_(wait ? wait_for_lock(lock_path(slot), console_reporter())
@@ -190,13 +200,18 @@ SlotLock::~SlotLock() {
   if (!held()) return;
   std::error_code ignored;
   const std::vector<fs::path> files = entries_of(slot_);
-  if (std::none_of(files.begin(), files.end(), is_entry)) fs::remove(slot_ / origin_file, ignored);
+  if (std::none_of(files.begin(), files.end(), is_entry) && !has_checkpoint(slot_)) {
+    fs::remove(slot_ / origin_file, ignored);
+  }
   rmdir(slot_.c_str());  // Fails unless it is empty.
   fs::remove(lock_path(slot_), ignored);
 }
 
 void SlotLock::clear() const {
-  remove_files(slot_, [](const fs::path& file) { return is_entry(file) || is_partial_file(file); });
+  remove_files(slot_, [](const fs::path& file) {
+    return is_entry(file) || is_partial_file(file) ||
+           (is_checkpoint(file) && file.extension() != ".work");
+  });
 }
 
 CacheSlot::CacheSlot(const std::string& name, fs::path source) : source_(std::move(source)) {

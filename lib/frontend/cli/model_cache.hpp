@@ -2,6 +2,7 @@
 // of the program, so that builds which share it leave each other's work alone:
 //   NAME-SOURCE-BUILD/STAMP.dw   the entry; STAMP changes with the source's files
 //   NAME-SOURCE-BUILD/origin     where the source lies; its date is that of the slot's last use
+//   NAME-SOURCE-BUILD/drywood-checkpoint.*   what an interrupted run had done
 //   NAME-SOURCE-BUILD.lock       held by the process that changes the slot
 #pragma once
 
@@ -15,8 +16,12 @@ namespace drywood::cli {
 /// The files of a model that get mapped: a folder's weights, a GGUF file's parts, or the file.
 std::vector<fs::path> weight_files(const fs::path& model);
 
-/// The sole right to change a slot. It leaves behind neither its lock file nor a slot that has no
-/// entry.
+/// Whether the quantizer has left files in its checkpoint folder, which may be empty or absent.
+bool has_checkpoint(const fs::path& folder);
+void remove_checkpoint(const fs::path& folder);
+
+/// The sole right to change a slot. It leaves behind neither its lock file nor a slot that has
+/// neither entry nor checkpoint.
 class SlotLock {
  public:
   /// If another process has it, this waits only if `wait` is set.
@@ -26,7 +31,8 @@ class SlotLock {
   ~SlotLock();
 
   bool held() const { return lock_.has_value(); }
-  /// Removes the slot's entries and partial files. A process that has one mapped keeps its content.
+  /// Removes all but the work of an unfinished calibration. A process that has an entry mapped
+  /// keeps its content.
   void clear() const;
 
  private:

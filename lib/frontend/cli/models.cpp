@@ -50,7 +50,8 @@ Model open_through_cache(const std::string& name, const fs::path& source, std::s
   // If the entry cannot be written, the fault lies with the cache's disk and not with the model.
   name_in_messages(entry, format_text("the copy of {} in {} (which DRYWOOD_CACHE sets)", name,
                                       slot.folder().parent_path().string()));
-  quantize_with_progress(name, source, entry, {.threads = threads});
+  quantize_with_progress(name, source, entry, {.threads = threads, .checkpoint = slot.folder()});
+  remove_checkpoint(slot.folder());
   name_in_messages(entry, name);
   if (entry != slot.entry()) {
     fs::remove(entry);

@@ -80,7 +80,7 @@ Effort choose_effort(const Options& options) {
         "--checkpoint");
   }
   if (given.tune_time.count() == 0) {
-    return options.effort.value_or(calibrates ? Effort::calibrated : Effort::fast);
+    return options.effort.value_or(calibrates ? Effort::calibrated : Effort::balanced);
   }
   if (options.effort.value_or(Effort::tuned) != Effort::tuned) {
     fail_usage("--tune-minutes needs --effort tuned");
@@ -88,26 +88,42 @@ Effort choose_effort(const Options& options) {
   return Effort::tuned;
 }
 
-/// Tuning always has a checkpoint. One that the user did not name goes when the work is done.
+/// The checkpoint folder of a run whose user named none. It goes once nothing is left in it.
+class OwnCheckpoint {
+ public:
+  explicit OwnCheckpoint(const std::string& output) : folder_(output + ".checkpoint") {
+    std::error_code error;
+    fs::create_directory(folder_, error);
+    // If the path is bad, the quantizer will say so of the output.
+    if (!error) hub::best_effort([&] { lock_ = try_lock_file(lock_path_); });
+  }
+  OwnCheckpoint(const OwnCheckpoint&) = delete;
+  OwnCheckpoint& operator=(const OwnCheckpoint&) = delete;
+  ~OwnCheckpoint() {
+    if (!lock_) return;
+    std::error_code ignored;
+    fs::remove(lock_path_, ignored);
+    fs::remove(folder_, ignored);
+  }
+
+  /// Empty if another run has it.
+  fs::path folder() const { return lock_ ? folder_ : fs::path(); }
+
+ private:
+  fs::path folder_;
+  fs::path lock_path_ = folder_ / "drywood.lock";
+  std::optional<os::File> lock_;
+};
+
 QuantizeReport quantize_resumably(const Options& options, QuantizeOptions quantize) {
   const fs::path source = locate_model(options.model, Parts::all);
-  if (quantize.effort != Effort::tuned || !quantize.checkpoint.empty()) {
-    return quantize_with_progress(options.model, source, options.output, quantize);
+  std::optional<OwnCheckpoint> own;
+  if (quantize.effort != Effort::fast && quantize.checkpoint.empty()) {
+    quantize.checkpoint = own.emplace(options.output).folder();
   }
-  const fs::path folder = quantize.checkpoint = options.output + ".checkpoint";
-  std::error_code ignored;
-  if (fs::is_directory(folder, ignored)) note("Resuming from " + folder.string());
-  try {
-    QuantizeReport report = quantize_with_progress(options.model, source, options.output, quantize);
-    for (const fs::path& file : fs::directory_iterator(folder, ignored)) {
-      if (file.stem() == "drywood-checkpoint") fs::remove(file, ignored);
-    }
-    fs::remove(folder, ignored);
-    return report;
-  } catch (...) {
-    if (fs::is_directory(folder, ignored)) fs::remove(folder, ignored);  // Only if it is empty.
-    throw;
-  }
+  QuantizeReport report = quantize_with_progress(options.model, source, options.output, quantize);
+  if (own && !quantize.checkpoint.empty()) remove_checkpoint(quantize.checkpoint);
+  return report;
 }
 
 /// People get the names of the worst tensors, and JSON the figures of all.
@@ -151,6 +167,7 @@ QuantizeReport quantize_with_progress(const std::string& name, const fs::path& s
   if (!options.checkpoint.empty()) {
     remove_partials_on_exit(options.checkpoint);
     inputs.push_back(options.checkpoint / "drywood-checkpoint.model");
+    if (has_checkpoint(options.checkpoint)) note("Resuming from " + options.checkpoint.string());
   }
   watch_mapped_files(inputs);
   const InterruptScope scope;
@@ -161,10 +178,16 @@ QuantizeReport quantize_with_progress(const std::string& name, const fs::path& s
     bar(progress.done, progress.total);
     return !interrupted();
   };
-  Result<QuantizeReport> report = Quantizer(std::move(options)).run(source, output);
-  throw_if_interrupted();
+  Result<QuantizeReport> report = Quantizer(options).run(source, output);
   bar = nullptr;
-  if (!report) throw Failure(report.error());
+  if (interrupted() && has_checkpoint(options.checkpoint)) note("Run the same command to resume");
+  throw_if_interrupted();
+  if (!report) {
+    // The same work would fail again, or has filled the disk.
+    if (!options.checkpoint.empty())
+      os::remove_file(options.checkpoint / "drywood-checkpoint.work");
+    throw Failure(report.error());
+  }
   unwatch_mapped_files(inputs);
   note_import(*report);
   return *std::move(report);
@@ -187,10 +210,10 @@ void quantize_command(const Options& options) {
   QuantizeOptions quantize = options.quantize;
   quantize.effort = choose_effort(options);
   quantize.threads = options.compute.threads;
-  if (quantize.effort != Effort::fast && options.model.ends_with(".gguf")) {
+  const QuantizeReport report = quantize_resumably(options, quantize);
+  if (report.calibration && options.model.ends_with(".gguf")) {
     note("The GGUF file is taken as exact. If it is quantized, its own loss adds to the one below");
   }
-  const QuantizeReport report = quantize_resumably(options, quantize);
   for (const std::string& sentence : ignored_settings(open_watched(output))) note(sentence);
   Json record;
   record.add("bytes", report.bytes)

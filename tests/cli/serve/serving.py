@@ -197,7 +197,7 @@ class ServerTest(CommandTest):
         config["max_position_embeddings"] = CONTEXT
         (folder / "config.json").write_text(json.dumps(config))
         for path, bits in ((cls.model, "4"), (cls.other, "8")):
-            command = [DRYWOOD, "quantize", folder, path, "--bits", bits]
+            command = [DRYWOOD, "quantize", folder, path, "--bits", bits, "--effort=fast"]
             subprocess.run(command, check=True, capture_output=True)
 
     def serve(self, *arguments: Argument, **options: Any) -> Server:
