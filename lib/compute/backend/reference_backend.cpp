@@ -192,7 +192,7 @@ void reference_attention(const AttentionOp& op, Executor& executor) {
 /// One row of input, conditioned and quantized as `matrix` asks.
 struct QuantizedRow {
   QuantizedRow(const Matrix& matrix, const float* in)
-      : values(round_up(matrix.columns, codec::group_size)) {
+      : span(matrix.span), values(round_up(matrix.columns, codec::group_size)) {
     std::vector<float> padded(values.size());
     std::copy_n(in, matrix.columns, padded.begin());
     if (matrix.column_factors != nullptr) {
@@ -205,6 +205,19 @@ struct QuantizedRow {
     }
   }
 
+  /// The product with `integers` over the spans from column `first` to `end`.
+  float product(std::span<const std::int16_t> integers, std::size_t first, std::size_t end) const {
+    float total = 0;
+    for (; first < end; first += span) {
+      std::int32_t sum = 0;
+      for (std::size_t c = first; c < std::min(end, first + span); ++c)
+        sum += integers[c] * values[c];
+      total = exact::fma(static_cast<float>(sum), scales[first / span], total);
+    }
+    return total;
+  }
+
+  std::size_t span;
   std::vector<std::int8_t> values;
   std::vector<float> scales;
 };
@@ -232,20 +245,16 @@ void quantized_linear(const LinearOp& op, Executor& executor) {
       }
     }
     for (std::size_t r = 0; r < op.rows; ++r) {
-      float total = 0;
-      for (std::size_t first = 0; first < columns; first += matrix.span) {
-        const auto add_span = [&](const std::vector<std::int16_t>& integers, Term term) {
-          std::int32_t sum = 0;
-          for (std::size_t c = first; c < std::min(columns, first + matrix.span); ++c) {
-            sum += integers[c] * inputs[r].values[c];
-          }
-          const float unit =
-              codec::read_superblock_scale(matrix, output, first / codec::group_size, term);
-          total = exact::fma(static_cast<float>(sum), inputs[r].scales[first / matrix.span] * unit,
-                             total);
+      float total = matrix.superblocks ? 0 : inputs[r].product(weights, 0, columns);
+      for (std::size_t first = 0; matrix.superblocks && first < columns;
+           first += codec::superblock_size) {
+        const auto add = [&](const std::vector<std::int16_t>& integers, Term term) {
+          total = exact::fma(
+              inputs[r].product(integers, first, std::min(columns, first + codec::superblock_size)),
+              codec::read_superblock_scale(matrix, output, first / codec::group_size, term), total);
         };
-        add_span(weights, Term::scale);
-        if (matrix.group_offsets) add_span(offsets, Term::offset);
+        add(weights, Term::scale);
+        if (matrix.group_offsets) add(offsets, Term::offset);
       }
       total *= matrix.row_scales[output];
       if (matrix.bias != nullptr) total += matrix.bias[output];

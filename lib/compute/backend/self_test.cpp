@@ -162,7 +162,7 @@ std::optional<std::string> run_self_test(Backend& backend) {
            Answer{"norms, RoPE and gates", tests.elementwise(), 0xaa8e257126eb5205U},
            Answer{"int8 attention", tests.attention(KvType::int8), 0xed131476c40abb9fU},
            Answer{"f16 attention", tests.attention(KvType::f16), 0x30140d80efbdadacU},
-           Answer{"products of version 2", tests.linear_of_version_2(), 0x8b64fd3d0c36f41cU},
+           Answer{"products of version 2", tests.linear_of_version_2(), 0x65c5b6064da55eccU},
        }) {
     if (answer.found != answer.expected) {
       return format_text("{}: expected hash {:016x}, found {:016x}", answer.subject,

@@ -48,8 +48,12 @@ class TileWriter {
   /// target's `scale_levels`.
   void write_group(std::size_t row, std::size_t group, const GroupValues& codes,
                    float scale) const noexcept {
-    write_codes(target_, out_, row, group, codes);
+    write_codes(row, group, codes);
     write_group_scale(row, group, scale);
+  }
+
+  void write_codes(std::size_t row, std::size_t group, const GroupValues& codes) const noexcept {
+    codec::write_codes(target_, out_, row, group, codes);
   }
 
   void write_group_scale(std::size_t row, std::size_t group, float scale, std::size_t half = 0,

@@ -11,6 +11,7 @@ struct Avx2 : X86Pairs {
   // Unpacking a tile twice, the second time from cache, still beats making a panel.
   static constexpr std::size_t most_direct_rows = 8;
   static constexpr std::size_t panel_rows = 4;
+  static constexpr std::size_t paired_blocks_ahead = 6;
   static constexpr bool wide_runs = false;
 
   static Quads load_octets(const std::byte* in) { return load_quads(in); }

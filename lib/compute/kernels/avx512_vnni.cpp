@@ -18,6 +18,7 @@ struct Avx512Vnni : X86 {
   static constexpr std::size_t panel_rows = 6;
   static constexpr std::size_t queries = 8;
   static constexpr std::size_t tiles = 2;
+  static constexpr std::size_t paired_blocks_ahead = 12;
   static constexpr bool wide_runs = true;
 
   // These are not the intrinsic types, whose `may_alias` attribute would keep arrays of them out of
@@ -146,7 +147,12 @@ struct Avx512Vnni : X86 {
                          _mm_unpacklo_epi8(load_128(first), load_128(second))));
   }
   static Ints add_offsets(Ints sums, Offsets offsets, const std::int16_t* halves) {
+#ifdef __AVX512VNNI__  // As in `dot`.
+    asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(offsets), "v"(splat_quad(halves)));
+    return sums;
+#else
     return sums + Ints(_mm512_madd_epi16(offsets, __m512i(splat_quad(halves))));
+#endif
   }
 
   /// Uses assembly, because around the intrinsic GCC 12 copies every sum to another register and
@@ -165,7 +171,8 @@ struct Avx512Vnni : X86 {
   }
   static Run begin_run(const std::int16_t* starts) { return splat_quad(starts); }
   static Run begin_half_run(const std::int16_t* halves, std::size_t half) {
-    return add_offsets(Ints{}, _mm512_set1_epi32(half_start_factors(half)), halves);
+    return Run(_mm512_madd_epi16(__m512i(splat_quad(halves)),
+                                 _mm512_set1_epi32(half_start_factors(half))));
   }
   static Run add_to_run(Run run, Quads weights, const std::int8_t* values) {
     return dot(run, weights, splat_quad(values));

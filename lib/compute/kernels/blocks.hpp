@@ -46,6 +46,8 @@ class StoredBlocks : public BlockForm<Reach, Scaling> {
   using Form = BlockForm<Reach, Scaling>;
   static constexpr std::size_t tiles = 1;
   static constexpr std::size_t block_bytes = lanes * group_size * Bits / 8;
+  /// 8-bit weights reach the memory's limit with a short distance, and lose by a longer one.
+  static constexpr std::size_t paired_blocks_ahead = Bits == 8 ? 4 : Isa::paired_blocks_ahead;
   static constexpr bool has_short_spans = Form::has_short_spans && Bits > 3;
   static constexpr bool may_have_nibbles =
       Bits <= 5 && !Form::halves && (Isa::wide_runs || Reach <= codec::narrow_reach);
@@ -109,7 +111,7 @@ class StoredBlocks : public BlockForm<Reach, Scaling> {
     for (std::size_t line = 0; line < block_bytes / 64; ++line, fetched_ += fetch_step_) {
       __builtin_prefetch(fetched_);
     }
-    __builtin_prefetch(scales_ + (ShortSpans ? 24 : 48) * lanes);
+    __builtin_prefetch(scales_ + 24 * lanes);
     codes_ += block_bytes;
     scales_ += ShortSpans ? lanes : scale_step_;
   }

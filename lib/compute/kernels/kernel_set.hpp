@@ -20,8 +20,9 @@
 //
 // Constants say how much fits the registers: `direct_rows` and `panel_rows` of activations,
 // `queries`, and the `tiles` (vectors of outputs) that each broadcast value serves. More than
-// `most_direct_rows` rows are worth a panel. A trait with `own_rows` brings its own `multiply_rows`
-// (see tile_products.hpp), and needs no add, begin_half_run, end_run or dot_signed.
+// `most_direct_rows` rows are worth a panel. Two tiles that are read side by side are prefetched
+// `paired_blocks_ahead`. A trait with `own_rows` brings its own `multiply_rows` (see
+// tile_products.hpp), and needs no add, begin_half_run, end_run or dot_signed.
 //
 // portable.cpp is the plain statement of each. `Isa` must be local to its file, which makes every
 // instantiation local too.

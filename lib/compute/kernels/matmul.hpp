@@ -6,9 +6,8 @@
 
 namespace drywood::kernels {
 
-/// How many blocks ahead to prefetch, for a single tile and for each tile of a pair.
+/// How many blocks ahead to prefetch for a single tile.
 constexpr std::size_t blocks_ahead = 12;
-constexpr std::size_t paired_blocks_ahead = 4;
 
 /// The whole rows of activations from `first` on, before any tile's superblocks are set.
 [[gnu::always_inline]] inline Inputs inputs_for(const Matrix& matrix, const ActivationGroup* first,
@@ -146,7 +145,7 @@ void multiply_tasks(const MatmulTask& first, const MatmulTask& second) {
     const auto begin = [&](const MatmulTask& task, std::size_t half) {
       begin_tile<Isa>(task, task.first_tile + i, rows, task.out + i * lanes, totals + half * rows);
       inputs.superblocks.set(half, *task.weights, task.first_tile + i, groups);
-      return Stored(*task.weights, (task.first_tile + i) * groups, paired_blocks_ahead);
+      return Stored(*task.weights, (task.first_tile + i) * groups, Stored::paired_blocks_ahead);
     };
     SideBySide<Stored> blocks{{}, {begin(first, 0), begin(second, 1)}};
     multiply_blocks<Isa, paired_rows>(blocks, inputs, rows, totals);

@@ -41,6 +41,7 @@ template <class Self>
 struct Neon {
   static constexpr std::size_t queries = 4;
   static constexpr std::size_t tiles = 1;
+  static constexpr std::size_t paired_blocks_ahead = 4;
   static constexpr bool wide_runs = true;
 
   using Floats = Four<float32x4_t>;

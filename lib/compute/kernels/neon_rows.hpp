@@ -85,12 +85,13 @@ struct NeonRows : Neon<Isa> {
                         Floats* totals) {
     constexpr std::size_t tiles = Blocks::tiles;
     const std::size_t stride = inputs.stride;
+    Floats products[Rows * tiles];
+    const SpanTotals<Isa, false, Rows, tiles> spans(inputs, totals, products);
     for (std::size_t left = inputs.groups; left > 0;) {
       Ints sums[Rows][tiles];
       unrolled<Rows, tiles>([&](std::size_t r, std::size_t t) { sums[r][t] = Ints{}; });
-      const std::size_t count = lesser(left, inputs.span);
+      std::size_t count = lesser(left, inputs.span);
       left -= count;
-      std::size_t to_go = count;
       do {
         unrolled<tiles, Blocks::halves ? 2 : 1>([&](std::size_t t, std::size_t half) {
           Ints runs[Rows];
@@ -102,8 +103,8 @@ struct NeonRows : Neon<Isa> {
         });
         ++in;
         blocks.template advance<false>();
-      } while (--to_go > 0);
-      end_span<Isa, false>(sums, inputs, in - count, stride, count, left, totals);
+      } while (--count > 0);
+      spans.add(sums, in, stride, left);
     }
   }
 };

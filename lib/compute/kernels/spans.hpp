@@ -35,67 +35,98 @@ struct Inputs {
   std::size_t groups;       ///< How many groups of each row to multiply.
   std::size_t span;         ///< How many groups share an activation scale.
   bool short_spans;         ///< A span is one group, and the scales are those of version 1.
-  std::size_t first_group;  ///< The place of `first` in its row.
+  std::size_t first_group;  ///< The place of `first` in its row, never within a superblock.
   Superblocks superblocks;
 };
 
-/// Ends a span of a matrix with superblocks: the `count` groups from `group` of a row on, whose
-/// activations start at `in`. All widths share this one copy.
+/// Adds the `sums` of a span, whose activations include `in`, to `totals`, [row][tile].
 template <class Isa, std::size_t Rows, std::size_t Tiles>
-[[gnu::noinline]] void end_superblock_span(const typename Isa::Ints (&products)[Rows][Tiles],
-                                           const Inputs& inputs, const ActivationGroup* in,
-                                           std::size_t group, std::size_t count,
-                                           typename Isa::Floats* totals) {
-  const Superblocks& superblocks = inputs.superblocks;
-  const std::size_t stride = inputs.stride;
-  const std::size_t at = group / codec::superblock_groups * superblocks.scale_step;
-  const auto add = [&](std::size_t t, const std::uint16_t* halves, const auto& sum_of) {
-    const auto units = Isa::load_halves(halves);
-    unrolled<Rows, 1>([&](std::size_t r, std::size_t) {
-      auto& total = totals[r * Tiles + t];
-      total = Isa::fma(Isa::to_floats(sum_of(r)), Isa::splat(in[r * stride].scale) * units, total);
-    });
-  };
-#pragma GCC unroll 1
-  for (std::size_t t = 0; t < Tiles; ++t) {
-    const std::uint16_t* halves = superblocks.scales[t] + at;
-    __builtin_prefetch(halves + 8 * lanes);
-    add(t, halves, [&](std::size_t r) { return products[r][t]; });
-    if (superblocks.offsets[t] == nullptr) continue;
-    typename Isa::Ints sums[Rows];
-    unrolled<Rows, 1>([&](std::size_t r, std::size_t) { sums[r] = typename Isa::Ints{}; });
-    const std::int8_t* bytes = superblocks.offsets[t] + group * superblocks.offset_step;
-    std::size_t g = 0;
-    do {
-      const auto offsets = Isa::load_offsets(bytes, bytes + superblocks.second_half);
-      unrolled<Rows, 1>([&](std::size_t r, std::size_t) {
-        sums[r] = Isa::add_offsets(sums[r], offsets, in[r * stride + g].sums);
-      });
-      bytes += superblocks.offset_step;
-    } while (++g < count);
-    add(t, halves + lanes, [&](std::size_t r) { return sums[r]; });
-  }
+[[gnu::always_inline]] inline void add_span(const typename Isa::Ints (&sums)[Rows][Tiles],
+                                            const ActivationGroup* in, std::size_t stride,
+                                            typename Isa::Floats* totals) {
+  unrolled<Rows, Tiles>([&](std::size_t r, std::size_t t) {
+    auto& total = totals[r * Tiles + t];
+    total = Isa::fma(Isa::to_floats(sums[r][t]), Isa::splat(in[r * stride].scale), total);
+  });
 }
 
-/// Adds `sums` to `totals`, [row][tile], for the span of `count` groups that starts at `in` and has
-/// `left` groups of `inputs` after it.
-template <class Isa, bool ShortSpans, std::size_t Rows, std::size_t Tiles>
-[[gnu::always_inline]] inline void end_span(const typename Isa::Ints (&sums)[Rows][Tiles],
-                                            const Inputs& inputs, const ActivationGroup* in,
-                                            std::size_t stride, std::size_t count, std::size_t left,
-                                            typename Isa::Floats* totals) {
-  if (ShortSpans || inputs.superblocks.scales[0] == nullptr) {
-    unrolled<Rows, Tiles>([&](std::size_t r, std::size_t t) {
-      auto& total = totals[r * Tiles + t];
-      total = Isa::fma(Isa::to_floats(sums[r][t]), Isa::splat(in[r * stride].scale), total);
+/// Ends the superblock whose last group is the one before `end` in the row, and before `in` in the
+/// activations. It scales its `products`, adds them and its offsets to `totals`, and clears them.
+/// All widths share this one copy.
+template <class Isa, std::size_t Rows, std::size_t Tiles>
+[[gnu::noinline]] void end_superblock(typename Isa::Floats* products, const Inputs& inputs,
+                                      const ActivationGroup* in, std::size_t end,
+                                      typename Isa::Floats* totals) {
+  const Superblocks& superblocks = inputs.superblocks;
+  const std::size_t index = (end - 1) / codec::superblock_groups;
+  const auto add = [&](const typename Isa::Floats* terms, std::size_t place) {
+    unrolled<1, Tiles>([&](std::size_t, std::size_t t) {
+      const std::uint16_t* halves = superblocks.scales[t] + index * superblocks.scale_step + place;
+      __builtin_prefetch(halves + 8 * lanes);
+      const auto units = Isa::load_halves(halves);
+      unrolled<Rows, 1>([&](std::size_t r, std::size_t) {
+        totals[r * Tiles + t] = Isa::fma(terms[r * Tiles + t], units, totals[r * Tiles + t]);
+      });
     });
-    return;
-  }
-  // The call gets a copy, so that the sums themselves can stay in registers.
-  typename Isa::Ints copy[Rows][Tiles];
-  unrolled<Rows, Tiles>([&](std::size_t r, std::size_t t) { copy[r][t] = sums[r][t]; });
-  end_superblock_span<Isa>(copy, inputs, in, inputs.first_group + inputs.groups - left - count,
-                           count, totals);
+  };
+  add(products, 0);
+  unrolled<Rows * Tiles, 1>([&](std::size_t i, std::size_t) { products[i] = Isa::splat(0); });
+  if (superblocks.offsets[0] == nullptr) return;
+
+  typename Isa::Floats shifts[Rows * Tiles];
+  unrolled<Rows * Tiles, 1>([&](std::size_t i, std::size_t) { shifts[i] = Isa::splat(0); });
+  const std::size_t stride = inputs.stride;
+  std::size_t group = index * codec::superblock_groups;
+  in -= end - group;
+  do {
+    typename Isa::Ints sums[Rows][Tiles];
+    unrolled<Rows, Tiles>([&](std::size_t r, std::size_t t) { sums[r][t] = typename Isa::Ints{}; });
+    const std::size_t span_end = lesser(end, group + inputs.span);
+    do {
+      unrolled<1, Tiles>([&](std::size_t, std::size_t t) {
+        const std::int8_t* bytes = superblocks.offsets[t] + group * superblocks.offset_step;
+        const auto offsets = Isa::load_offsets(bytes, bytes + superblocks.second_half);
+        unrolled<Rows, 1>([&](std::size_t r, std::size_t) {
+          sums[r][t] = Isa::add_offsets(sums[r][t], offsets, in[r * stride].sums);
+        });
+      });
+      ++in;
+    } while (++group < span_end);
+    add_span<Isa>(sums, in - 1, stride, shifts);
+  } while (group < end);
+  add(shifts, lanes);
 }
+
+/// Takes the sums of one span after another, and adds them to `totals`, [row][tile]. Those of a
+/// superblock gather in `products` first.
+template <class Isa, bool ShortSpans, std::size_t Rows, std::size_t Tiles>
+class SpanTotals {
+ public:
+  using Floats = typename Isa::Floats;
+
+  [[gnu::always_inline]] SpanTotals(const Inputs& inputs, Floats* totals,
+                                    Floats (&products)[Rows * Tiles])
+      : inputs_(inputs), totals_(totals), target_(totals) {
+    if (ShortSpans || inputs.superblocks.scales[0] == nullptr) return;
+    target_ = products;
+    unrolled<Rows * Tiles, 1>([&](std::size_t i, std::size_t) { products[i] = Isa::splat(0); });
+  }
+
+  /// The span ends before `in`, and `left` groups of the inputs follow it.
+  [[gnu::always_inline]] void add(const typename Isa::Ints (&sums)[Rows][Tiles],
+                                  const ActivationGroup* in, std::size_t stride,
+                                  std::size_t left) const {
+    add_span<Isa>(sums, in - 1, stride, target_);
+    if (ShortSpans || target_ == totals_) return;
+    const std::size_t end = inputs_.first_group + inputs_.groups - left;
+    if (left == 0 || end % codec::superblock_groups == 0)
+      end_superblock<Isa, Rows, Tiles>(target_, inputs_, in, end, totals_);
+  }
+
+ private:
+  const Inputs& inputs_;
+  Floats* totals_;
+  Floats* target_;
+};
 
 }  // namespace drywood::kernels

@@ -78,7 +78,9 @@ template <class Isa, std::size_t Rows, bool ShortSpans, class Blocks>
   Blocks blocks = next;
   const std::size_t stride = inputs.stride;
   const ActivationGroup* in = inputs.first + row * stride;
-  totals += row * Blocks::tiles;
+  typename Isa::Floats products[Rows * Blocks::tiles];
+  const SpanTotals<Isa, ShortSpans, Rows, Blocks::tiles> spans(inputs, totals + row * Blocks::tiles,
+                                                               products);
   for (std::size_t left = inputs.groups; left > 0;) {
     typename Isa::Ints sums[Rows][Blocks::tiles];
     unrolled<Rows, Blocks::tiles>([&](std::size_t r, std::size_t t) {
@@ -88,14 +90,13 @@ template <class Isa, std::size_t Rows, bool ShortSpans, class Blocks>
         sums[r][t] = typename Isa::Ints{};
       }
     });
-    const std::size_t count = ShortSpans ? 1 : lesser(left, inputs.span);
+    std::size_t count = ShortSpans ? 1 : lesser(left, inputs.span);
     left -= count;
-    std::size_t to_go = count;
     do {
       multiply_block<Isa, Rows, ShortSpans>(blocks, in++, stride, sums);
       blocks.template advance<ShortSpans>();
-    } while (--to_go > 0);
-    end_span<Isa, ShortSpans>(sums, inputs, in - count, stride, count, left, totals);
+    } while (--count > 0);
+    spans.add(sums, in, stride, left);
   }
   next.end_pass(blocks);
 }
