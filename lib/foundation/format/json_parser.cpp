@@ -52,7 +52,12 @@ class JsonBuilder {
   JsonBuilder(std::string_view name, std::size_t max_depth, std::size_t max_values)
       : name_(name), strict_(true), max_depth_(max_depth), max_values_(max_values) {}
 
-  bool parse(std::string_view text) { return nlohmann::json::sax_parse(text, this); }
+  /// `json::sax_parse` does the same, but adds 60 KB of readers for binary formats to every host.
+  bool parse(std::string_view text) {
+    auto input = nlohmann::detail::input_adapter(text);
+    return nlohmann::detail::parser<nlohmann::json, decltype(input)>(std::move(input))
+        .sax_parse(this);
+  }
   Json take() { return std::move(root_); }
   std::size_t error_offset() const { return error_offset_; }
 

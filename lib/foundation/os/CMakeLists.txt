@@ -1,4 +1,4 @@
-drywood_sources(cgroup.cpp)
+drywood_compact_sources(cgroup.cpp)
 if(WIN32)
   # Alone, because windows.h defines macros with everyday names.
   drywood_source_with_options(windows_file.cpp)

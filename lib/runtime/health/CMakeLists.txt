@@ -1,1 +1,1 @@
-drywood_sources(pacing.cpp scrubber.cpp sensors.cpp thermostat.cpp)
+drywood_compact_sources(pacing.cpp scrubber.cpp sensors.cpp thermostat.cpp)
