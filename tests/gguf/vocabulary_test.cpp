@@ -5,6 +5,7 @@
 #include "support/xz.hpp"
 #include "tokenizer/gguf_text.hpp"
 #include "tokenizer/tokenizer_tables.hpp"
+#include "tokenizer/unicode.hpp"
 
 namespace drywood::test {
 namespace {
@@ -88,6 +89,55 @@ TEST_CASE("A byte-level vocabulary splits as its name says") {
   require_error(tokenizer_of(file), ErrorCode::unsupported, "\"falcon\" is not supported");
   file.values.erase("tokenizer.ggml.pre");
   require_error(tokenizer_of(file), ErrorCode::unsupported, "does not say how to split");
+}
+
+TEST_CASE("Each pre-tokenizer cuts a text where llama.cpp does") {
+  const Json json = read_json_file("gguf/splits.json");
+  const JsonField golden(json, "splits.json");
+  const std::string& text = golden["text"].string();
+  const auto spelled = [&](std::size_t first, std::size_t end) {
+    std::string spelling;
+    append_byte_spelling(spelling, text.substr(first, end - first));
+    return spelling;
+  };
+  // Any stretch of up to 16 bytes merges into one token, so tokens show the pieces.
+  std::map<std::string, std::size_t> sizes;
+  Strings merges;
+  for (std::size_t first = 0; first < text.size(); ++first) {
+    for (std::size_t end = first + 1; end <= std::min(text.size(), first + 16); ++end) {
+      if (!sizes.emplace(spelled(first, end), end - first).second) continue;
+      for (std::size_t cut = first + 1; cut < end; ++cut)
+        merges.push_back(spelled(first, cut) + ' ' + spelled(cut, end));
+    }
+  }
+  Strings tokens;
+  for (const auto& entry : sizes) tokens.push_back(entry.first);
+  GgufWriter file;
+  file.set("tokenizer.ggml.model", "gpt2").set("tokenizer.ggml.tokens", tokens);
+  file.set("tokenizer.ggml.merges", merges);
+  REQUIRE(golden["sizes"].object().size() == 29);
+  for (const auto& [name, expected] : golden["sizes"].members()) {
+    std::string found;
+    for (const Token id :
+         unwrap(unwrap(tokenizer_of(file.set("tokenizer.ggml.pre", std::string(name))))
+                    .encode(text))) {
+      found += format_text("{}{}", found.empty() ? "" : " ",
+                           sizes.at(tokens.at(static_cast<std::size_t>(id))));
+    }
+    INFO(name);
+    CHECK(found == expected.string());
+  }
+}
+
+TEST_CASE("Gemma 4's vocabulary merges by its list, and adds no space") {
+  GgufWriter file;
+  file.set("tokenizer.ggml.model", "gemma4").set("tokenizer.ggml.bos_token_id", 0);
+  file.set("tokenizer.ggml.tokens", Strings{"<bos>", "<0x63>", "▁", "a", "b", "ab", "▁a"});
+  file.set("tokenizer.ggml.token_type", std::vector{3, 6, 1, 1, 1, 1, 1});
+  file.set("tokenizer.ggml.merges", Strings{"▁ a", "a b"});
+  const Tokenizer tokenizer = unwrap(tokenizer_of(file));
+  CHECK(unwrap(tokenizer.encode("ab abc", {.add_special = true})) == Ids{0, 5, 6, 4, 1});
+  CHECK(unwrap(tokenizer.decode(Ids{6, 4, 1})) == " abc");
 }
 
 TEST_CASE("A vocabulary that does not fit together is refused") {

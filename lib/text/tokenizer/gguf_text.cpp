@@ -17,6 +17,14 @@ constexpr std::string_view llama3_pattern =
 constexpr std::string_view qwen2_pattern =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
     R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view qwen35_pattern =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N})"
+    R"(| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view seed_coder_pattern =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
+    R"(| ?[^\s\p{L}\p{N}\r\n]+|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view bloom_pattern = R"( ?[^(\s|.,!?…。，、।۔،)]+)";
+constexpr std::string_view digit_pattern = R"(\p{N})";
 constexpr std::string_view tekken_pattern =
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
     R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
@@ -31,35 +39,47 @@ constexpr std::string_view gpt4o_pattern =
 /// GGUF stores only a name (`tokenizer.ggml.pre`) for the normalizer and pre-tokenizer of the
 /// original tokenizer.json. A preset says what a name stands for.
 struct Preset {
-  std::string_view name;
-  std::string_view pattern;
-  bool single_digits = false;
+  std::string_view names;                    ///< With a space between any two.
+  std::array<std::string_view, 5> patterns;  ///< Each splits the pieces that the last one left.
   bool nfc = false;
   bool ignore_merges = false;
   bool bos = false;  ///< Unless the file says otherwise.
 };
 
-constexpr std::array<Preset, 12> presets{{
-    {.name = "gpt-2", .pattern = byte_level_pattern},
-    {.name = "smollm", .pattern = byte_level_pattern, .single_digits = true},
-    {.name = "refact", .pattern = byte_level_pattern, .single_digits = true},
-    {.name = "dbrx", .pattern = llama3_pattern},
-    {.name = "qwen2", .pattern = qwen2_pattern, .nfc = true},
-    {.name = "deepseek-r1-qwen", .pattern = qwen2_pattern, .nfc = true},
-    {.name = "llama-bpe", .pattern = llama3_pattern, .ignore_merges = true, .bos = true},
-    {.name = "llama3", .pattern = llama3_pattern, .ignore_merges = true, .bos = true},
-    {.name = "llama-v3", .pattern = llama3_pattern, .ignore_merges = true, .bos = true},
-    {.name = "smaug-bpe", .pattern = llama3_pattern, .ignore_merges = true},
-    {.name = "tekken", .pattern = tekken_pattern, .ignore_merges = true, .bos = true},
-    {.name = "gpt-4o", .pattern = gpt4o_pattern},
+constexpr std::array<Preset, 15> presets{{
+    {.names = "gpt-2 a.x-4.0 granite-docling mellum trillion", .patterns = {byte_level_pattern}},
+    {.names = "olmo", .patterns = {byte_level_pattern}, .nfc = true},
+    {.names = "smollm refact starcoder exaone minerva-7b",
+     .patterns = {digit_pattern, byte_level_pattern}},
+    {.names = "dbrx", .patterns = {llama3_pattern}},
+    {.names = "qwen2 deepseek-r1-qwen", .patterns = {qwen2_pattern}, .nfc = true},
+    {.names = "megrez kormo", .patterns = {qwen2_pattern}},
+    {.names = "qwen35", .patterns = {qwen35_pattern}, .nfc = true},
+    {.names = "llama-bpe llama3 llama-v3 falcon3 lfm2 midm-2.0 pixtral",
+     .patterns = {llama3_pattern},
+     .ignore_merges = true,
+     .bos = true},
+    {.names = "smaug-bpe", .patterns = {llama3_pattern}, .ignore_merges = true},
+    {.names = "tekken", .patterns = {tekken_pattern}, .ignore_merges = true, .bos = true},
+    {.names = "gpt-4o", .patterns = {gpt4o_pattern}},
+    {.names = "seed-coder", .patterns = {seed_coder_pattern}},
+    {.names = "poro-chat", .patterns = {bloom_pattern}},
+    {.names = "viking", .patterns = {bloom_pattern, digit_pattern}},
+    {.names = "deepseek-coder",
+     .patterns = {R"([\r\n])", R"(\s?\p{L}+)", R"(\s?\p{P}+)",
+                  R"([\x{800}-\x{9FA5}\x{AC00}-\x{D7FF}]+)", digit_pattern}},
 }};
 
 const Preset& find_preset(const JsonField& field) {
   const std::string name = field.string_or("default");
   std::string known;
   for (const Preset& preset : presets) {
-    if (preset.name == name) return preset;
-    known += format_text("{}{}", known.empty() ? "" : ", ", preset.name);
+    for (std::size_t at = 0; at < preset.names.size();) {
+      const std::string_view listed = preset.names.substr(at, preset.names.find(' ', at) - at);
+      if (listed == name) return preset;
+      known += format_text("{}{}", known.empty() ? "" : ", ", listed);
+      at += listed.size() + 1;
+    }
   }
   if (name == "default") {
     fail(ErrorCode::unsupported,
@@ -75,23 +95,26 @@ void describe_byte_level(const Preset& preset, const GgufVocabulary& vocabulary,
   out.merges = vocabulary.listed_merges();
   out.ignore_merges = preset.ignore_merges;
   if (preset.nfc) out.normalizer.push_back({TextStep::Kind::nfc});
-  if (preset.single_digits) out.pre_tokenizer.push_back({TextStep::Kind::split_regex, R"(\p{N})"});
-  out.pre_tokenizer.push_back({TextStep::Kind::split_regex, std::string(preset.pattern)});
+  for (const std::string_view pattern : preset.patterns) {
+    if (!pattern.empty())
+      out.pre_tokenizer.push_back({TextStep::Kind::split_regex, std::string(pattern)});
+  }
   out.pre_tokenizer.push_back({TextStep::Kind::spell_bytes});
   out.decoder.byte_level = true;
 }
 
-void describe_sentencepiece(const Gguf& file, const GgufVocabulary& vocabulary,
+/// Gemma 4 lists its merges, and adds no space.
+void describe_sentencepiece(const Gguf& file, const GgufVocabulary& vocabulary, bool gemma4,
                             TokenizerDescription& out) {
   const std::string mark(space_mark);
-  out.merges = vocabulary.scored_merges();
+  out.merges = gemma4 ? vocabulary.listed_merges() : vocabulary.scored_merges();
   out.byte_fallback = true;
   if (const std::optional<Token> unknown = vocabulary.named("unknown")) {
     out.unknown_rule = UnknownRule::fuse;
     out.unknown = *unknown;
   }
   out.decoder = {.pattern = mark, .content = " ", .byte_fallback = true};
-  if (file["tokenizer.ggml.add_space_prefix"].boolean_or(true)) {
+  if (file["tokenizer.ggml.add_space_prefix"].boolean_or(!gemma4)) {
     out.normalizer.push_back({.kind = TextStep::Kind::prepend, .content = mark});
     out.decoder.strip = " ";
     out.decoder.strip_count = 1;
@@ -129,9 +152,9 @@ std::vector<std::byte> compile_gguf_tokenizer(const Gguf& file) {
     fail(ErrorCode::not_found, "{}: the file holds no tokenizer. Use the model's main GGUF file",
          file.name);
   }
-  if (model.string() != "gpt2" && model.string() != "llama") {
-    fail(ErrorCode::unsupported, "{}: {} is not supported. Supported: gpt2, llama", model.where(),
-         quote(model.string()));
+  if (model.string() != "gpt2" && model.string() != "llama" && model.string() != "gemma4") {
+    fail(ErrorCode::unsupported, "{}: {} is not supported. Supported: gpt2, llama, gemma4",
+         model.where(), quote(model.string()));
   }
   const GgufVocabulary vocabulary(file);
   TokenizerDescription description;
@@ -142,7 +165,7 @@ std::vector<std::byte> compile_gguf_tokenizer(const Gguf& file) {
     describe_byte_level(preset, vocabulary, description);
     bos = preset.bos;
   } else {
-    describe_sentencepiece(file, vocabulary, description);
+    describe_sentencepiece(file, vocabulary, model.string() == "gemma4", description);
   }
   const auto add = [&](const char* role, bool by_default, std::vector<Token>& ids) {
     if (!file[format_text("tokenizer.ggml.add_{}_token", role)].boolean_or(by_default)) return;
