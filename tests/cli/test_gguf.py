@@ -99,6 +99,37 @@ class Gguf(CommandTest):
         self.env["HF_HUB_OFFLINE"] = "1"
         self.assert_fails(self.call("info", f"hf:{REPOSITORY}/q8_0.gguf"), "q8_0.gguf is not in")
 
+    def test_a_tag_names_the_file_that_has_it(self) -> None:
+        hub = self.serve()
+        model = hub.files["q4_0.gguf"]
+        others = ["m-Q4_K.gguf", "m-IQ4_K_M.gguf", "m-Q4_K_M_L.gguf", "mmproj-m-Q4_K_M.gguf"]
+        hub.files = dict.fromkeys(others, b"other") | {"m.Q4_K_M.gguf": model}
+        name = f"hf:{REPOSITORY}:q4_k_m"
+        text = self.output("run", name, *RUN)
+        self.assertEqual([seen.path for seen in hub.large_requests()], ["/m.Q4_K_M.gguf"])
+        hub.seen.clear()
+        self.assertEqual((self.output("run", name, *RUN), hub.seen), (text, []))
+        self.env["HF_HUB_OFFLINE"] = "1"
+        self.assertEqual(self.output("run", name, *RUN), text)
+        self.assert_fails(self.call("info", f"hf:{REPOSITORY}:Q4_K"), "tiny:Q4_K is not in")
+
+    def test_a_tag_finds_the_parts_in_its_folder(self) -> None:
+        hub = self.serve()
+        parts = [name.replace("split", "m-Q5_K_M") for name in PARTS]
+        hub.files |= {"Q5_K_M/" + new: hub.files[old] for new, old in zip(parts, PARTS)}
+        path = Path(self.record("pull", f"{REPOSITORY}:Q5_K_M")["file"])
+        self.assertEqual(path.parts[-2:], ("Q5_K_M", parts[0]))
+        self.assertEqual(sorted(file.name for file in path.parent.iterdir()), parts)
+
+    def test_a_tag_that_names_no_file_or_several_lists_the_choices(self) -> None:
+        hub = self.serve()
+        hub.files["imatrix-Q8_0.gguf"] = b"other"
+        self.assert_fails(self.call("pull", REPOSITORY + ":Q8_0"), "imatrix-Q8_0.gguf, q8_0.gguf")
+        self.assert_fails(self.call("pull", REPOSITORY + ":Q6_K"), "It has ascii.gguf, f32.gguf")
+        for tag in ("", "..", "a b"):
+            self.assert_fails(self.call("pull", f"{REPOSITORY}:{tag}"), "a tag such as", 2)
+        self.assertEqual(hub.large_requests(), [])
+
     def test_a_gated_file_is_named_as_gated(self) -> None:
         hub = self.serve()
         hub.gate, hub.hashes["q4_0.gguf"] = "hf_madeUp", "*" * 64

@@ -9,7 +9,8 @@ namespace {
 void declare_pull(CLI::App& program, Options& options) {
   Declaration command(program, options, "pull", "Download a model and print its path",
                       "drywood pull HuggingFaceTB/SmolLM2-360M-Instruct", pull_command);
-  command.operand("REPOSITORY", options.model, "ORG/NAME on Hugging Face, or ORG/NAME/FILE.gguf");
+  command.operand("REPOSITORY", options.model,
+                  "ORG/NAME on Hugging Face, ORG/NAME:Q4_K_M or ORG/NAME/FILE.gguf");
 }
 
 void declare_quantize(CLI::App& program, Options& options) {
@@ -17,7 +18,7 @@ void declare_quantize(CLI::App& program, Options& options) {
                       "drywood quantize hf:HuggingFaceTB/SmolLM2-360M-Instruct smollm2.dw",
                       quantize_command);
   command.operand("SOURCE", options.model,
-                  "A Hugging Face folder, a GGUF file, or hf:ORG/NAME[/FILE.gguf]");
+                  "A Hugging Face folder, a GGUF file, or hf:ORG/NAME[:TAG|/FILE.gguf]");
   command.operand("OUTPUT", options.output, "The .dw file to write");
   const std::vector<std::pair<std::string, int>> widths{
       {"3", 3}, {"4", 4}, {"5", 5}, {"6", 6}, {"8", 8}};

@@ -117,9 +117,9 @@ fs::path fetch_from_hub(const std::string& name, Parts parts, bool update) {
                   : hub::find_snapshot(*parsed, parts, reporter);
   });
   throw_if_interrupted();
-  const fs::path snapshot = unwrap(std::move(found));
-  name_in_messages(snapshot, "hf:" + parsed->repository);
-  return parsed->gguf.empty() ? snapshot : snapshot / parsed->gguf;
+  const hub::Snapshot snapshot = unwrap(std::move(found));
+  name_in_messages(snapshot.folder, "hf:" + parsed->repository);
+  return snapshot.gguf.empty() ? snapshot.folder : snapshot.folder / snapshot.gguf;
 }
 
 fs::path locate_model(const std::string& name, Parts parts) {

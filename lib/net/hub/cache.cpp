@@ -44,16 +44,52 @@ void replace_link(const fs::path& path, const fs::path& target) {
   check_file(error, "write it", path);
 }
 
+/// Leaves one name for each GGUF file, that of its first part.
+std::vector<std::string> first_parts(std::vector<std::string> names) {
+  std::erase_if(names, [](const std::string& name) {
+    return !name.ends_with(".gguf") || gguf_part_names(name)[0] != name;
+  });
+  return names;
+}
+
 /// A sentence that lists the GGUF files to choose from, if there are any.
-std::string gguf_choices(const HubRepository& hub, const std::string& repository) {
+std::string gguf_choices(const std::vector<std::string>& files, const std::string& repository) {
   constexpr std::size_t most = 40;
-  std::vector<std::string> names = hub.files_ending(".gguf");
-  std::erase_if(names, [](const std::string& name) { return gguf_part_names(name)[0] != name; });
+  const std::vector<std::string> names = first_parts(files);
   if (names.empty()) return {};
   std::string list;
   for (std::size_t i = 0; i < std::min(names.size(), most); ++i) list += ", " + names[i];
   return format_text("Name one GGUF file, as in {}/{}. It has {}{}", repository, names[0],
                      list.substr(2), names.size() > most ? " and more" : "");
+}
+
+/// Whether the path is safe as a part of another, and of an address.
+bool is_plain_path(const std::string& path) {
+  return path.find("//") == path.npos &&
+         std::ranges::all_of(fs::path(path),
+                             [](const fs::path& part) { return is_plain_name(part.string()); });
+}
+
+/// Whether the last part of the path has the tag as a word, in any case. An underscore may come
+/// before it but not after, since Q4_K is not Q4_K_M.
+bool has_tag(const std::string& path, const std::string& tag) {
+  const std::string name = '-' + ascii_lower(fs::path(path).filename().string()) + '-';
+  for (const char before : {'-', '.', '_'}) {
+    for (const char after : {'-', '.'}) {
+      if (name.find(before + ascii_lower(tag) + after) != name.npos) return is_plain_path(path);
+    }
+  }
+  return false;
+}
+
+/// The models with the tag. An image projector often has the same one.
+std::vector<std::string> tagged_models(const std::vector<std::string>& files,
+                                       const std::string& tag) {
+  std::vector<std::string> names = first_parts(files);
+  std::erase_if(names, [&](const std::string& name) {
+    return !has_tag(name, tag) || has_tag(name, "mmproj");
+  });
+  return names;
 }
 
 std::set<std::string> shard_names(const fs::path& index) {
@@ -73,21 +109,23 @@ std::set<std::string> shard_names(const fs::path& index) {
 class CachedRepository {
  public:
   CachedRepository(const HubName& name, const Reporter& reporter)
-      : name_(name.repository), gguf_(name.gguf), reporter_(reporter) {
+      : name_(name.repository), gguf_(name.gguf), tag_(name.tag), reporter_(reporter) {
     std::string folder = "models--" + name_;
     replace_each(folder, "/", "--");
     folder_ = hub_cache_folder() / folder;
     locks_ = folder_.parent_path() / ".locks" / folder;
     if (fs::exists(folder_ / "refs/main"))
       commit_ = trimmed(read_text_file(folder_ / "refs/main", 65536));
+    if (!tag_.empty()) find_cached_tag();
   }
 
   fs::path snapshot() const { return folder_ / "snapshots" / commit_; }
+  Snapshot found() const { return {snapshot(), gguf_}; }
 
   /// Whether the files that a model cannot do without are here.
   bool usable(Parts parts) const {
     const auto here = [&](const std::string& file) { return fs::exists(snapshot() / file); };
-    if (!is_hex(commit_, 40)) return false;
+    if (!is_hex(commit_, 40) || (!tag_.empty() && gguf_.empty())) return false;
     if (!gguf_.empty()) {
       const auto names = gguf_part_names(gguf_);
       return std::all_of(names.begin(), names.end(), here);
@@ -108,16 +146,17 @@ class CachedRepository {
            });
   }
 
-  fs::path offline_snapshot(Parts parts) const {
-    if (usable(parts)) return snapshot();
+  Snapshot offline_snapshot(Parts parts) const {
+    if (usable(parts)) return found();
+    const std::string part = !tag_.empty() ? ':' + tag_ : !gguf_.empty() ? '/' + gguf_ : "";
     fail(ErrorCode::not_found, "{} is not in {}, and {} is set. Unset it to download the model",
-         gguf_.empty() ? name_ : name_ + '/' + gguf_, folder_.parent_path().string(),
-         hub_offline_variable());
+         name_ + part, folder_.parent_path().string(), hub_offline_variable());
   }
 
-  fs::path update(Parts parts) {
+  Snapshot update(Parts parts) {
     HubRepository hub(name_, reporter_);
     commit_ = hub.commit();
+    if (!tag_.empty()) find_listed_tag(hub);
     if (gguf_.empty()) {
       fetch_folder(hub, parts);
     } else {
@@ -125,7 +164,7 @@ class CachedRepository {
     }
     publish(hub);
     best_effort([&] { prune(hub); });
-    return snapshot();
+    return found();
   }
 
  private:
@@ -133,11 +172,36 @@ class CachedRepository {
   fs::path publishing_lock() const { return locks_ / "drywood.lock"; }
   fs::path absence_mark(const char* file) const { return folder_ / ".no_exist" / commit_ / file; }
 
+  void find_cached_tag() {
+    if (!is_hex(commit_, 40) || !fs::is_directory(snapshot())) return;
+    std::vector<std::string> files;
+    for (const fs::path& file : fs::recursive_directory_iterator(snapshot())) {
+      files.push_back(file.lexically_relative(snapshot()).generic_string());
+    }
+    if (const auto names = tagged_models(files, tag_); names.size() == 1) gguf_ = names[0];
+  }
+
+  /// A large model's parts often lie in a folder that is named after the tag.
+  void find_listed_tag(HubRepository& hub) {
+    for (const std::string& folder : std::set(hub.subfolders())) {
+      if (has_tag(folder, tag_)) hub.list_subfolder(folder);
+    }
+    const std::vector<std::string> files = hub.files_ending(".gguf");
+    const std::vector<std::string> names = tagged_models(files, tag_);
+    if (names.size() != 1) {
+      const std::string choices = gguf_choices(names.empty() ? files : names, name_);
+      fail(ErrorCode::not_found, "{} has {} with the tag {}. {}", name_,
+           names.empty() ? "no GGUF file" : "several GGUF files", tag_,
+           choices.empty() ? "Check the name" : choices);
+    }
+    gguf_ = names[0];
+  }
+
   void fetch_folder(HubRepository& hub, Parts parts) {
     hub.list_subfolder(templates_folder);
     const bool weights = hub.has(weights_file) || hub.has(index_file);
     if (!weights && (parts == Parts::all || !hub.has("tokenizer.json"))) {
-      const std::string choices = gguf_choices(hub, name_);
+      const std::string choices = gguf_choices(hub.files_ending(".gguf"), name_);
       if (!choices.empty())
         fail(ErrorCode::not_found, "{} has no {}. {}", name_, weights_file, choices);
     }
@@ -177,7 +241,7 @@ class CachedRepository {
     const std::vector<std::string> names = gguf_part_names(gguf_);
     for (const std::string& name : names) {
       if (hub.has(name)) continue;
-      const std::string choices = gguf_choices(hub, name_);
+      const std::string choices = gguf_choices(hub.files_ending(".gguf"), name_);
       fail(ErrorCode::not_found, "{} has no {}. {}", name_, name,
            choices.empty() ? "Check the name" : choices);
     }
@@ -243,7 +307,8 @@ class CachedRepository {
   }
 
   std::string name_;
-  std::string gguf_;  ///< Empty if the whole repository was named.
+  std::string gguf_;  ///< Empty if the whole repository was named, or no file has the tag yet.
+  std::string tag_;
   const Reporter& reporter_;
   fs::path folder_;
   fs::path locks_;
@@ -256,12 +321,19 @@ class CachedRepository {
 HubName::HubName(const std::string& text) : repository(text) {
   const std::size_t first = text.find('/');
   const std::size_t second = text.find('/', first + 1);
+  if (const std::size_t colon = text.find(':', first); colon != text.npos && second == text.npos) {
+    repository.resize(colon);
+    tag = text.substr(colon + 1);
+    if (!is_plain_name(tag)) {
+      fail(ErrorCode::invalid_argument,
+           "expected a tag such as Q4_K_M after the colon, found \"{}\"", text);
+    }
+  }
   if (second != text.npos && text.ends_with(".gguf")) {
     repository.resize(second);
     gguf = text.substr(second + 1);
   }
-  for (const fs::path& part : fs::path(gguf)) {
-    if (is_plain_name(part.string()) && gguf.find("//") == gguf.npos) continue;
+  if (!is_plain_path(gguf)) {
     fail(ErrorCode::invalid_argument, "expected ORG/NAME/FILE.gguf with plain names, found \"{}\"",
          text);
   }
@@ -273,21 +345,21 @@ HubName::HubName(const std::string& text) : repository(text) {
   }
 }
 
-fs::path update_snapshot(const HubName& name, const Reporter& reporter) {
+Snapshot update_snapshot(const HubName& name, const Reporter& reporter) {
   CachedRepository cached(name, reporter);
   return hub_offline_variable() ? cached.offline_snapshot(Parts::all) : cached.update(Parts::all);
 }
 
-fs::path find_snapshot(const HubName& name, Parts parts, const Reporter& reporter) {
+Snapshot find_snapshot(const HubName& name, Parts parts, const Reporter& reporter) {
   const CachedRepository cached(name, reporter);
   if (hub_offline_variable()) return cached.offline_snapshot(parts);
-  if (cached.complete(parts)) return cached.snapshot();
+  if (cached.complete(parts)) return cached.found();
   try {
     return CachedRepository(cached).update(parts);
   } catch (const Failure& problem) {
     if (problem.error().code != ErrorCode::unavailable || !cached.usable(parts)) throw;
     reporter.note(format_text("Using the cached files of {}: {}", name.repository, problem.what()));
-    return cached.snapshot();
+    return cached.found();
   }
 }
 

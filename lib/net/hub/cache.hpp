@@ -21,20 +21,26 @@ enum class Parts {
   all,   ///< Those and the weights.
 };
 
-/// "ORG/NAME", or "ORG/NAME/FILE.gguf".
+/// "ORG/NAME", "ORG/NAME/FILE.gguf", or "ORG/NAME:TAG" for the GGUF file with that tag in its name.
 struct HubName {
   /// Throws `invalid_argument` unless every part is safe in a path and in a URL.
   explicit HubName(const std::string& text);
 
   std::string repository;
-  std::string gguf;  ///< Empty if the whole repository is meant.
+  std::string gguf;  ///< This and `tag` are empty if the whole repository is meant.
+  std::string tag;   ///< Such as "Q4_K_M".
 };
 
-/// The folder of a commit's files, brought up to the newest commit. Damaged files are replaced.
-fs::path update_snapshot(const HubName& name, const Reporter& reporter);
+struct Snapshot {
+  fs::path folder;   ///< Of a commit's files.
+  std::string gguf;  ///< The file in it that was named, if any.
+};
+
+/// The snapshot, brought up to the newest commit. Damaged files are replaced.
+Snapshot update_snapshot(const HubName& name, const Reporter& reporter);
 
 /// The cached snapshot if it has `parts`, with no use of the network. Otherwise downloads them.
-fs::path find_snapshot(const HubName& name, Parts parts, const Reporter& reporter);
+Snapshot find_snapshot(const HubName& name, Parts parts, const Reporter& reporter);
 
 /// For a name such as "m-00001-of-00003.gguf", that of every part. Otherwise the name itself.
 std::vector<std::string> gguf_part_names(const std::string& name);

@@ -32,6 +32,7 @@ class HubRepository {
   const std::string& commit() const { return commit_; }
   /// At first only the top folder's files are known. This adds a subfolder's, if it exists.
   void list_subfolder(const std::string& folder);
+  const std::set<std::string>& subfolders() const { return folders_; }
   bool has(const std::string& file) const { return files_.contains(file); }
   bool lists_hash(const std::string& hash) const;
   /// The known files whose names end so.
