@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 #include <tuple>
 
 #include "base/memory.hpp"
 #include "base/thread_pool.hpp"
+#include "quantize/gguf_rounding.hpp"
 #include "quantize/round_model.hpp"
 
 namespace drywood {
@@ -15,50 +17,72 @@ namespace {
 constexpr std::size_t sampled_rows = 32;
 
 // A model's loss grows about as the squared error of its weights does. To keep a file's quality,
-// importing may add these fractions to the squared error that the file has, in one matrix and
-// in all matrices together.
-constexpr double allowance_for_one = 0.05;
-constexpr double allowance_for_all = 0.025;
+// importing may add this fraction to the squared error that a matrix has.
+constexpr double allowance = 0.05;
 
 /// Sums of squares over a matrix, scaled up from the sampled rows.
 struct ImportLoss {
   double weights = 0;
   double added = 0;
   double inherited = 0;
+
+  bool within_allowance() const noexcept { return added <= allowance * inherited; }
 };
+
+/// For each code of a type with a table, the mean distance to the values on either side of its own.
+std::array<double, 16> table_gaps(const GgufType& type) {
+  const std::span values = std::span(*type.table).first(std::size_t{1} << type.bits);
+  const std::set<int> sorted(values.begin(), values.end());
+  std::array<double, 16> gaps{};
+  for (std::size_t code = 0; code < values.size(); ++code) {
+    const auto own = sorted.find(values[code]);
+    const auto below = own == sorted.begin() ? own : std::prev(own);
+    const auto above = std::next(own) == sorted.end() ? own : std::next(own);
+    gaps[code] = (*above - *below) / static_cast<double>(std::distance(below, above));
+  }
+  return gaps;
+}
 
 /// Rounding to steps of s leaves a mean squared error of s^2 / 12.
 double inherited_error(const GgufMatrix& source, std::size_t row) {
   const GgufType& type = *source.type;
   if (!type.quantized()) return 0;
-  const auto gap = [&](int code) {
-    if (type.table == nullptr) return 1.0;
-    const auto below = static_cast<std::size_t>(std::max(code - 1, 0));
-    const auto above = static_cast<std::size_t>(std::min(code + 1, 15));
-    return ((*type.table)[above] - (*type.table)[below]) / static_cast<double>(above - below);
-  };
+  const auto gaps = type.table != nullptr ? table_gaps(type) : std::array<double, 16>{};
   double sum = 0;
   for (std::size_t g = 0; g < source.columns / GgufGroup::size; ++g) {
     const GgufGroup group = type.group(source.row(row), g);
     for (std::size_t i = 0; i < GgufGroup::size; ++i) {
-      const double step = group.scales[i / 16] * gap(group.codes[i]);
+      const double gap =
+          type.table != nullptr ? gaps[static_cast<std::uint8_t>(group.codes[i])] : 1;
+      const double step = group.scale.at(i / 16) * gap;
       sum += step * step / 12;
     }
   }
   return sum;
 }
 
-ImportLoss sample_loss(const FloatModel& model, std::size_t index, int bits) {
+struct ImportChoice {
+  Matrix target;
+  ImportLoss loss;
+  bool lossy = false;
+
+  int bits() const noexcept { return codec::format_bits(target.format); }
+};
+
+/// Tries the form of `target` on some rows.
+ImportChoice try_form(const FloatModel& model, std::size_t index, Matrix target) {
   const GgufMatrix& source = model.gguf()[index];
-  Matrix target = MatrixRounder::target_for(source, codec::quantized_format(bits),
-                                            std::min(sampled_rows, source.rows));
+  target.rows = source.rows;
+  target.columns = source.columns;
+  ImportChoice choice{target, {}};
+  target.rows = std::min(sampled_rows, source.rows);
   const Buffer tiles(codec::tile_bytes(target));
   codec::attach_tiles(target, tiles.data());
   const MatrixRounder rounder(model, index, target, tiles.data());
   const double scale = static_cast<double>(source.rows) / static_cast<double>(target.rows);
   std::vector<float> before(source.columns);
   std::vector<float> after(source.columns);
-  ImportLoss loss;
+  ImportLoss& loss = choice.loss;
   for (std::size_t to = 0; to < target.rows; ++to) {
     // The rows are spread over the matrix at irregular offsets, because an even stride could pick
     // the same channel of every head.
@@ -74,50 +98,30 @@ ImportLoss sample_loss(const FloatModel& model, std::size_t index, int bits) {
     }
     loss.inherited += scale * inherited_error(source, from);
   }
-  return loss;
+  return choice;
 }
 
-struct ImportChoice {
-  int bits = 0;
-  ImportLoss loss;
-  bool lossy = false;
-  bool may_widen = false;
-};
-
-ImportChoice narrowest_adequate(const FloatModel& model, std::size_t index) {
-  const GgufMatrix& source = model.gguf()[index];
-  if (source.type->name == "Q4_0") return {4, sample_loss(model, index, 4)};
-  for (const int bits : {4, 6}) {
-    if (!source.type->quantized() || (bits == 4 && source.type->table == nullptr)) continue;
-    const ImportLoss loss = sample_loss(model, index, bits);
-    if (loss.added <= allowance_for_one * loss.inherited) {
-      return {.bits = bits, .loss = loss, .may_widen = true};
-    }
+ImportChoice smallest_adequate(const FloatModel& model, std::size_t index) {
+  const GgufType& type = *model.gguf()[index].type;
+  // Superblocks mend a row whose scales are too far apart for one byte each.
+  for (const bool superblocks : {false, true}) {
+    if (!can_keep_codes(type)) break;
+    const ImportChoice choice = try_form(model, index, form_that_keeps_codes(type, superblocks));
+    if (choice.loss.within_allowance()) return choice;
   }
-  return {8, sample_loss(model, index, 8)};
+  return try_form(model, index, {.format = WeightFormat::int8});
 }
 
-/// Gives 8 bits to the matrices where that removes most error for each byte, until the model is
-/// within its allowance. Errors count relative to the weights, and every matrix counts the same.
-void widen_cheapest(const FloatModel& model, std::span<ImportChoice> choices) {
-  const std::vector<GgufMatrix>& sources = model.gguf();
-  double excess = 0;
-  std::vector<std::pair<double, std::size_t>> candidates;
-  for (std::size_t i = 0; i < choices.size(); ++i) {
-    const ImportLoss& loss = choices[i].loss;
-    if (!choices[i].may_widen || loss.weights == 0) continue;
-    excess += (loss.added - allowance_for_all * loss.inherited) / loss.weights;
-    const double cost =
-        static_cast<double>(sources[i].rows * sources[i].columns) * (8 - choices[i].bits);
-    candidates.emplace_back(-loss.added / loss.weights / cost, i);
+/// Matrices that read one input are computed together only if they have the same span.
+void share_spans(std::span<NamedMatrix> matrices) {
+  std::map<std::pair<std::size_t, Sublayer>, std::vector<Matrix*>> readers;
+  for (NamedMatrix& named : matrices) {
+    const std::optional<Sublayer> fed = sublayer_fed_by(named.id.role);
+    if (fed && named.id.layer) readers[{*named.id.layer, *fed}].push_back(&named.matrix);
   }
-  std::sort(candidates.begin(), candidates.end());
-  for (std::size_t next = 0; next < candidates.size() && excess > 0; ++next) {
-    const std::size_t i = candidates[next].second;
-    const ImportLoss loss = sample_loss(model, i, 8);
-    model.release(i);
-    excess -= (choices[i].loss.added - loss.added) / loss.weights;
-    choices[i] = {8, loss};
+  for (const auto& [input, together] : readers) {
+    const std::size_t longest = std::ranges::max(together, {}, &Matrix::span)->span;
+    for (Matrix* matrix : together) matrix->span = longest;
   }
 }
 
@@ -128,15 +132,14 @@ std::vector<Conversion> summarize_import(std::span<const GgufMatrix> sources,
   for (std::size_t i = 0; i < sources.size(); ++i) {
     const GgufMatrix& source = sources[i];
     const ImportChoice& choice = choices[i];
-    const WeightFormat format = codec::quantized_format(choice.bits);
-    auto& [entry, loss] = groups[{source.type->name, choice.bits, choice.lossy}];
+    auto& [entry, loss] = groups[{source.type->name, choice.bits(), choice.lossy}];
     entry.source_type = source.type->name;
-    entry.bits = choice.bits;
-    entry.codes_kept = MatrixRounder::keeps_codes(*source.type, format);
+    entry.bits = choice.bits();
+    entry.codes_kept = keeps_codes(*source.type, choice.target);
     entry.lossy = choice.lossy;
     ++entry.matrices;
     entry.source_bytes += source.stored.bytes.size();
-    entry.bytes += codec::TileLayout(format, source.rows, source.columns).bytes;
+    entry.bytes += codec::tile_bytes(choice.target);
     loss.weights += choice.loss.weights;
     loss.added += choice.loss.added;
     loss.inherited += choice.loss.inherited;
@@ -165,19 +168,18 @@ std::vector<Conversion> plan_import(const FloatModel& model, ModelImpl& plan,
   parallel_try(executor, sources.size(), [&](std::size_t i, std::size_t) {
     const bool head = !plan.matrices[i].id.layer;
     const int asked = head && options.head_bits != 0 ? options.head_bits : options.bits;
-    ImportChoice& choice = choices[i] = narrowest_adequate(model, i);
-    if (!quantized || asked != 0) {
-      const int bits =
-          asked == choice.bits ? asked : codec::format_bits(plan.matrices[i].matrix.format);
-      choice = {bits, sample_loss(model, i, bits), bits < choice.bits};
+    const int usual = codec::format_bits(plan.matrices[i].matrix.format);
+    ImportChoice& choice = choices[i] = smallest_adequate(model, i);
+    if (const int needed = choice.bits();
+        asked != needed && usual != needed && (!quantized || asked != 0)) {
+      choice = try_form(model, i, plan.matrices[i].matrix);
+      choice.lossy =
+          choice.bits() < needed || (choice.bits() < 8 && !choice.loss.within_allowance());
     }
     model.release(i);
   });
-  widen_cheapest(model, choices);
-  for (std::size_t i = 0; i < sources.size(); ++i) {
-    plan.matrices[i].matrix = MatrixRounder::target_for(
-        sources[i], codec::quantized_format(choices[i].bits), sources[i].rows);
-  }
+  for (std::size_t i = 0; i < sources.size(); ++i) plan.matrices[i].matrix = choices[i].target;
+  share_spans(plan.matrices);
   return summarize_import(sources, choices);
 }
 

@@ -1,4 +1,4 @@
-// Choosing a width for each matrix of a GGUF file, by trying it on some rows.
+// Choosing a format for each matrix of a GGUF file, by trying it on some rows.
 #pragma once
 
 #include <vector>

@@ -14,11 +14,6 @@ namespace drywood {
 /// lose far less if ours lines up with it, so those have rules of their own.
 class MatrixRounder {
  public:
-  /// The format, shape and codebook for `rows` rows of `source`.
-  static Matrix target_for(const GgufMatrix& source, WeightFormat format, std::size_t rows);
-  /// Whether such a target takes over the file's codes, so that only the scales are rounded.
-  static bool keeps_codes(const GgufType& type, WeightFormat format) noexcept;
-
   /// `index` is a place in `source.model().matrices`. The references must outlive the rounder.
   MatrixRounder(const FloatModel& source, std::size_t index, const Matrix& target, std::byte* out);
 
@@ -26,9 +21,6 @@ class MatrixRounder {
   void round_row(std::size_t from, std::size_t to) const;
 
  private:
-  void keep_codes(const std::byte* stored, std::span<const float> values, std::size_t to) const;
-  void match_grid(std::span<const float> values, std::size_t to) const;
-
   const FloatModel& source_;
   std::size_t index_;
   const GgufMatrix* gguf_;  ///< Null unless the source is a GGUF file.

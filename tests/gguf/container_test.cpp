@@ -28,7 +28,7 @@ std::string with_change(std::string bytes, const std::string& before, const std:
 
 TEST_CASE("Blocks decode to the bits that the gguf package gives") {
   const Json goldens = read_json_file("gguf/blocks.json");
-  REQUIRE(JsonField(goldens, "").object().size() == 13);
+  REQUIRE(JsonField(goldens, "").object().size() == 18);
   for (const auto& entry : JsonField(goldens, "").object()) {
     const JsonField golden(entry.second, entry.first);
     const GgufType* type = find_gguf_type(static_cast<std::uint32_t>(golden["id"].integer(0, 99)));
@@ -39,7 +39,7 @@ TEST_CASE("Blocks decode to the bits that the gguf package gives") {
     for (std::size_t i = 0; i < hex.size(); i += 2) {
       bytes.push_back(static_cast<std::byte>(std::stoi(hex.substr(i, 2), nullptr, 16)));
     }
-    std::vector<float> values(golden["weights"].integer(1, 512));
+    std::vector<float> values(golden["weights"].integer(1, 2048));
     REQUIRE(type->row_bytes(values.size()) == bytes.size());
     type->decode(bytes.data(), values);
     std::uint32_t hash = 0x811C9DC5;

@@ -2,6 +2,7 @@
 #include <functional>
 
 #include "base/access.hpp"
+#include "base/exact_math.hpp"
 #include "codec/weights.hpp"
 #include "drywood/quantizer.hpp"
 #include "gguf/tiny_gguf.hpp"
@@ -162,8 +163,9 @@ TEST_CASE("A float GGUF file is the same model as its folder, in every architect
 }
 
 TEST_CASE("Each block type is imported with a small error, which the report states") {
-  for (const std::uint32_t id : {2U, 3U, 6U, 7U, 8U, 12U, 13U, 14U, 20U, 23U}) {
-    const GgufOnDisk gguf(random_block_model(id));
+  for (const std::uint32_t id : {2U, 3U, 6U, 7U, 8U, 13U, 20U, 23U}) {
+    // Where the type allows it, the last superblock of a row of `down` is short.
+    const GgufOnDisk gguf(random_block_model(id, 256 + find_gguf_type(id)->block_weights));
     const QuantizeReport report = unwrap(gguf.import());
     const Model model = unwrap(Model::open(gguf.output));
     CHECK(report.parameters == model.info().parameters);
@@ -175,6 +177,8 @@ TEST_CASE("Each block type is imported with a small error, which the report stat
       INFO(part.source_type << " to " << part.bits);
       CHECK(part.source_type == find_gguf_type(id)->name);
       CHECK_FALSE(part.lossy);
+      CHECK(part.codes_kept == (id != 8));
+      CHECK(static_cast<double>(part.bytes) < 1.05 * static_cast<double>(part.source_bytes));
       CHECK(part.added_error < (part.bits == 8 ? 0.005 : 0.2 * part.source_error));
       lowest = std::min(lowest, part.added_error);
       highest = std::max(highest, part.added_error);
@@ -182,6 +186,55 @@ TEST_CASE("Each block type is imported with a small error, which the report stat
     CHECK(miss > 0.8 * lowest);
     CHECK(miss < 1.2 * highest);
   }
+}
+
+TEST_CASE("Types whose scales fit ours are imported exactly") {
+  struct Exact {
+    std::uint32_t id;
+    double bits_a_weight;
+  };
+  const auto [id, bits_a_weight] =
+      GENERATE(Exact{10, 4.125}, Exact{11, 3.5625}, Exact{12, 4.625}, Exact{14, 6.5625},
+               Exact{18, 4.3125}, Exact{21, 4.3125}, Exact{39, 4.25});
+  INFO(find_gguf_type(id)->name);
+  const GgufOnDisk gguf(random_block_model(id, 512));
+  const QuantizeReport report = unwrap(gguf.import());
+  REQUIRE(report.conversions.size() == 1);
+  CHECK((report.conversions[0].codes_kept && report.conversions[0].added_error == 0));
+  const Model model = unwrap(Model::open(gguf.output));
+  const Model floats = unwrap(Model::open(gguf.path));
+  CHECK((all_weights(model) == all_weights(floats)));
+  const Matrix& down = Access::impl(model)->weights.layers[0].down;
+  CHECK(static_cast<double>(codec::TileLayout(down).row_scales_at) ==
+        bits_a_weight * 256 * 512 / 8);
+  const std::vector<Token> tokens = Random(1).tokens(12, 259);
+  CHECK(relative_miss(all_logits(model, tokens), all_logits(floats, tokens)) < 0.05);
+}
+
+TEST_CASE("Matrices of different types that read one input share its span") {
+  GgufWriter file = random_block_model(12);
+  const std::string value = "blk.0.attn_v.weight";
+  file.tensors[value] = random_block_model(8).tensors[value];
+  const GgufOnDisk gguf(file);
+  unwrap(gguf.import());
+  const Model model = unwrap(Model::open(gguf.output));
+  const LayerWeights& layer = Access::impl(model)->weights.layers[0];
+  CHECK((layer.value.format == WeightFormat::int8 && layer.value.span == layer.query.span));
+}
+
+TEST_CASE("Scales too far apart for a row's bytes get superblocks") {
+  // One block in each row of `down` is some 16 times as large as the 63 others.
+  constexpr std::size_t columns = 2048;
+  GgufWriter file = random_block_model(6, columns);
+  std::string& blocks = file.tensors["blk.0.ffn_down.weight"].data;
+  for (std::size_t at = 0; at < blocks.size(); at += columns / 32 * 22)
+    blocks.replace(at, 2, packed(exact::to_half(0.08F)));
+  const GgufOnDisk gguf(file);
+  unwrap(gguf.import());
+  const Model model = unwrap(Model::open(gguf.output));
+  const LayerWeights& layer = Access::impl(model)->weights.layers[0];
+  CHECK(
+      (layer.down.format == WeightFormat::int5 && layer.down.superblocks && !layer.up.superblocks));
 }
 
 TEST_CASE("Q4_0 keeps its codes, whatever the threads") {
@@ -334,7 +387,7 @@ TEST_CASE("What is not a supported, whole model is refused by name") {
       {set("llama.block_count", 2), corrupt, "blk.1.attn_norm.weight"},
       {set("llama.feed_forward_length", 128), corrupt, "[128, 256], found [256, 256]"},
       {[](GgufWriter& f) { f.tensors.clear(); }, unsupported, "vocabulary only"},
-      {[&](GgufWriter& f) { f.tensors[up].type = 10; }, unsupported, "the type Q2_K"},
+      {[&](GgufWriter& f) { f.tensors[up].type = 16; }, unsupported, "the type IQ2_XXS"},
       {[&](GgufWriter& f) { f.tensors[up].type = 97; }, unsupported, "the type number 97"},
       {[&](GgufWriter& f) { f.tensors["extra"] = f.tensors[up]; }, unsupported,
        "\"extra\" has no place"},

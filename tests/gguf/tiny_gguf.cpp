@@ -78,15 +78,22 @@ std::string random_block(const GgufType& type, Random& random) {
   const auto set_half = [&](std::size_t at, float value) {
     block.replace(at, 2, packed(exact::to_half(value)));
   };
+  if (type.name == "MXFP4") {
+    block[0] = static_cast<char>(115 + random.below(8));
+    return block;
+  }
   const std::map<std::string_view, std::pair<float, float>> scales_and_offsets{
       {"Q4_0", {1e-2F, 0}},     {"Q5_0", {5e-3F, 0}},      {"Q8_0", {6e-4F, 0}},
       {"Q4_1", {1e-2F, -7.3F}}, {"Q5_1", {5e-3F, -15.2F}}, {"Q4_K", {2e-4F, 7.3F}},
       {"Q5_K", {1e-4F, 15.2F}}, {"Q6_K", {3e-5F, 0}},      {"IQ4_NL", {7e-4F, 0}},
-      {"IQ4_XS", {3e-5F, 0}}};
+      {"IQ4_XS", {3e-5F, 0}},   {"Q2_K", {4e-3F, 1.4F}},   {"Q3_K", {1e-3F, 0}},
+      {"IQ3_XXS", {3e-4F, 0}},  {"IQ3_S", {3e-4F, 0}}};
   const auto [usual, offset] = scales_and_offsets.at(type.name);
   const float scale = usual * (1 + 0.3F * random.real());
-  set_half(type.name == "Q6_K" ? 208 : 0, scale);
-  if (offset != 0) set_half(2, offset * scale);
+  // The types with half groups end with their f16 numbers, and the others begin with them.
+  const std::size_t at = type.half_groups ? type.block_bytes - (type.has_offsets ? 4 : 2) : 0;
+  set_half(at, scale);
+  if (offset != 0) set_half(at + 2, offset * scale);
   return block;
 }
 
@@ -120,10 +127,10 @@ GgufWriter gguf_from_folder(const std::filesystem::path& folder) {
   return file;
 }
 
-GgufWriter random_block_model(std::uint32_t type_id) {
+GgufWriter random_block_model(std::uint32_t type_id, std::size_t ffn) {
   const TempDir folder;
   write_tiny_model(folder.path(),
-                   {.layers = 1, .hidden = 256, .ffn = 256, .heads = 8, .tied = true});
+                   {.layers = 1, .hidden = 256, .ffn = ffn, .heads = 8, .tied = true});
   GgufWriter file = gguf_from_folder(folder.path());
   const GgufType& type = *find_gguf_type(type_id);
   Random random(type_id);
@@ -132,7 +139,7 @@ GgufWriter random_block_model(std::uint32_t type_id) {
     if (tensor.shape.size() != 2) continue;
     tensor.type = type_id;
     tensor.data.clear();
-    while (tensor.data.size() < tensor.shape[0] * type.row_bytes(256)) {
+    while (tensor.data.size() < tensor.shape[0] * type.row_bytes(tensor.shape[1])) {
       tensor.data += random_block(type, random);
     }
   }

@@ -14,6 +14,6 @@ namespace drywood::test {
 GgufWriter gguf_from_folder(const std::filesystem::path& folder);
 
 /// A Llama of one layer whose matrices are random blocks of the GGUF type with this id.
-GgufWriter random_block_model(std::uint32_t type_id);
+GgufWriter random_block_model(std::uint32_t type_id, std::size_t ffn = 256);
 
 }  // namespace drywood::test

@@ -10,13 +10,22 @@
 
 namespace drywood {
 
-/// 32 weights of a block type. Weight i is `scales[i / 16] * value - offset`, where the value is
-/// the code itself or, if the type has a table, the code's entry in it.
+/// 32 weights of a block type. Weight i is `scale.at(i / 16) * value + offset.at(i / 16)`, where
+/// the value is the code itself or, if the type has a table, the code's entry in it.
 struct GgufGroup {
   static constexpr std::size_t size = 32;
+
+  /// A float for the whole block, times an integer for each half of the group.
+  struct Term {
+    float unit = 0;
+    std::array<int, 2> multiples{1, 1};
+
+    float at(std::size_t half) const noexcept { return unit * static_cast<float>(multiples[half]); }
+  };
+
   std::array<std::int8_t, size> codes{};
-  std::array<float, 2> scales{};
-  float offset = 0;
+  Term scale{};
+  Term offset{};
 };
 
 struct GgufType {
@@ -28,8 +37,14 @@ struct GgufType {
   std::size_t block_bytes;
   /// Reads one group of a block. Null for the float types.
   GgufGroup (*unpack)(const std::uint8_t* block, std::size_t group) noexcept = nullptr;
-  const Table* table = nullptr;  ///< A type that has one has no offset, and one scale a group.
+  int bits = 0;                  ///< Of a code as `unpack` gives it.
+  const Table* table = nullptr;  ///< For all codes of up to 4 bits.
+  bool has_offsets = false;      ///< Then the values count from 0.
+  bool half_groups = false;      ///< Whether the halves of a group differ in their multiples.
 
+  int value(std::int8_t code) const noexcept {
+    return table != nullptr ? (*table)[static_cast<std::uint8_t>(code)] : code;
+  }
   bool quantized() const noexcept { return unpack != nullptr; }
   std::size_t row_bytes(std::size_t columns) const noexcept {
     return columns / block_weights * block_bytes;

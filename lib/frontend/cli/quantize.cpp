@@ -44,9 +44,6 @@ void note_import(const QuantizeReport& report) {
         part.source_error > 0 ? format_text(" (the file's own: {:.2f}%)", 100 * part.source_error)
                               : ""));
   }
-  if (all.was_quantized && !all.lossy && all.bytes > all.source_bytes) {
-    note("`drywood quantize --bits 4` makes a smaller and faster model, at a further loss");
-  }
 }
 
 void add_import(Json& record, const QuantizeReport& report, bool details) {
