@@ -18,7 +18,7 @@ TEXT = "We'RE aB it's 12345,x!\n\n  (a|b) हिंदी 漢字。\t+=/\r\n ok 
 # Not tekken or gpt-4o, whose classes of letters llama.cpp only approximates.
 NAMES = """gpt-2 a.x-4.0 granite-docling mellum trillion olmo smollm refact starcoder exaone
 minerva-7b dbrx qwen2 deepseek-r1-qwen megrez kormo qwen35 llama-bpe llama3 llama-v3 falcon3 lfm2
-midm-2.0 pixtral smaug-bpe seed-coder poro-chat viking deepseek-coder""".split()
+midm-2.0 pixtral smaug-bpe seed-coder poro-chat viking deepseek-coder"""
 
 
 def piece_sizes(program: str, name: str) -> str:
@@ -43,5 +43,6 @@ def piece_sizes(program: str, name: str) -> str:
 
 
 if __name__ == "__main__":
-    golden = {"text": TEXT, "sizes": {name: piece_sizes(sys.argv[1], name) for name in NAMES}}
+    sizes = {name: piece_sizes(sys.argv[1], name) for name in NAMES.split()}
+    golden = {"text": TEXT, "sizes": sizes}
     Path(__file__).with_name("splits.json").write_text(json.dumps(golden, indent=1) + "\n")

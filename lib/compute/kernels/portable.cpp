@@ -27,7 +27,6 @@ struct Portable {
   static constexpr std::size_t panel_rows = 1;
   static constexpr std::size_t queries = 2;
   static constexpr std::size_t tiles = 1;
-  static constexpr std::size_t paired_blocks_ahead = 4;
   static constexpr bool wide_runs = false;
 
   struct Floats {

@@ -54,8 +54,8 @@ class JsonBuilder {
 
   /// `json::sax_parse` does the same, but adds 60 KB of readers for binary formats to every host.
   bool parse(std::string_view text) {
-    auto input = nlohmann::detail::input_adapter(text);
-    return nlohmann::detail::parser<nlohmann::json, decltype(input)>(std::move(input))
+    using Input = decltype(nlohmann::detail::input_adapter(text));
+    return nlohmann::detail::parser<nlohmann::json, Input>(nlohmann::detail::input_adapter(text))
         .sax_parse(this);
   }
   Json take() { return std::move(root_); }
