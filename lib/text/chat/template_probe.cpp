@@ -69,14 +69,19 @@ TemplateAbilities probe_template(const detail::ChatTemplateImpl& chat) {
       render_sample(chat, "", {sample_user, sample_answer, sample_system, sample_user});
   TemplateAbilities found{.calls = find_call_syntax(with_system + with_call),
                           .writes_reasoning = holds(with_call, "probe_reasoning"),
-                          .writes_system = holds(with_system, "probe_system"),
-                          .writes_late_system = holds(with_late_system, "probe_system")};
+                          .writes_system = holds(with_system, "probe_system")};
   const std::string exchange = sample_exchange("");
   const std::string in_loop =
       render_sample(chat, sample_tools, {sample_system, sample_user, exchange});
   found.writes_system_after_result = in_loop.empty() || holds(in_loop, "probe_system");
-  found.takes_user_after_user = !render_sample(chat, "", {sample_user, sample_user}).empty();
+  // A template that refuses even one plain message has some other need, such as a variable. Its
+  // refusals then say nothing about the order of messages, so they are left as they come.
+  const bool refuses_all = render_sample(chat, "", {sample_user}).empty();
+  found.writes_late_system = refuses_all || holds(with_late_system, "probe_system");
+  found.takes_user_after_user =
+      refuses_all || !render_sample(chat, "", {sample_user, sample_user}).empty();
   found.takes_user_after_result =
+      refuses_all ||
       !render_sample(chat, sample_tools, {sample_user, exchange, sample_user}).empty();
   // A template that writes Python does not escape its strings, so they could not be read again.
   found.writes_calls = holds(with_call, "probe_value") && !found.is_generic() &&
