@@ -65,7 +65,8 @@ ChatOptions options_from(std::span<std::string> texts, std::string_view name) {
   require(overflow == "refuse" || overflow == "drop_oldest");
   options.overflow = overflow == "refuse" ? Overflow::refuse : Overflow::drop_oldest;
   for (std::uint64_t left = is_long ? take_count() : 0; left > 0; --left) {
-    options.tools.push_back({take(), take(), take()});
+    Tool tool{take(), take(), take()};  // Only braces take their arguments in order.
+    options.tools.push_back(std::move(tool));
   }
   while (!texts.empty()) {
     Message& message = options.history.emplace_back(Message{take(), take()});
