@@ -1,4 +1,4 @@
-"""Plots size and decode speed against KL divergence, from the tables of docs/quantization.md.
+"""Plots size against KL divergence, from the tables of docs/quantization.md.
 
 Usage: plot.py docs/quantization.md docs/quantization.svg
 
@@ -13,7 +13,6 @@ import matplotlib.pyplot as plt
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
 OURS, PEERS = "#2f7fd1", "#d9822b"
-AXES = {"MB": "File size, MB", "Decode": "Decoding, tokens a second"}
 
 
 @dataclass
@@ -49,27 +48,23 @@ def read_tables(page: str) -> dict[str, list[Point]]:
 def plot(tables: dict[str, list[Point]], out: Path) -> None:
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
     figure, grid = plt.subplots(
-        len(tables), len(AXES), figsize=(11, 4.4 * len(tables)), squeeze=False, layout="constrained"
+        1, len(tables), figsize=(4.4 * len(tables), 4.4), squeeze=False, layout="constrained"
     )
-    for panels, (model, points) in zip(grid, tables.items(), strict=True):
-        for panel, (column, title) in zip(panels, AXES.items(), strict=True):
-            for index, point in enumerate(p for p in points if column in p.figures):
-                at = (point.figures[column], point.figures["KLD"])
-                colour = OURS if point.ours else PEERS
-                panel.plot(*at, "o" if point.ours else "s", color=colour, markersize=4)
-                shift = (4, 3 if index % 2 else -9)  # Neighbours' labels then miss each other.
-                panel.annotate(
-                    point.label, at, shift, textcoords="offset points", color=colour, size=8
-                )
-            panel.set(title=model, xlabel=title, ylabel="KL divergence, nats", yscale="log")
-            panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-            panel.yaxis.set_major_formatter(FormatStrFormatter("%g"))
-            panel.yaxis.set_minor_formatter(NullFormatter())
-            left, right = panel.get_xlim()
-            left = 0 if column == "Decode" else left  # So that noise looks as small as it is.
-            panel.set_xlim(left, right + 0.25 * (right - left))  # Room for the labels.
-            panel.margins(y=0.1)
-            panel.grid(alpha=0.25)
+    for panel, (model, points) in zip(grid[0], tables.items(), strict=True):
+        for index, point in enumerate(points):
+            at = (point.figures["MB"], point.figures["KLD"])
+            colour = OURS if point.ours else PEERS
+            panel.plot(*at, "o" if point.ours else "s", color=colour, markersize=4)
+            shift = (4, -9 if index % 2 else 3)  # Neighbours' labels then miss each other.
+            panel.annotate(point.label, at, shift, textcoords="offset points", color=colour, size=8)
+        panel.set(title=model, xlabel="File size, MB", ylabel="KL divergence, nats", yscale="log")
+        panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        panel.yaxis.set_major_formatter(FormatStrFormatter("%g"))
+        panel.yaxis.set_minor_formatter(NullFormatter())
+        left, right = panel.get_xlim()
+        panel.set_xlim(left, right + 0.35 * (right - left))  # Room for the labels.
+        panel.margins(y=0.1)
+        panel.grid(alpha=0.25)
     figure.savefig(out, metadata={"Date": None})
 
 

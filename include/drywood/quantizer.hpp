@@ -20,8 +20,8 @@ enum class Effort {
   fast,  ///< Searches each group's scale. Needs no text.
   /// Fits each matrix to the float model's output on some text.
   calibrated,
-  /// Then trains the scales and norm gains to predict what the float model does, until a set time
-  /// is up or it stops gaining. On held-out text the result is never worse than `calibrated`.
+  /// Then spends a set time on a second fit: to more text or, if the model is pruned, after
+  /// training its weights. On held-out text the result is never worse than `calibrated`.
   tuned,
   /// As `calibrated`, with less text, a form that multiplies faster, and up to 32 MB more. A
   /// quantized GGUF file is imported as at `fast`, unless an option gives the text, its length, a
@@ -104,7 +104,7 @@ struct CalibrationReport {
 
 struct TuningReport {
   double divergence_before = 0;  ///< `CalibrationReport` has the value after tuning.
-  std::uint64_t tokens = 0;      ///< The number of tokens that it trained on.
+  std::uint64_t tokens = 0;      ///< That it trained on, or that the second fit took.
   Milliseconds time{};
 };
 

@@ -1,6 +1,6 @@
-drywood_sources(calibration.cpp calibration_text.cpp checkpoint_folder.cpp conditioning.cpp
+drywood_sources(builtin_more_prose.cpp builtin_prose.cpp builtin_tasks.cpp calibration.cpp
+                calibration_text.cpp checkpoint_folder.cpp conditioning.cpp distillation.cpp
                 divergence.cpp feedback_rounding.cpp float_matrix.cpp float_model.cpp hessian.cpp
                 import_plan.cpp layer_fitter.cpp layer_runner.cpp model_builder.cpp pruning.cpp
                 quantizer.cpp round_model.cpp rounding.cpp sensitivity.cpp tuning.cpp widths.cpp
-                builtin_more_prose.cpp builtin_prose.cpp builtin_tasks.cpp work_file.cpp
-                gguf_rounding.cpp)
+                work_file.cpp gguf_rounding.cpp)

@@ -40,49 +40,18 @@ Sequences sensitivity_text(const Sequences& fitting) {
   return chosen;
 }
 
-/// A 6-bit copy of the source, made when it is first needed, for work that runs the whole model.
-class LazyProxy {
- public:
-  LazyProxy(const FloatModel& source, const std::filesystem::path& output, Executor& executor)
-      : source_(source), output_(output), executor_(executor) {}
-
-  const Model& get(const ProgressMeter& meter) {
-    if (!model_) model_ = make_proxy(source_, 6, output_, executor_, meter);
-    return *model_;
-  }
-
- private:
-  const FloatModel& source_;
-  const std::filesystem::path& output_;
-  Executor& executor_;
-  std::optional<Model> model_;
-};
-
-/// Adds sequences that the model writes, where the built-in text is too short.
-void complete_text(CalibrationText& text, std::size_t fitting, LazyProxy& proxy, WorkFile& work,
-                   const std::shared_ptr<Executor>& executor, const ProgressMeter& meter) {
-  const std::size_t missing = missing_sequences(text, fitting);
-  if (missing == 0) return;
-  if (!work.has("sampled text")) {
-    const Model& model = proxy.get(meter.part(0, 0.1));
-    std::vector<Token> tokens;
-    for (const auto& sequence : sample_sequences(model, 0, missing, executor, meter.part(0.1, 1))) {
-      tokens.insert(tokens.end(), sequence.begin(), sequence.end());
-    }
-    work.put("sampled text", tokens);
-  }
-  add_missing_sequences(text, fitting, work.get<Token>("sampled text"));
-}
+/// Stands in for the source in work that runs the whole model.
+constexpr int proxy_bits = 6;
 
 /// The layers of the source that stay.
 std::vector<std::size_t> layers_to_keep(const FloatModel& source, std::size_t dropped,
-                                        const Sequences& text, LazyProxy& proxy, WorkFile& work,
-                                        const std::shared_ptr<Executor>& executor,
+                                        const Sequences& text, const std::filesystem::path& output,
+                                        WorkFile& work, const std::shared_ptr<Executor>& executor,
                                         const ProgressMeter& meter) {
   if (dropped == 0) return first_layers(source.config().layers.size());
   if (!work.has("kept layers")) {
-    const Model& model = proxy.get(meter.part(0, 0.1));
-    work.put("kept layers", choose_layers(model, dropped, text, executor, meter.part(0.1, 1)));
+    const Model proxy = make_proxy(source, proxy_bits, output, *executor, meter.part(0, 0.1));
+    work.put("kept layers", choose_layers(proxy, dropped, text, executor, meter.part(0.1, 1)));
   }
   return work.get<std::size_t>("kept layers");
 }
@@ -168,20 +137,30 @@ Calibrated calibrate(const FloatModel& source, const std::filesystem::path& outp
   const bool own_text = !options.text.empty();
   CalibrationText text = own_text ? read_calibration_text(source.model(), options.text, fitting)
                                   : builtin_calibration_text(source.model(), fitting);
-  // The fractions of the work at which each stage ends.
-  const double written =
-      own_text ? 0 : 0.2 * ProgressMeter::fraction(missing_sequences(text, fitting), fitting + 4);
-  const double chosen = written + (options.drop_layers == 0 ? 0 : 0.15);
-  const ProgressMeter rest = meter.part(chosen, 1);
-  std::vector<std::size_t> kept;
-  {
-    LazyProxy proxy(source, output, *executor);
-    if (!own_text) complete_text(text, fitting, proxy, work, executor, meter.part(0, written));
-    kept = layers_to_keep(source, options.drop_layers, text.fitting, proxy, work, executor,
-                          meter.part(written, chosen));
+  const std::size_t missing = own_text ? 0 : missing_sequences(text, fitting);
+  const double written = 0.3 * ProgressMeter::fraction(missing, fitting + 4);
+  if (missing > 0 && !work.has("sampled text")) {
+    const ProgressMeter part = meter.part(0, written);
+    const Model proxy = make_proxy(source, proxy_bits, output, *executor, part.part(0, 0.1));
+    work.put("sampled text",
+             joined(sample_sequences(proxy, 0, missing, executor, part.part(0.1, 1))));
   }
+  if (missing > 0) add_missing_sequences(text, fitting, work.get<Token>("sampled text"));
+  return calibrate_on(source, std::move(text), output, options, work, executor,
+                      meter.part(written, 1));
+}
+
+Calibrated calibrate_on(const FloatModel& source, CalibrationText text,
+                        const std::filesystem::path& output, const QuantizeOptions& options,
+                        WorkFile& work, const std::shared_ptr<Executor>& executor,
+                        const ProgressMeter& meter) {
+  const FloatMode mode;
+  const double chosen = options.drop_layers == 0 ? 0 : 0.15;
+  const std::vector<std::size_t> kept = layers_to_keep(
+      source, options.drop_layers, text.fitting, output, work, executor, meter.part(0, chosen));
+  const ProgressMeter rest = meter.part(chosen, 1);
   Sensitivities sensitivities(source, work);
-  sensitivities.measure(sensitivity_text(text.fitting), executor, rest.part(0, 0.3));
+  sensitivities.measure(sensitivity_text(text.fitting), executor, rest.part(0, 0.2));
 
   ModelBuilder builder(source.model(), kept, options.prune_ffn);
   ModelImpl& model = builder.model();
@@ -195,11 +174,11 @@ Calibrated calibrate(const FloatModel& source, const std::filesystem::path& outp
   CalibrationReport details{.tokens = token_count(text.fitting)};
   std::ranges::set_difference(first_layers(source.config().layers.size()), kept,
                               std::back_inserter(details.dropped_layers));
-  round_tables(source, model, work, *executor, rest.part(0.3, 0.3));
+  round_tables(source, model, work, *executor, rest.part(0.2, 0.2));
   details.tensors = LayerFitter(source, sensitivities, text.fitting, builder, work, executor)
-                        .fit(rest.part(0.3, 0.88));
+                        .fit(rest.part(0.2, 0.9));
   model.config.kv_type = measure_model(source, text.held_out, builder, work, details, output,
-                                       executor, rest.part(0.88, 1));
+                                       executor, rest.part(0.9, 1));
   Calibrated result{report_on(model, 0), std::move(text)};
   result.report.calibration = std::move(details);
   result.report.bytes = builder.write(work, output);

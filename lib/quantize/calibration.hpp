@@ -38,4 +38,10 @@ Calibrated calibrate(const FloatModel& source, const std::filesystem::path& outp
                      const QuantizeOptions& options, WorkFile& work,
                      const std::shared_ptr<Executor>& executor, const ProgressMeter& meter);
 
+/// The same on a text that has been chosen.
+Calibrated calibrate_on(const FloatModel& source, CalibrationText text,
+                        const std::filesystem::path& output, const QuantizeOptions& options,
+                        WorkFile& work, const std::shared_ptr<Executor>& executor,
+                        const ProgressMeter& meter);
+
 }  // namespace drywood

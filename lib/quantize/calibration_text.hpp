@@ -26,6 +26,13 @@ inline std::size_t token_count(const Sequences& sequences) {
   return sequences.size() * sequences.front().size();
 }
 
+inline std::vector<Token> joined(const Sequences& sequences) {
+  std::vector<Token> tokens;
+  for (const auto& sequence : sequences)
+    tokens.insert(tokens.end(), sequence.begin(), sequence.end());
+  return tokens;
+}
+
 constexpr std::size_t max_calibration_bytes = std::size_t{64} << 20;
 
 /// 256 tokens, or the model's context if that is shorter.

@@ -14,12 +14,15 @@ class CheckpointFolder {
   /// Makes `options.checkpoint` if it is missing.
   CheckpointFolder(const FloatModel& source, const QuantizeOptions& options);
 
-  // The folder may hold the user's files too, so these are names that nobody else would choose.
+  // The folder may hold the user's files too, so its names are ones that nobody else would choose.
   std::filesystem::path model_path() const { return folder_ / "drywood-checkpoint.model"; }
-  std::filesystem::path tuning_path() const { return folder_ / "drywood-checkpoint.tuning"; }
 
   /// Holds a calibration that is under way. One with another source or options starts anew.
-  WorkFile open_work(std::uint64_t size) const { return {work_path(), size, identity_}; }
+  /// `variant` tells the later fits of effort `tuned` apart.
+  WorkFile open_work(std::uint64_t size, std::uint64_t variant = 0) const {
+    return {work_path(), size, identity_ + std::to_string(variant)};
+  }
+  WorkFile open_tuning() const { return {folder_ / "drywood-checkpoint.tuning", 0, identity_}; }
 
   /// Returns nothing before the first `save`. Throws if the folder is damaged or from other work.
   std::optional<Calibrated> load() const;

@@ -7,11 +7,13 @@
 
 #include "quantize/calibration_text.hpp"
 #include "quantize/layer_runner.hpp"
-#include "tune/tuner.hpp"
 
 namespace drywood {
 
-using tune::Divergence;
+struct Divergence {
+  double nats = 0;  ///< The mean KL divergence of the next token.
+  double top1 = 0;  ///< The share of positions at which the likeliest tokens agree.
+};
 
 /// The float model's predictions at every position of some sequences. It keeps the last layer's
 /// output, which is far smaller than the logits.

@@ -176,8 +176,8 @@ double FeedbackRounder::round_block(const FloatMatrix& weights, const RowOrder& 
       cost += double{choice.cost} * order.costs[first + step];
       codec::GroupValues codes;
       for (std::size_t j = 0; j < width; ++j) {
-        codes[group.order[j]] = codebook_.code_of[static_cast<std::size_t>(
-            2 * static_cast<int>(choice.integers[j]) + int{Codebook::cell_count / 2})];
+        const int cell = 2 * static_cast<int>(choice.integers[j]) + int{Codebook::cell_count / 2};
+        codes[group.order[j]] = codebook_.code_of[static_cast<std::size_t>(cell)];
       }
       writer.write_group(rows[step], hessian_.group_in(slot), codes, choice.scale);
       const float scale = choice.scale * row_scales[step];

@@ -20,6 +20,8 @@ class FloatModel {
  public:
   /// Opens a Hugging Face folder or a GGUF file. Throws for a `.dw` file.
   explicit FloatModel(const std::filesystem::path& source);
+  /// A model whose f32 matrices lie in memory.
+  explicit FloatModel(std::shared_ptr<const ModelImpl> model) : model_(std::move(model)) {}
 
   /// Of its matrices, only the shapes and biases may be used. It may have no `info`.
   const ModelImpl& model() const noexcept { return *model_; }

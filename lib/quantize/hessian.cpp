@@ -126,4 +126,13 @@ void Hessian::add_solution(const FloatMatrix& right, float factor, FloatMatrix& 
   });
 }
 
+FloatMatrix damped_inverse(const FloatMatrix& sums, float damping, Executor& executor) {
+  FloatMatrix identity(sums.rows, sums.rows);
+  for (std::size_t c = 0; c < sums.rows; ++c) identity[c][c] = 1;
+  FloatMatrix inverse(sums.rows, sums.rows);
+  Hessian(sums, damping, std::vector<float>(sums.rows, 1), executor)
+      .add_solution(identity, 1, inverse, executor);
+  return inverse;
+}
+
 }  // namespace drywood

@@ -49,4 +49,7 @@ class Hessian {
   FloatMatrix upper_;                  ///< Lᵀ.
 };
 
+/// The arguments are those of `Hessian`.
+FloatMatrix damped_inverse(const FloatMatrix& sums, float damping, Executor& executor);
+
 }  // namespace drywood

@@ -13,15 +13,6 @@
 namespace drywood {
 namespace {
 
-FloatMatrix inverse_of(const FloatMatrix& hessian, Executor& executor) {
-  FloatMatrix identity(hessian.rows, hessian.rows);
-  for (std::size_t c = 0; c < hessian.rows; ++c) identity[c][c] = 1;
-  FloatMatrix inverse(hessian.rows, hessian.rows);
-  Hessian(hessian, 0.02F, std::vector<float>(hessian.rows, 1), executor)
-      .add_solution(identity, 1, inverse, executor);
-  return inverse;
-}
-
 /// Removing channel j costs |w_j|² / H⁻¹_jj, and updates the weights w and H⁻¹ to the best fit
 /// without it. The updates of a batch of channels are applied together, as two matrix products.
 class ChannelRemover {
@@ -102,7 +93,7 @@ FloatMatrix predict_with_layers(const Model& whole, std::span<const std::size_t>
 std::vector<std::size_t> choose_channels(const FloatMatrix& down, const FloatMatrix& hessian,
                                          std::span<const float> row_costs, std::size_t count,
                                          Executor& executor) {
-  ChannelRemover remover(down, inverse_of(hessian, executor), row_costs);
+  ChannelRemover remover(down, damped_inverse(hessian, 0.02F, executor), row_costs);
   while (remover.kept().size() > count) {
     remover.remove(std::min(codec::group_size, remover.kept().size() - count), executor);
   }

@@ -126,12 +126,11 @@ QuantizeReport quantize_with_text(const FloatModel& source, const std::filesyste
   const Model model = unwrap(Model::open(path, {.map = os::can_remove_mapped_files}));
   scratch.reset();
   if (tunes) {
-    tune_calibrated(source, model, *calibrated, folder ? folder->tuning_path() : "", output,
-                    options, executor, meter.part(fraction, 1));
-  } else {
-    meter.report("writing", 1, 1);
-    write_dw(output, *Access::impl(model));
+    return tune_calibrated(source, model, *calibrated, folder ? &*folder : nullptr, output, options,
+                           executor, meter.part(fraction, 1));
   }
+  meter.report("writing", 1, 1);
+  write_dw(output, *Access::impl(model));
   return calibrated->report;
 }
 

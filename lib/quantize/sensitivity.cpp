@@ -71,7 +71,7 @@ class Sensitivities::Accumulator {
     std::vector<float> roots(count);
     for (std::size_t t = 0; t < count; ++t) {
       const float* gradient = d_out + t * rows;
-      tune::add_products(gradient, gradient, nullptr, rows, row_costs_.data());
+      tune::add_squares(gradient, rows, row_costs_.data());
       const float cost = tune::dot(gradient, gradient, rows);
       roots[t] = std::sqrt(cost);
       total_cost_ += cost;
@@ -155,8 +155,8 @@ class Sensitivities::Measurement {
         executor_(*executor),
         products_(tune::Precision::bits7, executor_),
         length_(sequences.front().size()),
-        pass_(source_.model(), nullptr, products_, unwrap(make_backend({.executor = executor})),
-              executor_, length_),
+        pass_(source_.model(), products_, unwrap(make_backend({.executor = executor})), executor_,
+              length_),
         state_(LayerRunner(source_, length_, executor).embed(sequences)) {}
 
   /// The activations on the way forward, and their gradients on the way back.

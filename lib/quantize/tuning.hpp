@@ -1,7 +1,8 @@
-// Effort `tuned`: gives the tuner its teacher, its training text and its held-out evaluation.
+// Effort `tuned`: spends a set time on a second fit, and keeps it if it is better. A whole model is
+// fitted to more text. A pruned one is first repaired by distillation.
 #pragma once
 
-#include "quantize/calibration.hpp"
+#include "quantize/checkpoint_folder.hpp"
 
 namespace drywood {
 
@@ -10,11 +11,12 @@ namespace drywood {
 double calibration_fraction(const FloatModel& source, const QuantizeOptions& options,
                             const Executor& executor);
 
-/// Tunes `student`, which `calibrated` describes, writes it to `output`, and brings the report up
-/// to date. `checkpoint` is as in `tune::TuningJob`.
-void tune_calibrated(const FloatModel& source, const Model& student, Calibrated& calibrated,
-                     const std::filesystem::path& checkpoint, const std::filesystem::path& output,
-                     const QuantizeOptions& options, const std::shared_ptr<Executor>& executor,
-                     const ProgressMeter& meter);
+/// Tunes `model`, which `calibrated` describes, writes the result to `output`, and returns its
+/// report. `folder` may be null.
+QuantizeReport tune_calibrated(const FloatModel& source, const Model& model,
+                               const Calibrated& calibrated, const CheckpointFolder* folder,
+                               const std::filesystem::path& output, const QuantizeOptions& options,
+                               const std::shared_ptr<Executor>& executor,
+                               const ProgressMeter& meter);
 
 }  // namespace drywood

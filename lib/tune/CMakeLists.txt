@@ -1,5 +1,4 @@
-drywood_sources(attention.cpp matrix_math.cpp optimizer.cpp products.cpp student.cpp tape.cpp training_pass.cpp
-                tuner.cpp)
+drywood_sources(attention.cpp matrix_math.cpp products.cpp tape.cpp training_pass.cpp)
 # Its loops are written for the compiler to vectorise, in every build type. Clang leaves a few scalar.
 drywood_source_with_options(row_math.cpp $<$<CXX_COMPILER_ID:Clang,AppleClang>:-Wno-pass-failed>
                             -O3 -fopenmp-simd -fno-trapping-math)

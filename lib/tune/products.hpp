@@ -4,7 +4,6 @@
 #include <map>
 #include <vector>
 
-#include "base/memory.hpp"
 #include "drywood/backend.hpp"
 #include "tune/matrix_math.hpp"
 
@@ -35,38 +34,13 @@ class PackedProducts final : public Products {
   void drop_copies() noexcept { places_.clear(); }
 
  private:
-  void apply(const LinearOp& op, bool transposed, bool accumulate);
+  void apply(const LinearOp& op, bool transposed);
 
   Precision precision_;
   Executor& executor_;
   std::map<std::pair<const std::byte*, bool>, std::size_t> places_;
   std::vector<PackedMatrix> copies_;  ///< Dropped ones stay, for their memory.
   PackedMatrix input_;
-};
-
-/// Runs both on the int8 kernels. The first `backward` with a matrix makes a 6-bit transposed copy
-/// of its codes and group scales, which never change; scales and factors are read at each call.
-class Int8Products final : public Products {
- public:
-  /// Both must outlive this.
-  Int8Products(Backend& backend, Executor& executor) : backend_(backend), executor_(executor) {}
-
-  void forward(const LinearOp& op) override;
-  void backward(const LinearOp& op) override;
-  void drop_copies() noexcept { copies_.clear(); }
-
- private:
-  struct Transposed {
-    Buffer tiles;
-    Matrix matrix;
-  };
-
-  Transposed transpose(const Matrix& source) const;
-
-  Backend& backend_;
-  Executor& executor_;
-  std::map<const std::byte*, Transposed> copies_;  ///< The key is the address of the codes.
-  std::vector<float> scales_;
 };
 
 }  // namespace drywood::tune

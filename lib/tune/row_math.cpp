@@ -155,16 +155,10 @@ void add_group_multiples(const float* factors, const float* groups, std::size_t 
   });
 }
 
-void add_products(const float* d_values, const float* values, const float* bias, std::size_t size,
-                  float* sums) noexcept {
+void add_squares(const float* values, std::size_t size, float* sums) noexcept {
   on_widest_vectors([=] {
-    if (bias == nullptr) {
 #pragma omp simd
-      for (std::size_t i = 0; i < size; ++i) sums[i] += d_values[i] * values[i];
-    } else {
-#pragma omp simd
-      for (std::size_t i = 0; i < size; ++i) sums[i] += d_values[i] * (values[i] - bias[i]);
-    }
+    for (std::size_t i = 0; i < size; ++i) sums[i] += values[i] * values[i];
   });
 }
 

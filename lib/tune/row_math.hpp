@@ -21,10 +21,8 @@ void add_multiple(float factor, const float* values, std::size_t size, float* su
 void add_group_multiples(const float* factors, const float* groups, std::size_t count,
                          float* sums) noexcept;
 
-/// sums += d_values * (values - bias), where `bias` may be null. If each value is a parameter times
-/// something, plus the bias, this is the gradient by the parameter's logarithm.
-void add_products(const float* d_values, const float* values, const float* bias, std::size_t size,
-                  float* sums) noexcept;
+/// sums += values * values.
+void add_squares(const float* values, std::size_t size, float* sums) noexcept;
 
 /// Overwrites `d_out` with the gradient by `in`.
 void norm_backward(const Norm& norm, const float* in, float* d_out) noexcept;

@@ -1,6 +1,7 @@
 #include "tune/tape.hpp"
 
 #include <algorithm>
+#include <tuple>
 
 #include "base/checked.hpp"
 #include "base/thread_pool.hpp"
@@ -9,12 +10,8 @@
 
 namespace drywood::tune {
 
-Tape::Tape(const Student* student, Products& products, std::shared_ptr<Backend> backend,
-           Executor& executor)
-    : ForwardingBackend(std::move(backend)),
-      student_(student),
-      products_(products),
-      executor_(executor) {}
+Tape::Tape(Products& products, std::shared_ptr<Backend> backend, Executor& executor)
+    : ForwardingBackend(std::move(backend)), products_(products), executor_(executor) {}
 
 void Tape::track(const Buffer& activations) {
   tracked_.emplace_back(std::span(activations.as<float>(), activations.size() / sizeof(float)),
@@ -31,12 +28,9 @@ float* Tape::gradient_of(const float* activation) const {
   fail(ErrorCode::internal, "the backward pass met a buffer that it does not track");
 }
 
-void Tape::differentiate(const std::function<void()>& forward, std::span<float> d_parameters,
-                         const GradientObserver& observer) {
-  d_parameters_ = d_parameters;
+void Tape::differentiate(const std::function<void()>& forward, const GradientObserver& observer) {
   observer_ = &observer;
-  product_groups_.clear();
-  group_is_open_ = false;
+  last_input_ = nullptr;
   temporaries_used_ = 0;
   recording_ = true;
   forward();
@@ -46,10 +40,11 @@ void Tape::differentiate(const std::function<void()>& forward, std::span<float> 
     rules_.back()();
   }
   recording_ = false;
+  last_input_ = nullptr;
 }
 
 void Tape::record(std::function<void()> rule) {
-  group_is_open_ = false;
+  last_input_ = nullptr;
   if (recording_) rules_.push_back(std::move(rule));
 }
 
@@ -79,33 +74,13 @@ void Tape::for_ranges(std::size_t size, const Body& body) {
   });
 }
 
-Status Tape::embed(const EmbedOp& op) {
-  unwrap(inner().embed(op));
-  const Matrix& table = *op.table;
-  const std::size_t size = op.tokens.size() * table.columns;
-  record([=, this, &table, out = save(op.out, size)] {
-    float* d_out = gradient_of(op.out);
-    for (std::size_t r = 0; r < op.tokens.size() && !d_parameters_.empty(); ++r) {
-      d_parameters_[student_->index(table.row_scales + op.tokens[r])] +=
-          dot(d_out + r * table.columns, out + r * table.columns, table.columns);
-    }
-    if (table.column_factors != nullptr) {
-      add_scale_gradient({table.column_factors, table.columns}, nullptr, op.tokens.size(), out,
-                         d_out);
-    }
-    std::fill_n(d_out, size, 0.0F);
-  });
-  return {};
-}
-
 Status Tape::norm(const NormOp& op) {
   const std::size_t width = op.norm.gain.size();
   const float* in = save(op.in, op.rows * width);
   unwrap(inner().norm(op));
-  record([=, this, out = save(op.out, op.rows * width)] {
+  record([=, this] {
     float* d_out = gradient_of(op.out);
     float* d_in = gradient_of(op.in);
-    add_scale_gradient(op.norm.gain, op.norm.bias, op.rows, out, d_out);
     parallel_for(executor_, ceil_div(op.rows, 8), [&](std::size_t task, std::size_t /*worker*/) {
       for (std::size_t at = 8 * task * width; at < std::min(op.rows, 8 * task + 8) * width;
            at += width) {
@@ -119,45 +94,19 @@ Status Tape::norm(const NormOp& op) {
   return {};
 }
 
-/// Consecutive products with one input share a rule, because they share their column factors.
 Status Tape::linear(const LinearOp& op) {
-  const std::size_t size = op.rows * op.weights->rows;
-  if (recording_ && (!group_is_open_ || product_groups_.back().front().op.in != op.in)) {
-    record([this, &group = product_groups_.emplace_back(),
-            in = save(op.in, op.rows * op.weights->columns)] { backward_products(group, in); });
-    group_is_open_ = true;
-  }
-  if (recording_ && op.weights == skipped_) {
-    product_groups_.back().push_back({op, nullptr});
-    return {};
-  }
-  const bool keeps_result = op.accumulate || (recording_ && !d_parameters_.empty());
-  float* result = keeps_result ? temporary(size) : op.out;
-  products_.forward({op.weights, op.rows, op.in, result});
-  if (recording_) product_groups_.back().push_back({op, result});
-  for_ranges(keeps_result ? size : 0, [&](std::size_t at, std::size_t count) {
-    if (op.accumulate) return ElementwiseOps::add({op.out + at, count}, result + at);
-    std::copy_n(result + at, count, op.out + at);
-  });
+  const float* in = op.in == last_input_ ? last_copy_ : save(op.in, op.rows * op.weights->columns);
+  record([this, op, in] { backward_product(op, in); });
+  if (recording_) std::tie(last_input_, last_copy_) = std::pair(op.in, in);
+  if (!recording_ || op.weights != skipped_) products_.forward(op);
   return {};
 }
 
-void Tape::backward_products(std::span<const Product> products, const float* in) {
-  const LinearOp& first = products.front().op;
-  const std::size_t columns = first.weights->columns;
-  float* d_in = temporary(first.rows * columns);
-  for (const auto& [op, result] : products) {
-    const Matrix& matrix = *op.weights;
-    float* d_out = gradient_of(op.out);
-    if (*observer_) (*observer_)(matrix, op.rows, in, d_out);
-    add_scale_gradient({matrix.row_scales, matrix.rows}, matrix.bias, op.rows, result, d_out);
-    products_.backward({&matrix, op.rows, d_out, d_in, &op != &first});
-    if (!op.accumulate) std::fill_n(d_out, op.rows * matrix.rows, 0.0F);
-  }
-  if (const float* factors = first.weights->column_factors; factors != nullptr) {
-    add_scale_gradient({factors, columns}, nullptr, first.rows, in, d_in);
-  }
-  ElementwiseOps::add({gradient_of(first.in), first.rows * columns}, d_in);
+void Tape::backward_product(const LinearOp& op, const float* in) {
+  float* d_out = gradient_of(op.out);
+  if (*observer_) (*observer_)(*op.weights, op.rows, in, d_out);
+  products_.backward({op.weights, op.rows, d_out, gradient_of(op.in), true});
+  if (!op.accumulate) std::fill_n(d_out, op.rows * op.weights->rows, 0.0F);
 }
 
 /// The gradient rotates by the opposite angle.
@@ -239,23 +188,6 @@ void Tape::soft_cap(std::span<float> values, float cap) {
   record([=, this, out = save(values.data(), values.size())] {
     float* d_out = gradient_of(values.data());
     for (std::size_t i = 0; i < values.size(); ++i) d_out[i] *= 1 - out[i] * out[i] / (cap * cap);
-  });
-}
-
-/// Adds the gradient by the logarithms of `scales`, which each multiply one column of `values`.
-/// Threads take different columns, so that no sum depends on the number of threads.
-void Tape::add_scale_gradient(std::span<const float> scales, const float* bias, std::size_t rows,
-                              const float* values, const float* d_values) {
-  if (d_parameters_.empty()) return;
-  const std::size_t width = scales.size();
-  const std::size_t band = round_up(ceil_div(width, executor_.concurrency()), 64);
-  float* sums = &d_parameters_[student_->index(scales.data())];
-  parallel_for(executor_, ceil_div(width, band), [&](std::size_t task, std::size_t /*worker*/) {
-    const std::size_t first = task * band;
-    for (std::size_t at = first; at < rows * width; at += width) {
-      add_products(d_values + at, values + at, bias != nullptr ? bias + first : nullptr,
-                   std::min(band, width - first), sums + first);
-    }
   });
 }
 

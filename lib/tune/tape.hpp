@@ -8,7 +8,6 @@
 
 #include "model/forward_pass.hpp"
 #include "tune/products.hpp"
-#include "tune/student.hpp"
 
 namespace drywood::tune {
 
@@ -25,10 +24,8 @@ using GradientObserver = std::function<void(const Matrix& matrix, std::size_t ro
 /// its inputs, and zeroes the gradient by what its operation overwrote.
 class Tape final : public ForwardingBackend, public ElementwiseOps {
  public:
-  /// All must outlive the tape. `backend` embeds, normalizes and rotates. `student` may be
-  /// null if no gradient by its parameters is asked for.
-  Tape(const Student* student, Products& products, std::shared_ptr<Backend> backend,
-       Executor& executor);
+  /// All must outlive the tape. `backend` embeds, normalizes and rotates.
+  Tape(Products& products, std::shared_ptr<Backend> backend, Executor& executor);
 
   /// Allocates zeroed gradients for a buffer that the operations will write.
   void track(const Buffer& activations);
@@ -36,16 +33,13 @@ class Tape final : public ForwardingBackend, public ElementwiseOps {
   float* gradient_of(const float* activation) const;
 
   /// Records the operations of `forward` and runs their rules in reverse. By its end `forward`
-  /// must have set the gradient by its result. The gradient by the student's parameters is added
-  /// to `d_parameters`, unless that is empty. After an exception the tape is unusable.
-  void differentiate(const std::function<void()>& forward, std::span<float> d_parameters,
-                     const GradientObserver& observer = {});
+  /// must have set the gradient by its result. After an exception the tape is unusable.
+  void differentiate(const std::function<void()>& forward, const GradientObserver& observer);
 
   /// While it records, the product with this matrix is not computed, because nothing reads it.
   void skip_product(const Matrix* matrix) noexcept { skipped_ = matrix; }
 
   std::string_view name() const noexcept override { return "tape"; }
-  Status embed(const EmbedOp& op) override;
   Status norm(const NormOp& op) override;
   Status linear(const LinearOp& op) override;
   Status rope(const RopeOp& op) override;
@@ -57,21 +51,13 @@ class Tape final : public ForwardingBackend, public ElementwiseOps {
   void soft_cap(std::span<float> values, float cap) override;
 
  private:
-  struct Product {
-    LinearOp op;
-    const float* result;  ///< Without what `op.out` held before.
-  };
-
   void record(std::function<void()> rule);
   float* temporary(std::size_t size);
   const float* save(const float* values, std::size_t size);
-  void backward_products(std::span<const Product> products, const float* in);
-  void add_scale_gradient(std::span<const float> scales, const float* bias, std::size_t rows,
-                          const float* values, const float* d_values);
+  void backward_product(const LinearOp& op, const float* in);
   template <class Body>
   void for_ranges(std::size_t size, const Body& body);
 
-  const Student* student_;
   Products& products_;
   Executor& executor_;
   std::vector<std::pair<std::span<const float>, Buffer>> tracked_;
@@ -83,9 +69,9 @@ class Tape final : public ForwardingBackend, public ElementwiseOps {
   // The state of a call of `differentiate`.
   bool recording_ = false;
   std::vector<std::function<void()>> rules_;
-  std::deque<std::vector<Product>> product_groups_;
-  bool group_is_open_ = false;  ///< The last rule is that of the last group of products.
-  std::span<float> d_parameters_;
+  /// The last rule is that of a product with this input, whose copy the next product may share.
+  const float* last_input_ = nullptr;
+  const float* last_copy_ = nullptr;
   const GradientObserver* observer_ = nullptr;
 };
 

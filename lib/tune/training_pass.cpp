@@ -15,13 +15,13 @@ constexpr std::size_t head_rows = 128;
 
 }  // namespace
 
-TrainingPass::TrainingPass(const ModelImpl& model, const Student* student, Products& products,
+TrainingPass::TrainingPass(const ModelImpl& model, Products& products,
                            std::shared_ptr<Backend> backend, Executor& executor,
                            std::size_t max_rows)
     : model_(model),
       executor_(executor),
       max_rows_(max_rows),
-      tape_(student, products, std::move(backend), executor),
+      tape_(products, std::move(backend), executor),
       pass_(model_, tape_, tape_, max_rows),
       logits_(checked_mul(head_rows * sizeof(float), model_.config.vocabulary)) {
   tape_.track(pass_.activations());
@@ -29,7 +29,7 @@ TrainingPass::TrainingPass(const ModelImpl& model, const Student* student, Produ
 }
 
 double TrainingPass::run(std::span<const Token> tokens, const TeacherLogits& teacher,
-                         std::span<float> gradient) {
+                         const GradientObserver& observer) {
   const std::size_t vocabulary = model_.config.vocabulary;
   const auto known = [&](Token id) { return static_cast<std::size_t>(id) < vocabulary; };
   if (tokens.empty() || tokens.size() > max_rows_ || !std::ranges::all_of(tokens, known)) {
@@ -37,7 +37,6 @@ double TrainingPass::run(std::span<const Token> tokens, const TeacherLogits& tea
          max_rows_, vocabulary);
   }
   const FloatMode mode;
-  std::ranges::fill(gradient, 0.0F);
   start(tokens.size(), nullptr);
   const std::span<float> state = pass_.state();
   const std::vector<LayerWeights>& layers = model_.weights.layers;
@@ -56,12 +55,11 @@ double TrainingPass::run(std::span<const Token> tokens, const TeacherLogits& tea
     losses[position] =
         divergence(logits, d_logits, vocabulary, 1 / count, &loss_scratch_[worker * vocabulary]);
   };
-  differentiate_head(model_.weights.head, teacher, distill, gradient, {});
+  differentiate_head(model_.weights.head, teacher, distill, observer);
   for (std::size_t i = layers.size(); i-- > 0;) {
     std::copy_n(&layer_inputs_[i * state.size()], state.size(), state.begin());
-    tape_.differentiate([&] { pass_.run_layer(i, layers[i]); }, gradient);
+    differentiate_layer(i, layers[i], observer);
   }
-  tape_.differentiate([&] { pass_.embed(tokens); }, gradient);
   return std::accumulate(losses.begin(), losses.end(), 0.0) / count;
 }
 
@@ -80,7 +78,7 @@ void TrainingPass::backward_head(const Matrix& head, float* state, std::uint64_t
                         std::size_t /*worker*/) {
     draw_fisher_gradient(logits, model_.config.vocabulary, seed * max_rows_ + position, d_logits);
   };
-  differentiate_head(head, {}, draw, {}, observer);
+  differentiate_head(head, {}, draw, observer);
   std::ranges::copy(state_gradient(), state);
 }
 
@@ -90,10 +88,16 @@ void TrainingPass::backward_layer(std::size_t index, const LayerWeights& weights
   start(max_rows_, in);
   const std::span<float> gradient = state_gradient();
   std::copy_n(d_state, gradient.size(), gradient.begin());
-  if (!model_.config.layers[index].residual.post_norm) tape_.skip_product(&weights.down);
-  tape_.differentiate([&] { pass_.run_layer(index, weights); }, {}, observer);
-  tape_.skip_product(nullptr);
+  differentiate_layer(index, weights, observer);
   std::ranges::copy(gradient, d_state);
+}
+
+/// Nothing reads the layer's output, so its last product is left out, unless a norm follows that.
+void TrainingPass::differentiate_layer(std::size_t index, const LayerWeights& weights,
+                                       const GradientObserver& observer) {
+  if (!model_.config.layers[index].residual.post_norm) tape_.skip_product(&weights.down);
+  tape_.differentiate([&] { pass_.run_layer(index, weights); }, observer);
+  tape_.skip_product(nullptr);
 }
 
 /// Begins a sequence of `rows` positions, with a copy of `state` unless that is null.
@@ -108,8 +112,7 @@ void TrainingPass::start(std::size_t rows, const float* state) {
 /// Sets the gradient by the last state. `loss` finds the logits of `teacher`, if any, in
 /// `d_logits`.
 void TrainingPass::differentiate_head(const Matrix& head, const TeacherLogits& teacher,
-                                      const LossGradient& loss, std::span<float> gradient,
-                                      const GradientObserver& observer) {
+                                      const LossGradient& loss, const GradientObserver& observer) {
   const std::size_t vocabulary = model_.config.vocabulary;
   auto* logits = logits_.as<float>();
   float* d_logits = tape_.gradient_of(logits);
@@ -123,7 +126,7 @@ void TrainingPass::differentiate_head(const Matrix& head, const TeacherLogits& t
         loss(first + r, logits + r * vocabulary, d_logits + r * vocabulary, worker);
       });
     };
-    tape_.differentiate(forward, gradient, observer);
+    tape_.differentiate(forward, observer);
   }
 }
 

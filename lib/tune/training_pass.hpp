@@ -1,4 +1,4 @@
-// Gradients through a quantized model, for one sequence at a time.
+// Gradients through a model, for one sequence at a time.
 #pragma once
 
 #include <functional>
@@ -16,21 +16,21 @@ using TeacherLogits = std::function<void(std::size_t first, std::size_t count, f
 /// input, so only one layer's activations are ever in memory. After an exception it is unusable.
 class TrainingPass {
  public:
-  /// All must outlive this. `student` is `model`, or null if `run` is not called.
-  TrainingPass(const ModelImpl& model, const Student* student, Products& products,
-               std::shared_ptr<Backend> backend, Executor& executor, std::size_t max_rows);
+  /// All must outlive this.
+  TrainingPass(const ModelImpl& model, Products& products, std::shared_ptr<Backend> backend,
+               Executor& executor, std::size_t max_rows);
 
-  /// Returns the student's mean KL divergence from the teacher over all positions, and overwrites
-  /// `gradient` with its gradient by the student's parameters.
+  /// Returns the model's mean KL divergence from the teacher over all positions, and shows its
+  /// gradient at each matrix to `observer`.
   double run(std::span<const Token> tokens, const TeacherLogits& teacher,
-             std::span<float> gradient);
+             const GradientObserver& observer);
 
   // The same a step at a time, in place on the `state` of `max_rows` positions, for a caller that
   // keeps the layers' inputs and brings the weights.
 
   void forward_layer(std::size_t index, const LayerWeights& weights, float* state);
   /// Replaces the last state with the gradient by it. The gradients by the logits are random, with
-  /// the Fisher information of the student's predictions as their covariance.
+  /// the Fisher information of the model's predictions as their covariance.
   void backward_head(const Matrix& head, float* state, std::uint64_t seed,
                      const GradientObserver& observer);
   /// Replaces the gradient by a layer's output with that by its input, `in`.
@@ -42,13 +42,14 @@ class TrainingPass {
   using LossGradient = std::function<void(std::size_t position, const float* logits,
                                           float* d_logits, std::size_t worker)>;
 
+  void differentiate_layer(std::size_t index, const LayerWeights& weights,
+                           const GradientObserver& observer);
   void start(std::size_t rows, const float* state);
   std::span<float> state_gradient() {
     return {tape_.gradient_of(pass_.state().data()), pass_.state().size()};
   }
   void differentiate_head(const Matrix& head, const TeacherLogits& teacher,
-                          const LossGradient& loss, std::span<float> gradient,
-                          const GradientObserver& observer);
+                          const LossGradient& loss, const GradientObserver& observer);
 
   const ModelImpl& model_;
   Executor& executor_;

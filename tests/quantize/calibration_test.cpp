@@ -294,6 +294,25 @@ TEST_CASE("bad options and cancelling leave the old file and nothing else") {
   CHECK(shop.files_in_output_folder() == 1);
 }
 
+TEST_CASE("tuning fits a whole model to more text, as far as the time allows") {
+  const Workshop shop;
+  QuantizeOptions options{.bits = GENERATE(3, 4),
+                          .effort = Effort::tuned,
+                          .text_tokens = 128,
+                          .checkpoint = shop.source() / "state",
+                          .tune_time = Milliseconds(1e-6)};
+  const QuantizeReport first = unwrap(shop.calibrate(options));
+  CHECK(first.tuning.value_or(TuningReport{.tokens = 1}).tokens == 0);
+  const double before = shop.divergence();
+  options.tune_time = Milliseconds(1e9);
+  const QuantizeReport tuned = unwrap(shop.calibrate(options));
+  CHECK(tuned.tuning.value_or(TuningReport()).tokens == 1024);
+  CHECK(details_of(tuned).divergence < 0.9 * details_of(first).divergence);
+  CHECK(shop.divergence() < before);
+  CHECK((tuned.bytes == first.bytes && tuned.bytes == std::filesystem::file_size(shop.output())));
+  CHECK(shop.files_in_output_folder() == 1);
+}
+
 TEST_CASE("tuning goes on from a cancelled run's checkpoint, and repairs a pruned model") {
   const Workshop shop;
   const bool own_text = GENERATE(false, true);
@@ -311,7 +330,11 @@ TEST_CASE("tuning goes on from a cancelled run's checkpoint, and repairs a prune
   require_error(shop.calibrate(options), ErrorCode::cancelled, "cancelled");
   CHECK(shop.files_in_output_folder() == 0);
 
-  options.progress = [](const Progress& now) { return !now.stage.starts_with("layers"); };
+  // It neither calibrates first, nor trains any more.
+  options.progress = [first = true](const Progress& now) mutable {
+    return std::exchange(first, false) ? now.stage == "running the float model"
+                                       : now.stage != "tuning";
+  };
   options.tune_time = Milliseconds(1e-3);
   const QuantizeReport tuned = unwrap(shop.calibrate(options));
   const double after = shop.divergence();
@@ -320,6 +343,7 @@ TEST_CASE("tuning goes on from a cancelled run's checkpoint, and repairs a prune
 
   options.effort = Effort::calibrated;
   options.tune_time = {};
+  options.progress = {};
   const double before = details_of(unwrap(shop.calibrate(options))).divergence;
   CHECK(tuned.tuning.value_or(TuningReport()).divergence_before == before);
   CHECK(details_of(tuned).divergence < before);

@@ -1,1 +1,1 @@
-drywood_test(tune gradient_test.cpp matrix_math_test.cpp tuner_test.cpp)
+drywood_test(tune gradient_test.cpp matrix_math_test.cpp)

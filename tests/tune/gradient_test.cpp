@@ -21,134 +21,127 @@ using namespace drywood::tune;
 
 namespace {
 
-/// Decodes the matrix and rounds nothing, so the loss is smooth.
-class FloatProducts final : public Products {
+using ByMatrix = std::map<const std::byte*, std::vector<float>>;
+
+/// Multiplies with the decoded weights: in float, so that the loss is smooth, or packed.
+class DecodedProducts final : public Products {
  public:
-  void forward(const LinearOp& op) override {
-    const Matrix& m = *op.weights;
-    for (std::size_t r = 0; m.bias != nullptr && r < op.rows; ++r) {
-      std::copy_n(m.bias, m.rows, op.out + r * m.rows);
+  DecodedProducts(const ModelImpl& model, Executor& executor)
+      : packed_(Precision::bits7, executor) {
+    for (const auto& [id, matrix, stored] : model.matrices) {
+      std::vector<float>& values = weights[matrix.data];
+      values.resize(matrix.rows * matrix.columns);
+      for (std::size_t r = 0; r < matrix.rows; ++r) {
+        codec::decode_row(matrix, r, &values[r * matrix.columns]);
+      }
     }
+  }
+
+  void forward(const LinearOp& op) override {
+    if (backend != nullptr) return unwrap(backend->linear(op));
+    const Matrix m = decoded(*op.weights);
+    if (packs) return packed_.forward({&m, op.rows, op.in, op.out, op.accumulate});
     multiply_dense({{op.in, op.rows, m.columns, m.columns},
-                    {decoded(m), m.columns, m.rows, m.columns, true},
+                    transpose(view_of(m)),
                     op.out,
                     m.rows,
-                    m.bias != nullptr});
+                    op.accumulate});
+    for (std::size_t i = 0; m.bias != nullptr && i < op.rows * m.rows; ++i)
+      op.out[i] += m.bias[i % m.rows];
   }
 
   void backward(const LinearOp& op) override {
-    const Matrix& m = *op.weights;
-    multiply_dense({{op.in, op.rows, m.rows, m.rows},
-                    {decoded(m), m.rows, m.columns, m.columns},
-                    op.out,
-                    m.columns,
-                    op.accumulate});
+    const Matrix m = decoded(*op.weights);
+    if (packs) return packed_.backward({&m, op.rows, op.in, op.out, op.accumulate});
+    multiply_dense(
+        {{op.in, op.rows, m.rows, m.rows}, view_of(m), op.out, m.columns, op.accumulate});
   }
+
+  ByMatrix weights;
+  bool packs = false;
+  Backend* backend = nullptr;  ///< If set, it runs the forward products as inference does.
 
  private:
-  const float* decoded(const Matrix& m) {
-    weights_.resize(m.rows * m.columns);
-    for (std::size_t r = 0; r < m.rows; ++r) codec::decode_row(m, r, &weights_[r * m.columns]);
-    return weights_.data();
+  Matrix decoded(const Matrix& m) const {
+    return {.rows = m.rows,
+            .columns = m.columns,
+            .data = reinterpret_cast<const std::byte*>(weights.at(m.data).data()),
+            .bias = m.bias};
+  }
+  static DenseView view_of(const Matrix& m) {
+    return {reinterpret_cast<const float*>(m.data), m.rows, m.columns, m.columns};
   }
 
-  std::vector<float> weights_;
+  PackedProducts packed_;
 };
 
-/// Gives each input random column factors. That makes another model, which is as good for this.
-Model with_factors(const Model& plain) {
-  auto model = std::make_shared<ModelImpl>(*Access::impl(plain));
-  Random random(2);
-  const float* factors = nullptr;
-  for (NamedMatrix& named : model->matrices) {
-    const std::string_view role = named.id.role;
-    if (role != "key" && role != "value" && (role != "up" || !model->config.layers[0].ffn.gated)) {
-      auto& values = model->converted.emplace_back(random.reals(named.matrix.columns, 0.05F));
-      for (float& value : values) value += 0.18F;  // The rotation multiplies lengths by √32.
-      factors = values.data();
-    }
-    named.matrix.column_factors = factors;
-  }
-  return Access::make<Model>(std::move(model));
-}
-
 struct Rig {
-  Rig(const std::string& variant, bool conditioned, std::size_t length, std::size_t threads = 1)
+  Rig(const std::string& variant, std::size_t length, std::size_t threads = 1)
       : original(variant == "mixed" ? tiny_mixed_model()
                                     : tiny_model(tiny_variant(variant), 4, 300)),
-        student(conditioned ? with_factors(original) : original),
+        model(*Access::impl(original)),
         executor(choose_executor(nullptr, threads)),
         backend(unwrap(make_backend({.executor = executor}))),
-        int8(*backend, *executor),
+        products(model, *executor),
         tokens(Random(3).tokens(length, original.info().vocabulary)),
-        teacher(Random(4).reals(length * original.info().vocabulary, 3)),
-        parameters(Random(5).reals(student.size(), 0.1F)),
-        gradient(student.size()) {
-    student.set(parameters);
-  }
+        teacher(Random(4).reals(length * original.info().vocabulary, 3)) {}
 
-  double run(Products& products) {
+  /// Returns the loss, and leaves the gradient by each matrix's weights in `gradients`.
+  double run() {
     const std::size_t size = original.info().vocabulary;
     const auto teach = [&](std::size_t first, std::size_t count, float* logits) {
       std::copy_n(&teacher[first * size], count * size, logits);
     };
-    return TrainingPass(student.impl(), &student, products, backend, *executor, tokens.size())
-        .run(tokens, teach, gradient);
-  }
-
-  /// The indices of each kind of parameter, such as the row scales of all layers' queries.
-  std::map<std::string, std::vector<std::size_t>> kinds() const {
-    std::map<std::string, std::vector<std::size_t>> all;
-    const auto note = [&](const TensorId& id, const char* part, const float* at, std::size_t size) {
-      auto& indices = all[std::string(id.role) + part];
-      for (std::size_t i = 0; i < size; ++i) indices.push_back(student.index(at) + i);
+    gradients.clear();
+    const auto add = [&](const Matrix& m, std::size_t rows, const float* in, const float* d_out) {
+      std::vector<float>& sums = gradients[m.data];
+      sums.resize(m.rows * m.columns);
+      multiply_dense({{d_out, m.rows, rows, m.rows, true},
+                      {in, rows, m.columns, m.columns},
+                      sums.data(),
+                      m.columns,
+                      true});
     };
-    for (const auto& [id, matrix, stored] : student.impl().matrices) {
-      note(id, " rows", matrix.row_scales, matrix.rows);
-      if (matrix.column_factors == nullptr || id.role == "key" || id.role == "value") continue;
-      note(id, " columns", matrix.column_factors, matrix.columns);
-    }
-    for (const auto& [id, values] : student.impl().vectors) {
-      if (!id.bias) note(id, "", values.data(), values.size());
-    }
-    return all;
+    return TrainingPass(model, products, backend, *executor, tokens.size()).run(tokens, teach, add);
   }
 
   Model original;
-  Student student;
+  const ModelImpl& model;
   std::shared_ptr<Executor> executor;
   std::shared_ptr<Backend> backend;
-  Int8Products int8;
-  FloatProducts floats;
+  DecodedProducts products;
   std::vector<Token> tokens;
   std::vector<float> teacher;
-  std::vector<float> parameters;
-  std::vector<float> gradient;
+  ByMatrix gradients;
 };
 
-/// Along one random direction for each kind of parameter.
+/// Along one random direction for each matrix that multiplies.
 void require_finite_differences(Rig& rig) {
-  constexpr float step = 0.004F;
-  rig.run(rig.floats);
-  const std::vector<float> gradient = rig.gradient;
+  constexpr float step = 0.01F;
+  rig.run();
+  const ByMatrix gradients = rig.gradients;
+  REQUIRE(gradients.size() > 6 * rig.model.config.layers.size());
   Random random(6);
-  for (const auto& [kind, indices] : rig.kinds()) {
-    const std::vector<float> direction = random.reals(indices.size());
+  for (const NamedMatrix& named : rig.model.matrices) {
+    if (!gradients.contains(named.matrix.data)) continue;
+    std::vector<float>& weights = rig.products.weights.at(named.matrix.data);
+    const std::vector<float> start = weights;
+    const std::vector<float> direction = random.reals(start.size());
     double slope = 0;
     double squares = 0;
-    for (std::size_t i = 0; i < indices.size(); ++i) {
-      const double term = gradient[indices[i]] * direction[i];
+    for (std::size_t i = 0; i < start.size(); ++i) {
+      const double term = gradients.at(named.matrix.data)[i] * direction[i] * start[i];
       slope += term;
       squares += term * term;
     }
-    const auto loss_at = [&, &indices = indices](float distance) {
-      std::vector<float> moved = rig.parameters;
-      for (std::size_t i = 0; i < indices.size(); ++i) moved[indices[i]] += distance * direction[i];
-      rig.student.set(moved);
-      return rig.run(rig.floats);
+    const auto loss_at = [&](float distance) {
+      for (std::size_t i = 0; i < start.size(); ++i)
+        weights[i] = start[i] * (1 + distance * direction[i]);
+      return rig.run();
     };
     const double measured = (loss_at(step) - loss_at(-step)) / (2 * step);
-    CAPTURE(kind, slope, measured, std::sqrt(squares));
+    weights = start;
+    CAPTURE(named.id.name(), slope, measured, std::sqrt(squares));
     REQUIRE(std::abs(measured - slope) < 0.01 * std::sqrt(squares));
   }
 }
@@ -158,48 +151,55 @@ void require_finite_differences(Rig& rig) {
 TEST_CASE("the training pass computes what the decoder does, for every family") {
   const std::string variant = GENERATE(from_range(tiny_variant_names()), std::string("mixed"));
   CAPTURE(variant);
-  Rig rig(variant, true, 140);
-  const double from_noise = rig.run(rig.int8);
-  rig.teacher = all_logits(rig.student.model(), rig.tokens,
+  Rig rig(variant, 140);
+  rig.products.backend = rig.backend.get();
+  const double from_noise = rig.run();
+  rig.teacher = all_logits(rig.original, rig.tokens,
                            {unwrap(make_backend({.isa = "reference", .threads = 1}))}, KvType::f32);
-  REQUIRE(std::abs(rig.run(rig.int8)) < 1e-4 * from_noise);
+  REQUIRE(std::abs(rig.run()) < 1e-4 * from_noise);
 }
 
 TEST_CASE("gradients match finite differences, for every family") {
   const std::string variant = GENERATE(from_range(tiny_variant_names()), std::string("mixed"));
   CAPTURE(variant);
-  Rig rig(variant, true, 45);  // Longer than most windows.
+  Rig rig(variant, 45);  // Longer than most windows.
   require_finite_differences(rig);
 }
 
-TEST_CASE("so they do without conditioning, and across blocks of attention and of the head") {
-  Rig rig(GENERATE("mistral", "qwen3"), false, 135);
+TEST_CASE("so they do across blocks of attention and of the head") {
+  Rig rig(GENERATE("mistral", "qwen3"), 135);
   require_finite_differences(rig);
 }
 
-TEST_CASE("gradients from the int8 kernels are close to those in float") {
+TEST_CASE("gradients from int8 products are close to those in float") {
   const std::string variant = GENERATE("tied-bf16-llama3", "gemma3", "gpt2", "granite");
-  Rig rig(variant, GENERATE(false, true), 70);
-  rig.run(rig.floats);
-  const std::vector<float> wanted = rig.gradient;
-  rig.run(rig.int8);
-  for (const auto& [kind, indices] : rig.kinds()) {
+  Rig rig(variant, 70);
+  rig.run();
+  const ByMatrix wanted = rig.gradients;
+  rig.products.packs = true;
+  rig.products.backend = rig.backend.get();
+  rig.run();
+  for (const auto& [matrix, values] : wanted) {
     double error = 0;
     double size = 0;
-    for (const std::size_t i : indices) {
-      error += std::pow(rig.gradient[i] - wanted[i], 2);
-      size += std::pow(wanted[i], 2);
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      error += std::pow(rig.gradients.at(matrix)[i] - values[i], 2);
+      size += std::pow(values[i], 2);
     }
-    CAPTURE(variant, kind);
+    CAPTURE(variant);
     REQUIRE(std::sqrt(error / size) < 0.12);
   }
 }
 
 TEST_CASE("gradients do not depend on the number of threads") {
-  Rig one("gemma3", true, 70, 1);
-  Rig three("gemma3", true, 70, 3);
-  REQUIRE(one.run(one.int8) == three.run(three.int8));
-  REQUIRE(same_bits(one.gradient, three.gradient));
+  Rig one("gemma3", 70, 1);
+  Rig three("gemma3", 70, 3);
+  one.products.packs = three.products.packs = true;
+  REQUIRE(one.run() == three.run());
+  for (std::size_t i = 0; i < one.model.matrices.size(); ++i) {
+    REQUIRE(same_bits(one.gradients[one.model.matrices[i].matrix.data],
+                      three.gradients[three.model.matrices[i].matrix.data]));
+  }
 }
 
 TEST_CASE("the loss is the KL divergence from the teacher") {
@@ -235,10 +235,10 @@ TEST_CASE("drawn gradients have the Fisher information as their covariance") {
 }
 
 TEST_CASE("a sequence that is empty, too long or has an unknown token is refused") {
-  Rig rig("plain", false, 4);
-  TrainingPass pass(rig.student.impl(), &rig.student, rig.int8, rig.backend, *rig.executor, 4);
+  Rig rig("plain", 4);
+  TrainingPass pass(rig.model, rig.products, rig.backend, *rig.executor, 4);
   for (const std::vector<Token>& tokens : {std::vector<Token>{}, {1, 2, 3, 4, 5}, {259}, {-1}}) {
-    require_error(guard([&] { return pass.run(tokens, {}, rig.gradient); }),
-                  ErrorCode::invalid_argument, "1 to 4 tokens, each below 259");
+    require_error(guard([&] { return pass.run(tokens, {}, {}); }), ErrorCode::invalid_argument,
+                  "1 to 4 tokens, each below 259");
   }
 }
