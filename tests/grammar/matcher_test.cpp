@@ -103,7 +103,7 @@ TEST_CASE("a host's loop masks, advances and rolls back") {
 }
 
 TEST_CASE("control tokens and stop tokens are never text") {
-  const auto matcher = matcher_after(Constraint::json(), "\"", {.stop_tokens = {token_of("name")}});
+  const auto matcher = matcher_after(Constraint::json(), "\"", {token_of("name")});
   const std::vector<std::uint64_t> mask = mask_of(*matcher);
   for (const char* text : {"<|end|>", "<|pad|>", "name"}) {
     CHECK_FALSE(has_token(mask, token_of(text)));

@@ -25,7 +25,7 @@ class Authenticator {
   std::string identify(const HttpRequest& request) const;
 
  private:
-  bool is_known(const std::string& digest) const;
+  bool is_known(const std::string& given) const;
   std::string authenticate(const HttpRequest& request) const;
 
   std::vector<std::string> digests_;

@@ -90,7 +90,7 @@ class ReplyLog : public std::enable_shared_from_this<ReplyLog> {
   // These require the lock.
   void append_token(const Output& output);
   void append_text(std::string_view text);
-  void append_piece(ReplyEvent::Kind kind, std::string& all, std::string_view piece);
+  void append_piece(ReplyEvent::Kind kind, std::string& all, std::string_view text);
   bool extend_piece(ReplyEvent::Kind kind, std::string& all, std::size_t offset,
                     std::string_view piece);
   bool extend_part(PartPosition& position, const ReplyEvent& part);
