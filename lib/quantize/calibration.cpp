@@ -146,11 +146,11 @@ Calibrated calibrate(const FloatModel& source, const std::filesystem::path& outp
              joined(sample_sequences(proxy, 0, missing, executor, part.part(0.1, 1))));
   }
   if (missing > 0) add_missing_sequences(text, fitting, work.get<Token>("sampled text"));
-  return calibrate_on(source, std::move(text), output, options, work, executor,
+  return calibrate_on(source, std::move(text), /*descends=*/false, output, options, work, executor,
                       meter.part(written, 1));
 }
 
-Calibrated calibrate_on(const FloatModel& source, CalibrationText text,
+Calibrated calibrate_on(const FloatModel& source, CalibrationText text, bool descends,
                         const std::filesystem::path& output, const QuantizeOptions& options,
                         WorkFile& work, const std::shared_ptr<Executor>& executor,
                         const ProgressMeter& meter) {
@@ -175,8 +175,9 @@ Calibrated calibrate_on(const FloatModel& source, CalibrationText text,
   std::ranges::set_difference(first_layers(source.config().layers.size()), kept,
                               std::back_inserter(details.dropped_layers));
   round_tables(source, model, work, *executor, rest.part(0.2, 0.2));
-  details.tensors = LayerFitter(source, sensitivities, text.fitting, builder, work, executor)
-                        .fit(rest.part(0.2, 0.9));
+  details.tensors =
+      LayerFitter(source, sensitivities, text.fitting, descends, builder, work, executor)
+          .fit(rest.part(0.2, 0.9));
   model.config.kv_type = measure_model(source, text.held_out, builder, work, details, output,
                                        executor, rest.part(0.9, 1));
   Calibrated result{report_on(model, 0), std::move(text)};

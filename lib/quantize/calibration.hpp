@@ -38,8 +38,8 @@ Calibrated calibrate(const FloatModel& source, const std::filesystem::path& outp
                      const QuantizeOptions& options, WorkFile& work,
                      const std::shared_ptr<Executor>& executor, const ProgressMeter& meter);
 
-/// The same on a text that has been chosen.
-Calibrated calibrate_on(const FloatModel& source, CalibrationText text,
+/// The same on a text that has been chosen. With `descends`, coordinate descent follows rounding.
+Calibrated calibrate_on(const FloatModel& source, CalibrationText text, bool descends,
                         const std::filesystem::path& output, const QuantizeOptions& options,
                         WorkFile& work, const std::shared_ptr<Executor>& executor,
                         const ProgressMeter& meter);

@@ -62,6 +62,18 @@ RowOrder::RowOrder(const FloatMatrix& weights, std::span<const float> row_costs,
   }
 }
 
+FloatMatrix RowOrder::curvature(std::size_t first, std::size_t count) const {
+  FloatMatrix root(count, count);
+  for (std::size_t step = 0; step < count; ++step) {
+    root[step][step] = std::sqrt(costs[first + step]);
+    if (feedback.rows == 0) continue;
+    tune::add_multiple(root[step][step], feedback[first + step], step, root[step]);
+  }
+  FloatMatrix product(count, count);
+  tune::multiply({transpose(root.view()), root.view(), product[0], count});
+  return product;
+}
+
 FeedbackRounder::FeedbackRounder(const Matrix& target, const Hessian& hessian,
                                  const Conditioning& conditioning)
     : target_(target),
@@ -149,6 +161,8 @@ double FeedbackRounder::round_block(const FloatMatrix& weights, const RowOrder& 
   for (std::size_t r = 0; r < count; ++r) writer.write_row_scale(rows[r], row_scales[r]);
 
   double cost = 0;
+  RoundedBlock block{{count, hessian_.slots() * width}, {count, hessian_.slots()}};
+  FloatMatrix group_scales(count, hessian_.slots());
   FloatMatrix targets(count, width);
   FloatMatrix errors(count, width);  // The stored values, until they are rounded.
   FloatMatrix values(count, width);  // Shifted, and then rounded.
@@ -174,19 +188,33 @@ double FeedbackRounder::round_block(const FloatMatrix& weights, const RowOrder& 
       }
       const Choice choice = search(group, values[step], row_scales[step]);
       cost += double{choice.cost} * order.costs[first + step];
-      codec::GroupValues codes;
-      for (std::size_t j = 0; j < width; ++j) {
-        const int cell = 2 * static_cast<int>(choice.integers[j]) + int{Codebook::cell_count / 2};
-        codes[group.order[j]] = codebook_.code_of[static_cast<std::size_t>(cell)];
-      }
-      writer.write_group(rows[step], hessian_.group_in(slot), codes, choice.scale);
       const float scale = choice.scale * row_scales[step];
+      std::ranges::copy(choice.integers, block.integers[step] + at);
+      block.scales[step][slot] = scale;
+      group_scales[step][slot] = choice.scale;
       for (std::size_t j = 0; j < width; ++j) values[step][j] = choice.integers[j] * scale;
       for (std::size_t j = 0; j < width; ++j) errors[step][j] -= values[step][j];
     }
     tune::multiply({values.view(), group.from_stored.view(), work[0] + at, work.columns, true, -1});
   }
+  if (descent_) cost -= descent_->improve(work, order.curvature(first, count), block);
+  for (std::size_t step = 0; step < count; ++step) {
+    for (std::size_t slot = 0; slot < hessian_.slots(); ++slot) {
+      writer.write_group(rows[step], hessian_.group_in(slot),
+                         codes_of(block.integers[step] + slot * width, slot),
+                         group_scales[step][slot]);
+    }
+  }
   return cost;
+}
+
+codec::GroupValues FeedbackRounder::codes_of(const float* integers, std::size_t slot) const {
+  codec::GroupValues codes;
+  for (std::size_t j = 0; j < group_size; ++j) {
+    const int cell = 2 * static_cast<int>(integers[j]) + int{Codebook::cell_count / 2};
+    codes[conditioning_.groups[slot].order[j]] = codebook_.code_of[static_cast<std::size_t>(cell)];
+  }
+  return codes;
 }
 
 double FeedbackRounder::round(const FloatMatrix& weights, const RowOrder& order, std::byte* out,

@@ -7,10 +7,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
-#include "quantize/conditioning.hpp"
+#include "quantize/code_descent.hpp"
 #include "quantize/rounding.hpp"
 
 namespace drywood {
@@ -33,6 +34,9 @@ struct RowOrder {
   RowOrder(const FloatMatrix& weights, std::span<const float> row_costs,
            const FloatMatrix& fisher_blocks, Executor& executor);
 
+  /// The matrix G by which the errors of `count` steps from `first`, one block, cost trace(Eᵀ G E).
+  FloatMatrix curvature(std::size_t first, std::size_t count) const;
+
   std::size_t block_rows;
   std::vector<std::size_t> rows;  ///< The row that each step rounds.
   /// For each step, how much of the error of each earlier step in its block is added to its row.
@@ -46,6 +50,11 @@ class FeedbackRounder {
   /// `target` gives the format, the shape and the ascending codebook. All three must outlive the
   /// rounder.
   FeedbackRounder(const Matrix& target, const Hessian& hessian, const Conditioning& conditioning);
+
+  /// Makes `round` go on with coordinate descent, which takes about 2% off the cost.
+  void add_descent(Executor& executor) {
+    descent_.emplace(hessian_, conditioning_, grid_, executor);
+  }
 
   /// Rounds `weights` into `out`, the target's zeroed bytes, and returns the cost of the errors.
   /// Now and then it tells `advance` how many more rows are done.
@@ -62,12 +71,14 @@ class FeedbackRounder {
   std::vector<float> row_scales_for(const FloatMatrix& permuted) const;
   double round_block(const FloatMatrix& weights, const RowOrder& order, std::size_t first,
                      std::byte* out) const;
+  codec::GroupValues codes_of(const float* integers, std::size_t slot) const;
 
   const Matrix& target_;
   const Hessian& hessian_;
   const Conditioning& conditioning_;
   Codebook codebook_;
   kernels::RoundingGrid grid_;
+  std::optional<CodeDescent> descent_;
 };
 
 }  // namespace drywood

@@ -29,8 +29,8 @@ float damping_for(std::size_t columns, std::size_t tokens) {
 }  // namespace
 
 LayerFitter::LayerFitter(const FloatModel& source, const Sensitivities& sensitivities,
-                         const Sequences& text, ModelBuilder& builder, WorkFile& work,
-                         const std::shared_ptr<Executor>& executor)
+                         const Sequences& text, bool descends, ModelBuilder& builder,
+                         WorkFile& work, const std::shared_ptr<Executor>& executor)
     : source_(source),
       sensitivities_(sensitivities),
       builder_(builder),
@@ -38,6 +38,7 @@ LayerFitter::LayerFitter(const FloatModel& source, const Sensitivities& sensitiv
       executor_(*executor),
       length_(text.front().size()),
       tokens_(token_count(text)),
+      descends_(descends),
       token_weights_(length_),
       runner_(source, length_, executor),
       float_state_(runner_.embed(text)),
@@ -360,10 +361,11 @@ LayerFitter::Rounded LayerFitter::round(const Hessian& hessian, std::span<const 
     target.bias = fit.rounded->bias;
     const Buffer& tiles = result.tiles.emplace_back(codec::tile_bytes(target));
     const RowOrder order(fit.weights, fit.row_costs, fit.fisher_blocks, executor_);
+    FeedbackRounder rounder(target, hessian, conditioning);
+    if (descends_) rounder.add_descent(executor_);
     const double cost =
-        FeedbackRounder(target, hessian, conditioning)
-            .round(fit.weights, order, tiles.data(), executor_,
-                   [&](std::size_t rows) { meter.report(name, rows_done += rows, all_rows); });
+        rounder.round(fit.weights, order, tiles.data(), executor_,
+                      [&](std::size_t rows) { meter.report(name, rows_done += rows, all_rows); });
     codec::attach_tiles(target, tiles.data());
     *fit.rounded = target;
 

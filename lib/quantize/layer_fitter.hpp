@@ -17,9 +17,10 @@ namespace drywood {
 
 class LayerFitter {
  public:
-  /// All but the text must outlive this.
+  /// All but the text must outlive this. With `descends`, coordinate descent follows rounding.
   LayerFitter(const FloatModel& source, const Sensitivities& sensitivities, const Sequences& text,
-              ModelBuilder& builder, WorkFile& work, const std::shared_ptr<Executor>& executor);
+              bool descends, ModelBuilder& builder, WorkFile& work,
+              const std::shared_ptr<Executor>& executor);
 
   /// Fits the layers and then the head, going on from what the work file holds. Returns the
   /// estimated loss of every fitted matrix, worst first.
@@ -84,6 +85,7 @@ class LayerFitter {
   Executor& executor_;
   std::size_t length_;
   std::size_t tokens_;
+  bool descends_;
   std::size_t fitted_layers_ = 0;
   std::string stage_;
   std::vector<float> token_weights_;  ///< The factors on the rows in the last `add_to_hessian`.

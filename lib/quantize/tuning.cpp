@@ -238,7 +238,9 @@ class TuningRun {
     const std::uint64_t bytes = check_calibration(source, options).work;
     WorkFile work =
         folder_ != nullptr ? folder_->open_work(bytes, 1 + tokens_) : WorkFile(output_, bytes);
-    return calibrate_on(source, std::move(text), path, options, work, executor_, meter).report;
+    const bool descends = options.bits != 8;  // At 8 bits there is next to nothing to gain.
+    return calibrate_on(source, std::move(text), descends, path, options, work, executor_, meter)
+        .report;
   }
 
   const FloatModel& source_;

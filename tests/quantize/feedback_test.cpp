@@ -50,7 +50,8 @@ TEST_CASE("feedback along rows and along columns each lower the cost, and it is 
   const auto executor = choose_executor({}, 2);
 
   double claimed = 0;
-  const auto cost_with = [&](const FloatMatrix& squares, const FloatMatrix& blocks) {
+  const auto cost_with = [&](const FloatMatrix& squares, const FloatMatrix& blocks,
+                             bool descends = false) {
     const std::vector<float> energies(columns, 1);
     const Hessian hessian(squares, 0.02F, energies, *executor);
     const Conditioning conditioning(hessian, energies, folds, *executor);
@@ -65,9 +66,10 @@ TEST_CASE("feedback along rows and along columns each lower the cost, and it is 
     REQUIRE(codec::format_problem(target) == nullptr);
     target.column_factors = conditioning.column_factors.data();
     const Buffer tiles(codec::tile_bytes(target));
-    claimed = FeedbackRounder(target, hessian, conditioning)
-                  .round(weights, RowOrder(weights, row_costs, blocks, *executor), tiles.data(),
-                         *executor, [](std::size_t) {});
+    FeedbackRounder rounder(target, hessian, conditioning);
+    if (descends) rounder.add_descent(*executor);
+    claimed = rounder.round(weights, RowOrder(weights, row_costs, blocks, *executor), tiles.data(),
+                            *executor, [](std::size_t) {});
     codec::attach_tiles(target, tiles.data());
     FloatMatrix errors(rows, columns);
     for (std::size_t r = 0; r < rows; ++r) {
@@ -89,4 +91,10 @@ TEST_CASE("feedback along rows and along columns each lower the cost, and it is 
   // The claim includes the ridges.
   CHECK(claimed > both_ways);
   CHECK(claimed < 2 * both_ways);
+
+  const double before_descent = claimed;
+  const double descended = cost_with(inputs, outputs, true);
+  CHECK(descended < both_ways);
+  CHECK(claimed < before_descent);
+  CHECK(claimed > descended);
 }
