@@ -36,7 +36,8 @@ CodeDescent::CodeDescent(const Hessian& hessian, const Conditioning& conditionin
 
 /// At an end of the grid, it is the integer itself.
 float CodeDescent::neighbour(float integer, bool above) const {
-  if (grid_.size == 0) return std::clamp(integer + (above ? 1 : -1), grid_.lowest, grid_.highest);
+  if (grid_.size == 0)
+    return std::clamp(integer + (above ? 1.0F : -1.0F), grid_.lowest, grid_.highest);
   const auto values = std::span(grid_.values).first(grid_.size);
   if (above) return *std::min(std::ranges::upper_bound(values, integer), values.end() - 1);
   return *(std::max(std::ranges::lower_bound(values, integer), values.begin() + 1) - 1);
