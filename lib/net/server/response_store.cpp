@@ -182,7 +182,8 @@ std::shared_ptr<ResponseStore::Lease> ResponseStore::open(
     const std::string& salt = request.cache_salt;
     request.request.options.tenant =
         id.tenant +
-        (salt.empty() ? "" : '/' + Digest::sha256().add("drywood salt\n").add(salt).hex().substr(0, 32));
+        (salt.empty() ? ""
+                      : '/' + Digest::sha256().add("drywood salt\n").add(salt).hex().substr(0, 32));
     entry = running_.emplace_back(
         std::make_shared<Entry>(id, router_, std::move(request), std::move(charge)));
   }
