@@ -63,7 +63,7 @@ double CodeDescent::improve(const FloatMatrix& errors, const FloatMatrix& row_cu
     const float weight = row_curvature[r][r];
     tune::multiply({row_curvature.block(r, 0, 1, rows), pulls.view(), slopes.data(), size});
     for (std::size_t c = 0; c < size; ++c) {
-      const float scale = block.scales[r][c / group_size];
+      const float scale = block.group_scales[r][c / group_size] * block.row_scales[r];
       const float integer = neighbour(block.integers[r][c], slopes[c] * scale > 0);
       const float move = (integer - block.integers[r][c]) * scale;
       const float saved = move * (2 * slopes[c] - move * weight * curvature_[c][c]);

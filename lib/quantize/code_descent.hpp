@@ -11,7 +11,8 @@ namespace drywood {
 /// slots, and within a slot in the order of its steps.
 struct RoundedBlock {
   FloatMatrix integers;
-  FloatMatrix scales;  ///< For each group, what its integers are multiplied by.
+  FloatMatrix group_scales;
+  std::vector<float> row_scales;
 };
 
 /// Errors E cost trace(Eᵀ G E H), with G over the rows and H over the columns.

@@ -157,12 +157,12 @@ double FeedbackRounder::round_block(const FloatMatrix& weights, const RowOrder& 
   const auto rows = std::span(order.rows).subspan(first, count);
   // Once a group has been rounded, this holds its errors in place of its weights.
   FloatMatrix work = hessian_.permute(weights, rows);
-  const std::vector<float> row_scales = row_scales_for(work);
+  RoundedBlock block{
+      {count, hessian_.slots() * width}, {count, hessian_.slots()}, row_scales_for(work)};
+  const std::vector<float>& row_scales = block.row_scales;
   for (std::size_t r = 0; r < count; ++r) writer.write_row_scale(rows[r], row_scales[r]);
 
   double cost = 0;
-  RoundedBlock block{{count, hessian_.slots() * width}, {count, hessian_.slots()}};
-  FloatMatrix group_scales(count, hessian_.slots());
   FloatMatrix targets(count, width);
   FloatMatrix errors(count, width);  // The stored values, until they are rounded.
   FloatMatrix values(count, width);  // Shifted, and then rounded.
@@ -190,8 +190,7 @@ double FeedbackRounder::round_block(const FloatMatrix& weights, const RowOrder& 
       cost += double{choice.cost} * order.costs[first + step];
       const float scale = choice.scale * row_scales[step];
       std::ranges::copy(choice.integers, block.integers[step] + at);
-      block.scales[step][slot] = scale;
-      group_scales[step][slot] = choice.scale;
+      block.group_scales[step][slot] = choice.scale;
       for (std::size_t j = 0; j < width; ++j) values[step][j] = choice.integers[j] * scale;
       for (std::size_t j = 0; j < width; ++j) errors[step][j] -= values[step][j];
     }
@@ -202,7 +201,7 @@ double FeedbackRounder::round_block(const FloatMatrix& weights, const RowOrder& 
     for (std::size_t slot = 0; slot < hessian_.slots(); ++slot) {
       writer.write_group(rows[step], hessian_.group_in(slot),
                          codes_of(block.integers[step] + slot * width, slot),
-                         group_scales[step][slot]);
+                         block.group_scales[step][slot]);
     }
   }
   return cost;
