@@ -3,6 +3,7 @@
 #include "support/test.hpp"
 #include "support/xz.hpp"
 #include "text/fixtures.hpp"
+#include "text/framed.hpp"
 
 namespace drywood::test {
 namespace {
@@ -27,6 +28,9 @@ void check_against_transformers(const Tokenizer& tokenizer, const JsonField& rec
     CHECK(unwrap(tokenizer.encode(texts[i], {true, true})) == wanted);
     CHECK(unwrap(tokenizer.decode(wanted)) == record["texts"].items()[i].string());
   }
+  if (!record["pair"]) return;
+  CHECK(framed_json(tokenizer, config_goldens()["pair"].strings_or_none()) ==
+        record["pair"].json().dump());
 }
 
 CompiledTokenizer compile_with_config(std::string_view base, std::string_view config) {

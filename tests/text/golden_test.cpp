@@ -2,6 +2,7 @@
 #include "support/test.hpp"
 #include "support/xz.hpp"
 #include "text/fixtures.hpp"
+#include "text/framed.hpp"
 
 namespace drywood::test {
 namespace {
@@ -24,9 +25,10 @@ std::string observe(const Tokenizer& tokenizer, const std::string& text) {
   return record;
 }
 
-void check_against_library(const Tokenizer& tokenizer, const std::string& checksums) {
-  static const Json inputs = read_json_file("text/golden/inputs.json");
-  const std::vector<JsonField> texts = JsonField(inputs, "inputs.json")["texts"].items();
+void check_against_library(const Tokenizer& tokenizer, const std::string& checksums,
+                           const std::string& file = "inputs.json") {
+  const Json inputs = read_json_file("text/golden/" + file);
+  const std::vector<JsonField> texts = JsonField(inputs, file)["texts"].items();
   REQUIRE(checksums.size() + 1 == texts.size() * 9);
   for (std::size_t i = 0; i < texts.size(); ++i) {
     const std::string record = observe(tokenizer, texts[i].string());
@@ -43,8 +45,14 @@ TEST_CASE("Small tokenizers act as in the tokenizers library") {
   const Json golden = read_json_file("text/golden/small.json");
   for (const auto& entry : JsonField(golden, "small.json").object()) {
     DYNAMIC_SECTION(entry.first) {
-      check_against_library(small_tokenizer(entry.first),
-                            JsonField(entry.second, entry.first)["checksums"].string());
+      const Tokenizer tokenizer = small_tokenizer(entry.first);
+      const JsonField record(entry.second, entry.first);
+      check_against_library(tokenizer, record["checksums"].string());
+      if (record["encoder"]) {
+        check_against_library(tokenizer, record["encoder"].string(), "encoders.json");
+        CHECK(framed_json(tokenizer, {"the wood"}) == record["framed"].array()[0].dump());
+        CHECK(framed_json(tokenizer, {"the wood", "a b c"}) == record["framed"].array()[1].dump());
+      }
     }
   }
 }

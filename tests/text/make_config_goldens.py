@@ -16,6 +16,7 @@ from transformers import AutoTokenizer
 Json = dict[str, Any]
 GOLDEN = Path(__file__).parent / "golden"
 TEXTS = ["the wood", " the  ash\n", "<s>the</s> wood<s>", "the <a> wood<b>the <c><d> <e> wet"]
+PAIR = ["The  CAF\u00c9 \u706bwood", "\uff57ood " + "w" * 13]
 MESSAGES = [
     {"role": "user", "content": "Name a tree."},
     {"role": "assistant", "content": "Oak"},
@@ -45,7 +46,23 @@ def small_cases() -> dict[str, tuple[str, Json]]:
         return base, {name + ".json": content for name, content in files.items()}
 
     gpt2 = {"tokenizer_class": "GPT2Tokenizer"} | named
+    bert = {"unk_token": "<unk>", "cls_token": "<s>", "sep_token": "</s>"}
+    typed = {"model_input_names": ["input_ids", "token_type_ids"]}
     return {
+        "bert by default": case("cased", bert, "bert"),
+        "bert cased": case(
+            "uncased", bert | {"do_lower_case": False, "tokenize_chinese_chars": False}, "bert"
+        ),
+        "bert with accents": case("uncased", bert | {"strip_accents": False}, "bert"),
+        "mpnet": case("uncased", {"unk_token": "<unk>"}, "mpnet"),
+        "xlm-roberta": case("charsmap", {}, "xlm-roberta"),
+        "xlm-roberta for bert": case(
+            "one word",
+            {"tokenizer_class": "XLMRobertaTokenizer", "add_prefix_space": False},
+            "bert",
+        ),
+        "generic without types": case("uncased", generic, "bert"),
+        "generic with types": case("uncased", generic | typed, "bert"),
         "legacy unset": case(pieces, llama),
         "legacy on": case(pieces, llama | {"legacy": True}),
         "legacy off": case(pieces, llama | {"legacy": False}),
@@ -103,15 +120,25 @@ def record_small(base: str, files: Json, folder: Path) -> Json:
     variant = json.loads((GOLDEN / "small.json").read_text())[base]
     model = json.loads((GOLDEN / "inputs.json").read_text())[variant["vocabulary"]]
     # Classes that build their own model fail on this comment line.
-    model["merges"] = [one for one in model["merges"] if not str(one).startswith("#version")]
+    if "merges" in model:
+        model["merges"] = [one for one in model["merges"] if not str(one).startswith("#version")]
     whole = variant["stages"] | {"model": model | variant["model"]}
     # transformers reads the ids of added tokens, which small.json leaves at 0.
-    ids = dict(model["vocab"])
+    spellings = [one if isinstance(one, str) else one[0] for one in model["vocab"]]
+    ids = model["vocab"] if "merges" in model else {one: id for id, one in enumerate(spellings)}
+    ids, size = dict(ids), len(spellings)
     for token in whole["added_tokens"]:
-        token["id"] = ids.setdefault(token["content"], len(ids))
+        token["id"] = ids.setdefault(token["content"], size)
+        size += token["id"] == size
     for name, content in (files | {"tokenizer.json": whole}).items():
         (folder / name).write_text(json.dumps(content))
-    return {"base": base, "files": files} | observe(AutoTokenizer.from_pretrained(folder))
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    record = {"base": base, "files": files} | observe(tokenizer)
+    if "merges" not in model:
+        pair = tokenizer(*PAIR)
+        types = pair.get("token_type_ids", [0] * len(pair["input_ids"]))
+        record["pair"] = [pair["input_ids"], types]
+    return record
 
 
 def record_family(source: Path, folder: Path) -> Json:
@@ -144,7 +171,7 @@ def main() -> None:
     def lines(records: Json) -> str:
         return ",\n".join(f"{json.dumps(key)}: {json.dumps(one)}" for key, one in records.items())
 
-    inputs = lines({"texts": TEXTS, "messages": MESSAGES, "template": TEMPLATE})
+    inputs = lines({"texts": TEXTS, "pair": PAIR, "messages": MESSAGES, "template": TEMPLATE})
     (GOLDEN / "configs.json").write_text(
         f'{{{inputs},\n"small": {{\n{lines(small)}}},\n"families": {{\n{lines(families)}}}}}\n'
     )

@@ -4,9 +4,11 @@ Usage: make_goldens.py DATA MODEL, with the folders of DRYWOOD_TEST_DATA and DRY
 Needs `tokenizers<1`.
 """
 
+import base64
 import json
 import lzma
 import random
+import struct
 import sys
 from pathlib import Path
 from typing import Any
@@ -37,6 +39,17 @@ SENTENCES = [
 FRAGMENTS = [
     *["the", "wood", "ash", "e\u0301", "\u00e9", "\u706b", "\U0001f525", "'s", "7", "42", "-", "-"],
     *[" ", " ", " ", "\n", "\t", "\u3000", MARK, "<s>", "</s>", "<s", ">", "<left>", "<right>"],
+]
+
+
+# For the stages of encoders. The last has characters that the library's Unicode versions treat
+# differently from later ones.
+ENCODER_TEXTS = [
+    "WOOD \u0130 \u039f\u03a3 \u01c5 \u00c9the \uff57ood \ufb01 \ufdfa \u00a8 \u2460",
+    "a\ufffdb\u200bc\u00add\ue000e\u0378f \u00bfthe? \u20ac$+ \U0002b820\U0002b920a",
+    "w" * 12 + " " + "w" * 13 + " " + "\u00e9" * 12 + " " + "w" * 101,
+    "\uff57\u0301 \uff57\u0301\u0301 e\u0301\u0301 \r\n\r \u200b\u200b the\u0903",
+    "a\u1734a\u166da\U000111c9a\u1885a\u2e43a\u08e2a\u1cf2a\u1abfa\u32ffa\u08d4a\ua7cb",
 ]
 
 
@@ -203,6 +216,146 @@ def piece_variants() -> dict[str, Json]:
     return {name: common | variant for name, variant in variants.items()}
 
 
+def subword_vocabularies(texts: list[str]) -> dict[str, Json]:
+    """Stretches of the texts. Unigram's scores are few and exact, so that many paths tie."""
+    rng = random.Random(2)
+    joined = " ".join(texts).replace("<", "").replace("\U0001f525", "")
+    words = joined.lower().split()
+    pieces = set("abcdefghiklmnorstuwD.,'-\u0301\u0307\u00e9\u706b\u03c3\u0264\u1734\u1100\u11611")
+    while len(pieces) < 140:
+        word = rng.choice(words)
+        start = rng.randrange(len(word))
+        pieces.add(word[start : start + rng.randint(1, 4)])
+    ordered = sorted(pieces | {"the", "wood", "ww"})
+    inner = ["##" + piece for piece in ordered if len(piece) == 1 or rng.random() < 0.5]
+    word_pieces = ["<unk>", "<s>", "</s>", "n't", "'s", *ordered, *inner]
+    opening = [MARK + piece for piece in ordered if rng.random() < 0.4]
+    of_bytes = [f"<0x{byte:02X}>" for byte in range(0x80, 0xE4)]
+    scored = ["!", "?", ";", "<unk>", MARK, *ordered, *opening, *of_bytes, "the"]
+    return {
+        "word pieces": {"vocab": {one: id for id, one in enumerate(dict.fromkeys(word_pieces))}},
+        "scored": {"vocab": [[one, -rng.randint(1, 4) / 2] for one in scored]},
+    }
+
+
+def charsmap(rules: dict[str, str]) -> Json:
+    """A Precompiled step, for rules that fit one block of the double array."""
+    units = [0] * 256
+    taken, bases, replacements = {0}, {0}, bytearray()
+
+    def place(node: int, below: dict[bytes, str]) -> None:
+        labels = sorted({key[0] if key else 0 for key in below})
+        free = (b for b in range(256) if b not in bases and all(b ^ x not in taken for x in labels))
+        base = next(free)
+        bases.add(base)
+        taken.update(base ^ label for label in labels)
+        units[node] |= (node ^ base) << 10 | (b"" in below) << 8
+        for label in labels:
+            if label == 0:
+                units[base] = 1 << 31 | len(replacements)
+                replacements.extend(below[b""].encode() + b"\0")
+            else:
+                units[base ^ label] = label
+                rest = {key[1:]: to for key, to in below.items() if key[:1] == bytes([label])}
+                place(base ^ label, rest)
+
+    place(0, {key.encode(): to for key, to in rules.items()})
+    blob = struct.pack("<257I", 1024, *units) + replacements
+    return {"type": "Precompiled", "precompiled_charsmap": base64.b64encode(blob).decode()}
+
+
+def encoder_variants() -> dict[str, dict[str, Json]]:
+    def plain(*types: str) -> list[Json]:
+        return [{"type": name} for name in types]
+
+    def normalizers(*steps: Json) -> Json:
+        return {"normalizer": sequence("normalizers", *steps)}
+
+    def bert(clean: bool, chinese: bool, accents: bool | None, lower: bool) -> Json:
+        flags = {"clean_text": clean, "handle_chinese_chars": chinese, "lowercase": lower}
+        return {"normalizer": {"type": "BertNormalizer", "strip_accents": accents} | flags}
+
+    def items(*parts: tuple[str, int]) -> list[Json]:
+        return [
+            {"Sequence" if name in "AB" else "SpecialToken": {"id": name, "type_id": type_id}}
+            for name, type_id in parts
+        ]
+
+    ends = {"cls": ["<s>", 1], "sep": ["</s>", 2]}
+    template = {
+        "type": "TemplateProcessing",
+        "single": items(("A", 1), ("end", 2)),
+        "pair": items(("B", 1), ("end", 0), ("A", 0), ("end", 2)),
+        "special_tokens": {"end": {"id": "end", "ids": [2, 1], "tokens": ["?", "!"]}},
+    }
+    greedy = {"type": "WordPiece", "unk_token": "<unk>", "continuing_subword_prefix": "##"}
+    word_pieces = {
+        "added_tokens": [
+            added("<s>", "special"),
+            added("</s>", "special"),
+            added("ash", "normalized"),
+        ],
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": True},
+        "model": greedy | {"max_input_chars_per_word": 12},
+    }
+    scored = {
+        "added_tokens": added_tokens()[:4],
+        "pre_tokenizer": sequence(
+            "pretokenizers", *plain("WhitespaceSplit"), metaspace("always", True)
+        ),
+        "decoder": metaspace("always", True),
+        "model": {"type": "Unigram", "unk_id": 3},
+    }
+    rules = {"\uff57": "w", "e\u0301": "\u00e9", "\ufb01": "fi", "\u200b": "", "\r": "a", "\n": " "}
+    spaces = {"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": " "}
+    strip = {"type": "Strip", "strip_left": True, "strip_right": True}
+    roberta = {"type": "RobertaProcessing", "trim_offsets": True, "add_prefix_space": False}
+    of_word_pieces: dict[str, Json] = {
+        "uncased": bert(True, True, None, True)
+        | {"post_processor": {"type": "BertProcessing"} | ends},
+        "cased": bert(True, False, None, False) | {"post_processor": roberta | ends},
+        "accents kept": bert(False, True, False, True) | {"pre_tokenizer": {"type": "Whitespace"}},
+        "no subword prefix": normalizers(*plain("NFKD", "StripAccents", "Lowercase"))
+        | {
+            "decoder": {"type": "WordPiece", "prefix": "w", "cleanup": False},
+            "model": greedy
+            | {"continuing_subword_prefix": "", "max_input_chars_per_word": 1000000},
+        },
+    }
+    of_scored: dict[str, Json] = {
+        "charsmap": normalizers(charsmap(rules), spaces) | {"post_processor": template},
+        "one word": normalizers(strip, *plain("NFKC"), spaces)
+        | {"pre_tokenizer": metaspace("always", False)},
+        "scored bytes": normalizers(*plain("NFD"), spaces | {"pattern": {"Regex": "o*"}})
+        | {"model": {"type": "Unigram", "unk_id": 3, "byte_fallback": True}},
+    }
+    return {
+        "word pieces": {name: word_pieces | one for name, one in of_word_pieces.items()},
+        "scored": {name: scored | one for name, one in of_scored.items()},
+    }
+
+
+def framed(source: str) -> list[list[list[int]]]:
+    """Ids, then types, for one text and for a pair."""
+    tokenizer = Tokenizer.from_str(source)
+    encodings = [tokenizer.encode("the wood"), tokenizer.encode("the wood", "a b c")]
+    return [[one.ids, one.type_ids] for one in encodings]
+
+
+def cuts(source: str) -> list[list[int]]:
+    """Two lengths, the room, and the lengths that `longest_first` keeps."""
+    tokenizer = Tokenizer.from_str(source)
+    rows = []
+    for first in range(6):
+        for second in range(6):
+            for room in (1, 4, 5):
+                tokenizer.enable_truncation(room)
+                types = tokenizer.encode("a " * first, "a " * second).type_ids
+                rows.append([first, second, room, types.count(0), types.count(1)])
+    return rows
+
+
 def write(name: str, entries: Json) -> None:
     lines = [
         f"{json.dumps(key)}:{json.dumps(value, separators=(',', ':'))}"
@@ -214,9 +367,11 @@ def write(name: str, entries: Json) -> None:
 def main() -> None:
     data, model = (Path(argument) for argument in sys.argv[1:])
     texts = make_texts()
-    vocabularies = make_vocabularies(texts)
+    vocabularies = make_vocabularies(texts) | subword_vocabularies(texts)
     small = {}
-    for vocabulary, variants in (("bytes", byte_variants()), ("pieces", piece_variants())):
+    encoders: Json = {"texts": ENCODER_TEXTS}
+    groups = {"bytes": byte_variants(), "pieces": piece_variants()} | encoder_variants()
+    for vocabulary, variants in groups.items():
         for name, variant in variants.items():
             settings = {"type": "BPE"} | variant.pop("model", {})
             source = json.dumps(variant | {"model": settings | vocabularies[vocabulary]})
@@ -226,6 +381,11 @@ def main() -> None:
                 "stages": variant,
                 "checksums": checksums(source, texts),
             }
+            if settings["type"] != "BPE":
+                small[name]["encoder"] = checksums(source, ENCODER_TEXTS)
+                small[name]["framed"] = framed(source)
+            if name == "accents kept":
+                encoders["cuts"] = cuts(source)
     families = {
         file.parent.name: checksums(lzma.decompress(file.read_bytes()).decode(), texts)
         for file in sorted(data.glob("families/*/tokenizer.json.xz"))
@@ -233,6 +393,7 @@ def main() -> None:
     smollm2 = checksums((model / "tokenizer.json").read_text(), texts)
     write("inputs.json", {"texts": texts} | vocabularies)
     write("small.json", small)
+    write("encoders.json", encoders)
     write("published.json", {"smollm2": smollm2, "families": families})
 
 

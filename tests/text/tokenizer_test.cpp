@@ -5,6 +5,7 @@
 #include "base/hash.hpp"
 #include "support/test.hpp"
 #include "text/fixtures.hpp"
+#include "tokenizer/framing.hpp"
 #include "tokenizer/unicode.hpp"
 
 namespace drywood::test {
@@ -81,7 +82,7 @@ TEST_CASE("SentencePiece-style text comes back, and a continuation keeps its spa
 
 TEST_CASE("Streamed pieces are valid UTF-8 and add up to the whole") {
   std::mt19937 random(3);
-  for (const char* name : {"bytes", "pieces", "always", "bare"}) {
+  for (const char* name : {"bytes", "pieces", "always", "bare", "uncased"}) {
     const Tokenizer tokenizer = small_tokenizer(name);
     for (const DecodeOptions options : {DecodeOptions{}, DecodeOptions{true, true}}) {
       TextDecoder decoder = unwrap(TextDecoder::create(tokenizer, options));
@@ -119,7 +120,8 @@ std::vector<Token> encode_with_plain(const Tokenizer& tokenizer, std::string_vie
 }
 
 TEST_CASE("Plain ranges cannot forge special tokens") {
-  for (const char* name : {"bytes", "pieces", "normalized added", "whole words"}) {
+  for (const char* name :
+       {"bytes", "pieces", "normalized added", "whole words", "uncased", "charsmap"}) {
     INFO(name);
     const Tokenizer tokenizer = small_tokenizer(name);
     const Token open = tokenizer.find("<s>").value();
@@ -183,18 +185,20 @@ TEST_CASE("The stored form does not change") {
     return to_hex(hash128(compile_json(small_json(name))));
   };
   CHECK(hash("whole words") == "384ce2ec51e57a7e6be536f0ce2976bd");
+  CHECK(hash("uncased") == "faec3cffac7e7ce1e48632e8432de7ae");
+  CHECK(hash("charsmap") == "d5d81f131d1fd96315173cfd58f0fb75");
   CHECK(hash("normalized added") == "0952079fb6b7f9bb583ab204115ed229");
 }
 
 TEST_CASE("Damaged tables are refused or stay in bounds") {
   std::mt19937 random(6);
-  for (const char* name : {"whole words", "normalized added"}) {
+  for (const char* name : {"whole words", "normalized added", "uncased", "charsmap"}) {
     const std::vector<std::byte> good = compile_json(small_json(name));
     int opened = 0;
     for (int round = 0; round < 600; ++round) {
       std::vector<std::byte> bad = good;
       // The directory and settings are at the start, the added tokens and steps at the end.
-      const std::size_t span = round % 3 == 0 ? bad.size() : 320;
+      const std::size_t span = round % 3 == 0 ? bad.size() : good[4] == std::byte{1} ? 320 : 420;
       for (int hits = round % 3 == 0 ? 200 : 2; hits > 0; --hits) {
         const std::size_t at = random() % span;
         bad[round % 3 == 1 ? at : bad.size() - 1 - at] = static_cast<std::byte>(random());
@@ -204,6 +208,10 @@ TEST_CASE("Damaged tables are refused or stay in bounds") {
       ++opened;
       const auto ids = tokenizer->encode(random_text(random, clean_fragments, 30), {true, true});
       if (!ids) continue;
+      FramedTokens pair;
+      if (guard([&] { append_framed(*tokenizer, *ids, {}, pair); })) {
+        REQUIRE(pair.ids.size() == ids->size() + frame_size(*tokenizer, true));
+      }
       REQUIRE(std::all_of(ids->begin(), ids->end(), [&](Token id) {
         return id >= 0 && std::cmp_less(id, tokenizer->size());
       }));
@@ -217,8 +225,8 @@ TEST_CASE("Damaged tables are refused or stay in bounds") {
                     ErrorCode::corrupt, "damaged");
     }
     std::vector<std::byte> newer = good;
-    newer[4] = std::byte{2};
-    require_error(guard([&] { return open_tables(newer); }), ErrorCode::unsupported, "found 2");
+    newer[4] = std::byte{3};
+    require_error(guard([&] { return open_tables(newer); }), ErrorCode::unsupported, "found 3");
   }
 }
 
@@ -227,13 +235,13 @@ TEST_CASE("Unsupported features are refused by name") {
     require_refusal(json, ErrorCode::unsupported, words);
   };
   refused(minimal_json(R"("version":"2.0")"), "2.0");
-  refused(minimal_json(R"("normalizer":{"type":"NFKC"})"), "NFKC");
-  refused(minimal_json(R"("normalizer":{"type":"Replace","pattern":{"Regex":"a+"}})"), "a+");
-  refused(minimal_json(R"("pre_tokenizer":{"type":"Whitespace"})"), "Whitespace");
-  refused(minimal_json(R"("post_processor":{"type":"BertProcessing"})"), "BertProcessing");
-  refused(minimal_json(R"("decoder":{"type":"WordPiece"})"), "WordPiece");
+  refused(minimal_json(R"("normalizer":{"type":"Nmt"})"), "Nmt");
+  refused(minimal_json(R"("decoder":{"type":"Replace","pattern":{"Regex":"a+"}})"), "a+");
+  refused(minimal_json(R"("pre_tokenizer":{"type":"UnicodeScripts"})"), "UnicodeScripts");
+  refused(minimal_json(R"("post_processor":{"type":"Padding"})"), "Padding");
+  refused(minimal_json(R"("decoder":{"type":"CTC"})"), "CTC");
   refused(minimal_json(R"("decoder":{"type":"Strip","content":" ","start":1})"), "Strip");
-  refused(minimal_json("", R"("type":"Unigram")"), "Unigram");
+  refused(minimal_json("", R"("type":"WordLevel")"), "WordLevel");
   refused(minimal_json("", R"("dropout":0.1)"), "dropout");
   refused(minimal_json("", R"("end_of_word_suffix":"</w>")"), "</w>");
   for (const char* regex :

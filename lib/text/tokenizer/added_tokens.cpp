@@ -12,24 +12,6 @@ bool touches_word(std::string_view before, std::string_view after) noexcept {
          (!after.empty() && is_word_character(read_utf8(after).code));
 }
 
-std::size_t skip_spaces_back(std::string_view text, std::size_t at, std::size_t floor) {
-  while (at > floor) {
-    const Utf8Char last = read_last_utf8(text.substr(0, at));
-    if (!is_white_space(last.code)) break;
-    at -= last.size;
-  }
-  return at;
-}
-
-std::size_t skip_spaces_ahead(std::string_view text, std::size_t at) {
-  while (at < text.size()) {
-    const Utf8Char next = read_utf8(text.substr(at));
-    if (!is_white_space(next.code)) break;
-    at += next.size;
-  }
-  return at;
-}
-
 }  // namespace
 
 MarkerFilter::MarkerFilter(const tables::View& view,

@@ -24,7 +24,7 @@ class MarkerFilter {
 
   bool is_marker(Token id);
 
-  /// Whether BPE must not produce this token. Merges could otherwise rebuild a special token or a
+  /// Whether the model must not produce this token. It could otherwise rebuild a special token or a
   /// marker from text that was left as text, or that spells one only after it is normalized.
   bool forbids_merge(Token id) {
     return view_.is_special(id) || (added_[static_cast<std::size_t>(id)] && is_marker(id));

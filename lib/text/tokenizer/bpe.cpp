@@ -12,24 +12,18 @@ constexpr std::uint32_t no_rank = UINT32_MAX;
 constexpr std::uint32_t no_symbol = UINT32_MAX;
 constexpr std::size_t max_word_bytes = std::size_t{1} << 30;
 
-/// Leaves out the tokens that are only added tokens, which BPE must never produce.
-Token find_in_model(const tables::View& view, std::string_view spelling) noexcept {
-  const Token id = view.find(spelling);
-  return std::cmp_less(id, view.setting(tables::model_size)) ? id : no_token;
-}
-
 }  // namespace
 
 BpeAlphabet::BpeAlphabet(const tables::View& view) {
   for (char32_t code = 0; code < characters.size(); ++code) {
     std::string spelling;
     append_utf8(spelling, code);
-    characters[code] = find_in_model(view, spelling);
+    characters[code] = view.find_in_model(spelling);
   }
   bytes.fill(no_token);
   if (view.setting(tables::byte_fallback) == 0) return;
   for (std::size_t byte = 0; byte < bytes.size(); ++byte) {
-    bytes[byte] = find_in_model(view, format_text("<0x{:02X}>", byte));
+    bytes[byte] = view.find_in_model(format_text("<0x{:02X}>", byte));
   }
 }
 
@@ -39,7 +33,7 @@ void BpeEncoder::encode(std::string_view word) {
          max_word_bytes, word.size());
   }
   if (view_.setting(tables::ignore_merges) != 0) {
-    const Token id = find_in_model(view_, word);
+    const Token id = view_.find_in_model(word);
     if (id != no_token && !is_forbidden(id)) return out_.push_back(id);
   }
   const auto rule = static_cast<UnknownRule>(view_.setting(tables::unknown_rule));
@@ -51,15 +45,12 @@ void BpeEncoder::encode(std::string_view word) {
     const std::string_view character = word.substr(0, next.size);
     word.remove_prefix(next.size);
     const Token id = next.code < alphabet_.characters.size() ? alphabet_.characters[next.code]
-                                                             : find_in_model(view_, character);
+                                                             : view_.find_in_model(character);
     if (id != no_token) {
       if (std::exchange(unknown_pending, false)) add(unknown);
       add(id);
     } else if (!add_bytes(character) && rule != UnknownRule::drop) {
-      if (rule == UnknownRule::refuse) {
-        fail(ErrorCode::corrupt, "{}: the vocabulary has neither {} nor its own unk_token", name_,
-             quote(character));
-      }
+      if (rule == UnknownRule::refuse) tables::fail_without_unknown(name_, character);
       if (std::exchange(unknown_pending, true) && rule == UnknownRule::each) add(unknown);
     }
   }
@@ -68,11 +59,8 @@ void BpeEncoder::encode(std::string_view word) {
 }
 
 bool BpeEncoder::add_bytes(std::string_view character) {
-  const auto token = [&](char byte) { return alphabet_.bytes[static_cast<unsigned char>(byte)]; };
-  for (const char byte : character) {
-    if (token(byte) == no_token) return false;
-  }
-  for (const char byte : character) add(token(byte));
+  if (!alphabet_.has_bytes(character)) return false;
+  for (const char byte : character) add(alphabet_.of_byte(byte));
   return true;
 }
 

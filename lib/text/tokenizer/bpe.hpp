@@ -1,6 +1,7 @@
 // Byte-pair encoding of one word at a time.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <string_view>
@@ -15,6 +16,11 @@ namespace drywood {
 /// The tokens that merging starts from, looked up once for each tokenizer.
 struct BpeAlphabet {
   explicit BpeAlphabet(const tables::View& view);
+
+  Token of_byte(char byte) const noexcept { return bytes[static_cast<unsigned char>(byte)]; }
+  bool has_bytes(std::string_view text) const noexcept {
+    return std::ranges::none_of(text, [&](char byte) { return of_byte(byte) == no_token; });
+  }
 
   std::array<Token, byte_alphabet_end> characters{};  ///< Of the first code points, or `no_token`.
   std::array<Token, 256> bytes{};                     ///< "<0x41>" and the like, or `no_token`.

@@ -9,29 +9,49 @@ namespace drywood {
 namespace {
 
 constexpr std::size_t max_text_growth = 1024;
+/// The worst cases of decomposition, lower case and a charsmap never meet in one character, so
+/// their product would refuse real files. Together they get this factor, checked for each text.
+constexpr std::size_t max_unicode_growth = 32;
 
 bool is_split(const TextStep& step) noexcept {
   return step.kind == TextStep::Kind::split_literal || step.kind == TextStep::Kind::split_regex;
 }
 
-/// At most how many bytes the step makes of one.
+bool splits_by_class(const TextStep& step) noexcept {
+  return step.kind >= TextStep::Kind::split_spaces && step.kind <= TextStep::Kind::split_symbols;
+}
+
+bool fits_stage(const TextStep& step, bool normalizer) noexcept {
+  using Kind = TextStep::Kind;
+  if (step.kind <= Kind::prepend) return true;
+  return normalizer ? step.kind >= Kind::nfd && step.kind <= Kind::replace_regex
+                    : step.kind <= Kind::split_regex || splits_by_class(step);
+}
+
+/// At most how many bytes the step makes of one, apart from `max_unicode_growth`.
 std::size_t step_growth(const TextStep& step) noexcept {
-  if (is_split(step)) return 1;
+  if (is_split(step) || step.kind == TextStep::Kind::charsmap) return 1;
   if (step.kind == TextStep::Kind::nfc) return 3;
   if (step.kind == TextStep::Kind::spell_bytes) return 2;
   if (step.kind != TextStep::Kind::replace) return 1 + step.content.size();
   return std::max<std::size_t>(1, ceil_div(step.content.size(), step.pattern.size()));
 }
 
-void check_steps(const std::vector<TextStep>& steps, TextStep::Kind last_kind, std::size_t& growth,
-                 std::string_view name) {
+/// Checks the steps of a stage, and compiles their regular expressions.
+std::vector<std::optional<SplitPattern>> prepare_steps(const std::vector<TextStep>& steps,
+                                                       bool normalizer, std::size_t& growth,
+                                                       std::string_view name) {
   if (steps.size() > max_text_steps) {
     fail(ErrorCode::limit_exceeded, "{}: expected at most {} steps in a stage, found {}", name,
          max_text_steps, steps.size());
   }
-  for (const TextStep& step : steps) {
-    const bool searches = is_split(step) || step.kind == TextStep::Kind::replace;
-    if (step.kind > last_kind || (searches && step.pattern.empty())) {
+  std::vector<std::optional<SplitPattern>> patterns(steps.size());
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    const TextStep& step = steps[i];
+    const bool regex =
+        step.kind == TextStep::Kind::split_regex || step.kind == TextStep::Kind::replace_regex;
+    const bool searches = regex || is_split(step) || step.kind == TextStep::Kind::replace;
+    if (!fits_stage(step, normalizer) || (searches && step.pattern.empty())) {
       fail(ErrorCode::corrupt, "{}: a tokenizer step is out of place or has an empty pattern",
            name);
     }
@@ -40,7 +60,43 @@ void check_steps(const std::vector<TextStep>& steps, TextStep::Kind last_kind, s
       fail(ErrorCode::limit_exceeded, "{}: the tokenizer could make a text over {} times longer",
            name, max_text_growth);
     }
+    if (regex) patterns[i].emplace(step.pattern, name);
   }
+  return patterns;
+}
+
+void replace_matches(const SplitPattern& pattern, std::string_view content, MarkedText text,
+                     MarkedBuffer& out) {
+  TextEditor editor(text, out);
+  SplitPattern::Scratch scratch;
+  for (std::size_t base = 0; base < text.bytes.size();) {
+    const std::string_view rest = text.bytes.substr(base);
+    const std::string_view valid = rest.substr(0, well_formed_prefix(rest));
+    // As in a split, an empty match counts unless it touches the match before it.
+    std::optional<std::size_t> last_end;
+    for (std::size_t from = 0; from <= valid.size();) {
+      const std::optional<TextRange> match = pattern.find(valid, from, scratch);
+      if (!match) break;
+      if (match->end != last_end) editor.replace(base + match->begin, base + match->end, content);
+      last_end = match->end;
+      if (from == valid.size()) break;
+      from = match->end > from ? match->end : from + read_utf8(valid.substr(from)).size;
+    }
+    base += valid.size();
+    if (valid.size() < rest.size()) base += read_utf8(rest.substr(valid.size())).size;
+  }
+  editor.copy_until(text.bytes.size());
+}
+
+enum class CharacterClass : std::uint8_t { space, word, symbol, punctuation };
+
+CharacterClass classify(TextStep::Kind split, char32_t code) noexcept {
+  if (is_white_space(code)) return CharacterClass::space;
+  if (split == TextStep::Kind::split_punctuation && is_punctuation(code)) {
+    return CharacterClass::punctuation;
+  }
+  const bool symbol = split == TextStep::Kind::split_symbols && !is_word_character(code);
+  return symbol ? CharacterClass::symbol : CharacterClass::word;
 }
 
 /// Whether two neighbouring segments stay in one piece, given which of them are matches.
@@ -55,19 +111,24 @@ bool stay_together(TextStep::Matches matches, bool before, bool after) noexcept 
 TextPipeline::TextPipeline(std::vector<TextStep> normalizer, std::vector<TextStep> pre_tokenizer,
                            std::string_view name)
     : normalizer_(std::move(normalizer)), pre_tokenizer_(std::move(pre_tokenizer)) {
-  std::size_t growth = 1;
-  check_steps(normalizer_, TextStep::Kind::prepend, growth, name);
-  check_steps(pre_tokenizer_, TextStep::Kind::split_regex, growth, name);
-  for (const TextStep& step : pre_tokenizer_) {
-    patterns_.emplace_back();
-    if (step.kind == TextStep::Kind::split_regex) patterns_.back().emplace(step.pattern, name);
-  }
+  normalizer_patterns_ = prepare_steps(normalizer_, true, normalizer_growth_, name);
+  std::size_t growth = normalizer_growth_;
+  patterns_ = prepare_steps(pre_tokenizer_, false, growth, name);
 }
 
 MarkedText TextPipeline::normalize(MarkedText text, MarkedBuffer& buffer) const {
+  const std::size_t growth = normalizer_growth_ * max_unicode_growth;
+  const std::size_t size = text.bytes.size();
   MarkedBuffer next;
-  for (const TextStep& step : normalizer_) {
-    rewrite_text(step, text, false, next);
+  for (std::size_t i = 0; i < normalizer_.size(); ++i) {
+    if (const auto& pattern = normalizer_patterns_[i]) {
+      replace_matches(*pattern, normalizer_[i].content, text, next);
+    } else {
+      rewrite_text(normalizer_[i], text, false, next);
+    }
+    if (next.bytes.size() / growth > size) {
+      fail(ErrorCode::limit_exceeded, "the tokenizer made a text over {} times longer", growth);
+    }
     std::swap(buffer, next);
     text = buffer.view();
   }
@@ -81,6 +142,7 @@ WordSplitter::WordSplitter(const TextPipeline& pipeline,
 void WordSplitter::run(std::size_t step, std::string_view text, bool at_start) {
   if (text.empty()) return;
   if (step == buffers_.size()) return on_word_(text);
+  if (splits_by_class(pipeline_.pre_tokenizer_[step])) return cut_by_class(step, text, at_start);
   if (!is_split(pipeline_.pre_tokenizer_[step])) {
     rewrite_text(pipeline_.pre_tokenizer_[step], {text}, at_start, buffers_[step]);
     return run(step + 1, buffers_[step].bytes, at_start);
@@ -96,6 +158,23 @@ void WordSplitter::run(std::size_t step, std::string_view text, bool at_start) {
       run(step + 1, text.substr(0, size), at_start);
     }
     text.remove_prefix(size);
+  }
+}
+
+void WordSplitter::cut_by_class(std::size_t step, std::string_view text, bool at_start) {
+  const TextStep::Kind split = pipeline_.pre_tokenizer_[step].kind;
+  CharacterClass open = CharacterClass::space;
+  for (std::size_t begin = 0, at = 0; begin < text.size();) {
+    const Utf8Char next = at < text.size() ? read_utf8(text.substr(at)) : Utf8Char{};
+    const CharacterClass found = classify(split, next.code);
+    if (found != open || found == CharacterClass::punctuation || at == text.size()) {
+      if (open != CharacterClass::space) {
+        run(step + 1, text.substr(begin, at - begin), at_start && begin == 0);
+      }
+      begin = at;
+      open = found;
+    }
+    at += next.size;
   }
 }
 

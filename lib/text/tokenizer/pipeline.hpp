@@ -1,4 +1,4 @@
-// From text to the words that BPE merges: the normalizer and the pre-tokenizer.
+// From text to the words that the model cuts into tokens: the normalizer and the pre-tokenizer.
 #pragma once
 
 #include <cstddef>
@@ -27,6 +27,8 @@ class TextPipeline {
   std::vector<TextStep> normalizer_;
   std::vector<TextStep> pre_tokenizer_;
   std::vector<std::optional<SplitPattern>> patterns_;  ///< One for each step of `pre_tokenizer_`.
+  std::vector<std::optional<SplitPattern>> normalizer_patterns_;
+  std::size_t normalizer_growth_ = 1;
 };
 
 /// Runs a pre-tokenizer depth first, so that no list of words is ever held. For one thread.
@@ -40,6 +42,7 @@ class WordSplitter {
  private:
   void run(std::size_t step, std::string_view text, bool at_start);
   void cut(std::size_t step, std::string_view text, bool at_start);
+  void cut_by_class(std::size_t step, std::string_view text, bool at_start);
   std::optional<TextRange> find(std::size_t step, std::string_view text, std::size_t from);
 
   const TextPipeline& pipeline_;

@@ -12,80 +12,72 @@
 #include <vector>
 
 #include "base/utf8.hpp"
+#include "tokenizer/charsmap.hpp"
 #include "tokenizer/unicode.hpp"
 
 namespace drywood {
 namespace {
 
-/// No character before the first combining mark changes alone or joins the one before it.
+/// No character before the first combining mark joins the one before it.
 constexpr char32_t first_combining_mark = 0x300;
 
-/// What Unicode 10 to 15 added to NFC, as first and last code points. The `tokenizers` library
-/// normalizes by Unicode 9, so models were trained with these left alone.
-constexpr std::array<std::pair<char32_t, char32_t>, 34> newer_marks = {
-    {{0x7FD, 0x7FD},     {0x898, 0x89F},     {0x8CA, 0x8D3},     {0x9FE, 0x9FE},
-     {0xC3C, 0xC3C},     {0xD3B, 0xD3C},     {0xEBA, 0xEBA},     {0x1715, 0x1715},
-     {0x1ABF, 0x1ACE},   {0x1DF6, 0x1DFA},   {0xA82C, 0xA82C},   {0x10D24, 0x10D27},
-     {0x10EAB, 0x10EAC}, {0x10EFD, 0x10EFF}, {0x10F46, 0x10F50}, {0x10F82, 0x10F85},
-     {0x11070, 0x11070}, {0x1133B, 0x1133B}, {0x1145E, 0x1145E}, {0x11839, 0x1183A},
-     {0x11930, 0x11943}, {0x119E0, 0x119E0}, {0x11A34, 0x11A34}, {0x11A47, 0x11A47},
-     {0x11A99, 0x11A99}, {0x11D42, 0x11D45}, {0x11D97, 0x11D97}, {0x11F41, 0x11F42},
-     {0x16FF0, 0x16FF1}, {0x1E08F, 0x1E08F}, {0x1E130, 0x1E136}, {0x1E2AE, 0x1E2AE},
-     {0x1E2EC, 0x1E2EF}, {0x1E4EC, 0x1E4EF}}};
+/// No character before this one has a decomposition of any kind.
+constexpr char32_t first_decomposable = 0xA0;
 
-/// Whether NFC leaves the character alone and does not look across it.
-bool is_nfc_barrier(const Utf8Char& character) noexcept {
+/// Whether normalization leaves the character alone and does not look across it.
+bool is_barrier(const Utf8Char& character) noexcept {
   // Some versions of utf8proc swallow the vowel U+11A7 after a Hangul syllable.
-  if (!character.valid || character.code == 0x11A7) return true;
-  if (character.code < newer_marks.front().first) return false;
-  const auto range =
-      std::partition_point(newer_marks.begin(), newer_marks.end(),
-                           [&](const auto& marks) { return marks.second < character.code; });
-  return range != newer_marks.end() && range->first <= character.code;
+  return !character.valid || character.code == 0x11A7 || is_after_unicode_9(character.code);
 }
 
 int combining_class(std::int32_t code) noexcept {
   return utf8proc_get_property(code)->combining_class;
 }
 
-/// Walks over the stretches of a text that Unicode's normalization form C (NFC) changes. Bytes that
+/// Walks over the stretches of a text that one of Unicode's normalization forms changes. Bytes that
 /// are not UTF-8 stay as they are.
-class NfcChanges {
+class FormChanges {
  public:
-  explicit NfcChanges(std::string_view text) noexcept : text_(text) {}
+  FormChanges(TextStep::Kind form, std::string_view text) noexcept
+      : text_(text),
+        composes_(form == TextStep::Kind::nfc || form == TextStep::Kind::nfkc),
+        compatible_(form == TextStep::Kind::nfkc || form == TextStep::Kind::nfkd),
+        first_changed_(form == TextStep::Kind::nfc ? first_combining_mark : first_decomposable) {}
 
   /// Moves to the next stretch. False if there is none.
   bool next() {
     while (end_ < text_.size()) {
+      while (end_ + 1 < text_.size() && ((text_[end_] | text_[end_ + 1]) & 0x80) == 0) ++end_;
       begin_ = end_;
       const Utf8Char first = read_utf8(text_.substr(begin_));
       end_ += first.size;
-      if (is_nfc_barrier(first)) continue;
+      if (is_barrier(first)) continue;
       while (end_ < text_.size()) {
         const Utf8Char following = read_utf8(text_.substr(end_));
-        if (following.code < first_combining_mark || is_nfc_barrier(following)) break;
+        if (following.code < first_combining_mark || is_barrier(following)) break;
         end_ += following.size;
       }
-      if (first.code < first_combining_mark && end_ == begin_ + first.size) continue;
+      if (first.code < first_changed_ && end_ == begin_ + first.size) continue;
       const std::string_view stretch = text_.substr(begin_, end_ - begin_);
-      compose(stretch);
-      if (composed_ != stretch) return true;
+      normalize(stretch);
+      if (normalized_ != stretch) return true;
     }
     return false;
   }
 
   std::size_t begin() const noexcept { return begin_; }
   std::size_t end() const noexcept { return end_; }
-  std::string_view composed() const noexcept { return composed_; }
+  std::string_view normalized() const noexcept { return normalized_; }
 
  private:
-  void compose(std::string_view stretch) {
-    constexpr auto options = static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE);
+  void normalize(std::string_view stretch) {
+    const auto options = static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE |
+                                                        (compatible_ ? UTF8PROC_COMPAT : 0));
     codes_.clear();
     while (!stretch.empty()) {
       const Utf8Char character = read_utf8(stretch);
       stretch.remove_prefix(character.size);
-      std::array<std::int32_t, 4> parts{};  // Unicode's longest canonical decomposition.
+      std::array<std::int32_t, 18> parts{};  // Unicode's longest decomposition.
       const auto count = utf8proc_decompose_char(static_cast<std::int32_t>(character.code),
                                                  parts.data(), parts.size(), options, nullptr);
       codes_.insert(codes_.end(), parts.begin(),
@@ -100,62 +92,110 @@ class NfcChanges {
       if (!std::is_sorted(run, run_end, by_class)) std::stable_sort(run, run_end, by_class);
       run = run_end;
     }
-    const auto count = utf8proc_normalize_utf32(codes_.data(), std::ssize(codes_), options);
-    composed_.clear();
+    const auto count = composes_
+                           ? utf8proc_normalize_utf32(codes_.data(), std::ssize(codes_), options)
+                           : std::ssize(codes_);
+    normalized_.clear();
     std::for_each_n(codes_.begin(), count, [&](std::int32_t code) {
-      append_utf8(composed_, static_cast<char32_t>(code));
+      append_utf8(normalized_, static_cast<char32_t>(code));
     });
   }
 
   std::string_view text_;
+  bool composes_;
+  bool compatible_;
+  char32_t first_changed_;  ///< The form leaves any character before it alone.
   std::size_t begin_ = 0;
   std::size_t end_ = 0;
   std::vector<std::int32_t> codes_;
-  std::string composed_;
+  std::string normalized_;
 };
 
-/// Copies text to a buffer, with replacements that are made from left to right.
-class TextEditor {
- public:
-  TextEditor(MarkedText text, MarkedBuffer& out) : text_(text), out_(out) {}
+void normalize_form(TextStep::Kind form, std::string_view text, TextEditor& editor) {
+  for (FormChanges changes(form, text); changes.next();) {
+    editor.replace(changes.begin(), changes.end(), changes.normalized());
+  }
+}
 
-  void replace(std::size_t begin, std::size_t end, std::string_view content) {
-    copy_until(begin);
-    out_.bytes += content;
-    if (!text_.marks.empty()) {
-      char highest = 0;
-      for (const char mark : text_.slice(begin, end).marks) highest = std::max(highest, mark);
-      out_.marks.append(content.size(), highest);
+/// For a step that takes each character alone: appends what it makes of this one, or returns false
+/// if it stays.
+bool rewrite_character(TextStep::Kind kind, char32_t code, std::string& out) {
+  using Kind = TextStep::Kind;
+  if (kind == Kind::remove_marks) return is_mark(code);
+  if (kind == Kind::remove_nonspacing_marks) return is_nonspacing_mark(code);
+  if (kind == Kind::lowercase) {
+    const char32_t lower = to_lower(code);
+    if (lower == code) return false;
+    append_utf8(out, lower);
+    if (code == 0x130) append_utf8(out, 0x307);
+    return true;
+  }
+  if (kind == Kind::pad_chinese) {
+    if (!is_ideograph(code)) return false;
+    append_utf8(out += ' ', code);
+  } else {
+    const bool layout = code == '\t' || code == '\n' || code == '\r';
+    if (!layout && (code == replacement_character || is_other(code))) return true;
+    if (!is_white_space(code)) return false;
+  }
+  out += ' ';
+  return true;
+}
+
+void rewrite_characters(TextStep::Kind kind, std::string_view text, TextEditor& editor) {
+  std::string replacement;
+  for (std::size_t at = 0; at < text.size();) {
+    const char byte = text[at];
+    const bool capital = byte >= 'A' && byte <= 'Z';
+    if (byte >= ' ' && byte <= '~' && !(capital && kind == TextStep::Kind::lowercase)) {
+      ++at;
+      continue;
     }
-    done_ = end;
+    const Utf8Char character = read_utf8(text.substr(at));
+    replacement.clear();
+    if (rewrite_character(kind, character.code, replacement)) {
+      editor.replace(at, at + character.size, replacement);
+    }
+    at += character.size;
   }
-
-  void copy_until(std::size_t end) {
-    const MarkedText kept = text_.slice(done_, end);
-    out_.bytes += kept.bytes;
-    out_.marks += kept.marks;
-  }
-
- private:
-  MarkedText text_;
-  MarkedBuffer& out_;
-  std::size_t done_ = 0;
-};
+}
 
 }  // namespace
 
+void TextEditor::replace(std::size_t begin, std::size_t end, std::string_view content) {
+  copy_until(begin);
+  out_.bytes += content;
+  if (!text_.marks.empty()) {
+    char highest = 0;
+    for (const char mark : text_.slice(begin, end).marks) highest = std::max(highest, mark);
+    out_.marks.append(content.size(), highest);
+  }
+  done_ = end;
+}
+
+void TextEditor::copy_until(std::size_t end) {
+  const MarkedText kept = text_.slice(done_, end);
+  out_.bytes += kept.bytes;
+  out_.marks += kept.marks;
+}
+
 void rewrite_text(const TextStep& step, MarkedText text, bool at_start, MarkedBuffer& out) {
   using Kind = TextStep::Kind;
-  out.bytes.clear();
-  out.marks.clear();
-  if (text.bytes.empty()) return;
+  TextEditor editor(text, out);
+  const std::size_t size = text.bytes.size();
+  if (size == 0) return;
   if (step.kind == Kind::spell_bytes) return append_byte_spelling(out.bytes, text.bytes);
 
-  TextEditor editor(text, out);
-  if (step.kind == Kind::nfc) {
-    for (NfcChanges changes(text.bytes); changes.next();) {
-      editor.replace(changes.begin(), changes.end(), changes.composed());
-    }
+  if (step.kind == Kind::nfc || (step.kind >= Kind::nfd && step.kind <= Kind::nfkd)) {
+    normalize_form(step.kind, text.bytes, editor);
+  } else if (step.kind >= Kind::lowercase && step.kind <= Kind::pad_chinese) {
+    rewrite_characters(step.kind, text.bytes, editor);
+  } else if (step.kind == Kind::strip_left) {
+    editor.replace(0, skip_spaces_ahead(text.bytes, 0), "");
+  } else if (step.kind == Kind::strip_right) {
+    editor.replace(skip_spaces_back(text.bytes, size, 0), size, "");
+  } else if (step.kind == Kind::charsmap) {
+    Charsmap(step.content).rewrite(text.bytes, editor);
   } else if (step.kind == Kind::replace) {
     for (std::size_t at = text.bytes.find(step.pattern); at != std::string_view::npos;
          at = text.bytes.find(step.pattern, at + step.pattern.size())) {
@@ -165,7 +205,7 @@ void rewrite_text(const TextStep& step, MarkedText text, bool at_start, MarkedBu
                                             !text.bytes.starts_with(step.content))) {
     editor.replace(0, 0, step.content);
   }
-  editor.copy_until(text.bytes.size());
+  editor.copy_until(size);
 }
 
 }  // namespace drywood

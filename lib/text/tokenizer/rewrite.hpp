@@ -31,8 +31,27 @@ struct MarkedBuffer {
   MarkedText view() const noexcept { return {bytes, marks}; }
 };
 
-/// Sets `out` to what `step` makes of `text`. New bytes get the highest mark of those that they
-/// replace. `at_start` says that `text` is the start of the whole input.
+/// Copies text to a buffer, with replacements that are made from left to right. New bytes get the
+/// highest mark of those that they replace.
+class TextEditor {
+ public:
+  /// Empties `out`.
+  TextEditor(MarkedText text, MarkedBuffer& out) noexcept : text_(text), out_(out) {
+    out.bytes.clear();
+    out.marks.clear();
+  }
+
+  void replace(std::size_t begin, std::size_t end, std::string_view content);
+  void copy_until(std::size_t end);
+
+ private:
+  MarkedText text_;
+  MarkedBuffer& out_;
+  std::size_t done_ = 0;
+};
+
+/// Sets `out` to what `step` makes of `text`, for any step that neither splits nor has a regular
+/// expression. `at_start` says that `text` is the start of the whole input.
 void rewrite_text(const TextStep& step, MarkedText text, bool at_start, MarkedBuffer& out);
 
 }  // namespace drywood

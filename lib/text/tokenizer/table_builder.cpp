@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "base/checked.hpp"
+#include "base/utf8.hpp"
 #include "tokenizer/pipeline.hpp"
 #include "tokenizer/table_layout.hpp"
 
@@ -14,19 +15,31 @@ namespace {
 
 constexpr std::size_t max_table_bytes = std::size_t{1} << 30;
 
+std::uint32_t lowest_version(const TokenizerDescription& in) {
+  const auto is_newer = [](const TextStep& step) {
+    return step.kind > TextStep::Kind::split_regex;
+  };
+  const bool newer = in.model != TokenizerModel::bpe || in.takes_pairs ||
+                     in.decoder.subword_prefix || std::ranges::any_of(in.normalizer, is_newer) ||
+                     std::ranges::any_of(in.pre_tokenizer, is_newer);
+  return newer ? 2 : 1;
+}
+
 class Builder {
  public:
   Builder(const TokenizerDescription& description, std::string_view name)
-      : in_(description), name_(name) {}
+      : in_(description), name_(name), version_(lowest_version(description)) {}
 
   std::vector<std::byte> build() {
     add_settings();
     add_spellings();
-    add_merges();
+    if (in_.model == TokenizerModel::bpe) add_merges();
     add_added_tokens();
     add_steps();
     for (const Token id : in_.prefix) add(prefix_ids, id);
     for (const Token id : in_.suffix) add(suffix_ids, id);
+    if (version_ > 1) add_version_2();
+    if (in_.model != TokenizerModel::bpe) add_subwords();
     return serialize();
   }
 
@@ -45,11 +58,15 @@ class Builder {
     columns_[column][index / 8] |= 1U << index % 8;
   }
 
+  void add_bytes(ColumnId column, std::string_view text) {
+    for (const char byte : text) add(column, static_cast<unsigned char>(byte));
+  }
+
   void add_string(ColumnId ends, std::string_view text) {
-    std::vector<std::uint32_t>& bytes = columns_[ends + 1];
+    const std::vector<std::uint32_t>& bytes = columns_[ends + 1];
     check_size(text.size(), max_token_bytes, "a token or pattern");
     check_size(bytes.size() + text.size(), max_table_bytes / 4, "the tokens together");
-    for (const char byte : text) bytes.push_back(static_cast<unsigned char>(byte));
+    add_bytes(static_cast<ColumnId>(ends + 1), text);
     add(ends, bytes.size());
   }
 
@@ -65,7 +82,7 @@ class Builder {
   }
 
   void add_settings() {
-    columns_[settings].resize(setting_count);
+    columns_[settings].resize(version_ == 1 ? model_kind : setting_count);
     set(model_size, in_.model_size);
     set(ignore_merges, in_.ignore_merges);
     set(byte_fallback, in_.byte_fallback);
@@ -89,6 +106,8 @@ class Builder {
       if (text.empty()) continue;
       std::size_t slot = first_slot(text, slots.size());
       for (std::size_t probes = 1; slots[slot] != 0; slot = (slot + 1) % slots.size()) {
+        // Of a spelling that Unigram lists twice, the last counts.
+        if (in_.model == TokenizerModel::unigram && in_.spellings[slots[slot] - 1] == text) break;
         // In a half-empty table only a vocabulary that was made to collide gets this far.
         if (++probes > max_probes) {
           fail(ErrorCode::limit_exceeded, "{}: over {} tokens collide with {} when hashed", name_,
@@ -162,21 +181,61 @@ class Builder {
         add(step_codes, step.matches);
         add(step_codes, step.invert);
         add_string(string_ends, step.pattern);
-        add_string(string_ends, step.content);
+        const bool apart = step.kind == TextStep::Kind::charsmap;  // Too long for a string.
+        add_string(string_ends, apart ? std::string_view() : step.content);
+        if (apart) add_bytes(charsmap_bytes, step.content);
       }
     }
   }
 
+  void add_version_2() {
+    set(model_kind, in_.model);
+    set(max_word_characters, in_.max_word_characters);
+    set(decoder_has_prefix, in_.decoder.subword_prefix.has_value());
+    set(decoder_cleans_up, in_.decoder.clean_up);
+    add_bytes(decoder_prefix, in_.decoder.subword_prefix.value_or(""));
+    for (const std::uint8_t type : in_.types) add(single_types, type);
+    for (const FrameItem& item : in_.pair_frame) {
+      add(pair_items, item.id - FrameItem::first_text);
+      add(pair_types, item.type);
+    }
+  }
+
+  void add_subwords() {
+    check_size(in_.subword_prefix.size(), max_subword_bytes, "the subword prefix");
+    add_bytes(subword_prefix, in_.subword_prefix);
+    // A token has two or three stems of its own, so about one bit in seven gets set.
+    const std::size_t bytes = 2 * in_.model_size;
+    columns_[stem_bits].resize(bytes);
+    for (std::size_t id = 0; id < in_.model_size; ++id) {
+      const std::string_view text = in_.spellings[id];
+      check_size(text.size(), max_subword_bytes, "a token of WordPiece or Unigram");
+      for (std::size_t end = 0; end < text.size();) {
+        end += read_utf8(text.substr(end)).size;
+        set_bit(stem_bits, stem_bit(text.substr(0, end), bytes));
+      }
+    }
+    if (in_.scores.empty()) return;
+    const auto add_score = [&](double score) {
+      add(score_halves, std::bit_cast<std::uint64_t>(score));
+      add(score_halves, std::bit_cast<std::uint64_t>(score) >> 32);
+    };
+    for (const double score : in_.scores) add_score(score);
+    constexpr double unknown_penalty = 10;
+    add_score(std::ranges::min(in_.scores) - unknown_penalty);
+  }
+
   std::vector<std::byte> serialize() const {
-    std::vector<std::byte> out(header_bytes + column_count * directory_bytes);
+    const std::span columns(columns_.data(), columns_of(version_));
+    std::vector<std::byte> out(header_bytes + columns.size() * directory_bytes);
     const auto store = [&](std::size_t at, std::size_t value, std::size_t width = 4) {
       for (std::size_t i = 0; i < width; ++i) out[at + i] = static_cast<std::byte>(value >> 8 * i);
     };
     std::copy_n(text_bytes(magic).begin(), magic.size(), out.begin());
-    store(4, version);
-    store(8, column_count);
+    store(4, version_);
+    store(8, columns.size());
     std::size_t entry = header_bytes;
-    for (const std::vector<std::uint32_t>& values : columns_) {
+    for (const std::vector<std::uint32_t>& values : columns) {
       std::uint32_t all_bits = 1;
       for (const std::uint32_t value : values) all_bits |= value;
       const std::size_t width = ceil_div(static_cast<std::size_t>(std::bit_width(all_bits)), 8);
@@ -195,6 +254,7 @@ class Builder {
 
   const TokenizerDescription& in_;
   std::string_view name_;
+  std::uint32_t version_;
   std::array<std::vector<std::uint32_t>, column_count> columns_;
 };
 

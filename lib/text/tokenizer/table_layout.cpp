@@ -9,20 +9,26 @@ void fail_damaged(std::string_view name, std::string_view what) {
        "{}: the tokenizer tables are damaged ({}); make or fetch the file again", name, what);
 }
 
+void fail_without_unknown(std::string_view name, std::string_view text) {
+  fail(ErrorCode::corrupt, "{}: the vocabulary has neither {} nor its own unk_token", name,
+       quote(text));
+}
+
 View::View(std::span<const std::byte> bytes, std::string_view name) {
   if (bytes.size() < header_bytes || !as_text(bytes).starts_with(magic)) {
     fail_damaged(name, "no signature");
   }
-  if (const std::uint32_t found = load_u32(&bytes[4]); found != version) {
+  const std::uint32_t version = load_u32(&bytes[4]);
+  if (version < 1 || version > newest_version) {
     fail(ErrorCode::unsupported,
-         "{}: expected tokenizer tables of version {}, found {}; use a newer drywood", name,
-         version, found);
+         "{}: expected tokenizer tables of version 1 to {}, found {}; use a newer drywood", name,
+         newest_version, version);
   }
-  if (load_u32(&bytes[8]) < column_count ||
-      bytes.size() < header_bytes + column_count * directory_bytes) {
+  const std::size_t columns = columns_of(version);
+  if (load_u32(&bytes[8]) < columns || bytes.size() < header_bytes + columns * directory_bytes) {
     fail_damaged(name, "columns are missing");
   }
-  for (std::size_t i = 0; i < column_count; ++i) {
+  for (std::size_t i = 0; i < columns; ++i) {
     const std::byte* entry = &bytes[header_bytes + i * directory_bytes];
     const std::uint32_t offset = load_u32(entry);
     const std::uint32_t count = load_u32(entry + 4);
@@ -36,6 +42,7 @@ View::View(std::span<const std::byte> bytes, std::string_view name) {
   if (token_count() == 0 || token_count() > max_token_ids) {
     fail_damaged(name, format_text("{} tokens", token_count()));
   }
+  if (model() > TokenizerModel::unigram) fail_damaged(name, "an unknown model");
 }
 
 std::string_view View::decoded_spelling(Token id) const noexcept {

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <span>
 #include <string_view>
+#include <utility>
 
 #include "base/file.hpp"
 #include "base/hash.hpp"
@@ -16,7 +17,8 @@
 namespace drywood::tables {
 
 constexpr std::string_view magic = "DWTK";
-constexpr std::uint32_t version = 1;
+/// A tokenizer is stored in the lowest version that can describe it.
+constexpr std::uint32_t newest_version = 2;
 constexpr std::size_t header_bytes = 12;     ///< Magic, version, number of columns.
 constexpr std::size_t directory_bytes = 12;  ///< For each column: offset, count, width.
 constexpr std::size_t column_slack = 3;  ///< After each column, so that any read can be 4 bytes.
@@ -44,8 +46,20 @@ enum ColumnId : std::uint8_t {
   string_bytes,
   prefix_ids,
   suffix_ids,
+  single_types,  // Version 2 starts here.
+  pair_items,
+  pair_types,
+  stem_bits,
+  score_halves,
+  subword_prefix,
+  decoder_prefix,
+  charsmap_bytes,
   column_count,
 };
+
+constexpr std::size_t columns_of(std::uint32_t version) noexcept {
+  return version == 1 ? single_types : column_count;
+}
 
 enum Setting : std::uint8_t {
   model_size,
@@ -60,6 +74,10 @@ enum Setting : std::uint8_t {
   decoder_byte_level,
   decoder_byte_fallback,
   decoder_strip_count,
+  model_kind,  // Version 2 starts here.
+  max_word_characters,
+  decoder_has_prefix,
+  decoder_cleans_up,
   setting_count,
 };
 
@@ -73,6 +91,11 @@ constexpr std::size_t codes_per_step = 3;
 
 inline std::size_t first_slot(std::string_view spelling, std::size_t slots) noexcept {
   return static_cast<std::size_t>((hash64(text_bytes(spelling)) >> 32) * slots >> 32);
+}
+
+/// The bit of `stem_bits` for the start of a spelling.
+inline std::size_t stem_bit(std::string_view stem, std::size_t bytes) noexcept {
+  return first_slot(stem, 8 * bytes);
 }
 
 /// The bit of `junction_bits` for two adjacent bytes.
@@ -143,11 +166,18 @@ class View {
   }
   /// `no_token` if there is none.
   Token find(std::string_view wanted) const noexcept;
+  /// Leaves out the tokens that are only added tokens, which the model must never produce.
+  Token find_in_model(std::string_view wanted) const noexcept {
+    const Token id = find(wanted);
+    return std::cmp_less(id, setting(model_size)) ? id : no_token;
+  }
+  TokenizerModel model() const noexcept { return static_cast<TokenizerModel>(setting(model_kind)); }
 
  private:
   std::array<Column, column_count> columns_;
 };
 
 [[noreturn]] void fail_damaged(std::string_view name, std::string_view what);
+[[noreturn]] void fail_without_unknown(std::string_view name, std::string_view text);
 
 }  // namespace drywood::tables

@@ -1,4 +1,5 @@
 // Tokens back to text. Decoding a whole list runs the same stream, so the two always agree.
+#include <array>
 #include <charconv>
 
 #include "base/access.hpp"
@@ -14,6 +15,28 @@ std::optional<char> fallback_byte(std::string_view spelling) noexcept {
   unsigned char byte = 0;
   if (std::from_chars(&spelling[3], &spelling[5], byte, 16).ptr != &spelling[5]) return {};
   return static_cast<char>(byte);
+}
+
+/// What WordPiece's decoder does to each token.
+void clean_up_spaces(std::string& text) {
+  using Rule = std::pair<std::string_view, std::string_view>;
+  static constexpr std::array<Rule, 11> rules = {{{" .", "."},
+                                                  {" ?", "?"},
+                                                  {" !", "!"},
+                                                  {" ,", ","},
+                                                  {" ' ", "'"},
+                                                  {" n't", "n't"},
+                                                  {" 'm", "'m"},
+                                                  {" do not", " don't"},
+                                                  {" 's", "'s"},
+                                                  {" 've", "'ve"},
+                                                  {" 're", "'re"}}};
+  for (const auto& [spaced, tight] : rules) {
+    for (std::size_t at = 0; (at = text.find(spaced, at)) != std::string::npos;
+         at += tight.size()) {
+      text.replace(at, spaced.size(), tight);
+    }
+  }
 }
 
 }  // namespace
@@ -47,8 +70,7 @@ struct detail::TextDecoderImpl {
       held_ += *byte;
     } else {
       end_byte_run();
-      if (rules_.join_with_spaces && !first_) text_ += ' ';
-      append_repaired(text_, spelling);
+      append_repaired(text_, rules_.join_with_spaces ? joined(spelling) : spelling);
     }
     first_ = false;
     return stripped();
@@ -74,8 +96,7 @@ struct detail::TextDecoderImpl {
     } else if (const auto byte = rules_.byte_fallback ? fallback_byte(spelling) : std::nullopt) {
       bytes = *byte;
     } else {
-      if (rules_.join_with_spaces) bytes = ' ';
-      bytes += spelling;
+      bytes = rules_.join_with_spaces ? joined(spelling) : spelling;
     }
     return bytes;
   }
@@ -94,6 +115,17 @@ struct detail::TextDecoderImpl {
       spelling.remove_prefix(at + rules_.pattern.size());
     }
     return replaced_ += spelling;
+  }
+
+  /// The token with the space that parts it from the one before. A decoder that joins with spaces
+  /// has no pattern, so the buffer is free.
+  std::string_view joined(std::string_view spelling) {
+    const auto& prefix = rules_.subword_prefix;
+    const bool continues = !first_ && prefix && spelling.starts_with(*prefix);
+    replaced_ = spelling.substr(continues ? prefix->size() : 0);
+    if (!first_ && !continues) replaced_.insert(0, 1, ' ');
+    if (rules_.clean_up) clean_up_spaces(replaced_);
+    return replaced_;
   }
 
   void release(std::size_t size) {

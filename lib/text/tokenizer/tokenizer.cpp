@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "format/file_diagnostics.hpp"
 #include "tokenizer/gguf_text.hpp"
+#include "tokenizer/subwords.hpp"
 #include "tokenizer/tokenizer_config.hpp"
 #include "tokenizer/tokenizer_impl.hpp"
 
@@ -22,10 +23,14 @@ TextPipeline load_pipeline(const tables::View& view, std::string_view name) {
   for (std::size_t i = 0; i < count; ++i) {
     const std::size_t code = i * tables::codes_per_step;
     const std::size_t string = tables::first_step_string + 2 * i;
+    const auto kind = static_cast<TextStep::Kind>(codes[code]);
+    const std::string_view content = kind == TextStep::Kind::charsmap
+                                         ? view[tables::charsmap_bytes].text()
+                                         : view.string(tables::string_ends, string + 1);
     (i < view.setting(tables::normalizer_count) ? normalizer : pre_tokenizer)
-        .push_back({.kind = static_cast<TextStep::Kind>(codes[code]),
+        .push_back({.kind = kind,
                     .pattern = std::string(view.string(tables::string_ends, string)),
-                    .content = std::string(view.string(tables::string_ends, string + 1)),
+                    .content = std::string(content),
                     .matches = static_cast<TextStep::Matches>(codes[code + 1]),
                     .invert = codes[code + 2] != 0});
   }
@@ -43,9 +48,13 @@ DecoderRules load_decoder(const tables::View& view, std::string_view name) {
                      .byte_level = view.setting(tables::decoder_byte_level) != 0,
                      .byte_fallback = view.setting(tables::decoder_byte_fallback) != 0,
                      .strip = string(tables::decoder_strip),
-                     .strip_count = view.setting(tables::decoder_strip_count)};
+                     .strip_count = view.setting(tables::decoder_strip_count),
+                     .clean_up = view.setting(tables::decoder_cleans_up) != 0};
+  if (view.setting(tables::decoder_has_prefix) != 0) {
+    rules.subword_prefix = view[tables::decoder_prefix].text();
+  }
   if (rules.content.size() > max_decoder_content_bytes || rules.strip_count > max_token_bytes ||
-      !is_well_formed(rules.strip)) {
+      !is_well_formed(rules.strip) || (rules.join_with_spaces && !rules.pattern.empty())) {
     tables::fail_damaged(name, "impossible decoder");
   }
   return rules;
@@ -61,6 +70,8 @@ DecoderRules load_decoder(const tables::View& view, std::string_view name) {
     remedy = "give the folder of a Hugging Face model, or a GGUF file";
   } else if (file_present(folder / "snapshots")) {
     remedy = "give one of the folders in its \"snapshots\" folder";
+  } else if (file_present(folder / "sentencepiece.bpe.model")) {
+    remedy = "sentencepiece.bpe.model is not read, so save the tokenizer with transformers";
   } else if (file_present(folder / "tokenizer.model") || file_present(folder / "vocab.json")) {
     remedy = "tokenizer.model and vocab.json are not read, so save the tokenizer with transformers";
   }
@@ -93,7 +104,13 @@ std::vector<Token> TokenizerImpl::encode(MarkedText text, const EncodeOptions& o
     for (std::size_t i = 0; options.add_special && i < ids.size(); ++i) add(view.token(ids[i]));
   };
   BpeEncoder bpe(view, alphabet, name, markers, tokens);
-  WordSplitter words(pipeline, [&](std::string_view word) { bpe.encode(word); });
+  SubwordEncoder subwords(view, alphabet, name, options.parse_special, markers, tokens);
+  const TokenizerModel model = view.model();
+  WordSplitter words(pipeline, [&](std::string_view word) {
+    if (model == TokenizerModel::bpe) return bpe.encode(word);
+    if (model == TokenizerModel::word_piece) return subwords.encode_greedily(word);
+    subwords.encode_by_scores(word);
+  });
   MarkedBuffer buffer;
 
   add_around(view[tables::prefix_ids]);
@@ -109,9 +126,11 @@ std::vector<Token> TokenizerImpl::encode(MarkedText text, const EncodeOptions& o
 }
 
 CompiledTokenizer compile_tokenizer(const std::filesystem::path& folder) {
-  const std::filesystem::path file = folder / "tokenizer.json";
+  const bool has_json = file_present(folder / "tokenizer.json");
+  const std::filesystem::path file = folder / (has_json ? "tokenizer.json" : "vocab.txt");
   if (!file_present(file)) fail_without_tokenizer(folder);
-  TokenizerDescription description = read_tokenizer_json(file);
+  TokenizerDescription description =
+      has_json ? read_tokenizer_json(file) : read_vocabulary_lines(file);
   std::vector<std::string> ignored = TokenizerConfig(folder).apply(description);
   return {build_tokenizer_tables(description, display(file)), std::move(ignored)};
 }

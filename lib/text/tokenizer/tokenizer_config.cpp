@@ -1,14 +1,22 @@
 #include "tokenizer/tokenizer_config.hpp"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <set>
 #include <unordered_map>
 
 #include "base/error.hpp"
+#include "tokenizer/stages.hpp"
 
 namespace drywood {
 namespace {
+
+constexpr Token xlm_roberta_unknown = 3;
+
+/// transformers adds these tokens in this order, which decides the ids of new ones.
+constexpr std::array usual_names = {"bos_token", "eos_token", "unk_token", "sep_token",
+                                    "pad_token", "cls_token", "mask_token"};
 
 bool spells_bytes(const TextStep& step) { return step.kind == TextStep::Kind::spell_bytes; }
 
@@ -26,6 +34,19 @@ void use_llama_stages(bool prefix_space, bool legacy, TokenizerDescription& out)
        .content = mark});
   out.decoder.strip = " ";
   out.decoder.strip_count = 1;
+}
+
+/// The stages of transformers' XLMRobertaTokenizer, which keeps only the charsmap of the file's.
+void use_xlm_roberta_stages(bool prefix_space, TokenizerDescription& out) {
+  const std::string mark(space_mark);
+  std::erase_if(out.normalizer,
+                [](const TextStep& step) { return step.kind != TextStep::Kind::charsmap; });
+  out.pre_tokenizer = {{TextStep::Kind::split_spaces}};
+  add_metaspace(mark, prefix_space ? "always" : "never", true, out.pre_tokenizer);
+  out.decoder = {.pattern = mark, .content = " ", .drop_in_first = prefix_space};
+  out.byte_fallback = false;
+  out.unknown = xlm_roberta_unknown;
+  out.unknown_rule = UnknownRule::fuse;
 }
 
 /// GPT2Tokenizer adds its space before the text is split into words, and Qwen2Tokenizer after.
@@ -97,6 +118,9 @@ TokenizerConfig::TokenizerConfig(const std::filesystem::path& folder)
     read_named(JsonField(map, display(path)));
   }
   read_listed(folder);
+  const std::filesystem::path path = folder / "sentence_bert_config.json";
+  const Json sentences = read_json_if_present(path);
+  lowercases_ = JsonField(sentences, display(path))["do_lower_case"].boolean_or(false);
 }
 
 // A token is its spelling, or an object that has it as "content".
@@ -112,31 +136,47 @@ void TokenizerConfig::choose_class(const std::filesystem::path& folder) {
   const Json json = read_json_if_present(folder / "config.json");
   const JsonField model(json, display(folder / "config.json"));
   const std::string type = model["model_type"].string_or("");
-  const std::string declared =
-      (*this)["tokenizer_class"].string_or(model["tokenizer_class"].string_or(""));
+  declared_class_ = (*this)["tokenizer_class"].string_or(model["tokenizer_class"].string_or(""));
+  if (const JsonField list = model["architectures"]; list.is<Json::Array>()) {
+    classifies_ = list.json().dump().find("ForSequenceClassification") != std::string::npos;
+  }
   for (const char* generic : {"mistral", "ministral", "mixtral", "phi3", "granite"}) {
     if (type.starts_with(generic)) return;
   }
   const auto is = [&](std::string_view name, std::string_view default_for) {
-    return declared.empty() ? !default_for.empty() && type.starts_with(default_for)
-                            : declared.starts_with(name);
+    return declared_class_.empty() ? !default_for.empty() && type.starts_with(default_for)
+                                   : declared_class_.starts_with(name);
   };
+  const bool bert =
+      is("BertTokenizer", "bert") || is("DistilBertTokenizer", "distilbert") ||
+      is("ElectraTokenizer", "electra") || is("BertTokenizer", "nomic_bert") ||
+      (declared_class_.empty() && type.empty() && !file_present(folder / "tokenizer.json") &&
+       file_present(folder / "vocab.txt"));
   class_ = type == "qwen2" || is("Qwen2Tokenizer", "qwen") ? Class::qwen2
            : is("LlamaTokenizer", "")                      ? Class::llama
            : is("GemmaTokenizer", "gemma")                 ? Class::gemma
            : is("GPT2Tokenizer", "gpt2")                   ? Class::gpt2
+           : is("MPNetTokenizer", "mpnet")                 ? Class::mpnet
+           : is("XLMRobertaTokenizer", "xlm-roberta")      ? Class::xlm_roberta
+           : bert                                          ? Class::bert
                                                            : Class::generic;
-  const auto by_default = [&](const char* bos, const char* eos, const char* unknown) {
-    for (const auto& [key, content] :
-         {std::pair("bos_token", bos), {"eos_token", eos}, {"unk_token", unknown}}) {
-      if (content != nullptr) named_[key] = {content, {.id = no_token, .special = true}};
+  const auto by_default = [&](const std::array<const char*, usual_names.size()>& contents) {
+    for (std::size_t i = 0; i < contents.size(); ++i) {
+      if (contents[i] == nullptr) continue;
+      named_[usual_names[i]] = {contents[i], {.id = no_token, .special = true}};
     }
   };
   constexpr const char* end_of_text = "<|endoftext|>";
-  if (class_ == Class::llama) by_default("<s>", "</s>", "<unk>");
-  if (class_ == Class::gemma) by_default("<bos>", "<eos>", "<unk>");
-  if (class_ == Class::gpt2) by_default(end_of_text, end_of_text, end_of_text);
-  if (class_ == Class::qwen2) by_default(nullptr, end_of_text, end_of_text);
+  if (class_ == Class::llama) by_default({"<s>", "</s>", "<unk>"});
+  if (class_ == Class::gemma) by_default({"<bos>", "<eos>", "<unk>"});
+  if (class_ == Class::gpt2) by_default({end_of_text, end_of_text, end_of_text});
+  if (class_ == Class::qwen2) by_default({nullptr, end_of_text, end_of_text});
+  if (class_ == Class::bert)
+    by_default({nullptr, nullptr, "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"});
+  if (class_ == Class::mpnet || class_ == Class::xlm_roberta) {
+    const char* unknown = class_ == Class::mpnet ? "[UNK]" : "<unk>";
+    by_default({"<s>", "</s>", unknown, "</s>", "<pad>", "<s>", "<mask>"});
+  }
 }
 
 void TokenizerConfig::read_named(const JsonField& owner) {
@@ -200,21 +240,90 @@ std::map<std::string, std::string> TokenizerConfig::named_spellings() const {
   return spellings;
 }
 
-std::vector<std::string> TokenizerConfig::apply(TokenizerDescription& description) const {
-  // A class that does not suit the vocabulary is a mistake in the config.
+// A class that does not suit the vocabulary is a mistake in the config.
+bool TokenizerConfig::rebuilds(const TokenizerDescription& description) const {
+  if (class_ == Class::bert || class_ == Class::mpnet) {
+    return description.model == TokenizerModel::word_piece;
+  }
+  if (class_ == Class::xlm_roberta) {
+    return description.model == TokenizerModel::unigram &&
+           std::cmp_greater(description.model_size, xlm_roberta_unknown);
+  }
   const bool byte_level = std::ranges::any_of(description.pre_tokenizer, spells_bytes);
-  const bool rebuilt =
-      class_ != Class::generic && byte_level == (class_ == Class::gpt2 || class_ == Class::qwen2);
+  return class_ != Class::generic && description.model == TokenizerModel::bpe &&
+         byte_level == (class_ == Class::gpt2 || class_ == Class::qwen2);
+}
+
+Token TokenizerConfig::named_id(const std::string& name,
+                                const TokenizerDescription& description) const {
+  const auto entry = named_.find(name);
+  const std::string content = entry == named_.end() ? "" : entry->second.content;
+  const auto found = std::ranges::find(description.spellings, content);
+  if (content.empty() || found == description.spellings.end()) {
+    fail(ErrorCode::corrupt,
+         "{}: the vocabulary lacks the {} {}; check that it is this model's, and complete", name_,
+         name, quote(content));
+  }
+  return static_cast<Token>(found - description.spellings.begin());
+}
+
+void TokenizerConfig::use_word_piece_stages(TokenizerDescription& description) const {
+  const bool lowercase = (*this)["do_lower_case"].boolean_or(true);
+  description.normalizer.clear();
+  add_bert_normalizer(true, (*this)["tokenize_chinese_chars"].boolean_or(true),
+                      (*this)["strip_accents"].boolean_or(lowercase), lowercase,
+                      description.normalizer);
+  description.pre_tokenizer = {{TextStep::Kind::split_punctuation}};
+  description.subword_prefix = "##";
+  description.max_word_characters = bert_max_word_characters;
+  description.unknown = named_id("unk_token", description);
+  description.unknown_rule = UnknownRule::each;
+  description.decoder = {.join_with_spaces = true, .subword_prefix = "##", .clean_up = true};
+}
+
+void TokenizerConfig::use_encoder_frames(bool rebuilt, TokenizerDescription& description) const {
+  description.takes_pairs = description.takes_pairs || classifies_;
+  if (rebuilt && description.model != TokenizerModel::bpe) {
+    const bool by_ends = class_ == Class::xlm_roberta;
+    const Token open = named_id(by_ends ? "bos_token" : "cls_token", description);
+    set_bert_frames(open, named_id(by_ends ? "eos_token" : "sep_token", description),
+                    class_ != Class::bert, description);
+  }
+  // A model takes every token to be of type 0 unless transformers hands it the types.
+  const JsonField inputs = (*this)["model_input_names"];
+  const bool typed = inputs ? inputs.json().dump().find("token_type_ids") != std::string::npos
+                            : class_ == Class::bert || declared_class_.empty();
+  if (typed) return;
+  description.types.clear();
+  for (FrameItem& item : description.pair_frame) item.type = 0;
+}
+
+std::vector<std::string> TokenizerConfig::apply(TokenizerDescription& description) const {
+  const bool rebuilt = rebuilds(description);
+  if (!rebuilt && !description.has_stages) {
+    fail(ErrorCode::unsupported,
+         "{}: vocab.txt is read only for BertTokenizer and MPNetTokenizer; save the tokenizer as "
+         "tokenizer.json with transformers, or set tokenizer_class",
+         name_);
+  }
   const JsonField prefix_space = (*this)["add_prefix_space"];
   if (rebuilt && class_ == Class::llama) {
     use_llama_stages(prefix_space.boolean_or(true), (*this)["legacy"].boolean_or(false),
                      description);
-  } else if (rebuilt && byte_level) {
+  } else if (rebuilt && (class_ == Class::gpt2 || class_ == Class::qwen2)) {
     set_byte_level_prefix(prefix_space.boolean_or(false), class_ == Class::gpt2,
                           description.pre_tokenizer);
+  } else if (rebuilt && class_ == Class::xlm_roberta) {
+    use_xlm_roberta_stages(prefix_space.boolean_or(!prefix_space.present()), description);
+  } else if (rebuilt && description.model == TokenizerModel::word_piece) {
+    use_word_piece_stages(description);
   }
   std::vector<std::string> ignored;
   add_tokens(rebuilt, description, ignored);
+  use_encoder_frames(rebuilt, description);
+  if (lowercases_) {
+    description.normalizer.insert(description.normalizer.begin(), {TextStep::Kind::lowercase});
+  }
   note_unfollowed(description, ignored);
   return ignored;
 }
@@ -252,9 +361,7 @@ void TokenizerConfig::add_tokens(bool rebuilt, TokenizerDescription& description
       editor.add(entry.content, entry.token);
     }
   };
-  // transformers adds them in this order, which decides the ids of new ones.
-  for (const char* name : {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token",
-                           "cls_token", "mask_token"}) {
+  for (const char* name : usual_names) {
     if (const auto found = named_.find(name); found != named_.end()) {
       add_special(found->second, rebuilt);
     }

@@ -1,28 +1,31 @@
-// Reads tokenizer.json: the vocabulary, merges and added tokens, and the stages around them.
+// Reads tokenizer.json: the vocabulary, merges and added tokens. Also reads vocab.txt.
 #include <algorithm>
-#include <array>
+#include <cmath>
 #include <unordered_map>
 
 #include "base/error.hpp"
-#include "base/utf8.hpp"
-#include "tokenizer/tokenizer_description.hpp"
+#include "base/file.hpp"
+#include "tokenizer/stages.hpp"
+#include "tokenizer/unicode.hpp"
 
 namespace drywood {
 namespace {
 
 constexpr std::size_t max_tokenizer_json_bytes = std::size_t{128} << 20;
 
-[[noreturn]] void refuse_tokenizer_value(const JsonField& field, std::string_view supported) {
-  fail(ErrorCode::unsupported, "{}: {} is not supported; expected {}", field.where(),
-       quote(field.string()), supported);
+TokenizerModel read_model_type(const JsonField& model) {
+  if (!model) model.expected("an object");
+  // Old files name no type.
+  const std::string type = model["type"].string_or(model["vocab"].is<Json::Array>()    ? "Unigram"
+                                                   : model["max_input_chars_per_word"] ? "WordPiece"
+                                                                                       : "BPE");
+  if (type == "Unigram") return TokenizerModel::unigram;
+  if (type == "WordPiece") return TokenizerModel::word_piece;
+  if (type != "BPE") refuse_tokenizer_value(model["type"], "BPE, Unigram or WordPiece");
+  return TokenizerModel::bpe;
 }
 
 void check_bpe_model(const JsonField& model) {
-  if (!model) model.expected("an object");
-  // Old files name no type; only BPE has merges.
-  if (model["type"] && model["type"].string() != "BPE") {
-    refuse_tokenizer_value(model["type"], "BPE");
-  }
   for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     if (!model[key].string_or("").empty()) refuse_tokenizer_value(model[key], "null");
   }
@@ -52,6 +55,27 @@ class VocabularyReader {
       if (ids_.emplace(spelling, static_cast<Token>(*id)).second) {
         place(static_cast<std::size_t>(*id), spelling, vocab);
       }
+    }
+    out_.model_size = out_.spellings.size();
+  }
+
+  void read_scored_vocabulary(const JsonField& vocab) {
+    const Json::Array& entries = vocab.array();
+    check_list_size(vocab, entries.size(), max_token_ids);
+    ids_.reserve(entries.size());
+    for (const Json& entry : entries) {
+      const std::size_t id = out_.scores.size();
+      const auto* pair = entry.get<Json::Array>();
+      const auto* spelling =
+          pair != nullptr && pair->size() == 2 ? pair->front().get<std::string>() : nullptr;
+      const double score = spelling != nullptr ? number_or_nan(pair->back()) : 0;
+      if (spelling == nullptr || !std::isfinite(score)) {
+        fail(ErrorCode::corrupt, "{}: expected a token and its score for the id {}, found {}",
+             vocab.where(), id, quote(entry.dump()));
+      }
+      out_.scores.push_back(score);
+      ids_[*spelling] = static_cast<Token>(id);
+      place(id, *spelling, vocab);
     }
     out_.model_size = out_.spellings.size();
   }
@@ -92,7 +116,7 @@ class VocabularyReader {
     if (!added) return;
     check_list_size(added, added.array().size(), max_token_ids - ids_.size());
     std::unordered_map<Token, std::size_t> positions;
-    std::size_t next = ids_.size();
+    std::size_t next = out_.model == TokenizerModel::bpe ? ids_.size() : out_.model_size;
     for (const JsonField& entry : added.items()) {
       const std::string& content = entry["content"].string();
       if (content.empty()) continue;
@@ -124,6 +148,11 @@ class VocabularyReader {
     out_.spellings[id] = spelling;
   }
 
+  static double number_or_nan(const Json& value) noexcept {
+    if (const auto* whole = value.get<std::int64_t>()) return static_cast<double>(*whole);
+    return value.get<double>() != nullptr ? *value.get<double>() : std::nan("");
+  }
+
   /// The two tokens of a merge written as "a b" or ["a", "b"]; empty for anything else.
   static std::pair<std::string_view, std::string_view> merge_parts(const Json& entry) {
     if (const auto* text = entry.get<std::string>()) {
@@ -153,177 +182,6 @@ class VocabularyReader {
   std::unordered_map<std::string_view, Token> ids_;
 };
 
-using StepKind = TextStep::Kind;
-
-/// Appends the stage, or all that its nested sequences hold under the key `children`.
-void flatten_stage(const JsonField& stage, std::string_view children, std::vector<JsonField>& out) {
-  if (!stage) return;
-  if (stage["type"].string() != "Sequence") return out.push_back(stage);
-  if (out.size() + stage[children].array().size() > max_text_steps) {
-    fail(ErrorCode::limit_exceeded, "{}: expected at most {} steps", stage.where(), max_text_steps);
-  }
-  for (const JsonField& child : stage[children].items()) flatten_stage(child, children, out);
-}
-
-std::vector<JsonField> stage_parts(const JsonField& stage, std::string_view children) {
-  std::vector<JsonField> parts;
-  flatten_stage(stage, children, parts);
-  return parts;
-}
-
-const std::string& one_character(const JsonField& field) {
-  const std::string& text = field.string();
-  if (text.empty() || read_utf8(text).size != text.size()) field.expected("one character");
-  return text;
-}
-
-const std::string& literal_pattern(const JsonField& pattern) {
-  if (pattern["Regex"]) refuse_tokenizer_value(pattern["Regex"], "a String pattern");
-  if (pattern["String"].string().empty()) pattern["String"].expected("some text");
-  return pattern["String"].string();
-}
-
-TextStep read_normalizer_step(const JsonField& step) {
-  const std::string& type = step["type"].string();
-  if (type == "NFC") return {.kind = StepKind::nfc};
-  if (type == "Prepend") return {.kind = StepKind::prepend, .content = step["prepend"].string()};
-  if (type != "Replace") refuse_tokenizer_value(step["type"], "NFC, Prepend, Replace or Sequence");
-  return {StepKind::replace, literal_pattern(step["pattern"]), step["content"].string()};
-}
-
-TextStep read_split(const JsonField& step) {
-  constexpr std::array<std::string_view, 5> names = {"Isolated", "Removed", "MergedWithPrevious",
-                                                     "MergedWithNext", "Contiguous"};
-  const auto name = std::find(names.begin(), names.end(), step["behavior"].string());
-  if (name == names.end()) {
-    refuse_tokenizer_value(step["behavior"],
-                           "Isolated, Removed, MergedWithPrevious, MergedWithNext or Contiguous");
-  }
-  const JsonField regex = step["pattern"]["Regex"];
-  return {.kind = regex ? StepKind::split_regex : StepKind::split_literal,
-          .pattern = regex ? regex.string() : literal_pattern(step["pattern"]),
-          .matches = static_cast<TextStep::Matches>(name - names.begin()),
-          .invert = step["invert"].boolean_or(false)};
-}
-
-std::string metaspace_scheme(const JsonField& step) {
-  if (!step["add_prefix_space"].boolean_or(true)) return "never";
-  const std::string scheme = step["prepend_scheme"].string_or("always");
-  if (scheme != "always" && scheme != "first" && scheme != "never") {
-    refuse_tokenizer_value(step["prepend_scheme"], "always, first or never");
-  }
-  return scheme;
-}
-
-void read_metaspace(const JsonField& step, std::vector<TextStep>& steps) {
-  const std::string& mark = one_character(step["replacement"]);
-  const std::string scheme = metaspace_scheme(step);
-  steps.push_back({StepKind::replace, " ", mark});
-  if (scheme == "always") steps.push_back({.kind = StepKind::ensure_prefix, .content = mark});
-  if (scheme == "first") steps.push_back({.kind = StepKind::ensure_opening, .content = mark});
-  if (step["split"].boolean_or(true)) {
-    steps.push_back({StepKind::split_literal, mark, "", TextStep::Matches::merged_with_next});
-  }
-}
-
-void read_pre_tokenizer_step(const JsonField& step, std::vector<TextStep>& steps) {
-  const std::string& type = step["type"].string();
-  if (type == "ByteLevel") {
-    if (step["add_prefix_space"].boolean_or(false)) {
-      steps.push_back({.kind = StepKind::ensure_prefix, .content = " "});
-    }
-    if (step["use_regex"].boolean_or(true)) {
-      steps.push_back({StepKind::split_regex, byte_level_pattern});
-    }
-    steps.push_back({StepKind::spell_bytes});
-  } else if (type == "Digits") {
-    const bool individual = step["individual_digits"].boolean_or(false);
-    steps.push_back({StepKind::split_regex, individual ? R"(\p{N})" : R"(\p{N}+)"});
-  } else if (type == "Metaspace") {
-    read_metaspace(step, steps);
-  } else if (type == "Split") {
-    steps.push_back(read_split(step));
-  } else {
-    refuse_tokenizer_value(step["type"], "ByteLevel, Digits, Metaspace, Split or Sequence");
-  }
-}
-
-void read_template_processing(const JsonField& step, TokenizerDescription& description) {
-  constexpr std::size_t most = 256;
-  const JsonField single = step["single"];
-  if (single.array().size() > most) single.expected("a list of at most 256 items");
-  std::size_t texts = 0;
-  for (const JsonField& item : single.items()) {
-    if (item["Sequence"]) {
-      if (item["Sequence"]["id"].string() != "A") item["Sequence"]["id"].expected("\"A\"");
-      ++texts;
-      continue;
-    }
-    const JsonField ids = step["special_tokens"][item["SpecialToken"]["id"].string()]["ids"];
-    if (ids.array().size() > most) ids.expected("a list of at most 256 ids");
-    for (const JsonField& id : ids.items()) {
-      (texts == 0 ? description.prefix : description.suffix)
-          .push_back(static_cast<Token>(id.integer(0, description.spellings.size() - 1)));
-    }
-  }
-  if (texts != 1) {
-    fail(ErrorCode::unsupported, "{}: expected the text once, found it {} times", single.where(),
-         texts);
-  }
-}
-
-void read_post_processor(const JsonField& stage, TokenizerDescription& description) {
-  bool templated = false;
-  for (const JsonField& step : stage_parts(stage, "processors")) {
-    const std::string& type = step["type"].string();
-    if (type == "ByteLevel") continue;  // It only moves offsets.
-    if (type != "TemplateProcessing" || templated) {
-      refuse_tokenizer_value(step["type"], "ByteLevel, one TemplateProcessing or Sequence");
-    }
-    templated = true;
-    read_template_processing(step, description);
-  }
-}
-
-/// Accepts only chains of decoders that can run incrementally, one token at a time.
-DecoderRules read_decoder(const JsonField& stage) {
-  DecoderRules rules{.join_with_spaces = !stage};
-  const std::vector<JsonField> steps = stage_parts(stage, "decoders");
-  auto next = steps.begin();
-  const auto take = [&](std::string_view type) -> const JsonField* {
-    return next != steps.end() && (*next)["type"].string() == type ? &*next++ : nullptr;
-  };
-  if (const JsonField* replace = take("Replace")) {
-    rules.pattern = literal_pattern((*replace)["pattern"]);
-    rules.content = (*replace)["content"].string();
-    if (rules.content.size() > max_decoder_content_bytes) {
-      fail(ErrorCode::limit_exceeded, "{}: expected at most {} bytes, found {}",
-           (*replace)["content"].where(), max_decoder_content_bytes, rules.content.size());
-    }
-  } else if (const JsonField* metaspace = take("Metaspace")) {
-    rules.pattern = one_character((*metaspace)["replacement"]);
-    rules.content = " ";
-    rules.drop_in_first = metaspace_scheme(*metaspace) != "never";
-  }
-  rules.byte_level = take("ByteLevel") != nullptr;
-  rules.byte_fallback = !rules.byte_level && take("ByteFallback") != nullptr;
-  const bool fused = take("Fuse") != nullptr || rules.byte_level;
-  if (const JsonField* strip = fused ? take("Strip") : nullptr) {
-    rules.strip = one_character((*strip)["content"]);
-    rules.strip_count = static_cast<std::uint32_t>((*strip)["start"].integer(0, max_token_bytes));
-    if (const std::size_t stop = (*strip)["stop"].integer(0, max_token_bytes); stop != 0) {
-      fail(ErrorCode::unsupported, "{}: only 0 is supported, found {}", (*strip)["stop"].where(),
-           stop);
-    }
-  }
-  if (next != steps.end()) {
-    refuse_tokenizer_value((*next)["type"],
-                           "Replace or Metaspace, then ByteLevel or ByteFallback, then Fuse, then "
-                           "Strip of the fused text");
-  }
-  return rules;
-}
-
 }  // namespace
 
 void check_list_size(const JsonField& list, std::size_t size, std::size_t most) {
@@ -348,25 +206,62 @@ TokenizerDescription read_tokenizer_json(const std::filesystem::path& file) {
   const JsonField root(json, display(file));
   if (root["version"].string_or("1.0") != "1.0") refuse_tokenizer_value(root["version"], "1.0");
   const JsonField model = root["model"];
-  check_bpe_model(model);
 
   TokenizerDescription description;
-  description.ignore_merges = model["ignore_merges"].boolean_or(false);
+  description.model = read_model_type(model);
   description.byte_fallback = model["byte_fallback"].boolean_or(false);
+  if (description.model == TokenizerModel::bpe) check_bpe_model(model);
   VocabularyReader reader(description);
-  reader.read_vocabulary(model["vocab"]);
+  if (description.model == TokenizerModel::unigram) {
+    reader.read_scored_vocabulary(model["vocab"]);
+  } else {
+    reader.read_vocabulary(model["vocab"]);
+  }
   if (description.spellings.empty()) model["vocab"].expected("at least one token");
-  if (model["merges"] || !model["type"]) reader.read_merges(model["merges"]);
-  reader.read_unknown(model);
+  if (description.model == TokenizerModel::bpe) {
+    description.ignore_merges = model["ignore_merges"].boolean_or(false);
+    if (model["merges"] || !model["type"]) reader.read_merges(model["merges"]);
+    reader.read_unknown(model);
+  } else if (description.model == TokenizerModel::word_piece) {
+    const JsonField longest = model["max_input_chars_per_word"];
+    description.max_word_characters =
+        longest ? longest.integer(0, UINT32_MAX) : bert_max_word_characters;
+    description.subword_prefix = model["continuing_subword_prefix"].string_or("##");
+    description.unknown_rule = UnknownRule::refuse;
+    reader.read_unknown(model);
+  } else if (const JsonField id = model["unk_id"]) {
+    description.unknown = static_cast<Token>(id.integer(0, description.model_size - 1));
+    description.unknown_rule = UnknownRule::fuse;
+  } else {
+    description.unknown_rule = UnknownRule::refuse;
+  }
   reader.read_added(root["added_tokens"]);
-  for (const JsonField& step : stage_parts(root["normalizer"], "normalizers")) {
-    description.normalizer.push_back(read_normalizer_step(step));
+  read_stages(root, description);
+  return description;
+}
+
+TokenizerDescription read_vocabulary_lines(const std::filesystem::path& file) {
+  const std::string text = read_text_file(file, max_tokenizer_json_bytes);
+  TokenizerDescription description;
+  description.model = TokenizerModel::word_piece;
+  description.has_stages = false;
+  std::vector<std::string>& spellings = description.spellings;
+  std::unordered_map<std::string_view, Token> ids;
+  for (std::string_view rest = text; !rest.empty();) {
+    if (spellings.size() == max_token_ids) {
+      fail(ErrorCode::limit_exceeded, "{}: expected at most {} lines", display(file),
+           max_token_ids);
+    }
+    const std::size_t end = std::min(rest.find('\n'), rest.size());
+    const std::string_view line = rest.substr(0, skip_spaces_back(rest, end, 0));
+    rest.remove_prefix(std::min(end + 1, rest.size()));
+    // Of a repeated line, the last counts.
+    const auto id = static_cast<Token>(spellings.size());
+    const auto [known, is_new] = ids.emplace(line, id);
+    if (!is_new) spellings[static_cast<std::size_t>(std::exchange(known->second, id))].clear();
+    spellings.emplace_back(line);
   }
-  for (const JsonField& step : stage_parts(root["pre_tokenizer"], "pretokenizers")) {
-    read_pre_tokenizer_step(step, description.pre_tokenizer);
-  }
-  read_post_processor(root["post_processor"], description);
-  description.decoder = read_decoder(root["decoder"]);
+  description.model_size = spellings.size();
   return description;
 }
 

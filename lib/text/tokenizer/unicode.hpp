@@ -28,8 +28,33 @@ void append_repaired(std::string& out, std::string_view bytes);
 /// Unicode's White_Space property.
 bool is_white_space(char32_t code) noexcept;
 
+/// Where the white space that ends at `at` begins, but not before `floor`.
+std::size_t skip_spaces_back(std::string_view text, std::size_t at, std::size_t floor);
+/// Where the white space that begins at `at` ends.
+std::size_t skip_spaces_ahead(std::string_view text, std::size_t at);
+
 /// Unicode's definition of `\w`.
 bool is_word_character(char32_t code) noexcept;
+
+/// The length of the first extended grapheme cluster of `text`, which must not be empty.
+std::size_t grapheme_size(std::string_view text) noexcept;
+
+// The `tokenizers` library has the categories of Unicode 8, the normalization of Unicode 9 and the
+// lower case of Unicode 17. Models are trained with that, so these functions follow it.
+
+/// True for the marks and decomposable characters that came later, and for some others between
+/// them that play no part in normalization.
+bool is_after_unicode_9(char32_t code) noexcept;
+bool is_mark(char32_t code) noexcept;
+bool is_nonspacing_mark(char32_t code) noexcept;
+/// A control, format or private-use character.
+bool is_other(char32_t code) noexcept;
+/// As BERT has it, with all of ASCII's symbols.
+bool is_punctuation(char32_t code) noexcept;
+/// As BERT has it, which leaves out U+2B820 to U+2B91F.
+bool is_ideograph(char32_t code) noexcept;
+/// The first character of the lower case, of which only that of U+0130 has a second.
+char32_t to_lower(char32_t code) noexcept;
 
 /// Byte-level vocabularies spell each byte as one visible character below this code point, as
 /// GPT-2's `bytes_to_unicode` does.
