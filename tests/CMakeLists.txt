@@ -2,7 +2,7 @@ find_package(Catch2 REQUIRED)
 set(DRYWOOD_TEST_FILTER "" CACHE STRING "Which Catch2 tests run, such as ~[large]")
 
 add_library(drywood_test_support STATIC support/files.cpp support/tiny_model.cpp
-                                        support/tiny_variants.cpp)
+                                        support/tiny_newer_families.cpp support/tiny_variants.cpp)
 drywood_target_defaults(drywood_test_support)
 target_include_directories(drywood_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}
                            ${PROJECT_SOURCE_DIR}/examples)

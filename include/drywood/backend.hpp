@@ -51,7 +51,7 @@ struct Matrix {
   const std::uint16_t* superblock_scales = nullptr;
 };
 
-/// RMS normalization.
+/// RMS normalization. In a fused operation, one without gains leaves the input as it is.
 struct Norm {
   std::span<const float> gain{};
   float epsilon = 0;
@@ -61,13 +61,19 @@ struct Norm {
 
 enum class Activation {
   silu,
-  gelu  ///< In its tanh form.
+  gelu,  ///< In its tanh form.
+  gelu_erf,
+  /// gpt-oss's: g * sigmoid(1.702 g) * (up + 1), with the gate g at most 7 and up within ±7.
+  clamped_silu,
+  sigmoid,
+  identity
 };
 
 /// The position of a row's token, and the page table of its sequence up to that position.
 struct KvRow {
   std::byte* const* pages = nullptr;
   std::size_t position = 0;
+  std::size_t lookahead = 0;  ///< In an encoder, how many later positions the row sees too.
 };
 
 /// One layer's part of the cache. In every page, KV head `h` has the `head_bytes` bytes from
@@ -139,6 +145,74 @@ struct AttentionOp {
   float scale = 0;
   const float* queries = nullptr;
   float* out = nullptr;
+  /// If set, each head has one more score in its softmax, which stands for a value of zero.
+  const float* sinks = nullptr;
+};
+
+/// An exact product with a few f32 weights, such as a router's: [outputs][inputs].
+struct DenseOp {
+  std::span<const float> weights{};
+  std::size_t inputs = 0;
+  const float* bias = nullptr;  ///< One for each output, or none.
+  std::size_t rows = 0;
+  const float* in = nullptr;
+  float* out = nullptr;
+};
+
+/// A depthwise convolution over time, and then an activation.
+struct ConvolutionOp {
+  std::size_t rows = 0;
+  std::size_t taps = 0;
+  const float* const* inputs = nullptr;  ///< For each row, the `taps` rows that it reads, in order.
+  std::size_t width = 0;                 ///< The channels of an input row.
+  const float* weights = nullptr;        ///< [taps][width]
+  const float* bias = nullptr;           ///< [width], or none.
+  std::size_t first = 0;  ///< Only `channels` of them are computed, from this one on.
+  std::size_t channels = 0;
+  Activation activation = Activation::identity;
+  float* out = nullptr;  ///< [rows][channels]
+};
+
+/// Where something lies among the pages of a recurrent state, in bytes.
+struct StatePlace {
+  std::size_t page = 0;
+  std::size_t offset = 0;
+};
+
+/// Consecutive rows of one sequence, and the state that they start from.
+struct StateRun {
+  /// A state to write, once `rows` of the run have passed. It may be the one that was read.
+  struct Save {
+    std::size_t rows = 0;
+    std::byte* const* pages = nullptr;
+  };
+
+  std::size_t rows = 0;
+  std::size_t replayed = 0;           ///< This many of the first rows have no output.
+  std::byte* const* pages = nullptr;  ///< If null, the state is zero.
+  std::span<const Save> saves{};      ///< In ascending order.
+};
+
+/// Linear attention, token by token. Each value head has a state S of [key_size][value_size]. A row
+/// makes it decay * S + key * (strength * value)^T, and gives S^T * query + skip * value.
+struct RecurrenceOp {
+  bool delta_rule = false;  ///< What the decayed state recalls for the key is taken off the value.
+  std::size_t key_heads = 0;
+  std::size_t key_size = 0;
+  std::size_t value_heads = 0;
+  std::size_t value_size = 0;
+  bool tiled_heads = false;  ///< Value head h reads key head h mod `key_heads`, not its group's.
+  /// Each 16 value channels have their own slice of the state: [key_size][16] floats.
+  std::span<const StatePlace> slices{};
+  std::span<const StateRun> runs{};  ///< The inputs have their rows one after another.
+  const float* queries = nullptr;
+  const float* keys = nullptr;
+  std::size_t key_stride = 0;  ///< From one row of those two to the next.
+  const float* values = nullptr;
+  const float* decays = nullptr;     ///< [rows][value_heads]
+  const float* strengths = nullptr;  ///< [rows][value_heads]
+  const float* skip = nullptr;       ///< [value_heads], or none.
+  float* out = nullptr;
 };
 
 /// Norm, three projections, RoPE and the KV write.
@@ -171,6 +245,29 @@ struct FfnOp {
   float* out = nullptr;  ///< If set, the output of down goes here, and the state stays as it is.
 };
 
+/// A gated feed-forward network of a mixture, and the rows that chose it.
+struct ExpertRows {
+  struct Row {
+    std::uint32_t index = 0;
+    float weight = 0;
+  };
+
+  const Matrix* gate = nullptr;
+  const Matrix* up = nullptr;
+  const Matrix* down = nullptr;
+  std::span<const Row> rows{};  ///< Not empty. In memory they follow those of the expert before.
+};
+
+/// Each row's output is the weighted sum of its experts' outputs, added in their order.
+struct ExpertsOp {
+  std::span<const ExpertRows> experts{};  ///< All of one shape.
+  Activation activation = Activation::silu;
+  std::size_t rows = 0;
+  const float* in = nullptr;
+  float* out = nullptr;
+  float* scratch = nullptr;  ///< Room for two inputs and the outputs of gate and up, for each row.
+};
+
 /// The final norm and the output head.
 struct LogitsOp {
   Norm norm{};
@@ -182,7 +279,7 @@ struct LogitsOp {
 };
 
 /// What a backend can do. A model or cache that needs more is refused, never computed wrongly.
-/// Only `version_2_weights` has a fallback.
+/// Only the last two have a fallback.
 struct BackendFeatures {
   bool exact = false;  ///< Gives the reference backend's bits for quantized weights.
   bool float_weights = false;
@@ -204,12 +301,16 @@ struct BackendFeatures {
   /// `WeightFormat::int3`, and the members of `Matrix` from `scaling` on. Without it, the built-in
   /// kernels compute what needs such a matrix, on the threads of `shared_executor`.
   bool version_2_weights = false;
+  /// Heads above 256, `AttentionOp::sinks`, `KvRow::lookahead`, the activations from `gelu_erf` on,
+  /// and fused operations without a norm. It has the same fallback.
+  bool version_2_operations = false;
 };
 
 /// The largest operation that will follow.
 struct BackendLimits {
   std::size_t rows = 0;
   std::size_t columns = 0;
+  std::size_t experts = 0;  ///< How many a row may choose.
 };
 
 /// Calls come from one thread at a time, and each has finished when it returns.
@@ -233,9 +334,16 @@ class Backend {
   virtual Status kv_write(const KvWriteOp& op) = 0;
   virtual Status attention(const AttentionOp& op) = 0;
 
+  /// Primitives that few models need. By default they run as plain loops on the calling thread.
+  virtual Status dense(const DenseOp& op);
+  virtual Status convolve(const ConvolutionOp& op);
+  /// If this fails after it has written a state, the sequence may lose its tokens.
+  virtual Status recur(const RecurrenceOp& op);
+
   /// The fused operations. By default they are made of the primitives above.
   virtual Status qkv(const QkvOp& op);
   virtual Status ffn(const FfnOp& op);
+  virtual Status experts(const ExpertsOp& op);
   virtual Status logits(const LogitsOp& op);
 
   /// Threads that the library may borrow between operations, as to verify weights. With none, which
@@ -265,6 +373,9 @@ class ForwardingBackend : public Backend {
   Status gate(const GateOp& op) override { return inner_->gate(op); }
   Status kv_write(const KvWriteOp& op) override { return inner_->kv_write(op); }
   Status attention(const AttentionOp& op) override { return inner_->attention(op); }
+  Status dense(const DenseOp& op) override { return inner_->dense(op); }
+  Status convolve(const ConvolutionOp& op) override { return inner_->convolve(op); }
+  Status recur(const RecurrenceOp& op) override { return inner_->recur(op); }
 
  protected:
   Backend& inner() const noexcept { return *inner_; }

@@ -36,6 +36,8 @@ struct KvCacheInfo {
   std::size_t page_bytes = 0;
   std::size_t pages = 0;       ///< What the budget allows.
   std::size_t used_pages = 0;  ///< Held by sequences now.
+  /// What recurrent layers take for each sequence that is not empty, whatever its length.
+  std::size_t state_pages = 0;
 };
 
 /// One run of tokens and its pages, which go back to the cache when the sequence ends.
@@ -55,8 +57,9 @@ class Sequence {
   Result<Sequence> fork() const;
 
   /// Keeps at most the first `size` tokens and returns how many it kept, which may be fewer:
-  /// none, if going on from there needs pages that a sliding window has given back. It is always
-  /// possible to go back 32 tokens from the greatest size that the sequence has had.
+  /// none, if going on from there needs pages that a sliding window has given back, or an older
+  /// recurrent state. It is always possible to go back 32 tokens from the greatest size that the
+  /// sequence has had. To go back further in any model, keep a `fork`.
   std::size_t truncate(std::size_t size) noexcept;
 
   /// A snapshot of its tokens and pages, for `Runner::restore`. This needs a quantized model.

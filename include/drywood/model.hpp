@@ -48,6 +48,11 @@ struct ModelInfo {
   /// A sentence for each setting in the publisher's files that is not followed. An engine logs
   /// them.
   std::vector<std::string> ignored_settings{};
+  std::size_t experts = 0;       ///< In a layer that has any.
+  std::size_t experts_used = 0;  ///< By one token.
+  std::size_t recurrent_layers = 0;
+  /// Without the experts that a token does not choose, and without per-layer embeddings.
+  std::uint64_t active_parameters = 0;
 };
 
 struct ModelOptions {

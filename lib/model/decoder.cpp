@@ -25,6 +25,12 @@ void Decoder::add(Token token, kv::PageTables tables, std::size_t position, bool
   pass_.add_row(position, needs_logits);
 }
 
+void Decoder::replay(const KvLayout& layout, const kv::StatePass& pass) {
+  for (std::size_t i = 0; i < model_.config.layers.size(); ++i) {
+    if (model_.config.layers[i].is_recurrent()) pass_.replay(i, pass, layout.states.layers[i]);
+  }
+}
+
 float* Decoder::run(const KvLayout& layout, float* logits) {
   if (tokens_.empty()) return logits;
   const Weights& weights = model_.weights;
@@ -33,8 +39,10 @@ float* Decoder::run(const KvLayout& layout, float* logits) {
   pass_.embed(tokens_);
   for (std::size_t i = 0; i < weights.layers.size(); ++i) {
     const KvLayout::Place& place = layout.layers[i];
-    for (std::size_t r = 0; r < rows.size(); ++r) rows[r].pages = tables_[r][place.group];
-    pass_.run_layer(i, weights.layers[i], {layout.type, place.offset});
+    for (std::size_t r = 0; r < pass_.rows().size(); ++r) {
+      rows[r].pages = tables_[pass_.origin(r)][place.group];
+    }
+    pass_.run_layer(i, weights.layers[i], {layout.type, place.offset, &layout.states.layers[i]});
   }
   const std::size_t count = pass_.rows().size();
   if (count > 0) pass_.logits(weights.head, 0, count, logits);

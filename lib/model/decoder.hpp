@@ -22,6 +22,10 @@ class Decoder {
   /// Forgets the rows that were added.
   void clear() noexcept;
   void add(Token token, kv::PageTables tables, std::size_t position, bool needs_logits);
+  /// For a model with recurrent layers, this follows the rows of each sequence.
+  void add_states(const kv::StatePass& pass) { pass_.add_states(pass); }
+  /// Runs a pass that has no rows of its own.
+  void replay(const KvLayout& layout, const kv::StatePass& pass);
 
   /// Writes the rows' keys and values and the logits that they need, then clears the rows.
   /// Returns the end of the logits.

@@ -1,6 +1,7 @@
 #include "model/dw_model.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "base/checked.hpp"
 #include "base/memory.hpp"
@@ -88,24 +89,33 @@ Matrix matrix_from_json(const JsonField& field, std::size_t rows, std::size_t co
 
 class DwSource final : public WeightSource {
  public:
-  explicit DwSource(ModelImpl& model) : model_(model), file_(*model.file) {}
+  explicit DwSource(ModelImpl& model) : model_(model), file_(*model.file) {
+    // A mixture has tens of thousands of matrices, too many to search the manifest for each.
+    for (auto& [name, field] : file_.manifest()["matrices"].members()) {
+      formats_.insert_or_assign(name, std::move(field));
+    }
+  }
 
   Matrix matrix(const TensorId& id, std::size_t rows, std::size_t columns) override {
     const std::string name = id.name();
-    const JsonField field = file_.manifest()["matrices"][name];
+    const auto listed = formats_.find(name);
+    const JsonField field =
+        listed != formats_.end() ? listed->second : file_.manifest()["matrices"][name];
     Matrix matrix = matrix_from_json(field, rows, columns);
     if (const JsonField factors = field["column_factors"]) {
       matrix.column_factors = floats(factors.string(), columns).data();
     }
     const SharedBytes& stored = file_.tensor(name);
     check_size(name, stored, codec::tile_bytes(matrix));
+    if (id.part) file_.defer_check(stored.bytes.data());
     codec::attach_tiles(matrix, stored.bytes.data());
     model_.matrices.push_back({id, matrix, stored});
     return matrix;
   }
 
-  std::span<const float> vector(const TensorId& id, std::size_t size) override {
-    const std::span<const float> values = floats(id.name(), size);
+  std::span<const float> vector(const TensorId& id, std::size_t rows,
+                                std::size_t columns) override {
+    const std::span<const float> values = floats(id.name(), rows * columns);
     model_.vectors.push_back({id, values});
     return values;
   }
@@ -129,6 +139,7 @@ class DwSource final : public WeightSource {
 
   ModelImpl& model_;
   const DwFile& file_;
+  std::map<std::string_view, JsonField> formats_;
 };
 
 struct DwPlan {
@@ -153,16 +164,14 @@ DwPlan plan_dw(const ModelImpl& model) {
   }
 
   Json::Object formats;
-  std::string factors_name;
-  const float* last_factors = nullptr;
+  std::map<const float*, std::string> factor_names;
   for (const auto& [id, matrix, stored] : model.matrices) {
     Json::Object format = matrix_to_json(matrix);
-    const float* factors = matrix.column_factors;
-    if (factors != std::exchange(last_factors, factors) && factors != nullptr) {
-      factors_name = id.name() + ".column_factors";
-      add_small(factors_name, std::as_bytes(std::span(factors, matrix.columns)), true);
+    if (const float* factors = matrix.column_factors) {
+      const auto [named, is_new] = factor_names.emplace(factors, id.name() + ".column_factors");
+      if (is_new) add_small(named->second, std::as_bytes(std::span(factors, matrix.columns)), true);
+      format.emplace_back("column_factors", named->second);
     }
-    if (factors != nullptr) format.emplace_back("column_factors", factors_name);
     formats.emplace_back(id.name(), std::move(format));
   }
   for (const NamedMatrix& named : model.matrices) {

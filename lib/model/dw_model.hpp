@@ -17,7 +17,7 @@ bool needs_version_2(const ModelImpl& model) noexcept;
 using TileSource = std::function<void(std::size_t index, std::span<std::byte> tiles)>;
 
 /// Writes a model whose matrices need only a format, a shape, a codebook, a span and column
-/// factors. Neighbours that point to the same factors share them in the file. Returns its size.
+/// factors. Matrices that point to the same factors share them in the file. Returns its size.
 std::uint64_t write_dw(const std::filesystem::path& path, const ModelImpl& model,
                        const TileSource& source);
 

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.hpp"
+#include "base/exact_math.hpp"
 #include "base/finite.hpp"
 #include "codec/weights.hpp"
 #include "format/file_diagnostics.hpp"
@@ -39,20 +40,41 @@ bool same_content(const SharedBytes& a, const SharedBytes& b) {
   return same;
 }
 
-/// True for a layer's tensor, except for those of image towers and buffers that follow from the
-/// config.
+/// True for a layer's tensor, except for those of image and audio towers, of drafting heads, and
+/// buffers that follow from the config.
 bool is_layer_weight(const std::string& name) {
   const std::string path = '.' + name;
   const auto has = [&](std::string_view part) { return path.find(part) != std::string::npos; };
-  return (has(".layers.") || has(".h.")) && !has(".vision_tower.") && !has(".rotary_emb.") &&
+  return (has(".layers.") || has(".h.")) && !has(".vision_tower.") && !has(".visual.") &&
+         !has(".audio_tower.") && !has(".mtp.") && !has(".rotary_emb.") &&
          !path.ends_with(".attn.bias") && !path.ends_with(".attn.masked_bias");
 }
+
+/// Checkpoints differ in whether they keep the dimensions of size 1.
+bool same_shape(std::vector<std::size_t> a, std::vector<std::size_t> b) {
+  std::erase(a, 1);
+  std::erase(b, 1);
+  return a == b;
+}
+
+/// One of our tensors, as a part of a stored one.
+struct StoredRows {
+  std::string name;
+  TensorPlace place;
+  Matrix whole;        ///< The stored tensor or, of a stack, one member.
+  SharedBytes stored;  ///< The bytes of `whole`.
+
+  void operator()(std::size_t row, float* out) const {
+    codec::decode_row(whole, place.stored_row(row), out);
+  }
+};
 
 /// Hands out tensors, and remembers which have been taken.
 class FolderSource final : public WeightSource {
  public:
-  FolderSource(ModelImpl& model, const Family& family, TensorMap tensors)
-      : model_(model), family_(family), tensors_(std::move(tensors)) {
+  /// With `copies`, a matrix that no view describes is decoded into memory.
+  FolderSource(ModelImpl& model, const Family& family, TensorMap tensors, bool copies)
+      : model_(model), family_(family), tensors_(std::move(tensors)), copies_(copies) {
     for (const auto& [key, tensor] : tensors_) {
       if (!key.ends_with(".qweight") && !key.ends_with(".qzeros") && !key.ends_with(".g_idx")) {
         continue;
@@ -74,7 +96,8 @@ class FolderSource final : public WeightSource {
   }
 
   /// Without one of its tensors, the model would silently differ from the one in the folder.
-  void refuse_leftovers() const {
+  void refuse_leftovers() {
+    take_unused_kv();
     for (const auto& [name, tensor] : tensors_) {
       if (taken_.contains(name)) continue;
       const bool dropped_bias =
@@ -88,50 +111,47 @@ class FolderSource final : public WeightSource {
   }
 
   Matrix matrix(const TensorId& id, std::size_t rows, std::size_t columns) override {
-    TensorPlace place = family_.locate(id, model_.config);
-    if (id.role == "embedding" && model_.config.tied_head) {
-      // A checkpoint may keep a tied matrix under either of its two names.
-      const TensorPlace head = family_.locate({{}, "head"}, model_.config);
-      place.names.insert(place.names.end(), head.names.begin(), head.names.end());
-    }
-    const std::size_t all_rows = place.fused_rows != 0 ? place.fused_rows : rows;
-    const auto& [name, tensor] = take(
-        place, place.transposed ? std::vector{columns, all_rows} : std::vector{all_rows, columns});
-    const std::span<const std::byte> bytes = tensor.data.bytes;
-    const std::size_t row_bytes = bytes.size() / all_rows;
-    NamedMatrix named{
-        id, {.format = float_format(name, tensor), .rows = rows, .columns = columns}, tensor.data};
-    if (place.transposed) {
-      named.matrix.data = bytes.data() + place.first_row * (row_bytes / columns);
-      named.matrix.column_stride = all_rows;
+    const StoredRows source = take(id, rows, columns);
+    decoders.emplace_back(source);
+    const TensorPlace& place = source.place;
+    NamedMatrix named{id, source.whole, source.stored};
+    named.matrix.rows = rows;
+    const std::size_t row_bytes = source.stored.bytes.size() / source.whole.rows;
+    if (place.run != 0) {
+      named.matrix = {.rows = rows, .columns = columns};
+      if (copies_) named.stored = decode_rows(rows, columns, source);
+      if (copies_) named.matrix.data = named.stored.bytes.data();
+    } else if (place.transposed) {
+      named.matrix.data += place.first_row * (row_bytes / columns);
     } else {
-      named.stored.bytes = bytes.subspan(place.first_row * row_bytes, rows * row_bytes);
+      named.stored.bytes =
+          named.stored.bytes.subspan(place.first_row * row_bytes, rows * row_bytes);
       named.matrix.data = named.stored.bytes.data();
     }
     return model_.matrices.emplace_back(std::move(named)).matrix;
   }
 
-  std::span<const float> vector(const TensorId& id, std::size_t size) override {
-    const TensorPlace place = family_.locate(id, model_.config);
-    const auto& [name, tensor] = take(place, {place.fused_rows != 0 ? place.fused_rows : size});
-    const std::span<const std::byte> bytes = tensor.data.bytes;
-    std::vector<float>& values = model_.converted.emplace_back(size);
-    codec::decode_row({.format = float_format(name, tensor),
-                       .rows = 1,
-                       .columns = size,
-                       .data = bytes.data() + place.first_row * (bytes.size() / tensor.shape[0])},
-                      0, values.data());
+  std::span<const float> vector(const TensorId& id, std::size_t rows,
+                                std::size_t columns) override {
+    const StoredRows source = take(id, rows, columns);
+    std::vector<float>& values = model_.converted.emplace_back(rows * columns);
+    for (std::size_t row = 0; row < rows; ++row) source(row, &values[row * columns]);
+    for (float& value : values) {
+      if (source.place.transform == TensorPlace::Transform::plus_one) value += 1;
+      if (source.place.transform == TensorPlace::Transform::negated_exp && std::isfinite(value)) {
+        value = static_cast<float>(-exact::exp(std::min(value, 80.0F)));
+      }
+    }
     if (!all_finite(values)) {
       fail(ErrorCode::corrupt, "{}: tensor {} holds a value that is not finite", model_.name,
-           quote(name));
+           quote(source.name));
     }
-    if (family_.gains_less_one && !id.bias) {
-      for (float& value : values) value += 1;
-    }
-    tensor.data.release(bytes);
+    source.stored.release(source.stored.bytes);
     model_.vectors.push_back({id, values});
     return values;
   }
+
+  std::vector<RowDecoder> decoders;  ///< For each matrix.
 
  private:
   const TensorMap::value_type* find(const TensorPlace& place) const {
@@ -141,25 +161,63 @@ class FolderSource final : public WeightSource {
     return nullptr;
   }
 
-  const TensorMap::value_type& take(const TensorPlace& place,
-                                    const std::vector<std::size_t>& shape) {
-    const TensorMap::value_type* found = find(place);
-    if (found == nullptr) {
-      fail(ErrorCode::corrupt, "{}: config.json calls for tensor {}, but the weights lack it",
-           model_.name, quote(place.names.front()));
+  /// The first of a tensor's places that the checkpoint has.
+  TensorPlace locate(const TensorId& id) const {
+    TensorPlace place = family_.locate(id, model_.config);
+    if (id.role == "embedding" && model_.config.tied_head) {
+      // A checkpoint may keep a tied matrix under either of its two names.
+      place.otherwise.push_back(family_.locate({{}, "head"}, model_.config));
     }
-    const auto& [name, tensor] = *found;
-    if (tensor.shape != shape) {
+    if (find(place) != nullptr) return place;
+    for (const TensorPlace& other : place.otherwise) {
+      if (find(other) != nullptr) return other;
+    }
+    fail(ErrorCode::corrupt, "{}: config.json calls for tensor {}, but the weights lack it",
+         model_.name, quote(place.names.front()));
+  }
+
+  StoredRows take(const TensorId& id, std::size_t rows, std::size_t columns) {
+    const TensorPlace place = locate(id);
+    const auto& [name, tensor] = *find(place);
+    const std::size_t all_rows = place.fused_rows != 0 ? place.fused_rows : rows;
+    std::vector shape{all_rows, columns};
+    if (place.transposed) std::swap(shape[0], shape[1]);
+    if (place.stack != 0) shape.insert(shape.begin(), place.stack);
+    if (columns == 1) std::erase(shape, 1);
+    if (!same_shape(tensor.shape, shape)) {
       fail(ErrorCode::corrupt, "{}: tensor {}: config.json calls for the shape {}, found {}",
            tensor.file, quote(name), shape_text(shape), shape_text(tensor.shape));
     }
     taken_.insert(name);
-    return *found;
+    SharedBytes stored = tensor.data;
+    if (place.stack != 0) {
+      const std::size_t size = stored.bytes.size() / place.stack;
+      stored.bytes = stored.bytes.subspan(id.part.value_or(0) * size, size);
+    }
+    const Matrix whole{.format = float_format(name, tensor),
+                       .rows = all_rows,
+                       .columns = columns,
+                       .data = stored.bytes.data(),
+                       .column_stride = place.transposed ? all_rows : 0};
+    return {name, place, whole, stored};
+  }
+
+  /// Checkpoints may keep projections for the layers that share another's keys and values.
+  void take_unused_kv() {
+    for (std::size_t layer = 0; layer < model_.config.layers.size(); ++layer) {
+      if (model_.config.layers[layer].attention.shared_kv == 0) continue;
+      for (const char* role : {"key", "value", "key_norm"}) {
+        if (const auto* found = find(family_.locate({layer, role}, model_.config))) {
+          taken_.insert(found->first);
+        }
+      }
+    }
   }
 
   ModelImpl& model_;
   const Family& family_;
   TensorMap tensors_;
+  bool copies_;
   std::set<std::string> taken_;
 };
 
@@ -175,16 +233,6 @@ Json read_config_file(const fs::path& folder) {
        display(folder));
 }
 
-void reject_quantized_checkpoint(const JsonField& config) {
-  for (const char* key : {"quantization_config", "quantization"}) {
-    if (!config[key]) continue;
-    fail(ErrorCode::unsupported,
-         "{}: the model is already quantized ({}), which is not supported. Use the original "
-         "checkpoint",
-         config.where(), quote(config[key]["quant_method"].string_or(key)));
-  }
-}
-
 std::optional<Token> tokenizer_eos(const ModelImpl& model) {
   for (const auto& [name, spelling] : model.chat.special_tokens) {
     if (name == "eos_token") return model.tokenizer->find(spelling);
@@ -192,21 +240,12 @@ std::optional<Token> tokenizer_eos(const ModelImpl& model) {
   return std::nullopt;
 }
 
-}  // namespace
-
-ModelConfig read_model_config(const JsonField& config) {
-  reject_quantized_checkpoint(config);
-  reject_quantized_checkpoint(config["text_config"]);
-  ModelConfig model = find_family(config).read_config(config);
-  check_config(model, config.where());
-  return model;
-}
-
-void load_folder(ModelImpl& model, const fs::path& folder, bool map) {
+std::vector<RowDecoder> read_folder(ModelImpl& model, const fs::path& folder, bool map,
+                                    bool copies) {
   const Json json = read_config_file(folder);
   const JsonField config(json, display(folder / "config.json"));
   model.config = read_model_config(config);
-  FolderSource source(model, find_family(config), open_weight_files(folder, map));
+  FolderSource source(model, find_family(config), open_weight_files(folder, map), copies);
   // Fine-tuning can train the head apart from the embeddings and still leave the config tied.
   model.config.tied_head = model.config.tied_head && !source.has_own_head();
   model.weights = load_weights(model.config, source);
@@ -223,6 +262,17 @@ void load_folder(ModelImpl& model, const fs::path& folder, bool map) {
   if (file_present(folder / "adapter_config.json")) {
     ignored.emplace_back("adapter_config.json is ignored: the model runs without that adapter");
   }
+  return std::move(source.decoders);
+}
+
+}  // namespace
+
+void load_folder(ModelImpl& model, const fs::path& folder, bool map) {
+  read_folder(model, folder, map, true);
+}
+
+std::vector<RowDecoder> index_folder(ModelImpl& model, const fs::path& folder) {
+  return read_folder(model, folder, true, false);
 }
 
 }  // namespace drywood

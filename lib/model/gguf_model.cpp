@@ -5,9 +5,7 @@
 #include <cmath>
 #include <set>
 
-#include "base/checked.hpp"
 #include "base/finite.hpp"
-#include "base/memory.hpp"
 #include "format/file_diagnostics.hpp"
 #include "model/family.hpp"
 #include "model/gguf_config.hpp"
@@ -65,7 +63,9 @@ class GgufSource final : public WeightSource {
     return model_.matrices.emplace_back(std::move(named)).matrix;
   }
 
-  std::span<const float> vector(const TensorId& id, std::size_t size) override {
+  std::span<const float> vector(const TensorId& id, std::size_t rows,
+                                std::size_t columns) override {
+    const std::size_t size = rows * columns;
     const TensorPlace place = locate(id);
     const std::vector<float> all = take_vector(place.names[0], std::max(place.fused_rows, size));
     std::vector<float>& values = model_.converted.emplace_back(size);
@@ -146,13 +146,10 @@ class GgufSource final : public WeightSource {
   }
 
   static SharedBytes decode(const GgufMatrix& matrix) {
-    const auto buffer = std::make_shared<Buffer>(
-        checked_mul(checked_mul(matrix.rows, matrix.columns), sizeof(float)));
-    for (std::size_t row = 0; row < matrix.rows; ++row) {
-      matrix.decode_row(row, buffer->as<float>() + row * matrix.columns);
-    }
+    const auto read = [&](std::size_t row, float* out) { matrix.decode_row(row, out); };
+    SharedBytes floats = decode_rows(matrix.rows, matrix.columns, read);
     matrix.stored.release(matrix.stored.bytes);
-    return {buffer->bytes(), buffer};
+    return floats;
   }
 
   ModelImpl& model_;

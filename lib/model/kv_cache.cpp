@@ -44,7 +44,7 @@ Hash128 make_identity(const KvCacheImpl& cache) {
 std::size_t pages_for_context(const KvCacheImpl& cache) {
   const kv::PageGroups& groups = cache.layout.groups;
   const std::size_t blocks = ceil_div(cache.context, kv::page_tokens);
-  std::size_t pages = 0;
+  std::size_t pages = cache.layout.states.sequence_pages();
   for (std::size_t group = 0; group < groups.size(); ++group) {
     const std::size_t kept = groups.live_blocks(group, blocks, 0);
     pages += kept + groups.live_blocks(group, blocks - kept, default_chunk);
@@ -54,17 +54,18 @@ std::size_t pages_for_context(const KvCacheImpl& cache) {
 
 kv::PagePool make_pool(const KvCacheImpl& cache, const KvCacheOptions& options) {
   const KvLayout& layout = cache.layout;
+  const std::size_t least = layout.groups.size() + layout.states.sequence_pages();
   const auto by_default = [&] {
     const std::size_t affordable = affordable_kv_memory(cache.model.info()) / layout.page_bytes;
-    return std::min(pages_for_context(cache), std::max(affordable, layout.groups.size()));
+    return std::min(pages_for_context(cache), std::max(affordable, least));
   };
   const std::size_t pages = options.memory ? *options.memory / layout.page_bytes : by_default();
-  if (pages < layout.groups.size()) {
+  if (pages < least) {
     fail(ErrorCode::invalid_argument,
          "KV memory: expected at least {} bytes, which hold {} tokens, found {}",
-         layout.groups.size() * layout.page_bytes, kv::page_tokens, options.memory.value_or(0));
+         least * layout.page_bytes, kv::page_tokens, options.memory.value_or(0));
   }
-  return {layout.page_bytes, pages, layout.groups};
+  return {layout.page_bytes, pages, layout.groups, layout.states};
 }
 
 Sequence make_sequence(const std::shared_ptr<KvCacheImpl>& cache, kv::SequenceMemory pages,
@@ -111,7 +112,8 @@ KvCacheInfo KvCache::info() const noexcept {
           .page_tokens = kv::page_tokens,
           .page_bytes = impl_->pool.page_bytes(),
           .pages = impl_->pool.capacity(),
-          .used_pages = impl_->pool.used()};
+          .used_pages = impl_->pool.used(),
+          .state_pages = impl_->layout.states.sequence_pages()};
 }
 
 Sequence::Sequence(std::unique_ptr<SequenceImpl> impl) noexcept : impl_(std::move(impl)) {}

@@ -33,7 +33,8 @@ struct KvLayout {
   kv::PageGroups groups;
   std::vector<codec::KvBlock> blocks;   ///< For each group, the format of one head.
   std::vector<std::size_t> used_bytes;  ///< For each group, where the padding starts.
-  std::vector<Place> layers;
+  std::vector<Place> layers;  ///< One that shares keys and values has the place of its source.
+  kv::StateLayout states;
 };
 
 }  // namespace drywood

@@ -2,6 +2,7 @@
 #include <set>
 
 #include "base/access.hpp"
+#include "base/checked.hpp"
 #include "base/cpu.hpp"
 #include "base/error.hpp"
 #include "base/memory.hpp"
@@ -28,10 +29,15 @@ ModelInfo summarize(const ModelImpl& model, const ModelOptions& options) {
   const ModelConfig& config = model.config;
   const LayerSpec& first = config.layers.front();
   const WeightCount count = count_weights(model);
+  const ExpertsSpec& experts =
+      std::ranges::max_element(config.layers, {}, [](const LayerSpec& layer) {
+        return layer.experts.count;
+      })->experts;
+  const auto recurrent = std::ranges::count_if(config.layers, &LayerSpec::is_recurrent);
   return {.family = config.family,
           .layers = config.layers.size(),
           .hidden = config.hidden,
-          .ffn = first.ffn.width,
+          .ffn = first.ffn.width != 0 ? first.ffn.width : first.experts.width,
           .heads = first.attention.heads,
           .kv_heads = first.attention.kv_heads,
           .head_size = first.attention.head_size,
@@ -45,7 +51,11 @@ ModelInfo summarize(const ModelImpl& model, const ModelOptions& options) {
           .fingerprint = model.file ? model.file->fingerprint() : "",
           .stop_tokens = model.generation.stop_tokens,
           .sampling = model.generation.sampling,
-          .ignored_settings = model.generation.ignored_settings};
+          .ignored_settings = model.generation.ignored_settings,
+          .experts = experts.count,
+          .experts_used = experts.used,
+          .recurrent_layers = static_cast<std::size_t>(recurrent),
+          .active_parameters = count.active_parameters};
 }
 
 template <class Load>
@@ -68,12 +78,25 @@ Model make_model(std::string name, const ModelOptions& options, const Load& load
 
 }  // namespace
 
+SharedBytes decode_rows(std::size_t rows, std::size_t columns, const RowDecoder& decode) {
+  const auto buffer =
+      std::make_shared<Buffer>(checked_mul(checked_mul(rows, columns), sizeof(float)));
+  for (std::size_t row = 0; row < rows; ++row) decode(row, buffer->as<float>() + row * columns);
+  return {buffer->bytes(), buffer};
+}
+
 WeightCount count_weights(const ModelImpl& model) {
   WeightCount count;
   std::set<const float*> factors;  // Matrices with one input share them.
+  const auto add = [&](const TensorId& id, std::size_t weights) {
+    count.parameters += weights;
+    if (!id.part || (id.layer && *id.part < model.config.layers[*id.layer].experts.used)) {
+      count.active_parameters += weights;
+    }
+  };
   for (const auto& [id, matrix, stored] : model.matrices) {
     const std::size_t weights = matrix.rows * matrix.columns;
-    count.parameters += weights;
+    add(id, weights);
     count.bytes += codec::is_quantized(matrix.format)
                        ? codec::tile_bytes(matrix)
                        : weights * static_cast<std::size_t>(codec::format_bits(matrix.format) / 8);
@@ -82,7 +105,7 @@ WeightCount count_weights(const ModelImpl& model) {
     }
   }
   for (const NamedVector& named : model.vectors) {
-    count.parameters += named.values.size();
+    add(named.id, named.values.size());
     count.bytes += named.values.size_bytes();
   }
   return count;

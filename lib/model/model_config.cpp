@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <limits>
 
 #include "base/error.hpp"
@@ -13,7 +12,99 @@ namespace {
 
 constexpr std::array rope_prefixes{"rope_", "second_rope_"};
 
-/// All of a layer's spec but its window and RoPE, which the manifest keeps in lists.
+// In the order of their enums.
+constexpr std::array<std::string_view, 4> mixer_names{"attention", "convolution", "gated_delta",
+                                                      "mamba2"};
+constexpr std::array<std::string_view, 6> activation_names{"silu",         "gelu",    "gelu_erf",
+                                                           "clamped_silu", "sigmoid", "identity"};
+
+/// A field that a layer's overrides have only if it differs from its default. Exactly one of the
+/// pointers is set.
+struct OptionalField {
+  OptionalField(const char* name, bool& value) : key(name), flag(&value) {}
+  OptionalField(const char* name, float& value) : key(name), number(&value) {}
+  OptionalField(const char* name, std::size_t& value, std::size_t most)
+      : key(name), size(&value), limit(most) {}
+
+  Json to_json() const {
+    return flag != nullptr ? Json(*flag) : size != nullptr ? size_to_json(*size) : double{*number};
+  }
+  void read(const JsonField& field) const {
+    if (flag != nullptr) *flag = field.boolean();
+    if (number != nullptr) *number = positive_float(field);
+    if (size != nullptr) *size = field.integer(0, limit);
+  }
+
+  const char* key;
+  bool* flag = nullptr;
+  float* number = nullptr;
+  std::size_t* size = nullptr;
+  std::size_t limit = 0;
+};
+
+std::vector<OptionalField> optional_fields(LayerSpec& layer) {
+  AttentionSpec& attention = layer.attention;
+  RecurrentSpec& recurrent = layer.recurrent;
+  ExpertsSpec& experts = layer.experts;
+  return {{"value_norm", attention.value_norm},
+          {"keys_as_values", attention.keys_as_values},
+          {"output_gate", attention.output_gate},
+          {"sinks", attention.sinks},
+          {"shared_kv", attention.shared_kv, max_layers},
+          {"query_growth", attention.query_growth},
+          {"query_period", attention.query_period, max_context},
+          {"taps", recurrent.taps, codec::max_taps},
+          {"key_heads", recurrent.key_heads, max_heads},
+          {"key_size", recurrent.key_size, max_hidden},
+          {"value_heads", recurrent.value_heads, max_heads},
+          {"value_size", recurrent.value_size, max_hidden},
+          {"tiled_heads", recurrent.tiled_heads},
+          {"mixer_bias", recurrent.bias},
+          {"convolution_bias", recurrent.convolution_bias},
+          {"experts", experts.count, max_experts},
+          {"experts_used", experts.used, max_experts},
+          {"expert_width", experts.width, max_ffn},
+          {"router_sigmoid", experts.sigmoid},
+          {"router_unnormalized", experts.unnormalized},
+          {"router_scale", experts.scale},
+          {"router_bias", experts.router_bias},
+          {"selection_bias", experts.selection_bias},
+          {"shared_gate", experts.shared_gate},
+          {"expert_norms", experts.own_norms},
+          {"input_width", layer.input.width, max_hidden},
+          {"input_offset", layer.input.offset, max_ffn},
+          {"output_scale", layer.output_scale}};
+}
+
+void add_optional_keys(LayerSpec layer, Json::Object& keys) {
+  if (layer.is_recurrent()) {
+    keys.emplace_back("mixer", std::string(mixer_names[static_cast<std::size_t>(layer.mixer)]));
+  }
+  if (const Activation activation = layer.ffn.activation; activation > Activation::gelu) {
+    keys.emplace_back("activation",
+                      std::string(activation_names[static_cast<std::size_t>(activation)]));
+  }
+  LayerSpec plain;
+  const std::vector<OptionalField> defaults = optional_fields(plain);
+  const std::vector<OptionalField> fields = optional_fields(layer);
+  for (std::size_t i = 0; i < fields.size(); ++i) {
+    Json value = fields[i].to_json();
+    if (value.dump() != defaults[i].to_json().dump()) keys.emplace_back(fields[i].key, value);
+  }
+}
+
+template <class Enum>
+void read_name(const JsonField& field, std::span<const std::string_view> names, Enum& value) {
+  if (!field) return;
+  const auto found = std::ranges::find(names, field.string());
+  if (found == names.end()) {
+    fail(ErrorCode::unsupported, "{}: {} is not supported. Use a newer drywood", field.where(),
+         quote(field.string()));
+  }
+  value = static_cast<Enum>(found - names.begin());
+}
+
+/// The keys that every layer has, but for its window and RoPE, which the manifest keeps in lists.
 Json layer_to_json(const LayerSpec& layer) {
   const AttentionSpec& attention = layer.attention;
   return Json::Object{{"attention_scale", double{attention.scale}},
@@ -34,20 +125,27 @@ Json layer_to_json(const LayerSpec& layer) {
 /// A key of `own`, the layer's overrides, takes precedence over that of `shared`.
 LayerSpec layer_from_json(const JsonField& shared, const JsonField& own) {
   const auto key = [&](std::string_view name) { return own[name] ? own[name] : shared[name]; };
-  const LayerSpec layer{
-      .attention = {.heads = key("heads").integer(1, max_heads),
-                    .kv_heads = key("kv_heads").integer(1, max_heads),
-                    .head_size = key("head_size").integer(1, codec::max_head_size),
-                    .scale = positive_float(key("attention_scale")),
-                    .qkv_bias = key("qkv_bias").boolean(),
-                    .output_bias = key("output_bias").boolean(),
-                    .head_norms = key("head_norms").boolean()},
-      .ffn = {.width = key("ffn").integer(1, max_ffn),
-              .activation = key("gelu").boolean() ? Activation::gelu : Activation::silu,
-              .gated = !key("ungated_ffn").boolean(),
-              .bias = key("ffn_bias").boolean()},
-      .residual = {key("post_norms").boolean(), positive_or(key("residual_scale"), 1)}};
-  if (own) refuse_unknown_keys(own, layer_to_json(layer));
+  LayerSpec layer{.attention = {.heads = key("heads").integer(1, max_heads),
+                                .kv_heads = key("kv_heads").integer(1, max_heads),
+                                .head_size = key("head_size").integer(1, codec::max_head_size),
+                                .scale = positive_float(key("attention_scale")),
+                                .qkv_bias = key("qkv_bias").boolean(),
+                                .output_bias = key("output_bias").boolean(),
+                                .head_norms = key("head_norms").boolean()},
+                  .ffn = {.width = key("ffn").integer(0, max_ffn),
+                          .activation = key("gelu").boolean() ? Activation::gelu : Activation::silu,
+                          .gated = !key("ungated_ffn").boolean(),
+                          .bias = key("ffn_bias").boolean()},
+                  .residual = {key("post_norms").boolean(), positive_or(key("residual_scale"), 1)}};
+  if (!own) return layer;
+  read_name(own["mixer"], mixer_names, layer.mixer);
+  read_name(own["activation"], activation_names, layer.ffn.activation);
+  for (const OptionalField& field : optional_fields(layer)) {
+    if (own[field.key]) field.read(own[field.key]);
+  }
+  Json::Object known = *layer_to_json(layer).get<Json::Object>();
+  add_optional_keys(layer, known);
+  refuse_unknown_keys(own, std::move(known));
   return layer;
 }
 
@@ -60,7 +158,8 @@ bool scales_by_layer(std::span<const LayerSpec> layers) {
   return layers.size() > 1;
 }
 
-/// For each layer, the keys in which it differs from the first. Null if no layer differs.
+/// For each layer, its optional keys and those in which it differs from the first. Null if there
+/// are none.
 Json layer_overrides(std::span<const LayerSpec> layers) {
   const Json first = layer_to_json(layers[0]);
   const bool by_layer = scales_by_layer(layers);
@@ -70,6 +169,7 @@ Json layer_overrides(std::span<const LayerSpec> layers) {
     Json::Object keys = *layer_to_json(layer).get<Json::Object>();
     std::erase_if(
         keys, [&](const auto& key) { return key.second.dump() == first.find(key.first)->dump(); });
+    add_optional_keys(layer, keys);
     any = any || !keys.empty();
     return keys;
   });
@@ -82,46 +182,6 @@ std::vector<float> frequencies_from_json(const JsonField& field) {
     frequencies.push_back(item.number() == 0 ? 0 : positive_float(item));
   }
   return frequencies;
-}
-
-void check_attention(const AttentionSpec& spec, const Rope& rope, std::string_view name) {
-  if (spec.heads % spec.kv_heads != 0) {
-    fail(ErrorCode::corrupt, "{}: the {} attention heads are not a multiple of the {} KV heads",
-         name, spec.heads, spec.kv_heads);
-  }
-  const std::size_t size = spec.head_size;
-  if (size == 0 || size % codec::lanes != 0 || size > codec::max_head_size) {
-    fail(ErrorCode::unsupported,
-         "{}: expected a head size that is a multiple of {} up to {}, found {}", name, codec::lanes,
-         codec::max_head_size, size);
-  }
-  if (2 * rope.frequencies.size() > size) {
-    fail(ErrorCode::corrupt, "{}: RoPE rotates {} channels, but a head has {}", name,
-         2 * rope.frequencies.size(), size);
-  }
-}
-
-void check_rope(const Rope& rope, std::string_view name) {
-  if (2 * rope.frequencies.size() > codec::max_head_size) {
-    fail(ErrorCode::corrupt, "{}: RoPE rotates more channels than any head has", name);
-  }
-  if (!rope.long_frequencies.empty() &&
-      (rope.long_frequencies.size() != rope.frequencies.size() || rope.short_context == 0)) {
-    fail(ErrorCode::corrupt, "{}: LongRoPE needs two tables of one length and a short context",
-         name);
-  }
-  if (!std::isfinite(rope.scale) || rope.scale <= 0) {
-    fail(ErrorCode::corrupt, "{}: expected a finite RoPE scale above 0, found {}", name,
-         rope.scale);
-  }
-  // This keeps every angle in the range of `exact::sine_cosine`.
-  for (const std::vector<float>* table : {&rope.frequencies, &rope.long_frequencies}) {
-    for (const float frequency : *table) {
-      if (frequency >= 0 && frequency <= 4) continue;
-      fail(ErrorCode::unsupported, "{}: expected RoPE frequencies from 0 to 4, found {}", name,
-           frequency);
-    }
-  }
 }
 
 }  // namespace
@@ -159,14 +219,12 @@ void refuse_unknown_keys(const JsonField& field, const Json& known) {
   }
 }
 
-void check_config(const ModelConfig& config, std::string_view name) {
+double expert_share(const ModelConfig& config) noexcept {
   for (const LayerSpec& layer : config.layers) {
-    check_attention(layer.attention, config.ropes[layer.attention.rope], name);
+    if (layer.experts.count == 0) continue;
+    return static_cast<double>(layer.experts.used) / static_cast<double>(layer.experts.count);
   }
-  for (const Rope& rope : config.ropes) check_rope(rope, name);
-  if (!config.ropes[1].long_frequencies.empty()) {
-    fail(ErrorCode::unsupported, "{}: LongRoPE on sliding-window layers is not supported", name);
-  }
+  return 0;
 }
 
 // A file's fingerprint covers this text, so the order of the keys must not change. A key that not
@@ -215,6 +273,9 @@ Json config_to_json(const ModelConfig& config) {
   }
   if (layers[0].residual.scale != 1) object.push_back(shared("residual_scale"));
   if (config.logit_scale != 1) object.emplace_back("logit_scale", double{config.logit_scale});
+  if (config.layer_embedding_width != 0) {
+    object.emplace_back("layer_embedding_width", size_to_json(config.layer_embedding_width));
+  }
   if (Json overrides = layer_overrides(layers); !overrides.is_null()) {
     object.emplace_back("layer_overrides", std::move(overrides));
   }
@@ -234,6 +295,7 @@ ModelConfig config_from_json(const JsonField& field) {
   config.tied_head = field["tied_head"].boolean();
   config.logit_scale = positive_or(field["logit_scale"], 1);
   config.logit_cap = positive_or(field["logit_cap"], 0);
+  config.layer_embedding_width = size_or(field["layer_embedding_width"], max_ffn, 0);
 
   const std::size_t count = field["layers"].integer(1, max_layers);
   const std::vector<JsonField> windows = counted_items(field["windows"], count);

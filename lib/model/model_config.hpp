@@ -17,6 +17,7 @@ constexpr std::size_t max_layers = 1024;
 constexpr std::size_t max_heads = 1024;
 constexpr std::size_t max_hidden = std::size_t{1} << 16;
 constexpr std::size_t max_ffn = std::size_t{1} << 20;
+constexpr std::size_t max_experts = 1024;
 constexpr std::size_t max_vocabulary = std::size_t{1} << 22;
 constexpr std::size_t max_context = std::size_t{1} << 24;
 
@@ -39,18 +40,74 @@ struct AttentionSpec {
   float scale = 0;         ///< Multiplies the scores.
   bool qkv_bias = false;
   bool output_bias = false;
-  bool head_norms = false;  ///< Each query and key is normalized before RoPE.
+  bool head_norms = false;      ///< Each query and key is normalized before RoPE.
+  bool value_norm = false;      ///< Each value is normalized, without gains.
+  bool keys_as_values = false;  ///< What `value_norm` reads is the keys' projection.
+  bool output_gate = false;     ///< The heads' output is multiplied by sigmoid(mixer_gate x).
+  bool sinks = false;
+  /// If not 0, it has no keys and values of its own, and reads those of this many layers earlier.
+  std::size_t shared_kv = 0;
+  /// If not 0, queries are multiplied by 1 + query_growth * ln(1 + floor(position / query_period)).
+  float query_growth = 0;
+  std::size_t query_period = 0;
 
   std::size_t query_width() const noexcept { return heads * head_size; }
   std::size_t kv_width() const noexcept { return kv_heads * head_size; }
 };
 
-/// A dense feed-forward network: down(activation(gate x) * up x), or down(activation(up x)).
+enum class Mixer {
+  attention,
+  convolution,  ///< LFM2's: query * convolve(key * value).
+  gated_delta,  ///< Gated DeltaNet (Yang et al., 2024).
+  mamba2
+};
+
+/// A mixer other than attention. In Mamba's terms the keys are B, the queries C and the values x.
+struct RecurrentSpec {
+  std::size_t taps = 0;
+  std::size_t key_heads = 0;
+  std::size_t key_size = 0;
+  std::size_t value_heads = 0;
+  std::size_t value_size = 0;
+  bool tiled_heads = false;  ///< As in `RecurrenceOp`.
+  bool bias = false;         ///< Of the projections.
+  bool convolution_bias = false;
+
+  std::size_t key_width() const noexcept { return key_heads * key_size; }
+  std::size_t value_width() const noexcept { return value_heads * value_size; }
+  /// What passes through the convolution.
+  std::size_t channels() const noexcept { return 2 * key_width() + value_width(); }
+};
+
+/// A dense feed-forward network: down(activation(gate x) * up x), or down(activation(up x)). Beside
+/// experts it is the shared expert, and its width may be 0.
 struct FfnSpec {
   std::size_t width = 0;
   Activation activation = Activation::silu;
   bool gated = true;
   bool bias = false;
+};
+
+/// A mixture of experts, which have the activation and the biases of the `FfnSpec`.
+struct ExpertsSpec {
+  std::size_t count = 0;
+  std::size_t used = 0;  ///< By each token.
+  std::size_t width = 0;
+  bool sigmoid = false;         ///< It turns the router's logits into weights, in place of softmax.
+  bool unnormalized = false;    ///< The weights of the chosen experts are not divided by their sum.
+  float scale = 1;              ///< Multiplies the weights.
+  bool router_bias = false;     ///< It is added to the logits.
+  bool selection_bias = false;  ///< It counts for the choice of experts, but not for their weights.
+  bool shared_gate = false;     ///< The shared expert's output is multiplied by a sigmoid.
+  /// Gemma 4's form: the router, the experts and the shared expert each have norms of their own,
+  /// and each expert's weight has a learned factor.
+  bool own_norms = false;
+};
+
+/// A last sublayer, which adds a second embedding of the token, gated by the state.
+struct LayerInputSpec {
+  std::size_t width = 0;   ///< 0 if the layer has none.
+  std::size_t offset = 0;  ///< Where its part starts in a row of the per-layer embeddings.
 };
 
 /// How a sublayer's output y joins the residual stream: state += scale * post_norm(y).
@@ -67,6 +124,14 @@ struct LayerSpec {
   AttentionSpec attention{};
   FfnSpec ffn{};
   ResidualSpec residual{};
+  Mixer mixer = Mixer::attention;  ///< `attention` or `recurrent` describes it.
+  RecurrentSpec recurrent{};
+  ExpertsSpec experts{};
+  LayerInputSpec input{};
+  bool output_scale = false;  ///< It ends by multiplying the state by a learned number.
+
+  bool is_recurrent() const noexcept { return mixer != Mixer::attention; }
+  bool has_own_kv() const noexcept { return !is_recurrent() && attention.shared_kv == 0; }
 };
 
 struct ModelConfig {
@@ -79,7 +144,8 @@ struct ModelConfig {
   float norm_epsilon = 0;
   bool layer_norm = false;  ///< Every norm is LayerNorm with a bias, in place of RMSNorm.
   float embedding_scale = 1;
-  bool learned_positions = false;  ///< A position embedding is added to each token's.
+  bool learned_positions = false;         ///< A position embedding is added to each token's.
+  std::size_t layer_embedding_width = 0;  ///< Of the table that holds every layer's input.
   bool tied_head = false;
   float logit_scale = 1;
   float logit_cap = 0;            ///< If not 0, a scaled logit x becomes cap * tanh(x / cap).
@@ -87,6 +153,9 @@ struct ModelConfig {
   /// The embeddings and the head get 8 bits by default. Only quantizing needs it; it is not stored.
   bool sensitive_embeddings = false;
 };
+
+/// The share of a layer's experts that one token uses, or 0 for a model without experts.
+double expert_share(const ModelConfig& config) noexcept;
 
 /// Throws if the fields, each within its limit, do not fit together or do not suit the kernels.
 void check_config(const ModelConfig& config, std::string_view name);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -47,14 +48,25 @@ using detail::ModelImpl;
 
 struct WeightCount {
   std::uint64_t parameters = 0;
-  std::uint64_t bytes = 0;  ///< Scales, column factors and norms included.
+  std::uint64_t active_parameters = 0;  ///< As in `ModelInfo`.
+  std::uint64_t bytes = 0;              ///< Scales, column factors and norms included.
 };
 
 /// Reads only formats and shapes, so it also serves the plan of a file.
 WeightCount count_weights(const ModelImpl& model);
 
+/// Writes one row of a matrix as floats.
+using RowDecoder = std::function<void(std::size_t row, float* out)>;
+
+/// The whole matrix in memory, as f32.
+SharedBytes decode_rows(std::size_t rows, std::size_t columns, const RowDecoder& decode);
+
 /// Each of these fills the members that come before `info`.
 void load_folder(ModelImpl& model, const std::filesystem::path& folder, bool map);
 void load_dw(ModelImpl& model, const SharedBytes& bytes, const std::filesystem::path& path = {});
+
+/// As `load_folder`, but copies no matrix into memory: one that no view describes has no data. The
+/// result reads each of `model.matrices`.
+std::vector<RowDecoder> index_folder(ModelImpl& model, const std::filesystem::path& folder);
 
 }  // namespace drywood

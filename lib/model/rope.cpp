@@ -49,10 +49,10 @@ double scaling_factor(const RopeConfig& source) {
 std::size_t rotated_pairs(const RopeConfig& source, std::size_t head_size) {
   const JsonField nested = nested_key(source, "partial_rotary_factor");
   const JsonField field = nested ? nested : source.config["partial_rotary_factor"];
-  const double fraction = field.number_or(1);
+  const double fraction = field.number_or(source.rotated_share.value_or(1));
   if (fraction == 1) return head_size / 2;
-  if (!source.phi) {
-    fail(ErrorCode::unsupported, "{}: a factor other than 1 is supported only for phi3",
+  if (!source.rotated_share && rope_kind(source) != "proportional") {
+    fail(ErrorCode::unsupported, "{}: a factor other than 1 is not supported for this family",
          field.where());
   }
   const auto channels =
@@ -84,10 +84,6 @@ void apply_llama3(const RopeConfig& source, Rope& rope) {
 
 void apply_yarn(const RopeConfig& source, double theta, Rope& rope) {
   const JsonField& field = source.parameters;
-  if (field["mscale"] && field["mscale_all_dim"]) {
-    fail(ErrorCode::unsupported, "{}: YaRN with mscale and mscale_all_dim is not supported",
-         field.where());
-  }
   if (theta <= 1)
     fail(ErrorCode::corrupt, "{}: expected a rope_theta above 1, found {}", field.where(), theta);
   const auto pairs = static_cast<double>(rope.frequencies.size());
@@ -107,8 +103,11 @@ void apply_yarn(const RopeConfig& source, double theta, Rope& rope) {
     interpolate(rope.frequencies[i], factor,
                 1 - std::clamp((static_cast<double>(i) - low) / (high - low), 0.0, 1.0));
   }
-  rope.scale = positive_or(field["attention_factor"],
-                           static_cast<float>(1 + 0.1 * exact::log(std::max(factor, 1.0))));
+  const auto growth = [&](double by) { return 1 + 0.1 * by * exact::log(std::max(factor, 1.0)); };
+  const double over = field["mscale"].number_or(0);
+  const double under = field["mscale_all_dim"].number_or(0);
+  const double scale = over != 0 && under != 0 ? growth(over) / growth(under) : growth(1);
+  rope.scale = positive_or(field["attention_factor"], static_cast<float>(scale));
 }
 
 void apply_longrope(const RopeConfig& source, Rope& rope) {
@@ -137,16 +136,20 @@ JsonField rope_parameters(const JsonField& config, const JsonField& newer) {
 
 Rope read_rope(const RopeConfig& source, std::size_t head_size) {
   const double theta = positive_or(nested_key(source, "rope_theta"), source.theta);
-  const std::size_t pairs = rotated_pairs(source, head_size);
+  const std::string kind = rope_kind(source);
+  const std::size_t rotated = rotated_pairs(source, head_size);
+  // Proportional RoPE keeps the whole head's pairs and exponents, and leaves the slow pairs still.
+  const std::size_t pairs = kind == "proportional" ? head_size / 2 : rotated;
   Rope rope;
-  for (std::size_t i = 0; i < pairs; ++i) {
+  for (std::size_t i = 0; i < rotated; ++i) {
     // This rounds to float where transformers does, because the position multiplies any difference.
     const float exponent = static_cast<float>(i) / static_cast<float>(pairs);
     rope.frequencies.push_back(1 / static_cast<float>(exact::exp(exponent * exact::log(theta))));
   }
-  const std::string kind = rope_kind(source);
-  if (kind == "linear") {
-    const double factor = positive_float(source.parameters["factor"]);
+  rope.frequencies.resize(pairs);
+  if (kind == "linear" || kind == "proportional") {
+    const JsonField field = source.parameters["factor"];
+    const double factor = kind == "linear" ? positive_float(field) : positive_or(field, 1);
     for (float& frequency : rope.frequencies) interpolate(frequency, factor);
   } else if (kind == "llama3") {
     apply_llama3(source, rope);
@@ -155,10 +158,10 @@ Rope read_rope(const RopeConfig& source, std::size_t head_size) {
   } else if (kind == "longrope") {
     apply_longrope(source, rope);
   } else if (kind != "default") {
-    fail(
-        ErrorCode::unsupported,
-        "{}: the RoPE kind {} is not supported. Supported: default, linear, llama3, yarn, longrope",
-        source.parameters.where(), quote(kind));
+    fail(ErrorCode::unsupported,
+         "{}: the RoPE kind {} is not supported. Supported: default, linear, llama3, yarn, "
+         "longrope, proportional",
+         source.parameters.where(), quote(kind));
   }
   return rope;
 }
@@ -173,7 +176,9 @@ std::size_t rope_context(const RopeConfig& source) {
 void rope_rotations(std::span<const float> frequencies, float scale, std::size_t position,
                     float* out) noexcept {
   for (std::size_t i = 0; i < frequencies.size(); ++i) {
-    const auto angle = exact::sine_cosine(static_cast<float>(position) * frequencies[i]);
+    const auto angle = frequencies[i] == 0
+                           ? exact::SineCosine{0, 1}
+                           : exact::sine_cosine(static_cast<float>(position) * frequencies[i]);
     out[i] = static_cast<float>(angle.cosine) * scale;
     out[frequencies.size() + i] = static_cast<float>(angle.sine) * scale;
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
 
 #include "model/model_config.hpp"
@@ -14,8 +15,9 @@ struct RopeConfig {
   JsonField parameters;
   float theta;          ///< The base, unless `parameters` or `rope_parameters` gives one.
   std::size_t context;  ///< `max_position_embeddings`.
-  /// Phi-3 may rotate only a part of each head, and also calls LongRoPE "su" and "yarn".
-  bool phi = false;
+  bool phi = false;     ///< Phi-3 also calls LongRoPE "su" and "yarn".
+  /// For a family that may rotate only a part of each head, the default `partial_rotary_factor`.
+  std::optional<double> rotated_share{};
 };
 
 /// Returns `rope_scaling` if the config has it, or else `newer`.

@@ -36,19 +36,28 @@ void require_model_features(const ModelImpl& model, const Backend& backend) {
     check(matrix.column_stride != 0, features.column_strides, "weights stored by column");
   }
   check(model.config.layer_norm, features.layer_norm, "LayerNorm");
-  for (const auto& [attention, ffn, residual] : model.config.layers) {
-    check(attention.window != 0, features.windows, "sliding windows");
-    check(attention.head_norms, features.head_norms, "norms of queries and keys");
-    check(ffn.activation == Activation::gelu, features.gelu, "GELU");
-    check(!ffn.gated, features.ungated_ffn, "a feed-forward layer without a gate");
-    check(residual.post_norm, features.ffn_out, "a norm after the feed-forward layer");
+  for (const LayerSpec& layer : model.config.layers) {
+    check(layer.attention.window != 0, features.windows, "sliding windows");
+    check(layer.attention.head_norms, features.head_norms, "norms of queries and keys");
+    check(layer.is_recurrent(), features.head_norms, "norms in place");
+    check(layer.ffn.activation == Activation::gelu, features.gelu, "GELU");
+    check(!layer.ffn.gated, features.ungated_ffn, "a feed-forward layer without a gate");
+    check(layer.residual.post_norm, features.ffn_out, "a norm after the feed-forward layer");
   }
+}
+
+bool needs_version_2_operations(const LayerSpec& layer) noexcept {
+  return layer.is_recurrent() || layer.attention.sinks || layer.attention.output_gate ||
+         layer.attention.head_size > max_version_1_head_size || layer.experts.shared_gate ||
+         layer.ffn.activation > Activation::gelu;
 }
 
 std::shared_ptr<Backend> choose_backend(const ModelImpl& model, std::shared_ptr<Backend> backend) {
   if (!backend) backend = unwrap(make_backend({.isa = model.info.quantized ? "" : "reference"}));
   require_model_features(model, *backend);
-  return needs_version_2(model) ? with_version_2_fallback(std::move(backend)) : backend;
+  const bool is_new = needs_version_2(model) ||
+                      std::ranges::any_of(model.config.layers, needs_version_2_operations);
+  return is_new ? with_version_2_fallback(std::move(backend)) : backend;
 }
 
 std::size_t choose_chunk(std::size_t chunk) {
@@ -112,6 +121,21 @@ std::size_t choose_pass(const kv::PagePool& pool, std::span<const Item> items, s
   return rows;
 }
 
+/// Brings a sequence's older recurrent state up to date, and announces the item's tokens. Those
+/// after the first with logits are taken for a draft, unless they are too many to be one.
+template <class Item>
+void begin_states(Decoder& decoder, const KvLayout& layout, const Item& item) {
+  kv::RecurrentMemory& states = pages_of(item).states();
+  const std::size_t size = pages_of(item).size();
+  if (const std::optional<kv::StatePass> due = states.catch_up(size)) {
+    decoder.replay(layout, *due);
+    states.caught_up(*due);
+  }
+  const std::size_t end = size + item.tokens.size();
+  const bool has_draft = item.logits > 1 && item.logits <= kv::undo_tokens;
+  states.begin(size, has_draft ? end + 1 - item.logits : end, end);
+}
+
 /// Pages are taken first and lengths committed last, so a failure leaves the tokens as they were.
 template <class Item>
 void run_items(RunnerImpl& runner, const detail::KvCacheImpl& cache, std::span<const Item> items,
@@ -130,10 +154,17 @@ void run_items(RunnerImpl& runner, const detail::KvCacheImpl& cache, std::span<c
     for (const Item& item : items) pages_of(item).reserve(item.tokens.size(), pass);
     float* out = logits.data();
     for (const Item& item : items) {
-      const kv::SequenceMemory& sequence = pages_of(item);
-      for (std::size_t i = 0; i < item.tokens.size(); ++i) {
-        decoder.add(item.tokens[i], sequence.tables(), sequence.size() + i,
-                    i + item.logits >= item.tokens.size());
+      kv::SequenceMemory& sequence = pages_of(item);
+      begin_states(decoder, cache.layout, item);
+      for (std::size_t i = 0; i < item.tokens.size();) {
+        const std::size_t first = sequence.size() + i;
+        for (; i < item.tokens.size() && decoder.rows() < pass; ++i) {
+          decoder.add(item.tokens[i], sequence.tables(), sequence.size() + i,
+                      i + item.logits >= item.tokens.size());
+        }
+        if (sequence.states().in_use()) {
+          decoder.add_states(sequence.states().next_pass(first, sequence.size() + i));
+        }
         if (decoder.rows() == pass) out = decoder.run(cache.layout, out);
       }
     }

@@ -69,7 +69,8 @@ bool PageOrigin::verify() const {
   if (doubtful) return false;
   if (!model) return true;
   const std::optional<DwFile>& file = Access::impl(*model)->file;
-  return file && std::ranges::all_of(file->checked_tensors(), &DwFile::CheckedTensor::intact) &&
+  return file &&
+         std::ranges::all_of(file->checked_tensors(), &DwFile::CheckedTensor::intact_if_used) &&
          file->unrepaired_since(repair_epoch);
 }
 
@@ -79,7 +80,7 @@ store::SnapshotTarget snapshot_target(const detail::KvCacheImpl& cache, const Ha
   return {info.fingerprint,
           info.vocabulary,
           identity,
-          {layout.blocks, layout.page_bytes, layout.groups}};
+          {layout.blocks, layout.page_bytes, layout.groups, layout.states}};
 }
 
 Result<std::vector<std::byte>> Sequence::save() const {

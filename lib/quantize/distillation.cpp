@@ -20,7 +20,8 @@ class ListedWeights final : public WeightSource {
   Matrix matrix(const TensorId& /*id*/, std::size_t /*rows*/, std::size_t /*columns*/) override {
     return model_.matrices.at(matrices_++).matrix;
   }
-  std::span<const float> vector(const TensorId& /*id*/, std::size_t /*size*/) override {
+  std::span<const float> vector(const TensorId& /*id*/, std::size_t /*rows*/,
+                                std::size_t /*columns*/) override {
     return model_.vectors.at(vectors_++).values;
   }
 

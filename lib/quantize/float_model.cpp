@@ -34,6 +34,11 @@ FloatModel::FloatModel(const std::filesystem::path& source) {
     indexed->name = display(source);
     gguf_ = index_gguf(*indexed, open_gguf(source, true));
     model_ = std::move(indexed);
+  } else if (std::error_code ignored; std::filesystem::is_directory(source, ignored)) {
+    auto indexed = std::make_shared<ModelImpl>();
+    indexed->name = display(source);
+    decoders_ = index_folder(*indexed, source);
+    model_ = std::move(indexed);
   } else {
     const Model opened = unwrap(Model::open(source));
     model_ = Access::impl(opened);
@@ -49,7 +54,9 @@ FloatModel::FloatModel(const std::filesystem::path& source) {
 
 void FloatModel::read_row(std::size_t index, std::size_t row, float* out) const {
   const NamedMatrix& named = model_->matrices[index];
-  if (gguf_.empty()) {
+  if (!decoders_.empty()) {
+    decoders_[index](row, out);
+  } else if (gguf_.empty()) {
     codec::decode_row(named.matrix, row, out);
   } else {
     gguf_[index].decode_row(row, out);

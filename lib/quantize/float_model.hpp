@@ -41,6 +41,7 @@ class FloatModel {
  private:
   std::shared_ptr<const ModelImpl> model_;
   std::vector<GgufMatrix> gguf_;
+  std::vector<RowDecoder> decoders_;  ///< For a folder.
 };
 
 /// Where a matrix stands in `model.matrices`.

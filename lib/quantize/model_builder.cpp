@@ -70,9 +70,10 @@ Matrix ModelBuilder::matrix(const TensorId& id, std::size_t rows, std::size_t co
 }
 
 /// The bias of a pruned matrix is only cut short here. Fitting the matrix replaces it.
-std::span<const float> ModelBuilder::vector(const TensorId& id, std::size_t size) {
+std::span<const float> ModelBuilder::vector(const TensorId& id, std::size_t rows,
+                                            std::size_t columns) {
   const auto whole = std::ranges::find(source_.vectors, source_id(id), &NamedVector::id);
-  model_.vectors.push_back({id, whole->values.first(size)});
+  model_.vectors.push_back({id, whole->values.first(rows * columns)});
   return model_.vectors.back().values;
 }
 

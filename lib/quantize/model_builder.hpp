@@ -36,7 +36,7 @@ class ModelBuilder final : private WeightSource {
 
  private:
   Matrix matrix(const TensorId& id, std::size_t rows, std::size_t columns) override;
-  std::span<const float> vector(const TensorId& id, std::size_t size) override;
+  std::span<const float> vector(const TensorId& id, std::size_t rows, std::size_t columns) override;
 
   const ModelImpl& source_;
   std::vector<std::size_t> kept_;

@@ -60,8 +60,8 @@ KernelSet with_fault(int fault) {
       };
       break;
     default:
-      set.merge_segments = [](auto partials, auto count, auto size, auto out) {
-        portable_kernels.merge_segments(partials, count, size, out);
+      set.merge_segments = [](auto partials, auto count, auto size, auto sink, auto out) {
+        portable_kernels.merge_segments(partials, count, size, sink, out);
         nudge(*out);
       };
   }

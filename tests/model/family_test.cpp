@@ -21,12 +21,7 @@ using namespace drywood::test;
 namespace {
 
 Result<ModelConfig> try_describe(const Json& json) {
-  return guard([&] {
-    const JsonField config(json, "config.json");
-    ModelConfig model = find_family(config).read_config(config);
-    check_config(model, "config.json");
-    return model;
-  });
+  return guard([&] { return read_model_config(JsonField(json, "config.json")); });
 }
 
 /// A config with the sizes that have no default, and `members`.
@@ -44,8 +39,9 @@ struct CountingSource final : WeightSource {
     count += rows * columns;
     return {};
   }
-  std::span<const float> vector(const TensorId& /*id*/, std::size_t size) override {
-    count += size;
+  std::span<const float> vector(const TensorId& /*id*/, std::size_t rows,
+                                std::size_t columns) override {
+    count += rows * columns;
     return {};
   }
   std::uint64_t count = 0;
@@ -136,8 +132,6 @@ TEST_CASE("a config that asks for what is not supported, or contradicts itself, 
   refused("gemma3", "", corrupt, "text_config");
   refused("llama", R"("rope_parameters":{"full_attention":{}},)", corrupt, "for all layers");
   refused("llama", R"("partial_rotary_factor":0.5,)", unsupported, "partial_rotary_factor");
-  refused("llama", R"("rope_scaling":{"type":"yarn","mscale":1,"mscale_all_dim":1},)", unsupported,
-          "mscale");
   refused("llama", R"("rope_scaling":{"factor":4},)", corrupt, "no rope_type");
   refused("mistral", R"("sliding_window":0,)", corrupt, "sliding_window");
   refused("qwen2", R"("layer_types":["full_attention"],)", corrupt, "expected 6 entries, found 1");
@@ -145,34 +139,35 @@ TEST_CASE("a config that asks for what is not supported, or contradicts itself, 
           "\"linear_attention\"");
   refused("phi3", R"("partial_rotary_factor":0.1,)", corrupt, "even");
   refused("phi3", R"("rope_scaling":{"type":"su","long_factor":[1]},)", corrupt, "16 entries");
+  refused("granitemoehybrid", R"("mamba_n_heads":32,)", unsupported, "without any attention layer");
+  refused("granitemoehybrid", R"("time_step_limit":[0,100],)", unsupported, "time_step_limit");
+  refused("granitemoehybrid", R"("position_embedding_type":"alibi",)", unsupported, "\"alibi\"");
+  refused("granitemoe", R"("num_experts_per_tok":9,)", corrupt, "1 to 8 experts, found 9");
+  refused("qwen3_moe", R"("num_experts":5000,)", corrupt, "num_experts");
+  refused("qwen3_5_text", R"("linear_num_value_heads":24,)", corrupt, "not a multiple");
+  refused("qwen3_5_text", R"("linear_key_head_dim":24,)", unsupported, "multiple of 16");
+  refused("lfm2", R"("full_attn_idxs":[1],"conv_L_cache":17,)", unsupported, "1 to 16 taps");
+  refused("gemma4_text", R"("num_kv_shared_layers":2,)", corrupt, "no earlier layer");
+  refused("gemma4_text", R"("use_bidirectional_attention":"all",)", unsupported, "causal");
+  refused("gpt_oss", R"("swiglu_limit":9,)", unsupported, "swiglu_limit");
+  refused("mistral3", R"("text_config":{"model_type":"other"},)", unsupported, "around \"other\"");
   refused("gpt2", R"("n_layer":1,"n_embd":100,"n_head":3,)", corrupt, "a multiple of n_head");
 }
 
-TEST_CASE("a hybrid Granite is read only if it has attention alone and no experts") {
+TEST_CASE("a hybrid Granite has RoPE, Mamba layers and experts only as its config says") {
   const auto hybrid = [](const char* types, const char* members) {
-    return describe_sparse(
+    return unwrap(describe_sparse(
         "granitemoehybrid",
-        format_text(R"("num_hidden_layers":2,"layer_types":{},{})", types, members));
+        format_text(R"("num_hidden_layers":2,"layer_types":{},{})", types, members)));
   };
-  const char* attention = R"(["attention","full_attention"])";
-  const ModelConfig dense =
-      unwrap(hybrid(attention, R"("num_local_experts":0,"position_embedding_type":"rope",)"));
+  const ModelConfig dense = hybrid(R"(["attention","full_attention"])",
+                                   R"("num_local_experts":0,"position_embedding_type":"rope",)");
   CHECK(dense.ropes[0].frequencies == unwrap(describe_sparse("llama", "")).ropes[0].frequencies);
-  CHECK(dense.layers[1].ffn.width == 1024);
-  CHECK(unwrap(hybrid(attention, R"("num_local_experts":0,)")).ropes[0].frequencies.empty());
-
-  const ErrorCode unsupported = ErrorCode::unsupported;
-  require_error(hybrid(R"(["attention","mamba"])", R"("num_local_experts":0,)"), unsupported,
-                "Mamba layers");
-  require_error(hybrid("null", R"("num_local_experts":0,)"), unsupported, "Mamba layers");
-  require_error(hybrid(attention, R"("num_local_experts":64,)"), unsupported, "experts are not");
-  require_error(hybrid(attention, ""), unsupported, "experts are not");
-  require_error(hybrid(attention, R"("num_local_experts":0,"position_embedding_type":"alibi",)"),
-                unsupported, "\"alibi\"");
-  if (const auto data = test_data()) {
-    const Json published = read_json_file(*data / "newer-families/granite-4.0-h-tiny/config.json");
-    require_error(try_describe(published), unsupported, "Mamba layers");
-  }
+  CHECK((dense.layers[1].ffn.width == 1024 && dense.layers[1].experts.count == 0));
+  const ModelConfig mixed = hybrid(R"(["attention","linear_attention"])",
+                                   R"("time_step_limit":[0.0,{"__float__":"Infinity"}],)");
+  CHECK(mixed.ropes[0].frequencies.empty());
+  CHECK((mixed.layers[1].mixer == Mixer::mamba2 && mixed.layers[1].experts.count == 8));
 }
 
 TEST_CASE("rope_scaling keeps the base that rope_parameters gives") {

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 
 def variants(program: str) -> list[str]:
@@ -21,9 +21,17 @@ def variants(program: str) -> list[str]:
 
 def sample(name: str, length: int) -> dict[str, object]:
     """A few logits at a few positions, after the tokens that model_test.cpp makes the same way."""
-    model = AutoModelForCausalLM.from_pretrained(
-        name, dtype=torch.float32, attn_implementation="eager"
+    wrapped = hasattr(AutoConfig.from_pretrained(name), "vision_config")
+    model, loading = (
+        AutoModelForImageTextToText if wrapped else AutoModelForCausalLM
+    ).from_pretrained(
+        name, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
     )
+    # A tensor under a wrong name would leave transformers with random weights in its place.
+    towers = ("vision", "visual", "multi_modal")
+    missing = [key for key in loading["missing_keys"] if not any(part in key for part in towers)]
+    if missing:
+        raise ValueError(f"{name} lacks {missing}")
     vocabulary = model.config.get_text_config().vocab_size
     tokens = [(i * i * 37 + i * 1009 + 11) % vocabulary for i in range(length)]
     with torch.no_grad():

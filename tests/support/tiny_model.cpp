@@ -1,83 +1,18 @@
 #include "support/tiny_model.hpp"
 
-#include <bit>
 #include <vector>
 
 #include "base/access.hpp"
 #include "base/error.hpp"
-#include "base/exact_math.hpp"
 #include "base/utf8.hpp"
 #include "drywood/quantizer.hpp"
 #include "format/json.hpp"
 #include "model/dw_model.hpp"
 #include "support/files.hpp"
-#include "support/random.hpp"
+#include "support/tiny_weights.hpp"
 
 namespace drywood::test {
 namespace {
-
-class TinyWeights {
- public:
-  explicit TinyWeights(const TinyConfig& config)
-      : config_(config), random_(config.seed), shards_(config.shards) {}
-
-  /// Values are `offset` plus up to 127 steps of `step` either way. `columns` is 0 for a vector.
-  void add(const std::string& name, std::size_t rows, std::size_t columns, float step,
-           float offset = 0) {
-    const std::size_t index = count_++ % shards_.size();
-    Shard& shard = shards_[index];
-    const std::size_t begin = shard.data.size();
-    const std::size_t range = offset == 0 ? 127 : 32;
-    for (std::size_t i = 0; i < rows * (columns == 0 ? 1 : columns); ++i) {
-      const std::size_t draws = config_.bell && columns != 0 ? 4 : 1;
-      std::size_t sum = 0;
-      for (std::size_t draw = 0; draw < draws; ++draw) sum += random_.below(2 * range + 1);
-      const std::size_t mean = sum / draws;
-      const float value = offset + (static_cast<float>(mean) - static_cast<float>(range)) * step;
-      const auto wide = std::bit_cast<std::uint32_t>(value);
-      const std::uint32_t bits = config_.dtype == "F32"   ? wide
-                                 : config_.dtype == "F16" ? exact::to_half(value)
-                                                          : wide >> 16;
-      shard.data.append(reinterpret_cast<const char*>(&bits), config_.dtype == "F32" ? 4 : 2);
-    }
-    shard.header += format_text(
-        R"(,"{}":{{"dtype":"{}","shape":[{}{}],"data_offsets":[{},{}]}})", name, config_.dtype,
-        rows, columns == 0 ? "" : format_text(",{}", columns), begin, shard.data.size());
-    weight_map_.emplace_back(name, file_name(index));
-  }
-
-  void write(const std::filesystem::path& folder) const {
-    for (std::size_t i = 0; i < shards_.size(); ++i) {
-      // Padded to an odd length, as real files can have their tensors at any address.
-      std::string header = R"({"__metadata__":{"format":"pt"})" + shards_[i].header + "}";
-      if (header.size() % 2 == 0) header += ' ';
-      const std::uint64_t size = header.size();
-      write_file(folder / file_name(i),
-                 std::string(reinterpret_cast<const char*>(&size), 8) + header + shards_[i].data);
-    }
-    if (shards_.size() == 1) return;
-    write_file(
-        folder / "model.safetensors.index.json",
-        Json(Json::Object{{"metadata", Json::Object{}}, {"weight_map", weight_map_}}).dump());
-  }
-
- private:
-  struct Shard {
-    std::string header;
-    std::string data;
-  };
-
-  std::string file_name(std::size_t shard) const {
-    if (shards_.size() == 1) return "model.safetensors";
-    return format_text("model-{:05}-of-{:05}.safetensors", shard + 1, shards_.size());
-  }
-
-  const TinyConfig& config_;
-  Random random_;
-  std::vector<Shard> shards_;
-  Json::Object weight_map_;
-  std::size_t count_ = 0;
-};
 
 void add_gpt2_weights(TinyWeights& weights, const TinyConfig& c) {
   const std::string root = c.tied ? "" : "transformer.";  // Both spellings are in use.
@@ -105,9 +40,8 @@ void add_gpt2_weights(TinyWeights& weights, const TinyConfig& c) {
 }
 
 void add_llama_like_weights(TinyWeights& weights, const TinyConfig& c) {
-  const bool gemma = c.family.starts_with("gemma3");
-  const bool hybrid = c.family == "granitemoehybrid";
-  const std::string root = c.family == "gemma3" ? "language_model." : "";
+  const bool gemma = c.family == "gemma3_text";
+  const std::string root = c.wrapper.empty() ? "" : "language_model.";
   const auto norm = [&](const std::string& name, std::size_t size) {
     weights.add(name + ".weight", size, 0, gemma ? 1.0F / 256 : 1.0F / 64, gemma ? 0 : 1);
   };
@@ -141,13 +75,11 @@ void add_llama_like_weights(TinyWeights& weights, const TinyConfig& c) {
     }
     if (c.family == "phi3") {
       linear(layer + "mlp.gate_up_proj", 2 * c.ffn, c.hidden);
-    } else if (hybrid) {
-      linear(layer + "shared_mlp.input_linear", 2 * c.ffn, c.hidden);
     } else {
       linear(layer + "mlp.gate_proj", c.ffn, c.hidden);
       linear(layer + "mlp.up_proj", c.ffn, c.hidden);
     }
-    linear(layer + (hybrid ? "shared_mlp.output_linear" : "mlp.down_proj"), c.hidden, c.ffn);
+    linear(layer + "mlp.down_proj", c.hidden, c.ffn);
   }
   norm(root + "model.norm", c.hidden);
   if (!c.tied) weights.add(root + "lm_head.weight", c.vocabulary, c.hidden, 1.0F / 256);
@@ -163,14 +95,17 @@ std::string tiny_config_text(const TinyConfig& c) {
                         R"("max_position_embeddings":{},"attention_bias":{},"mlp_bias":{},)",
                         c.layers, c.hidden, c.ffn, c.heads, c.kv_heads, c.head_size, c.context,
                         c.bias, c.bias);
-  const bool wrapped = c.family == "gemma3";
-  const std::string text = format_text(
+  return format_text(
       R"({{"model_type":"{}",{}"vocab_size":{},"tie_word_embeddings":{},{}"eos_token_id":2}})",
-      wrapped ? "gemma3_text" : c.family, sizes, c.vocabulary, c.tied, c.extra);
-  if (!wrapped) return text;
-  return format_text(R"({{"model_type":"gemma3","text_config":{},"vision_config":{{)"
-                     R"("num_hidden_layers":1,"hidden_size":24,"intermediate_size":8}}}})",
-                     text);
+      c.family, sizes, c.vocabulary, c.tied, c.extra);
+}
+
+/// The image tower is small, since transformers makes it though it has no weights here.
+std::string wrapped(const TinyConfig& c, const std::string& text) {
+  return format_text(R"({{"model_type":"{}","text_config":{},"tie_word_embeddings":{},)"
+                     R"("vision_config":{{"num_hidden_layers":1,"depth":1,"hidden_size":192,)"
+                     R"("intermediate_size":8}}}})",
+                     c.wrapper, text, c.tied);
 }
 
 void write_tiny_tokenizer(const std::filesystem::path& folder) {
@@ -206,9 +141,13 @@ void write_tiny_tokenizer(const std::filesystem::path& folder) {
 
 void write_tiny_model(const std::filesystem::path& folder, const TinyConfig& config) {
   std::filesystem::create_directories(folder);
-  write_file(folder / "config.json", tiny_config_text(config));
+  const std::string text = tiny_config_text(config);
+  write_file(folder / "config.json", config.wrapper.empty() ? text : wrapped(config, text));
   TinyWeights weights(config);
-  (config.family == "gpt2" ? add_gpt2_weights : add_llama_like_weights)(weights, config);
+  const Json json = parse_json(text, "config.json");
+  if (!add_newer_weights(weights, config, JsonField(json, "config.json"))) {
+    (config.family == "gpt2" ? add_gpt2_weights : add_llama_like_weights)(weights, config);
+  }
   weights.write(folder);
   write_tiny_tokenizer(folder);
   if (!config.chat_template.empty())

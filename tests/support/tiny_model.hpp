@@ -32,6 +32,7 @@ struct TinyConfig {
   std::uint64_t seed = 1;
   bool bell = false;  ///< Matrices have bell-shaped values, as real ones do, instead of even ones.
   std::string chat_template{};  ///< In place of ChatML.
+  std::string wrapper{};        ///< The `model_type` of a multimodal model around this one.
 };
 
 /// The names of the models in tiny_variants.cpp, which cover every family.

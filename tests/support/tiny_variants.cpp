@@ -45,7 +45,12 @@ std::vector<std::pair<std::string, TinyConfig>> tiny_variants() {
       R"("rope_local_base_freq":500.0,"rope_scaling":{"rope_type":"linear","factor":8.0},)"
       R"("final_logit_softcapping":5.0,)");
   add("gemma3-wrapped",
-      {.family = "gemma3", .heads = 2, .kv_heads = 1, .head_size = 256, .tied = true},
+      {.family = "gemma3_text",
+       .heads = 2,
+       .kv_heads = 1,
+       .head_size = 256,
+       .tied = true,
+       .wrapper = "gemma3"},
       R"("sliding_window":64,"layer_types":["full_attention","sliding_attention"],)"
       R"("rope_parameters":{"sliding_attention":{"rope_type":"default","rope_theta":700.0},)"
       R"("full_attention":{"rope_type":"linear","factor":4.0,"rope_theta":50000.0}},)");
@@ -70,6 +75,67 @@ std::vector<std::pair<std::string, TinyConfig>> tiny_variants() {
       R"("logits_scaling":4,"layer_types":["attention","attention"],"num_local_experts":0,)"
       R"("num_experts_per_tok":0,"intermediate_size":8,"shared_intermediate_size":104,)"
       R"("position_embedding_type":"nope","mamba_n_heads":4,)");
+  add("granite-moe", {.family = "granitemoe", .ffn = 40, .tied = true, .dtype = "BF16"},
+      R"("embedding_multiplier":2,"attention_multiplier":0.125,"residual_multiplier":0.5,)"
+      R"("logits_scaling":2,"num_local_experts":5,"num_experts_per_tok":2,)");
+  add("granite-mamba", {.family = "granitemoehybrid", .layers = 3, .hidden = 64, .ffn = 40},
+      R"("attention_multiplier":0.125,"residual_multiplier":0.5,"num_local_experts":4,)"
+      R"("num_experts_per_tok":2,"shared_intermediate_size":48,"position_embedding_type":"nope",)"
+      R"("layer_types":["mamba","attention","mamba"],"mamba_expand":2,"mamba_n_heads":4,)"
+      R"("mamba_d_head":32,"mamba_n_groups":1,"mamba_d_state":16,"mamba_d_conv":4,)");
+  add("granite-mamba-groups", {.family = "granitemoehybrid", .hidden = 64, .tied = true},
+      R"("attention_multiplier":0.125,"num_local_experts":0,"shared_intermediate_size":48,)"
+      R"("layer_types":["mamba","attention"],"mamba_expand":1,"mamba_n_heads":4,)"
+      R"("mamba_n_groups":2,"mamba_d_state":32,"mamba_proj_bias":true,)");
+  add("qwen3-moe", {.family = "qwen3_moe"},
+      R"("num_experts":6,"num_experts_per_tok":3,"moe_intermediate_size":40,)"
+      R"("norm_topk_prob":true,)");
+  add("qwen3-moe-unnormalized", {.family = "qwen3_moe", .dtype = "F16", .shards = 2},
+      R"("num_experts":4,"num_experts_per_tok":2,"moe_intermediate_size":32,)"
+      R"("mlp_only_layers":[1],)");
+  const std::string delta =
+      R"("linear_num_key_heads":2,"linear_num_value_heads":4,"linear_conv_kernel_dim":4,)"
+      R"("rope_parameters":{"rope_type":"default","rope_theta":1e4,"partial_rotary_factor":0.25,)"
+      R"("mrope_interleaved":true,"mrope_section":[2,1,1]},)";
+  add("qwen3.5", {.family = "qwen3_5_text", .layers = 3, .tied = true, .wrapper = "qwen3_5"},
+      delta + R"("linear_key_head_dim":32,"linear_value_head_dim":32,)"
+              R"("layer_types":["linear_attention","linear_attention","full_attention"],)");
+  add("qwen3.5-moe", {.family = "qwen3_5_moe_text", .dtype = "BF16"},
+      delta + R"("linear_key_head_dim":16,"linear_value_head_dim":16,"num_experts":5,)"
+              R"("num_experts_per_tok":2,"moe_intermediate_size":32,"full_attention_interval":2,)"
+              R"("shared_expert_intermediate_size":40,)"
+              R"("layer_types":["linear_attention","full_attention"],)");
+  add("lfm2", {.family = "lfm2", .layers = 3, .ffn = 96, .tied = true},
+      R"("layer_types":["conv","full_attention","conv"],"conv_L_cache":3,"conv_bias":true,)"
+      R"("block_ff_dim":130,"block_multiple_of":32,"norm_eps":0.001,)");
+  add("lfm2-moe", {.family = "lfm2_moe", .layers = 3, .tied = true},
+      R"("layer_types":["conv","full_attention","conv"],"conv_L_cache":4,"num_dense_layers":1,)"
+      R"("num_experts":5,"num_experts_per_tok":2,"moe_intermediate_size":32,)"
+      R"("routed_scaling_factor":1.5,)");
+  add("gemma4",
+      {.family = "gemma4_text",
+       .layers = 4,
+       .ffn = 64,
+       .heads = 2,
+       .kv_heads = 1,
+       .tied = true,
+       .wrapper = "gemma4"},
+      R"("layer_types":["sliding_attention","full_attention","sliding_attention",)"
+      R"("full_attention"],"sliding_window":40,"global_head_dim":512,"num_kv_shared_layers":2,)"
+      R"("use_double_wide_mlp":true,"hidden_size_per_layer_input":32,)"
+      R"("vocab_size_per_layer_input":259,"final_logit_softcapping":30.0,)");
+  add("gemma4-moe", {.family = "gemma4_text", .tied = true, .dtype = "BF16"},
+      R"("layer_types":["sliding_attention","full_attention"],"sliding_window":33,)"
+      R"("global_head_dim":64,"attention_k_eq_v":true,"num_global_key_value_heads":1,)"
+      R"("hidden_size_per_layer_input":0,"enable_moe_block":true,"num_experts":5,)"
+      R"("top_k_experts":2,"moe_intermediate_size":40,)");
+  add("gpt-oss", {.family = "gpt_oss", .hidden = 64, .ffn = 64, .bias = true},
+      R"("num_local_experts":4,"num_experts_per_tok":2,"sliding_window":40,"rope_theta":150000,)"
+      R"("rope_scaling":{"rope_type":"yarn","factor":8.0,"truncate":false,)"
+      R"("original_max_position_embeddings":256},)");
+  add("ministral3", {.family = "ministral3", .tied = true, .wrapper = "mistral3"},
+      R"("rope_parameters":{"rope_type":"yarn","rope_theta":1e4,"factor":32.0,"mscale":1.0,)"
+      R"("mscale_all_dim":1.0,"original_max_position_embeddings":64,"llama_4_scaling_beta":0.3},)");
   return all;
 }
 

@@ -1,10 +1,22 @@
 // The default bodies of `Backend`, and the choice of a built-in one.
+#include <algorithm>
+
 #include "backend/backends.hpp"
 #include "base/error.hpp"
 #include "base/thread_pool.hpp"
 #include "codec/weights.hpp"
 
 namespace drywood {
+namespace {
+
+/// Returns the normalized rows, which are the input itself if there is no norm.
+const float* normalize(Backend& backend, const NormOp& op) {
+  if (op.norm.gain.empty()) return op.in;
+  unwrap(backend.norm(op));
+  return op.out;
+}
+
+}  // namespace
 
 Result<std::size_t> Backend::reserve(const BackendLimits& /*limits*/) { return std::size_t{0}; }
 
@@ -12,10 +24,9 @@ Status Backend::qkv(const QkvOp& op) {
   return guard([&] {
     const std::size_t rows = op.cache.rows.size();
     const std::size_t size = op.cache.head_size;
-    float* normed = op.scratch;
-    float* keys = normed + rows * op.norm.gain.size();
+    const float* normed = normalize(*this, {op.norm, rows, op.in, op.scratch});
+    float* keys = op.scratch + rows * op.query->columns;
     float* values = keys + rows * op.key->rows;
-    unwrap(norm({op.norm, rows, op.in, normed}));
     unwrap(linear({op.query, rows, normed, op.queries}));
     unwrap(linear({op.key, rows, normed, keys}));
     unwrap(linear({op.value, rows, normed, values}));
@@ -31,11 +42,10 @@ Status Backend::qkv(const QkvOp& op) {
 
 Status Backend::ffn(const FfnOp& op) {
   return guard([&] {
-    float* normed = op.scratch;
-    float* gated = normed + op.rows * op.norm.gain.size();
+    const float* normed = normalize(*this, {op.norm, op.rows, op.state, op.scratch});
+    float* gated = op.scratch + op.rows * op.up->columns;
     const std::size_t count = op.rows * op.up->rows;
     float* up = op.gate != nullptr ? gated + count : nullptr;
-    unwrap(norm({op.norm, op.rows, op.state, normed}));
     if (op.gate != nullptr) unwrap(linear({op.gate, op.rows, normed, gated}));
     unwrap(linear({op.up, op.rows, normed, up != nullptr ? up : gated}));
     unwrap(gate({count, gated, up, op.activation}));
@@ -44,10 +54,36 @@ Status Backend::ffn(const FfnOp& op) {
   });
 }
 
+Status Backend::experts(const ExpertsOp& op) {
+  return guard([&] {
+    const FloatMode mode;
+    const std::size_t hidden = op.experts.front().up->columns;
+    const std::size_t width = op.experts.front().up->rows;
+    float* in = op.scratch;
+    float* out = in + op.rows * hidden;
+    float* gated = out + op.rows * hidden;
+    float* up = gated + op.rows * width;
+    std::fill_n(op.out, op.rows * hidden, 0.0F);
+    for (const ExpertRows& expert : op.experts) {
+      const std::size_t rows = expert.rows.size();
+      for (std::size_t r = 0; r < rows; ++r) {
+        std::copy_n(op.in + expert.rows[r].index * hidden, hidden, in + r * hidden);
+      }
+      unwrap(linear({expert.gate, rows, in, gated}));
+      unwrap(linear({expert.up, rows, in, up}));
+      unwrap(gate({rows * width, gated, up, op.activation}));
+      unwrap(linear({expert.down, rows, gated, out}));
+      for (std::size_t r = 0; r < rows; ++r) {
+        add_weighted(expert.rows[r], out + r * hidden, hidden, op.out);
+      }
+    }
+  });
+}
+
 Status Backend::logits(const LogitsOp& op) {
   return guard([&] {
-    unwrap(norm({op.norm, op.rows, op.in, op.scratch}));
-    unwrap(linear({op.head, op.rows, op.scratch, op.out}));
+    const float* normed = normalize(*this, {op.norm, op.rows, op.in, op.scratch});
+    unwrap(linear({op.head, op.rows, normed, op.out}));
   });
 }
 

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "backend/backends.hpp"
 #include "base/error.hpp"
 
 namespace drywood {
@@ -113,6 +114,56 @@ Status ComparingBackend::attention(const AttentionOp& op) {
     if (Status status = run_both(&Backend::attention, narrow, out); !status) return status;
   }
   return run_both(&Backend::attention, op, out);
+}
+
+Status ComparingBackend::rope(const RopeOp& op) {
+  return run_both(&Backend::rope, op, {"rope", op.data, op.rows, op.heads * op.head_size});
+}
+
+Status ComparingBackend::gate(const GateOp& op) {
+  return run_both(&Backend::gate, op, {"gate", op.gate, 1, op.count});
+}
+
+Status ComparingBackend::dense(const DenseOp& op) {
+  return run_both(&Backend::dense, op, {"dense", op.out, op.rows, op.weights.size() / op.inputs});
+}
+
+Status ComparingBackend::convolve(const ConvolutionOp& op) {
+  return run_both(&Backend::convolve, op, {"convolve", op.out, op.rows, op.channels});
+}
+
+// A state may be saved over the one that is read, so it is put back between the two runs.
+Status ComparingBackend::recur(const RecurrenceOp& op) {
+  if (!should_compare()) return inner().recur(op);
+  return guard([&] {
+    std::size_t rows = 0;
+    std::vector<std::span<float>> written;
+    for (const StateRun& run : op.runs) {
+      rows += run.rows - run.replayed;
+      for (const StateRun::Save& save : run.saves) {
+        for (const StatePlace& place : op.slices) {
+          written.emplace_back(floats_at(save.pages, place), op.key_size * codec::lanes);
+        }
+      }
+    }
+    const std::size_t width = op.value_heads * op.value_size;
+    written.emplace_back(op.out, rows * width);
+    std::vector<std::vector<float>> kept;
+    kept.reserve(written.size());
+    for (const std::span<float> part : written) kept.emplace_back(part.begin(), part.end());
+    unwrap(reference_->recur(op));
+    for (std::size_t i = 0; i < kept.size(); ++i) std::ranges::swap_ranges(written[i], kept[i]);
+    unwrap(inner().recur(op));
+    compare({"recur", op.out, rows, width}, kept.back());
+    for (std::size_t i = 0; i + 1 < kept.size(); ++i) {
+      compare({"recur, in the state", written[i].data(), 1, written[i].size()}, kept[i]);
+    }
+  });
+}
+
+Status ComparingBackend::experts(const ExpertsOp& op) {
+  return run_both(&Backend::experts, op,
+                  {"experts", op.out, op.rows, op.experts.front().down->rows});
 }
 
 Status ComparingBackend::ffn(const FfnOp& op) {

@@ -30,8 +30,14 @@ class ComparingBackend final : public ForwardingBackend {
   Status norm(const NormOp& op) override;
   Status linear(const LinearOp& op) override;
   Status attention(const AttentionOp& op) override;
+  Status rope(const RopeOp& op) override;
+  Status gate(const GateOp& op) override;
+  Status dense(const DenseOp& op) override;
+  Status convolve(const ConvolutionOp& op) override;
+  Status recur(const RecurrenceOp& op) override;
   Status qkv(const QkvOp& op) override;
   Status ffn(const FfnOp& op) override;
+  Status experts(const ExpertsOp& op) override;
   Status logits(const LogitsOp& op) override;
 
  private:

@@ -25,7 +25,7 @@ kernels::BlockRun blocks_of(const KvLayer& cache, std::size_t r, std::size_t kv_
                             std::size_t segment) {
   const KvRow& row = cache.rows[r];
   const std::size_t first = std::max(window_start(cache, row), segment * segment_size) / block_size;
-  const std::size_t end = std::min(row.position + 1, (segment + 1) * segment_size);
+  const std::size_t end = std::min(window_end(row), (segment + 1) * segment_size);
   return {row.pages + first, head_offset(cache, kv_head), ceil_div(end, block_size) - first};
 }
 
@@ -60,7 +60,8 @@ class QueryBatch {
       }
       if (task_.count == 0) task_.pages = row.pages;
       task_.masked[task_.count] = window_start(op_.cache, row);
-      task_.visible[task_.count] = row.position + 1;
+      task_.visible[task_.count] = window_end(row);
+      task_.sinks[task_.count] = op_.sinks != nullptr ? op_.sinks + h : nullptr;
       task_.queries[task_.count] = op_.queries + (r * op_.heads + h) * op_.cache.head_size;
       task_.out[task_.count++] = out + h * stride;
     }
@@ -159,6 +160,7 @@ class SegmentAttention {
         const std::size_t r = query / op_.heads;
         kernels_.merge_segments(partial(query, first_segment(cache_, r)),
                                 end_segment(r) - first_segment(cache_, r), cache_.head_size,
+                                op_.sinks != nullptr ? op_.sinks + query % op_.heads : nullptr,
                                 op_.out + query * cache_.head_size);
       }
     });
@@ -173,7 +175,7 @@ class SegmentAttention {
   };
 
   std::size_t end_segment(std::size_t r) const {
-    return cache_.rows[r].position / segment_size + 1;
+    return ceil_div(window_end(cache_.rows[r]), segment_size);
   }
   bool reads(std::size_t r, std::size_t segment) const {
     return first_segment(cache_, r) <= segment && segment < end_segment(r);
@@ -190,7 +192,7 @@ class SegmentAttention {
   bool share(std::size_t a, std::size_t b, std::size_t segment) const {
     const auto sees_all = [&](const KvRow& row) {
       return window_start(cache_, row) <= segment * segment_size &&
-             row.position + 1 >= (segment + 1) * segment_size;
+             window_end(row) >= (segment + 1) * segment_size;
     };
     const std::size_t first = segment * segment_size / block_size;
     const std::size_t end = first + segment_size / block_size;

@@ -35,7 +35,7 @@ class CpuBackend final : public Backend {
 
   Result<std::size_t> reserve(const BackendLimits& limits) override {
     return guard([&] {
-      make_room(limits.rows, limits.columns);
+      make_room(limits.rows, limits.columns, limits.experts);
       return scratch_.size();
     });
   }
@@ -72,8 +72,41 @@ class CpuBackend final : public Backend {
   }
 
   Status gate(const GateOp& op) override {
-    const FloatMode mode;
-    kernels_.gate(op.gate, op.up, op.count, op.activation);
+    constexpr std::size_t step = 8192;
+    parallel_for(*executor_, ceil_div(op.count, step), [&](std::size_t task, std::size_t) {
+      const std::size_t first = task * step;
+      kernels_.gate(op.gate + first, op.up != nullptr ? op.up + first : nullptr,
+                    std::min(step, op.count - first), op.activation);
+    });
+    return {};
+  }
+
+  /// A task takes few enough outputs that their weights stay in the cache for all of its rows.
+  Status dense(const DenseOp& op) override {
+    constexpr std::size_t step = 16;
+    const std::size_t outputs = op.weights.size() / op.inputs;
+    const std::size_t bands = ceil_div(op.rows, step);
+    parallel_for(*executor_, ceil_div(outputs, step) * bands, [&](std::size_t task, std::size_t) {
+      const std::size_t first = task / bands * step;
+      const std::size_t row = task % bands * step;
+      for (std::size_t r = row; r < std::min(op.rows, row + step); ++r) {
+        kernels_.dense(op, r, first, std::min(outputs, first + step));
+      }
+    });
+    return {};
+  }
+
+  Status convolve(const ConvolutionOp& op) override {
+    for_rows(op.rows, [&](std::size_t r, std::size_t /*worker*/) {
+      kernels_.convolve(op, r);
+      if (op.activation == Activation::identity) return;
+      kernels_.gate(op.out + r * op.channels, nullptr, op.channels, op.activation);
+    });
+    return {};
+  }
+
+  Status recur(const RecurrenceOp& op) override {
+    cpu_recurrence(op, kernels_, *executor_);
     return {};
   }
 
@@ -160,7 +193,7 @@ class CpuBackend final : public Backend {
                    float* gated = worker_floats(worker);
                    for (std::size_t at = first * step; at < end * step; at += step) {
                      const std::size_t width = std::min(step, channels - at);
-                     gate_channels(op, at, width, gated);
+                     gate_channels(op, input_, at, width, gated);
                      const float* factors =
                          down.column_factors != nullptr ? down.column_factors + at : nullptr;
                      for (std::size_t r = 0; r < op.rows; ++r) {
@@ -178,6 +211,34 @@ class CpuBackend final : public Backend {
     });
   }
 
+  /// The input is quantized once. Then all experts run side by side, first their gate and up
+  /// projections and then their down projections.
+  Status experts(const ExpertsOp& op) override {
+    const ExpertRows& first = op.experts.front();
+    const auto alike = [&](const ExpertRows& expert) {
+      return same_input(*expert.gate, *first.up) && same_input(*expert.up, *first.up) &&
+             expert.down->span == first.down->span;
+    };
+    if (!std::ranges::all_of(op.experts, alike)) return Backend::experts(op);
+    return guard([&] {
+      const std::size_t hidden = first.up->columns;
+      const std::span choices(first.rows.data(), std::to_address(op.experts.back().rows.end()));
+      make_room(op.rows, std::max(hidden, first.up->rows), ceil_div(choices.size(), op.rows));
+      quantize_input(*first.up, op.in, op.rows, nullptr, input_);
+      gate_experts(op);
+      project_experts(op);
+      constexpr std::size_t step = 8;
+      parallel_for(*executor_, ceil_div(op.rows, step), [&](std::size_t band, std::size_t) {
+        std::fill_n(op.out + band * step * hidden, std::min(step, op.rows - band * step) * hidden,
+                    0.0F);
+        for (std::size_t i = 0; i < choices.size(); ++i) {
+          if (choices[i].index / step != band) continue;
+          add_weighted(choices[i], &shared_floats_[i * hidden], hidden, op.out);
+        }
+      });
+    });
+  }
+
   Status logits(const LogitsOp& op) override {
     return guard([&] {
       make_room(op.rows, op.head->columns);
@@ -188,24 +249,31 @@ class CpuBackend final : public Backend {
 
  private:
   /// Does nothing once `reserve` has seen the largest operation.
-  void make_room(std::size_t rows, std::size_t columns) {
-    if (rows <= limits_.rows && columns <= limits_.columns) return;
-    const BackendLimits limits{std::max(rows, limits_.rows), std::max(columns, limits_.columns)};
-    const std::size_t groups = checked_mul(limits.rows, ceil_div(limits.columns, group_size));
-    const std::size_t activations =
-        round_up(checked_mul(groups, sizeof(ActivationGroup)), cache_line);
-    const std::size_t floats =
-        round_up(std::max(limits.columns, 2 * limits.rows * fused_span), lanes);
+  void make_room(std::size_t rows, std::size_t columns, std::size_t experts = 0) {
+    if (rows <= limits_.rows && columns <= limits_.columns && experts <= limits_.experts) return;
+    const BackendLimits limits{std::max(rows, limits_.rows), std::max(columns, limits_.columns),
+                               std::max(experts, limits_.experts)};
+    const std::size_t workers = executor_->concurrency();
+    const std::size_t choices = std::max<std::size_t>(limits.experts, 1);
+    // A multiple of 16 groups fills whole cache lines.
+    const std::size_t groups =
+        round_up(checked_mul(limits.rows, ceil_div(limits.columns, group_size)), lanes);
+    const std::size_t gathered = limits.experts != 0 ? groups : 0;
+    const std::size_t all_groups =
+        checked_add(checked_mul(groups, 1 + choices), checked_mul(gathered, workers));
+    const std::size_t floats = round_up(
+        std::max({limits.columns, 2 * limits.rows * fused_span, 2 * codec::max_span}), lanes);
     // Split-KV attention needs room for its partial results even when there are few rows.
-    const std::size_t shared =
-        round_up(checked_mul(std::max<std::size_t>(limits.rows, 64), limits.columns), lanes);
-    const std::size_t all_floats =
-        checked_add(checked_mul(floats, executor_->concurrency()), shared);
-    scratch_ =
-        Buffer(checked_add(checked_mul(activations, 2), checked_mul(all_floats, sizeof(float))));
+    const std::size_t shared = round_up(
+        checked_mul(std::max<std::size_t>(limits.rows * choices, 64), limits.columns), lanes);
+    const std::size_t all_floats = checked_add(checked_mul(floats, workers), shared);
+    scratch_ = Buffer(checked_add(checked_mul(all_groups, sizeof(ActivationGroup)),
+                                  checked_mul(all_floats, sizeof(float))));
     input_ = scratch_.as<ActivationGroup>();
-    inner_ = reinterpret_cast<ActivationGroup*>(scratch_.data() + activations);
-    shared_floats_ = {reinterpret_cast<float*>(scratch_.data() + 2 * activations), shared};
+    inner_ = input_ + groups;
+    gathered_ = inner_ + groups * choices;
+    gathered_per_worker_ = gathered;
+    shared_floats_ = {reinterpret_cast<float*>(input_ + all_groups), shared};
     floats_ = shared_floats_.data() + shared;
     floats_per_worker_ = floats;
     limits_ = limits;
@@ -237,7 +305,7 @@ class CpuBackend final : public Backend {
     const std::size_t columns = matrix.columns;
     for_rows(rows, [&](std::size_t r, std::size_t worker) {
       const float* row = in + r * columns;
-      if (norm != nullptr) {
+      if (norm != nullptr && !norm->gain.empty()) {
         norm_row(*norm, row, worker_floats(worker));
         row = worker_floats(worker);
       }
@@ -267,14 +335,86 @@ class CpuBackend final : public Backend {
 
   /// Computes the gated channels [first, first + width) into `out`, [rows][width]. `out` must have
   /// room for twice that, since the up projection goes into its second half.
-  void gate_channels(const FfnOp& op, std::size_t first, std::size_t width, float* out) const {
+  void gate_channels(const FfnOp& op, const ActivationGroup* in, std::size_t first,
+                     std::size_t width, float* out) const {
     const auto project = [&](const Matrix* matrix, float* to) -> MatmulTask {
-      return {matrix, first / lanes, ceil_div(width, lanes), input_, op.rows, to, width, false};
+      return {matrix, first / lanes, ceil_div(width, lanes), in, op.rows, to, width, false};
     };
     float* up = op.gate != nullptr ? out + op.rows * width : nullptr;
     const MatmulTask gate = project(op.gate, out);
     kernels_.matmul(project(op.up, up != nullptr ? up : out), up != nullptr ? &gate : nullptr);
     kernels_.gate(out, up, op.rows * width, op.activation);
+  }
+
+  /// Where an expert's rows start among those of all the experts.
+  static std::size_t first_choice(const ExpertsOp& op, const ExpertRows& expert) {
+    return static_cast<std::size_t>(expert.rows.data() - op.experts.front().rows.data());
+  }
+
+  /// Each task is one span of one expert's channels, which goes into `inner_`. A worker gathers an
+  /// expert's rows into its own memory, where they stay in the cache for all its spans.
+  void gate_experts(const ExpertsOp& op) {
+    const Matrix& shape = *op.experts.front().down;
+    const std::size_t step = shape.span;
+    const std::size_t spans = ceil_div(shape.columns, step);
+    const std::size_t in_groups = ceil_div(shape.rows, group_size);
+    const std::size_t groups = ceil_div(shape.columns, group_size);
+    const std::size_t band = floats_per_worker_ / (2 * step);
+    const auto run = [&](std::size_t first, std::size_t end, std::size_t worker) {
+      ActivationGroup* in = gathered_ + worker * gathered_per_worker_;
+      float* gated = worker_floats(worker);
+      for (std::size_t task = first; task < end; ++task) {
+        const ExpertRows& expert = op.experts[task / spans];
+        const std::size_t at = task % spans * step;
+        for (std::size_t r = 0; r < expert.rows.size() && (task == first || at == 0); ++r) {
+          std::copy_n(input_ + expert.rows[r].index * in_groups, in_groups, in + r * in_groups);
+        }
+        const std::size_t width = std::min(step, shape.columns - at);
+        const float* factors = expert.down->column_factors;
+        ActivationGroup* out = inner_ + first_choice(op, expert) * groups + at / group_size;
+        for (std::size_t row = 0; row < expert.rows.size(); row += band) {
+          const FfnOp part{.gate = expert.gate,
+                           .up = expert.up,
+                           .rows = std::min(band, expert.rows.size() - row),
+                           .activation = op.activation};
+          gate_channels(part, in + row * in_groups, at, width, gated);
+          for (std::size_t r = 0; r < part.rows; ++r) {
+            kernels_.quantize(gated + r * width, width, step,
+                              factors != nullptr ? factors + at : nullptr,
+                              out + (row + r) * groups);
+          }
+        }
+      }
+    };
+    for_ranges(*executor_, op.experts.size() * spans, run);
+  }
+
+  /// Writes each expert's output for each of its rows to `shared_floats_`.
+  void project_experts(const ExpertsOp& op) {
+    constexpr std::size_t unit = 4;  // Tiles, so that each half of a range fills whole panels.
+    const Matrix& shape = *op.experts.front().down;
+    const std::size_t tiles = ceil_div(shape.rows, lanes);
+    const std::size_t units = ceil_div(tiles, unit);
+    const auto run = [&](std::size_t first, std::size_t end, std::size_t /*worker*/) {
+      for (std::size_t count = 0; first < end; first += count) {
+        count = std::min(end - first, units - first % units);
+        const ExpertRows& expert = op.experts[first / units];
+        const std::size_t choice = first_choice(op, expert);
+        const auto task = [&](std::size_t from, std::size_t to) -> MatmulTask {
+          return {expert.down,        from,
+                  to - from,          inner_ + choice * ceil_div(shape.columns, group_size),
+                  expert.rows.size(), &shared_floats_[choice * shape.rows + from * lanes],
+                  shape.rows,         false};
+        };
+        const std::size_t tile = first % units * unit;
+        const std::size_t stop = std::min(tiles, tile + count * unit);
+        const bool paired = expert.rows.size() <= paired_rows && stop - tile > 1;
+        const std::size_t middle = paired ? (tile + stop) / 2 : stop;
+        const MatmulTask second = task(paired ? middle : tile, stop);
+        kernels_.matmul(task(tile, middle), paired ? &second : nullptr);
+      }
+    };
+    for_ranges(*executor_, op.experts.size() * units, run);
   }
 
   template <class Write>
@@ -291,7 +431,9 @@ class CpuBackend final : public Backend {
   BackendLimits limits_;
   Buffer scratch_;
   ActivationGroup* input_ = nullptr;
-  ActivationGroup* inner_ = nullptr;  ///< The quantized input of the down projection.
+  ActivationGroup* inner_ = nullptr;     ///< The quantized input of the down projection.
+  ActivationGroup* gathered_ = nullptr;  ///< For each worker, the input rows of one expert.
+  std::size_t gathered_per_worker_ = 0;
   std::span<float> shared_floats_;
   float* floats_ = nullptr;
   std::size_t floats_per_worker_ = 0;

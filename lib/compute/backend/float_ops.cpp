@@ -17,7 +17,7 @@ void attend_band(const AttentionOp& op, std::size_t head, std::size_t first, std
   const KvLayer& cache = op.cache;
   const std::size_t size = cache.head_size;
   const std::size_t start = window_start(cache, cache.rows[first]);
-  const std::size_t length = cache.rows[end - 1].position + 1 - start;
+  const std::size_t length = window_end(cache.rows[end - 1]) - start;
   const std::size_t values_at = codec::KvBlock{KvType::f32, size}.values_at() / sizeof(float);
   std::vector<float> keys(length * size);
   std::vector<float> values(length * size);
@@ -42,9 +42,9 @@ void attend_band(const AttentionOp& op, std::size_t head, std::size_t first, std
     const KvRow& row = cache.rows[first + r];
     const std::span all(&weights[r * length], length);
     const std::size_t masked = window_start(cache, row) - start;
-    const std::span seen = all.first(row.position + 1 - start).subspan(masked);
+    const std::span seen = all.first(window_end(row) - start).subspan(masked);
     const float maximum = *std::max_element(seen.begin(), seen.end());
-    double sum = 0;
+    double sum = op.sinks != nullptr ? std::exp(double{op.sinks[head]} - maximum) : 0;
     for (float& x : seen) sum += x = std::exp(std::max(x - maximum, -codec::exp_limit));
     for (float& x : seen) x /= static_cast<float>(sum);
     std::fill(all.begin(), all.first(masked).end(), 0.0F);

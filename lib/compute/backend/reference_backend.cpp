@@ -49,6 +49,7 @@ class QueryAttention {
       : op_(op),
         row_(op.cache.rows[row]),
         start_(window_start(op.cache, row_)),
+        sink_(op.sinks != nullptr ? op.sinks + head : nullptr),
         kv_head_(head * op.cache.heads / op.heads),
         block_{op.cache.type, op.cache.head_size},
         query_(op.queries + (row * op.heads + head) * block_.head_size, block_.head_size),
@@ -57,8 +58,7 @@ class QueryAttention {
   void run(float* out) const {
     std::size_t first = start_ / codec::segment_size * codec::segment_size;
     Partial whole = segment(first);
-    while ((first += codec::segment_size) <= row_.position) {
-      const Partial next = segment(first);
+    const auto merge = [&](const Partial& next) {
       const float maximum = std::max(whole.maximum, next.maximum);
       const float old_factor = codec::clamped_exp(whole.maximum - maximum);
       const float new_factor = codec::clamped_exp(next.maximum - maximum);
@@ -67,7 +67,9 @@ class QueryAttention {
       }
       whole.sum = whole.sum * old_factor + next.sum * new_factor;
       whole.maximum = maximum;
-    }
+    };
+    while ((first += codec::segment_size) < window_end(row_)) merge(segment(first));
+    if (sink_ != nullptr) merge({*sink_, 1});
     for (std::size_t c = 0; c < block_.head_size; ++c) out[c] = whole.totals[c] / whole.sum;
   }
 
@@ -85,7 +87,7 @@ class QueryAttention {
 
   Partial segment(std::size_t first) const {
     std::array<float, codec::segment_size> storage{};
-    const std::span weights(storage.data(), std::min(storage.size(), row_.position + 1 - first));
+    const std::span weights(storage.data(), std::min(storage.size(), window_end(row_) - first));
     const std::size_t masked = std::max(start_, first) - first;  // These keep the weight 0.
     for (std::size_t i = masked; i < weights.size(); ++i) weights[i] = score(first + i);
     const std::span seen = weights.subspan(masked);
@@ -156,6 +158,7 @@ class QueryAttention {
   const AttentionOp& op_;
   const KvRow& row_;
   std::size_t start_;
+  const float* sink_;
   std::size_t kv_head_;
   KvBlock block_;
   std::span<const float> query_;
@@ -291,7 +294,7 @@ class ReferenceBackend final : public Backend {
       const float* bias = op.norm.bias;
       const float mean = bias != nullptr ? codec::lane_sum(in) / static_cast<float>(size) : 0;
       for (std::size_t c = 0; c < size; ++c) out[c] = in[c] - mean;
-      const float variance = codec::lane_sum_of_squares(out) / static_cast<float>(size);
+      const float variance = codec::lane_dot(out, out.data()) / static_cast<float>(size);
       const float factor = 1 / std::sqrt(variance + op.norm.epsilon);
       for (std::size_t c = 0; c < size; ++c) {
         out[c] = out[c] * factor * op.norm.gain[c];
@@ -328,12 +331,8 @@ class ReferenceBackend final : public Backend {
     constexpr std::size_t step = 4096;
     parallel_for(*executor_, ceil_div(op.count, step), [&](std::size_t task, std::size_t) {
       for (std::size_t i = task * step; i < std::min(op.count, (task + 1) * step); ++i) {
-        const float x = op.gate[i];
-        const float z = op.activation == Activation::gelu
-                            ? x * exact::fma(x * x, codec::gelu_cubic, codec::gelu_linear)
-                            : x;
-        op.gate[i] = x / (1 + codec::clamped_exp(-z));
-        if (op.up != nullptr) op.gate[i] *= op.up[i];
+        op.gate[i] =
+            codec::gated(op.gate[i], op.up != nullptr ? op.up + i : nullptr, op.activation);
       }
     });
     return {};

@@ -78,6 +78,36 @@ class KnownAnswerTests {
     return hash_of(out);
   }
 
+  std::uint64_t recurrent_layers() {
+    constexpr std::size_t size = codec::lanes;
+    const float* other = &numbers_[1000];
+    std::vector<float> out;
+    unwrap(backend_.dense({{other, 100}, 20, other, 2, numbers_.data(), append(out, 10)}));
+    const std::array<const float*, 2> taps{numbers_.data(), other};
+    unwrap(backend_.convolve(
+        {1, 2, taps.data(), size, other, other, 0, size, Activation::sigmoid, append(out, size)}));
+    const StateRun run{.rows = 3};
+    for (const bool delta_rule : {false, true}) {
+      unwrap(backend_.recur({delta_rule,
+                             1,
+                             size,
+                             1,
+                             size,
+                             false,
+                             {},
+                             {&run, 1},
+                             other,
+                             numbers_.data(),
+                             size,
+                             other,
+                             other,
+                             other,
+                             other,
+                             append(out, run.rows * size)}));
+    }
+    return hash_of(out);
+  }
+
   /// The hash covers the pages too, because a store may hand them to another machine.
   std::uint64_t attention(KvType type) {
     constexpr std::size_t heads = 3;
@@ -163,6 +193,7 @@ std::optional<std::string> run_self_test(Backend& backend) {
            Answer{"int8 attention", tests.attention(KvType::int8), 0xed131476c40abb9fU},
            Answer{"f16 attention", tests.attention(KvType::f16), 0x30140d80efbdadacU},
            Answer{"products of version 2", tests.linear_of_version_2(), 0x65c5b6064da55eccU},
+           Answer{"recurrent layers", tests.recurrent_layers(), 0x7c637d8d4359d9d8U},
        }) {
     if (answer.found != answer.expected) {
       return format_text("{}: expected hash {:016x}, found {:016x}", answer.subject,

@@ -21,7 +21,8 @@ constexpr int codebook_bias = 32;          ///< Values of 4 to 6 bits lie in [-3
 constexpr int narrow_reach = 16;           ///< With 3 bits or nibble scales, they lie in [-16, 15].
 constexpr std::size_t block_size = 32;     ///< Positions in a page; they share a probability scale.
 constexpr std::size_t segment_size = 256;  ///< Positions that share a softmax maximum.
-constexpr std::size_t max_head_size = 256;
+constexpr std::size_t max_head_size = 512;
+constexpr std::size_t max_taps = 16;  ///< Of a convolution.
 
 /// A span whose largest magnitude is below this is all zeros, so that 127 / largest stays finite.
 constexpr float smallest_magnitude = 0x1p-100F;
@@ -40,5 +41,15 @@ constexpr float exp_series[] = {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5
 // GELU's tanh form is x / (1 + exp(-x (linear + cubic x^2))).
 constexpr float gelu_linear = 1.5957691216F;  ///< 2 sqrt(2 / pi).
 constexpr float gelu_cubic = 0.0713548163F;   ///< 0.044715 times that.
+// The erf form has this polynomial of min(x^2, 36) in the brackets. It is a minimax fit, with which
+// the result is within 4e-6.
+constexpr float gelu_erf_series[] = {2.22524295e-6F, -6.0934035e-5F, -2.50954385e-4F, 0.0729398653F,
+                                     1.5956552F};
+constexpr float gelu_erf_limit = 36;
+constexpr float clamped_silu_slope = 1.702F;
+constexpr float clamped_silu_limit = 7;
+
+/// Added to a recurrent state as it decays, which keeps it clear of subnormals at no cost.
+constexpr float state_floor = 0x1p-60F;
 
 }  // namespace drywood::codec

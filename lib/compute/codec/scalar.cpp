@@ -59,16 +59,39 @@ float clamped_exp(float x) noexcept {
                               (std::bit_cast<std::uint32_t>(shifted) << 23));
 }
 
+float gated(float gate, const float* up, Activation activation) noexcept {
+  float factor = up != nullptr ? *up : 1;
+  float z = gate;
+  switch (activation) {
+    case Activation::identity: return gate * factor;
+    case Activation::silu: break;
+    case Activation::sigmoid: gate = 1; break;
+    case Activation::gelu: z *= exact::fma(gate * gate, gelu_cubic, gelu_linear); break;
+    case Activation::gelu_erf: {
+      const float square = std::min(gate * gate, gelu_erf_limit);
+      float series = 0;
+      for (const float term : gelu_erf_series) series = exact::fma(series, square, term);
+      z *= series;
+      break;
+    }
+    case Activation::clamped_silu:
+      gate = std::min(gate, clamped_silu_limit);
+      z = gate * clamped_silu_slope;
+      if (up != nullptr) factor = std::clamp(factor, -clamped_silu_limit, clamped_silu_limit) + 1;
+  }
+  return gate / (1 + clamped_exp(-z)) * factor;
+}
+
 float lane_sum(std::span<const float> values) noexcept {
   std::array<float, lanes> sums{};
   for (std::size_t i = 0; i < values.size(); ++i) sums[i % lanes] += values[i];
   return fold_lanes(sums);
 }
 
-float lane_sum_of_squares(std::span<const float> values) noexcept {
+float lane_dot(std::span<const float> values, const float* others) noexcept {
   std::array<float, lanes> sums{};
   for (std::size_t i = 0; i < values.size(); ++i) {
-    sums[i % lanes] = exact::fma(values[i], values[i], sums[i % lanes]);
+    sums[i % lanes] = exact::fma(values[i], others[i], sums[i % lanes]);
   }
   return fold_lanes(sums);
 }

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <span>
 
+#include "drywood/backend.hpp"
+
 namespace drywood::codec {
 
 /// Rounds `values` to integers within ±127, and returns the scale that multiplies them back.
@@ -17,11 +19,14 @@ void hadamard_rotate(std::span<float> values) noexcept;
 /// exp(x) within 3 units in the last place, with x clamped to ±60.
 float clamped_exp(float x) noexcept;
 
+/// activation(gate) * up, or without `up` if that is null.
+float gated(float gate, const float* up, Activation activation) noexcept;
+
 /// A sum in a fixed order: value i goes to partial sum i mod 16, and then the upper half of the
 /// partial sums is added to the lower, four times.
 float lane_sum(std::span<const float> values) noexcept;
 
-/// The sum of squares in the same order. Each square is added by a fused multiply-add.
-float lane_sum_of_squares(std::span<const float> values) noexcept;
+/// A dot product in the same order. Each product is added by a fused multiply-add.
+float lane_dot(std::span<const float> values, const float* others) noexcept;
 
 }  // namespace drywood::codec

@@ -60,7 +60,13 @@ struct Softmax {
     *this = {highest, sums[0]};
   }
 
-  void finish(float* out, std::size_t size) const {
+  /// A sink is merged as a last segment, whose only value is zero.
+  [[gnu::noinline]] void finish(float* out, std::size_t size, const float* sink) {
+    if (sink != nullptr) {
+      float zeros[max_head_size];
+      for (std::size_t c = 0; c < size; c += lanes) Isa::store(zeros + c, Isa::splat(0));
+      merge({*sink, 1}, zeros, out, size);
+    }
     for (std::size_t c = 0; c < size; c += lanes) {
       Isa::store(out + c, Isa::load(out + c) / Isa::splat(sum));
     }
@@ -75,14 +81,15 @@ struct Softmax {
 };
 
 template <class Isa>
-void merge_segments(const float* partials, std::size_t count, std::size_t size, float* out) {
+void merge_segments(const float* partials, std::size_t count, std::size_t size, const float* sink,
+                    float* out) {
   Softmax<Isa> whole{partials[0], partials[1]};
   Softmax<Isa>::copy(partials + partial_header, out, size);
   for (std::size_t i = 1; i < count; ++i) {
     partials += partial_header + size;
     whole.merge({partials[0], partials[1]}, partials + partial_header, out, size);
   }
-  whole.finish(out, size);
+  whole.finish(out, size, sink);
 }
 
 template <class Isa, std::size_t Count, class Products>
@@ -162,7 +169,9 @@ void attend_with(const AttentionTask& task) {
       }
     }
   }
-  for (std::size_t q = 0; q < Count && !task.partial; ++q) whole[q].finish(task.out[q], size);
+  for (std::size_t q = 0; q < Count && !task.partial; ++q) {
+    whole[q].finish(task.out[q], size, task.sinks[q]);
+  }
 }
 
 template <class Isa, std::size_t Count = Isa::queries>

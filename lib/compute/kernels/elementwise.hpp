@@ -172,15 +172,60 @@ struct Elementwise {
   }
 
   static void gate(float* gate, const float* up, std::size_t size, Activation activation) {
+    const Floats one = Isa::splat(1);
     for (std::size_t i = 0; i < size; i += lanes) {
-      const Floats x = load_up_to(gate + i, size - i);
+      Floats x = load_up_to(gate + i, size - i);
+      Floats factor = up != nullptr ? load_up_to(up + i, size - i) : one;
       Floats z = x;
       if (activation == Activation::gelu) {
         z = x * Isa::fma(x * x, Isa::splat(codec::gelu_cubic), Isa::splat(codec::gelu_linear));
+      } else if (activation == Activation::gelu_erf) {
+        const Floats square = Isa::min(x * x, Isa::splat(codec::gelu_erf_limit));
+        Floats series = Isa::splat(0);
+        for (const float term : codec::gelu_erf_series) {
+          series = Isa::fma(series, square, Isa::splat(term));
+        }
+        z = x * series;
+      } else if (activation == Activation::clamped_silu) {
+        x = Isa::min(x, Isa::splat(codec::clamped_silu_limit));
+        z = x * Isa::splat(codec::clamped_silu_slope);
+        if (up != nullptr) factor = clamp(factor, codec::clamped_silu_limit) + one;
+      } else if (activation == Activation::sigmoid) {
+        x = one;
       }
-      Floats result = x / (Isa::splat(1) + exp(Isa::splat(0) - z));
-      if (up != nullptr) result = result * load_up_to(up + i, size - i);
-      store_up_to(gate + i, size - i, result);
+      if (activation != Activation::identity) x = x / (one + exp(Isa::splat(0) - z));
+      store_up_to(gate + i, size - i, x * factor);
+    }
+  }
+
+  /// Takes four outputs at a time, so that their sums do not wait for each other. Those past the
+  /// end repeat the last one.
+  static void dense(const DenseOp& op, std::size_t row, std::size_t first, std::size_t end) {
+    constexpr std::size_t step = 4;
+    const std::size_t size = op.inputs;
+    const float* in = op.in + row * size;
+    float* out = op.out + row * (op.weights.size() / size);
+    for (; first < end; first += step) {
+      Floats sums[step];
+      const float* weights[step];
+      unrolled<step, 1>([&](std::size_t j, std::size_t) {
+        sums[j] = Isa::splat(0);
+        weights[j] = op.weights.data() + lesser(first + j, end - 1) * size;
+      });
+      std::size_t i = 0;
+      for (; i + lanes <= size; i += lanes) {
+        unrolled<step, 1>([&](std::size_t j, std::size_t) {
+          sums[j] = Isa::fma(Isa::load(weights[j] + i), Isa::load(in + i), sums[j]);
+        });
+      }
+      for (std::size_t j = 0; j < lesser(step, end - first); ++j) {
+        Floats all = sums[j];
+        if (i < size) {
+          all = Isa::fma(load_up_to(weights[j] + i, size - i), load_up_to(in + i, size - i), all);
+        }
+        const float sum = Isa::sum(all);
+        out[first + j] = op.bias != nullptr ? sum + op.bias[first + j] : sum;
+      }
     }
   }
 };

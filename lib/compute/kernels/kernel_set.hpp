@@ -33,6 +33,7 @@
 #include "kernels/kernels.hpp"
 #include "kernels/kv_write.hpp"
 #include "kernels/matmul.hpp"
+#include "kernels/recurrence.hpp"
 
 namespace drywood::kernels {
 
@@ -50,7 +51,10 @@ constexpr KernelSet make_kernel_set(const char* name) {
           .write_key = write_key<Isa>,
           .write_value = write_value<Isa>,
           .attend = attend<Isa>,
-          .merge_segments = merge_segments<Isa>};
+          .merge_segments = merge_segments<Isa>,
+          .dense = Elementwise<Isa>::dense,
+          .convolve = convolve<Isa>,
+          .recur = recur<Isa>};
 }
 
 }  // namespace drywood::kernels

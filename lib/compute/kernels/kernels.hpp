@@ -75,6 +75,27 @@ struct AttentionTask {
   std::size_t visible[max_queries];
   const float* queries[max_queries];
   float* out[max_queries];
+  const float* sinks[max_queries];  ///< Null for a query without one.
+};
+
+/// Consecutive rows for one slice of a recurrent state, with the meanings of `RecurrenceOp`.
+struct RecurrenceTask {
+  bool delta_rule;
+  std::size_t key_size;
+  std::size_t rows;   ///< At least one.
+  const float* from;  ///< The slice before the first row, which may be `state`.
+  float* state;
+  const float* next;  ///< A slice to prefetch, or null.
+  const float* queries;
+  const float* keys;
+  std::size_t key_stride;
+  const float* values;
+  std::size_t value_stride;  ///< Also that of `out`.
+  const float* decays;
+  const float* strengths;
+  std::size_t head_stride;  ///< Of those two.
+  const float* skip;
+  float* out;  ///< May be null.
 };
 
 struct KernelSet {
@@ -96,7 +117,12 @@ struct KernelSet {
   void (*attend)(const AttentionTask& task);
   /// Finishes one query's attention from its `count` partial results, which lie back to back.
   void (*merge_segments)(const float* partials, std::size_t count, std::size_t head_size,
-                         float* out);
+                         const float* sink, float* out);
+  /// The outputs from `first` to `end` of one row.
+  void (*dense)(const DenseOp& op, std::size_t row, std::size_t first, std::size_t end);
+  /// One row, before its activation.
+  void (*convolve)(const ConvolutionOp& op, std::size_t row);
+  void (*recur)(const RecurrenceTask& task);
 };
 
 extern const KernelSet portable_kernels;

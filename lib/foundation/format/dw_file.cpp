@@ -24,6 +24,8 @@ std::string fingerprint_of(std::string_view header) {
 
 std::string checksum_key(const std::string& tensor) { return "drywood.checksum." + tensor; }
 
+const std::byte* start_of(const DwFile::CheckedTensor* tensor) { return tensor->bytes.data(); }
+
 std::vector<std::size_t> aligned_offsets(const std::vector<DwLayout::Entry>& entries) {
   std::vector<std::size_t> offsets{0};
   for (const DwLayout::Entry& entry : entries) {
@@ -103,6 +105,29 @@ void DwFile::list_checksums() {
   // Checking the largest tensors first lets all threads finish at about the same time.
   std::ranges::sort(shared_->checked, std::greater(),
                     [](const CheckedTensor& tensor) { return tensor.bytes.size(); });
+  shared_->deferred = std::make_unique<std::atomic<bool>[]>(shared_->checked.size());
+  for (CheckedTensor& tensor : shared_->checked) {
+    tensor.deferred = &shared_->deferred[shared_->by_address.size()];
+    shared_->by_address.push_back(&tensor);
+  }
+  // An empty tensor starts where the next one does, and must come after it.
+  std::ranges::stable_sort(shared_->by_address, {}, start_of);
+}
+
+const DwFile::CheckedTensor* DwFile::tensor_at(const std::byte* data) const noexcept {
+  const auto found = std::ranges::lower_bound(shared_->by_address, data, {}, start_of);
+  return found != shared_->by_address.end() && start_of(*found) == data ? *found : nullptr;
+}
+
+void DwFile::defer_check(const std::byte* data) const noexcept {
+  *tensor_at(data)->deferred = true;
+}
+
+void DwFile::ensure_checked(const std::byte* data) const {
+  const CheckedTensor* tensor = tensor_at(data);
+  if (tensor == nullptr || !*tensor->deferred) return;
+  if (!tensor->intact()) fail_checksum(tensor->name);
+  *tensor->deferred = false;
 }
 
 void DwFile::fail_checksum(std::string_view tensor) const {
@@ -112,8 +137,7 @@ void DwFile::fail_checksum(std::string_view tensor) const {
 
 const SharedBytes& DwFile::verified_tensor(const std::string& name) const {
   const SharedBytes& found = tensor(name);
-  if (!std::ranges::find(shared_->checked, name, &CheckedTensor::name)->intact())
-    fail_checksum(name);
+  if (!found.bytes.empty() && !tensor_at(found.bytes.data())->intact()) fail_checksum(name);
   return found;
 }
 
@@ -131,12 +155,12 @@ std::uint64_t DwFile::write_time() const {
   return status.written;
 }
 
-void DwFile::verify_all(Executor* executor) const {
+void DwFile::verify(bool (CheckedTensor::*intact)() const noexcept, Executor* executor) const {
   const std::uint64_t time = write_time();
   const auto tensors = checked_tensors();
   std::atomic<const CheckedTensor*> damaged{nullptr};
   const auto check = [&](std::size_t index, std::size_t /*worker*/) {
-    if (damaged == nullptr && !tensors[index].intact()) damaged = &tensors[index];
+    if (damaged == nullptr && !(tensors[index].*intact)()) damaged = &tensors[index];
   };
   if (executor != nullptr) {
     parallel_for(*executor, tensors.size(), check);
@@ -148,7 +172,7 @@ void DwFile::verify_all(Executor* executor) const {
 }
 
 void DwFile::ensure_verified(Executor* executor) const {
-  if (shared_->verified_at != write_time()) verify_all(executor);
+  if (shared_->verified_at != write_time()) verify_used(executor);
 }
 
 void DwFile::repair(const CheckedTensor& tensor) const {

@@ -24,9 +24,13 @@ class DwFile {
     std::string_view name;
     std::span<const std::byte> bytes;
     std::string_view checksum;
+    /// True while its first check is put off.
+    std::atomic<bool>* deferred = nullptr;
 
     /// Allocates nothing.
     bool intact() const noexcept;
+    /// True, without reading it, for a tensor that nothing has used yet.
+    bool intact_if_used() const noexcept { return (deferred != nullptr && *deferred) || intact(); }
   };
 
   /// Checks the version, the header's checksum and the alignment. `file` is on a 64-byte boundary.
@@ -43,9 +47,18 @@ class DwFile {
   const SharedBytes& verified_tensor(const std::string& name) const;
   /// Compares every tensor with its checksum, on the executor's threads if there is one. Allocates
   /// only to throw. Any thread may call it.
-  void verify_all(Executor* executor = nullptr) const;
-  /// The same, unless that has passed before and a mapped file has not been written to since.
+  void verify_all(Executor* executor = nullptr) const { verify(&CheckedTensor::intact, executor); }
+  /// The same without the tensors whose check is put off.
+  void verify_used(Executor* executor = nullptr) const {
+    verify(&CheckedTensor::intact_if_used, executor);
+  }
+  /// `verify_used`, unless that has passed before and a mapped file has not been written to since.
   void ensure_verified(Executor* executor) const;
+  /// Puts off the check of the tensor that starts at `data` until `ensure_checked` asks for it, so
+  /// that it is not read unless it is needed.
+  void defer_check(const std::byte* data) const noexcept;
+  /// Call it before each use of such a tensor. Any thread may. Allocates only to throw.
+  void ensure_checked(const std::byte* data) const;
   /// Throws if a mapped file has been cut short, as reading it would then end the process.
   void check_length() const { write_time(); }
 
@@ -67,7 +80,9 @@ class DwFile {
   struct SharedState {
     Safetensors contents;
     std::vector<CheckedTensor> checked;
-    os::File mapped_file;  ///< Open only if the bytes are a mapping of it.
+    std::vector<const CheckedTensor*> by_address;
+    std::unique_ptr<std::atomic<bool>[]> deferred;  ///< For each of `checked`.
+    os::File mapped_file;                           ///< Open only if the bytes are a mapping of it.
     std::mutex mutex;
     std::atomic<std::uint64_t> epoch{0};
     /// What `write_time` gave before the last verification that passed.
@@ -75,6 +90,8 @@ class DwFile {
   };
 
   void list_checksums();
+  const CheckedTensor* tensor_at(const std::byte* data) const noexcept;
+  void verify(bool (CheckedTensor::*intact)() const noexcept, Executor* executor) const;
   [[noreturn]] void fail_checksum(std::string_view tensor) const;
   std::uint64_t write_time() const;
 

@@ -1,5 +1,6 @@
 #include "model/families/common.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/error.hpp"
@@ -16,6 +17,7 @@ constexpr RoleNames::value_type llama_names[] = {{"embedding", "embed_tokens"},
                                                  {"key_norm", "self_attn.k_norm"},
                                                  {"output", "self_attn.o_proj"},
                                                  {"ffn_norm", "post_attention_layernorm"},
+                                                 {"router", "mlp.gate"},
                                                  {"gate", "mlp.gate_proj"},
                                                  {"up", "mlp.up_proj"},
                                                  {"down", "mlp.down_proj"},
@@ -83,21 +85,27 @@ std::size_t read_window(const JsonField& config, std::size_t fallback) {
   return field.present() ? size_or(field, std::size_t{1} << 32, 0) : fallback;
 }
 
-std::vector<bool> sliding_layers(const JsonField& config, const ModelConfig& model,
-                                 const std::function<bool(std::size_t)>& slides) {
-  std::vector<bool> sliding;
+std::vector<bool> marked_layers(const JsonField& config, const ModelConfig& model,
+                                std::initializer_list<std::string_view> marked,
+                                std::initializer_list<std::string_view> others,
+                                const std::function<bool(std::size_t)>& by_default) {
+  std::vector<bool> result;
   if (!config["layer_types"]) {
-    for (std::size_t i = 0; i < model.layers.size(); ++i) sliding.push_back(slides(i));
-    return sliding;
+    for (std::size_t i = 0; i < model.layers.size(); ++i) result.push_back(by_default(i));
+    return result;
   }
   for (const JsonField& type : counted_items(config["layer_types"], model.layers.size())) {
-    sliding.push_back(type.string() == "sliding_attention");
-    if (sliding.back() || type.string() == "full_attention") continue;
-    fail(ErrorCode::unsupported,
-         "{}: the layer type {} is not supported. Supported: full_attention, sliding_attention",
-         type.where(), quote(type.string()));
+    result.push_back(std::ranges::count(marked, type.string()) != 0);
+    if (result.back() || std::ranges::count(others, type.string()) != 0) continue;
+    fail(ErrorCode::unsupported, "{}: the layer type {} is not supported. Supported: {}, {}",
+         type.where(), quote(type.string()), *others.begin(), *marked.begin());
   }
-  return sliding;
+  return result;
+}
+
+std::vector<bool> sliding_layers(const JsonField& config, const ModelConfig& model,
+                                 const std::function<bool(std::size_t)>& slides) {
+  return marked_layers(config, model, {"sliding_attention"}, {"full_attention"}, slides);
 }
 
 void set_windows(ModelConfig& model, const std::vector<bool>& sliding, std::size_t window) {
@@ -106,20 +114,60 @@ void set_windows(ModelConfig& model, const std::vector<bool>& sliding, std::size
   }
 }
 
+ExpertsSpec read_experts(const JsonField& config, ExpertsSpec defaults) {
+  // transformers takes either name for the count, in every family.
+  for (const char* key : {"num_experts", "num_local_experts"}) {
+    if (config[key]) defaults.count = config[key].integer(0, max_experts);
+  }
+  if (defaults.count == 0) return {};
+  defaults.used = size_or(config["num_experts_per_tok"], max_experts, defaults.used);
+  defaults.width = size_or(config["moe_intermediate_size"], max_ffn, defaults.width);
+  return defaults;
+}
+
 std::string local_name(const TensorId& id, RoleNames names) {
   for (const RoleNames table : {names, RoleNames(llama_names)}) {
     for (const auto& [role, name] : table) {
-      if (role == id.role) return format_text("{}.{}", name, id.bias ? "bias" : "weight");
+      if (role != id.role) continue;
+      if (name.ends_with('.')) return std::string(name.substr(0, name.size() - 1));
+      return format_text("{}.{}", name, id.bias ? "bias" : "weight");
     }
   }
   fail(ErrorCode::internal, "no checkpoint has a name for {}", id.name());
 }
 
+TensorPlace place_in_model(std::optional<std::size_t> layer, const std::string& name) {
+  const std::string inner = layer ? format_text("layers.{}.{}", *layer, name) : name;
+  return {{"model." + inner, inner, "model.language_model." + inner,
+           "language_model.model." + inner, "language_model." + inner}};
+}
+
 TensorPlace locate_in_model(const TensorId& id, RoleNames names) {
   const std::string name = local_name(id, names);
-  if (id.role == "head") return {{name}};
-  const std::string inner = id.layer ? format_text("layers.{}.{}", *id.layer, name) : name;
-  return {{"model." + inner, inner}};
+  if (id.role == "head") return {{name, "language_model." + name}};
+  TensorPlace place = place_in_model(id.layer, name);
+  place.transposed = id.role == "convolution" && !id.bias;
+  if (id.role == "decay_rate") place.transform = TensorPlace::Transform::negated_exp;
+  return place;
+}
+
+TensorPlace locate_expert(const TensorId& id, const ModelConfig& model, std::string_view experts,
+                          RoleNames names) {
+  constexpr RoleNames::value_type usual[] = {
+      {"gate", "gate_proj"}, {"up", "up_proj"}, {"down", "down_proj"}};
+  TensorPlace place = place_in_model(
+      id.layer, format_text("{}.{}_proj{}", experts, id.role == "down" ? "down" : "gate_up",
+                            id.bias ? "_bias" : ""));
+  place.stack = model.layers[id.layer.value_or(0)].experts.count;
+  fuse_gate_up(place, id, model);
+  place.otherwise.push_back(
+      place_in_model(id.layer, format_text("{}.{}.{}", experts, id.part.value_or(0),
+                                           local_name(id, names.empty() ? usual : names))));
+  return place;
+}
+
+void add_one_to_gains(TensorPlace& place, const TensorId& id) {
+  if (id.role.ends_with("_norm")) place.transform = TensorPlace::Transform::plus_one;
 }
 
 TensorPlace locate_like_llama(const TensorId& id, const ModelConfig& /*model*/) {

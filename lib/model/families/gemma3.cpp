@@ -36,7 +36,7 @@ void set_gemma3_ropes(ModelConfig& model, const JsonField& config) {
   set_rope(model, {config, rope_parameters(config, global), theta, model.context});
 }
 
-ModelConfig read_gemma3_text(const JsonField& config) {
+ModelConfig read_gemma3(const JsonField& config) {
   if (const JsonField cap = config["attn_logit_softcapping"]) {
     fail(ErrorCode::unsupported, "{}: capping attention scores is not supported", cap.where());
   }
@@ -62,31 +62,17 @@ ModelConfig read_gemma3_text(const JsonField& config) {
   return model;
 }
 
-ModelConfig read_gemma3(const JsonField& config) {
-  const JsonField text = config["text_config"];
-  if (!text) text.expected("an object");
-  ModelConfig model = read_gemma3_text(text);
-  model.tied_head = config["tie_word_embeddings"].boolean_or(model.tied_head);
-  return model;
-}
-
-TensorPlace locate_gemma3_text(const TensorId& id, const ModelConfig& /*model*/) {
+TensorPlace locate_gemma3(const TensorId& id, const ModelConfig& /*model*/) {
   constexpr RoleNames::value_type names[] = {{"post_attention_norm", "post_attention_layernorm"},
                                              {"ffn_norm", "pre_feedforward_layernorm"},
                                              {"post_ffn_norm", "post_feedforward_layernorm"}};
-  return locate_in_model(id, names);
-}
-
-TensorPlace locate_gemma3(const TensorId& id, const ModelConfig& model) {
-  const std::vector<std::string> alone = locate_gemma3_text(id, model).names;
-  return {
-      {"language_model." + alone.front(), "model.language_model." + alone.back(), alone.front()}};
+  TensorPlace place = locate_in_model(id, names);
+  add_one_to_gains(place, id);
+  return place;
 }
 
 }  // namespace
 
-constinit const Family gemma3_text_family{"gemma3_text", read_gemma3_text, locate_gemma3_text,
-                                          true};
-constinit const Family gemma3_family{"gemma3", read_gemma3, locate_gemma3, true};
+constinit const Family gemma3_family{"gemma3_text", read_gemma3, locate_gemma3, "gemma3"};
 
 }  // namespace drywood

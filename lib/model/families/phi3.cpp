@@ -9,6 +9,7 @@ ModelConfig read_phi3(const JsonField& config) {
       read_shape(config, {.family = "phi3", .context = 4096, .norm_epsilon = 1e-5F});
   RopeConfig rope = plain_rope(config, model);
   rope.phi = true;
+  rope.rotated_share = 1;
   set_rope(model, rope);
   set_windows(model, std::vector<bool>(model.layers.size(), true), read_window(config, 0));
   return model;

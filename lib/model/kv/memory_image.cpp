@@ -36,7 +36,8 @@ void clear_unused(std::span<std::byte> page, const codec::KvBlock& block, std::s
 }  // namespace
 
 void write_image(std::vector<std::byte>& out, const ImageFormat& format, PageTables tables,
-                 std::span<const std::size_t> first_blocks, std::size_t tokens) {
+                 std::span<const std::size_t> first_blocks, std::size_t tokens,
+                 const RecurrentMemory* states) {
   const std::size_t blocks = ceil_div(tokens, page_tokens);
   const std::size_t tail = tokens % page_tokens;
   append_count(out, format.page_bytes);
@@ -46,18 +47,23 @@ void write_image(std::vector<std::byte>& out, const ImageFormat& format, PageTab
     append_count(out, first);
     pages += blocks - first;
   }
+  const bool recurrent = states != nullptr && states->in_use();
+  const std::size_t base = recurrent ? states->base_position() : 0;
+  if (recurrent) append_count(out, base);
   // Leave room for the snapshot's checksum too, so that adding it does not copy all the pages.
-  out.reserve(out.size() + pages * format.page_bytes + sizeof(Hash128));
+  out.reserve(out.size() + pages * format.page_bytes +
+              RecurrentMemory::image_bytes(format.states, base, tokens) + sizeof(Hash128));
   for (std::size_t group = 0; group < first_blocks.size(); ++group) {
     for (std::size_t block = first_blocks[group]; block < blocks; ++block) {
       out.insert(out.end(), tables[group][block], tables[group][block] + format.page_bytes);
     }
     if (tail != 0) clear_unused(std::span(out).last(format.page_bytes), format.blocks[group], tail);
   }
+  if (recurrent) states->write_image(out, tokens);
 }
 
 void write_empty_image(std::vector<std::byte>& out, const ImageFormat& format) {
-  write_image(out, format, {}, {}, 0);
+  write_image(out, format, {}, {}, 0, nullptr);
 }
 
 std::optional<MemoryImage> parse_image(std::span<const std::byte> bytes, const ImageFormat& format,
@@ -82,9 +88,18 @@ std::optional<MemoryImage> parse_image(std::span<const std::byte> bytes, const I
     image.first_blocks.push_back(static_cast<std::size_t>(first));
     pages += ceil_div(tokens, page_tokens) - image.first_blocks.back();
   }
-  expect(bytes.size() == checked_mul(pages, format.page_bytes),
+  if (format.states.state_pages() != 0) {
+    const std::uint64_t base = take_count();
+    expect(base % page_tokens == 0 && base <= tokens && tokens - base <= max_replay,
+           "its recurrent state does not match its tokens");
+    image.state_position = static_cast<std::size_t>(base);
+  }
+  const std::size_t state_bytes =
+      RecurrentMemory::image_bytes(format.states, image.state_position, tokens);
+  expect(bytes.size() == checked_mul(pages, format.page_bytes) + state_bytes,
          "its pages do not match its tokens");
-  image.pages = bytes;
+  image.pages = bytes.first(bytes.size() - state_bytes);
+  image.states = bytes.last(state_bytes);
   return image;
 }
 

@@ -7,6 +7,7 @@ namespace drywood::kv {
 MissingPages::MissingPages(const SequenceMemory& sequence, const Hash128& root,
                            std::span<const Token> prompt)
     : groups_(sequence.pool().groups()),
+      state_pages_(sequence.pool().states().state_pages()),
       first_block_(sequence.size() / page_tokens),
       last_token_block_((prompt.size() - 1) / page_tokens) {
   Hash128 key = sequence.parent_key(root, first_block_, 0);
@@ -18,12 +19,25 @@ MissingPages::MissingPages(const SequenceMemory& sequence, const Hash128& root,
     }
     key = page_key(key, tokens);
   }
-  excluded_.resize(ids_.size());
+  for (std::size_t entry = 0; entry < ids_.size() && state_pages_ != 0; entry += groups_.size()) {
+    const bool cached =
+        RecurrentMemory::is_cached(sequence.pool(), ids_[entry].parent, ids_[entry].tokens);
+    present_.insert(present_.end(), state_pages_, cached);
+  }
+  excluded_.resize(present_.size());
+}
+
+PageId MissingPages::id(std::size_t entry) const noexcept {
+  if (entry < ids_.size()) return ids_[entry];
+  PageId id = ids_[(block(entry) - first_block_) * groups_.size()];
+  id.parent = group_key(id.parent, groups_.size() + (entry - ids_.size()) % state_pages_);
+  return id;
 }
 
 std::vector<std::size_t> MissingPages::missing() const {
   std::vector<std::size_t> entries;
-  for (std::size_t entry = 0; entry < ids_.size(); ++entry) {
+  for (std::size_t entry = 0; entry < present_.size(); ++entry) {
+    if (entry >= ids_.size()) entry += state_pages_ - 1;
     if (!present_[entry] && !excluded_[entry]) entries.push_back(entry);
   }
   return entries;
@@ -51,7 +65,9 @@ std::size_t MissingPages::furthest_block(const std::vector<bool>& available) con
     const std::size_t first =
         groups_.window(group) == 0 ? end_block - 1 : window_start(group, end_block);
     whole = (whole || group == 0) && after_gap[group] <= first;
-    if (whole && group + 1 == groups_.size()) best = end_block;
+    const bool has_state = state_pages_ == 0 ||
+                           (end_block <= last_token_block_ && available[state_end(end_block) - 1]);
+    if (whole && has_state && group + 1 == groups_.size()) best = end_block;
   }
   return best;
 }
@@ -61,6 +77,10 @@ std::vector<std::size_t> MissingPages::choose(std::span<const std::size_t> offer
   for (const std::size_t entry : offered) available[entry] = true;
   const std::size_t end_block = furthest_block(available);
   std::vector<std::size_t> chosen;
+  if (end_block == first_block_) return chosen;
+  for (std::size_t entry = state_end(end_block - 1); entry < state_end(end_block); ++entry) {
+    if (!present_[entry]) chosen.push_back(entry);
+  }
   for (std::size_t entry = (end_block - first_block_) * groups_.size(); entry-- > 0;) {
     if (present_[entry] || !available[entry]) continue;
     if (block(entry) >= window_start(entry % groups_.size(), end_block)) chosen.push_back(entry);

@@ -10,13 +10,15 @@
 namespace drywood::kv {
 
 /// Has an entry for each page of the prompt's full blocks that the sequence has not reached,
-/// ordered by block and then by group.
+/// ordered by block and then by group. With recurrent layers, entries for the pages of the state
+/// after each block follow. Few blocks have a state, so a store is asked only about the last page
+/// of each.
 class MissingPages {
  public:
   /// `sequence` holds a prefix of `prompt`, and has been checkpointed.
   MissingPages(const SequenceMemory& sequence, const Hash128& root, std::span<const Token> prompt);
 
-  const PageId& id(std::size_t entry) const noexcept { return ids_[entry]; }
+  PageId id(std::size_t entry) const noexcept;
   /// The positions at which the entry's tokens start and end.
   std::size_t start(std::size_t entry) const noexcept { return block(entry) * page_tokens; }
   std::size_t end(std::size_t entry) const noexcept { return start(entry) + page_tokens; }
@@ -37,12 +39,18 @@ class MissingPages {
 
  private:
   std::size_t block(std::size_t entry) const noexcept {
-    return first_block_ + entry / groups_.size();
+    return first_block_ +
+           (entry < ids_.size() ? entry / groups_.size() : (entry - ids_.size()) / state_pages_);
+  }
+  /// The entry after those of the state at `end_block`.
+  std::size_t state_end(std::size_t end_block) const noexcept {
+    return ids_.size() + (end_block - first_block_) * state_pages_;
   }
   std::size_t window_start(std::size_t group, std::size_t end) const noexcept;
   std::size_t furthest_block(const std::vector<bool>& available) const;
 
   PageGroups groups_;
+  std::size_t state_pages_;
   std::size_t first_block_;
   std::size_t last_token_block_;
   std::vector<PageId> ids_;

@@ -8,8 +8,9 @@
 
 namespace drywood::kv {
 
-PagePool::PagePool(std::size_t page_bytes, std::size_t pages, PageGroups groups)
+PagePool::PagePool(std::size_t page_bytes, std::size_t pages, PageGroups groups, StateLayout states)
     : groups_(std::move(groups)),
+      state_layout_(std::move(states)),
       page_bytes_(page_bytes),
       capacity_(pages),
       pages_(checked_mul(page_bytes, pages)),

@@ -8,6 +8,7 @@
 #include "base/memory.hpp"
 #include "kv/page_groups.hpp"
 #include "kv/prefix_index.hpp"
+#include "kv/state_layout.hpp"
 
 namespace drywood::kv {
 
@@ -18,9 +19,15 @@ namespace drywood::kv {
 class PagePool {
  public:
   /// `page_bytes` is a multiple of 64. Throws if the system refuses the address space.
-  PagePool(std::size_t page_bytes, std::size_t pages, PageGroups groups = PageGroups());
+  PagePool(std::size_t page_bytes, std::size_t pages, PageGroups groups = PageGroups(),
+           StateLayout states = {});
 
   const PageGroups& groups() const noexcept { return groups_; }
+  const StateLayout& states() const noexcept { return state_layout_; }
+  /// The parent key of one page of the state after a block, given that of the block's first group.
+  Hash128 state_key(const Hash128& parent, std::size_t page) const noexcept {
+    return group_key(parent, groups_.size() + page);
+  }
   std::size_t page_bytes() const noexcept { return page_bytes_; }
   std::size_t capacity() const noexcept { return capacity_; }
   /// The memory that the pool takes when every page has been used.
@@ -31,14 +38,14 @@ class PagePool {
   std::size_t available() const noexcept { return capacity_ - used_; }
 
   /// The pages that a sequence of one token holds.
-  std::size_t min_pages() const noexcept { return groups_.size(); }
+  std::size_t min_pages() const noexcept { return groups_.size() + state_layout_.sequence_pages(); }
   /// The most pages that a sequence holds while it grows to `tokens`, at most `step` at a time.
   std::size_t pages_for(std::size_t tokens, std::size_t step) const noexcept {
-    return groups_.pages_for(tokens, step);
+    return groups_.pages_for(tokens, step) + state_layout_.sequence_pages();
   }
   /// The most tokens that a sequence can hold if it has the pool to itself.
   std::size_t max_tokens(std::size_t step) const noexcept {
-    return groups_.tokens_in(capacity_, step);
+    return groups_.tokens_in(capacity_ - state_layout_.sequence_pages(), step);
   }
 
   /// Pages from this number on have never been used.
@@ -70,6 +77,7 @@ class PagePool {
   std::uint64_t purges() const noexcept { return purges_; }
 
  private:
+  friend class RecurrentMemory;
   friend class SequenceMemory;
 
   // A page that was never used has an all-zero state, so the states need no initialisation.
@@ -102,6 +110,7 @@ class PagePool {
   void set_free(State& page) noexcept;
 
   PageGroups groups_;
+  StateLayout state_layout_;
   std::size_t page_bytes_;
   std::size_t capacity_;
   Buffer pages_;

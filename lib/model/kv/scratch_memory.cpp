@@ -13,7 +13,33 @@ ScratchMemory::ScratchMemory(const PagePool& pool, std::size_t context, std::siz
       page_bytes_(pool.page_bytes()),
       table_size_(ceil_div(context, page_tokens)),
       tables_(checked_mul(groups_ * sizeof(std::byte*), table_size_)),
-      pages_(checked_mul(groups_ * (ceil_div(max_tokens, page_tokens) + 1), page_bytes_)) {}
+      pages_(checked_mul(groups_ * (ceil_div(max_tokens, page_tokens) + 1), page_bytes_)),
+      state_(checked_mul(pool.states().state_pages(), page_bytes_)) {
+  for (std::size_t at = 0; at < state_.size(); at += page_bytes_) {
+    state_pages_.push_back(state_.data() + at);
+  }
+}
+
+std::size_t ScratchMemory::next_state(const SequenceMemory& memory, std::size_t first) noexcept {
+  std::size_t next = SIZE_MAX;
+  memory.states().for_each_state([&](std::size_t position, std::span<std::byte*> /*pages*/) {
+    if (position > first) next = std::min(next, position);
+  });
+  return next;
+}
+
+StatePass ScratchMemory::prepare_states(const SequenceMemory& memory, std::size_t first,
+                                        std::size_t end, bool continues) noexcept {
+  StatePass pass = memory.states().audit_pass(first, end);
+  if (continues) {
+    pass.from = first;
+    pass.pages = state_pages_.data();
+  }
+  pass.save(end, state_pages_.data());
+  pass.log_from = memory.states().base_position();
+  pass.log_differs = &(log_differs_ = false);
+  return pass;
+}
 
 PageTables ScratchMemory::prepare(const SequenceMemory& memory, std::size_t first,
                                   std::size_t end) noexcept {
@@ -38,7 +64,13 @@ bool ScratchMemory::matches(const SequenceMemory& memory, std::size_t first,
       if (std::memcmp(own, tables()[group][block], page_bytes_) != 0) return false;
     }
   }
-  return true;
+  bool same = !log_differs_;
+  memory.states().for_each_state([&](std::size_t position, std::span<std::byte*> pages) {
+    for (std::size_t i = 0; same && position == end && i < pages.size(); ++i) {
+      same = std::memcmp(pages[i], state_pages_[i], page_bytes_) == 0;
+    }
+  });
+  return same;
 }
 
 }  // namespace drywood::kv

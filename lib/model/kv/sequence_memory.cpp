@@ -7,15 +7,12 @@
 #include "base/checked.hpp"
 
 namespace drywood::kv {
-namespace {
 
-// The tokens that fall in the block, which may not fill it.
-std::span<const Token> block_of(std::span<const Token> tokens, std::size_t block) noexcept {
+std::span<const Token> SequenceMemory::block_of(std::span<const Token> tokens,
+                                                std::size_t block) noexcept {
   const auto rest = tokens.subspan(block * page_tokens);
   return rest.first(std::min(page_tokens, rest.size()));
 }
-
-}  // namespace
 
 // Tokens and tables are left uninitialised, so that a long context costs memory only as it fills.
 SequenceMemory::SequenceMemory(PagePool& pool, std::size_t context)
@@ -24,7 +21,8 @@ SequenceMemory::SequenceMemory(PagePool& pool, std::size_t context)
       tokens_(new Token[context]),
       keys_(new Hash128[context / page_tokens]),
       addresses_(new std::byte*[checked_mul(pool.groups().size(), ceil_div(context, page_tokens))]),
-      tables_(pool.groups().size()) {
+      tables_(pool.groups().size()),
+      states_(pool) {
   for (std::size_t group = 0; group < tables_.size(); ++group) {
     tables_[group].pages = addresses_.get() + group * tables().stride;
   }
@@ -43,6 +41,7 @@ SequenceMemory& SequenceMemory::operator=(SequenceMemory&& other) noexcept {
   keys_ = std::move(other.keys_);
   addresses_ = std::move(other.addresses_);
   tables_ = std::exchange(other.tables_, {});
+  states_ = std::exchange(other.states_, {});
   size_ = std::exchange(other.size_, 0);
   blocks_ = std::exchange(other.blocks_, 0);
   cached_blocks_ = std::exchange(other.cached_blocks_, 0);
@@ -56,7 +55,7 @@ PageTables SequenceMemory::tables() const noexcept {
 }
 
 std::size_t SequenceMemory::earliest() const noexcept {
-  std::size_t position = 0;
+  std::size_t position = states_.base_position();
   for (std::size_t group = 0; group < tables_.size(); ++group) {
     if (const std::size_t first = tables_[group].first; first != 0) {
       position = std::max(position, first * page_tokens + groups().window(group) - 1);
@@ -68,7 +67,7 @@ std::size_t SequenceMemory::earliest() const noexcept {
 std::size_t SequenceMemory::filled_blocks() const noexcept { return ceil_div(size_, page_tokens); }
 
 std::size_t SequenceMemory::pages_held() const noexcept {
-  std::size_t held = 0;
+  std::size_t held = states_.pages_held();
   for (const Table& table : tables_) held += blocks_ - table.first - table.repeats;
   return held;
 }
@@ -86,7 +85,7 @@ std::size_t SequenceMemory::new_pages(std::size_t group, std::size_t more,
 }
 
 std::size_t SequenceMemory::pages_needed(std::size_t more, std::size_t step) const noexcept {
-  std::size_t needed = 0;
+  std::size_t needed = more != 0 ? states_.pages_needed() : 0;
   for (std::size_t group = 0; group < tables_.size(); ++group) {
     needed += new_pages(group, more, step) + (must_copy_tail(tables_[group], more) ? 1 : 0);
   }
@@ -95,7 +94,7 @@ std::size_t SequenceMemory::pages_needed(std::size_t more, std::size_t step) con
 
 std::size_t SequenceMemory::growth(std::size_t more, std::size_t step) const noexcept {
   const std::size_t end = ceil_div(size_ + more, page_tokens);
-  std::size_t pages = 0;
+  std::size_t pages = states_.pages_needed();
   for (std::size_t group = 0; group < tables_.size(); ++group) {
     const std::size_t first = tables_[group].first;
     pages += std::max(first + groups().live_blocks(group, end - first, step), blocks_) - blocks_;
@@ -130,13 +129,14 @@ void SequenceMemory::checkpoint(std::vector<std::byte>& out, const ImageFormat& 
   std::vector<std::size_t> first_blocks;
   first_blocks.reserve(tables_.size());
   for (const Table& table : tables_) first_blocks.push_back(table.first);
-  write_image(out, format, tables(), first_blocks, size_);
+  write_image(out, format, tables(), first_blocks, size_, &states_);
 }
 
 void SequenceMemory::restore(std::span<const Token> tokens, const MemoryImage& image) {
   std::span<const std::byte> bytes = image.pages;
   check_context(tokens.size());
-  check_available(bytes.size() / pool_->page_bytes());
+  check_available(bytes.size() / pool_->page_bytes() + states_.pages_needed());
+  states_.read_image(image.states, image.state_position, tokens.size());
   commit(tokens);
   blocks_ = filled_blocks();
   for (std::size_t group = 0; group < tables_.size(); ++group) {
@@ -153,6 +153,7 @@ void SequenceMemory::restore(std::span<const Token> tokens, const MemoryImage& i
 void SequenceMemory::reserve(std::size_t more, std::size_t step) {
   check_context(more);
   check_available(pages_needed(more, step));
+  if (more != 0) states_.reserve();
   const std::size_t end = std::max(blocks_, ceil_div(size_ + more, page_tokens));
   for (std::size_t group = 0; group < tables_.size(); ++group) {
     Table& table = tables_[group];
@@ -180,6 +181,7 @@ void SequenceMemory::commit(std::span<const Token> tokens) noexcept {
     release_before(table, filled_blocks());
     for (; table.repeats > 0; --table.repeats) table.pages[table.first++] = nullptr;
   }
+  states_.commit();
   std::copy(tokens.begin(), tokens.end(), tokens_.get() + size_);
   size_ += tokens.size();
 }
@@ -207,73 +209,6 @@ void SequenceMemory::release_from(std::size_t block) noexcept {
   for (Table& table : tables_) table.first = std::min(table.first, blocks_);
 }
 
-void SequenceMemory::seal(std::size_t position) noexcept {
-  for (const Table& table : tables_) {
-    const std::size_t first = std::max(table.first, position / page_tokens);
-    for (std::size_t block = first; block < size_ / page_tokens; ++block) {
-      pool_->seal(table.pages[block]);
-    }
-  }
-}
-
-bool SequenceMemory::intact() const noexcept {
-  return std::ranges::all_of(tables_, [&](const Table& table) {
-    return std::all_of(table.pages + table.first, table.pages + blocks_,
-                       [&](const std::byte* page) { return pool_->intact(page); });
-  });
-}
-
-bool SequenceMemory::tail_intact() const noexcept {
-  return size_ % page_tokens == 0 || std::ranges::all_of(tables_, [&](const Table& table) {
-           return pool_->intact(table.pages[size_ / page_tokens]);
-         });
-}
-
-bool SequenceMemory::expired_intact() const noexcept {
-  for (std::size_t group = 0; group < tables_.size(); ++group) {
-    for (std::size_t block = tables_[group].first; block < first_kept_block(group); ++block) {
-      if (!pool_->intact(tables_[group].pages[block])) return false;
-    }
-  }
-  return true;
-}
-
-Integrity SequenceMemory::check_sources(const Hash128& root, std::size_t first,
-                                        std::size_t end) const noexcept {
-  Integrity worst = Integrity::intact;
-  for (std::size_t group = 0; group < tables_.size(); ++group) {
-    worst = std::max(worst, check_blocks(root, group, first, ceil_div(end, page_tokens)));
-  }
-  return worst;
-}
-
-Integrity SequenceMemory::check_past_sources(const Hash128& root, std::size_t first,
-                                             std::size_t end) const noexcept {
-  Integrity worst = Integrity::intact;
-  for (std::size_t group = 0; group < tables_.size(); ++group) {
-    worst = std::max(worst, check_blocks(root, group, first, groups().first_block(group, end)));
-  }
-  return worst;
-}
-
-// Checks a group's pages from the first one that the token at `position` reads up to `end_block`.
-Integrity SequenceMemory::check_blocks(const Hash128& root, std::size_t group, std::size_t position,
-                                       std::size_t end_block) const noexcept {
-  const Table& table = tables_[group];
-  Integrity result = Integrity::intact;
-  for (std::size_t block = groups().first_block(group, position); block < end_block; ++block) {
-    const std::byte* page = block >= table.first ? table.pages[block]
-                                                 : pool_->find(parent_key(root, block, group),
-                                                               block_of(tokens(), block));
-    if (page == nullptr) {
-      result = Integrity::evicted;
-    } else if (!pool_->intact(page)) {
-      return Integrity::damaged;
-    }
-  }
-  return result;
-}
-
 std::size_t SequenceMemory::first_kept_block(std::size_t group) const noexcept {
   return groups().first_block(group, size_ - std::min(size_, undo_tokens));
 }
@@ -290,6 +225,7 @@ std::size_t SequenceMemory::roll_back(std::size_t size) noexcept {
     // If the window lacks its first page, so does the window at every earlier position.
     if (groups().first_block(group, size_) < tables_[group].first) size_ = 0;
   }
+  if (!states_.roll_back(size_)) states_.roll_back(size_ = 0);
   cached_blocks_ = std::min(cached_blocks_, size_ / page_tokens);
   release_from(filled_blocks());
   return size_;
@@ -298,6 +234,7 @@ std::size_t SequenceMemory::roll_back(std::size_t size) noexcept {
 SequenceMemory SequenceMemory::fork() const {
   SequenceMemory copy(*pool_, context_);
   copy.commit(tokens());
+  copy.states_.share(states_, size_);
   copy.blocks_ = filled_blocks();
   copy.cached_blocks_ = cached_blocks_;
   std::copy_n(keys_.get(), cached_blocks_, copy.keys_.get());
@@ -346,6 +283,11 @@ std::vector<PageId> SequenceMemory::page_ids(const Hash128& root, std::size_t fi
     for (std::size_t group = 0; group < tables_.size(); ++group) {
       ids.push_back(make_page_id(root, parent_key(root, block, group), block_of(tokens(), block)));
     }
+    const Hash128 parent = parent_key(root, block, 0);
+    if (!RecurrentMemory::is_cached(*pool_, parent, block_of(tokens(), block))) continue;
+    for (std::size_t page = 0; page < pool_->states().state_pages(); ++page) {
+      ids.push_back(make_page_id(root, pool_->state_key(parent, page), block_of(tokens(), block)));
+    }
   }
   return ids;
 }
@@ -369,7 +311,9 @@ std::size_t SequenceMemory::find_blocks(const Hash128& root,
       // would appear to hold every prompt.
       unaffected = std::max(unaffected, end + std::max<std::size_t>(groups().window(group) - 1, 1));
     }
-    if (end >= unaffected) found = block + 1;
+    if (end < unaffected) continue;
+    cached_without_state_ = end;
+    if (RecurrentMemory::is_cached(*pool_, parent_key(root, block, 0), content)) found = block + 1;
   }
   return found;
 }
@@ -389,6 +333,7 @@ void SequenceMemory::restore_blocks(const Hash128& root, std::span<const Token> 
       pool_->hold(table.pages[block]);
     }
   }
+  states_.restore(parent_key(root, blocks - 1, 0), block_of(wanted, blocks - 1), wanted.size());
   blocks_ = cached_blocks_ = blocks;
   commit(wanted.subspan(size_));
 }
@@ -425,7 +370,7 @@ std::size_t SequenceMemory::restore(const Hash128& root, std::span<const Token> 
   if (const std::size_t blocks = find_blocks(root, wanted); blocks > cached_blocks_) {
     restore_blocks(root, wanted.first(blocks * page_tokens));
   }
-  restore_tail(root, block_of(wanted, cached_blocks_));
+  if (!states_.in_use()) restore_tail(root, block_of(wanted, cached_blocks_));
   slide();
   return size_;
 }
@@ -452,15 +397,28 @@ void SequenceMemory::cache_block(const Hash128& root, std::span<const Token> con
   }
 }
 
+void SequenceMemory::plan_checkpoint(std::size_t position, std::size_t more) noexcept {
+  position = last_boundary(position);
+  if (states_.in_use() && size_ < position && position <= size_ + more) {
+    states_.plan_checkpoint(position);
+  }
+}
+
+std::size_t SequenceMemory::checkpoint_interval() const noexcept {
+  return page_tokens * std::max<std::size_t>(pool_->states().state_pages() / tables_.size(), 1);
+}
+
 void SequenceMemory::checkpoint(const Hash128& root) noexcept {
   for (; cached_blocks_ < size_ / page_tokens; ++cached_blocks_) {
     cache_block(root, block_of(tokens(), cached_blocks_));
+    states_.cache_planned(parent_key(root, cached_blocks_, 0), block_of(tokens(), cached_blocks_),
+                          (cached_blocks_ + 1) * page_tokens);
     keys_[cached_blocks_] = next_key(root, tokens());
   }
 }
 
 void SequenceMemory::checkpoint_all_and_copy(const Hash128& root) noexcept {
-  if (pool_->available() < tables_.size()) return;
+  if (states_.in_use() || pool_->available() < tables_.size()) return;
   checkpoint_all(root);
   for (Table& table : tables_) {
     if (!must_copy_tail(table, 1)) continue;
@@ -471,7 +429,12 @@ void SequenceMemory::checkpoint_all_and_copy(const Hash128& root) noexcept {
 
 void SequenceMemory::checkpoint_all(const Hash128& root) noexcept {
   checkpoint(root);
-  if (size_ % page_tokens != 0) cache_block(root, block_of(tokens(), cached_blocks_));
+  if (const std::size_t blocks = states_.base_position() / page_tokens; blocks != 0) {
+    states_.cache_base(parent_key(root, blocks - 1, 0), block_of(tokens(), blocks - 1));
+  }
+  if (!states_.in_use() && size_ % page_tokens != 0) {
+    cache_block(root, block_of(tokens(), cached_blocks_));
+  }
 }
 
 }  // namespace drywood::kv

@@ -1,4 +1,4 @@
-// What the model remembers of one sequence of tokens. Today that is KV pages.
+// What the model remembers of one sequence of tokens: KV pages, and any recurrent states.
 #pragma once
 
 #include <cstddef>
@@ -9,6 +9,7 @@
 
 #include "kv/memory_image.hpp"
 #include "kv/page_pool.hpp"
+#include "kv/recurrent_memory.hpp"
 
 namespace drywood::kv {
 
@@ -21,7 +22,7 @@ enum class Integrity : std::uint8_t {
 
 /// A sequence's memory can be appended to, forked, rolled back, checkpointed and restored. The
 /// scheduler, speculation, audits, snapshots and stores use only those operations, and count its
-/// size in pages of the pool. Only the forward pass looks inside, through `tables`.
+/// size in pages of the pool. Only the forward pass looks inside, through `tables` and `states`.
 ///
 /// Only the constructor, `fork`, `page_ids` and the checkpoint into a snapshot use the heap.
 class SequenceMemory {
@@ -60,6 +61,8 @@ class SequenceMemory {
   void reserve(std::size_t more, std::size_t step);
   /// For the forward pass only. The tables keep their address.
   PageTables tables() const noexcept;
+  RecurrentMemory& states() noexcept { return states_; }
+  const RecurrentMemory& states() const noexcept { return states_; }
   /// Appends tokens whose positions were reserved and have been written.
   void commit(std::span<const Token> tokens) noexcept;
   /// Releases the pages that left their sliding window more than `undo_tokens` tokens ago.
@@ -72,6 +75,9 @@ class SequenceMemory {
   /// Keeps the first `size` tokens, releases any reservation, and returns the new size. That is 0
   /// if the sequence could not continue from `size`, because it is before `earliest`.
   std::size_t roll_back(std::size_t size) noexcept;
+  /// The same after a fault from `size` on. A recurrent state may have been moved up since, by the
+  /// same faulty arithmetic, so such a sequence keeps nothing.
+  void discard_from(std::size_t size) noexcept { roll_back(states_.in_use() ? 0 : size); }
   /// The first position from which tokens can be computed again with the memory that is held.
   std::size_t earliest() const noexcept;
 
@@ -89,10 +95,20 @@ class SequenceMemory {
   /// The most tokens between two boundaries.
   static constexpr std::size_t boundary_interval = page_tokens;
 
+  /// With recurrent layers, a sequence can continue only from a boundary whose state was saved, and
+  /// states are too large to save at all of them. This asks for the last boundary at or before
+  /// `position`, if the next `more` tokens reach it. Call it after `reserve`.
+  void plan_checkpoint(std::size_t position, std::size_t more) noexcept;
+  /// The tokens between two saved states, if those are to take as much memory as the KV pages.
+  std::size_t checkpoint_interval() const noexcept;
+  /// How far the last `restore` would have got, had every boundary had a state.
+  std::size_t cached_without_state() const noexcept { return cached_without_state_; }
+
   /// Seals the memory up to the last boundary and enters it in the prefix cache. A page that is
   /// cached already replaces the sequence's own, so that only one copy is kept.
   void checkpoint(const Hash128& root) noexcept;
-  /// Also enters the tokens after the last boundary, whose pages must then be copied to grow.
+  /// Also enters the tokens after the last boundary, or else the newest recurrent state that is at
+  /// a boundary. Those pages must then be copied to grow.
   void checkpoint_all(const Hash128& root) noexcept;
   /// The same for a sequence that goes on: it makes that copy now, or does nothing without room.
   void checkpoint_all_and_copy(const Hash128& root) noexcept;
@@ -147,6 +163,8 @@ class SequenceMemory {
     std::byte* source = nullptr;  // A temporary of `restore_tail`.
   };
 
+  // The tokens that fall in the block, which may not fill it.
+  static std::span<const Token> block_of(std::span<const Token> tokens, std::size_t block) noexcept;
   const PageGroups& groups() const noexcept { return pool_->groups(); }
   Hash128 parent_key(const Hash128& root, std::size_t block, std::size_t group) const noexcept;
   std::size_t first_kept_block(std::size_t group) const noexcept;
@@ -173,6 +191,8 @@ class SequenceMemory {
   std::unique_ptr<Hash128[]> keys_;
   std::unique_ptr<std::byte*[]> addresses_;
   std::vector<Table> tables_;
+  RecurrentMemory states_;
+  std::size_t cached_without_state_ = 0;
   std::size_t size_ = 0;
   std::size_t blocks_ = 0;         // The length of each table, reserved entries included.
   std::size_t cached_blocks_ = 0;  // How many leading blocks are full and in the prefix index.

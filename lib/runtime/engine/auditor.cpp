@@ -30,11 +30,16 @@ Auditor::Auditor(detail::RunnerImpl& runner, const detail::KvCacheImpl& cache,
 bool Auditor::agrees(scheduler::Job& job, std::size_t first, std::size_t first_logits) {
   const kv::SequenceMemory& sequence = *job.memory;
   for (std::size_t end = 0; first < sequence.size(); first = end) {
-    end = chunk_end(job, first, first_logits);
+    const bool continues = end != 0;
+    end = std::min(chunk_end(job, first, first_logits),
+                   kv::ScratchMemory::next_state(sequence, first));
     const kv::PageTables copies = scratch_.prepare(sequence, first, end);
     try {
       for (std::size_t at = first; at < end; ++at) {
         decoder_.add(job.tokens[at], copies, at, has_logits(job, at, first_logits));
+      }
+      if (sequence.states().in_use()) {
+        decoder_.add_states(scratch_.prepare_states(sequence, first, end, continues));
       }
       decoder_.run(layout_, logits_.data());
     } catch (...) {

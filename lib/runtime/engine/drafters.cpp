@@ -32,18 +32,21 @@ KvCache make_draft_cache(const EngineOptions& options, const detail::KvCacheImpl
   const Model& draft = *options.draft_model;
   KvCacheOptions wanted{.context = std::min(target.context, draft.info().context)};
   // Destroy the trial cache at once, since the process may not have the address space for two.
-  const std::size_t block_bytes = [&] {
+  const auto [block_bytes, state_bytes] = [&] {
     const KvCache trial = unwrap(KvCache::create(draft, wanted));
     const kv::PagePool& pool = Access::impl(trial)->pool;
-    return pool.min_pages() * pool.page_bytes();
+    return std::pair(pool.groups().size() * pool.page_bytes(),
+                     pool.states().sequence_pages() * pool.page_bytes());
   }();
   const std::size_t as_many_tokens =
-      checked_mul(target.pool.capacity() / target.pool.min_pages(), block_bytes);
+      checked_add(checked_mul(target.pool.capacity() / target.pool.groups().size(), block_bytes),
+                  checked_mul(std::min(options.max_running, target.pool.capacity()), state_bytes));
+  const std::size_t least = block_bytes + state_bytes;
   wanted.memory = options.draft_kv_memory.value_or(
-      std::min(as_many_tokens, std::max(affordable_kv_memory(draft.info()) / 2, block_bytes)));
-  if (*wanted.memory < block_bytes) {
+      std::min(as_many_tokens, std::max(affordable_kv_memory(draft.info()) / 2, least)));
+  if (*wanted.memory < least) {
     fail(ErrorCode::invalid_argument,
-         "draft_kv_memory: expected at least {} bytes, which hold {} tokens, found {}", block_bytes,
+         "draft_kv_memory: expected at least {} bytes, which hold {} tokens, found {}", least,
          kv::page_tokens, *wanted.memory);
   }
   return unwrap(KvCache::create(draft, wanted));

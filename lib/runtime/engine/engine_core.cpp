@@ -47,7 +47,9 @@ scheduler::Settings make_settings(const Model& model, const EngineOptions& optio
           .replay = checks == Checks::standard && exact,
           .connector = connector,
           .rules = &Access::impl(model)->generation.rules,
-          .idle_pages = idle_pages(cache, options)};
+          .idle_pages = idle_pages(cache, options),
+          .turn_ends = model.info().stop_tokens,
+          .expert_share = expert_share(Access::impl(model)->config)};
 }
 
 }  // namespace

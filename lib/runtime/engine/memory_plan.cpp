@@ -32,9 +32,13 @@ KvCache make_cache(const Model& model, const EngineOptions& options) {
     const std::size_t affordable = affordable_kv_memory(model.info());
     const KvCache trial = unwrap(KvCache::create(model, wanted));  // To learn the size of a page.
     const kv::PagePool& pool = Access::impl(trial)->pool;
-    const std::size_t ample =
-        std::max(checked_mul(pages_for_a_context(trial, options), pool.page_bytes()),
-                 least_default_kv_memory);
+    // Each request also needs its recurrent states, and room to leave two of them in the cache.
+    const std::size_t states =
+        checked_mul(std::min(options.max_running, step_tokens(options)),
+                    pool.states().sequence_pages() + 2 * pool.states().state_pages());
+    const std::size_t ample = std::max(
+        checked_mul(checked_add(pages_for_a_context(trial, options), states), pool.page_bytes()),
+        least_default_kv_memory);
     wanted.memory = std::max(std::min(ample, affordable), pool.min_pages() * pool.page_bytes());
   }
   return unwrap(KvCache::create(model, wanted));

@@ -35,7 +35,7 @@ const DwFile& verified_weights(const Model& model, const EngineOptions& options)
          "a float model is not exact, so it cannot use a store; quantize it");
   }
   // Stored pages are named after the model's fingerprint, so the weights must really match it.
-  unwrap(model.verify());
+  file->verify_used();
   return *file;
 }
 
@@ -115,7 +115,7 @@ StoreConnector::StoreConnector(ReplyRegistry& registry, detail::KvCacheImpl& cac
     : clock_(registry.clock()),
       wait_(options.store.wait.count()),
       least_token_time_(
-          static_cast<double>(cache.model.info().parameters) / best_weights_per_core /
+          static_cast<double>(cache.model.info().active_parameters) / best_weights_per_core /
           static_cast<double>(options.threads != 0 ? options.threads : default_threads())),
       transfers_(
           cache.pool, verified_weights(cache.model, options), options.store,

@@ -19,7 +19,7 @@ Corruption Scrubber::next() noexcept {
 Corruption Scrubber::check(std::size_t first, std::size_t end) const noexcept {
   for (std::size_t i = first; i < end; ++i) {
     if (i < tensors_.size()) {
-      if (!tensors_[i].intact()) return {.tensor = &tensors_[i]};
+      if (!tensors_[i].intact_if_used()) return {.tensor = &tensors_[i]};
     } else if (!pool_.intact(pool_.address(i - tensors_.size()))) {
       return {.page = true};
     }

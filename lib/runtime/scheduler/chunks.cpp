@@ -10,7 +10,7 @@ namespace {
 // still advance.
 constexpr double min_stretch = 1.25;
 // When nothing is decoding, a step has at least this many rows however slow the machine is, since a
-// smaller step would spend most of its time reading the weights.
+// smaller step would spend most of its time reading the weights. With experts, each gets as many.
 constexpr std::size_t min_rows_alone = 32;
 // A tenant's oldest prompt goes first after shorter ones have overtaken it in this many steps.
 constexpr std::size_t max_passed_over = 3;
@@ -45,7 +45,8 @@ void ChunkSizer::size(std::span<Job* const> running) noexcept {
     if (job == nullptr) continue;
     job->chunk = affordable(shape, *job, limit);
     if (shape.rows == streams) {
-      const std::size_t least = streams == 0 ? min_rows_alone : 1;
+      const double share = settings_.expert_share > 0 ? settings_.expert_share : 1;
+      const std::size_t least = streams == 0 ? static_cast<std::size_t>(min_rows_alone / share) : 1;
       job->chunk = std::max(job->chunk, std::min(least, room_for(shape, *job)));
     }
     if (job->chunk == 0) return;

@@ -28,7 +28,8 @@ constexpr double min_innovation = -2;
 }  // namespace
 
 // Only the ratios of these initial weights matter, since the first step sets the scale.
-CostModel::CostModel() noexcept : weights_{4, 0.7, 1, 1, 1, 0.1, 0.0005, 0.001} {
+CostModel::CostModel(double expert_share) noexcept
+    : expert_share_(expert_share), weights_{4, 0.7, 1, 1, 1, 0.1, 0.0005, 0.001, 4} {
   for (std::size_t i = 0; i < terms; ++i) {
     covariance_[i].fill(scale_variance);
     covariance_[i][i] += weight_variance;
@@ -39,6 +40,9 @@ CostModel::Vector CostModel::parts(const StepShape& shape) const noexcept {
   const auto rows_between = [&](std::size_t low, std::size_t high) {
     return static_cast<double>(std::clamp(shape.rows, low, high) - low);
   };
+  // The experts that the rows are expected to touch, in units of one row's.
+  const double untouched = std::pow(1 - expert_share_, static_cast<double>(shape.rows));
+  const double experts = expert_share_ > 0 ? (1 - untouched) / expert_share_ : 0;
   Vector parts{1,
                rows_between(0, 4),
                rows_between(4, 8),
@@ -46,7 +50,8 @@ CostModel::Vector CostModel::parts(const StepShape& shape) const noexcept {
                rows_between(16, SIZE_MAX),
                static_cast<double>(shape.logit_rows),
                shape.attended,
-               shape.read};
+               shape.read,
+               experts};
   for (std::size_t i = 0; i < terms; ++i) parts[i] *= weights_[i];
   return parts;
 }
@@ -84,7 +89,7 @@ void CostModel::observe(const StepShape& shape, Time elapsed) noexcept {
   }
   // A weight's updates are proportional to its share of the time, so one that reached zero could
   // never grow again.
-  const double least = *std::max_element(weights_.begin(), weights_.end()) * 1e-7;
+  const double least = *std::max_element(weights_.begin(), weights_.end() - 1) * 1e-7;
   for (double& weight : weights_) weight = std::max(weight, least);
 }
 

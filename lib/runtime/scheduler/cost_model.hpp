@@ -30,7 +30,9 @@ struct StepShape {
 /// about prefill.
 class CostModel {
  public:
-  CostModel() noexcept;
+  /// `expert_share` is the share of a layer's experts that one row uses, or 0 if there are none.
+  /// Each further row then reads more weights, until all experts are in use.
+  explicit CostModel(double expert_share = 0) noexcept;
 
   Time predict(const StepShape& shape) const noexcept;
   void observe(const StepShape& shape, Time elapsed) noexcept;
@@ -41,11 +43,12 @@ class CostModel {
   bool calibrated() const noexcept { return observations_ >= 16; }
 
  private:
-  static constexpr std::size_t terms = 8;
+  static constexpr std::size_t terms = 9;
   using Vector = std::array<double, terms>;
 
   Vector parts(const StepShape& shape) const noexcept;
 
+  double expert_share_;
   Vector weights_;
   std::array<Vector, terms> covariance_{};
   std::size_t observations_ = 0;

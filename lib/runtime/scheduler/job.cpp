@@ -54,6 +54,32 @@ void Job::set_phase(Phase next) noexcept {
   for (const auto& entry : subscribers) entry.second->report_phase();
 }
 
+// Other prompts share the system prompt, which ends with the first message. The next turn shares
+// all messages, but perhaps not what follows them, since templates drop old reasoning. Where the
+// cache had pages but no state, two prompts have parted already. The rest bound what any other edit
+// costs.
+void Job::plan_checkpoints(const Settings& settings) noexcept {
+  if (phase != Phase::prefill || !memory->states().in_use()) return;
+  const auto reusable = std::span(tokens).first(first_needed());
+  const auto ends_turn = [&](Token id) { return std::ranges::count(settings.turn_ends, id) != 0; };
+  const auto first = std::find_if(reusable.begin(), reusable.end(), ends_turn);
+  const auto last = static_cast<std::size_t>(
+      reusable.rend() - std::find_if(reusable.rbegin(), reusable.rend(), ends_turn));
+  if (last != 0) {
+    memory->plan_checkpoint(static_cast<std::size_t>(first - reusable.begin()) + 1, chunk);
+    memory->plan_checkpoint(last, chunk);
+  }
+  if (reusable.size() - last >= SequenceMemory::boundary_interval) {
+    memory->plan_checkpoint(reusable.size(), chunk);
+  }
+  memory->plan_checkpoint(memory->cached_without_state(), chunk);
+  const std::size_t interval = memory->checkpoint_interval();
+  for (std::size_t at = (memory->size() + chunk) / interval * interval; at > memory->size();
+       at -= interval) {
+    memory->plan_checkpoint(at, chunk);
+  }
+}
+
 Output Job::describe(std::span<const float> logits, Token token, bool logprobs) const {
   Output output{token};
   if (!logprobs) return output;

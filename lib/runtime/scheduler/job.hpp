@@ -82,6 +82,8 @@ struct Job {
   /// of them, so a long queue stays small.
   void allocate(kv::PagePool& pool, const Settings& settings, std::size_t budget_tokens);
   void set_phase(Phase next) noexcept;
+  /// Asks for the recurrent states, within this step's chunk, that other prompts may start from.
+  void plan_checkpoints(const Settings& settings) noexcept;
   /// Takes the job's rows of logits from this step. It scores the prompt's tokens with those that
   /// precede them, and samples from the others into `chosen` until a token differs from the draft.
   /// If `Settings::check_finite` is set, a row that is not finite fails the job's check.

@@ -39,6 +39,9 @@ struct Settings {
   const TokenRules* rules = nullptr;  ///< The model's rules. They must outlive the scheduler.
   /// When a job ends, pages that no job holds are given back to the system down to this many.
   std::size_t idle_pages = SIZE_MAX;
+  /// The tokens that end a message. Later prompts tend to part from an earlier one after them.
+  std::span<const Token> turn_ends{};
+  double expert_share = 0;  ///< As for `CostModel`.
   std::shared_ptr<SamplerScratch> sampler_scratch = std::make_shared<SamplerScratch>();
 };
 

@@ -193,6 +193,10 @@ void RunQueue::reserve_chunks() noexcept {
     }
     if (i < running_.size()) sequence.reserve(chunk, chunk);
   }
+  // Checkpoints come last, since they may take only the pages that no job needs in this step.
+  for (Job* job : running_) {
+    if (settings_.prefix_cache && job->chunk != 0) job->plan_checkpoints(settings_);
+  }
 }
 
 void RunQueue::computed(Job& job) noexcept {

@@ -46,6 +46,7 @@ Scheduler::Scheduler(kv::PagePool& pool, const Settings& settings)
     : pool_(pool),
       settings_(settings),
       budget_tokens_(pool.max_tokens(settings.chunk)),
+      cost_(settings.expert_share),
       queue_(pool, settings_),
       sizer_(settings_, cost_),
       speculator_(pool, settings_, cost_) {
@@ -417,7 +418,7 @@ void Scheduler::restart_all(const Damage& damage) noexcept {
 void Scheduler::recompute_from(Job& job, std::size_t position) noexcept {
   if (!settings_.hold && job.released != 0) stop_merging(job);  // Its text so far may be wrong.
   job.rewind(settings_.replay ? 0 : job.released);
-  job.memory->roll_back(std::min(position, job.first_needed()));
+  job.memory->discard_from(std::min(position, job.first_needed()));
   if (job.phase == Phase::queued) return;
   job.load = {.asked = true};  // Do not load again: a fetched page may have been the fault.
   job.set_phase(Phase::prefill);

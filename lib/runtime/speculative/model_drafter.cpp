@@ -139,7 +139,8 @@ ModelDrafter::ModelDrafter(KvCache cache, const std::shared_ptr<Backend>& backen
       runner_(cache_.model, {.backend = backend, .chunk = settings.chunk}),
       row_size_(cache_.model.info().vocabulary),
       vocabulary_(std::min(row_size_, settings.vocabulary)),
-      logits_(checked_mul(settings.max_running, row_size_ * sizeof(float))) {
+      logits_(checked_mul(settings.max_running, row_size_ * sizeof(float))),
+      cost_(expert_share(Access::impl(cache_.model)->config)) {
   runner_.check_cache(cache_);
   items_.reserve(settings.max_running);
   served_.reserve(settings.max_running);

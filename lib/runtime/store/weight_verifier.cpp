@@ -50,7 +50,7 @@ void WeightVerifier::run_pass(std::unique_lock<std::mutex>& lock,
   lock.unlock();
   const auto start = SteadyClock::now();
   const auto bad = std::ranges::find_if(tensors_, [&](const DwFile::CheckedTensor& tensor) {
-    return stop.stop_requested() || !tensor.intact();
+    return stop.stop_requested() || !tensor.intact_if_used();
   });
   const auto end = SteadyClock::now();
   const bool stopped = stop.stop_requested();

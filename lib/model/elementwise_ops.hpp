@@ -1,0 +1,27 @@
+// The steps of a forward pass that are too cheap to be operations of a `Backend`.
+#pragma once
+
+#include <span>
+
+namespace drywood {
+
+/// Every backend has them, since they run on the calling thread. They are virtual because training
+/// must record them.
+class ElementwiseOps {
+ public:
+  virtual ~ElementwiseOps() = default;
+  virtual void scale(std::span<float> values, float factor);
+  /// `values` has one row for each factor.
+  virtual void scale_rows(std::span<float> values, std::span<const float> factors);
+  virtual void add(std::span<float> sums, const float* values);
+  /// Copies `width` values from each of `rows`.
+  virtual void gather(std::span<const float* const> rows, std::size_t width, float* out);
+  /// x = cap * tanh(x / cap).
+  virtual void soft_cap(std::span<float> values, float cap);
+  /// step = softplus(step + bias), and then decay = exp(rate * step). `steps` has rows as long as
+  /// `bias`.
+  virtual void decay(std::span<float> steps, std::span<const float> bias, const float* rates,
+                     float* decays);
+};
+
+}  // namespace drywood
