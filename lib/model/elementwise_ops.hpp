@@ -5,6 +5,8 @@
 
 namespace drywood {
 
+struct ExpertsSpec;
+
 /// Every backend has them, since they run on the calling thread. They are virtual because training
 /// must record them.
 class ElementwiseOps {
@@ -22,6 +24,8 @@ class ElementwiseOps {
   /// `bias`.
   virtual void decay(std::span<float> steps, std::span<const float> bias, const float* rates,
                      float* decays);
+  /// Tells which logits gave the weights of the next `ExpertsOp`.
+  virtual void note_routing(const ExpertsSpec& /*spec*/, std::span<const float> /*logits*/) {}
 };
 
 }  // namespace drywood

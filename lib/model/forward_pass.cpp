@@ -207,6 +207,7 @@ void ForwardPass::mixture(const LayerSpec& layer, const LayerWeights& weights) {
     normalize(weights.experts_norm, state_, normed_);
   }
   const std::span<const ExpertRows> chosen = router_.route(spec, weights, logits);
+  elementwise_.note_routing(spec, logits);
   for (const ExpertRows& expert : chosen) {
     for (const Matrix* matrix : {expert.gate, expert.up, expert.down}) check(*matrix);
   }
