@@ -1,3 +1,7 @@
 add_executable(bench_memory memory_bench.cpp)
 drywood_target_defaults(bench_memory)
 target_link_libraries(bench_memory PRIVATE drywood drywood_internals benchmark::benchmark_main)
+
+add_executable(make_unfitted unfitted.cpp)
+drywood_target_defaults(make_unfitted)
+target_link_libraries(make_unfitted PRIVATE drywood drywood_internals)

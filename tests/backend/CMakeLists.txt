@@ -1,4 +1,5 @@
-drywood_test(backend attention_test.cpp linear_test.cpp self_test_test.cpp)
+drywood_test(backend attention_test.cpp experts_test.cpp linear_test.cpp recurrence_test.cpp
+             self_test_test.cpp)
 
 # Many machines lack VNNI, and so does qemu. Through SIMDe the kernels take most of a minute to
 # compile, and far longer under sanitizers, so by default a CPU that runs both sets does without.

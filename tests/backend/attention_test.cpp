@@ -20,6 +20,7 @@ struct AttentionCase {
   std::size_t length;
   std::size_t queried;  ///< The last so many positions.
   std::size_t window = 0;
+  std::vector<float> sinks{};
   std::vector<float> keys{};
   std::vector<float> values{};
   std::vector<float> queries{};
@@ -50,7 +51,8 @@ struct AttentionCase {
     cache.rows = cache.rows.last(queried);
     std::fill_n(pages.begin(), first_seen(length - queried) / codec::block_size, nullptr);
     std::vector<float> out(queries.size());
-    unwrap(backend.attention({cache, heads, 0.25F, queries.data(), out.data()}));
+    unwrap(backend.attention(
+        {cache, heads, 0.25F, queries.data(), out.data(), sinks.empty() ? nullptr : sinks.data()}));
     return out;
   }
 
@@ -58,7 +60,7 @@ struct AttentionCase {
   double error(const std::vector<float>& out) const {
     const float* query = &queries[queries.size() - head_size];
     std::vector<double> totals(head_size);
-    double sum = 0;
+    double sum = sinks.empty() ? 0 : std::exp(sinks.back());
     for (std::size_t p = first_seen(length - 1); p < length; ++p) {
       const std::size_t at = ((p + 1) * kv_heads - 1) * head_size;
       double score = 0;
@@ -89,7 +91,11 @@ TEST_CASE("attention gives the same bits across blocks, segments and head layout
                              {type, 1, 1, 16, 70, 70, 1},
                              {type, 1, 1, 32, 300, 51, 3},
                              {type, 2, 1, 128, 300, 15, 33},
-                             {type, 3, 1, 16, 600, 10, 340}}) {
+                             {type, 3, 1, 16, 600, 10, 340},
+                             {type, 2, 1, 512, 40, 3},
+                             {type, 2, 1, 32, 5, 5, 0, {-3, 2}},
+                             {type, 3, 1, 16, 300, 2, 0, {90, -90, 6}},
+                             {type, 2, 2, 16, 300, 70, 0, {1, 7}}}) {
     CAPTURE(type, test.heads, test.head_size, test.length, test.window);
     test.randomize(random, 3);
     const auto out = same_on_all_backends([&](Backend& backend) { return test.run(backend); });

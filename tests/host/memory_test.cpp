@@ -60,8 +60,15 @@ double resident_bytes() {
 
 TEST_CASE("the stated need is what a full engine holds, to within a tenth", "[large]") {
   const TempDir folder;
-  const TinyConfig config{
+  TinyConfig config{
       .layers = 12, .hidden = 256, .ffn = 768, .kv_heads = 4, .head_size = 64, .dtype = "BF16"};
+  const bool recurrent = GENERATE(false, true);
+  if (recurrent) {
+    config.family = "qwen3_5_text";
+    config.extra = R"("linear_num_key_heads":2,"linear_num_value_heads":2,"layer_types":[)";
+    for (std::size_t i = 1; i < config.layers; ++i) config.extra += R"("linear_attention",)";
+    config.extra += R"("full_attention"],"linear_key_head_dim":128,"linear_value_head_dim":128,)";
+  }
   write_tiny_model(folder / "source", config);
   unwrap(
       Quantizer({.bits = 8, .effort = Effort::fast}).run(folder / "source", folder / "model.dw"));
@@ -71,7 +78,7 @@ TEST_CASE("the stated need is what a full engine holds, to within a tenth", "[la
   const Model model = unwrap(Model::open(folder / "model.dw"));
   // Steps are full and audits happen, however fast the machine is.
   const EngineOptions options{.threads = 2,
-                              .kv_memory = 16 << 20,
+                              .kv_memory = (recurrent ? 24 : 16) << 20,
                               .step_target = std::chrono::hours(1),
                               .max_running = 8,
                               .health = {.audit_share = 1}};

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <numeric>
 
 #include "base/access.hpp"
 #include "drywood/quantizer.hpp"
@@ -90,7 +91,7 @@ TEST_CASE("published configs have their models' numbers of weights, or are refus
       {"qwen2.5/config.0.5b", "qwen2 494032768 head 64 rope 64 context 32768 window 0x0"},
       {"qwen3/config", "qwen3 4022468096 head 128 rope 128 context 40960 window 0x0"},
       {"qwen3/config.0.6b", "qwen3 596049920 head 128 rope 128 context 40960 window 0x0"},
-      {"qwen3.5/config", "qwen3_5"},
+      {"qwen3.5/config", "qwen3_5 752393024 head 256 rope 64 context 262144 window 0x0"},
       {"tinyllama/config", "llama 1100048384 head 64 rope 64 context 2048 window 0x0"}};
   for (const auto& entry : expected) {
     INFO(entry.first);
@@ -101,6 +102,34 @@ TEST_CASE("published configs have their models' numbers of weights, or are refus
       CHECK(summary_of(unwrap(found)) == entry.second);
     }
   }
+}
+
+// The numbers are those of transformers' text models.
+TEST_CASE("so have those of the families with experts, recurrent layers or shared keys") {
+  const auto data = test_data();
+  if (!data) return;
+  const auto describe = [&](const std::string& name) {
+    return try_describe(read_json_file(*data / "newer-families" / name / "config.json"));
+  };
+  const std::map<std::string, std::uint64_t> expected{
+      {"gemma-4-26b-a4b", 25233141790}, {"gemma-4-e2b-it", 4628569379},
+      {"gpt-oss-20b", 20914757184},     {"granite-4.0-h-tiny", 6939037248},
+      {"lfm2-1.2b", 1170340608},        {"lfm2-8b-a1b", 8339930560},
+      {"ministral-3-3b", 3429006336},   {"qwen3-30b-a3b", 30532122624},
+      {"qwen3.5-0.8b", 752393024},      {"qwen3.5-27b", 26895998464},
+      {"qwen3.5-35b-a3b", 34660610688}};
+  for (const auto& [name, count] : expected) {
+    CountingSource source;
+    const ModelConfig model = unwrap(describe(name));
+    load_weights(model, source);
+    // Each layer has its own copy of one norm, which the checkpoint holds once.
+    CHECK(source.count - (model.layers.size() - 1) * model.layers[0].input.width == count);
+  }
+  require_error(describe("lfm3-1.7b"), ErrorCode::unsupported, "\"lfm3\" is not supported");
+  require_error(describe("nemotron-3-nano-30b-a3b"), ErrorCode::unsupported,
+                "\"nemotron_h\" is not");
+  require_error(describe("lfm2.5-embedding-350m"), ErrorCode::unsupported,
+                "Lfm2BidirectionalModel");
 }
 
 TEST_CASE("an absent key takes its family's default, which null does not") {
@@ -212,18 +241,22 @@ TEST_CASE("a .dw file of any family computes what its folder does") {
       Quantizer({.bits = 8, .effort = Effort::fast, .threads = 1}).run(dir / "hf", dir / "m.dw"));
   const Model folder = unwrap(Model::open(dir / "hf", {.context = 300}));
   const Model file = unwrap(Model::open(dir / "m.dw", {.context = 300}));
-  CHECK(file.info().kv_type == (variant == "qwen2" ? KvType::f16 : KvType::int8));
+  CHECK(file.info().kv_type ==
+        (variant == "qwen2" || variant == "gpt-oss" ? KvType::f16 : KvType::int8));
   CHECK(folder.info().weight_bytes <= 4 * folder.info().parameters);
   const std::vector<Token> tokens = Random(1).tokens(70, 259);
   const std::vector<float> expected = all_logits(folder, tokens);
   const std::vector<float> found = all_logits(file, tokens);
-  double error = 0;
+  std::vector<double> errors(tokens.size());
   double size = 0;
   for (std::size_t i = 0; i < found.size(); ++i) {
-    error += (found[i] - expected[i]) * (found[i] - expected[i]);
+    errors[i / 259] += (found[i] - expected[i]) * (found[i] - expected[i]);
     size += expected[i] * expected[i];
   }
-  CHECK(error < 0.01 * size);
+  // Where two experts nearly tie, rounding sends a token to the other one.
+  std::ranges::sort(errors);
+  const int rerouted = file.info().experts != 0 ? 4 : 0;
+  CHECK(std::accumulate(errors.begin(), errors.end() - rerouted, 0.0) < 0.01 * size);
 }
 
 TEST_CASE("GPT-2's embeddings get 8 bits unless the caller chooses") {

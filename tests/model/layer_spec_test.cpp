@@ -1,4 +1,6 @@
 // Layers that differ from each other, and residual rules that are not plain.
+#include <set>
+
 #include "base/access.hpp"
 #include "drywood/backend_check.hpp"
 #include "model/kv_cache_impl.hpp"
@@ -118,10 +120,12 @@ TEST_CASE("a manifest from release 0.1 is written back as it was") {
 }
 
 TEST_CASE("a manifest has a key that release 0.1 refuses only if that release cannot run it") {
+  const std::set<std::string> released{"llama",   "mistral",     "qwen2", "qwen3",
+                                       "smollm3", "gemma3_text", "phi3",  "gpt2"};
   for (const std::string& name : tiny_variant_names()) {
     CAPTURE(name);
-    CHECK(keys_after_first_release(tiny_model(tiny_variant(name))) ==
-          (name.starts_with("granite") ? "residual_scale logit_scale " : ""));
+    const TinyConfig config = tiny_variant(name);
+    CHECK(keys_after_first_release(tiny_model(config)).empty() == released.contains(config.family));
   }
   CHECK(keys_after_first_release(tiny_mixed_model()) == "layer_overrides ");
 }
@@ -138,7 +142,7 @@ TEST_CASE("a layer's overrides are checked like the keys that they override") {
   CHECK(unwrap(read_with(R"([{}, {"head_size": 48}, {"residual_scale": 0.5}])"))
             .layers[2]
             .residual.scale == 0.5F);
-  require_error(read_with(R"([{}, {"experts": 8}, {}])"), ErrorCode::unsupported, "\"experts\"");
+  require_error(read_with(R"([{}, {"streams": 4}, {}])"), ErrorCode::unsupported, "\"streams\"");
   require_error(read_with(R"([{}, {"kv_heads": 3}, {}])"), ErrorCode::corrupt, "not a multiple");
   require_error(read_with(R"([{}, {"head_size": 16}, {}])"), ErrorCode::corrupt, "a head has 16");
   require_error(read_with("[{}]"), ErrorCode::corrupt, "expected 3 entries");

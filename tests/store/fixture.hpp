@@ -55,7 +55,9 @@ class MemoryStore final : public KvStore {
       std::unique_lock lock(mutex_);
       if (!pass(lock, stall_reads_, stop)) return Error{ErrorCode::cancelled, "stopped"};
       if (sent == cut_after) return Error{ErrorCode::unavailable, "the link was cut"};
-      const std::string value = values.find(names[i])->second;
+      const auto found = values.find(names[i]);
+      if (found == values.end()) continue;
+      const std::string value = found->second;
       ++sent;
       lock.unlock();
       receive(i, text_bytes(value));
