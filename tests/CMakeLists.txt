@@ -26,7 +26,7 @@ function(drywood_test name)
 endfunction()
 
 foreach(folder base request reply codec format kv sampling jinja kernels text scheduler health store backend
-               model quantize tune gguf engine router tools host ${drywood_components})
+               model adapter quantize tune gguf engine router tools host ${drywood_components})
   add_subdirectory(${folder})
 endforeach()
 add_subdirectory(docs)

@@ -18,6 +18,10 @@
 
 namespace drywood {
 
+namespace detail {
+struct LowRankUpdates;
+}
+
 enum class WeightFormat { f32, f16, bf16, int4, int5, int6, int8, int3 };
 
 /// How the integer scale of each 32 columns of a row is stored.
@@ -111,7 +115,8 @@ struct LinearOp {
   std::size_t rows = 0;
   const float* in = nullptr;
   float* out = nullptr;
-  bool accumulate = false;  ///< Add to `out` instead of overwriting it.
+  bool accumulate = false;                          ///< Add to `out` instead of overwriting it.
+  const detail::LowRankUpdates* updates = nullptr;  ///< See `BackendFeatures::low_rank`.
 };
 
 /// Rotary position embedding: rotates each head's channel pairs (i, i + pairs) in place.
@@ -230,6 +235,7 @@ struct QkvOp {
   /// If they have gains, these normalize each head before RoPE.
   Norm query_norm{};
   Norm key_norm{};
+  const detail::LowRankUpdates* updates = nullptr;
 };
 
 /// state += down(activation(gate(n)) * up(n)), where n is the normed state.
@@ -243,6 +249,7 @@ struct FfnOp {
   float* scratch = nullptr;  ///< Room for the normed state and the outputs of gate and up.
   Activation activation = Activation::silu;
   float* out = nullptr;  ///< If set, the output of down goes here, and the state stays as it is.
+  const detail::LowRankUpdates* updates = nullptr;
 };
 
 /// A gated feed-forward network of a mixture, and the rows that chose it.
@@ -279,7 +286,7 @@ struct LogitsOp {
 };
 
 /// What a backend can do. A model or cache that needs more is refused, never computed wrongly.
-/// Only the last two have a fallback.
+/// Only those from `version_2_weights` on have a fallback.
 struct BackendFeatures {
   bool exact = false;  ///< Gives the reference backend's bits for quantized weights.
   bool float_weights = false;
@@ -304,6 +311,9 @@ struct BackendFeatures {
   /// Heads above 256, `AttentionOp::sinks`, `KvRow::lookahead`, the activations from `gelu_erf` on,
   /// and fused operations without a norm. It has the same fallback.
   bool version_2_operations = false;
+  /// An operation's `updates`, which only the built-in kernels can read. Any other backend never
+  /// gets them: it computes adapters through its primitives, with the same result.
+  bool low_rank = false;
 };
 
 /// The largest operation that will follow.

@@ -32,6 +32,7 @@ struct ChatOptions {
   std::string variables{};  ///< As in `RenderOptions`.
   std::string tenant{};     ///< For every turn whose `GenerateOptions` name none.
   std::vector<Tool> tools{};
+  Adapter adapter{};  ///< For every turn whose `GenerateOptions` name none.
 };
 
 /// Keeps the history, and its engine alive. Each turn computes only what is new.
@@ -94,6 +95,12 @@ class Chat {
                               std::string_view tenant = {});
   static Result<Chat> restore(const Engine& engine, const std::filesystem::path& path,
                               std::string_view tenant = {});
+  /// The same with a `ChatOptions::adapter`, which a snapshot does not hold. Its pages serve only
+  /// under the adapter of its last turn.
+  static Result<Chat> restore(const Engine& engine, std::span<const std::byte> snapshot,
+                              std::string_view tenant, const Adapter& adapter);
+  static Result<Chat> restore(const Engine& engine, const std::filesystem::path& path,
+                              std::string_view tenant, const Adapter& adapter);
 
  private:
   friend detail::Access;

@@ -3,6 +3,7 @@
 // An object that has been moved from may only be assigned to or destroyed.
 #pragma once
 
+#include "drywood/adapter.hpp"
 #include "drywood/backend.hpp"
 #include "drywood/backend_check.hpp"
 #include "drywood/chat.hpp"

@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "drywood/adapter.hpp"
 #include "drywood/model.hpp"
 #include "drywood/result.hpp"
 
@@ -82,6 +83,8 @@ class KvCache {
 
   /// An empty sequence, which holds no page yet.
   Result<Sequence> sequence();
+  /// One whose tokens, and those of its forks, are all computed under the adapter.
+  Result<Sequence> sequence(const Adapter& adapter);
 
   KvCacheInfo info() const noexcept;
 

@@ -63,6 +63,10 @@ struct QuantizeOptions {
   std::filesystem::path checkpoint{};
   /// For effort `tuned`; 0 is half an hour. It counts the runs that this one resumes.
   Milliseconds tune_time{};
+
+  /// At any effort: a PEFT folder, whose LoRA adapter is merged into the weights before they are
+  /// rounded. A GGUF file then counts as a float model.
+  std::filesystem::path adapter{};
 };
 
 /// What became of those matrices of a GGUF file that had one type and got one width.

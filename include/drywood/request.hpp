@@ -13,6 +13,7 @@
 #include <string_view>
 #include <vector>
 
+#include "drywood/adapter.hpp"
 #include "drywood/chat_template.hpp"
 #include "drywood/constraint.hpp"
 #include "drywood/host.hpp"
@@ -182,6 +183,8 @@ struct GenerateOptions {
   bool parallel_tool_calls = true;           ///< False allows one call in a reply.
   /// After so many tokens, reasoning is ended for the model. 0 switches it off.
   std::optional<std::size_t> reasoning_budget{};
+  /// Requests share cached pages and work only under one adapter. It cannot be sent to a server.
+  Adapter adapter{};
 };
 
 /// Give exactly one of `prompt`, `messages` and `tokens`.

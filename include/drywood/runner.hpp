@@ -44,8 +44,8 @@ class Runner {
 
   /// Appends each item's tokens to its sequence, and writes the rows of logits that were asked for
   /// to the start of `logits`, in order. The sequences must differ and come from one cache of this
-  /// model. For a quantized model a row's bits depend only on the tokens up to its own and on the
-  /// KV type. Allocates nothing. After a failure every sequence holds the tokens that it held.
+  /// model. For a quantized model a row's bits depend only on the tokens up to its own, the KV type
+  /// and the adapter. Allocates nothing. After a failure every sequence holds the tokens it held.
   /// To that end a sliding window's old pages are kept until the call ends, beside at most a window
   /// and a chunk of new ones. If those do not fit the cache, the passes are made shorter.
   Status forward(std::span<const ForwardItem> items, std::span<float> logits);
@@ -55,6 +55,11 @@ class Runner {
   /// not fit the cache is refused, with nothing changed. A forged one is not.
   Result<Sequence> restore(KvCache& cache, std::span<const std::byte> snapshot);
   Result<Sequence> restore(KvCache& cache, const std::filesystem::path& path);
+  /// The same under an adapter. Pages that were made under another, or none, are computed again.
+  Result<Sequence> restore(KvCache& cache, std::span<const std::byte> snapshot,
+                           const Adapter& adapter);
+  Result<Sequence> restore(KvCache& cache, const std::filesystem::path& path,
+                           const Adapter& adapter);
 
   std::string_view backend_name() const noexcept;
 

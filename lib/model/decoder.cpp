@@ -8,7 +8,10 @@
 namespace drywood {
 
 Decoder::Decoder(const ModelImpl& model, Backend& backend, std::size_t max_rows)
-    : model_(model), max_rows_(max_rows), pass_(model, backend, elementwise_, max_rows) {
+    : model_(model),
+      max_rows_(max_rows),
+      backend_(backend, max_rows),
+      pass_(model, backend_, elementwise_, max_rows) {
   tokens_.reserve(max_rows);
   tables_.reserve(max_rows);
 }
@@ -16,13 +19,16 @@ Decoder::Decoder(const ModelImpl& model, Backend& backend, std::size_t max_rows)
 void Decoder::clear() noexcept {
   tokens_.clear();
   tables_.clear();
+  backend_.clear();
   pass_.clear();
 }
 
-void Decoder::add(Token token, kv::PageTables tables, std::size_t position, bool needs_logits) {
+void Decoder::add(Token token, kv::PageTables tables, std::size_t position, bool needs_logits,
+                  const AdapterImpl* adapter) {
   tokens_.push_back(token);
   tables_.push_back(tables);
   pass_.add_row(position, needs_logits);
+  backend_.add_row(adapter);
 }
 
 void Decoder::replay(const KvLayout& layout, const kv::StatePass& pass) {
@@ -42,6 +48,7 @@ float* Decoder::run(const KvLayout& layout, float* logits) {
     for (std::size_t r = 0; r < pass_.rows().size(); ++r) {
       rows[r].pages = tables_[pass_.origin(r)][place.group];
     }
+    backend_.begin_layer(pass_, i, weights.layers[i]);
     pass_.run_layer(i, weights.layers[i], {layout.type, place.offset, &layout.states.layers[i]});
   }
   const std::size_t count = pass_.rows().size();

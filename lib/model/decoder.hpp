@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "kv/page_pool.hpp"
+#include "model/adapting_backend.hpp"
 #include "model/forward_pass.hpp"
 #include "model/kv_layout.hpp"
 
@@ -16,12 +17,15 @@ class Decoder {
 
   std::size_t rows() const noexcept { return tokens_.size(); }
   std::size_t max_rows() const noexcept { return max_rows_; }
-  std::size_t own_bytes() const noexcept { return pass_.activations().size(); }
+  std::size_t own_bytes() const noexcept {
+    return pass_.activations().size() + backend_.scratch_bytes();
+  }
   std::size_t scratch_bytes() const noexcept { return own_bytes() + pass_.backend_bytes(); }
 
   /// Forgets the rows that were added.
   void clear() noexcept;
-  void add(Token token, kv::PageTables tables, std::size_t position, bool needs_logits);
+  void add(Token token, kv::PageTables tables, std::size_t position, bool needs_logits,
+           const AdapterImpl* adapter = nullptr);
   /// For a model with recurrent layers, this follows the rows of each sequence.
   void add_states(const kv::StatePass& pass) { pass_.add_states(pass); }
   /// Runs a pass that has no rows of its own.
@@ -37,6 +41,7 @@ class Decoder {
   std::vector<Token> tokens_;
   std::vector<kv::PageTables> tables_;
   ElementwiseOps elementwise_;
+  AdaptingBackend backend_;
   ForwardPass pass_;
 };
 

@@ -1,5 +1,6 @@
 #include "model/family.hpp"
 
+#include <algorithm>
 #include <array>
 
 #include "base/error.hpp"
@@ -89,6 +90,19 @@ const Family& find_family(const JsonField& config) {
   if (wrapped != nullptr) return *wrapped;
   fail(ErrorCode::unsupported, "{}: the architecture {}{} is not supported. Supported: {}",
        config.where(), quote(type), inner.empty() ? "" : " around " + quote(inner), known);
+}
+
+std::vector<const Family*> families_of(const ModelConfig& model) {
+  std::vector<const Family*> found;
+  const bool plain = std::ranges::none_of(model.layers, &LayerSpec::is_recurrent);
+  for (const Family* family : families) {
+    if (family->model_type != model.family && family->model_type != model.family + "_text")
+      continue;
+    if (family != &granite_family || plain) found.push_back(family);
+  }
+  // All of Granite's kinds have one name, but not the same names for their tensors.
+  if (model.family == "granite") found.push_back(&granite_hybrid_family);
+  return found;
 }
 
 ModelConfig read_model_config(const JsonField& config) {

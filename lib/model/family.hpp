@@ -71,6 +71,9 @@ void fuse_query_gate(TensorPlace& place, const TensorId& id, const AttentionSpec
 /// throws and lists the supported ones.
 const Family& find_family(const JsonField& config);
 
+/// The families whose checkpoints a model may have come from, going by what a `.dw` file keeps.
+std::vector<const Family*> families_of(const ModelConfig& model);
+
 /// What a config.json describes. Throws if it is not a model that we can load.
 ModelConfig read_model_config(const JsonField& config);
 

@@ -19,14 +19,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-WeightFormat float_format(const std::string& name, const StoredTensor& tensor) {
-  if (tensor.dtype == "F32") return WeightFormat::f32;
-  if (tensor.dtype == "F16") return WeightFormat::f16;
-  if (tensor.dtype == "BF16") return WeightFormat::bf16;
-  fail(ErrorCode::unsupported, "{}: tensor {} has the type {}. Supported: F32, F16, BF16",
-       tensor.file, quote(name), quote(tensor.dtype));
-}
-
 /// Compares in steps, so that two mapped embeddings are never wholly in memory at once.
 bool same_content(const SharedBytes& a, const SharedBytes& b) {
   constexpr std::size_t step = std::size_t{4} << 20;
@@ -224,7 +216,9 @@ class FolderSource final : public WeightSource {
 Json read_config_file(const fs::path& folder) {
   if (file_present(folder / "config.json")) return read_json_file(folder / "config.json");
   if (file_present(folder / "adapter_config.json")) {
-    fail(ErrorCode::unsupported, "{}: this is a LoRA adapter. Merge it into its base model first",
+    fail(ErrorCode::unsupported,
+         "{}: this is a LoRA adapter. Name its base model, and give this folder as the adapter "
+         "(--lora)",
          display(folder));
   }
   reject_wrong_folder(folder);
@@ -266,6 +260,14 @@ std::vector<RowDecoder> read_folder(ModelImpl& model, const fs::path& folder, bo
 }
 
 }  // namespace
+
+WeightFormat float_format(const std::string& name, const StoredTensor& tensor) {
+  if (tensor.dtype == "F32") return WeightFormat::f32;
+  if (tensor.dtype == "F16") return WeightFormat::f16;
+  if (tensor.dtype == "BF16") return WeightFormat::bf16;
+  fail(ErrorCode::unsupported, "{}: tensor {} has the type {}. Supported: F32, F16, BF16",
+       tensor.file, quote(name), quote(tensor.dtype));
+}
 
 void load_folder(ModelImpl& model, const fs::path& folder, bool map) {
   read_folder(model, folder, map, true);

@@ -3,6 +3,7 @@
 #include "base/access.hpp"
 #include "base/checked.hpp"
 #include "base/file.hpp"
+#include "model/adapter_impl.hpp"
 #include "model/kv_cache_impl.hpp"
 #include "model/model_impl.hpp"
 #include "os/process.hpp"
@@ -69,9 +70,9 @@ kv::PagePool make_pool(const KvCacheImpl& cache, const KvCacheOptions& options) 
 }
 
 Sequence make_sequence(const std::shared_ptr<KvCacheImpl>& cache, kv::SequenceMemory pages,
-                       const Hash128& root) {
+                       const Hash128& root, const Adapter& adapter) {
   return Access::make<Sequence>(
-      std::make_unique<SequenceImpl>(SequenceImpl{cache, std::move(pages), root}));
+      std::make_unique<SequenceImpl>(SequenceImpl{cache, std::move(pages), root, adapter}));
 }
 
 }  // namespace
@@ -100,9 +101,13 @@ Result<KvCache> KvCache::create(const Model& model, const KvCacheOptions& option
       [&] { return Access::make<KvCache>(std::make_shared<KvCacheImpl>(model, options)); });
 }
 
-Result<Sequence> KvCache::sequence() {
+Result<Sequence> KvCache::sequence() { return sequence(Adapter()); }
+
+Result<Sequence> KvCache::sequence(const Adapter& adapter) {
   return guard([&] {
-    return make_sequence(impl_, {impl_->pool, impl_->context}, impl_->identity);
+    check_adapter(adapter, impl_->model);
+    return make_sequence(impl_, {impl_->pool, impl_->context},
+                         kv::adapted_key(impl_->identity, adapter.fingerprint()), adapter);
   });
 }
 
@@ -127,7 +132,7 @@ std::size_t Sequence::truncate(std::size_t size) noexcept { return impl_->pages.
 
 Result<Sequence> Sequence::fork() const {
   return guard([&] {
-    Sequence twin = make_sequence(impl_->cache, impl_->pages.fork(), impl_->root);
+    Sequence twin = make_sequence(impl_->cache, impl_->pages.fork(), impl_->root, impl_->adapter);
     Access::impl(twin)->origin = impl_->origin;
     return twin;
   });

@@ -52,7 +52,9 @@ struct PageOrigin {
 struct detail::SequenceImpl {
   std::shared_ptr<KvCacheImpl> cache;
   kv::SequenceMemory pages;
-  Hash128 root;  ///< The cache's identity, until an inexact backend has written to the pages.
+  /// From the cache's identity and the adapter, until an inexact backend has written to the pages.
+  Hash128 root;
+  Adapter adapter{};
   PageOrigin origin{};
 
   /// Call these around a forward pass. They keep `origin` and the pages' checksums, so that a

@@ -10,6 +10,7 @@
 #include "chat/chat_source.hpp"
 #include "drywood/model.hpp"
 #include "format/dw_file.hpp"
+#include "format/safetensors.hpp"
 #include "model/generation_config.hpp"
 #include "model/weights.hpp"
 
@@ -54,6 +55,9 @@ struct WeightCount {
 
 /// Reads only formats and shapes, so it also serves the plan of a file.
 WeightCount count_weights(const ModelImpl& model);
+
+/// Throws unless the tensor, whose name is for messages, holds floats.
+WeightFormat float_format(const std::string& name, const StoredTensor& tensor);
 
 /// Writes one row of a matrix as floats.
 using RowDecoder = std::function<void(std::size_t row, float* out)>;

@@ -73,6 +73,11 @@ kv::SequenceMemory& pages_of(const ForwardItem& item) {
   return Access::impl(*item.sequence)->pages;
 }
 
+const AdapterImpl* adapter_of(const PageItem& item) { return item.adapter; }
+const AdapterImpl* adapter_of(const ForwardItem& item) {
+  return Access::impl(Access::impl(*item.sequence)->adapter).get();
+}
+
 template <class Item>
 void check_items(const detail::KvCacheImpl& cache, std::span<const Item> items, std::size_t room) {
   const std::size_t vocabulary = cache.model.info().vocabulary;
@@ -160,7 +165,7 @@ void run_items(RunnerImpl& runner, const detail::KvCacheImpl& cache, std::span<c
         const std::size_t first = sequence.size() + i;
         for (; i < item.tokens.size() && decoder.rows() < pass; ++i) {
           decoder.add(item.tokens[i], sequence.tables(), sequence.size() + i,
-                      i + item.logits >= item.tokens.size());
+                      i + item.logits >= item.tokens.size(), adapter_of(item));
         }
         if (sequence.states().in_use()) {
           decoder.add_states(sequence.states().next_pass(first, sequence.size() + i));
@@ -229,9 +234,11 @@ Status Runner::forward(std::span<const ForwardItem> items, std::span<float> logi
       Access::impl(*item.sequence)->before_forward(impl_->model);
     run_items(*impl_, *cache, items, logits);
     for (const ForwardItem& item : items) {
-      Access::impl(*item.sequence)->after_forward(item.tokens.size());
+      detail::SequenceImpl& sequence = *Access::impl(*item.sequence);
+      sequence.after_forward(item.tokens.size());
       if (is_exact(impl_->model, *impl_->backend)) continue;
-      Access::impl(*item.sequence)->root = page_root(*cache, *impl_->backend);
+      sequence.root =
+          kv::adapted_key(page_root(*cache, *impl_->backend), sequence.adapter.fingerprint());
     }
   });
 }

@@ -27,6 +27,7 @@ struct PageItem {
   kv::SequenceMemory* sequence;
   std::span<const Token> tokens;
   std::size_t logits;
+  const AdapterImpl* adapter = nullptr;
 };
 
 struct detail::RunnerImpl {

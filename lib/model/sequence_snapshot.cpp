@@ -23,16 +23,17 @@ std::vector<std::byte> save_sequence(const detail::SequenceImpl* sequence) {
 }
 
 Sequence restore_sequence(Runner& runner, KvCache& cache, std::span<const std::byte> bytes,
-                          std::string_view name) {
+                          std::string_view name, const Adapter& adapter) {
   if (!Access::impl(runner) || !Access::impl(cache)) {
     fail(ErrorCode::invalid_argument, "the Runner or the KvCache has been moved from");
   }
   const detail::KvCacheImpl& home = *Access::impl(cache);
   Access::impl(runner)->check_cache(home);
-  const Hash128 root = page_root(home, *Access::impl(runner)->backend);
+  const Hash128 root =
+      kv::adapted_key(page_root(home, *Access::impl(runner)->backend), adapter.fingerprint());
   const store::Snapshot snapshot =
       store::read_snapshot(store::SnapshotKind::sequence, snapshot_target(home, root), bytes, name);
-  Sequence sequence = unwrap(cache.sequence());
+  Sequence sequence = unwrap(cache.sequence(adapter));
   if (snapshot.memory) {
     Access::impl(sequence)->pages.restore(snapshot.tokens, *snapshot.memory);
     Access::impl(sequence)->pages.seal(0);
@@ -92,12 +93,24 @@ Status Sequence::save(const std::filesystem::path& path) const {
 }
 
 Result<Sequence> Runner::restore(KvCache& cache, std::span<const std::byte> snapshot) {
-  return guard([&] { return restore_sequence(*this, cache, snapshot, "the bytes in memory"); });
+  return restore(cache, snapshot, Adapter());
+}
+
+Result<Sequence> Runner::restore(KvCache& cache, std::span<const std::byte> snapshot,
+                                 const Adapter& adapter) {
+  return guard(
+      [&] { return restore_sequence(*this, cache, snapshot, "the bytes in memory", adapter); });
 }
 
 Result<Sequence> Runner::restore(KvCache& cache, const std::filesystem::path& path) {
+  return restore(cache, path, Adapter());
+}
+
+Result<Sequence> Runner::restore(KvCache& cache, const std::filesystem::path& path,
+                                 const Adapter& adapter) {
   return guard([&] {
-    return restore_sequence(*this, cache, store::load_snapshot_file(path).bytes, display(path));
+    return restore_sequence(*this, cache, store::load_snapshot_file(path).bytes, display(path),
+                            adapter);
   });
 }
 

@@ -17,6 +17,7 @@ std::string identity_of(const FloatModel& source, const QuantizeOptions& options
       options.head_bits, options.text_tokens, options.size, options.prune_ffn, options.drop_layers);
   const auto add = [&](std::span<const std::byte> bytes) { all += to_hex(hash128(bytes)); };
   if (!options.text.empty()) add(text_bytes(read_text_file(options.text, max_calibration_bytes)));
+  all += source.adapter();
   const ModelImpl& model = source.model();
   all += config_to_json(model.config).dump() + generation_to_json(model.generation).dump();
   add(model.tokenizer_tables.bytes);

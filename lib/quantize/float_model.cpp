@@ -52,6 +52,24 @@ FloatModel::FloatModel(const std::filesystem::path& source) {
     require_usable(*model_, vector.id, vector.values);
 }
 
+void FloatModel::merge_adapter(const std::filesystem::path& folder) {
+  const FloatMode mode;
+  const PeftFolder stored(*model_, folder);
+  adapter_ = stored.fingerprint();
+  for (const LoraTarget& target : stored.targets()) {
+    LoraFactors factors = stored.read(target);
+    const auto vector = std::ranges::find(model_->vectors, target.id, &NamedVector::id);
+    if (vector == model_->vectors.end()) {
+      updates_.emplace(matrix_index(*model_, target.id), std::move(factors));
+      continue;
+    }
+    // A float model's vectors are copies in `ModelImpl::converted`, and nobody else has this model.
+    auto* values = const_cast<float*>(vector->values.data());
+    for (std::size_t r = 0; r < target.rows; ++r)
+      factors.add_to_row(r, values + r * target.columns);
+  }
+}
+
 void FloatModel::read_row(std::size_t index, std::size_t row, float* out) const {
   const NamedMatrix& named = model_->matrices[index];
   if (!decoders_.empty()) {
@@ -60,6 +78,9 @@ void FloatModel::read_row(std::size_t index, std::size_t row, float* out) const 
     codec::decode_row(named.matrix, row, out);
   } else {
     gguf_[index].decode_row(row, out);
+  }
+  if (const auto update = updates_.find(index); update != updates_.end()) {
+    update->second.add_to_row(row, out);
   }
   require_usable(*model_, named.id, {out, named.matrix.columns});
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "model/gguf_model.hpp"
+#include "model/peft_folder.hpp"
 #include "quantize/float_matrix.hpp"
 
 namespace drywood {
@@ -23,11 +24,19 @@ class FloatModel {
   /// A model whose f32 matrices lie in memory.
   explicit FloatModel(std::shared_ptr<const ModelImpl> model) : model_(std::move(model)) {}
 
+  /// Adds a PEFT folder's LoRA adapter to all that is read from now on. For a model from a path.
+  void merge_adapter(const std::filesystem::path& folder);
+  /// That adapter's fingerprint, or nothing.
+  const std::string& adapter() const noexcept { return adapter_; }
+
   /// Of its matrices, only the shapes and biases may be used. It may have no `info`.
   const ModelImpl& model() const noexcept { return *model_; }
   const ModelConfig& config() const noexcept { return model_->config; }
   /// How a GGUF file stores each of `model().matrices`. Empty for a folder.
-  const std::vector<GgufMatrix>& gguf() const noexcept { return gguf_; }
+  /// So it is after `merge_adapter`, since the weights are then no longer the file's.
+  std::span<const GgufMatrix> gguf() const noexcept {
+    return adapter_.empty() ? gguf_ : std::span<const GgufMatrix>();
+  }
   TensorId head() const { return {{}, config().tied_head ? "embedding" : "head"}; }
 
   // These throw if a weight is not finite. `index` is a place in `model().matrices`.
@@ -42,6 +51,8 @@ class FloatModel {
   std::shared_ptr<const ModelImpl> model_;
   std::vector<GgufMatrix> gguf_;
   std::vector<RowDecoder> decoders_;  ///< For a folder.
+  std::string adapter_;
+  std::map<std::size_t, LoraFactors> updates_;  ///< By the index of the matrix.
 };
 
 /// Where a matrix stands in `model.matrices`.

@@ -160,7 +160,7 @@ std::vector<Conversion> summarize_import(std::span<const GgufMatrix> sources,
 std::vector<Conversion> plan_import(const FloatModel& model, ModelImpl& plan,
                                     const QuantizeOptions& options, Executor& executor) {
   const FloatMode mode;
-  const std::vector<GgufMatrix>& sources = model.gguf();
+  const std::span<const GgufMatrix> sources = model.gguf();
   // In a quantized file, a float matrix is one that the publisher chose to keep precise.
   const bool quantized = std::any_of(sources.begin(), sources.end(),
                                      [](const GgufMatrix& m) { return m.type->quantized(); });

@@ -153,7 +153,8 @@ Result<QuantizeReport> Quantizer::run(const std::filesystem::path& source,
     check_output(source, output, options_.checkpoint);
     const std::shared_ptr<Executor> executor =
         choose_executor(options_.executor, options_.threads, options_.low_priority);
-    const FloatModel model(source);
+    FloatModel model(source);
+    if (!options_.adapter.empty()) model.merge_adapter(options_.adapter);
     return only_rounds(model, options_) ? quantize_fast(model, output, options_, *executor)
                                         : quantize_with_text(model, output, options_, executor);
   });

@@ -18,6 +18,7 @@ void change(T& value) { value = std::is_floating_point_v<T> ? static_cast<T>(0.3
 void change(bool& value) { value = !value; }
 void change(std::string& text) { text = R"({"z": 1.0, "é\n": [18446744073709551615]})"; }
 void change(Message& message) { message = {"assistant", "Oak", "Dry?", {{"a", "f", "{ }"}}, "b"}; }
+void change(Adapter& /*adapter*/) {}
 void change(ToolChoice& choice) { choice = ToolChoice::required; }
 void change(std::vector<Tool>& tools) { tools.emplace_back("g", "Fells", R"({"type": "object"})"); }
 void change(Constraint& constraint) { constraint = Constraint::json_schema("{\"const\":1.10}"); }
@@ -47,7 +48,8 @@ TEST_CASE("every field of a request survives the way to a drywood server") {
   for_each_request_field(any, [&](const RequestField& field, const auto& /*value*/) {
     scopes[field.name] = field.scope;
   });
-  REQUIRE(scopes.erase("tenant") == 1);  // It travels in a header.
+  REQUIRE(scopes.erase("tenant") == 1);   // It travels in a header.
+  REQUIRE(scopes.erase("adapter") == 1);  // It cannot travel.
   for (const auto& entry : scopes) {
     INFO(std::string(entry.first));
     Request sent;

@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "base/access.hpp"
+#include "model/adapter_impl.hpp"
 #include "support/test.hpp"
 
 namespace drywood {
@@ -12,6 +14,9 @@ requires std::is_arithmetic_v<T>
 void change(T& value) { value = 1; }
 void change(bool& value) { value = !value; }
 void change(Constraint& constraint) { constraint = Constraint::json(); }
+void change(Adapter& adapter) {
+  adapter = Access::make<Adapter>(std::make_shared<AdapterImpl>(AdapterImpl{.fingerprint = "a"}));
+}
 void change(ToolChoice& choice) { choice = ToolChoice::none; }
 void change(std::vector<Tool>& tools) { tools.emplace_back("", ""); }
 void change(std::string& text) { text += 'x'; }

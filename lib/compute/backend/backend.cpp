@@ -27,9 +27,9 @@ Status Backend::qkv(const QkvOp& op) {
     const float* normed = normalize(*this, {op.norm, rows, op.in, op.scratch});
     float* keys = op.scratch + rows * op.query->columns;
     float* values = keys + rows * op.key->rows;
-    unwrap(linear({op.query, rows, normed, op.queries}));
-    unwrap(linear({op.key, rows, normed, keys}));
-    unwrap(linear({op.value, rows, normed, values}));
+    unwrap(linear({op.query, rows, normed, op.queries, false, op.updates}));
+    unwrap(linear({op.key, rows, normed, keys, false, op.updates}));
+    unwrap(linear({op.value, rows, normed, values, false, op.updates}));
     const auto rotate = [&](const Norm& head_norm, std::size_t heads, float* data) {
       if (!head_norm.gain.empty()) unwrap(norm({head_norm, rows * heads, data, data}));
       if (op.pairs > 0) unwrap(rope({rows, heads, size, op.pairs, op.turns, data}));
@@ -46,11 +46,11 @@ Status Backend::ffn(const FfnOp& op) {
     float* gated = op.scratch + op.rows * op.up->columns;
     const std::size_t count = op.rows * op.up->rows;
     float* up = op.gate != nullptr ? gated + count : nullptr;
-    if (op.gate != nullptr) unwrap(linear({op.gate, op.rows, normed, gated}));
-    unwrap(linear({op.up, op.rows, normed, up != nullptr ? up : gated}));
+    if (op.gate != nullptr) unwrap(linear({op.gate, op.rows, normed, gated, false, op.updates}));
+    unwrap(linear({op.up, op.rows, normed, up != nullptr ? up : gated, false, op.updates}));
     unwrap(gate({count, gated, up, op.activation}));
-    unwrap(linear(
-        {op.down, op.rows, gated, op.out != nullptr ? op.out : op.state, op.out == nullptr}));
+    unwrap(linear({op.down, op.rows, gated, op.out != nullptr ? op.out : op.state,
+                   op.out == nullptr, op.updates}));
   });
 }
 

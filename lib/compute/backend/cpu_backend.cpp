@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/backends.hpp"
+#include "backend/low_rank.hpp"
 #include "backend/ranges.hpp"
 #include "base/checked.hpp"
 #include "base/memory.hpp"
@@ -31,7 +32,11 @@ class CpuBackend final : public Backend {
   std::string_view name() const noexcept override { return kernels_.name; }
   Executor* shared_executor() const noexcept override { return executor_.get(); }
 
-  BackendFeatures features() const noexcept override { return common_features; }
+  BackendFeatures features() const noexcept override {
+    BackendFeatures all = common_features;
+    all.low_rank = true;
+    return all;
+  }
 
   Result<std::size_t> reserve(const BackendLimits& limits) override {
     return guard([&] {
@@ -57,7 +62,7 @@ class CpuBackend final : public Backend {
     return guard([&] {
       make_room(op.rows, op.weights->columns);
       quantize_input(*op.weights, op.in, op.rows, nullptr, input_);
-      multiply(*op.weights, input_, op.rows, op.out, op.accumulate);
+      multiply(*op.weights, input_, op.rows, op.out, op.accumulate, op.updates);
     });
   }
 
@@ -159,13 +164,14 @@ class CpuBackend final : public Backend {
       };
       make_room(rows, op.query->columns);
       quantize_input(*op.query, op.in, rows, &op.norm, input_);
+      shrink_low_rank(kernels_, *executor_, op.updates, {op.query, op.key, op.value}, input_);
       for_range_pairs(*executor_, heads + 2 * cache.heads, rows <= paired_rows,
                       [&](Range range, Range other, std::size_t) {
                         for (std::size_t i = 0; i < range.size(); ++i) {
                           const bool both = i < other.size();
                           const MatmulTask first = project(range.first + i);
                           const MatmulTask second = both ? project(other.first + i) : first;
-                          kernels_.matmul(first, both ? &second : nullptr);
+                          matmul(first, both ? &second : nullptr, op.updates);
                           finish(range.first + i, first);
                           if (both) finish(other.first + i, second);
                         }
@@ -183,6 +189,7 @@ class CpuBackend final : public Backend {
       const std::size_t groups = ceil_div(channels, group_size);
       make_room(op.rows, std::max(channels, op.up->columns));
       quantize_input(*op.up, op.state, op.rows, &op.norm, input_);
+      shrink_low_rank(kernels_, *executor_, op.updates, {op.gate, op.up}, input_);
       // If there are too few spans to share evenly among threads, a second pass quantizes them.
       const bool fused =
           down.span == group_size ||
@@ -207,7 +214,8 @@ class CpuBackend final : public Backend {
                    }
                  });
       if (!fused) quantize_input(down, shared_floats_.data(), op.rows, nullptr, inner_);
-      multiply(down, inner_, op.rows, op.out != nullptr ? op.out : op.state, op.out == nullptr);
+      multiply(down, inner_, op.rows, op.out != nullptr ? op.out : op.state, op.out == nullptr,
+               op.updates);
     });
   }
 
@@ -243,7 +251,7 @@ class CpuBackend final : public Backend {
     return guard([&] {
       make_room(op.rows, op.head->columns);
       quantize_input(*op.head, op.in, op.rows, &op.norm, input_);
-      multiply(*op.head, input_, op.rows, op.out, false);
+      multiply(*op.head, input_, op.rows, op.out, false, nullptr);
     });
   }
 
@@ -314,8 +322,16 @@ class CpuBackend final : public Backend {
     });
   }
 
+  /// One or two tasks, and what adapters add to them.
+  void matmul(const MatmulTask& task, const MatmulTask* other,
+              const LowRankUpdates* updates) const {
+    updates == nullptr ? kernels_.matmul(task, other)
+                       : adapted_matmul(kernels_, *updates, task, other);
+  }
+
   void multiply(const Matrix& matrix, const ActivationGroup* in, std::size_t rows, float* out,
-                bool accumulate) {
+                bool accumulate, const LowRankUpdates* updates) {
+    shrink_low_rank(kernels_, *executor_, updates, {&matrix}, in);
     const bool paired = rows <= paired_rows;
     const std::size_t unit = paired ? 1 : 2;  // Some kernels' panels hold two tiles.
     const std::size_t tiles = ceil_div(matrix.rows, lanes);
@@ -327,9 +343,9 @@ class CpuBackend final : public Backend {
     };
     for_range_pairs(*executor_, ceil_div(tiles, unit), paired,
                     [&](Range range, Range other, std::size_t) {
-                      if (other.size() == 0) return kernels_.matmul(task(range), nullptr);
+                      if (other.size() == 0) return matmul(task(range), nullptr, updates);
                       const MatmulTask second = task(other);
-                      kernels_.matmul(task(range), &second);
+                      matmul(task(range), &second, updates);
                     });
   }
 
@@ -342,7 +358,7 @@ class CpuBackend final : public Backend {
     };
     float* up = op.gate != nullptr ? out + op.rows * width : nullptr;
     const MatmulTask gate = project(op.gate, out);
-    kernels_.matmul(project(op.up, up != nullptr ? up : out), up != nullptr ? &gate : nullptr);
+    matmul(project(op.up, up != nullptr ? up : out), up != nullptr ? &gate : nullptr, op.updates);
     kernels_.gate(out, up, op.rows * width, op.activation);
   }
 

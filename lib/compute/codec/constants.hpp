@@ -22,7 +22,8 @@ constexpr int narrow_reach = 16;           ///< With 3 bits or nibble scales, th
 constexpr std::size_t block_size = 32;     ///< Positions in a page; they share a probability scale.
 constexpr std::size_t segment_size = 256;  ///< Positions that share a softmax maximum.
 constexpr std::size_t max_head_size = 512;
-constexpr std::size_t max_taps = 16;  ///< Of a convolution.
+constexpr std::size_t max_taps = 16;   ///< Of a convolution.
+constexpr std::size_t max_rank = 256;  ///< Of an adapter.
 
 /// A span whose largest magnitude is below this is all zeros, so that 127 / largest stays finite.
 constexpr float smallest_magnitude = 0x1p-100F;

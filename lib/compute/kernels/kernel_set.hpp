@@ -32,6 +32,7 @@
 #include "kernels/elementwise.hpp"
 #include "kernels/kernels.hpp"
 #include "kernels/kv_write.hpp"
+#include "kernels/low_rank.hpp"
 #include "kernels/matmul.hpp"
 #include "kernels/recurrence.hpp"
 
@@ -54,7 +55,8 @@ constexpr KernelSet make_kernel_set(const char* name) {
           .merge_segments = merge_segments<Isa>,
           .dense = Elementwise<Isa>::dense,
           .convolve = convolve<Isa>,
-          .recur = recur<Isa>};
+          .recur = recur<Isa>,
+          .add_low_rank = add_low_rank<Isa>};
 }
 
 }  // namespace drywood::kernels

@@ -98,6 +98,25 @@ struct RecurrenceTask {
   float* out;  ///< May be null.
 };
 
+/// One row of the input of an adapter's second matrix. Every instruction set can multiply signed
+/// weights by values from 0 to 127, so each int8 value is kept as the difference of two.
+struct LowRankInput {
+  float scale;
+  std::int8_t quads[codec::max_rank / codec::quad][2][codec::quad];  ///< Positive, then negative.
+};
+
+/// Adds the product of an adapter's second matrix to some outputs.
+struct LowRankTask {
+  const std::byte* codes;  ///< [tiles][quads][lanes][quad] of int8.
+  const float* scales;     ///< One for each tile.
+  std::size_t quads;
+  std::size_t outputs;
+  const LowRankInput* in;
+  std::size_t rows;
+  float* out;
+  std::size_t out_stride;
+};
+
 struct KernelSet {
   const char* name;
   std::size_t queries;  ///< The most in an `AttentionTask`.
@@ -123,6 +142,7 @@ struct KernelSet {
   /// One row, before its activation.
   void (*convolve)(const ConvolutionOp& op, std::size_t row);
   void (*recur)(const RecurrenceTask& task);
+  void (*add_low_rank)(const LowRankTask& task);
 };
 
 extern const KernelSet portable_kernels;

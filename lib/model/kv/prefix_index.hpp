@@ -18,6 +18,11 @@ constexpr std::size_t page_tokens = 32;
 /// Derives a separate root of keys for whatever `salt` names, such as a tenant.
 Hash128 salted_key(const Hash128& root, std::string_view salt) noexcept;
 
+/// The root for the pages that are computed under the adapter with this fingerprint, if any.
+inline Hash128 adapted_key(const Hash128& root, std::string_view adapter) noexcept {
+  return adapter.empty() ? root : salted_key(salted_key(root, "adapter"), adapter);
+}
+
 /// The key of the page that holds `tokens` (at most `page_tokens`) after the page keyed `parent`.
 Hash128 page_key(const Hash128& parent, std::span<const Token> tokens) noexcept;
 

@@ -69,6 +69,14 @@ inline Json write_value(std::chrono::system_clock::time_point time, const Reques
   return std::chrono::floor<std::chrono::seconds>(time.time_since_epoch()).count();
 }
 
+/// No request has one in its JSON. A server offers its adapters as models.
+inline void read_value(const JsonField& json, const RequestField& /*field*/, Adapter& /*adapter*/) {
+  json.reject("name an adapter as the model");
+}
+inline Json write_value(const Adapter& adapter, const RequestField& /*field*/) {
+  return adapter.fingerprint();
+}
+
 inline bool in_scope(const RequestField& field, bool chat) {
   return field.scope == FieldScope::all ||
          field.scope == (chat ? FieldScope::chat : FieldScope::text);

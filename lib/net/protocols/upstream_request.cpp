@@ -213,6 +213,11 @@ std::string write_request(const Request& request, const RemoteModel& model) {
   check_tools(request);
   if (request.options.process_logits)
     fail(ErrorCode::unsupported, "process_logits: a function cannot be sent to a server");
+  if (request.options.adapter) {
+    fail(ErrorCode::unsupported,
+         "adapter: it cannot be sent to a server; have the server offer it, and name it as the "
+         "model");
+  }
   resolve_sampling(request.options.sampling);
   return RequestWriter(request, model).write();
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/access.hpp"
 #include "base/checked.hpp"
 
 namespace drywood::engine {
@@ -36,7 +37,8 @@ bool Auditor::agrees(scheduler::Job& job, std::size_t first, std::size_t first_l
     const kv::PageTables copies = scratch_.prepare(sequence, first, end);
     try {
       for (std::size_t at = first; at < end; ++at) {
-        decoder_.add(job.tokens[at], copies, at, has_logits(job, at, first_logits));
+        decoder_.add(job.tokens[at], copies, at, has_logits(job, at, first_logits),
+                     Access::impl(job.params.adapter).get());
       }
       if (sequence.states().in_use()) {
         decoder_.add_states(scratch_.prepare_states(sequence, first, end, continues));

@@ -69,7 +69,9 @@ Reply ask(ChatImpl* chat, const GenerateOptions& options, const Edit& edit) noex
     describe_turn(chat->options, messages, submission);
     submission.request.render.continue_final_message = continues;
     if (options.tenant.empty()) submission.request.options.tenant = chat->options.tenant;
+    if (!options.adapter) submission.request.options.adapter = chat->options.adapter;
     chat->last_tenant = submission.request.options.tenant;
+    chat->last_adapter = submission.request.options.adapter;
   });
   if (!engine) return orphan_reply(options, std::move(status));
   const auto reply = make_reply(engine->registry(), submission.request.options);
@@ -121,7 +123,8 @@ Request engine::chat_request(const ChatOptions& options, const std::vector<Messa
 
 Chat::Chat(const Engine& engine, const ChatOptions& options) noexcept {
   const auto made = guard([&] {
-    return std::make_shared<ChatImpl>(ChatImpl{Access::impl(engine), options, {}, options.tenant});
+    return std::make_shared<ChatImpl>(
+        ChatImpl{Access::impl(engine), options, {}, options.tenant, options.adapter});
   });
   if (made) impl_ = *made;
 }
@@ -182,8 +185,8 @@ Status Chat::set_system(std::string_view system) {
 Result<Chat> Chat::fork() const {
   return guard([&] {
     const ChatImpl& chat = settled(impl_.get());
-    return Chat(
-        std::make_shared<ChatImpl>(ChatImpl{chat.engine, chat.options, {}, chat.last_tenant}));
+    return Chat(std::make_shared<ChatImpl>(
+        ChatImpl{chat.engine, chat.options, {}, chat.last_tenant, chat.last_adapter}));
   });
 }
 

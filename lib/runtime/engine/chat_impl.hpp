@@ -22,6 +22,7 @@ struct detail::ChatImpl {
   ChatOptions options;  // With the history so far.
   std::optional<Turn> turn;
   std::string last_tenant;  // Of the last turn, whose pages a snapshot holds.
+  Adapter last_adapter;     // Likewise.
 };
 
 namespace engine {

@@ -91,12 +91,16 @@ std::vector<Token> next_turn_tokens(const ChatImpl& chat) {
   return tokens ? *std::move(tokens) : std::vector<Token>();
 }
 
+Hash128 root_of(const engine::EngineCore& core, std::string_view tenant, const Adapter& adapter) {
+  return kv::salted_key(kv::adapted_key(core.settings().root, adapter.fingerprint()), tenant);
+}
+
 std::vector<std::byte> save_chat(ChatImpl* given) {
   const ChatImpl& chat = engine::settled(given);
   const std::vector<std::string> texts = texts_of(chat.options);
   const std::vector<Token> tokens = next_turn_tokens(chat);
   engine::EngineCore& core = chat.engine->core();
-  const Hash128 root = kv::salted_key(core.settings().root, chat.last_tenant);
+  const Hash128 root = root_of(core, chat.last_tenant, chat.last_adapter);
   PageOrigin origin;
   const auto write = [&](std::span<const Token> wanted) {
     const engine::EngineCore::Pause pause(core);
@@ -116,14 +120,16 @@ std::vector<std::byte> save_chat(ChatImpl* given) {
 }
 
 Chat restore_chat(const Engine& engine, std::span<const std::byte> bytes, std::string_view tenant,
-                  std::string_view name) {
+                  const Adapter& adapter, std::string_view name) {
   const auto impl = hold_owner(Access::impl(engine), "Engine");
   engine::EngineCore& core = impl->core();
-  const Hash128 root = kv::salted_key(core.settings().root, tenant);
+  check_adapter(adapter, impl->model());
+  const Hash128 root = root_of(core, tenant, adapter);
   store::Snapshot snapshot =
       store::read_snapshot(SnapshotKind::chat, snapshot_target(core.cache(), root), bytes, name);
   auto chat = std::make_shared<ChatImpl>(
-      ChatImpl{impl, options_from(snapshot.texts, name), {}, std::string(tenant)});
+      ChatImpl{impl, options_from(snapshot.texts, name), {}, std::string(tenant), adapter});
+  chat->options.adapter = adapter;
   chat->options.tenant = tenant;
   if (snapshot.memory && core.settings().prefix_cache) {
     const engine::EngineCore::Pause pause(core);
@@ -159,13 +165,25 @@ Status Chat::save_history(const std::filesystem::path& path) const {
 
 Result<Chat> Chat::restore(const Engine& engine, std::span<const std::byte> snapshot,
                            std::string_view tenant) {
-  return guard([&] { return restore_chat(engine, snapshot, tenant, "the bytes in memory"); });
+  return restore(engine, snapshot, tenant, Adapter());
+}
+
+Result<Chat> Chat::restore(const Engine& engine, std::span<const std::byte> snapshot,
+                           std::string_view tenant, const Adapter& adapter) {
+  return guard(
+      [&] { return restore_chat(engine, snapshot, tenant, adapter, "the bytes in memory"); });
 }
 
 Result<Chat> Chat::restore(const Engine& engine, const std::filesystem::path& path,
                            std::string_view tenant) {
+  return restore(engine, path, tenant, Adapter());
+}
+
+Result<Chat> Chat::restore(const Engine& engine, const std::filesystem::path& path,
+                           std::string_view tenant, const Adapter& adapter) {
   return guard([&] {
-    return restore_chat(engine, store::load_snapshot_file(path).bytes, tenant, display(path));
+    return restore_chat(engine, store::load_snapshot_file(path).bytes, tenant, adapter,
+                        display(path));
   });
 }
 

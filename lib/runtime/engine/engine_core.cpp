@@ -157,7 +157,7 @@ void EngineCore::compute() noexcept {
   const Time drafting = scheduler_.draft();
   items_.clear();
   for (const scheduler::Item& item : scheduler_.items()) {
-    items_.push_back({item.sequence, item.tokens, item.logits});
+    items_.push_back({item.sequence, item.tokens, item.logits, Access::impl(*item.adapter).get()});
   }
 
   const Time start = clock_.now();

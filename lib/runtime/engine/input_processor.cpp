@@ -7,6 +7,7 @@
 #include "base/access.hpp"
 #include "base/error.hpp"
 #include "engine/reply_shape.hpp"
+#include "model/adapter_impl.hpp"
 #include "model/kv_cache_impl.hpp"
 #include "model/model_impl.hpp"
 #include "request/fields.hpp"
@@ -61,6 +62,7 @@ Prepared InputProcessor::prepare(Submission submission) const {
   Request& given = submission.request;
   check_one_input(given);
   check_tools(given);
+  check_adapter(given.options.adapter, model_);
   settle_reasoning(given);
   if (given.options.deadline && std::isnan(given.options.deadline->count())) {
     fail(ErrorCode::invalid_argument, "deadline: expected a time, found NaN");
@@ -106,7 +108,8 @@ Prepared InputProcessor::prepare(Submission submission) const {
            .merge_key = std::move(key),
            .logits = std::move(logits),
            .top_logprobs = options.top_logprobs,
-           .prompt_logprobs = scored},
+           .prompt_logprobs = scored,
+           .adapter = std::move(options.adapter)},
           std::move(options.stop),
           continues_text,
           std::move(reader)};

@@ -66,7 +66,8 @@ std::vector<double> score_continuations(const std::shared_ptr<detail::EngineImpl
                                 .cancel = options.cancel,
                                 .tenant = options.tenant,
                                 .tenant_priority = options.tenant_priority,
-                                .prompt_logprobs = own.size()}};
+                                .prompt_logprobs = own.size(),
+                                .adapter = options.adapter}};
     request.tokens.insert(request.tokens.end(), own.begin(), own.end());
     // No more are in flight than can run at once, so a long list does not fill the queue.
     if (replies.size() == engine->core().settings().max_running) collect();

@@ -39,6 +39,7 @@ struct KeyWriter {
     write(constraint.choices().size());
     for (const std::string& choice : constraint.choices()) write(choice);
   }
+  void write(const Adapter& adapter) { write(adapter.fingerprint()); }
   void write(const LogitBias& entry) {
     write(entry.token);
     write(entry.bias);

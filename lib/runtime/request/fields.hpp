@@ -126,7 +126,7 @@ void for_each_request_field(AnyRequest& request, const Visit& visit) {
                           deadline, cancel, tenant, on_text, on_done, tenant_priority,
                           stop_on_repetition, constraint, logit_bias, min_tokens, top_logprobs,
                           prompt_logprobs, process_logits, on_event, tool_choice, allowed_tools,
-                          parallel_tool_calls, reasoning_budget] = options;
+                          parallel_tool_calls, reasoning_budget, adapter] = options;
 
   using F = RequestField;
   using enum Forwarding;
@@ -166,6 +166,8 @@ void for_each_request_field(AnyRequest& request, const Visit& visit) {
   visit(F{.name = "top_logprobs", .accepted = {0, max_top_logprobs}}, top_logprobs);
   visit(F{.name = "prompt_logprobs", .accepted = {0, max_token_count},
           .forwarding = refuse_others}, prompt_logprobs);
+  // A client names an adapter as its model, and never by a path.
+  visit(F{.name = "adapter", .scope = FieldScope::none}, adapter);
   // The tenant changes no token, but one tenant must not learn what another is asking.
   visit(F{.name = "tenant", .scope = FieldScope::none}, tenant);
   visit(F{.name = "priority", .affects_output = false, .accepted = any_int,

@@ -19,6 +19,7 @@ PromptHashes::PromptHashes(const Request& request)
             : !request.tokens.empty() ? Form::tokens
                                       : Form::text) {
   start_block(hash64(text_bytes(request.options.tenant)));
+  add(request.options.adapter.fingerprint());
   add(request.prompt);
   add(request.tokens);
   add(request.render.variables);

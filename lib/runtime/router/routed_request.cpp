@@ -28,7 +28,10 @@ RoutedRequest::RoutedRequest(std::shared_ptr<Fleet> fleet, std::shared_ptr<TaskQ
       options_(std::move(options)),
       model_(fleet_->find_model(options_.model)) {
   check_tools(request_);
-  if (fleet_->small_model().value_or(model_) == model_) options_.request_class = RequestClass::core;
+  // An adapter fits only the model that was named.
+  if (fleet_->small_model().value_or(model_) == model_ || request_.options.adapter) {
+    options_.request_class = RequestClass::core;
+  }
   if (options_.request_class != RequestClass::automatic) {
     options_.accept = nullptr;
   } else if (!request_.tokens.empty() || !request_.options.stop_tokens.empty() ||

@@ -22,7 +22,9 @@ void Subscriber::report_phase() const noexcept {
 }
 
 Job::Job(RequestParams given, const Hash128& cache_root)
-    : params(std::move(given)), root(kv::salted_key(cache_root, params.tenant)) {}
+    : params(std::move(given)),
+      root(kv::salted_key(kv::adapted_key(cache_root, params.adapter.fingerprint()),
+                          params.tenant)) {}
 
 void Job::allocate(kv::PagePool& pool, const Settings& settings, std::size_t budget_tokens) {
   if (memory) return;

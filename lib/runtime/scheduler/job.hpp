@@ -148,7 +148,7 @@ struct Job {
   }
 
   RequestParams params;
-  Hash128 root;  ///< The root of the tenant's cache keys.
+  Hash128 root;  ///< The root of the cache keys of its tenant and adapter.
   std::map<Rank, Subscriber*> subscribers;
   Rank rank;                      ///< The best rank of any subscriber.
   TenantQueue* tenant = nullptr;  ///< Set when the job is queued, and null while it is paused.

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/hash.hpp"
+#include "drywood/adapter.hpp"
 #include "drywood/result.hpp"
 #include "drywood/sampler.hpp"
 #include "request/output.hpp"
@@ -73,6 +74,7 @@ struct RequestParams {
   std::size_t top_logprobs = 0;
   std::size_t prompt_logprobs =
       0;  ///< How many of the prompt's last tokens to score; not the first.
+  Adapter adapter{};
 
   bool stops_at(Token token) const noexcept {
     return std::ranges::binary_search(stop_tokens, token);

@@ -268,7 +268,7 @@ void Scheduler::list_items() noexcept {
   for (Job* job : batch_) {
     items_.push_back({&*job->memory,
                       std::span(job->tokens).subspan(job->memory->size(), job->chunk),
-                      job->logit_rows(job->chunk)});
+                      job->logit_rows(job->chunk), &job->params.adapter});
   }
 }
 

@@ -19,7 +19,8 @@ namespace drywood::scheduler {
 struct Item {
   kv::SequenceMemory* sequence = nullptr;
   std::span<const Token> tokens{};
-  std::size_t logits = 0;  ///< How many of the last tokens need logits.
+  std::size_t logits = 0;            ///< How many of the last tokens need logits.
+  const Adapter* adapter = nullptr;  ///< The job's, which may be empty.
 };
 
 struct Counts {
