@@ -47,7 +47,7 @@ class QueryBlock {
       const std::size_t begin = window_start(first_ + r) - start_;
       const std::size_t end = first_ + r + 1 - start_;
       std::fill(row, row + begin, 0.0F);
-      softmax(row + begin, end - begin);
+      softmax(row + begin, end - begin, in_.sinks != nullptr ? in_.sinks + head_ : nullptr);
       std::fill(row + end, row + seen_, 0.0F);
     }
     return {buffer, rows_, seen_, seen_};

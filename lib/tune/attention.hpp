@@ -17,6 +17,7 @@ struct AttentionInput {
   const float* queries;  ///< [rows][heads][head_size]
   const float* keys;     ///< [rows][kv_heads][head_size], like the values.
   const float* values;
+  const float* sinks = nullptr;  ///< As in `AttentionOp`.
 };
 
 struct AttentionGradients {

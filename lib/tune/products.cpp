@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/float_ops.hpp"
+#include "base/error.hpp"
 #include "tune/row_math.hpp"
 
 namespace drywood::tune {
@@ -17,17 +18,29 @@ void PackedProducts::forward(const LinearOp& op) {
 
 void PackedProducts::backward(const LinearOp& op) { apply(op, true); }
 
-void PackedProducts::apply(const LinearOp& op, bool transposed) {
-  const Matrix& matrix = *op.weights;
-  DenseView weights{reinterpret_cast<const float*>(matrix.data), matrix.rows, matrix.columns,
-                    matrix.columns};
-  if (transposed) weights = transpose(weights);
-  const auto [place, added] = places_.try_emplace({matrix.data, transposed}, places_.size());
+void PackedProducts::add_copy(const Matrix& matrix, const float* values, bool transposed) {
+  copy_of(matrix, values, transposed);
+}
+
+const PackedMatrix& PackedProducts::copy_of(const Matrix& matrix, const float* values,
+                                            bool transposed) {
+  const void* key = matrix.data != nullptr ? static_cast<const void*>(matrix.data) : &matrix;
+  const auto [place, added] = places_.try_emplace({key, transposed}, places_.size());
   copies_.resize(std::max(copies_.size(), places_.size()));
   PackedMatrix& copy = copies_[place->second];
-  if (added) copy.assign(weights, precision_, executor_);
-  input_.assign({op.in, op.rows, weights.columns, weights.columns},
-                std::max(precision_, Precision::bits8), executor_);
+  if (!added) return copy;
+  if (values == nullptr) fail(ErrorCode::internal, "a matrix has neither data nor a packed copy");
+  const DenseView weights{values, matrix.rows, matrix.columns, matrix.columns};
+  copy.assign(transposed ? transpose(weights) : weights, precision_, executor_);
+  return copy;
+}
+
+void PackedProducts::apply(const LinearOp& op, bool transposed) {
+  const Matrix& matrix = *op.weights;
+  const PackedMatrix& copy =
+      copy_of(matrix, reinterpret_cast<const float*>(matrix.data), transposed);
+  const std::size_t width = transposed ? matrix.rows : matrix.columns;
+  input_.assign({op.in, op.rows, width, width}, std::max(precision_, Precision::bits8), executor_);
   multiply(input_, copy, op.out, op.accumulate, executor_);
 }
 

@@ -30,15 +30,19 @@ class PackedProducts final : public Products {
 
   void forward(const LinearOp& op) override;
   void backward(const LinearOp& op) override;
+  /// Packs `values` for a matrix that has no data, and is known by its address. Its floats then
+  /// need not stay in memory.
+  void add_copy(const Matrix& matrix, const float* values, bool transposed);
   /// Call it when weights have changed, or other weights may take their addresses.
   void drop_copies() noexcept { places_.clear(); }
 
  private:
+  const PackedMatrix& copy_of(const Matrix& matrix, const float* values, bool transposed);
   void apply(const LinearOp& op, bool transposed);
 
   Precision precision_;
   Executor& executor_;
-  std::map<std::pair<const std::byte*, bool>, std::size_t> places_;
+  std::map<std::pair<const void*, bool>, std::size_t> places_;
   std::vector<PackedMatrix> copies_;  ///< Dropped ones stay, for their memory.
   PackedMatrix input_;
 };

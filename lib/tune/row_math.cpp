@@ -61,22 +61,75 @@ auto on_widest_vectors(const Loops& loops) {
 
 [[gnu::always_inline]] inline float sigmoid(float x) { return 1 / (1 + vector_exp(-x)); }
 
-/// Both activations are x * sigmoid(x * (linear + cubic * x^2)).
-struct Curve {
-  explicit Curve(Activation activation)
-      : linear(activation == Activation::gelu ? codec::gelu_linear : 1),
-        cubic(activation == Activation::gelu ? codec::gelu_cubic : 0) {}
+/// An activation is height * gating, and `up` becomes the factor on that.
+struct Point {
+  float height;
+  float gating;
+  float slope;  ///< Of their product.
+};
 
-  [[gnu::always_inline]] float gating(float x) const {
-    return sigmoid(x * (linear + cubic * x * x));
-  }
-  [[gnu::always_inline]] float slope(float x, float s) const {
-    return s + x * s * (1 - s) * (linear + 3 * cubic * x * x);
+struct PlainFactor {
+  [[gnu::always_inline]] static float factor(float up) { return up; }
+  [[gnu::always_inline]] static float factor_slope(float /*up*/) { return 1; }
+};
+
+/// x * sigmoid(x * (linear + cubic * x^2)).
+struct Swish : PlainFactor {
+  [[gnu::always_inline]] Point at(float x) const {
+    const float s = sigmoid(x * (linear + cubic * x * x));
+    return {x, s, s + x * s * (1 - s) * (linear + 3 * cubic * x * x)};
   }
 
   float linear;
   float cubic;
 };
+
+struct ClampedSwish {
+  static constexpr float limit = codec::clamped_silu_limit;
+
+  [[gnu::always_inline]] static Point at(float x) {
+    const Point point = Swish{{}, codec::clamped_silu_slope, 0}.at(x < limit ? x : limit);
+    return {point.height, point.gating, x < limit ? point.slope : 0};
+  }
+  [[gnu::always_inline]] static float factor(float up) {
+    const float below = up < limit ? up : limit;
+    return (below > -limit ? below : -limit) + 1;
+  }
+  [[gnu::always_inline]] static float factor_slope(float up) {
+    return std::abs(up) < limit ? 1 : 0;
+  }
+};
+
+struct Logistic : PlainFactor {
+  [[gnu::always_inline]] static Point at(float x) {
+    const float s = sigmoid(x);
+    return {1, s, s * (1 - s)};
+  }
+};
+
+struct Line : PlainFactor {
+  [[gnu::always_inline]] static Point at(float x) { return {x, 1, 1}; }
+};
+
+template <class Curve>
+[[gnu::always_inline]] inline float value_at(const Curve& curve, float x) {
+  const Point point = curve.at(x);
+  return point.height * point.gating;
+}
+
+/// Calls `loops` with the curve. GELU's two forms differ by less than packed products can show.
+template <class Loops>
+void with_curve(Activation activation, const Loops& loops) {
+  const auto run = [&](auto curve) { on_widest_vectors([=] { loops(curve); }); };
+  switch (activation) {
+    case Activation::silu: return run(Swish{{}, 1, 0});
+    case Activation::gelu:
+    case Activation::gelu_erf: return run(Swish{{}, codec::gelu_linear, codec::gelu_cubic});
+    case Activation::clamped_silu: return run(ClampedSwish());
+    case Activation::sigmoid: return run(Logistic());
+    case Activation::identity: return run(Line());
+  }
+}
 
 /// Folds `term(i)` for each i below `size` into `start`, in an order that no vector width changes:
 /// into 16 partial results, whose upper half then joins the lower, four times.
@@ -103,6 +156,11 @@ template <class Term>
   return fold(size, 0, term, [](float a, float b) { return a + b; });
 }
 
+[[gnu::always_inline]] inline float inner_product(const float* a, const float* b,
+                                                  std::size_t size) {
+  return sum_of(size, [=](std::size_t i) { return a[i] * b[i]; });
+}
+
 [[gnu::always_inline]] inline float largest_of(const float* values, std::size_t size) {
   return fold(
       size, values[0], [=](std::size_t i) { return values[i]; },
@@ -120,8 +178,7 @@ template <class Term>
 }  // namespace
 
 float dot(const float* a, const float* b, std::size_t size) noexcept {
-  return on_widest_vectors(
-      [=] { return sum_of(size, [=](std::size_t i) { return a[i] * b[i]; }); });
+  return on_widest_vectors([=] { return inner_product(a, b, size); });
 }
 
 float largest_magnitude(const float* values, std::size_t size) noexcept {
@@ -183,38 +240,90 @@ void norm_backward(const Norm& norm, const float* in, float* d_out) noexcept {
 
 void activate(Activation activation, const float* gate, const float* up, std::size_t size,
               float* out) noexcept {
-  on_widest_vectors([=, curve = Curve(activation)] {
+  with_curve(activation, [=](auto curve) {
 #pragma omp simd
-    for (std::size_t i = 0; i < size; ++i) out[i] = gate[i] * curve.gating(gate[i]);
+    for (std::size_t i = 0; i < size; ++i) out[i] = value_at(curve, gate[i]);
     if (up == nullptr) return;
 #pragma omp simd
-    for (std::size_t i = 0; i < size; ++i) out[i] *= up[i];
+    for (std::size_t i = 0; i < size; ++i) out[i] *= curve.factor(up[i]);
   });
 }
 
 void activate_backward(Activation activation, const float* gate, const float* up, std::size_t size,
                        float* d_out, float* d_up) noexcept {
-  on_widest_vectors([=, curve = Curve(activation)] {
+  with_curve(activation, [=](auto curve) {
+    // As a function, this keeps its `Point` in registers, which the body of a simd loop would not.
+    const auto step = [=](std::size_t i, bool gated) __attribute__((always_inline)) {
+      const Point point = curve.at(gate[i]);
+      const float d = d_out[i];
+      if (gated) d_up[i] = d * point.height * point.gating * curve.factor_slope(up[i]);
+      d_out[i] = (gated ? d * curve.factor(up[i]) : d) * point.slope;
+    };
     if (up == nullptr) {
 #pragma omp simd
-      for (std::size_t i = 0; i < size; ++i)
-        d_out[i] *= curve.slope(gate[i], curve.gating(gate[i]));
+      for (std::size_t i = 0; i < size; ++i) step(i, false);
       return;
     }
 #pragma omp simd
-    for (std::size_t i = 0; i < size; ++i) {
-      const float x = gate[i];
-      const float gating = curve.gating(x);
-      const float d = d_out[i];
-      d_up[i] = d * x * gating;
-      d_out[i] = d * up[i] * curve.slope(x, gating);
+    for (std::size_t i = 0; i < size; ++i) step(i, true);
+  });
+}
+
+void channel_backward(bool delta_rule, std::span<ChannelRow> rows, std::size_t size,
+                      const float* inputs, float* d_inputs, float* scratch) noexcept {
+  on_widest_vectors([=] {
+    const std::size_t keys_at = rows.size() * size;
+    const auto surprise = [](const ChannelRow& row) { return row.value - row.decay * row.recalled; };
+    float* d_state = scratch;
+    float* states = scratch + size;  // Before each row, and after the last.
+    std::fill_n(scratch, 2 * size, 0.0F);
+    for (std::size_t r = 0; r < rows.size(); ++r) {
+      const float* key = inputs + keys_at + r * size;
+      const float* before = states + r * size;
+      float* after = states + (r + 1) * size;
+      rows[r].recalled = delta_rule ? inner_product(before, key, size) : 0;
+      const float change = rows[r].strength * surprise(rows[r]);
+      const float decay = rows[r].decay;
+#pragma omp simd
+      for (std::size_t i = 0; i < size; ++i) {
+        after[i] = change * key[i] + (decay * before[i] + codec::state_floor);
+      }
+    }
+    for (std::size_t r = rows.size(); r-- > 0;) {
+      ChannelRow& row = rows[r];
+      const float* query = inputs + r * size;
+      const float* key = query + keys_at;
+      float* d_query = d_inputs + r * size;
+      float* d_key = d_query + keys_at;
+      const float* before = states + r * size;
+      const float d_out = row.d_out;
+      const float decay = row.decay;
+#pragma omp simd
+      for (std::size_t i = 0; i < size; ++i) {
+        d_query[i] += d_out * before[size + i];
+        d_state[i] += d_out * query[i];
+      }
+      const float d_change = inner_product(d_state, key, size);
+      row.d_strength += d_change * surprise(row);
+      row.d_value = d_change * row.strength;
+      const float d_recall = delta_rule ? -row.d_value : 0;
+      row.d_decay += inner_product(d_state, before, size) + d_recall * row.recalled;
+      const float change = row.strength * surprise(row);
+#pragma omp simd
+      for (std::size_t i = 0; i < size; ++i) {
+        d_key[i] += change * d_state[i] + d_recall * decay * before[i];
+        d_state[i] = decay * (d_state[i] + d_recall * key[i]);
+      }
     }
   });
 }
 
-void softmax(float* values, std::size_t size) noexcept {
+void softmax(float* values, std::size_t size, const float* sink) noexcept {
   on_widest_vectors([=] {
-    const float inverse = 1 / exponentiate(values, largest_of(values, size), size, values);
+    float top = largest_of(values, size);
+    if (sink != nullptr) top = std::max(top, *sink);
+    const float sum = exponentiate(values, top, size, values);
+    const float inverse = 1 / (sink != nullptr ? sum + vector_exp(*sink - top) : sum);
 #pragma omp simd
     for (std::size_t i = 0; i < size; ++i) values[i] *= inverse;
   });

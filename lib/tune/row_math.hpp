@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "drywood/backend.hpp"
 
@@ -35,7 +36,26 @@ void activate(Activation activation, const float* gate, const float* up, std::si
 void activate_backward(Activation activation, const float* gate, const float* up, std::size_t size,
                        float* d_out, float* d_up) noexcept;
 
-void softmax(float* values, std::size_t size) noexcept;
+/// What one row gives to one value channel of a `RecurrenceOp`, and the gradients by that.
+struct ChannelRow {
+  float value;
+  float decay;
+  float strength;
+  float d_out;
+  float d_value;
+  float d_decay;     ///< It is added to,
+  float d_strength;  ///< and so is this.
+  float recalled;    ///< Scratch: what the state before the row recalls for its key.
+};
+
+/// The backward pass of one channel, whose state is a vector of `size`. `inputs` has the rows'
+/// queries and then their keys, and their gradients are added to `d_inputs`. `scratch` has room for
+/// two more vectors than there are rows.
+void channel_backward(bool delta_rule, std::span<ChannelRow> rows, std::size_t size,
+                      const float* inputs, float* d_inputs, float* scratch) noexcept;
+
+/// `sink`, if not null, is one more value, whose probability is left out.
+void softmax(float* values, std::size_t size, const float* sink = nullptr) noexcept;
 
 /// Overwrites `d_probabilities` with the gradient by the input of `softmax`.
 void softmax_backward(const float* probabilities, std::size_t size,

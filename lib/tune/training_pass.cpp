@@ -21,6 +21,7 @@ TrainingPass::TrainingPass(const ModelImpl& model, Products& products,
     : model_(model),
       executor_(executor),
       max_rows_(max_rows),
+      shared_(model.config, max_rows),
       tape_(products, std::move(backend), executor),
       pass_(model_, tape_, tape_, max_rows),
       logits_(checked_mul(head_rows * sizeof(float), model_.config.vocabulary)) {
@@ -41,10 +42,12 @@ double TrainingPass::run(std::span<const Token> tokens, const TeacherLogits& tea
   const std::span<float> state = pass_.state();
   const std::vector<LayerWeights>& layers = model_.weights.layers;
   layer_inputs_.resize(layers.size() * state.size());
+  std::vector<float> shared_kv(shared_.size());
+  std::vector<float> d_shared_kv(shared_.size());
   pass_.embed(tokens);
   for (std::size_t i = 0; i < layers.size(); ++i) {
     std::ranges::copy(state, &layer_inputs_[i * state.size()]);
-    pass_.run_layer(i, layers[i]);
+    run_layer(i, layers[i], shared_kv.data());
   }
 
   const auto count = static_cast<float>(tokens.size());
@@ -58,16 +61,17 @@ double TrainingPass::run(std::span<const Token> tokens, const TeacherLogits& tea
   differentiate_head(model_.weights.head, teacher, distill, observer);
   for (std::size_t i = layers.size(); i-- > 0;) {
     std::copy_n(&layer_inputs_[i * state.size()], state.size(), state.begin());
-    differentiate_layer(i, layers[i], observer);
+    differentiate_layer(i, layers[i], shared_kv.data(), d_shared_kv.data(), observer);
   }
   return std::accumulate(losses.begin(), losses.end(), 0.0) / count;
 }
 
-void TrainingPass::forward_layer(std::size_t index, const LayerWeights& weights, float* state) {
+void TrainingPass::forward_layer(std::size_t index, const LayerWeights& weights, const SequenceState& sequence) {
   const FloatMode mode;
-  start(max_rows_, state);
-  pass_.run_layer(index, weights);
-  std::ranges::copy(pass_.state(), state);
+  start(max_rows_, nullptr);
+  enter_layer(model_.config.layers[index], sequence, pass_);
+  run_layer(index, weights, sequence.shared_kv);
+  std::ranges::copy(pass_.state(), sequence.state);
 }
 
 void TrainingPass::backward_head(const Matrix& head, float* state, std::uint64_t seed,
@@ -82,21 +86,36 @@ void TrainingPass::backward_head(const Matrix& head, float* state, std::uint64_t
   std::ranges::copy(state_gradient(), state);
 }
 
-void TrainingPass::backward_layer(std::size_t index, const LayerWeights& weights, const float* in,
-                                  float* d_state, const GradientObserver& observer) {
+void TrainingPass::backward_layer(std::size_t index, const LayerWeights& weights,
+                                  const SequenceState& in, const SequenceState& gradients,
+                                  const GradientObserver& observer,
+                                  const MixtureObserver& mixture_observer) {
   const FloatMode mode;
-  start(max_rows_, in);
+  start(max_rows_, nullptr);
+  enter_layer(model_.config.layers[index], in, pass_);
   const std::span<float> gradient = state_gradient();
-  std::copy_n(d_state, gradient.size(), gradient.begin());
-  differentiate_layer(index, weights, observer);
-  std::ranges::copy(gradient, d_state);
+  std::copy_n(gradients.state, gradient.size(), gradient.begin());
+  differentiate_layer(index, weights, in.shared_kv, gradients.shared_kv, observer,
+                      mixture_observer);
+  std::ranges::copy(gradient, gradients.state);
 }
 
-/// Nothing reads the layer's output, so its last product is left out, unless a norm follows that.
+void TrainingPass::run_layer(std::size_t index, const LayerWeights& weights, float* shared_kv) {
+  tape_.begin_layer(weights, shared_.of(index, shared_kv), nullptr);
+  pass_.run_layer(index, weights);
+}
+
+/// Nothing reads the layer's output, so its last product is left out, if no rule needs its result.
 void TrainingPass::differentiate_layer(std::size_t index, const LayerWeights& weights,
-                                       const GradientObserver& observer) {
-  if (!model_.config.layers[index].residual.post_norm) tape_.skip_product(&weights.down);
-  tape_.differentiate([&] { pass_.run_layer(index, weights); }, observer);
+                                       float* shared_kv, float* d_shared_kv,
+                                       const GradientObserver& observer,
+                                       const MixtureObserver& mixture_observer) {
+  const LayerSpec& layer = model_.config.layers[index];
+  if (!layer.residual.post_norm && layer.experts.count == 0 && layer.input.width == 0) {
+    tape_.skip_product(&weights.down);
+  }
+  tape_.begin_layer(weights, shared_.of(index, shared_kv), shared_.of(index, d_shared_kv));
+  tape_.differentiate([&] { pass_.run_layer(index, weights); }, observer, mixture_observer);
   tape_.skip_product(nullptr);
 }
 

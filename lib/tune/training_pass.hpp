@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "tune/sequence_state.hpp"
 #include "tune/tape.hpp"
 
 namespace drywood::tune {
@@ -25,25 +26,28 @@ class TrainingPass {
   double run(std::span<const Token> tokens, const TeacherLogits& teacher,
              const GradientObserver& observer);
 
-  // The same a step at a time, in place on the `state` of `max_rows` positions, for a caller that
+  // The same a step at a time, in place on a sequence of `max_rows` positions, for a caller that
   // keeps the layers' inputs and brings the weights.
 
-  void forward_layer(std::size_t index, const LayerWeights& weights, float* state);
+  void forward_layer(std::size_t index, const LayerWeights& weights, const SequenceState& sequence);
   /// Replaces the last state with the gradient by it. The gradients by the logits are random, with
   /// the Fisher information of the model's predictions as their covariance.
   void backward_head(const Matrix& head, float* state, std::uint64_t seed,
                      const GradientObserver& observer);
   /// Replaces the gradient by a layer's output with that by its input, `in`.
-  void backward_layer(std::size_t index, const LayerWeights& weights, const float* in,
-                      float* d_state, const GradientObserver& observer);
+  void backward_layer(std::size_t index, const LayerWeights& weights, const SequenceState& in,
+                      const SequenceState& gradients, const GradientObserver& observer,
+                      const MixtureObserver& mixture_observer);
 
  private:
   /// Writes the gradient by the `logits` of one position.
   using LossGradient = std::function<void(std::size_t position, const float* logits,
                                           float* d_logits, std::size_t worker)>;
 
-  void differentiate_layer(std::size_t index, const LayerWeights& weights,
-                           const GradientObserver& observer);
+  void run_layer(std::size_t index, const LayerWeights& weights, float* shared_kv);
+  void differentiate_layer(std::size_t index, const LayerWeights& weights, float* shared_kv,
+                           float* d_shared_kv, const GradientObserver& observer,
+                           const MixtureObserver& mixture_observer = {});
   void start(std::size_t rows, const float* state);
   std::span<float> state_gradient() {
     return {tape_.gradient_of(pass_.state().data()), pass_.state().size()};
@@ -54,6 +58,7 @@ class TrainingPass {
   const ModelImpl& model_;
   Executor& executor_;
   std::size_t max_rows_;
+  SharedKv shared_;
   Tape tape_;
   ForwardPass pass_;
   Buffer logits_;

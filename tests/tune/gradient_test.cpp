@@ -12,6 +12,7 @@
 #include "support/random.hpp"
 #include "support/test.hpp"
 #include "support/tiny_model.hpp"
+#include "tune/routing.hpp"
 #include "tune/row_math.hpp"
 #include "tune/training_pass.hpp"
 
@@ -75,6 +76,40 @@ class DecodedProducts final : public Products {
   PackedProducts packed_;
 };
 
+/// A change of experts is a step in the loss. This lowers the router's logits of the experts that
+/// a row did not choose the first time, so that a small change of the weights leaves its choice.
+class SteadyRouting final : public ForwardingBackend {
+ public:
+  SteadyRouting(const ModelImpl& model, std::shared_ptr<Backend> backend)
+      : ForwardingBackend(std::move(backend)), model_(model) {}
+
+  std::string_view name() const noexcept override { return "steady routing"; }
+
+  Status dense(const DenseOp& op) override {
+    unwrap(inner().dense(op));
+    for (std::size_t i = 0; i < model_.weights.layers.size(); ++i) {
+      const LayerWeights& weights = model_.weights.layers[i];
+      if (weights.router.values.data() != op.weights.data()) continue;
+      const ExpertsSpec& spec = model_.config.layers[i].experts;
+      const std::span logits(op.out, op.rows * spec.count);
+      const auto [found, added] = shifts_.try_emplace(i, logits.size(), spec.own_norms ? 10 : 1);
+      if (added) {
+        ExpertRouter router(model_.config, op.rows);
+        for (const ExpertRows& expert : router.route(spec, weights, logits)) {
+          const std::size_t number = number_of(expert, weights.experts);
+          for (const auto& row : expert.rows) found->second[row.index * spec.count + number] = 0;
+        }
+      }
+      add_multiple(-1, found->second.data(), logits.size(), op.out);
+    }
+    return {};
+  }
+
+ private:
+  const ModelImpl& model_;
+  std::map<std::size_t, std::vector<float>> shifts_;  ///< By layer.
+};
+
 struct Rig {
   Rig(const std::string& variant, std::size_t length, std::size_t threads = 1)
       : original(variant == "mixed" ? tiny_mixed_model()
@@ -118,6 +153,7 @@ struct Rig {
 /// Along one random direction for each matrix that multiplies.
 void require_finite_differences(Rig& rig) {
   constexpr float step = 0.01F;
+  rig.backend = std::make_shared<SteadyRouting>(rig.model, rig.backend);
   rig.run();
   const ByMatrix gradients = rig.gradients;
   REQUIRE(gradients.size() > 6 * rig.model.config.layers.size());
@@ -192,8 +228,9 @@ TEST_CASE("gradients from int8 products are close to those in float") {
 }
 
 TEST_CASE("gradients do not depend on the number of threads") {
-  Rig one("gemma3", 70, 1);
-  Rig three("gemma3", 70, 3);
+  const std::string variant = GENERATE("gemma3", "gemma4", "qwen3.5-moe", "granite-mamba");
+  Rig one(variant, 70, 1);
+  Rig three(variant, 70, 3);
   one.products.packs = three.products.packs = true;
   REQUIRE(one.run() == three.run());
   for (std::size_t i = 0; i < one.model.matrices.size(); ++i) {
