@@ -48,7 +48,8 @@ struct QuantizeOptions {
   /// Plain UTF-8, or JSONL with an object of "messages" or "text" on each line.
   /// By default it is a built-in text, followed by as much as the model must write to fill it up.
   std::filesystem::path text{};
-  /// How many to fit to; 0 is 4,096 at `balanced`, and otherwise 10,240. Some more are held out.
+  /// How many to fit to; 0 is 4,096 at `balanced`, or 8,192 with experts, and otherwise 10,240.
+  /// Some more are held out.
   std::size_t text_tokens = 0;
   /// The most bytes in the file. They go where they save the most divergence, and `bits` is then
   /// the narrowest width. If neither is set, it is the size with 4 bits in every layer, plus

@@ -3,4 +3,5 @@ drywood_sources(builtin_more_prose.cpp builtin_prose.cpp builtin_tasks.cpp calib
                 divergence.cpp feedback_rounding.cpp float_matrix.cpp float_model.cpp hessian.cpp
                 import_plan.cpp layer_fitter.cpp layer_runner.cpp model_builder.cpp pruning.cpp
                 quantizer.cpp round_model.cpp rounding.cpp sensitivity.cpp tuning.cpp widths.cpp
-                work_file.cpp gguf_rounding.cpp code_descent.cpp)
+                work_file.cpp gguf_rounding.cpp code_descent.cpp expert_fitter.cpp matrix_fitter.cpp
+                outer_products.cpp)

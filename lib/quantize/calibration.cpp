@@ -17,6 +17,8 @@ namespace drywood {
 namespace {
 
 constexpr std::size_t balanced_tokens = 4096;
+/// Each expert sees only a part of them.
+constexpr std::size_t balanced_mixture_tokens = 8192;
 constexpr std::size_t calibrated_tokens = 10240;
 constexpr std::size_t max_calibration_tokens = std::size_t{1} << 22;
 
@@ -62,8 +64,7 @@ void round_tables(const FloatModel& source, const ModelImpl& model, WorkFile& wo
   for (const auto& [id, target, stored] : model.matrices) {
     if (target.column_factors != nullptr || work.has(ModelBuilder::tiles_name(id))) continue;
     const Buffer tiles(codec::tile_bytes(target));
-    round_matrix(source, matrix_index(source.model(), id), target, tiles.data(), executor, meter,
-                 "copying");
+    round_matrix(source, source.index_of(id), target, tiles.data(), executor, meter, "copying");
     work.put(ModelBuilder::tiles_name(id), tiles.bytes());
   }
 }
@@ -96,21 +97,25 @@ KvType measure_model(const FloatModel& source, const Sequences& held_out, ModelB
 
 }  // namespace
 
-std::size_t tokens_to_fit(const QuantizeOptions& options) {
+std::size_t tokens_to_fit(const ModelConfig& config, const QuantizeOptions& options) {
   if (options.text_tokens > max_calibration_tokens) {
     fail(ErrorCode::invalid_argument, "text_tokens: expected at most {}, found {}",
          max_calibration_tokens, options.text_tokens);
   }
   if (options.text_tokens != 0) return options.text_tokens;
-  return options.effort == Effort::balanced ? balanced_tokens : calibrated_tokens;
+  if (options.effort != Effort::balanced) return calibrated_tokens;
+  return expert_share(config) != 0 ? balanced_mixture_tokens : balanced_tokens;
 }
 
 DiskSpace check_calibration(const FloatModel& source, const QuantizeOptions& options) {
-  const std::size_t tokens = round_up(tokens_to_fit(options), calibration_length(source.config()));
+  const std::size_t tokens =
+      round_up(tokens_to_fit(source.config(), options), calibration_length(source.config()));
   const std::size_t layers = source.config().layers.size();
-  if (options.drop_layers >= layers) {
-    fail(ErrorCode::invalid_argument, "drop_layers: expected fewer than the model's {}, found {}",
-         layers, options.drop_layers);
+  check_droppable(source.config(), options.drop_layers);
+  if (options.effort == Effort::tuned && options.drop_layers != 0 &&
+      expert_share(source.config()) != 0) {
+    fail(ErrorCode::invalid_argument,
+         "drop_layers: effort tuned cannot train experts. Use effort calibrated");
   }
   // Which layers stay is not known yet.
   ModelBuilder trial(source.model(), first_layers(layers - options.drop_layers), options.prune_ffn);
@@ -118,7 +123,7 @@ DiskSpace check_calibration(const FloatModel& source, const QuantizeOptions& opt
   const std::uint64_t model = std::min(allocate_widths(trial.model(), options, {}), widest);
   // A file may have fewer tokens than were asked for, and then the work file is left to grow.
   const std::size_t fitted = options.text.empty() ? tokens : std::min(tokens, calibrated_tokens);
-  const std::uint64_t states = std::uint64_t{2} * fitted * source.config().hidden * sizeof(float);
+  const std::uint64_t states = 2 * TextState::bytes_for(source.config(), fitted);
   return {model,
           model + states + Sensitivities::bytes_for(source.model(), sensitivity_tokens(fitted)),
           options.effort == Effort::tuned ? widest : 0};
@@ -133,7 +138,8 @@ Calibrated calibrate(const FloatModel& source, const std::filesystem::path& outp
                      const QuantizeOptions& options, WorkFile& work,
                      const std::shared_ptr<Executor>& executor, const ProgressMeter& meter) {
   const FloatMode mode;
-  const std::size_t fitting = ceil_div(tokens_to_fit(options), calibration_length(source.config()));
+  const std::size_t fitting =
+      ceil_div(tokens_to_fit(source.config(), options), calibration_length(source.config()));
   const bool own_text = !options.text.empty();
   CalibrationText text = own_text ? read_calibration_text(source.model(), options.text, fitting)
                                   : builtin_calibration_text(source.model(), fitting);

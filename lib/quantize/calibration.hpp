@@ -18,7 +18,7 @@ struct Calibrated {
 };
 
 /// How many tokens the options ask to fit to. Throws if that is too many.
-std::size_t tokens_to_fit(const QuantizeOptions& options);
+std::size_t tokens_to_fit(const ModelConfig& config, const QuantizeOptions& options);
 
 /// The bytes that must be free beside the output.
 struct DiskSpace {

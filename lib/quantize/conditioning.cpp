@@ -106,7 +106,8 @@ GroupVector balance(const GroupMatrix& block, const GroupVector& inputs,
   return factors;
 }
 
-GroupConditioning condition_group(const PivotedLdl& ldl, std::span<const float> factors) {
+GroupConditioning condition_group(const GroupMatrix& block, const GroupVector& factors) {
+  const PivotedLdl ldl(block, factors);
   GroupConditioning group{.order = ldl.order};
   for (std::size_t j = 0; j < group_size; ++j) {
     group.steps.costs[j] = static_cast<float>(ldl.costs[j]);
@@ -114,7 +115,8 @@ GroupConditioning condition_group(const PivotedLdl& ldl, std::span<const float> 
       group.steps.feedback[j][i] = static_cast<float>(ldl.feedback[i][j]);
     }
     for (std::size_t c = 0; c < group_size; ++c) {
-      const float factor = std::popcount(c & ldl.order[j]) % 2 == 0 ? factors[c] : -factors[c];
+      const auto factor =
+          static_cast<float>(std::popcount(c & ldl.order[j]) % 2 == 0 ? factors[c] : -factors[c]);
       group.to_stored[c][j] = 1 / (factor * group_size);
       group.from_stored[j][c] = factor;
     }
@@ -126,7 +128,7 @@ GroupConditioning condition_group(const PivotedLdl& ldl, std::span<const float> 
 
 Conditioning::Conditioning(const Hessian& hessian, std::span<const float> energies, bool even,
                            Executor& executor)
-    : groups(hessian.slots()), column_factors(hessian.columns()) {
+    : groups(hessian.slots()), column_factors(hessian.columns()), group_factors(hessian.slots()) {
   const double mean_energy =
       std::accumulate(energies.begin(), energies.end(), 0.0) / static_cast<double>(energies.size());
   parallel_try(executor, groups.size(), [&](std::size_t slot, std::size_t) {
@@ -140,11 +142,19 @@ Conditioning::Conditioning(const Hessian& hessian, std::span<const float> energi
       weights[c] += energies[first + c];
     }
     const GroupVector factors = balance(hessian.block(slot), inputs, weights, even);
-    std::array<float, group_size> rounded;
-    std::ranges::transform(factors, rounded.begin(),
-                           [](double x) { return static_cast<float>(x); });
-    groups[slot] = condition_group(PivotedLdl(hessian.block(slot), factors), rounded);
-    std::copy_n(rounded.begin(), count, &column_factors[first]);
+    groups[slot] = condition_group(hessian.block(slot), factors);
+    group_factors[hessian.group_in(slot)] = factors;
+    for (std::size_t c = 0; c < count; ++c)
+      column_factors[first + c] = static_cast<float>(factors[c]);
+  });
+}
+
+Conditioning::Conditioning(const Hessian& hessian, const Conditioning& shared, Executor& executor)
+    : groups(hessian.slots()),
+      column_factors(shared.column_factors),
+      group_factors(shared.group_factors) {
+  parallel_try(executor, groups.size(), [&](std::size_t slot, std::size_t) {
+    groups[slot] = condition_group(hessian.block(slot), group_factors[hessian.group_in(slot)]);
   });
 }
 

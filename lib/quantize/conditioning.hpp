@@ -27,9 +27,12 @@ struct Conditioning {
   /// values of one size, which suits group scales that have a narrow range.
   Conditioning(const Hessian& hessian, std::span<const float> energies, bool even,
                Executor& executor);
+  /// Keeps the column factors of `shared`, for inputs that have another Hessian.
+  Conditioning(const Hessian& hessian, const Conditioning& shared, Executor& executor);
 
   std::vector<GroupConditioning> groups;  ///< One for each slot of the Hessian.
   std::vector<float> column_factors;
+  std::vector<GroupVector> group_factors;  ///< The same before rounding, padded to whole groups.
 };
 
 }  // namespace drywood

@@ -29,15 +29,15 @@ FloatPredictions::FloatPredictions(const FloatModel& source, Sequences sequences
     : sequences_(std::move(sequences)),
       executor_(std::move(executor)),
       float_runner_(source, sequences_.front().size(), executor_),
-      state_(float_runner_.embed(sequences_)) {
+      state_(float_runner_.embed_text(sequences_)) {
   const std::size_t layers = source.config().layers.size();
   for (std::size_t index = 0; index < layers; ++index) {
-    const FloatLayer layer = source.read_layer(index);
-    for (std::size_t r = 0; r < state_.rows; r += sequences_.front().size()) {
-      float_runner_.advance(state_[r],
+    const FloatLayer layer = float_runner_.open_layer(index);
+    for (std::size_t r = 0; r < state_.tokens(); r += state_.length()) {
+      float_runner_.advance(state_.sequence(r),
                             [&](ForwardPass& pass) { pass.run_layer(index, layer.weights); });
     }
-    float_runner_.forget_weights();
+    float_runner_.close_layer();
     meter.report("running the float model", index + 1, layers);
   }
   head_ = source.read(source.head());
@@ -58,9 +58,9 @@ std::vector<Divergence> FloatPredictions::compare(const Model& model, std::span<
   FloatMatrix found(rows_at_once, vocabulary);
   std::vector<Divergence> means(types.size());
 
-  for (std::size_t first = 0, count = 0; first < state_.rows; first += count) {
+  for (std::size_t first = 0, count = 0; first < state_.tokens(); first += count) {
     count = std::min(rows_at_once, length - first % length);
-    float_runner_.advance(state_[first - first % length], [&](ForwardPass& pass) {
+    float_runner_.advance(state_.sequence(first - first % length), [&](ForwardPass& pass) {
       pass.logits(head_.matrix(), first % length, count, wanted[0]);
     });
     for (std::size_t t = 0; t < types.size(); ++t) {
@@ -69,10 +69,10 @@ std::vector<Divergence> FloatPredictions::compare(const Model& model, std::span<
       const ForwardItem item{&cached[t], tokens, count};
       unwrap(runner.forward({&item, 1}, found.values));
       const Divergence sum = sum_divergences(wanted, found, count, *executor_);
-      means[t].nats += sum.nats / static_cast<double>(state_.rows);
-      means[t].top1 += sum.top1 / static_cast<double>(state_.rows);
+      means[t].nats += sum.nats / static_cast<double>(state_.tokens());
+      means[t].top1 += sum.top1 / static_cast<double>(state_.tokens());
     }
-    meter.report("measuring", first + count, state_.rows);
+    meter.report("measuring", first + count, state_.tokens());
   }
   return means;
 }

@@ -22,6 +22,8 @@ class FloatPredictions {
   /// Runs `source`, which must outlive this, a layer at a time.
   FloatPredictions(const FloatModel& source, Sequences sequences,
                    std::shared_ptr<Executor> executor, const ProgressMeter& meter = {});
+  FloatPredictions(const FloatPredictions&) = delete;
+  FloatPredictions& operator=(const FloatPredictions&) = delete;
 
   /// Runs quantized `model` with pages of each of `types`.
   std::vector<Divergence> compare(const Model& model, std::span<const KvType> types,
@@ -31,7 +33,7 @@ class FloatPredictions {
   Sequences sequences_;
   std::shared_ptr<Executor> executor_;
   LayerRunner float_runner_;
-  FloatMatrix state_;
+  TextState state_;
   FloatMatrix head_;
 };
 

@@ -34,6 +34,11 @@ struct RowOrder {
   RowOrder(const FloatMatrix& weights, std::span<const float> row_costs,
            const FloatMatrix& fisher_blocks, Executor& executor);
 
+  /// For several matrices that share their outputs: the rows' costs alone decide the order.
+  RowOrder(std::span<const float> row_costs, const FloatMatrix& fisher_blocks, Executor& executor)
+      : RowOrder({std::vector(row_costs.size(), 1.0F).data(), row_costs.size(), 1}, row_costs,
+                 fisher_blocks, executor) {}
+
   /// The matrix G by which the errors of `count` steps from `first`, one block, cost trace(Eᵀ G E).
   FloatMatrix curvature(std::size_t first, std::size_t count) const;
 

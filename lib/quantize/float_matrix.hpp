@@ -16,6 +16,9 @@ struct FloatMatrix {
   FloatMatrix() = default;
   FloatMatrix(std::size_t height, std::size_t width)
       : rows(height), columns(width), values(checked_mul(height, width)) {}
+  /// A copy of packed rows.
+  FloatMatrix(const float* data, std::size_t height, std::size_t width)
+      : rows(height), columns(width), values(data, data + height * width) {}
 
   float* operator[](std::size_t row) { return values.data() + row * columns; }
   const float* operator[](std::size_t row) const { return values.data() + row * columns; }

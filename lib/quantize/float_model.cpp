@@ -21,10 +21,14 @@ void require_usable(const ModelImpl& model, const TensorId& id, std::span<const 
 
 }  // namespace
 
-std::size_t matrix_index(const ModelImpl& model, const TensorId& id) {
-  const auto found = std::ranges::find(model.matrices, id, &NamedMatrix::id);
-  if (found == model.matrices.end()) fail(ErrorCode::internal, "there is no matrix {}", id.name());
-  return static_cast<std::size_t>(found - model.matrices.begin());
+MatrixIndex::MatrixIndex(const ModelImpl& model) {
+  for (const NamedMatrix& named : model.matrices) places_.emplace(named.id.name(), places_.size());
+}
+
+std::size_t MatrixIndex::operator()(const TensorId& id) const {
+  const auto found = places_.find(id.name());
+  if (found == places_.end()) fail(ErrorCode::internal, "there is no matrix {}", id.name());
+  return found->second;
 }
 
 FloatModel::FloatModel(const std::filesystem::path& source) {
@@ -50,6 +54,7 @@ FloatModel::FloatModel(const std::filesystem::path& source) {
   }
   for (const NamedVector& vector : model_->vectors)
     require_usable(*model_, vector.id, vector.values);
+  index_ = MatrixIndex(*model_);
 }
 
 void FloatModel::merge_adapter(const std::filesystem::path& folder) {
@@ -60,7 +65,7 @@ void FloatModel::merge_adapter(const std::filesystem::path& folder) {
     LoraFactors factors = stored.read(target);
     const auto vector = std::ranges::find(model_->vectors, target.id, &NamedVector::id);
     if (vector == model_->vectors.end()) {
-      updates_.emplace(matrix_index(*model_, target.id), std::move(factors));
+      updates_.emplace(index_of(target.id), std::move(factors));
       continue;
     }
     // A float model's vectors are copies in `ModelImpl::converted`, and nobody else has this model.
@@ -91,7 +96,7 @@ void FloatModel::release(std::size_t index) const {
 }
 
 FloatMatrix FloatModel::read(const TensorId& id) const {
-  const std::size_t index = matrix_index(*model_, id);
+  const std::size_t index = index_of(id);
   const Matrix& shape = model_->matrices[index].matrix;
   FloatMatrix values(shape.rows, shape.columns);
   for (std::size_t r = 0; r < shape.rows; ++r) read_row(index, r, values[r]);
@@ -99,7 +104,8 @@ FloatMatrix FloatModel::read(const TensorId& id) const {
   return values;
 }
 
-FloatLayer FloatModel::read_layer(std::size_t layer) const {
+FloatLayer FloatModel::read_layer(std::size_t layer, tune::PackedProducts& products,
+                                  bool backward) const {
   FloatLayer result{model_->weights.layers[layer], {}};
   const auto load = [&](const MatrixRole& role) {
     Matrix& matrix = result.weights.*role.member;
@@ -108,6 +114,16 @@ FloatLayer FloatModel::read_layer(std::size_t layer) const {
   };
   for (const MatrixRole& role : input_roles) load(role);
   for (const Sublayer sublayer : sublayers) load(output_role(sublayer));
+  load(input_projection_role);
+  for (std::size_t e = 0; e < result.weights.experts.size(); ++e) {
+    for_expert_roles([&](std::string_view role, Matrix ExpertWeights::*member) {
+      const FloatMatrix values = read({layer, role, false, e});
+      Matrix& matrix = result.weights.experts[e].*member;
+      matrix = {.rows = matrix.rows, .columns = matrix.columns, .bias = matrix.bias};
+      products.add_copy(matrix, values[0], false);
+      if (backward) products.add_copy(matrix, values[0], true);
+    });
+  }
   return result;
 }
 

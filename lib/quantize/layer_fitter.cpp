@@ -1,29 +1,19 @@
 #include "quantize/layer_fitter.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 
 #include "codec/tile_writer.hpp"
-#include "quantize/feedback_rounding.hpp"
 #include "quantize/pruning.hpp"
 #include "tune/row_math.hpp"
 
 namespace drywood {
 namespace {
 
-/// How far the weights move towards those that would undo the drift. Moving all the way also fits
-/// noise, of which more text leaves less. After pruning, the damage to repair outweighs that noise.
-float correction_strength(bool pruned, std::size_t tokens) {
-  if (pruned) return 1;
-  return std::max(0.8F, static_cast<float>(tokens) / static_cast<float>(tokens + 4096));
-}
-
-/// Error feedback moves errors into the directions in which the Hessian is small. Some are small
-/// only in this kind of text, and some by chance, the more so with few tokens for each column.
-/// Damping keeps it from relying on those.
-float damping_for(std::size_t columns, std::size_t tokens) {
-  return 0.3F + 4 * static_cast<float>(columns) / static_cast<float>(tokens);
+/// Whether these are the matrices of a shared expert. The experts beside it then take the states
+/// through the sublayer.
+bool is_shared_expert(const LayerInWork& layer, Sublayer sublayer) {
+  return sublayer == Sublayer::ffn && layer.spec.experts.count != 0;
 }
 
 }  // namespace
@@ -38,66 +28,34 @@ LayerFitter::LayerFitter(const FloatModel& source, const Sensitivities& sensitiv
       executor_(*executor),
       length_(text.front().size()),
       tokens_(token_count(text)),
-      descends_(descends),
-      token_weights_(length_),
+      hidden_(source.config().hidden),
+      matrices_(sensitivities, builder, work, tokens_, descends),
+      products_(executor_),
       runner_(source, length_, executor),
-      float_state_(runner_.embed(text)),
+      float_state_(runner_.embed_text(text)),
       state_(float_state_) {}
 
-/// Calls `body` with the first row of each sequence.
 template <class Body>
 void LayerFitter::for_sequences(const ProgressMeter& meter, const Body& body) {
-  for (std::size_t first = 0; first < tokens_; first += length_) {
-    body(first);
-    meter.report(stage_, first + length_, tokens_);
-  }
+  state_.for_sequences(meter, stage_, body);
 }
 
-/// The first position draws the attention of all others, so an error in its keys and values can
-/// cost hundreds of times as much. Its weight follows the matrix for which that is most so.
-void LayerFitter::weigh_first_position(std::size_t layer, std::span<const MatrixRole> roles) {
-  double ratio = 1;
-  for (const MatrixRole& role : roles) {
-    const double later = sensitivities_.fraction_after_first({layer, role.name});
-    ratio = std::max(ratio, (1 - later) / (later + 1e-9) * static_cast<double>(length_));
-  }
-  first_weight_ = static_cast<float>(std::sqrt(std::min(ratio, 256.0)));
-}
-
-/// Adds z zᵀ to the lower triangle, for each row z of one sequence. Rounding z to 7 bits adds far
-/// less to the diagonal than the damping does.
-void LayerFitter::add_to_hessian(const float* in, FloatMatrix& hessian) {
-  const std::size_t width = hessian.rows;
-  std::vector<float> squares(length_);
-  for (std::size_t t = 0; t < length_; ++t)
-    squares[t] = tune::dot(in + t * width, in + t * width, width);
-  // The massive activations of a few positions would drown those of all others.
-  const float limit = 64 * median_of(squares);
-  for (std::size_t t = 0; t < length_; ++t) {
-    token_weights_[t] = squares[t] > limit && limit > 0 ? std::sqrt(limit / squares[t]) : 1;
-  }
-  token_weights_[0] *= first_weight_;
-  right_.assign(transpose({in, length_, width, width}), tune::Precision::bits7, executor_,
-                token_weights_.data());
-  add_gram_blocks(right_, hessian.rows, hessian[0], executor_);
-}
-
-/// Adds y zᵀ, for each row y of `left` and each z of the last `add_to_hessian`.
-void LayerFitter::add_outer_products(const FloatMatrix& left, FloatMatrix& sums) {
-  left_.assign(transpose(left.view()), tune::Precision::bits8, executor_, token_weights_.data());
-  multiply(left_, right_, sums[0], true, executor_);
+void LayerFitter::weigh_positions(const LayerInWork& layer, std::span<const MatrixRole> roles) {
+  std::vector<TensorId> ids;
+  for (const MatrixRole& role : roles) ids.push_back({layer.source_index, role.name});
+  position_weights_ = matrices_.position_weights(ids, length_);
 }
 
 std::vector<TensorLoss> LayerFitter::fit(const ProgressMeter& meter) {
   const std::size_t layers = source_.config().layers.size();
   const std::span<const std::size_t> kept = builder_.kept_layers();
-  const std::array<std::pair<std::string, FloatMatrix*>, 2> states{
+  const std::array<std::pair<std::string, TextState*>, 2> states{
       {{"float state", &float_state_}, {"fitted state", &state_}}};
   // They differ if the process was killed between writing one and the other.
   std::size_t done = work_.step(states[0].first);
   if (done != work_.step(states[1].first)) done = 0;
   for (const auto& [name, state] : states) {
-    if (done > 0) work_.read(name, std::as_writable_bytes(std::span(state->values)));
+    if (done > 0) work_.read(name, std::as_writable_bytes(state->values()));
   }
   const auto in_layers = static_cast<double>(layers);
   const double split = in_layers / (in_layers + 3);  // The head takes about as long as 3 layers.
@@ -106,81 +64,100 @@ std::vector<TensorLoss> LayerFitter::fit(const ProgressMeter& meter) {
     stage_ = format_text("layers.{}", fitted_layers_);
     const ProgressMeter part = meter.part(0, split).step(done, layers);
     std::ranges::binary_search(kept, done) ? fit_layer(done, part) : drop_layer(done, part);
-    runner_.forget_weights();
+    runner_.close_layer();
     ++done;
-    for (const auto& [name, state] : states) work_.put(name, state->values, done);
+    for (const auto& [name, state] : states) work_.put(name, state->values(), done);
   }
-  if (!work_.has(source_.head().name() + " loss")) fit_head(meter.part(split, 1));
+  if (!work_.has(MatrixFitter::loss_name(source_.head()))) fit_head(meter.part(split, 1));
 
   std::vector<TensorLoss> losses;
   for (const auto& [id, matrix, stored] : builder_.model().matrices) {
     if (matrix.column_factors == nullptr) continue;
     losses.push_back({id.name(), codec::format_bits(matrix.format), codec::tile_bytes(matrix),
-                      work_.get<double>(id.name() + " loss").at(0)});
+                      work_.get<double>(MatrixFitter::loss_name(id)).at(0)});
   }
   std::ranges::stable_sort(losses, std::greater(), &TensorLoss::divergence);
   return losses;
 }
 
 void LayerFitter::drop_layer(std::size_t index, const ProgressMeter& meter) {
-  const FloatLayer layer = source_.read_layer(index);
+  const FloatLayer layer = runner_.open_layer(index);
   for_sequences(meter, [&](std::size_t first) {
-    runner_.advance(float_state_[first],
+    runner_.advance(float_state_.sequence(first),
                     [&](ForwardPass& pass) { pass.run_layer(index, layer.weights); });
   });
 }
 
 void LayerFitter::fit_layer(std::size_t index, const ProgressMeter& meter) {
-  Layer layer{index, source_.read_layer(index), source_.model().weights.layers[index]};
-  fit_sublayer(layer, Sublayer::mixer, meter.part(0, 0.35));
-  fit_sublayer(layer, Sublayer::ffn, meter.part(0.35, 1));
+  const LayerSpec& spec = source_.config().layers[index];
+  LayerInWork layer{index, fitted_layers_, spec, runner_.open_layer(index),
+                    source_.model().weights.layers[index]};
+  const bool mixture = spec.experts.count != 0;
+  const double mixed = mixture ? 0.15 : 0.35;
+  const double fed = spec.input.width != 0 ? 0.9 : 1;
+  const double dense = !mixture ? fed : spec.ffn.width != 0 ? mixed + 0.1 : mixed;
+  fit_sublayer(layer, Sublayer::mixer, meter.part(0, mixed));
+  if (spec.ffn.width != 0) fit_sublayer(layer, Sublayer::ffn, meter.part(mixed, dense));
+  if (mixture) {
+    fit_experts(
+        {source_, sensitivities_, matrices_, runner_, float_state_, state_, executor_, stage_},
+        layer, meter.part(dense, fed));
+  }
+  if (spec.input.width != 0) fit_sublayer(layer, Sublayer::layer_input, meter.part(fed, 1));
+  if (!spec.output_scale) return;
+  for_sequences(meter.part(1, 1), [&](std::size_t first) {
+    for (TextState* state : {&float_state_, &state_}) {
+      runner_.advance(state->sequence(first),
+                      [&](ForwardPass& pass) { pass.finish_layer(index, layer.rounded); });
+    }
+  });
 }
 
 /// Rounds the input matrices first, and then fits the output matrix to what those really give.
-void LayerFitter::fit_sublayer(Layer& layer, Sublayer sublayer, const ProgressMeter& meter) {
+void LayerFitter::fit_sublayer(LayerInWork& layer, Sublayer sublayer, const ProgressMeter& meter) {
   std::vector<MatrixRole> inputs;
   for (const MatrixRole& role : input_roles) {
     if (role.sublayer != sublayer || !layer.floats.matrices.contains(role.name)) continue;
     inputs.push_back(role);
   }
-  const auto steps = [&](ForwardPass& pass) {
-    pass.run_sublayer(layer.source_index, layer.rounded, sublayer);
-  };
-  weigh_first_position(layer.source_index, inputs);
-  const InputSums sums = sum_inputs(steps, true, meter.part(0, 0.1));
-  weigh_first_position(layer.source_index, std::array{output_role(sublayer)});
+  weigh_positions(layer, inputs);
+  const InputSums sums =
+      sum_inputs(nullptr, layer.steps(layer.rounded, sublayer), true, meter.part(0, 0.1));
+  weigh_positions(layer, std::array{output_role(sublayer)});
   const FloatMatrix wanted = advance_float(layer, sublayer, meter.part(0.1, 0.4));
 
   std::vector<Fit> fits;
   for (const MatrixRole& role : inputs) {
-    Fit& fit = fits.emplace_back(make_fit({fitted_layers_, role.name},
-                                          std::move(layer.floats.matrices.at(role.name)),
-                                          layer.rounded.*role.member));
+    Fit& fit = fits.emplace_back(make_fit(layer, role));
     if (!layer.channels.empty()) prune_rows(fit, layer);
   }
   const Hessian hessian = factorize(sums.hessian, fits);
   undo_drift(hessian, sums.drift, fits);
-  const Rounded rounded = round(hessian, std::exchange(fits, {}), meter.part(0.4, 0.6));
+  round(hessian, std::exchange(fits, {}), layer.results, meter.part(0.4, 0.6));
+  if (sublayer == Sublayer::layer_input) fit_input_projection(layer, meter.part(0.6, 0.6));
   fit_output(layer, sublayer, wanted, meter.part(0.6, 1));
 }
 
-/// Sums over the inputs of the first matrix that `steps` reach.
-LayerFitter::InputSums LayerFitter::sum_inputs(const LayerRunner::Steps& steps, bool with_drift,
-                                               const ProgressMeter& meter) {
-  const std::size_t hidden = state_.columns;
-  InputSums sums{FloatMatrix(hidden, hidden),
-                 with_drift ? FloatMatrix(hidden, hidden) : FloatMatrix()};
-  FloatMatrix difference(length_, hidden);
+/// Its input is the embedding, which has not drifted.
+void LayerFitter::fit_input_projection(LayerInWork& layer, const ProgressMeter& meter) {
+  const Fit fit = make_fit(layer, input_projection_role);
+  const InputSums sums =
+      sum_inputs(fit.rounded, layer.steps(layer.rounded, Sublayer::layer_input), false, meter);
+  round(factorize(sums.hessian, {&fit, 1}), {&fit, 1}, layer.results, meter);
+}
+
+/// Sums over the inputs of `matrix` or, if that is null, of the first matrix that `steps` reach.
+InputSums LayerFitter::sum_inputs(const Matrix* matrix, const LayerRunner::Steps& steps,
+                                  bool with_drift, const ProgressMeter& meter) {
+  InputSums sums{FloatMatrix(hidden_, hidden_),
+                 with_drift ? FloatMatrix(hidden_, hidden_) : FloatMatrix()};
   for_sequences(meter, [&](std::size_t first) {
+    FloatMatrix x;
     if (with_drift) {
-      std::copy_n(runner_.input_of(nullptr, float_state_[first], steps), length_ * hidden,
-                  difference[0]);
+      x = {runner_.input_of(matrix, float_state_.sequence(first), steps), length_, hidden_};
     }
-    const float* z = runner_.input_of(nullptr, state_[first], steps);
-    add_to_hessian(z, sums.hessian);
-    if (!with_drift) return;
-    tune::add_multiple(-1, z, length_ * hidden, difference[0]);
-    add_outer_products(difference, sums.drift);
+    const float* z = runner_.input_of(matrix, state_.sequence(first), steps);
+    products_.add_inputs(std::move(x), z, position_weights_, sums);
   });
   symmetrize(sums.hessian);
   return sums;
@@ -188,33 +165,31 @@ LayerFitter::InputSums LayerFitter::sum_inputs(const LayerRunner::Steps& steps, 
 
 /// Takes the float state through the sublayer, and chooses the FFN channels to keep. Returns what
 /// the output matrix should give, without its bias, to bring the quantized state to the same place.
-FloatMatrix LayerFitter::advance_float(Layer& layer, Sublayer sublayer,
+FloatMatrix LayerFitter::advance_float(LayerInWork& layer, Sublayer sublayer,
                                        const ProgressMeter& meter) {
   const MatrixRole role = output_role(sublayer);
   const Matrix& output = layer.floats.weights.*role.member;
-  const std::size_t width = (builder_.model().weights.layers[fitted_layers_].*role.member).columns;
+  const std::size_t width = builder_.planned({layer.index, role.name}).columns;
   const bool prunes = width < output.columns;
+  const bool shared = is_shared_expert(layer, sublayer);
   FloatMatrix hessian = prunes ? FloatMatrix(output.columns, output.columns) : FloatMatrix();
-  FloatMatrix wanted(tokens_, state_.columns);
-  // The output also makes up for the state's error so far, unless a norm after it would distort
-  // that.
-  const ResidualSpec& residual = source_.config().layers[layer.source_index].residual;
-  const float gain = residual.post_norm ? 0 : 1 / residual.scale;
-  const auto steps = [&](ForwardPass& pass) {
-    pass.run_sublayer(layer.source_index, layer.floats.weights, sublayer);
-  };
+  FloatMatrix wanted(tokens_, hidden_);
+  const float gain = shared ? 0 : layer.gain_on_state_error();
+  const LayerRunner::Steps steps = layer.steps(layer.floats.weights, sublayer);
   for_sequences(meter, [&](std::size_t first) {
-    runner_.advance(float_state_[first], steps,
-                    [&](const Matrix& matrix, const float* in, const float* out) {
-                      if (&matrix != &output) return;
-                      for (std::size_t r = first; r < first + length_; ++r, out += output.rows) {
-                        for (std::size_t c = 0; c < output.rows; ++c) {
-                          const float bias = output.bias != nullptr ? output.bias[c] : 0;
-                          wanted[r][c] = out[c] + gain * (float_state_[r][c] - state_[r][c]) - bias;
-                        }
-                      }
-                      if (prunes) add_to_hessian(in, hessian);
-                    });
+    const LayerRunner::Observers observers{.products = [&](const LinearOp& op) {
+      if (op.weights != &output) return;
+      const float* out = op.out;
+      for (std::size_t r = first; r < first + length_; ++r, out += output.rows) {
+        for (std::size_t c = 0; c < output.rows; ++c) {
+          const float bias = output.bias != nullptr ? output.bias[c] : 0;
+          wanted[r][c] = out[c] + gain * (float_state_[r][c] - state_[r][c]) - bias;
+        }
+      }
+      if (prunes) products_.add_to_hessian(op.in, position_weights_, hessian);
+    }};
+    shared ? runner_.observe(float_state_.sequence(first), steps, observers)
+           : runner_.advance(float_state_.sequence(first), steps, observers);
   });
   if (prunes) {
     symmetrize(hessian);
@@ -226,40 +201,38 @@ FloatMatrix LayerFitter::advance_float(Layer& layer, Sublayer sublayer,
 }
 
 /// Rounds the output matrix, and takes the quantized state through the sublayer.
-void LayerFitter::fit_output(Layer& layer, Sublayer sublayer, const FloatMatrix& wanted,
+void LayerFitter::fit_output(LayerInWork& layer, Sublayer sublayer, const FloatMatrix& wanted,
                              const ProgressMeter& meter) {
-  const MatrixRole role = output_role(sublayer);
-  FloatMatrix weights = std::move(layer.floats.matrices.at(role.name));
-  if (!layer.channels.empty()) weights = pick_columns(weights, layer.channels);
-  Fit fit = make_fit({fitted_layers_, role.name}, std::move(weights), layer.rounded.*role.member);
+  Fit fit = make_fit(layer, output_role(sublayer));
+  if (!layer.channels.empty())
+    fit.weights = pick_columns(fit.weights, std::exchange(layer.channels, {}));
 
   const std::size_t width = fit.weights.columns;
   FloatMatrix inputs(tokens_, width);
   FloatMatrix sums(width, width);
   // The sum of (weights z - wanted output) zᵀ, which is the gradient of the squared error.
-  FloatMatrix gradient(state_.columns, width);
-  FloatMatrix errors(length_, state_.columns);
+  FloatMatrix gradient(hidden_, width);
+  FloatMatrix errors(length_, hidden_);
   const tune::PackedMatrix packed(fit.weights.view(), tune::Precision::bits12, executor_);
-  const auto steps = [&](ForwardPass& pass) {
-    pass.run_sublayer(layer.source_index, layer.rounded, sublayer);
-  };
+  tune::PackedMatrix rows;
+  const LayerRunner::Steps steps = layer.steps(layer.rounded, sublayer);
   for_sequences(meter.part(0, 0.6), [&](std::size_t first) {
-    std::copy_n(runner_.input_of(fit.rounded, state_[first], steps), length_ * width,
+    std::copy_n(runner_.input_of(fit.rounded, state_.sequence(first), steps), length_ * width,
                 inputs[first]);
-    left_.assign(inputs.block(first, 0, length_, width), tune::Precision::bits12, executor_);
-    multiply(left_, packed, errors[0], false, executor_);
+    rows.assign(inputs.block(first, 0, length_, width), tune::Precision::bits12, executor_);
+    multiply(rows, packed, errors[0], false, executor_);
     tune::add_multiple(-1, wanted[first], errors.values.size(), errors[0]);
-    add_to_hessian(inputs[first], sums);
-    add_outer_products(errors, gradient);
+    products_.add_to_hessian(inputs[first], position_weights_, sums);
+    products_.add(errors, gradient);
   });
   symmetrize(sums);
   const Hessian hessian = factorize(std::exchange(sums, {}), {&fit, 1});
-  hessian.add_solution(gradient, -correction_strength(builder_.is_pruned(), tokens_), fit.weights,
-                       executor_);
+  hessian.add_solution(gradient, -matrices_.correction_strength(), fit.weights, executor_);
 
-  const Rounded rounded = round(hessian, {&fit, 1}, meter.part(0.6, 0.9));
+  round(hessian, {&fit, 1}, layer.results, meter.part(0.6, 0.9));
+  if (is_shared_expert(layer, sublayer)) return;
   for_sequences(meter.part(0.9, 1), [&](std::size_t first) {
-    runner_.advance(state_[first], [&](ForwardPass& pass) {
+    runner_.advance(state_.sequence(first), [&](ForwardPass& pass) {
       pass.project_output(layer.source_index, layer.rounded, sublayer, inputs[first]);
     });
   });
@@ -268,12 +241,12 @@ void LayerFitter::fit_output(Layer& layer, Sublayer sublayer, const FloatMatrix&
 void LayerFitter::fit_head(const ProgressMeter& meter) {
   const bool tied = source_.config().tied_head;
   stage_ = source_.head().name();
-  first_weight_ = 1;
+  position_weights_.assign(length_, 1);
   Matrix rounded = source_.model().weights.head;
   const auto steps = [&](ForwardPass& pass) { pass.logits(rounded, 0, length_, nullptr); };
-  InputSums sums = sum_inputs(steps, !tied, meter.part(0, 0.1));
+  InputSums sums = sum_inputs(nullptr, steps, !tied, meter.part(0, 0.1));
   float_state_ = state_ = {};
-  Fit head = make_fit(source_.head(), source_.read(source_.head()), rounded);
+  Fit head = matrices_.make_fit(source_.head(), source_.read(source_.head()), rounded);
   if (tied) {
     // Errors also cost where a row is looked up. That happens about as often as its token is
     // predicted, which is about what the row's cost measures, so the two Hessians can be added.
@@ -286,41 +259,27 @@ void LayerFitter::fit_head(const ProgressMeter& meter) {
   }
   const Hessian hessian = factorize(sums.hessian, {&head, 1});
   if (!tied) undo_drift(hessian, sums.drift, {&head, 1});
-  round(hessian, {&head, 1}, meter.part(0.1, 1));
+  std::vector<RoundedMatrix> results;
+  round(hessian, {&head, 1}, results, meter.part(0.1, 1));
 }
 
-LayerFitter::Fit LayerFitter::make_fit(const TensorId& id, FloatMatrix weights,
-                                       Matrix& rounded) const {
-  const TensorId original = builder_.source_id(id);
-  return {id, std::move(weights), sensitivities_.row_costs(original),
-          sensitivities_.fisher_blocks(original), &rounded};
+/// Takes the floats away from the layer, unless they have to run again.
+Fit LayerFitter::make_fit(LayerInWork& layer, const MatrixRole& role) const {
+  FloatMatrix& floats = layer.floats.matrices.at(role.name);
+  return matrices_.make_fit(
+      {layer.index, role.name},
+      is_shared_expert(layer, role.sublayer) ? floats : std::exchange(floats, {}),
+      layer.rounded.*role.member);
 }
 
-void LayerFitter::prune_rows(Fit& fit, Layer& layer) {
+void LayerFitter::prune_rows(Fit& fit, LayerInWork& layer) {
   fit.weights = pick_rows(fit.weights, layer.channels);
   fit.row_costs = pick(fit.row_costs.data(), layer.channels);
   fit.fisher_blocks = {};
   const float*& bias = fit.rounded->bias;
   if (bias == nullptr) return;
-  bias = layer.biases.emplace_back(pick(bias, layer.channels)).data();
-  work_.put(ModelBuilder::vector_name({fit.id.layer, fit.id.role, true}), layer.biases.back());
-}
-
-/// The mean square of each column of the weights, in which a row counts as much as its errors cost.
-std::vector<float> LayerFitter::column_energies(std::span<const Fit> fits) {
-  std::vector<double> sums(fits.front().weights.columns);
-  double total = 1e-300;
-  for (const Fit& fit : fits) {
-    for (std::size_t r = 0; r < fit.weights.rows; ++r) {
-      const double cost = fit.row_costs[r];
-      const float* row = fit.weights[r];
-      for (std::size_t c = 0; c < sums.size(); ++c) sums[c] += cost * row[c] * row[c];
-      total += cost;
-    }
-  }
-  std::vector<float> energies(sums.size());
-  for (std::size_t c = 0; c < sums.size(); ++c) energies[c] = static_cast<float>(sums[c] / total);
-  return energies;
+  bias = layer.vectors.emplace_back(pick(bias, layer.channels)).data();
+  matrices_.store({fit.id.layer, fit.id.role, true}, layer.vectors.back());
 }
 
 /// `sums` is the sum of z zᵀ, where z is the input of all the matrices.
@@ -328,61 +287,29 @@ Hessian LayerFitter::factorize(const FloatMatrix& sums, std::span<const Fit> fit
   return {sums, damping_for(sums.columns, tokens_), column_energies(fits), executor_};
 }
 
-/// Folds into the weights the linear estimate of the float model's input from the quantized one's.
 void LayerFitter::undo_drift(const Hessian& hessian, const FloatMatrix& drift,
-                             std::span<Fit> fits) {
-  FloatMatrix estimate(drift.rows, drift.columns);
-  hessian.add_solution(drift, correction_strength(builder_.is_pruned(), tokens_), estimate,
-                       executor_);
-  right_.assign(transpose(estimate.view()), tune::Precision::bits12, executor_);
-  for (Fit& fit : fits) {
-    left_.assign(fit.weights.view(), tune::Precision::bits12, executor_);
-    multiply(left_, right_, fit.weights[0], true, executor_);
-  }
+                             std::span<Fit> fits) const {
+  const DriftEstimate estimate(hessian, drift, matrices_.correction_strength(), executor_);
+  for (Fit& fit : fits) estimate.fold_into(fit.weights, executor_);
 }
 
 /// Conditions and rounds matrices that read one input, and puts them in the work file.
-LayerFitter::Rounded LayerFitter::round(const Hessian& hessian, std::span<const Fit> fits,
-                                        const ProgressMeter& meter) {
-  const auto target_of = [&](const Fit& fit) {
-    return builder_.model().matrices[matrix_index(builder_.model(), fit.id)].matrix;
-  };
+void LayerFitter::round(const Hessian& hessian, std::span<const Fit> fits,
+                        std::vector<RoundedMatrix>& results, const ProgressMeter& meter) {
   const bool even = std::ranges::any_of(
-      fits, [&](const Fit& fit) { return target_of(fit).scaling == GroupScales::nibbles; });
+      fits, [&](const Fit& fit) { return matrices_.needs_even_groups(fit.id); });
   const Conditioning conditioning(hessian, column_energies(fits), even, executor_);
-  Rounded result{conditioning.column_factors};
   std::size_t all_rows = 0;
   for (const Fit& fit : fits) all_rows += fit.weights.rows;
   std::size_t rows_done = 0;
   for (const Fit& fit : fits) {
     const std::string name = fit.id.name();
-    Matrix target = target_of(fit);
-    target.column_factors = result.column_factors.data();
-    target.bias = fit.rounded->bias;
-    const Buffer& tiles = result.tiles.emplace_back(codec::tile_bytes(target));
     const RowOrder order(fit.weights, fit.row_costs, fit.fisher_blocks, executor_);
-    FeedbackRounder rounder(target, hessian, conditioning);
-    if (descends_) rounder.add_descent(executor_);
-    const double cost =
-        rounder.round(fit.weights, order, tiles.data(), executor_,
-                      [&](std::size_t rows) { meter.report(name, rows_done += rows, all_rows); });
-    codec::attach_tiles(target, tiles.data());
-    *fit.rounded = target;
-
-    const double fraction = sensitivities_.fraction_after_first(builder_.source_id(fit.id));
-    // The damping inflates the cost of every error, so it is divided out of the estimate. Feedback
-    // between rows gains about twice what the shrunk correlations show, and drift correction in
-    // later matrices undoes a part of the rest.
-    const double gain = std::accumulate(order.costs.begin(), order.costs.end(), 0.0) /
-                        std::accumulate(fit.row_costs.begin(), fit.row_costs.end(), 0.0);
-    const double left = 1 / (1.0 + correction_strength(false, tokens_));
-    const double loss = fraction * gain * left * cost / (1 + damping_for(target.columns, tokens_)) /
-                        static_cast<double>(tokens_);
-    work_.put(ModelBuilder::tiles_name(fit.id), tiles.bytes());
-    work_.put(ModelBuilder::factors_name(fit.id), result.column_factors);
-    work_.put(name + " loss", std::array{loss});
+    results.push_back(matrices_.round(
+        fit, hessian, damping_for(hessian.columns(), tokens_), conditioning, order, executor_,
+        [&](std::size_t rows) { meter.report(name, rows_done += rows, all_rows); }));
+    matrices_.store(results.back());
   }
-  return result;
 }
 
 }  // namespace drywood

@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "codec/tile_writer.hpp"
 #include "model/dw_model.hpp"
+#include "quantize/pruning.hpp"
 
 namespace drywood {
 namespace {
@@ -34,24 +35,43 @@ std::size_t channels_to_keep(double prune_ffn, std::size_t width) {
 }  // namespace
 
 ModelBuilder::ModelBuilder(const ModelImpl& source, std::vector<std::size_t> kept, double prune_ffn)
-    : source_(source),
-      kept_(std::move(kept)),
+    : kept_(std::move(kept)),
       pruned_(prune_ffn != 0 || kept_.size() < source.config.layers.size()),
       model_(source) {
   ModelConfig& config = model_.config;
-  config.layers = pick(config.layers.data(), kept_);
+  config.layers = pick_layers(config.layers, kept_);
+  if (prune_ffn != 0 && expert_share(source.config) != 0) {
+    fail(ErrorCode::invalid_argument,
+         "prune_ffn: experts cannot be pruned. For a smaller file, lower bits or size");
+  }
   for (LayerSpec& layer : config.layers)
     layer.ffn.width = channels_to_keep(prune_ffn, layer.ffn.width);
   config.kv_type =
       KvType::int8;  // The longer name, so that the file's size is never underestimated.
   model_.matrices.clear();
   model_.vectors.clear();
+  for (const auto& [id, values] : source.vectors) source_vectors_.emplace(id.name(), values);
   model_.weights = load_weights(config, *this);
+  index_ = MatrixIndex(model_);
 }
 
 TensorId ModelBuilder::source_id(TensorId id) const {
   if (id.layer) id.layer = kept_[*id.layer];
   return id;
+}
+
+/// Matrices that read one input share their factors, so that it is conditioned and rounded once.
+const float* ModelBuilder::factors_for(const TensorId& id, std::size_t columns) {
+  const std::optional<Sublayer> fed = sublayer_fed_by(id.role);
+  if (fed && id.part.value_or(0) != 0) return experts_factors_;
+  if (fed && fed == sublayer_fed_by(model_.matrices.back().id.role)) {
+    return model_.matrices.back().matrix.column_factors;
+  }
+  std::vector<float> zeros(columns);
+  const float* factors = zeros.data();
+  factors_.emplace(factors, std::move(zeros));
+  if (fed && id.part) experts_factors_ = factors;
+  return factors;
 }
 
 /// Every matrix that multiplies is conditioned. Its factors are zeros until it is fitted, but they
@@ -60,10 +80,7 @@ Matrix ModelBuilder::matrix(const TensorId& id, std::size_t rows, std::size_t co
   Matrix target{.format = WeightFormat::int4, .rows = rows, .columns = columns};
   if (id.layer || id.role == (model_.config.tied_head ? "embedding" : "head")) {
     target.span = conditioned_span;
-    const std::optional<Sublayer> fed = sublayer_fed_by(id.role);
-    const bool shares_input = fed && fed == sublayer_fed_by(model_.matrices.back().id.role);
-    target.column_factors = shares_input ? model_.matrices.back().matrix.column_factors
-                                         : floats_.emplace_back(columns).data();
+    target.column_factors = factors_for(id, columns);
   }
   model_.matrices.push_back({id, target, {}});
   return target;
@@ -72,16 +89,14 @@ Matrix ModelBuilder::matrix(const TensorId& id, std::size_t rows, std::size_t co
 /// The bias of a pruned matrix is only cut short here. Fitting the matrix replaces it.
 std::span<const float> ModelBuilder::vector(const TensorId& id, std::size_t rows,
                                             std::size_t columns) {
-  const auto whole = std::ranges::find(source_.vectors, source_id(id), &NamedVector::id);
-  model_.vectors.push_back({id, whole->values.first(rows * columns)});
+  model_.vectors.push_back({id, source_vectors_.at(source_id(id).name()).first(rows * columns)});
   return model_.vectors.back().values;
 }
 
 std::uint64_t ModelBuilder::write(const WorkFile& work, const std::filesystem::path& path) {
   for (const auto& [id, matrix, stored] : model_.matrices) {
     if (matrix.column_factors == nullptr) continue;
-    std::vector<float>& factors = *std::ranges::find(
-        floats_, matrix.column_factors, [](const auto& values) { return values.data(); });
+    std::vector<float>& factors = factors_.at(matrix.column_factors);
     work.read(factors_name(id), std::as_writable_bytes(std::span(factors)));
   }
   for (auto& [id, values] : model_.vectors) {

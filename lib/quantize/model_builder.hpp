@@ -3,10 +3,11 @@
 
 #include <deque>
 #include <filesystem>
+#include <map>
 #include <span>
 #include <vector>
 
-#include "model/model_impl.hpp"
+#include "quantize/float_model.hpp"
 #include "quantize/work_file.hpp"
 
 namespace drywood {
@@ -19,6 +20,7 @@ class ModelBuilder final : private WeightSource {
 
   /// Its matrices have a shape and a format, but no data.
   ModelImpl& model() noexcept { return model_; }
+  const Matrix& planned(const TensorId& id) const { return model_.matrices[index_(id)].matrix; }
   bool is_pruned() const noexcept { return pruned_; }
   /// The numbers of its layers in the source.
   std::span<const std::size_t> kept_layers() const noexcept { return kept_; }
@@ -35,13 +37,17 @@ class ModelBuilder final : private WeightSource {
   std::uint64_t write(const WorkFile& work, const std::filesystem::path& path);
 
  private:
+  const float* factors_for(const TensorId& id, std::size_t columns);
   Matrix matrix(const TensorId& id, std::size_t rows, std::size_t columns) override;
   std::span<const float> vector(const TensorId& id, std::size_t rows, std::size_t columns) override;
 
-  const ModelImpl& source_;
   std::vector<std::size_t> kept_;
   bool pruned_;
   ModelImpl model_;
+  MatrixIndex index_;
+  std::map<std::string, std::span<const float>> source_vectors_;  ///< By name.
+  std::map<const float*, std::vector<float>> factors_;            ///< By their address.
+  const float* experts_factors_ = nullptr;  ///< Those of the last layer's gates and ups.
   std::deque<std::vector<float>> floats_;
 };
 

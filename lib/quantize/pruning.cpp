@@ -70,7 +70,7 @@ FloatMatrix predict_with_layers(const Model& whole, std::span<const std::size_t>
                                 std::span<const std::vector<Token>> sequences,
                                 const std::shared_ptr<Executor>& executor) {
   auto impl = std::make_shared<ModelImpl>(*Access::impl(whole));
-  impl->config.layers = pick(impl->config.layers.data(), kept);
+  impl->config.layers = pick_layers(impl->config.layers, kept);
   impl->weights.layers = pick(impl->weights.layers.data(), kept);
   impl->info.layers = kept.size();
   const auto model = Access::make<Model>(std::move(impl));
@@ -88,7 +88,43 @@ FloatMatrix predict_with_layers(const Model& whole, std::span<const std::size_t>
   return logits;
 }
 
+/// All but those whose keys and values another layer reads.
+std::vector<std::size_t> droppable_layers(std::span<const LayerSpec> layers) {
+  std::vector<std::size_t> found;
+  for (std::size_t i = 0; i < layers.size(); ++i) {
+    found.push_back(i);
+    const std::size_t distance = layers[i].attention.shared_kv;
+    if (distance != 0) std::erase(found, i - distance);
+  }
+  return found;
+}
+
 }  // namespace
+
+std::vector<LayerSpec> pick_layers(std::span<const LayerSpec> layers,
+                                   std::span<const std::size_t> kept) {
+  std::vector<LayerSpec> picked = pick(layers.data(), kept);
+  for (std::size_t i = 0; i < picked.size(); ++i) {
+    std::size_t& distance = picked[i].attention.shared_kv;
+    const auto source = std::ranges::lower_bound(kept, kept[i] - distance) - kept.begin();
+    distance = i - static_cast<std::size_t>(source);
+  }
+  return picked;
+}
+
+void check_droppable(const ModelConfig& config, std::size_t dropped) {
+  const std::size_t layers = config.layers.size();
+  if (dropped >= layers) {
+    fail(ErrorCode::invalid_argument, "drop_layers: expected fewer than the model's {}, found {}",
+         layers, dropped);
+  }
+  if (const std::size_t most = droppable_layers(config.layers).size(); dropped > most) {
+    fail(ErrorCode::invalid_argument,
+         "drop_layers: expected at most {}, since later layers read the keys and values of the "
+         "others, found {}",
+         most, dropped);
+  }
+}
 
 std::vector<std::size_t> choose_channels(const FloatMatrix& down, const FloatMatrix& hessian,
                                          std::span<const float> row_costs, std::size_t count,
@@ -104,17 +140,20 @@ std::vector<std::size_t> choose_layers(const Model& model, std::size_t dropped,
                                        std::span<const std::vector<Token>> sequences,
                                        const std::shared_ptr<Executor>& executor,
                                        const ProgressMeter& meter) {
-  std::vector<std::size_t> kept(model.info().layers);
+  const std::vector<LayerSpec>& layers = Access::impl(model)->config.layers;
+  std::vector<std::size_t> kept(layers.size());
   std::iota(kept.begin(), kept.end(), 0);
   sequences = sequences.first(std::min<std::size_t>(sequences.size(), 6));
   const FloatMatrix wanted = predict_with_layers(model, kept, sequences, executor);
 
   // After the first round, only the layers whose removal cost least are tried again.
   constexpr std::size_t tried_again = 5;
-  std::vector<std::size_t> candidates = kept;
+  std::vector<std::size_t> candidates = droppable_layers(layers);
   std::vector<double> losses(kept.size());
-  const std::size_t all_trials = kept.size() + (dropped - 1) * tried_again;
+  const std::size_t all_trials = candidates.size() + (dropped - 1) * tried_again;
   for (std::size_t round = 0, trials = 0; round < dropped; ++round) {
+    const auto attends = [&](std::size_t layer) { return !layers[layer].is_recurrent(); };
+    if (std::ranges::count_if(kept, attends) == 1) std::erase_if(candidates, attends);
     const auto tried =
         std::span(candidates)
             .first(round == 0 ? candidates.size() : std::min(tried_again, candidates.size()));

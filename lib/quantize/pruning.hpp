@@ -18,6 +18,14 @@ std::vector<std::size_t> choose_channels(const FloatMatrix& down, const FloatMat
                                          std::span<const float> row_costs, std::size_t count,
                                          Executor& executor);
 
+/// The specs of the `kept` layers, which include all whose keys and values those read.
+std::vector<LayerSpec> pick_layers(std::span<const LayerSpec> layers,
+                                   std::span<const std::size_t> kept);
+
+/// Throws if the model cannot lose that many layers. It keeps those whose keys and values others
+/// read, and one with attention.
+void check_droppable(const ModelConfig& config, std::size_t dropped);
+
 /// The layers to keep, ascending, when `dropped` are removed. Each step removes the layer without
 /// which the quantized `model` diverges least from the whole model on `sequences`.
 std::vector<std::size_t> choose_layers(const Model& model, std::size_t dropped,

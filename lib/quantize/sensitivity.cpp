@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "base/exact_math.hpp"
+#include "base/thread_pool.hpp"
 #include "quantize/feedback_rounding.hpp"
 #include "quantize/layer_runner.hpp"
 #include "tune/row_math.hpp"
@@ -31,17 +32,18 @@ std::size_t output_block(const TensorId& id) {
 }
 
 std::size_t block_columns(const TensorId& id, std::size_t rows) {
-  return id.layer ? std::min(rows, output_block(id)) : 0;
+  return id.layer && !id.part ? std::min(rows, output_block(id)) : 0;
 }
 
 /// Conditioning and error feedback bring the columns' energies and the inputs' variances down to
 /// about their geometric means. `inputs` has the lower triangle of a block of their Hessian.
-double block_loss(const float* inputs, std::span<const double> energies, Executor& executor) {
+double block_loss(const float* inputs, std::span<const double> energies, float damping,
+                  Executor& executor) {
   const std::size_t size = energies.size();
   FloatMatrix root(size, size);
   for (std::size_t r = 0; r < size; ++r) {
     for (std::size_t c = 0; c <= r; ++c) root[c][r] = inputs[r * input_block + c];
-    root[r][r] = 1.002F * root[r][r] + 1e-30F;
+    root[r][r] = (1.002F + damping) * root[r][r] + 1e-30F;
   }
   if (!factorize_cholesky(root, executor)) return NAN;
   double logarithms = 0;
@@ -54,20 +56,21 @@ double block_loss(const float* inputs, std::span<const double> energies, Executo
 
 }  // namespace
 
-/// The sums for one matrix.
+/// The sums for one matrix or, if that has no columns, for the output of a mixture.
 class Sensitivities::Accumulator {
  public:
-  Accumulator(const TensorId& id, const FloatMatrix& weights, std::size_t length)
+  Accumulator(const TensorId& id, const Matrix& shape, std::size_t length)
       : id_(id),
-        weights_(weights),
         length_(length),
-        row_costs_(weights.rows),
-        blocks_(id.layer ? weights.rows : 0, block_columns(id, weights.rows)),
-        inputs_(weights.columns, input_block) {}
+        row_costs_(shape.rows),
+        blocks_(block_columns(id, shape.rows) != 0 ? shape.rows : 0, block_columns(id, shape.rows)),
+        inputs_(shape.columns, input_block) {}
+
+  const TensorId& id() const noexcept { return id_; }
 
   void add(std::size_t count, const float* in, const float* d_out, tune::PackedMatrix& scratch,
            Executor& executor) {
-    const std::size_t rows = weights_.rows;
+    const std::size_t rows = row_costs_.size();
     std::vector<float> roots(count);
     for (std::size_t t = 0; t < count; ++t) {
       const float* gradient = d_out + t * rows;
@@ -75,12 +78,14 @@ class Sensitivities::Accumulator {
       const float cost = tune::dot(gradient, gradient, rows);
       roots[t] = std::sqrt(cost);
       total_cost_ += cost;
-      if (tokens_++ % length_ == 0) first_cost_ += cost;
+      if (tokens_++ % length_ == 0 && !id_.part) first_cost_ += cost;
     }
     // The first position's cost can dwarf all others, which 7 bits would then lose.
-    scratch.assign(transpose({in, count, inputs_.rows, inputs_.rows}), tune::Precision::bits12,
-                   executor, roots.data());
-    add_gram_blocks(scratch, input_block, inputs_[0], executor);
+    if (inputs_.rows != 0) {
+      scratch.assign(transpose({in, count, inputs_.rows, inputs_.rows}), tune::Precision::bits12,
+                     executor, roots.data());
+      add_gram_blocks(scratch, input_block, inputs_[0], executor);
+    }
     if (blocks_.rows == 0) return;
     // A few tokens have far larger gradients than the rest. Giving all the same length makes the
     // correlations less noisy.
@@ -90,22 +95,41 @@ class Sensitivities::Accumulator {
     add_gram_blocks(scratch, blocks_.columns, blocks_[0], executor);
   }
 
-  void finish(const ModelImpl& model, WorkFile& work, Executor& executor) {
-    const float mean = 0.5F / static_cast<float>(tokens_);
+  /// Ends the sums, over a text of so many tokens.
+  void finish(std::size_t tokens) {
+    const float mean = 0.5F / static_cast<float>(tokens);
     for (float& cost : row_costs_) cost = cost * mean + 1e-30F;
     rescale_blocks();
-    const RowOrder order(weights_, row_costs_, blocks_, executor);
-    std::vector<double> energies(weights_.columns, 1e-60);
-    for (std::size_t step = 0; step < weights_.rows; ++step) {
-      const float* row = weights_[order.rows[step]];
+  }
+
+  /// What feedback between the rows of a mixture's output leaves of their cost.
+  double left_by_feedback(Executor& executor) const {
+    const RowOrder order(row_costs_, blocks_, executor);
+    return std::accumulate(order.costs.begin(), order.costs.end(), 0.0) /
+           std::accumulate(row_costs_.begin(), row_costs_.end(), 0.0);
+  }
+
+  double unit_loss(const FloatMatrix& weights, Executor& executor) const {
+    if (tokens_ == 0) return 0;
+    const RowOrder order(weights, row_costs_, blocks_, executor);
+    std::vector<double> energies(weights.columns, 1e-60);
+    for (std::size_t step = 0; step < weights.rows; ++step) {
+      const float* row = weights[order.rows[step]];
       const double cost = order.costs[step];
-      for (std::size_t c = 0; c < weights_.columns; ++c) energies[c] += cost * row[c] * row[c];
+      for (std::size_t c = 0; c < weights.columns; ++c) energies[c] += cost * row[c] * row[c];
     }
+    // An expert's few tokens leave directions empty by chance, into which no error can be moved.
+    const float damping = id_.part ? 16 / static_cast<float>(tokens_ + 16) : 0;
     double loss = 0;
     for (std::size_t first = 0; first < energies.size(); first += input_block) {
       const std::size_t count = std::min(input_block, energies.size() - first);
-      loss += block_loss(inputs_[first], {&energies[first], count}, executor) / total_cost_;
+      loss +=
+          block_loss(inputs_[first], {&energies[first], count}, damping, executor) / total_cost_;
     }
+    return id_.layer ? loss : loss * head_loss_factor;
+  }
+
+  void store(double loss, const ModelImpl& model, WorkFile& work) const {
     const std::string name = id_.name();
     if (!std::isfinite(loss)) {
       fail(ErrorCode::corrupt, "{}: the gradients of {} are not finite. Check its weights",
@@ -113,8 +137,7 @@ class Sensitivities::Accumulator {
     }
     work.put(name + " row costs", row_costs_);
     work.put(name + " fisher", blocks_.values);
-    work.put(name + " unit loss",
-             std::array{id_.layer ? loss : loss * head_loss_factor, 1 - first_cost_ / total_cost_});
+    work.put(name + " unit loss", std::array{loss, 1 - first_cost_ / total_cost_});
   }
 
  private:
@@ -133,7 +156,6 @@ class Sensitivities::Accumulator {
   }
 
   TensorId id_;
-  const FloatMatrix& weights_;
   std::size_t length_;
   std::vector<float> row_costs_;
   std::size_t tokens_ = 0;
@@ -155,67 +177,115 @@ class Sensitivities::Measurement {
         executor_(*executor),
         products_(tune::Precision::bits7, executor_),
         length_(sequences.front().size()),
-        pass_(source_.model(), products_, unwrap(make_backend({.executor = executor})), executor_,
+        pass_(source_.model(), products_, make_source_backend(source_, executor), executor_,
               length_),
-        state_(LayerRunner(source_, length_, executor).embed(sequences)) {}
+        state_(LayerRunner(source_, length_, executor).embed_text(sequences)) {}
 
   /// The activations on the way forward, and their gradients on the way back.
-  std::span<float> state() { return state_.values; }
+  std::span<float> state() { return state_.values(); }
 
   void forward(std::size_t index, const ProgressMeter& meter) {
-    std::vector<std::uint16_t> bfloats(state_.values.size());
-    std::ranges::transform(state_.values, bfloats.begin(), [](float x) {
+    std::vector<std::uint16_t> bfloats(state_.stream().size());
+    std::ranges::transform(state_.stream(), bfloats.begin(), [](float x) {
       return static_cast<std::uint16_t>((std::bit_cast<std::uint32_t>(x) + 0x8000) >> 16);
     });
     work_.put(format_text("input {}", index), bfloats);
-    const FloatLayer layer = source_.read_layer(index);
-    for_sequences(meter,
-                  [&](std::size_t at) { pass_.forward_layer(index, layer.weights, state_[at]); });
+    const FloatLayer layer = source_.read_layer(index, products_);
+    for_sequences(meter, [&](std::size_t at) {
+      pass_.forward_layer(index, layer.weights, state_.sequence(at));
+    });
   }
 
   void start_backward(const ProgressMeter& meter) {
-    const FloatMatrix head = source_.read(source_.head());
-    accumulators_.try_emplace(head.matrix().data, source_.head(), head, length_);
+    work_.put("shared kv", state_.shared_kv());
+    std::ranges::fill(state_.shared_kv(), 0.0F);
+    const FloatMatrix values = source_.read(source_.head());
+    const Matrix head = values.matrix();
+    Accumulator& sums = watch(source_.head(), head);
     for_sequences(meter, [&](std::size_t at) {
-      pass_.backward_head(head.matrix(), state_[at], at / length_, observer_);
+      pass_.backward_head(head, state_[at], at / length_, observer_);
     });
+    finish(sums, values);
+    accumulators_.clear();
   }
 
   void backward(std::size_t index, const ProgressMeter& meter) {
     const auto bfloats = work_.get<std::uint16_t>(format_text("input {}", index));
-    const FloatLayer layer = source_.read_layer(index);
-    for (const auto& [role, weights] : layer.matrices) {
-      accumulators_.try_emplace(weights.matrix().data, TensorId{index, role}, weights, length_);
+    std::vector<float> shared_kv = work_.get<float>("shared kv");
+    const FloatLayer layer = source_.read_layer(index, products_, true);
+    const std::vector<ExpertWeights>& experts = layer.weights.experts;
+    for (const auto& [role, weights] : layer.matrices) watch({index, role}, weights.matrix());
+    for (std::size_t e = 0; e < experts.size(); ++e) {
+      for_expert_roles([&](std::string_view role, Matrix ExpertWeights::*member) {
+        watch({index, role, false, e}, experts[e].*member);
+      });
     }
-    std::vector<float> in(length_ * state_.columns);
+    Accumulator mixture(mixture_id(index), {.rows = experts.empty() ? 0 : state_.hidden()},
+                        length_);
+    const tune::MixtureObserver add_mixture = [&](const float* d_out) {
+      mixture.add(length_, nullptr, d_out, scratch_, executor_);
+    };
+    std::vector<float> in(length_ * state_.hidden());
     for_sequences(meter, [&](std::size_t at) {
-      std::ranges::transform(std::span(&bfloats[at * state_.columns], in.size()), in.begin(),
+      std::ranges::transform(std::span(&bfloats[at * state_.hidden()], in.size()), in.begin(),
                              [](std::uint32_t bits) { return std::bit_cast<float>(bits << 16); });
-      pass_.backward_layer(index, layer.weights, in.data(), state_[at], observer_);
+      const tune::SequenceState gradients = state_.sequence(at);
+      float* keys = shared_kv.data() + (gradients.shared_kv - state_.shared_kv().data());
+      pass_.backward_layer(index, layer.weights, {gradients.tokens, in.data(), keys}, gradients,
+                           observer_, add_mixture);
     });
+    for (const auto& [role, weights] : layer.matrices) finish(sums_of(weights.matrix()), weights);
+    if (!experts.empty()) finish_experts(experts, mixture);
+    accumulators_.clear();
     if (index == 0 && source_.config().tied_head) finish_lookups();
   }
 
  private:
-  /// Calls `body` with the first row of each sequence, and then finishes the matrices that it ran.
+  Accumulator& watch(const TensorId& id, const Matrix& matrix) {
+    return accumulators_.try_emplace(tune::address_of(matrix), id, matrix, length_).first->second;
+  }
+  Accumulator& sums_of(const Matrix& matrix) { return accumulators_.at(tune::address_of(matrix)); }
+
   template <class Body>
   void for_sequences(const ProgressMeter& meter, const Body& body) {
-    for (std::size_t at = 0; at < state_.rows; at += length_) {
-      body(at);
-      meter.report(measuring_stage, at + length_, state_.rows);
-    }
-    for (auto& [data, sums] : accumulators_) sums.finish(source_.model(), work_, executor_);
-    accumulators_.clear();
+    state_.for_sequences(meter, measuring_stage, body);
     products_.drop_copies();
   }
 
+  void finish(Accumulator& sums, const FloatMatrix& weights) {
+    sums.finish(state_.tokens());
+    sums.store(sums.unit_loss(weights, executor_), source_.model(), work_);
+  }
+
+  void finish_experts(std::span<const ExpertWeights> experts, Accumulator& mixture) {
+    mixture.finish(state_.tokens());
+    mixture.store(0, source_.model(), work_);
+    for_expert_roles([&](std::string_view /*role*/, Matrix ExpertWeights::*member) {
+      std::vector<double> losses(experts.size());
+      parallel_try(executor_, experts.size(), [&](std::size_t e, std::size_t /*worker*/) {
+        Accumulator& sums = sums_of(experts[e].*member);
+        sums.finish(state_.tokens());
+        losses[e] = sums.unit_loss(source_.read(sums.id()), *choose_executor(nullptr, 1));
+      });
+      const double mean =
+          std::accumulate(losses.begin(), losses.end(), 0.0) / static_cast<double>(losses.size());
+      const double left = member == &ExpertWeights::down ? mixture.left_by_feedback(executor_) : 1;
+      for (std::size_t e = 0; e < experts.size(); ++e) {
+        sums_of(experts[e].*member).store(left * (losses[e] + mean) / 2, source_.model(), work_);
+      }
+    });
+  }
+
   void finish_lookups() {
-    FloatMatrix sums(state_.columns, state_.columns);
-    scratch_.assign(transpose(state_.view()), tune::Precision::bits12, executor_);
+    const std::size_t hidden = state_.hidden();
+    FloatMatrix sums(hidden, hidden);
+    scratch_.assign(transpose({state_[0], state_.tokens(), hidden, hidden}),
+                    tune::Precision::bits12, executor_);
     add_gram_blocks(scratch_, sums.columns, sums[0], executor_);
     symmetrize(sums);
     const float scale = source_.config().embedding_scale;
-    for (float& sum : sums.values) sum *= 0.5F * scale * scale / static_cast<float>(state_.rows);
+    for (float& sum : sums.values)
+      sum *= 0.5F * scale * scale / static_cast<float>(state_.tokens());
     work_.put("lookups", sums.values);
   }
 
@@ -225,22 +295,28 @@ class Sensitivities::Measurement {
   tune::PackedProducts products_;
   std::size_t length_;
   tune::TrainingPass pass_;
-  FloatMatrix state_;
+  TextState state_;
   tune::PackedMatrix scratch_;
-  std::map<const std::byte*, Accumulator> accumulators_;  ///< By the address of the weights.
+  std::map<const void*, Accumulator> accumulators_;
   const tune::GradientObserver observer_ = [this](const Matrix& matrix, std::size_t rows,
                                                   const float* in, const float* d_out) {
-    accumulators_.at(matrix.data).add(rows, in, d_out, scratch_, executor_);
+    sums_of(matrix).add(rows, in, d_out, scratch_, executor_);
   };
 };
 
 std::uint64_t Sensitivities::bytes_for(const ModelImpl& source, std::size_t tokens) {
-  const std::uint64_t state = std::uint64_t{tokens} * source.config.hidden;
-  std::uint64_t floats = state + source.config.hidden * source.config.hidden;
+  const ModelConfig& config = source.config;
+  const std::uint64_t state = std::uint64_t{tokens} * config.hidden;
+  std::uint64_t floats = config.hidden * config.hidden;
   for (const auto& [id, matrix, stored] : source.matrices) {
     floats += matrix.rows * (block_columns(id, matrix.rows) + 1);
   }
-  return floats * sizeof(float) + state * source.config.layers.size() * sizeof(std::uint16_t);
+  for (const LayerSpec& layer : config.layers) {
+    if (layer.experts.count != 0)
+      floats += config.hidden * block_columns(mixture_id(0), config.hidden);
+  }
+  return floats * sizeof(float) + 2 * TextState::bytes_for(config, tokens) +
+         state * config.layers.size() * sizeof(std::uint16_t);
 }
 
 void Sensitivities::measure(const Sequences& sequences, const std::shared_ptr<Executor>& executor,
@@ -271,8 +347,8 @@ double Sensitivities::fraction_after_first(const TensorId& id) const {
 }
 
 FloatMatrix Sensitivities::fisher_blocks(const TensorId& id) const {
-  if (!id.layer) return {};
-  const std::size_t rows = source_.model().matrices[matrix_index(source_.model(), id)].matrix.rows;
+  if (!id.layer || id.part) return {};
+  const std::size_t rows = row_costs(id).size();
   FloatMatrix blocks(rows, block_columns(id, rows));
   work_.read(id.name() + " fisher", std::as_writable_bytes(std::span(blocks.values)));
   return blocks;

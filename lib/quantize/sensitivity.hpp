@@ -26,19 +26,23 @@ class Sensitivities {
   void measure(const Sequences& sequences, const std::shared_ptr<Executor>& executor,
                const ProgressMeter& meter);
 
-  /// The diagonal of G.
+  /// Stands for the sum of a layer's experts in the next three functions.
+  static TensorId mixture_id(std::size_t layer) { return {layer, "experts"}; }
+
+  /// The diagonal of G. It is a mean over all tokens, also for an expert that few of them choose.
   std::vector<float> row_costs(const TensorId& id) const;
   /// The fraction of G that is not due to the first position of each sequence. That position's keys
   /// and values matter most, but its input is so alike in all sequences that error feedback leaves
   /// it almost no error.
   double fraction_after_first(const TensorId& id) const;
   /// The square blocks on the diagonal of G, stacked one below the other. Only their lower
-  /// triangles count. Empty for the head.
+  /// triangles count. Empty for the head and for an expert.
   FloatMatrix fisher_blocks(const TensorId& id) const;
   /// For a tied head: G of the table's rows where they are looked up as embeddings.
   FloatMatrix embedding_fisher() const;
   /// The divergence to expect, after error feedback, if the rounding errors were as large as the
   /// weights. It scales with their mean square. It is 0 for a table that is only looked up.
+  /// Another text would choose other experts, so half of an expert's is the mean of its layer's.
   double unit_loss(const TensorId& id) const;
 
  private:

@@ -266,10 +266,13 @@ double calibration_fraction(const FloatModel& source, const QuantizeOptions& opt
                             const Executor& executor) {
   constexpr double seconds_for_a_weight_and_token = 6e-11;  // On one AVX2 core.
   double seconds = 0;
-  for (const NamedMatrix& named : source.model().matrices) {
-    seconds += static_cast<double>(named.matrix.rows * named.matrix.columns);
+  for (const auto& [id, matrix, stored] : source.model().matrices) {
+    // Rounding an expert takes about as long again as the tokens that choose it.
+    const double share = !id.part ? 1 : id.layer ? 2 * expert_share(source.config()) : 0;
+    seconds += share * static_cast<double>(matrix.rows * matrix.columns);
   }
-  seconds *= seconds_for_a_weight_and_token * static_cast<double>(tokens_to_fit(options)) /
+  seconds *= seconds_for_a_weight_and_token *
+             static_cast<double>(tokens_to_fit(source.config(), options)) /
              static_cast<double>(executor.concurrency());
   return seconds / (seconds + tuning_seconds(options));
 }

@@ -24,7 +24,8 @@ constexpr std::array wider_formats{WiderFormat{WeightFormat::int3, WeightFormat:
 
 WeightFormat asked_format(const TensorId& id, const ModelConfig& config,
                           const QuantizeOptions& options) {
-  if (id.layer) return codec::quantized_format(options.bits != 0 ? options.bits : 4);
+  // The per-layer embeddings are most of their file, and each row serves only one token.
+  if (id.layer || id.part) return codec::quantized_format(options.bits != 0 ? options.bits : 4);
   if (options.head_bits != 0) return codec::quantized_format(options.head_bits);
   return codec::quantized_format(config.sensitive_embeddings ? 8 : std::max(options.bits, 6));
 }
@@ -42,9 +43,11 @@ void set_format(NamedMatrix& named, WeightFormat format, bool folds) {
 }
 
 /// Small models lose most to rounding, and a few megabytes cost them little, so the default effort
-/// gives the layers 11/16 of a bit more for each weight, up to a limit.
+/// gives the layers 11/16 of a bit more for each weight, up to a limit. In a mixture they
+/// would go to what every token reads, which is little, and so cost much of its speed.
 std::uint64_t extra_bytes(const ModelImpl& plan) {
   constexpr std::uint64_t limit = 32'000'000;
+  if (expert_share(plan.config) != 0) return 0;
   std::uint64_t weights = 0;
   for (const auto& [id, matrix, stored] : plan.matrices) {
     if (id.layer) weights += matrix.rows * matrix.columns;

@@ -24,8 +24,7 @@ void PackedProducts::add_copy(const Matrix& matrix, const float* values, bool tr
 
 const PackedMatrix& PackedProducts::copy_of(const Matrix& matrix, const float* values,
                                             bool transposed) {
-  const void* key = matrix.data != nullptr ? static_cast<const void*>(matrix.data) : &matrix;
-  const auto [place, added] = places_.try_emplace({key, transposed}, places_.size());
+  const auto [place, added] = places_.try_emplace({address_of(matrix), transposed}, places_.size());
   copies_.resize(std::max(copies_.size(), places_.size()));
   PackedMatrix& copy = copies_[place->second];
   if (!added) return copy;

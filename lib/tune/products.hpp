@@ -21,6 +21,11 @@ class Products {
   virtual void backward(const LinearOp& op) = 0;
 };
 
+/// What tells a matrix from others: the address of its data or, if it has none, its own.
+inline const void* address_of(const Matrix& matrix) noexcept {
+  return matrix.data != nullptr ? static_cast<const void*>(matrix.data) : &matrix;
+}
+
 /// Runs both with packed copies of f32 weights, which it makes when it first meets them.
 class PackedProducts final : public Products {
  public:
@@ -30,7 +35,7 @@ class PackedProducts final : public Products {
 
   void forward(const LinearOp& op) override;
   void backward(const LinearOp& op) override;
-  /// Packs `values` for a matrix that has no data, and is known by its address. Its floats then
+  /// Packs `values` for a matrix that has no data. Its floats then
   /// need not stay in memory.
   void add_copy(const Matrix& matrix, const float* values, bool transposed);
   /// Call it when weights have changed, or other weights may take their addresses.

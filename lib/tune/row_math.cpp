@@ -273,7 +273,9 @@ void channel_backward(bool delta_rule, std::span<ChannelRow> rows, std::size_t s
                       const float* inputs, float* d_inputs, float* scratch) noexcept {
   on_widest_vectors([=] {
     const std::size_t keys_at = rows.size() * size;
-    const auto surprise = [](const ChannelRow& row) { return row.value - row.decay * row.recalled; };
+    const auto surprise = [](const ChannelRow& row) {
+      return row.value - row.decay * row.recalled;
+    };
     float* d_state = scratch;
     float* states = scratch + size;  // Before each row, and after the last.
     std::fill_n(scratch, 2 * size, 0.0F);

@@ -66,7 +66,8 @@ double TrainingPass::run(std::span<const Token> tokens, const TeacherLogits& tea
   return std::accumulate(losses.begin(), losses.end(), 0.0) / count;
 }
 
-void TrainingPass::forward_layer(std::size_t index, const LayerWeights& weights, const SequenceState& sequence) {
+void TrainingPass::forward_layer(std::size_t index, const LayerWeights& weights,
+                                 const SequenceState& sequence) {
   const FloatMode mode;
   start(max_rows_, nullptr);
   enter_layer(model_.config.layers[index], sequence, pass_);

@@ -1,10 +1,13 @@
 // Efforts `balanced`, `calibrated` and `tuned` through the public API.
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "base/access.hpp"
+#include "codec/weights.hpp"
 #include "drywood/quantizer.hpp"
 #include "model/model_impl.hpp"
+#include "quantize/pruning.hpp"
 #include "support/files.hpp"
 #include "support/forward.hpp"
 #include "support/random.hpp"
@@ -110,9 +113,11 @@ void zero_columns(const Workshop& shop, const TensorId& id, std::size_t first, s
 }  // namespace
 
 TEST_CASE("every family calibrates to less divergence than fast, and the report says how much") {
-  const std::string name =
-      GENERATE("biased-f16-sharded-linear", "qwen2", "qwen3", "smollm3-listed", "gemma3", "phi4",
-               "gpt2", "gpt2-untied-bf16", "granite", "granite-hybrid");
+  const std::string name = GENERATE(
+      "biased-f16-sharded-linear", "qwen2", "qwen3", "smollm3-listed", "gemma3", "phi4", "gpt2",
+      "gpt2-untied-bf16", "granite", "granite-hybrid", "granite-moe", "granite-mamba",
+      "granite-mamba-groups", "qwen3-moe", "qwen3-moe-unnormalized", "qwen3.5", "qwen3.5-moe",
+      "lfm2", "lfm2-moe", "gemma4", "gemma4-moe", "gpt-oss", "ministral3");
   INFO(name);
   const Workshop shop(tiny_variant(name));
   const double fast = shop.fast_divergence(4);
@@ -136,6 +141,69 @@ TEST_CASE("every family calibrates to less divergence than fast, and the report 
   unwrap(model.verify());
   CHECK(model.info().kv_type == report.kv_type);
   CHECK(shop.files_in_output_folder() == 1);
+}
+
+TEST_CASE("the gates and ups of a layer's experts share their input, also at mixed widths") {
+  const Workshop shop(tiny_variant("qwen3.5-moe"));
+  const std::uint64_t least =
+      unwrap(shop.calibrate({.bits = 4, .head_bits = 4, .text_tokens = 128})).bytes;
+  QuantizeOptions options{.text_tokens = 128, .size = least + 30000};
+  CHECK(unwrap(shop.calibrate(options)).bytes <= options.size);
+  const std::string alone = read_file(shop.output());
+  options.threads = 3;
+  unwrap(shop.calibrate(options));
+  CHECK((read_file(shop.output()) == alone));
+
+  const Model model = unwrap(Model::open(shop.output()));
+  std::set<WeightFormat> formats;
+  for (const LayerWeights& layer : Access::impl(model)->weights.layers) {
+    const ExpertWeights& first = layer.experts.at(0);
+    REQUIRE(first.gate.column_factors != nullptr);
+    for (const ExpertWeights& expert : layer.experts) {
+      for (const Matrix& matrix : {expert.gate, expert.up}) {
+        CHECK(matrix.column_factors == first.gate.column_factors);
+        CHECK(matrix.span == first.gate.span);
+      }
+      CHECK(expert.down.span == first.down.span);
+      formats.insert({expert.gate.format, expert.up.format, expert.down.format});
+    }
+  }
+  CHECK(formats.size() > 1);
+}
+
+TEST_CASE("experts that the text never chooses are rounded about as well as by fast") {
+  TinyConfig config = tiny_variant("qwen3-moe");
+  config.layers = 1;
+  config.extra = R"("num_experts":140,"num_experts_per_tok":1,"moe_intermediate_size":32,)";
+  const Workshop shop(config);
+  const Model source = unwrap(Model::open(shop.source()));
+  const auto worst_error = [&] {
+    const Model rounded = unwrap(Model::open(shop.output()));
+    double worst = 0;
+    for (std::size_t i = 0; i < Access::impl(source)->matrices.size(); ++i) {
+      const auto& [id, matrix, stored] = Access::impl(source)->matrices[i];
+      std::vector<float> wanted(matrix.columns);
+      std::vector<float> found(matrix.columns);
+      double error = 0;
+      double size = 0;
+      for (std::size_t r = 0; id.part && r < matrix.rows; ++r) {
+        codec::decode_row(matrix, r, wanted.data());
+        codec::decode_row(Access::impl(rounded)->matrices[i].matrix, r, found.data());
+        for (std::size_t c = 0; c < matrix.columns; ++c) {
+          error += std::pow(found[c] - wanted[c], 2);
+          size += std::pow(wanted[c], 2);
+        }
+      }
+      if (id.part) worst = std::max(worst, std::sqrt(error / size));
+    }
+    return worst;
+  };
+  unwrap(Quantizer({.bits = 4, .effort = Effort::fast, .threads = 1})
+             .run(shop.source(), shop.output()));
+  const double fast = worst_error();
+  // There are fewer tokens than experts.
+  unwrap(shop.calibrate({.bits = 4, .text_tokens = 128}));
+  CHECK(worst_error() < 2 * fast);
 }
 
 TEST_CASE("a calibrated file does not depend on the thread count, and progress ends at its total") {
@@ -168,8 +236,14 @@ TEST_CASE("the default effort spends a few more bytes, and measures what it lost
 }
 
 TEST_CASE("a calibration that is cancelled again and again resumes to the same bytes") {
-  const Workshop shop({.layers = 3, .tied = GENERATE(false, true), .bias = true});
-  QuantizeOptions options{.text_tokens = 256, .prune_ffn = 0.3, .drop_layers = 1};
+  const TinyConfig config = GENERATE(TinyConfig{.layers = 3, .bias = true},
+                                     TinyConfig{.layers = 3, .tied = true, .bias = true},
+                                     tiny_variant("gemma4"), tiny_variant("granite-mamba"));
+  CAPTURE(config.family);
+  const Workshop shop(config);
+  const bool prunes = config.family != "granitemoehybrid";
+  QuantizeOptions options{
+      .text_tokens = 256, .prune_ffn = prunes ? 0.3 : 0, .drop_layers = prunes ? 1U : 0U};
   std::size_t all_reports = 0;
   options.progress = [&](const Progress&) { return ++all_reports != 0; };
   const double divergence = details_of(unwrap(shop.calibrate(options))).divergence;
@@ -254,6 +328,28 @@ TEST_CASE("layers keep their own attention scales when an earlier one is dropped
   }
 }
 
+TEST_CASE("pruning keeps the layers that others need, and refuses experts") {
+  const Workshop gemma(tiny_variant("gemma4"));
+  require_error(gemma.calibrate({.drop_layers = 3}), ErrorCode::invalid_argument,
+                "at most 2, since later layers read the keys and values");
+  const Model whole = unwrap(Model::open(gemma.source()));
+  const std::vector<LayerSpec> picked =
+      pick_layers(Access::impl(whole)->config.layers, std::vector<std::size_t>{0, 1, 3});
+  CHECK(picked.at(2).attention.shared_kv == 1);
+
+  // Its only layer with attention stays, even though that does nothing.
+  const Workshop hybrid(tiny_variant("lfm2"));
+  for (const char* role : {"output", "down"}) zero_columns(hybrid, {1, role}, 0, 1);
+  const QuantizeReport report = unwrap(hybrid.calibrate({.text_tokens = 128, .drop_layers = 2}));
+  CHECK(details_of(report).dropped_layers == std::vector<std::size_t>{0, 2});
+
+  const Workshop mixture(tiny_variant("granite-moe"));
+  require_error(mixture.calibrate({.prune_ffn = 0.2}), ErrorCode::invalid_argument,
+                "experts cannot be pruned");
+  require_error(mixture.calibrate({.effort = Effort::tuned, .drop_layers = 1}),
+                ErrorCode::invalid_argument, "cannot train experts");
+}
+
 TEST_CASE("bad options and cancelling leave the old file and nothing else") {
   const Workshop shop;
   write_file(shop.output(), "old");
@@ -313,9 +409,24 @@ TEST_CASE("tuning fits a whole model to more text, as far as the time allows") {
   CHECK(shop.files_in_output_folder() == 1);
 }
 
+TEST_CASE("tuning improves models with experts, recurrent layers or shared keys and values") {
+  const std::string name = GENERATE("qwen3.5-moe", "gemma4");
+  CAPTURE(name);
+  const Workshop shop(tiny_variant(name));
+  const QuantizeReport report = unwrap(shop.calibrate(
+      {.bits = 3, .effort = Effort::tuned, .text_tokens = 128, .tune_time = Milliseconds(1e9)}));
+  const TuningReport tuning = report.tuning.value_or(TuningReport());
+  CHECK(tuning.tokens == 1024);
+  CHECK(details_of(report).divergence < 0.9 * tuning.divergence_before);
+}
+
 TEST_CASE("tuning goes on from a cancelled run's checkpoint, and repairs a pruned model") {
-  const Workshop shop;
-  const bool own_text = GENERATE(false, true);
+  const auto [variant, own_text] = GENERATE(std::pair("plain", false), std::pair("plain", true),
+                                            std::pair("gemma4", true), std::pair("qwen3.5", true));
+  CAPTURE(variant);
+  TinyConfig config = tiny_variant(variant);
+  config.ffn = 104;
+  const Workshop shop(config);
   QuantizeOptions options{.effort = Effort::tuned,
                           .text_tokens = 128,
                           .prune_ffn = 0.7,

@@ -151,8 +151,7 @@ struct Rig {
 };
 
 /// Along one random direction for each matrix that multiplies.
-void require_finite_differences(Rig& rig) {
-  constexpr float step = 0.01F;
+void require_finite_differences(Rig& rig, float step = 0.01F) {
   rig.backend = std::make_shared<SteadyRouting>(rig.model, rig.backend);
   rig.run();
   const ByMatrix gradients = rig.gradients;
@@ -192,14 +191,16 @@ TEST_CASE("the training pass computes what the decoder does, for every family") 
   const double from_noise = rig.run();
   rig.teacher = all_logits(rig.original, rig.tokens,
                            {unwrap(make_backend({.isa = "reference", .threads = 1}))}, KvType::f32);
-  REQUIRE(std::abs(rig.run()) < 1e-4 * from_noise);
+  // Gemma 4 does not scale its scores down, so an input that rounds the other way moves them more.
+  REQUIRE(std::abs(rig.run()) < (variant == "gemma4" ? 3e-4 : 1e-4) * from_noise);
 }
 
 TEST_CASE("gradients match finite differences, for every family") {
   const std::string variant = GENERATE(from_range(tiny_variant_names()), std::string("mixed"));
   CAPTURE(variant);
   Rig rig(variant, 45);  // Longer than most windows.
-  require_finite_differences(rig);
+  // A long step takes some of gpt-oss's activations across the corners of their clamps.
+  require_finite_differences(rig, variant == "gpt-oss" ? 0.002F : 0.01F);
 }
 
 TEST_CASE("so they do across blocks of attention and of the head") {
