@@ -20,7 +20,12 @@ void write_unfitted(const char* folder, const char* output) {
   std::iota(layers.begin(), layers.end(), 0);
   ModelBuilder builder(source.model(), layers, 0);
   ModelImpl& model = builder.model();
-  allocate_widths(model, {}, std::vector(model.matrices.size(), 1.0));
+  std::vector<double> losses;  // Every weight counts the same.
+  losses.reserve(model.matrices.size());
+  for (const NamedMatrix& named : model.matrices) {
+    losses.push_back(static_cast<double>(named.matrix.rows * named.matrix.columns));
+  }
+  allocate_widths(model, {}, losses);
   for (const NamedMatrix& named : model.matrices) {
     if (named.matrix.column_factors == nullptr) continue;
     std::fill_n(const_cast<float*>(named.matrix.column_factors), named.matrix.columns, 0.2F);
