@@ -11,6 +11,7 @@ Decoder::Decoder(const ModelImpl& model, Backend& backend, std::size_t max_rows)
     : model_(model),
       max_rows_(max_rows),
       backend_(backend, max_rows),
+      elementwise_(backend.shared_executor()),
       pass_(model, backend_, elementwise_, max_rows) {
   tokens_.reserve(max_rows);
   tables_.reserve(max_rows);

@@ -1,8 +1,11 @@
 #include "model/elementwise_ops.hpp"
 
 #include <algorithm>
+#include <array>
 
+#include "base/checked.hpp"
 #include "base/exact_math.hpp"
+#include "base/thread_pool.hpp"
 
 namespace drywood {
 
@@ -25,10 +28,21 @@ void ElementwiseOps::gather(std::span<const float* const> rows, std::size_t widt
   for (const float* row : rows) out = std::copy_n(row, width, out);
 }
 
+// Gemma caps a quarter of a million logits for each token.
 void ElementwiseOps::soft_cap(std::span<float> values, float cap) {
-  for (float& x : values) {
-    x = static_cast<float>(cap * (1 - 2 / (exact::exp(2 * (x / double{cap})) + 1)));
-  }
+  constexpr std::size_t step = 1024;
+  const auto cap_part = [&](std::size_t task, std::size_t /*worker*/) {
+    const std::span part = values.subspan(task * step, std::min(step, values.size() - task * step));
+    std::array<double, step> powers;
+    for (std::size_t i = 0; i < part.size(); ++i) powers[i] = 2 * (part[i] / double{cap});
+    exact::exp_each(std::span(powers).first(part.size()));
+    for (std::size_t i = 0; i < part.size(); ++i) {
+      part[i] = static_cast<float>(cap * (1 - 2 / (powers[i] + 1)));
+    }
+  };
+  const std::size_t tasks = ceil_div(values.size(), step);
+  if (shared_ != nullptr) return parallel_for(*shared_, tasks, cap_part);
+  for (std::size_t task = 0; task < tasks; ++task) cap_part(task, 0);
 }
 
 // The limits keep the results, and their products with a state, clear of subnormals.

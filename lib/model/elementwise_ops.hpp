@@ -3,14 +3,18 @@
 
 #include <span>
 
+#include "drywood/host.hpp"
+
 namespace drywood {
 
 struct ExpertsSpec;
 
-/// Every backend has them, since they run on the calling thread. They are virtual because training
+/// Every backend has them, since the library runs them itself. They are virtual because training
 /// must record them.
 class ElementwiseOps {
  public:
+  /// With an executor, which must outlive it, it shares `soft_cap` among threads.
+  explicit ElementwiseOps(Executor* executor = nullptr) noexcept : shared_(executor) {}
   virtual ~ElementwiseOps() = default;
   virtual void scale(std::span<float> values, float factor);
   /// `values` has one row for each factor.
@@ -24,6 +28,9 @@ class ElementwiseOps {
   /// `bias`.
   virtual void decay(std::span<float> steps, std::span<const float> bias, const float* rates,
                      float* decays);
+
+ private:
+  Executor* shared_;
   /// Tells which logits gave the weights of the next `ExpertsOp`.
   virtual void note_routing(const ExpertsSpec& /*spec*/, std::span<const float> /*logits*/) {}
 };

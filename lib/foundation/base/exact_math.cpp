@@ -1,5 +1,6 @@
 #include "base/exact_math.hpp"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
@@ -27,17 +28,31 @@ constexpr auto inverse_factorials = [] {
 // Adding 1.5 x 2^52 pushes the fraction out of the significand.
 double nearest_integer(double x) noexcept { return (x + 0x1.8p52) - 0x1.8p52; }
 
+// It has no branch and no conversion, so that a loop over it is vectorized.
+[[gnu::always_inline]] inline double exp_within_range(double x) noexcept {
+  const double n = nearest_integer(x * std::numbers::log2e);
+  const double r = (x - n * ln2_high) - n * ln2_low;
+  double sum = inverse_factorials[13];
+#pragma GCC unroll 13
+  for (std::size_t k = 1; k <= 13; ++k) sum = sum * r + inverse_factorials[13 - k];
+  return sum * std::bit_cast<double>(std::bit_cast<std::uint64_t>(n + 1023 + 0x1p52) << 52);
+}
+
 }  // namespace
 
 double exp(double x) noexcept {
   if (std::isnan(x)) return x;
   if (x < -708) return 0;
   if (x > 709) return std::numeric_limits<double>::infinity();
-  const double n = nearest_integer(x * std::numbers::log2e);
-  const double r = (x - n * ln2_high) - n * ln2_low;
-  double sum = inverse_factorials[13];
-  for (std::size_t k = 13; k-- > 0;) sum = sum * r + inverse_factorials[k];
-  return sum * std::bit_cast<double>(static_cast<std::uint64_t>(n + 1023) << 52);
+  return exp_within_range(x);
+}
+
+void exp_each(std::span<double> values) noexcept {
+  if (std::ranges::all_of(values, [](double x) { return std::abs(x) <= 708; })) {
+    for (double& x : values) x = exp_within_range(x);
+  } else {
+    for (double& x : values) x = exp(x);
+  }
 }
 
 double log(double x) noexcept {

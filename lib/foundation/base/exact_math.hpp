@@ -3,11 +3,14 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 namespace drywood::exact {
 
 /// Within a few units in the last place. 0 below -708 and infinity above 709.
 double exp(double x) noexcept;
+/// The same in place, several times as fast.
+void exp_each(std::span<double> values) noexcept;
 
 /// For finite x above 0; within a few units in the last place.
 double log(double x) noexcept;
