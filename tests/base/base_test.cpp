@@ -37,6 +37,12 @@ TEST_CASE("our elementary functions agree with libm") {
   CHECK(log_error < 1e-15);
   CHECK(turn_error < 1e-15);
   CHECK(exact::exp(-1000) == 0);
+  for (const double extreme : {-708.0, -1000.0}) {
+    std::array<double, 5> each{extreme, -3.5, 0, 1e-9, 707.25};
+    const auto before = each;
+    exact::exp_each(each);
+    for (std::size_t i = 0; i < each.size(); ++i) CHECK(each[i] == exact::exp(before[i]));
+  }
   CHECK(std::isinf(exact::exp(1000)));
 }
 

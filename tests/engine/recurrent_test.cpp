@@ -151,6 +151,44 @@ TEST_CASE("audits pass on sound states, and strict checks mend a fault in any of
   CHECK(faults_with(60) == 1);
 }
 
+TEST_CASE("strict checks notice a damaged state, and cache none that no audit has covered") {
+  class StateDamage final : public WrappedBackend {
+   public:
+    bool in_source = false;  ///< Damages the state that a prompt's next chunk starts from.
+    bool in_replay = false;  ///< Damages the state that a replay moves up.
+    Status recur(const RecurrenceOp& op) override {
+      const StateRun& run = op.runs[0];
+      const auto damage = [&](std::byte* const* pages) {
+        *reinterpret_cast<float*>(pages[op.slices[0].page] + op.slices[0].offset) = 1000;
+      };
+      if (run.pages != nullptr && std::exchange(in_source, false)) damage(run.pages);
+      Status status = inner().recur(op);
+      if (run.rows == run.replayed && std::exchange(in_replay, false)) damage(run.saves[0].pages);
+      return status;
+    }
+  };
+  const Model model = tiny_model(tiny_variant("qwen3.5"));
+  const auto backend = std::make_shared<StateDamage>();
+  Engine engine = stepped(model, {.backend = backend,
+                                  .chunk = 128,
+                                  .step_target = std::chrono::hours(1),
+                                  .speculate = false,
+                                  .health = {.scrub_share = 0, .checks = Checks::strict}});
+  Request request = random_request(250, 4, 1);
+  backend->in_source = true;
+  require_same(engine.submit(request).wait(), cold(model, request));
+  CHECK(engine.stats().health.page_faults == 1);
+
+  request = random_request(20, 70, 2);
+  const std::vector<Token> reply = cold(model, request).tokens;
+  backend->in_replay = true;
+  Reply cancelled = engine.submit(request);
+  while (backend->in_replay) REQUIRE(engine.step());
+  cancelled.cancel();
+  request.tokens.insert(request.tokens.end(), reply.begin(), reply.begin() + 20);
+  require_same(engine.submit(request).wait(), cold(model, request));
+}
+
 TEST_CASE("a chat's state travels in its snapshot and through a store") {
   const Model model = recurrent_model();
   const auto store = std::make_shared<MemoryStore>();

@@ -126,7 +126,7 @@ void DwFile::defer_check(const std::byte* data) const noexcept {
 void DwFile::ensure_checked(const std::byte* data) const {
   const CheckedTensor* tensor = tensor_at(data);
   if (tensor == nullptr || !*tensor->deferred) return;
-  if (!tensor->intact()) fail_checksum(tensor->name);
+  if (!tensor->intact()) repair(*tensor);
   *tensor->deferred = false;
 }
 

@@ -57,7 +57,8 @@ class DwFile {
   /// Puts off the check of the tensor that starts at `data` until `ensure_checked` asks for it, so
   /// that it is not read unless it is needed.
   void defer_check(const std::byte* data) const noexcept;
-  /// Call it before each use of such a tensor. Any thread may. Allocates only to throw.
+  /// Call it before each use of such a tensor. Any thread may. It repairs a tensor that is
+  /// damaged, and allocates only then.
   void ensure_checked(const std::byte* data) const;
   /// Throws if a mapped file has been cut short, as reading it would then end the process.
   void check_length() const { write_time(); }

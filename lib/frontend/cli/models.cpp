@@ -1,5 +1,6 @@
 #include "cli/models.hpp"
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "base/strings.hpp"
@@ -10,6 +11,7 @@
 #include "drywood/redis.hpp"
 #include "drywood/seal.hpp"
 #include "format/gguf.hpp"
+#include "os/process.hpp"
 #include "protocols/response_writer.hpp"
 
 namespace drywood::cli {
@@ -131,8 +133,15 @@ fs::path locate_model(const std::string& name, Parts parts) {
   return name;
 }
 
-Model open_watched(const fs::path& path, const ModelOptions& options) {
+Model open_watched(const fs::path& path, ModelOptions options) {
   watch_mapped_files(weight_files(path));
+  std::error_code no_file;
+  const std::uintmax_t size = fs::file_size(path, no_file);
+  const std::size_t memory = std::min(os::physical_memory(), os::memory_quota());
+  if (!options.map && !no_file && size > memory / 4 * 3) {
+    note(path.string() + " is too large to copy into memory, so it is mapped");
+    options.map = true;
+  }
   return unwrap(Model::open(path, options));
 }
 

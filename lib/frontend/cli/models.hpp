@@ -14,8 +14,9 @@ fs::path fetch_from_hub(const std::string& name, Parts parts, bool update);
 /// The file or folder that `name` stands for. For "hf:ORG/NAME", downloads `parts` if need be.
 std::filesystem::path locate_model(const std::string& name, Parts parts);
 
-/// Opens the file or folder as it is, and ends the command if its files are changed in place.
-Model open_watched(const std::filesystem::path& path, const ModelOptions& options = {});
+/// Opens the file or folder as it is, and ends the command if its files are changed in place. A
+/// file that would crowd the memory is mapped, whatever the options say.
+Model open_watched(const std::filesystem::path& path, ModelOptions options = {});
 
 /// Shows progress under `name`, and leaves nothing behind after Ctrl-C.
 QuantizeReport quantize_with_progress(const std::string& name, const std::filesystem::path& source,

@@ -153,6 +153,7 @@ StatePass RecurrentMemory::next_pass(std::size_t first, std::size_t end) noexcep
 
 void RecurrentMemory::commit() noexcept {
   if (!std::exchange(is_long_, false)) return;
+  damaged_ = !intact();  // The new base will get a checksum, whatever it was computed from.
   base_index_ = 1 - base_index_;
   former_base_at_ = std::exchange(base_at_, stop_);
   latest_at_.reset();

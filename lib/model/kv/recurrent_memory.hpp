@@ -153,7 +153,7 @@ class RecurrentMemory {
   std::optional<std::size_t> latest_at_;
   std::array<std::size_t, log_blocks> logged_{};  ///< The block in each slot.
   std::array<std::size_t, max_checkpoints> planned_at_{};
-  bool damaged_ = false;  ///< The base failed its checksum when it was last moved.
+  bool damaged_ = false;  ///< The base failed its checksum when it was copied or moved.
 
   // The append that is under way.
   std::size_t stop_ = 0;  ///< Where `latest` ends up.

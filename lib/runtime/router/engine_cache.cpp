@@ -49,7 +49,10 @@ EndpointInfo describe(const Engine& engine) {
   const ModelInfo& model = engine.model().info();
   const EngineStats stats = engine.stats();
   const std::size_t context = core.cache_info().context;
-  const std::size_t blocks = stats.pages / core.cache().pool.min_pages();
+  // Recurrent states take about as many pages as the tokens between them.
+  const kv::PagePool& pool = core.cache().pool;
+  const std::size_t blocks =
+      stats.pages / pool.groups().size() / (model.recurrent_layers != 0 ? 2 : 1);
   // The settings identify all else that affects a reply. The root covers the RoPE table, the KV
   // type, the arithmetic and an inexact backend. The context decides where a reply without
   // `max_tokens` ends. The template is included because a host may have replaced the one that the

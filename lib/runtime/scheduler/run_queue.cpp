@@ -228,7 +228,9 @@ void RunQueue::stop_running(Job& job) noexcept {
   const std::size_t size = job.memory->size();
   job.memory->roll_back(settings_.hold ? std::max(job.passed, SequenceMemory::last_boundary(size))
                                        : size);
-  if (settings_.prefix_cache) job.memory->checkpoint_all(job.root);
+  // A recurrent state may have been moved up since the last audit.
+  const bool audited = !settings_.hold || !job.memory->states().in_use() || job.passed == size;
+  if (settings_.prefix_cache && audited) job.memory->checkpoint_all(job.root);
   job.memory->roll_back(0);
   for (const JobDrafter& drafter : job.draft.drafters) drafter.state->release();
 }

@@ -75,8 +75,9 @@ void TransferManager::offer(const Hash128& root, const kv::SequenceMemory& seque
     // The new pages can leave a window and be evicted too, so they wait only while the pool has
     // room.
     const std::size_t waiting = end - range.first;
-    const bool crowded = sequence.earliest() != 0 &&
-                         check_divisor * pool_.pages_for(waiting, waiting) > pool_.available();
+    const bool crowded =
+        sequence.earliest() > sequence.states().base_position() &&
+        check_divisor * pool_.groups().pages_for(waiting, waiting) > pool_.available();
     if (crowded || check_divisor * waiting >= end) check_and_offer(sequence);
   });
   if (!offered) ++context_.dropped;
