@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -123,6 +124,14 @@ struct QuantizeReport {
   std::optional<TuningReport> tuning{};
 };
 
+/// About how much memory a model takes once it is quantized with the default options.
+struct SizeEstimate {
+  std::uint64_t weight_bytes = 0;
+  std::uint64_t active_bytes = 0;  ///< The part of those that one token reads.
+  std::size_t context = 0;         ///< 4,096 tokens, or the model's context if that is shorter.
+  std::uint64_t kv_bytes = 0;      ///< For one sequence of that length, with any recurrent state.
+};
+
 /// Holds only its options, so threads may share one.
 class Quantizer {
  public:
@@ -137,7 +146,13 @@ class Quantizer {
 
   /// Fails as `run` and `Model::open` would on a folder with this config.json, such as for an
   /// architecture that is not supported. It lets a host refuse a model before it fetches weights.
-  static Status check_config(const std::filesystem::path& config_json);
+  static Result<SizeEstimate> check_config(const std::filesystem::path& config_json);
+  /// The same from the first bytes of a GGUF file whose parts have `file_bytes` in all. 256 KiB are
+  /// enough. It refuses only a kind of model, and leaves out what those bytes do not tell.
+  static Result<SizeEstimate> check_gguf_start(std::span<const std::byte> start,
+                                               std::uint64_t file_bytes);
+  /// Fails as `Model::open` would on a folder or a GGUF file, but decodes none of its matrices.
+  static Status check_source(const std::filesystem::path& source, const ModelOptions& options = {});
 
  private:
   QuantizeOptions options_;

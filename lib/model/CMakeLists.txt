@@ -6,8 +6,9 @@ drywood_compact_sources(families/common.cpp families/gemma3.cpp families/gemma4.
   families/gpt2.cpp families/gpt_oss.cpp families/granite.cpp families/lfm2.cpp families/llama.cpp
   families/mistral.cpp families/phi3.cpp families/qwen.cpp families/qwen3_5.cpp
   families/smollm3.cpp)
+drywood_compact_sources(gguf_architectures.cpp gguf_places.cpp stored_rows.cpp)
 drywood_compact_sources(adapter.cpp)
-drywood_sources(adapting_backend.cpp elementwise_ops.cpp expert_router.cpp)
+drywood_sources(adapting_backend.cpp elementwise_ops.cpp expert_router.cpp gguf_matrix.cpp)
 # Each alone, so that it is linked only into hosts that use it.
 drywood_source_with_options(adapter_loader.cpp)
 drywood_source_with_options(peft_folder.cpp)

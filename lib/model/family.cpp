@@ -17,11 +17,13 @@ constexpr std::array families{
 
 void reject_quantized_checkpoint(const JsonField& config) {
   for (const char* key : {"quantization_config", "quantization"}) {
-    if (!config[key]) continue;
+    const std::string method = config[key]["quant_method"].string_or(key);
+    if (!config[key] || method == "fp8") continue;
+    if (method == "mxfp4" && config["model_type"].string_or("") == "gpt_oss") continue;
     fail(ErrorCode::unsupported,
          "{}: the model is already quantized ({}), which is not supported. Use the original "
          "checkpoint",
-         config.where(), quote(config[key]["quant_method"].string_or(key)));
+         config.where(), quote(method));
   }
 }
 

@@ -2,16 +2,14 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <set>
 
 #include "base/error.hpp"
 #include "base/exact_math.hpp"
 #include "base/finite.hpp"
-#include "codec/weights.hpp"
 #include "format/file_diagnostics.hpp"
-#include "format/safetensors.hpp"
 #include "model/family.hpp"
 #include "model/model_impl.hpp"
+#include "model/stored_rows.hpp"
 #include "tokenizer/tokenizer_tables.hpp"
 
 namespace drywood {
@@ -42,32 +40,13 @@ bool is_layer_weight(const std::string& name) {
          !path.ends_with(".attn.bias") && !path.ends_with(".attn.masked_bias");
 }
 
-/// Checkpoints differ in whether they keep the dimensions of size 1.
-bool same_shape(std::vector<std::size_t> a, std::vector<std::size_t> b) {
-  std::erase(a, 1);
-  std::erase(b, 1);
-  return a == b;
-}
-
-/// One of our tensors, as a part of a stored one.
-struct StoredRows {
-  std::string name;
-  TensorPlace place;
-  Matrix whole;        ///< The stored tensor or, of a stack, one member.
-  SharedBytes stored;  ///< The bytes of `whole`.
-
-  void operator()(std::size_t row, float* out) const {
-    codec::decode_row(whole, place.stored_row(row), out);
-  }
-};
-
 /// Hands out tensors, and remembers which have been taken.
 class FolderSource final : public WeightSource {
  public:
   /// With `copies`, a matrix that no view describes is decoded into memory.
-  FolderSource(ModelImpl& model, const Family& family, TensorMap tensors, bool copies)
-      : model_(model), family_(family), tensors_(std::move(tensors)), copies_(copies) {
-    for (const auto& [key, tensor] : tensors_) {
+  FolderSource(ModelImpl& model, const Family& family, Checkpoint checkpoint, bool copies)
+      : model_(model), family_(family), checkpoint_(std::move(checkpoint)), copies_(copies) {
+    for (const auto& [key, tensor] : checkpoint_.tensors) {
       if (!key.ends_with(".qweight") && !key.ends_with(".qzeros") && !key.ends_with(".g_idx")) {
         continue;
       }
@@ -90,10 +69,11 @@ class FolderSource final : public WeightSource {
   /// Without one of its tensors, the model would silently differ from the one in the folder.
   void refuse_leftovers() {
     take_unused_kv();
-    for (const auto& [name, tensor] : tensors_) {
-      if (taken_.contains(name)) continue;
+    for (const auto& [name, tensor] : checkpoint_.tensors) {
+      if (checkpoint_.taken.contains(name)) continue;
       const bool dropped_bias =
-          name.ends_with(".bias") && taken_.contains(name.substr(0, name.rfind('.')) + ".weight");
+          name.ends_with(".bias") &&
+          checkpoint_.taken.contains(name.substr(0, name.rfind('.')) + ".weight");
       if (!dropped_bias && !is_layer_weight(name)) continue;
       fail(ErrorCode::unsupported,
            "{}: tensor {} has no place in the model that config.json describes. Check that the "
@@ -103,52 +83,49 @@ class FolderSource final : public WeightSource {
   }
 
   Matrix matrix(const TensorId& id, std::size_t rows, std::size_t columns) override {
-    const StoredRows source = take(id, rows, columns);
-    decoders.emplace_back(source);
-    const TensorPlace& place = source.place;
-    NamedMatrix named{id, source.whole, source.stored};
-    named.matrix.rows = rows;
-    const std::size_t row_bytes = source.stored.bytes.size() / source.whole.rows;
-    if (place.run != 0) {
-      named.matrix = {.rows = rows, .columns = columns};
-      if (copies_) named.stored = decode_rows(rows, columns, source);
-      if (copies_) named.matrix.data = named.stored.bytes.data();
-    } else if (place.transposed) {
-      named.matrix.data += place.first_row * (row_bytes / columns);
-    } else {
-      named.stored.bytes =
-          named.stored.bytes.subspan(place.first_row * row_bytes, rows * row_bytes);
+    const StoredRows source = take(id, locate(id), rows, columns);
+    NamedMatrix named{id, source.view(), source.stored()};
+    if (!copies_) {
+      index.decoders.emplace_back(source);
+      index.blocks.push_back(source.blocks());
+    } else if (named.matrix.data == nullptr) {
+      named.stored = decode_rows(rows, columns, source);
       named.matrix.data = named.stored.bytes.data();
+      source.stored().release(source.stored().bytes);
     }
     return model_.matrices.emplace_back(std::move(named)).matrix;
   }
 
   std::span<const float> vector(const TensorId& id, std::size_t rows,
                                 std::size_t columns) override {
-    const StoredRows source = take(id, rows, columns);
+    const TensorPlace place = locate(id);
+    const StoredRows source = take(id, place, rows, columns);
     std::vector<float>& values = model_.converted.emplace_back(rows * columns);
     for (std::size_t row = 0; row < rows; ++row) source(row, &values[row * columns]);
     for (float& value : values) {
-      if (source.place.transform == TensorPlace::Transform::plus_one) value += 1;
-      if (source.place.transform == TensorPlace::Transform::negated_exp && std::isfinite(value)) {
+      if (place.transform == TensorPlace::Transform::plus_one) value += 1;
+      if (place.transform == TensorPlace::Transform::negated_exp && std::isfinite(value)) {
         value = static_cast<float>(-exact::exp(std::min(value, 80.0F)));
       }
     }
     if (!all_finite(values)) {
       fail(ErrorCode::corrupt, "{}: tensor {} holds a value that is not finite", model_.name,
-           quote(source.name));
+           quote(find(place)->first));
     }
-    source.stored.release(source.stored.bytes);
+    source.stored().release(source.stored().bytes);
     model_.vectors.push_back({id, values});
     return values;
   }
 
-  std::vector<RowDecoder> decoders;  ///< For each matrix.
+  FolderIndex index;  ///< Filled only without `copies`.
 
  private:
   const TensorMap::value_type* find(const TensorPlace& place) const {
     for (const std::string& name : place.names) {
-      if (const auto found = tensors_.find(name); found != tensors_.end()) return &*found;
+      for (const std::string& spelling : {name, name + std::string(mxfp4_codes_suffix)}) {
+        const auto found = checkpoint_.tensors.find(spelling);
+        if (found != checkpoint_.tensors.end()) return &*found;
+      }
     }
     return nullptr;
   }
@@ -168,30 +145,9 @@ class FolderSource final : public WeightSource {
          model_.name, quote(place.names.front()));
   }
 
-  StoredRows take(const TensorId& id, std::size_t rows, std::size_t columns) {
-    const TensorPlace place = locate(id);
-    const auto& [name, tensor] = *find(place);
-    const std::size_t all_rows = place.fused_rows != 0 ? place.fused_rows : rows;
-    std::vector shape{all_rows, columns};
-    if (place.transposed) std::swap(shape[0], shape[1]);
-    if (place.stack != 0) shape.insert(shape.begin(), place.stack);
-    if (columns == 1) std::erase(shape, 1);
-    if (!same_shape(tensor.shape, shape)) {
-      fail(ErrorCode::corrupt, "{}: tensor {}: config.json calls for the shape {}, found {}",
-           tensor.file, quote(name), shape_text(shape), shape_text(tensor.shape));
-    }
-    taken_.insert(name);
-    SharedBytes stored = tensor.data;
-    if (place.stack != 0) {
-      const std::size_t size = stored.bytes.size() / place.stack;
-      stored.bytes = stored.bytes.subspan(id.part.value_or(0) * size, size);
-    }
-    const Matrix whole{.format = float_format(name, tensor),
-                       .rows = all_rows,
-                       .columns = columns,
-                       .data = stored.bytes.data(),
-                       .column_stride = place.transposed ? all_rows : 0};
-    return {name, place, whole, stored};
+  StoredRows take(const TensorId& id, const TensorPlace& place, std::size_t rows,
+                  std::size_t columns) {
+    return {checkpoint_, find(place)->first, place, id.part.value_or(0), rows, columns};
   }
 
   /// Checkpoints may keep projections for the layers that share another's keys and values.
@@ -200,7 +156,7 @@ class FolderSource final : public WeightSource {
       if (model_.config.layers[layer].attention.shared_kv == 0) continue;
       for (const char* role : {"key", "value", "key_norm"}) {
         if (const auto* found = find(family_.locate({layer, role}, model_.config))) {
-          taken_.insert(found->first);
+          checkpoint_.taken.insert(found->first);
         }
       }
     }
@@ -208,9 +164,8 @@ class FolderSource final : public WeightSource {
 
   ModelImpl& model_;
   const Family& family_;
-  TensorMap tensors_;
+  Checkpoint checkpoint_;
   bool copies_;
-  std::set<std::string> taken_;
 };
 
 Json read_config_file(const fs::path& folder) {
@@ -234,12 +189,21 @@ std::optional<Token> tokenizer_eos(const ModelImpl& model) {
   return std::nullopt;
 }
 
-std::vector<RowDecoder> read_folder(ModelImpl& model, const fs::path& folder, bool map,
-                                    bool copies) {
+std::array<std::size_t, 2> read_fp8_block(const JsonField& config) {
+  const JsonField own = config["quantization_config"];
+  const JsonField block =
+      (own ? own : config["text_config"]["quantization_config"])["weight_block_size"];
+  if (!block) return {};
+  const std::vector<JsonField> sides = counted_items(block, 2);
+  return {sides[0].integer(1, max_ffn), sides[1].integer(1, max_ffn)};
+}
+
+FolderIndex read_folder(ModelImpl& model, const fs::path& folder, bool map, bool copies) {
   const Json json = read_config_file(folder);
   const JsonField config(json, display(folder / "config.json"));
   model.config = read_model_config(config);
-  FolderSource source(model, find_family(config), open_weight_files(folder, map), copies);
+  FolderSource source(model, find_family(config),
+                      {open_weight_files(folder, map), read_fp8_block(config)}, copies);
   // Fine-tuning can train the head apart from the embeddings and still leave the config tied.
   model.config.tied_head = model.config.tied_head && !source.has_own_head();
   model.weights = load_weights(model.config, source);
@@ -256,7 +220,7 @@ std::vector<RowDecoder> read_folder(ModelImpl& model, const fs::path& folder, bo
   if (file_present(folder / "adapter_config.json")) {
     ignored.emplace_back("adapter_config.json is ignored: the model runs without that adapter");
   }
-  return std::move(source.decoders);
+  return std::move(source.index);
 }
 
 }  // namespace
@@ -273,7 +237,7 @@ void load_folder(ModelImpl& model, const fs::path& folder, bool map) {
   read_folder(model, folder, map, true);
 }
 
-std::vector<RowDecoder> index_folder(ModelImpl& model, const fs::path& folder) {
+FolderIndex index_folder(ModelImpl& model, const fs::path& folder) {
   return read_folder(model, folder, true, false);
 }
 

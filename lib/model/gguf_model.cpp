@@ -1,46 +1,19 @@
 #include "model/gguf_model.hpp"
 
 #include <algorithm>
-#include <array>
-#include <cmath>
 #include <set>
 
 #include "base/finite.hpp"
+#include "base/strings.hpp"
 #include "format/file_diagnostics.hpp"
-#include "model/family.hpp"
+#include "model/gguf_architectures.hpp"
 #include "model/gguf_config.hpp"
+#include "model/gguf_places.hpp"
 #include "tokenizer/gguf_text.hpp"
 #include "tokenizer/tokenizer_tables.hpp"
 
 namespace drywood {
 namespace {
-
-constexpr std::array<std::pair<std::string_view, std::string_view>, 17> gguf_roles{{
-    {"embedding", "token_embd"},
-    {"positions", "position_embd"},
-    {"attention_norm", "attn_norm"},
-    {"query", "attn_q"},
-    {"key", "attn_k"},
-    {"value", "attn_v"},
-    {"query_norm", "attn_q_norm"},
-    {"key_norm", "attn_k_norm"},
-    {"output", "attn_output"},
-    {"post_attention_norm", "post_attention_norm"},
-    {"ffn_norm", "ffn_norm"},
-    {"gate", "ffn_gate"},
-    {"up", "ffn_up"},
-    {"down", "ffn_down"},
-    {"post_ffn_norm", "post_ffw_norm"},
-    {"final_norm", "output_norm"},
-    {"head", "output"},
-}};
-
-/// The file's index for our `index`, as `GgufMatrix::interleaved` describes it.
-std::size_t interleaved_index(std::size_t index, std::size_t head) noexcept {
-  if (head == 0) return index;
-  const std::size_t channel = index % head;
-  return index - channel + channel % (head / 2) * 2 + channel / (head / 2);
-}
 
 /// Hands out tensors, and remembers which have been taken.
 class GgufSource final : public WeightSource {
@@ -49,15 +22,11 @@ class GgufSource final : public WeightSource {
       : model_(model), file_(file), decode_(decode) {}
 
   Matrix matrix(const TensorId& id, std::size_t rows, std::size_t columns) override {
-    const TensorPlace place = locate(id);
-    const GgufTensor& tensor = take(place.names[0], {std::max(place.fused_rows, rows), columns});
-    const std::size_t row_bytes = tensor.type->row_bytes(columns);
-    const std::span<const std::byte> bytes =
-        tensor.data.bytes.subspan(place.first_row * row_bytes, rows * row_bytes);
-    stored.push_back({tensor.type, rows, columns, tensor.data.slice(bytes), interleaved(id)});
-    NamedMatrix named{id, {.rows = rows, .columns = columns}, stored.back().stored};
+    GgufMatrix& source = stored.emplace_back(take(locate(id), id.part.value_or(0), rows, columns));
+    source.interleaved = interleaved(id);
+    NamedMatrix named{id, {.rows = rows, .columns = columns}, source.stored};
     if (decode_) {
-      named.stored = decode(stored.back());
+      named.stored = decode(source);
       named.matrix.data = named.stored.bytes.data();
     }
     return model_.matrices.emplace_back(std::move(named)).matrix;
@@ -65,30 +34,56 @@ class GgufSource final : public WeightSource {
 
   std::span<const float> vector(const TensorId& id, std::size_t rows,
                                 std::size_t columns) override {
-    const std::size_t size = rows * columns;
-    const TensorPlace place = locate(id);
-    const std::vector<float> all = take_vector(place.names[0], std::max(place.fused_rows, size));
-    std::vector<float>& values = model_.converted.emplace_back(size);
-    for (std::size_t i = 0; i < size; ++i) {
-      values[i] = all[place.first_row + interleaved_index(i, interleaved(id))];
-    }
+    const std::vector<float>& values =
+        model_.converted.emplace_back(take_floats(locate(id), id, rows, columns));
     model_.vectors.push_back({id, values});
     return values;
   }
 
-  std::vector<float> take_vector(const std::string& name, std::size_t size) {
-    const GgufTensor& tensor = take(name, {size});
-    std::vector<float> values(size);
-    tensor.type->decode(tensor.data.bytes.data(), values);
+  std::vector<float> take_floats(const TensorPlace& place, const TensorId& id, std::size_t rows,
+                                 std::size_t columns) {
+    const std::size_t part = id.part.value_or(0);
+    std::vector<float> values(rows * columns);
+    if (columns != 1 && !place.transposed) {
+      const GgufMatrix source = take(place, part, rows, columns);
+      for (std::size_t row = 0; row < rows; ++row) source.decode_row(row, &values[row * columns]);
+    } else {
+      // Here the file's rows are our columns. A plain vector is one row.
+      const std::size_t length = std::max(place.fused_rows, rows);
+      const GgufMatrix source =
+          take({.names = place.names, .stack = place.stack}, part, columns, length);
+      const GgufMatrix order{.interleaved = interleaved(id), .run = place.run};
+      std::vector<float> line(length);
+      for (std::size_t column = 0; column < columns; ++column) {
+        source.decode_row(column, line.data());
+        for (std::size_t row = 0; row < rows; ++row) {
+          values[row * columns + column] = line[place.first_row + order.stored_row(row)];
+        }
+      }
+    }
     if (all_finite(values)) return values;
-    fail(ErrorCode::corrupt, "{}: tensor {} holds a value that is not finite", tensor.file,
-         quote(name));
+    fail(ErrorCode::corrupt, "{}: tensor {} holds a value that is not finite",
+         file_.tensors.at(place.names[0]).file, quote(place.names[0]));
   }
 
   /// Without one of its tensors, the model would silently differ from the one in the file.
-  void require_all_taken() const {
+  void require_all_taken() {
+    const std::vector<LayerSpec>& layers = model_.config.layers;
+    // Files may keep projections for the layers that share another's keys and values.
+    for (std::size_t layer = 0; layer < layers.size(); ++layer) {
+      if (layers[layer].attention.shared_kv == 0) continue;
+      for (const char* role : {"key", "value", "key_norm"}) {
+        taken_.insert(locate({layer, role}).names[0]);
+      }
+    }
+    const std::size_t blocks = GgufKeys(file_).size("block_count", max_layers);
     for (const auto& [name, tensor] : file_.tensors) {
       if (taken_.contains(name)) continue;
+      const std::size_t layer =
+          name.starts_with("blk.")
+              ? parse_unsigned(name.substr(4, name.find('.', 4) - 4)).value_or(0)
+              : 0;
+      if (layer >= layers.size() && layer < blocks) continue;  // It only drafts tokens.
       fail(ErrorCode::unsupported,
            "{}: tensor {} has no place in this architecture, so the model is not supported",
            tensor.file, quote(name));
@@ -98,7 +93,12 @@ class GgufSource final : public WeightSource {
   std::vector<GgufMatrix> stored;
 
  private:
-  const GgufTensor& take(const std::string& name, const std::vector<std::size_t>& shape) {
+  TensorPlace locate(const TensorId& id) const { return locate_in_gguf(file_, id, model_.config); }
+
+  /// `part` picks a member of a stack.
+  GgufMatrix take(const TensorPlace& place, std::size_t part, std::size_t rows,
+                  std::size_t columns) {
+    const std::string& name = place.names[0];
     const auto found = file_.tensors.find(name);
     if (found == file_.tensors.end()) {
       fail(ErrorCode::corrupt,
@@ -107,41 +107,31 @@ class GgufSource final : public WeightSource {
     }
     const GgufTensor& tensor = found->second;
     const std::string where = format_text("{}: tensor {}", tensor.file, quote(name));
-    if (tensor.shape != shape) {
+    const std::size_t all_rows = std::max(place.fused_rows, rows);
+    std::vector shape{all_rows, columns};
+    if (all_rows == 1) shape = {columns};
+    if (place.stack != 0) shape.insert(shape.begin(), place.stack);
+    // The converter folds some vectors into two dimensions.
+    const bool folded = shape.size() == 1 && tensor.shape.size() == 2 &&
+                        tensor.shape[0] * tensor.shape[1] == columns;
+    if (tensor.shape != shape && !folded) {
       fail(ErrorCode::corrupt, "{}: the metadata calls for the shape {}, found {}", where,
            shape_text(shape), shape_text(tensor.shape));
     }
     if (tensor.type == nullptr) refuse_gguf_type(tensor.type_id, where);
     taken_.insert(name);
-    return tensor;
+    GgufMatrix matrix{.type = tensor.type, .rows = rows, .columns = columns, .run = place.run};
+    const std::size_t first = (place.stack != 0 ? part * all_rows : 0) + place.first_row;
+    const std::size_t row_bytes = tensor.type->row_bytes(columns);
+    matrix.stored = tensor.data.slice(tensor.data.bytes.subspan(
+        first * row_bytes, (matrix.stored_row(rows - 1) + 1) * row_bytes));
+    return matrix;
   }
 
-  TensorPlace locate(const TensorId& id) const {
-    const auto name = [&](std::string_view part) {
-      return format_text("{}{}.{}", id.layer ? format_text("blk.{}.", *id.layer) : "", part,
-                         id.bias ? "bias" : "weight");
-    };
-    const auto role = std::find_if(gguf_roles.begin(), gguf_roles.end(),
-                                   [&](const auto& entry) { return entry.first == id.role; });
-    if (role == gguf_roles.end()) fail(ErrorCode::internal, "GGUF has no name for {}", id.name());
-    TensorPlace place{{name(role->second)}};
-    const std::optional<Sublayer> fed = sublayer_fed_by(id.role);
-    if (fed == Sublayer::mixer && file_.tensors.contains(name("attn_qkv"))) {
-      place.names = {name("attn_qkv")};
-      fuse_qkv(place, id, model_.config);
-    } else if (fed == Sublayer::ffn && model_.config.family == "phi3") {
-      place.names = {name("ffn_up")};
-      fuse_gate_up(place, id, model_.config);
-    }
-    return place;
-  }
-
-  /// The value of `GgufMatrix::interleaved`. The converter reorders the queries and keys of these
-  /// families, so that RoPE's pairs are neighbours.
+  /// The value of `GgufMatrix::interleaved`.
   std::size_t interleaved(const TensorId& id) const {
-    const std::string& family = model_.config.family;
     if (!id.layer || (id.role != "query" && id.role != "key")) return 0;
-    if (family != "llama" && family != "smollm3" && family != "granite") return 0;
+    if (!find_gguf_architecture(file_).interleaved) return 0;
     return model_.config.layers[*id.layer].attention.head_size;
   }
 
@@ -159,9 +149,14 @@ class GgufSource final : public WeightSource {
 };
 
 std::vector<GgufMatrix> read_gguf_model(ModelImpl& model, const Gguf& file, bool decode) {
+  if (file.tensors.empty()) {
+    fail(ErrorCode::unsupported,
+         "{}: this file holds a vocabulary only. It can tokenize; to run, use a file with weights",
+         file.name);
+  }
   GgufSource source(model, file, decode);
   model.config = read_gguf_config(file, [&](const std::string& name, std::size_t size) {
-    return source.take_vector(name, size);
+    return source.take_floats({{name}}, {}, size, 1);
   });
   model.weights = load_weights(model.config, source);
   source.require_all_taken();
@@ -173,10 +168,6 @@ std::vector<GgufMatrix> read_gguf_model(ModelImpl& model, const Gguf& file, bool
 }
 
 }  // namespace
-
-const std::byte* GgufMatrix::row(std::size_t index) const noexcept {
-  return stored.bytes.data() + interleaved_index(index, interleaved) * type->row_bytes(columns);
-}
 
 std::vector<GgufMatrix> index_gguf(ModelImpl& model, const Gguf& file) {
   return read_gguf_model(model, file, false);

@@ -90,9 +90,7 @@ WeightCount count_weights(const ModelImpl& model) {
   std::set<const float*> factors;  // Matrices with one input share them.
   const auto add = [&](const TensorId& id, std::size_t weights) {
     count.parameters += weights;
-    if (!id.part || (id.layer && *id.part < model.config.layers[*id.layer].experts.used)) {
-      count.active_parameters += weights;
-    }
+    if (is_active(id, model.config)) count.active_parameters += weights;
   };
   for (const auto& [id, matrix, stored] : model.matrices) {
     const std::size_t weights = matrix.rows * matrix.columns;
@@ -109,6 +107,16 @@ WeightCount count_weights(const ModelImpl& model) {
     count.bytes += named.values.size_bytes();
   }
   return count;
+}
+
+void check_float_source(const std::filesystem::path& path, const ModelOptions& options) {
+  make_model(display(path), options, [&](ModelImpl& model) {
+    if (is_gguf(path)) {
+      index_gguf(model, open_gguf(path, true));
+    } else {
+      index_folder(model, path);
+    }
+  });
 }
 
 Model::Model(std::shared_ptr<const ModelImpl> impl) noexcept : impl_(std::move(impl)) {}

@@ -12,6 +12,7 @@
 #include "format/dw_file.hpp"
 #include "format/safetensors.hpp"
 #include "model/generation_config.hpp"
+#include "model/gguf_matrix.hpp"
 #include "model/weights.hpp"
 
 namespace drywood {
@@ -53,6 +54,11 @@ struct WeightCount {
   std::uint64_t bytes = 0;              ///< Scales, column factors and norms included.
 };
 
+/// Whether a tensor counts for `ModelInfo::active_parameters`.
+inline bool is_active(const TensorId& id, const ModelConfig& config) noexcept {
+  return !id.part || (id.layer && *id.part < config.layers[*id.layer].experts.used);
+}
+
 /// Reads only formats and shapes, so it also serves the plan of a file.
 WeightCount count_weights(const ModelImpl& model);
 
@@ -69,8 +75,16 @@ SharedBytes decode_rows(std::size_t rows, std::size_t columns, const RowDecoder&
 void load_folder(ModelImpl& model, const std::filesystem::path& folder, bool map);
 void load_dw(ModelImpl& model, const SharedBytes& bytes, const std::filesystem::path& path = {});
 
-/// As `load_folder`, but copies no matrix into memory: one that no view describes has no data. The
-/// result reads each of `model.matrices`.
-std::vector<RowDecoder> index_folder(ModelImpl& model, const std::filesystem::path& folder);
+/// For each of `ModelImpl::matrices`, how to read it and how the folder stores it.
+struct FolderIndex {
+  std::vector<RowDecoder> decoders;
+  std::vector<GgufMatrix> blocks;
+};
+
+/// As `load_folder`, but copies no matrix into memory: one that no view describes has no data.
+FolderIndex index_folder(ModelImpl& model, const std::filesystem::path& folder);
+
+/// Throws where `Model::open` would fail on this folder or GGUF file, but decodes no matrix.
+void check_float_source(const std::filesystem::path& path, const ModelOptions& options);
 
 }  // namespace drywood

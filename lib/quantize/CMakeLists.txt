@@ -1,3 +1,4 @@
+drywood_compact_sources(source_checks.cpp)
 drywood_sources(builtin_more_prose.cpp builtin_prose.cpp builtin_tasks.cpp calibration.cpp
                 calibration_text.cpp checkpoint_folder.cpp conditioning.cpp distillation.cpp
                 divergence.cpp feedback_rounding.cpp float_matrix.cpp float_model.cpp hessian.cpp

@@ -41,7 +41,12 @@ FloatModel::FloatModel(const std::filesystem::path& source) {
   } else if (std::error_code ignored; std::filesystem::is_directory(source, ignored)) {
     auto indexed = std::make_shared<ModelImpl>();
     indexed->name = display(source);
-    decoders_ = index_folder(*indexed, source);
+    FolderIndex index = index_folder(*indexed, source);
+    decoders_ = std::move(index.decoders);
+    if (std::ranges::any_of(index.blocks,
+                            [](const GgufMatrix& m) { return m.type->quantized(); })) {
+      gguf_ = std::move(index.blocks);
+    }
     model_ = std::move(indexed);
   } else {
     const Model opened = unwrap(Model::open(source));
@@ -93,6 +98,7 @@ void FloatModel::read_row(std::size_t index, std::size_t row, float* out) const 
 void FloatModel::release(std::size_t index) const {
   const SharedBytes& stored = model_->matrices[index].stored;
   stored.release(stored.bytes);
+  if (!gguf_.empty()) gguf_[index].exponents.release(gguf_[index].exponents.bytes);
 }
 
 FloatMatrix FloatModel::read(const TensorId& id) const {

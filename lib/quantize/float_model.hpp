@@ -58,8 +58,8 @@ class FloatModel {
   /// Of its matrices, only the shapes and biases may be used. It may have no `info`.
   const ModelImpl& model() const noexcept { return *model_; }
   const ModelConfig& config() const noexcept { return model_->config; }
-  /// How a GGUF file stores each of `model().matrices`. Empty for a folder.
-  /// So it is after `merge_adapter`, since the weights are then no longer the file's.
+  /// How a GGUF file or an MXFP4 folder stores each of `model().matrices`. It is empty for other
+  /// folders, and after `merge_adapter`, since the weights are then no longer the file's.
   std::span<const GgufMatrix> gguf() const noexcept {
     return adapter_.empty() ? gguf_ : std::span<const GgufMatrix>();
   }

@@ -178,6 +178,34 @@ bool keeps_codes(const GgufType& type, const Matrix& target) {
          target.group_offsets == form.group_offsets && target.column_factors == nullptr;
 }
 
+bool has_inexact_rows(const GgufMatrix& source, bool superblocks) {
+  const std::size_t groups = source.columns / group_size;
+  const std::size_t per_unit = superblocks ? codec::superblock_groups : groups;
+  const auto spread = [&](std::size_t row, std::size_t first, std::size_t count, bool skips_zeros) {
+    int lowest = 255;
+    int highest = 0;
+    for (std::size_t g = first; g < std::min(first + count, groups); ++g) {
+      const auto is_zero = [&](std::int8_t code) { return source.type->value(code) == 0; };
+      if (skips_zeros && std::ranges::all_of(source.group(row, g).codes, is_zero)) continue;
+      lowest = std::min(lowest, source.exponent(row, g));
+      highest = std::max(highest, source.exponent(row, g));
+    }
+    return highest - lowest;
+  };
+  // The codes are read only where the exponents alone do not settle it.
+  const auto exceeds = [&](std::size_t row, std::size_t first, std::size_t count, int most) {
+    return spread(row, first, count, false) > most && spread(row, first, count, true) > most;
+  };
+  // Multiples reach from -1 to -128, and the units of superblocks from 2^14 down to 2^-24.
+  for (std::size_t row = 0; row < source.rows; ++row) {
+    if (superblocks && exceeds(row, 0, groups, 38)) return true;
+    for (std::size_t first = 0; first < groups; first += per_unit) {
+      if (exceeds(row, first, per_unit, 7)) return true;
+    }
+  }
+  return false;
+}
+
 void copy_codes(const GgufMatrix& source, std::size_t from, const Matrix& target,
                 const codec::TileWriter& writer, std::size_t to) {
   const GgufType& type = *source.type;
@@ -192,7 +220,7 @@ void copy_codes(const GgufMatrix& source, std::size_t from, const Matrix& target
   std::vector<float> wanted_scales;
   std::vector<float> wanted_offsets;
   for (std::size_t g = 0; g < groups; ++g) {
-    GgufGroup group = type.group(source.row(from), g);
+    GgufGroup group = source.group(from, g);
     if (same_scales) {
       scales.add(group.scale);
     } else {

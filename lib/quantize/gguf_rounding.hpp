@@ -4,7 +4,7 @@
 #include <span>
 
 #include "codec/tile_writer.hpp"
-#include "model/gguf_model.hpp"
+#include "model/gguf_matrix.hpp"
 
 namespace drywood {
 
@@ -18,6 +18,10 @@ Matrix form_that_keeps_codes(const GgufType& type, bool superblocks = false);
 
 /// Whether `target` has such a form.
 bool keeps_codes(const GgufType& type, const Matrix& target);
+
+/// For MXFP4: whether the scales of some row lie too far apart for such a form to hold them
+/// exactly.
+bool has_inexact_rows(const GgufMatrix& source, bool superblocks);
 
 /// Row `from` of `source` becomes row `to` of such a target.
 void copy_codes(const GgufMatrix& source, std::size_t from, const Matrix& target,

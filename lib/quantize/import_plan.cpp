@@ -50,7 +50,7 @@ double inherited_error(const GgufMatrix& source, std::size_t row) {
   const auto gaps = type.table != nullptr ? table_gaps(type) : std::array<double, 16>{};
   double sum = 0;
   for (std::size_t g = 0; g < source.columns / GgufGroup::size; ++g) {
-    const GgufGroup group = type.group(source.row(row), g);
+    const GgufGroup group = source.group(row, g);
     for (std::size_t i = 0; i < GgufGroup::size; ++i) {
       const double gap =
           type.table != nullptr ? gaps[static_cast<std::uint8_t>(group.codes[i])] : 1;
@@ -69,13 +69,14 @@ struct ImportChoice {
   int bits() const noexcept { return codec::format_bits(target.format); }
 };
 
-/// Tries the form of `target` on some rows.
-ImportChoice try_form(const FloatModel& model, std::size_t index, Matrix target) {
+/// Tries the form of `target` on up to `rows` rows.
+ImportChoice try_form(const FloatModel& model, std::size_t index, Matrix target,
+                      std::size_t rows = sampled_rows) {
   const GgufMatrix& source = model.gguf()[index];
   target.rows = source.rows;
   target.columns = source.columns;
   ImportChoice choice{target, {}};
-  target.rows = std::min(sampled_rows, source.rows);
+  target.rows = std::min(rows, source.rows);
   const Buffer tiles(codec::tile_bytes(target));
   codec::attach_tiles(target, tiles.data());
   const MatrixRounder rounder(model, index, target, tiles.data());
@@ -89,7 +90,7 @@ ImportChoice try_form(const FloatModel& model, std::size_t index, Matrix target)
     const std::size_t from =
         (to * source.rows + to * 7919 % (source.rows - target.rows + 1)) / target.rows;
     rounder.round_row(from, to);
-    source.decode_row(from, before.data());
+    model.read_row(index, from, before.data());
     codec::decode_row(target, to, after.data());
     for (std::size_t i = 0; i < source.columns; ++i) {
       const double error = double{after[i]} - before[i];
@@ -102,22 +103,32 @@ ImportChoice try_form(const FloatModel& model, std::size_t index, Matrix target)
 }
 
 ImportChoice smallest_adequate(const FloatModel& model, std::size_t index) {
-  const GgufType& type = *model.gguf()[index].type;
+  const GgufMatrix& source = model.gguf()[index];
+  const GgufType& type = *source.type;
   // Superblocks mend a row whose scales are too far apart for one byte each.
   for (const bool superblocks : {false, true}) {
     if (!can_keep_codes(type)) break;
-    const ImportChoice choice = try_form(model, index, form_that_keeps_codes(type, superblocks));
+    // A model in MXFP4 was trained on those very weights, so every row is checked. One that cannot
+    // be exact must show in the report, which a sample might miss.
+    const bool inexact = type.id == gguf_mxfp4 && has_inexact_rows(source, superblocks);
+    if (inexact && !superblocks) continue;
+    const ImportChoice choice = try_form(model, index, form_that_keeps_codes(type, superblocks),
+                                         inexact ? source.rows : sampled_rows);
     if (choice.loss.within_allowance()) return choice;
   }
   return try_form(model, index, {.format = WeightFormat::int8});
 }
 
-/// Matrices that read one input are computed together only if they have the same span.
+/// Matrices that read one input are computed together only if they have the same span, and so are
+/// the down projections of a layer's experts.
 void share_spans(std::span<NamedMatrix> matrices) {
-  std::map<std::pair<std::size_t, Sublayer>, std::vector<Matrix*>> readers;
+  std::map<std::tuple<std::size_t, std::optional<Sublayer>, bool>, std::vector<Matrix*>> readers;
   for (NamedMatrix& named : matrices) {
     const std::optional<Sublayer> fed = sublayer_fed_by(named.id.role);
-    if (fed && named.id.layer) readers[{*named.id.layer, *fed}].push_back(&named.matrix);
+    const bool expert = named.id.part.has_value();
+    if (named.id.layer && (fed || expert)) {
+      readers[{*named.id.layer, fed, expert}].push_back(&named.matrix);
+    }
   }
   for (const auto& [input, together] : readers) {
     const std::size_t longest = std::ranges::max(together, {}, &Matrix::span)->span;
@@ -138,7 +149,7 @@ std::vector<Conversion> summarize_import(std::span<const GgufMatrix> sources,
     entry.codes_kept = keeps_codes(*source.type, choice.target);
     entry.lossy = choice.lossy;
     ++entry.matrices;
-    entry.source_bytes += source.stored.bytes.size();
+    entry.source_bytes += source.rows * source.type->row_bytes(source.columns);
     entry.bytes += codec::tile_bytes(choice.target);
     loss.weights += choice.loss.weights;
     loss.added += choice.loss.added;

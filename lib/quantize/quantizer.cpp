@@ -6,7 +6,6 @@
 #include "base/access.hpp"
 #include "base/thread_pool.hpp"
 #include "model/dw_model.hpp"
-#include "model/family.hpp"
 #include "quantize/checkpoint_folder.hpp"
 #include "quantize/import_plan.hpp"
 #include "quantize/round_model.hpp"
@@ -137,14 +136,6 @@ QuantizeReport quantize_with_text(const FloatModel& source, const std::filesyste
 }  // namespace
 
 Quantizer::Quantizer(QuantizeOptions options) noexcept : options_(std::move(options)) {}
-
-Status Quantizer::check_config(const std::filesystem::path& config_json) {
-  return guard([&] {
-    const FloatMode mode;
-    const Json json = read_json_file(config_json);
-    read_model_config(JsonField(json, display(config_json)));
-  });
-}
 
 Result<QuantizeReport> Quantizer::run(const std::filesystem::path& source,
                                       const std::filesystem::path& output) const {

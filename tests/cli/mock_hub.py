@@ -1,5 +1,6 @@
 """A Hugging Face hub on loopback, with one repository and a separate host for large files."""
 
+import contextlib
 import hashlib
 import json
 import ssl
@@ -90,7 +91,8 @@ class Handler(BaseHTTPRequestHandler):
         for name, value in ({"Content_Length": str(len(body))} | headers).items():
             self.send_header(name.replace("_", "-"), value)
         self.end_headers()
-        self.wfile.write(body)
+        with contextlib.suppress(ConnectionError):  # A client may want only the start.
+            self.wfile.write(body)
 
     def do_GET(self) -> None:
         hub = self.hub

@@ -89,6 +89,18 @@ class Gguf(CommandTest):
         whole = self.record("info", self.files / "q4_0.gguf")
         self.assertEqual(self.record("info", path), whole)
 
+    def test_a_large_hf_file_is_judged_by_its_start(self) -> None:
+        hub = self.serve()
+        large = hub.files["q4_0.gguf"] + bytes(17 << 20)
+        hub.files = {"m.gguf": large.replace(b"llama", b"mamba")}
+        refusal = 'hf:acme/tiny/m.gguf: the architecture "mamba" is not supported'
+        self.assert_fails(self.call("pull", REPOSITORY + "/m.gguf"), refusal)
+        self.assertEqual(list(self.home.rglob("blobs/*")), [])
+        hub.files = {"m.gguf": large}
+        outcome = self.call("pull", REPOSITORY + "/m.gguf")
+        self.assertEqual(outcome.returncode, 0, outcome.stderr)
+        self.assertRegex(outcome.stderr, rb"take about 18.*a context of 2048 tokens.*That fits")
+
     def test_an_hf_file_is_downloaded_once(self) -> None:
         hub = self.serve()
         name = f"hf:{REPOSITORY}/q4_0.gguf"

@@ -5,6 +5,7 @@ import json
 import os
 import pty
 import random
+import shutil
 import signal
 import ssl
 import subprocess
@@ -113,6 +114,22 @@ class Pull(CommandTest):
         self.hub.files.update({name: name.encode() for name in names})
         snapshot = self.pull()
         self.assertEqual([(snapshot / name).read_text() for name in names], names)
+
+    def test_says_whether_the_model_fits_before_it_downloads_weights(self) -> None:
+        huge = {"hidden_size": 65536, "head_dim": 64, "intermediate_size": 1 << 20}
+        mixture = {"model_type": "granitemoe", "num_local_experts": 1024, "num_experts_per_tok": 1}
+        deep = {"hidden_size": 256, "intermediate_size": 65536, "num_hidden_layers": 64}
+        for change, words in (
+            ({}, b"That fits the memory"),
+            (huge | {"num_hidden_layers": 1024}, b"very slowly"),
+            (mixture | deep | {"num_key_value_heads": 2}, b"A token reads only about 1."),
+        ):
+            shutil.rmtree(self.cache, ignore_errors=True)
+            self.hub.files["config.json"] = json.dumps(CONFIG | change).encode()
+            outcome = self.call("pull", REPOSITORY)
+            self.assertEqual(outcome.returncode, 0, outcome.stderr)
+            self.assertIn(words, outcome.stderr.partition(b"Downloading model.safetensors")[0])
+        self.assertNotIn(b"memory", self.call("pull", REPOSITORY).stderr)
 
     def test_checks_the_config_before_it_downloads_weights(self) -> None:
         for change, words in (

@@ -6,5 +6,6 @@ add_executable(make_tiny_gguf make_tiny_gguf.cpp)
 drywood_target_defaults(make_tiny_gguf)
 target_link_libraries(make_tiny_gguf PRIVATE drywood_tiny_gguf)
 
-drywood_test(gguf container_test.cpp import_test.cpp vocabulary_test.cpp)
+drywood_test(gguf container_test.cpp converted_test.cpp import_test.cpp
+  quantized_folder_test.cpp vocabulary_test.cpp)
 target_link_libraries(test_gguf PRIVATE drywood_tiny_gguf)

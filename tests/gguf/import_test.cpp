@@ -5,6 +5,7 @@
 #include "base/exact_math.hpp"
 #include "codec/weights.hpp"
 #include "drywood/quantizer.hpp"
+#include "gguf/imports.hpp"
 #include "gguf/tiny_gguf.hpp"
 #include "model/gguf_model.hpp"
 #include "support/files.hpp"
@@ -18,29 +19,6 @@ namespace {
 
 using Edit = std::function<void(GgufWriter&)>;
 
-double relative_miss(const std::vector<float>& found, const std::vector<float>& wanted) {
-  REQUIRE(found.size() == wanted.size());
-  double error = 0;
-  double size = 0;
-  for (std::size_t i = 0; i < wanted.size(); ++i) {
-    const double miss = double{found[i]} - wanted[i];
-    error += miss * miss;
-    size += double{wanted[i]} * wanted[i];
-  }
-  return std::sqrt(error / size);
-}
-
-std::vector<float> all_weights(const Model& model) {
-  std::vector<float> weights;
-  for (const NamedMatrix& named : Access::impl(model)->matrices) {
-    for (std::size_t row = 0; row < named.matrix.rows; ++row) {
-      weights.resize(weights.size() + named.matrix.columns);
-      codec::decode_row(named.matrix, row, &weights[weights.size() - named.matrix.columns]);
-    }
-  }
-  return weights;
-}
-
 GgufWriter::Tensor float_tensor(std::size_t size, const std::function<double(double)>& value) {
   GgufWriter::Tensor tensor{{size}, 0, {}};
   for (std::size_t i = 0; i < size; ++i) {
@@ -48,20 +26,6 @@ GgufWriter::Tensor float_tensor(std::size_t size, const std::function<double(dou
   }
   return tensor;
 }
-
-/// A GGUF file on disk, and what importing makes of it.
-struct GgufOnDisk {
-  explicit GgufOnDisk(const GgufWriter& file) { write_file(path, file.bytes()); }
-
-  Result<QuantizeReport> import(QuantizeOptions options = {.threads = 1}) const {
-    if (options.effort == Effort::balanced) options.effort = Effort::fast;
-    return Quantizer(std::move(options)).run(path, output);
-  }
-
-  TempDir folder;
-  std::filesystem::path path = folder / "m.gguf";
-  std::filesystem::path output = folder / "m.dw";
-};
 
 struct FamilyCase {
   TinyConfig config;
@@ -382,7 +346,8 @@ TEST_CASE("What is not a supported, whole model is refused by name") {
       {set("llama.attention.head_count", 0), corrupt, "llama.attention.head_count"},
       {set("llama.attention.head_count_kv", 3), corrupt, "not a multiple"},
       {set("llama.attention.head_count_kv", std::vector{0}), corrupt, "head_count_kv"},
-      {set("general.architecture", "granitehybrid"), unsupported, "\"granitehybrid\" is not"},
+      {set("general.architecture", "nemotron_h"), unsupported, "\"nemotron_h\" is not"},
+      {set("prism.hadamard.version", 1), unsupported, "prism.hadamard.version"},
       {set("llama.rope.freq_base", NAN), corrupt, "llama.rope.freq_base"},
       {set("llama.block_count", 2), corrupt, "blk.1.attn_norm.weight"},
       {set("llama.feed_forward_length", 128), corrupt, "[128, 256], found [256, 256]"},

@@ -15,10 +15,10 @@ import gguf
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 TEXT = "We'RE aB it's 12345,x!\n\n  (a|b) हिंदी 漢字。\t+=/\r\n ok  "
-# Not tekken or gpt-4o, whose classes of letters llama.cpp only approximates.
+# Not tekken, pixtral or gpt-4o, whose classes of letters llama.cpp only approximates.
 NAMES = """gpt-2 a.x-4.0 granite-docling mellum trillion olmo smollm refact starcoder exaone
 minerva-7b dbrx qwen2 deepseek-r1-qwen megrez kormo qwen35 llama-bpe llama3 llama-v3 falcon3 lfm2
-midm-2.0 pixtral smaug-bpe seed-coder poro-chat viking deepseek-coder"""
+midm-2.0 smaug-bpe seed-coder poro-chat viking deepseek-coder"""
 
 
 def piece_sizes(program: str, name: str) -> str:

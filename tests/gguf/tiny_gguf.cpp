@@ -7,7 +7,6 @@
 #include "format/gguf_types.hpp"
 #include "model/model_impl.hpp"
 #include "support/files.hpp"
-#include "support/random.hpp"
 #include "support/tiny_model.hpp"
 #include "tokenizer/unicode.hpp"
 
@@ -58,19 +57,6 @@ void add_rows(GgufWriter& file, const ModelConfig& config, const TensorId& id, c
   }
 }
 
-void add_byte_vocabulary(GgufWriter& file) {
-  std::vector<std::string> tokens{"<|endoftext|>", "<|im_start|>", "<|im_end|>"};
-  std::vector<int> kinds(tokens.size(), 3);
-  for (int byte = 0; byte < 256; ++byte) {
-    append_byte_spelling(tokens.emplace_back(), std::string(1, static_cast<char>(byte)));
-    kinds.push_back(1);
-  }
-  file.set("tokenizer.ggml.model", "gpt2").set("tokenizer.ggml.pre", "gpt-2");
-  file.set("tokenizer.ggml.tokens", tokens).set("tokenizer.ggml.token_type", kinds);
-  file.set("tokenizer.ggml.merges", std::vector<std::string>{});
-  file.set("tokenizer.ggml.eos_token_id", 2);
-}
-
 /// Random bytes, but for the halves: these make the weights small and centred.
 std::string random_block(const GgufType& type, Random& random) {
   std::string block(type.block_bytes, '\0');
@@ -98,6 +84,28 @@ std::string random_block(const GgufType& type, Random& random) {
 }
 
 }  // namespace
+
+void add_byte_vocabulary(GgufWriter& file) {
+  std::vector<std::string> tokens{"<|endoftext|>", "<|im_start|>", "<|im_end|>"};
+  std::vector<int> kinds(tokens.size(), 3);
+  for (int byte = 0; byte < 256; ++byte) {
+    append_byte_spelling(tokens.emplace_back(), std::string(1, static_cast<char>(byte)));
+    kinds.push_back(1);
+  }
+  file.set("tokenizer.ggml.model", "gpt2").set("tokenizer.ggml.pre", "gpt-2");
+  file.set("tokenizer.ggml.tokens", tokens).set("tokenizer.ggml.token_type", kinds);
+  file.set("tokenizer.ggml.merges", std::vector<std::string>{});
+  file.set("tokenizer.ggml.eos_token_id", 2);
+}
+
+void fill_with_blocks(GgufWriter::Tensor& tensor, std::uint32_t type_id, Random& random) {
+  const GgufType& type = *find_gguf_type(type_id);
+  std::size_t weights = 1;
+  for (const std::size_t length : tensor.shape) weights *= length;
+  tensor.type = type_id;
+  tensor.data.clear();
+  while (tensor.data.size() < type.row_bytes(weights)) tensor.data += random_block(type, random);
+}
 
 GgufWriter gguf_from_folder(const std::filesystem::path& folder) {
   const Model opened = unwrap(Model::open(folder));
@@ -132,16 +140,9 @@ GgufWriter random_block_model(std::uint32_t type_id, std::size_t ffn) {
   write_tiny_model(folder.path(),
                    {.layers = 1, .hidden = 256, .ffn = ffn, .heads = 8, .tied = true});
   GgufWriter file = gguf_from_folder(folder.path());
-  const GgufType& type = *find_gguf_type(type_id);
   Random random(type_id);
   for (auto& entry : file.tensors) {
-    GgufWriter::Tensor& tensor = entry.second;
-    if (tensor.shape.size() != 2) continue;
-    tensor.type = type_id;
-    tensor.data.clear();
-    while (tensor.data.size() < tensor.shape[0] * type.row_bytes(tensor.shape[1])) {
-      tensor.data += random_block(type, random);
-    }
+    if (entry.second.shape.size() == 2) fill_with_blocks(entry.second, type_id, random);
   }
   return file;
 }

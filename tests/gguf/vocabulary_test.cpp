@@ -115,7 +115,7 @@ TEST_CASE("Each pre-tokenizer cuts a text where llama.cpp does") {
   GgufWriter file;
   file.set("tokenizer.ggml.model", "gpt2").set("tokenizer.ggml.tokens", tokens);
   file.set("tokenizer.ggml.merges", merges);
-  REQUIRE(golden["sizes"].object().size() == 29);
+  REQUIRE(golden["sizes"].object().size() == 28);
   for (const auto& [name, expected] : golden["sizes"].members()) {
     std::string found;
     for (const Token id :
@@ -127,6 +127,16 @@ TEST_CASE("Each pre-tokenizer cuts a text where llama.cpp does") {
     INFO(name);
     CHECK(found == expected.string());
   }
+}
+
+TEST_CASE("Granite 3 leaves the space before a digit apart, though its files say refact") {
+  GgufWriter file;
+  file.set("tokenizer.ggml.model", "gpt2").set("tokenizer.ggml.pre", "refact");
+  file.set("tokenizer.ggml.tokens", Strings{"Ġ", "1", "ĠĠ"});
+  file.set("tokenizer.ggml.merges", Strings{"Ġ Ġ"});
+  CHECK(unwrap(unwrap(tokenizer_of(file)).encode("  1")) == Ids{2, 1});
+  file.set("general.architecture", "granitemoe");
+  CHECK(unwrap(unwrap(tokenizer_of(file)).encode("  1")) == Ids{0, 0, 1});
 }
 
 TEST_CASE("Gemma 4's vocabulary merges by its list, and adds no space") {

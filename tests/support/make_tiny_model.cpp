@@ -4,15 +4,16 @@
 #include "support/tiny_model.hpp"
 
 int main(int argc, char** argv) {
-  if (argc != 2 && argc != 3) {
-    std::cerr << "usage: make_tiny_model FOLDER [VARIANT]\nvariants:";
+  if (argc < 2 || argc > 4) {
+    std::cerr << "usage: make_tiny_model FOLDER [VARIANT [MORE_CONFIG]]\nvariants:";
     for (const std::string& name : drywood::test::tiny_variant_names()) std::cerr << ' ' << name;
     std::cerr << '\n';
     return 2;
   }
   try {
-    drywood::test::write_tiny_model(argv[1],
-                                    drywood::test::tiny_variant(argc == 3 ? argv[2] : "plain"));
+    drywood::test::TinyConfig config = drywood::test::tiny_variant(argc > 2 ? argv[2] : "plain");
+    if (argc > 3) config.extra += argv[3];
+    drywood::test::write_tiny_model(argv[1], config);
   } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';
     return 1;

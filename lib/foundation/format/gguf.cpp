@@ -147,8 +147,12 @@ GgufList read_gguf_list(GgufCursor& cursor, const SharedBytes& file, std::string
           file.slice(file.bytes.subspan(start, cursor.position() - start))};
 }
 
-void read_gguf_metadata(GgufCursor& cursor, std::size_t count, const SharedBytes& file, Gguf& out) {
-  Json::Object values;
+/// Reads all that comes before the tensors, and returns their number.
+std::size_t read_gguf_metadata(GgufCursor& cursor, const SharedBytes& file, Gguf& out) {
+  out.metadata = Json::Object{};
+  check_gguf_version(cursor, as_text(file.bytes), out.name);
+  const std::size_t tensors = cursor.count(max_tensors, "tensors");
+  const std::size_t count = cursor.count(max_gguf_keys, "keys");
   std::set<std::string_view> seen;
   for (std::size_t i = 0; i < count; ++i) {
     const std::string_view key = cursor.text();
@@ -157,12 +161,12 @@ void read_gguf_metadata(GgufCursor& cursor, std::size_t count, const SharedBytes
     }
     if (const ValueType type = cursor.type(key); type == ValueType::list) {
       out.lists.emplace(key, read_gguf_list(cursor, file, out.name, key));
-      values.emplace_back(key, Json::Array{});
+      out.metadata.add(key, Json::Array{});
     } else {
-      values.emplace_back(key, cursor.scalar(type));
+      out.metadata.add(key, cursor.scalar(type));
     }
   }
-  out.metadata = std::move(values);
+  return tensors;
 }
 
 /// Where a tensor lies, counted from the start of the data.
@@ -286,12 +290,9 @@ std::vector<double> Gguf::numbers(std::string_view key) const {
 
 Gguf parse_gguf(const SharedBytes& file, const std::string& name) {
   GgufCursor cursor(file.bytes, name);
-  check_gguf_version(cursor, as_text(file.bytes), name);
-  const std::size_t tensor_count = cursor.count(max_tensors, "tensors");
-  const std::size_t key_count = cursor.count(max_gguf_keys, "keys");
   Gguf result;
   result.name = name;
-  read_gguf_metadata(cursor, key_count, file, result);
+  const std::size_t tensor_count = read_gguf_metadata(cursor, file, result);
 
   const JsonField given = result["general.alignment"];
   const std::size_t alignment = given ? given.integer(1, max_gguf_alignment) : 32;
@@ -301,6 +302,14 @@ Gguf parse_gguf(const SharedBytes& file, const std::string& name) {
     extents.push_back(read_gguf_tensor(cursor, alignment, result));
   }
   place_gguf_tensors(std::move(extents), round_up(cursor.position(), alignment), file, name);
+  return result;
+}
+
+Gguf parse_gguf_start(const SharedBytes& start, const std::string& name) {
+  GgufCursor cursor(start.bytes, name);
+  Gguf result;
+  result.name = name;
+  static_cast<void>(guard([&] { read_gguf_metadata(cursor, start, result); }));
   return result;
 }
 

@@ -48,6 +48,9 @@ struct Gguf {
 /// and reads none of their bytes.
 Gguf parse_gguf(const SharedBytes& file, const std::string& name);
 
+/// As many of the keys as the first bytes of a file hold, and no tensors. It never fails on them.
+Gguf parse_gguf_start(const SharedBytes& start, const std::string& name);
+
 /// Whether `path` is a file that begins as GGUF does, or is named so.
 bool is_gguf(const std::filesystem::path& path);
 

@@ -13,9 +13,6 @@ namespace {
 
 using Block = const std::uint8_t*;
 
-constexpr std::uint32_t gguf_f32 = 0;
-constexpr std::uint32_t gguf_f16 = 1;
-
 constexpr GgufType::Table counting_table{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
 constexpr GgufType::Table q3_table{-4, -3, -2, -1, 0, 1, 2, 3};
 constexpr GgufType::Table even_table{-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 7};
@@ -203,7 +200,7 @@ GgufGroup unpack_mxfp4(Block block, std::size_t) noexcept {
 constexpr std::array<GgufType, 18> gguf_types{{
     {gguf_f32, "F32", 1, 4},
     {gguf_f16, "F16", 1, 2},
-    {30, "BF16", 1, 2},
+    {gguf_bf16, "BF16", 1, 2},
     {8, "Q8_0", 32, 34, unpack_8_0, 8},
     {2, "Q4_0", 32, 18, unpack_4_0, 4, &even_table},
     {3, "Q4_1", 32, 20, unpack_4_1, 4, &counting_table, true},
@@ -218,7 +215,7 @@ constexpr std::array<GgufType, 18> gguf_types{{
     {21, "IQ3_S", 256, 110, unpack_3_s, 4, &iq3_s_table},
     {20, "IQ4_NL", 32, 18, unpack_4_0, 4, &iq4_table},
     {23, "IQ4_XS", 256, 136, unpack_4_xs, 4, &iq4_table},
-    {39, "MXFP4", 32, 17, unpack_mxfp4, 4, &mxfp4_table},
+    {gguf_mxfp4, "MXFP4", 32, 17, unpack_mxfp4, 4, &mxfp4_table},
 }};
 
 constexpr std::array<std::pair<std::uint32_t, std::string_view>, 17> other_gguf_types{{
@@ -260,11 +257,14 @@ void GgufType::decode(const std::byte* row, std::span<float> out) const noexcept
     return;
   }
   for (std::size_t first = 0; first < out.size(); first += GgufGroup::size) {
-    const GgufGroup part = group(row, first / GgufGroup::size);
-    for (std::size_t j = 0; j < GgufGroup::size; ++j) {
-      out[first + j] =
-          part.scale.at(j / 16) * static_cast<float>(value(part.codes[j])) + part.offset.at(j / 16);
-    }
+    decode(group(row, first / GgufGroup::size), &out[first]);
+  }
+}
+
+void GgufType::decode(const GgufGroup& group, float* out) const noexcept {
+  for (std::size_t j = 0; j < GgufGroup::size; ++j) {
+    out[j] = group.scale.at(j / 16) * static_cast<float>(value(group.codes[j])) +
+             group.offset.at(j / 16);
   }
 }
 

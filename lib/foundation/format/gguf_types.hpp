@@ -28,6 +28,12 @@ struct GgufGroup {
   Term offset{};
 };
 
+// The ids of the types that safetensors files have too.
+constexpr std::uint32_t gguf_f32 = 0;
+constexpr std::uint32_t gguf_f16 = 1;
+constexpr std::uint32_t gguf_bf16 = 30;
+constexpr std::uint32_t gguf_mxfp4 = 39;
+
 struct GgufType {
   using Table = std::array<std::int8_t, 16>;
 
@@ -54,6 +60,7 @@ struct GgufType {
   GgufGroup group(const std::byte* row, std::size_t index) const noexcept;
   /// The first `out.size()` weights of a row, which must be whole blocks.
   void decode(const std::byte* row, std::span<float> out) const noexcept;
+  void decode(const GgufGroup& group, float* out) const noexcept;
 };
 
 /// Null for a type that is not supported.

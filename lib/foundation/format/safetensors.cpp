@@ -21,7 +21,7 @@ constexpr std::size_t max_extent = std::numeric_limits<std::size_t>::max() / 2;
 std::optional<std::size_t> element_bytes(std::string_view dtype) {
   if (dtype == "F32") return 4;
   if (dtype == "F16" || dtype == "BF16") return 2;
-  if (dtype == "U8") return 1;
+  if (dtype == "U8" || dtype == "F8_E4M3") return 1;
   return std::nullopt;
 }
 

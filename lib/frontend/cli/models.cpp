@@ -36,11 +36,10 @@ Model open_through_cache(const std::string& name, const fs::path& source, std::s
   if (model) slot.record_use();
   slot.prune();
   if (model) return *std::move(model);
-  // Refuses unsuitable options before the work. To open a GGUF file would decode all its weights.
-  if (fs::is_directory(source)) {
-    open_watched(source, options);
-    unwatch_mapped_files(weight_files(source));
-  }
+  // Refuses unsuitable options before the work.
+  watch_mapped_files(weight_files(source));
+  unwrap(Quantizer::check_source(source, options));
+  unwatch_mapped_files(weight_files(source));
 
   const SlotLock lock(slot.folder(), true);
   model = open_if_intact(entry, options);

@@ -53,8 +53,8 @@ struct Cost {
 };
 
 struct StepCost {
-  Cost layers{};  ///< The layers' matrices, with their norms, RoPE and KV writes.
-  Cost attention{};
+  Cost layers{};     ///< The layers' matrices, with their norms, RoPE and KV writes.
+  Cost attention{};  ///< With the states of recurrent layers.
   Cost head{};
   double other_ms = 0;  ///< Outside those calls: embedding, and in an engine sampling and planning.
 

@@ -37,8 +37,12 @@ class Meter : public UnfusedBackend {
 
   Status linear(const LinearOp& op) override;
   Status attention(const AttentionOp& op) override;
+  Status dense(const DenseOp& op) override;
+  Status convolve(const ConvolutionOp& op) override;
+  Status recur(const RecurrenceOp& op) override;
   Status qkv(const QkvOp& op) override;
   Status ffn(const FfnOp& op) override;
+  Status experts(const ExpertsOp& op) override;
   Status logits(const LogitsOp& op) override;
 
  private:
@@ -56,7 +60,8 @@ class Filler final : public Meter {
  public:
   using Meter::Meter;
 
-  /// During `passes()`, a layer only writes its pages. Returns the bytes written.
+  /// During `passes()`, a layer only writes its pages and zeroes its states. Returns the bytes
+  /// written.
   template <class Passes>
   KvBytes fill(const Passes& passes) {
     written_.clear();
@@ -66,21 +71,15 @@ class Filler final : public Meter {
     return written_;
   }
 
-  Status linear(const LinearOp& op) override { return filling_ ? Status() : Meter::linear(op); }
-  Status ffn(const FfnOp& op) override { return filling_ ? Status() : Meter::ffn(op); }
-  Status attention(const AttentionOp& op) override {
-    return filling_ ? Status() : Meter::attention(op);
-  }
-
-  Status qkv(const QkvOp& op) override {
-    if (!filling_) return Meter::qkv(op);
-    const KvLayer& cache = op.cache;
-    while (noise_.size() < cache.rows.size() * cache.heads * cache.head_size) {
-      noise_.push_back(std::uniform_real_distribution<float>(-1, 1)(random_));
-    }
-    written_[cache.window] += real(cache.rows.size()) * position_bytes(cache);
-    return kv_write({cache, noise_.data(), noise_.data()});
-  }
+  Status linear(const LinearOp& op) override;
+  Status kv_write(const KvWriteOp& op) override;
+  Status attention(const AttentionOp& op) override;
+  Status dense(const DenseOp& op) override;
+  Status convolve(const ConvolutionOp& op) override;
+  Status recur(const RecurrenceOp& op) override;
+  Status qkv(const QkvOp& op) override;
+  Status ffn(const FfnOp& op) override;
+  Status experts(const ExpertsOp& op) override;
 
  private:
   bool filling_ = false;

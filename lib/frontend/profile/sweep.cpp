@@ -23,9 +23,16 @@ std::size_t sweep_memory(const Model& model, const EngineOptions& engine) {
   return engine.kv_memory.value_or(std::min(wanted, limits::spare_memory()));
 }
 
-/// A grid of powers of two, and held-out shapes between its points.
-std::vector<Shape> plan_shapes(std::size_t context, std::size_t room, std::size_t page_tokens) {
-  const std::size_t longest = std::bit_floor(std::min(context, room));
+/// A grid of powers of two, and held-out shapes between its points. Memory is counted in tokens.
+std::vector<Shape> plan_shapes(const KvCacheInfo& cache, double token_bytes) {
+  const std::size_t page_tokens = cache.page_tokens;
+  const auto tokens_in = [&](std::size_t pages) {
+    return real(pages * cache.page_bytes) / token_bytes;
+  };
+  const auto state = static_cast<std::size_t>(std::ceil(tokens_in(cache.state_pages)));
+  const std::size_t room =
+      std::max(static_cast<std::size_t>(tokens_in(cache.pages)), shortest_context + state);
+  const std::size_t longest = std::bit_floor(std::min(cache.context, room - state));
   const std::size_t base = std::max(shortest_context, longest / 64);
   std::vector<Shape> shapes{{.prompt = 16, .context = shortest_context},
                             {.prompt = shortest_context, .context = shortest_context}};
@@ -45,7 +52,7 @@ std::vector<Shape> plan_shapes(std::size_t context, std::size_t room, std::size_
   }
   std::erase_if(shapes, [&](const Shape& shape) {
     const std::size_t pages = (shape.context + page_tokens - 1) / page_tokens;
-    return shape.context > longest || shape.sequences() * pages * page_tokens > room;
+    return shape.context > longest || shape.sequences() * (pages * page_tokens + state) > room;
   });
   // In this order, a round fills few pages twice.
   std::sort(shapes.begin(), shapes.end(), [](const Shape& a, const Shape& b) {
@@ -79,7 +86,11 @@ class StepRunner {
     const auto held = [&](std::size_t i) {
       return i < shape.sequences() ? shape.context - added(i) : 0;
     };
-    for (std::size_t i = 0; i < sequences_.size(); ++i) sequences_[i].truncate(held(i));
+    // The first pass after going back replays recurrent layers, so it must not be the timed one.
+    const std::size_t refilled = cache().state_pages != 0 ? 1 : 0;
+    for (std::size_t i = 0; i < sequences_.size(); ++i) {
+      sequences_[i].truncate(held(i) - std::min(held(i), refilled));
+    }
     for (std::size_t i = 0; i < sequences_.size(); ++i) {
       extend(sequences_[i], held(i) - sequences_[i].size());
     }
@@ -186,10 +197,7 @@ Sweep run_sweep(const Model& model, const ProfileOptions& options) {
   StepRunner runner(model, options.engine);
   const KvCacheInfo cache = runner.cache();
   Sweep sweep{.kv_bytes = runner.token_bytes(), .kv_type = cache.type};
-  const double token_bytes = sweep.kv_bytes_a_token();
-  const auto room = static_cast<std::size_t>(real(cache.pages * cache.page_bytes) / token_bytes);
-  const std::vector<Shape> shapes =
-      plan_shapes(cache.context, std::max(room, shortest_context), cache.page_tokens);
+  const std::vector<Shape> shapes = plan_shapes(cache, sweep.kv_bytes_a_token());
 
   // Every round takes all shapes in turn, so that a slow moment of the machine spoils none of them.
   const std::size_t turns = options.rounds * shapes.size();

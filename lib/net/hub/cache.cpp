@@ -12,6 +12,7 @@
 #include "base/strings.hpp"
 #include "drywood/quantizer.hpp"
 #include "format/json.hpp"
+#include "hub/memory_fit.hpp"
 #include "hub/repository.hpp"
 #include "os/process.hpp"
 
@@ -160,7 +161,7 @@ class CachedRepository {
     if (gguf_.empty()) {
       fetch_folder(hub, parts);
     } else {
-      fetch_gguf(hub);
+      fetch_gguf(hub, parts);
     }
     publish(hub);
     best_effort([&] { prune(hub); });
@@ -210,11 +211,10 @@ class CachedRepository {
            name_, weights_file);
     }
     const fs::path config = fetch(hub, "config.json");
-    if (const Status runnable = parts == Parts::all ? Quantizer::check_config(config) : Status();
-        !runnable) {
-      Error error = runnable.error();
-      replace_each(error.message, display(config), format_text("hf:{}/config.json", name_));
-      throw Failure(std::move(error));
+    if (parts == Parts::all) {
+      const SizeEstimate size =
+          with_name(Quantizer::check_config(config), display(config), "config.json");
+      if (!usable(parts)) reporter_.note(describe_fit(name_, size));
     }
     fetch(hub, "tokenizer.json");
     for (const char* file : optional_files) {
@@ -233,7 +233,7 @@ class CachedRepository {
     }
   }
 
-  void fetch_gguf(HubRepository& hub) {
+  void fetch_gguf(HubRepository& hub, Parts parts) {
     fs::path folder;
     for (const fs::path& step : fs::path(gguf_).parent_path()) {
       hub.list_subfolder((folder /= step).string());
@@ -245,7 +245,28 @@ class CachedRepository {
       fail(ErrorCode::not_found, "{} has no {}. {}", name_, name,
            choices.empty() ? "Check the name" : choices);
     }
+    if (parts == Parts::all && !usable(parts)) check_gguf(hub, names);
     for (const std::string& name : names) fetch(hub, name);
+  }
+
+  /// A small file arrives about as soon as its start would.
+  void check_gguf(HubRepository& hub, const std::vector<std::string>& names) const {
+    std::uint64_t bytes = 0;
+    for (const std::string& name : names) bytes += hub.file(name).size;
+    if (bytes < (std::uint64_t{16} << 20)) return;
+    const std::string start = hub.read_start(hub.file(names[0]), std::size_t{256} << 10);
+    const SizeEstimate size =
+        with_name(Quantizer::check_gguf_start(text_bytes(start), bytes), "the GGUF file", gguf_);
+    reporter_.note(describe_fit(name_, size));
+  }
+
+  /// Throws any error, which then names the repository's `file` where it said `called`.
+  SizeEstimate with_name(const Result<SizeEstimate>& size, const std::string& called,
+                         const std::string& file) const {
+    if (size) return *size;
+    Error error = size.error();
+    replace_each(error.message, called + ':', format_text("hf:{}/{}:", name_, file));
+    throw Failure(std::move(error));
   }
 
   /// Returns where the checked content is. The snapshot does not show a new file before `publish`.

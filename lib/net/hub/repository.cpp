@@ -13,7 +13,7 @@ namespace {
 constexpr std::size_t most_answer_bytes = std::size_t{32} << 20;
 constexpr int most_listing_pages = 100;
 
-struct TextSink final : HttpSink {
+struct TextSink : HttpSink {
   std::string text;
 
   std::uint64_t size() const override { return text.size(); }
@@ -23,6 +23,19 @@ struct TextSink final : HttpSink {
       fail(ErrorCode::io, "the hub's answer is larger than the limit of 32 MiB. Check HF_ENDPOINT");
     }
     text += bytes;
+  }
+};
+
+/// Ends a download once it has some bytes.
+struct StartSink final : TextSink {
+  struct Enough : std::exception {};
+
+  explicit StartSink(std::size_t size) : wanted(size) {}
+  std::size_t wanted;
+
+  void append(std::string_view bytes) override {
+    TextSink::append(bytes);
+    if (text.size() >= wanted) throw Enough();
   }
 };
 
@@ -229,6 +242,16 @@ const HubFile& HubRepository::file(const std::string& name) {
                                 http_.host(), name));
   get(file_url(name), sink);
   fail(ErrorCode::corrupt, "{}", sink.message);
+}
+
+std::string HubRepository::read_start(const HubFile& file, std::size_t size) {
+  StartSink sink(size);
+  try {
+    get(file_url(file.name), sink);
+  } catch (const StartSink::Enough&) {
+    sink.text.resize(size);
+  }
+  return std::move(sink.text);
 }
 
 void HubRepository::download(const HubFile& file, const fs::path& blob) {

@@ -40,6 +40,9 @@ class HubRepository {
   /// Fails if the file is missing, or its hash is not fit to be a file name.
   const HubFile& file(const std::string& name);
 
+  /// The first `size` bytes of a file that is longer. They are not checked.
+  std::string read_start(const HubFile& file, std::size_t size);
+
   /// Puts the file at `blob` once it is whole and checked. Until then its bytes are in
   /// "`blob`.incomplete", where a later call finds them. The caller holds the blob's lock.
   void download(const HubFile& file, const fs::path& blob);

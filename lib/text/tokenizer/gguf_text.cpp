@@ -55,12 +55,12 @@ constexpr std::array<Preset, 15> presets{{
     {.names = "qwen2 deepseek-r1-qwen", .patterns = {qwen2_pattern}, .nfc = true},
     {.names = "megrez kormo", .patterns = {qwen2_pattern}},
     {.names = "qwen35", .patterns = {qwen35_pattern}, .nfc = true},
-    {.names = "llama-bpe llama3 llama-v3 falcon3 lfm2 midm-2.0 pixtral",
+    {.names = "llama-bpe llama3 llama-v3 falcon3 lfm2 midm-2.0",
      .patterns = {llama3_pattern},
      .ignore_merges = true,
      .bos = true},
     {.names = "smaug-bpe", .patterns = {llama3_pattern}, .ignore_merges = true},
-    {.names = "tekken", .patterns = {tekken_pattern}, .ignore_merges = true, .bos = true},
+    {.names = "tekken pixtral", .patterns = {tekken_pattern}, .ignore_merges = true, .bos = true},
     {.names = "gpt-4o", .patterns = {gpt4o_pattern}},
     {.names = "seed-coder", .patterns = {seed_coder_pattern}},
     {.names = "poro-chat", .patterns = {bloom_pattern}},
@@ -70,8 +70,13 @@ constexpr std::array<Preset, 15> presets{{
                   R"([\x{800}-\x{9FA5}\x{AC00}-\x{D7FF}]+)", digit_pattern}},
 }};
 
-const Preset& find_preset(const JsonField& field) {
-  const std::string name = field.string_or("default");
+const Preset& find_preset(const Gguf& file) {
+  const JsonField field = file["tokenizer.ggml.pre"];
+  std::string name = field.string_or("default");
+  // The converter cannot tell Granite 3's tokenizer from Refact's, which also splits off digits.
+  if (name == "refact" && file["general.architecture"].string_or("").starts_with("granite")) {
+    name = "gpt-2";
+  }
   std::string known;
   for (const Preset& preset : presets) {
     for (std::size_t at = 0; at < preset.names.size();) {
@@ -161,7 +166,7 @@ std::vector<std::byte> compile_gguf_tokenizer(const Gguf& file) {
   describe_tokens(file, vocabulary, description);
   bool bos = true;
   if (model.string() == "gpt2") {
-    const Preset& preset = find_preset(file["tokenizer.ggml.pre"]);
+    const Preset& preset = find_preset(file);
     describe_byte_level(preset, vocabulary, description);
     bos = preset.bos;
   } else {
@@ -181,11 +186,17 @@ std::vector<Token> read_gguf_stop_tokens(const Gguf& file) {
   const std::array named{vocabulary.named("eos"),     vocabulary.named("eot"),
                          vocabulary.named("eom"),     vocabulary.named("fim_pad"),
                          vocabulary.named("fim_rep"), vocabulary.named("fim_sep")};
+  const std::string architecture = file["general.architecture"].string_or("");
+  const auto stops_reply = [&](std::string_view spelling) {
+    // gpt-oss ends its reasoning with <|end|>, and then answers.
+    if (architecture == "gpt-oss" && spelling == "<|end|>") return false;
+    return ends_a_turn(spelling) || (architecture == "gemma4" && spelling == "<|tool_response>");
+  };
   std::vector<Token> stops;
   for (std::size_t id = 0; id < vocabulary.size(); ++id) {
     const auto token = static_cast<Token>(id);
     if (std::find(named.begin(), named.end(), token) != named.end() ||
-        ends_a_turn(vocabulary.spelling(id))) {
+        stops_reply(vocabulary.spelling(id))) {
       stops.push_back(token);
     }
   }

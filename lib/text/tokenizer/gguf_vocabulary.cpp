@@ -57,13 +57,11 @@ std::unordered_set<std::string_view> tags_in_templates(const Gguf& file) {
 }  // namespace
 
 bool ends_a_turn(std::string_view spelling) {
-  constexpr std::string_view endings[] = {"<|eot_id|>",      "<|eom_id|>",
-                                          "<|im_end|>",      "<|end|>",
-                                          "<end_of_turn>",   "<|endoftext|>",
-                                          "<|end_of_text|>", "<eos>",
-                                          "<EOT>",           "_<EOT>",
-                                          "[EOT]",           "<end_of_utterance>",
-                                          "<turn|>",         "<｜end▁of▁sentence｜>"};
+  constexpr std::string_view endings[] = {
+      "<|eot_id|>",    "<|eom_id|>",    "<|im_end|>",      "<|end|>",
+      "<end_of_turn>", "<|endoftext|>", "<|end_of_text|>", "<eos>",
+      "<EOT>",         "_<EOT>",        "[EOT]",           "<end_of_utterance>",
+      "<|return|>",    "<|call|>",      "<turn|>",         "<｜end▁of▁sentence｜>"};
   return std::ranges::find(endings, spelling) != std::end(endings);
 }
 
