@@ -115,6 +115,7 @@ class Gguf(CommandTest):
         hub = self.serve()
         model = hub.files["q4_0.gguf"]
         others = ["m-Q4_K.gguf", "m-IQ4_K_M.gguf", "m-Q4_K_M_L.gguf", "mmproj-m-Q4_K_M.gguf"]
+        others.append("mtp-m-Q4_K_M.gguf")
         hub.files = dict.fromkeys(others, b"other") | {"m.Q4_K_M.gguf": model}
         name = f"hf:{REPOSITORY}:q4_k_m"
         text = self.output("run", name, *RUN)

@@ -83,12 +83,13 @@ bool has_tag(const std::string& path, const std::string& tag) {
   return false;
 }
 
-/// The models with the tag. An image projector often has the same one.
+/// The models with the tag. An image projector or a drafting head often has the same one.
 std::vector<std::string> tagged_models(const std::vector<std::string>& files,
                                        const std::string& tag) {
   std::vector<std::string> names = first_parts(files);
   std::erase_if(names, [&](const std::string& name) {
-    return !has_tag(name, tag) || has_tag(name, "mmproj");
+    return !has_tag(name, tag) || has_tag(name, "mmproj") ||
+           fs::path(name).filename().string().starts_with("mtp-");
   });
   return names;
 }
