@@ -14,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -53,8 +53,8 @@ CASES = [
     Case("ministral3", "Mistral3ForConditionalGeneration"),
 ]
 
-Floats = NDArray[np.float32]
-Places = NDArray[np.int64]
+Floats: TypeAlias = NDArray[np.float32]
+Places: TypeAlias = NDArray[np.int64]
 
 
 def convert(folder: Path, fused: bool) -> tuple[dict[str, Any], dict[str, Floats]]:
