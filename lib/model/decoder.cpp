@@ -10,8 +10,8 @@ namespace drywood {
 Decoder::Decoder(const ModelImpl& model, Backend& backend, std::size_t max_rows)
     : model_(model),
       max_rows_(max_rows),
-      backend_(backend, max_rows),
       elementwise_(backend.shared_executor()),
+      backend_(backend, max_rows),
       pass_(model, backend_, elementwise_, max_rows) {
   tokens_.reserve(max_rows);
   tables_.reserve(max_rows);

@@ -28,11 +28,11 @@ class ElementwiseOps {
   /// `bias`.
   virtual void decay(std::span<float> steps, std::span<const float> bias, const float* rates,
                      float* decays);
+  /// Tells which logits gave the weights of the next `ExpertsOp`.
+  virtual void note_routing(const ExpertsSpec& /*spec*/, std::span<const float> /*logits*/) {}
 
  private:
   Executor* shared_;
-  /// Tells which logits gave the weights of the next `ExpertsOp`.
-  virtual void note_routing(const ExpertsSpec& /*spec*/, std::span<const float> /*logits*/) {}
 };
 
 }  // namespace drywood

@@ -173,7 +173,7 @@ TEST_CASE("strict checks notice a damaged state, and cache none that no audit ha
                                   .chunk = 128,
                                   .step_target = std::chrono::hours(1),
                                   .speculate = false,
-                                  .health = {.scrub_share = 0, .checks = Checks::strict}});
+                                  .health = {.checks = Checks::strict, .scrub_share = 0}});
   Request request = random_request(250, 4, 1);
   backend->in_source = true;
   require_same(engine.submit(request).wait(), cold(model, request));
