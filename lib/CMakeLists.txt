@@ -45,7 +45,7 @@ foreach(folder foundation/os foundation/base foundation/format
                text/tokenizer text/jinja text/grammar text/chat text/turn text/tools
                model/kv model tune quantize
                runtime/request runtime/reply runtime/sampling runtime/scheduler runtime/speculative
-               runtime/health runtime/store runtime/engine runtime/router)
+               runtime/health runtime/store runtime/engine runtime/embedder runtime/router)
   add_subdirectory(${folder})
 endforeach()
 if(http IN_LIST drywood_components)

@@ -1,7 +1,8 @@
 find_package(Catch2 REQUIRED)
 set(DRYWOOD_TEST_FILTER "" CACHE STRING "Which Catch2 tests run, such as ~[large]")
 
-add_library(drywood_test_support STATIC support/files.cpp support/tiny_model.cpp
+add_library(drywood_test_support STATIC support/files.cpp support/tiny_embedders.cpp
+                                        support/tiny_model.cpp
                                         support/tiny_newer_families.cpp support/tiny_variants.cpp)
 drywood_target_defaults(drywood_test_support)
 target_include_directories(drywood_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}
@@ -26,7 +27,8 @@ function(drywood_test name)
 endfunction()
 
 foreach(folder base request reply codec format kv sampling jinja kernels text scheduler health store backend
-               model adapter quantize tune gguf engine router tools host ${drywood_components})
+               model adapter quantize tune gguf engine embedder router tools host
+               ${drywood_components})
   add_subdirectory(${folder})
 endforeach()
 add_subdirectory(docs)

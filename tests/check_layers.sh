@@ -18,7 +18,7 @@ level() {
     scheduler | model | families) echo 7 ;;
     tune) echo 8 ;;
     quantize | speculative) echo 9 ;;
-    engine) echo 10 ;;
+    engine | embedder) echo 10 ;;
     router) echo 11 ;;
     redis | seal | protocols | limits) echo 12 ;;
     http) echo 13 ;;

@@ -83,14 +83,17 @@ cmake -S .. -B "$cross" -G Ninja --log-level=WARNING --no-warn-unused-cli \
   -DDRYWOOD_ARM_ROOT="$cross/root" -DCMAKE_BUILD_TYPE=None -DCMAKE_UNITY_BUILD=ON \
   -DDRYWOOD_BUILD_TOOLS=OFF -DDRYWOOD_BUILD_EXAMPLES=OFF -DDRYWOOD_BUILD_TESTS=ON \
   -DDRYWOOD_WERROR=ON
-cmake --build "$cross" --target probe test_backend test_model
+cmake --build "$cross" --target probe test_backend test_model test_embedder
 kernels/check_symbols.sh "$cross/lib/libdrywood.a" aarch64
 
 echo "== Tests"
 for cpu in "${cpus[@]}"; do
   DRYWOOD_TEST_ISA=${kernels[$cpu]} passes "$cpu" tests/backend/test_backend
 done
-for cpu in cortex-a72 cortex-a76; do passes "$cpu" tests/model/test_model '[emulated]'; done
+for cpu in cortex-a72 cortex-a76; do
+  passes "$cpu" tests/model/test_model '[emulated]'
+  passes "$cpu" tests/embedder/test_embedder '[emulated]'
+done
 
 echo "== Logits, at $SECONDS s"
 for variant in plain gemma3 gpt2; do

@@ -9,6 +9,7 @@
 #include "drywood/chat.hpp"
 #include "drywood/chat_template.hpp"
 #include "drywood/constraint.hpp"
+#include "drywood/embedder.hpp"
 #include "drywood/engine.hpp"
 #include "drywood/health.hpp"
 #include "drywood/host.hpp"

@@ -106,6 +106,12 @@ void check_config(const ModelConfig& config, std::string_view name) {
       check_shared_kv(config.layers, i, name);
     }
     check_feed_forward(layer, name);
+    require(layer.attention.bidirectional == config.layers[0].attention.bidirectional, name,
+            "some layers are bidirectional, and others causal");
+    require(!layer.residual.normalizes_stream ||
+                (layer.has_own_kv() && layer.experts.count == 0 && !layer.attention.value_norm &&
+                 !layer.attention.output_gate),
+            name, "only a plain layer can normalize the stream");
     require(layer.input.offset + layer.input.width <= config.layer_embedding_width, name,
             "a layer's input lies outside the per-layer embeddings");
   }

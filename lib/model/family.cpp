@@ -9,11 +9,12 @@ namespace drywood {
 namespace {
 
 constexpr std::array families{
-    &llama_family,          &mistral_family,   &ministral3_family, &qwen2_family,
-    &qwen3_family,          &qwen3_moe_family, &qwen3_5_family,    &qwen3_5_moe_family,
-    &smollm3_family,        &gemma3_family,    &gemma4_family,     &phi3_family,
-    &gpt2_family,           &gpt_oss_family,   &granite_family,    &granite_moe_family,
-    &granite_hybrid_family, &lfm2_family,      &lfm2_moe_family};
+    &llama_family,          &mistral_family,    &ministral3_family, &qwen2_family,
+    &qwen3_family,          &qwen3_moe_family,  &qwen3_5_family,    &qwen3_5_moe_family,
+    &smollm3_family,        &gemma3_family,     &gemma4_family,     &phi3_family,
+    &gpt2_family,           &gpt_oss_family,    &granite_family,    &granite_moe_family,
+    &granite_hybrid_family, &lfm2_family,       &lfm2_moe_family,   &bert_family,
+    &roberta_family,        &xlm_roberta_family};
 
 void reject_quantized_checkpoint(const JsonField& config) {
   for (const char* key : {"quantization_config", "quantization"}) {
@@ -116,6 +117,14 @@ ModelConfig read_model_config(const JsonField& config) {
   if (!text) text.expected("an object");
   ModelConfig model = family.read_config(text);
   if (wrapped) model.tied_head = config["tie_word_embeddings"].boolean_or(model.tied_head);
+  if (const JsonField causal = text["is_causal"]; !causal.boolean_or(true)) {
+    for (LayerSpec& layer : model.layers) {
+      if (layer.attention.window != 0 && !layer.attention.bidirectional) {
+        fail(ErrorCode::unsupported, "{}: false is not supported with windows", causal.where());
+      }
+      layer.attention.bidirectional = true;
+    }
+  }
   check_config(model, config.where());
   return model;
 }

@@ -58,6 +58,9 @@ extern const Family granite_moe_family;
 extern const Family granite_hybrid_family;
 extern const Family lfm2_family;
 extern const Family lfm2_moe_family;
+extern const Family bert_family;
+extern const Family roberta_family;
+extern const Family xlm_roberta_family;
 
 // These make `place` the part that `id` names of a fused tensor, if `id` is such a part.
 void fuse_qkv(TensorPlace& place, const TensorId& id, const ModelConfig& model);

@@ -35,9 +35,29 @@ bool same_content(const SharedBytes& a, const SharedBytes& b) {
 bool is_layer_weight(const std::string& name) {
   const std::string path = '.' + name;
   const auto has = [&](std::string_view part) { return path.find(part) != std::string::npos; };
-  return (has(".layers.") || has(".h.")) && !has(".vision_tower.") && !has(".visual.") &&
-         !has(".audio_tower.") && !has(".mtp.") && !has(".rotary_emb.") &&
+  return (has(".layers.") || has(".h.") || has(".encoder.layer.")) && !has(".vision_tower.") &&
+         !has(".visual.") && !has(".audio_tower.") && !has(".mtp.") && !has(".rotary_emb.") &&
          !path.ends_with(".attn.bias") && !path.ends_with(".attn.masked_bias");
+}
+
+TensorPlace locate_stage(const TensorId& id, const ModelConfig& config) {
+  if (!config.pooling) fail(ErrorCode::internal, "the model has no pooling stages");
+  const PoolingStage& stage = config.pooling->stages[id.part.value_or(0)];
+  return {{format_text("{}{}{}.{}", stage.folder, stage.folder.empty() ? "" : "/", stage.module,
+                       id.bias ? "bias" : "weight")}};
+}
+
+/// The tensors of a dense stage have the name of its folder before their own.
+TensorMap open_all_weights(const fs::path& folder, const ModelConfig& config, bool map) {
+  TensorMap tensors = open_weight_files(folder, map);
+  if (!config.pooling) return tensors;
+  for (const PoolingStage& stage : config.pooling->stages) {
+    if (stage.folder.empty()) continue;
+    for (auto& [name, tensor] : open_weight_files(folder / stage.folder, map)) {
+      tensors.emplace(format_text("{}/{}", stage.folder, name), std::move(tensor));
+    }
+  }
+  return tensors;
 }
 
 /// Hands out tensors, and remembers which have been taken.
@@ -132,7 +152,8 @@ class FolderSource final : public WeightSource {
 
   /// The first of a tensor's places that the checkpoint has.
   TensorPlace locate(const TensorId& id) const {
-    TensorPlace place = family_.locate(id, model_.config);
+    TensorPlace place =
+        id.role == "stages" ? locate_stage(id, model_.config) : family_.locate(id, model_.config);
     if (id.role == "embedding" && model_.config.tied_head) {
       // A checkpoint may keep a tied matrix under either of its two names.
       place.otherwise.push_back(family_.locate({{}, "head"}, model_.config));
@@ -202,10 +223,13 @@ FolderIndex read_folder(ModelImpl& model, const fs::path& folder, bool map, bool
   const Json json = read_config_file(folder);
   const JsonField config(json, display(folder / "config.json"));
   model.config = read_model_config(config);
+  model.config.pooling = read_pooling(folder, config, model.config);
   FolderSource source(model, find_family(config),
-                      {open_weight_files(folder, map), read_fp8_block(config)}, copies);
+                      {open_all_weights(folder, model.config, map), read_fp8_block(config)},
+                      copies);
   // Fine-tuning can train the head apart from the embeddings and still leave the config tied.
-  model.config.tied_head = model.config.tied_head && !source.has_own_head();
+  model.config.tied_head =
+      !model.config.generates() || (model.config.tied_head && !source.has_own_head());
   model.weights = load_weights(model.config, source);
   source.refuse_leftovers();
   const CompiledTokenizer tokenizer = compile_tokenizer(folder);

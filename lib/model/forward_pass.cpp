@@ -79,7 +79,8 @@ void ForwardPass::attention(std::size_t index, const LayerWeights& weights,
   if (spec.value_norm || spec.shared_kv != 0) {
     project_heads(spec, weights, cache);
   } else {
-    unwrap(backend_.qkv({weights.attention_norm, &weights.query, &weights.key, &weights.value,
+    const Norm norm = fused_norm(model_.config.layers[index], weights.attention_norm);
+    unwrap(backend_.qkv({norm, &weights.query, &weights.key, &weights.value,
                          model_.config.ropes[spec.rope].frequencies.size(), rotations_[spec.rope],
                          cache, state_, queries_, scratch_, weights.query_norm, weights.key_norm}));
   }
@@ -182,7 +183,7 @@ void ForwardPass::replay(std::size_t index, const kv::StatePass& pass,
 
 /// Writes to `out` or, if that is null, adds to the state.
 void ForwardPass::dense_ffn(const LayerSpec& layer, const LayerWeights& weights, float* out) {
-  const FfnOp op{.norm = weights.ffn_norm,
+  const FfnOp op{.norm = fused_norm(layer, weights.ffn_norm),
                  .gate = layer.ffn.gated ? &weights.gate : nullptr,
                  .up = &weights.up,
                  .down = &weights.down,
@@ -279,6 +280,12 @@ void ForwardPass::logits(const Matrix& head, std::size_t first, std::size_t coun
 
 void ForwardPass::normalize(const Norm& norm, const float* in, float* out, std::size_t parts) {
   unwrap(backend_.norm({norm, rows_.size() * parts, in, out}));
+}
+
+Norm ForwardPass::fused_norm(const LayerSpec& layer, const Norm& norm) {
+  if (!layer.residual.normalizes_stream) return norm;
+  normalize(norm, state_, state_);
+  return {};
 }
 
 void ForwardPass::project(const Matrix& matrix, const float* in, float* out) {

@@ -81,6 +81,8 @@ class ForwardPass {
 
   // Operations on all rows. A norm is applied to each of `parts` parts of a row.
   void normalize(const Norm& norm, const float* in, float* out, std::size_t parts = 1);
+  /// What a fused operation must still apply of the norm before a sublayer.
+  Norm fused_norm(const LayerSpec& layer, const Norm& norm);
   void project(const Matrix& matrix, const float* in, float* out);
   void project(const DenseWeights& weights, const float* in, float* out);
   void gate(float* gate, const float* up, std::size_t width, Activation activation);

@@ -78,6 +78,14 @@ Model make_model(std::string name, const ModelOptions& options, const Load& load
 
 }  // namespace
 
+void require_language_model(const ModelImpl& model) {
+  if (model.config.generates()) return;
+  const bool reranks = model.config.pooling && model.config.pooling->scores_pairs;
+  fail(ErrorCode::unsupported, "{}: this is {}, which cannot generate text. Use it to {}",
+       model.name, reranks ? "a cross-encoder" : "an embedding model",
+       reranks ? "rerank" : "embed");
+}
+
 SharedBytes decode_rows(std::size_t rows, std::size_t columns, const RowDecoder& decode) {
   const auto buffer =
       std::make_shared<Buffer>(checked_mul(checked_mul(rows, columns), sizeof(float)));

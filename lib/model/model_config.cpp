@@ -73,7 +73,9 @@ std::vector<OptionalField> optional_fields(LayerSpec& layer) {
           {"expert_norms", experts.own_norms},
           {"input_width", layer.input.width, max_hidden},
           {"input_offset", layer.input.offset, max_ffn},
-          {"output_scale", layer.output_scale}};
+          {"output_scale", layer.output_scale},
+          {"bidirectional", attention.bidirectional},
+          {"normalizes_stream", layer.residual.normalizes_stream}};
 }
 
 void add_optional_keys(LayerSpec layer, Json::Object& keys) {
@@ -91,17 +93,6 @@ void add_optional_keys(LayerSpec layer, Json::Object& keys) {
     Json value = fields[i].to_json();
     if (value.dump() != defaults[i].to_json().dump()) keys.emplace_back(fields[i].key, value);
   }
-}
-
-template <class Enum>
-void read_name(const JsonField& field, std::span<const std::string_view> names, Enum& value) {
-  if (!field) return;
-  const auto found = std::ranges::find(names, field.string());
-  if (found == names.end()) {
-    fail(ErrorCode::unsupported, "{}: {} is not supported. Use a newer drywood", field.where(),
-         quote(field.string()));
-  }
-  value = static_cast<Enum>(found - names.begin());
 }
 
 /// The keys that every layer has, but for its window and RoPE, which the manifest keeps in lists.
@@ -202,6 +193,15 @@ std::size_t size_or(const JsonField& field, std::size_t limit, std::size_t fallb
   return field ? field.integer(1, limit) : fallback;
 }
 
+std::size_t name_index(const JsonField& field, std::span<const std::string_view> names) {
+  const auto found = std::ranges::find(names, field.string());
+  if (found == names.end()) {
+    fail(ErrorCode::unsupported, "{}: {} is not supported. Use a newer drywood", field.where(),
+         quote(field.string()));
+  }
+  return static_cast<std::size_t>(found - names.begin());
+}
+
 std::vector<JsonField> counted_items(const JsonField& field, std::size_t count) {
   if (field.array().size() != count) {
     fail(ErrorCode::corrupt, "{}: expected {} entries, found {}", field.where(), count,
@@ -276,6 +276,8 @@ Json config_to_json(const ModelConfig& config) {
   if (config.layer_embedding_width != 0) {
     object.emplace_back("layer_embedding_width", size_to_json(config.layer_embedding_width));
   }
+  if (config.token_types != 0) object.emplace_back("token_types", config.token_types);
+  if (config.pooling) object.emplace_back("pooling", pooling_to_json(*config.pooling));
   if (Json overrides = layer_overrides(layers); !overrides.is_null()) {
     object.emplace_back("layer_overrides", std::move(overrides));
   }
@@ -296,6 +298,8 @@ ModelConfig config_from_json(const JsonField& field) {
   config.logit_scale = positive_or(field["logit_scale"], 1);
   config.logit_cap = positive_or(field["logit_cap"], 0);
   config.layer_embedding_width = size_or(field["layer_embedding_width"], max_ffn, 0);
+  config.token_types = size_or(field["token_types"], max_token_types, 0);
+  if (field["pooling"]) config.pooling = pooling_from_json(field["pooling"]);
 
   const std::size_t count = field["layers"].integer(1, max_layers);
   const std::vector<JsonField> windows = counted_items(field["windows"], count);

@@ -4,12 +4,14 @@
 
 #include <array>
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "drywood/backend.hpp"
 #include "format/json.hpp"
+#include "model/pooling_spec.hpp"
 
 namespace drywood {
 
@@ -18,6 +20,7 @@ constexpr std::size_t max_heads = 1024;
 constexpr std::size_t max_hidden = std::size_t{1} << 16;
 constexpr std::size_t max_ffn = std::size_t{1} << 20;
 constexpr std::size_t max_experts = 1024;
+constexpr std::size_t max_token_types = 256;
 constexpr std::size_t max_vocabulary = std::size_t{1} << 22;
 constexpr std::size_t max_context = std::size_t{1} << 24;
 
@@ -30,7 +33,7 @@ struct Rope {
   std::size_t short_context = 0;
 };
 
-/// Causal grouped-query attention.
+/// Grouped-query attention.
 struct AttentionSpec {
   std::size_t heads = 0;
   std::size_t kv_heads = 0;
@@ -50,6 +53,7 @@ struct AttentionSpec {
   /// If not 0, queries are multiplied by 1 + query_growth * ln(1 + floor(position / query_period)).
   float query_growth = 0;
   std::size_t query_period = 0;
+  bool bidirectional = false;  ///< A query sees as far ahead as it may see back.
 
   std::size_t query_width() const noexcept { return heads * head_size; }
   std::size_t kv_width() const noexcept { return kv_heads * head_size; }
@@ -114,6 +118,8 @@ struct LayerInputSpec {
 struct ResidualSpec {
   bool post_norm = false;
   float scale = 1;
+  /// BERT's rule: the norm before a sublayer replaces the state, and not only the sublayer's input.
+  bool normalizes_stream = false;
 
   /// Whether y is added as it is, which a backend can do while it computes y.
   bool is_plain() const noexcept { return !post_norm && scale == 1; }
@@ -152,6 +158,11 @@ struct ModelConfig {
   KvType kv_type = KvType::int8;  ///< The default once the model is quantized.
   /// The embeddings and the head get 8 bits by default. Only quantizing needs it; it is not stored.
   bool sensitive_embeddings = false;
+  std::size_t token_types = 0;  ///< Rows of an embedding that tells the texts of a pair apart.
+  std::optional<PoolingSpec> pooling;  ///< Set for an embedding model or a cross-encoder.
+
+  /// Whether it is a language model. Any other has no head of its own.
+  bool generates() const noexcept { return !pooling && !layers[0].attention.bidirectional; }
 };
 
 /// The share of a layer's experts that one token uses, or 0 for a model without experts.
@@ -184,6 +195,15 @@ float positive_float(const JsonField& field);
 // These two return `fallback` for a field that is absent or null.
 float positive_or(const JsonField& field, float fallback);
 std::size_t size_or(const JsonField& field, std::size_t limit, std::size_t fallback);
+
+/// The place of a string among `names`. Throws if it is none of them.
+std::size_t name_index(const JsonField& field, std::span<const std::string_view> names);
+
+/// `names` are in the order of the enum. A field that is absent leaves `value` as it is.
+template <class Enum>
+void read_name(const JsonField& field, std::span<const std::string_view> names, Enum& value) {
+  if (field) value = static_cast<Enum>(name_index(field, names));
+}
 
 /// The elements of an array that must have `count` of them.
 std::vector<JsonField> counted_items(const JsonField& field, std::size_t count);

@@ -65,6 +65,9 @@ WeightCount count_weights(const ModelImpl& model);
 /// Throws unless the tensor, whose name is for messages, holds floats.
 WeightFormat float_format(const std::string& name, const StoredTensor& tensor);
 
+/// Throws for a model that does not predict tokens.
+void require_language_model(const ModelImpl& model);
+
 /// Writes one row of a matrix as floats.
 using RowDecoder = std::function<void(std::size_t row, float* out)>;
 

@@ -53,6 +53,7 @@ bool needs_version_2_operations(const LayerSpec& layer) noexcept {
 }
 
 std::shared_ptr<Backend> choose_backend(const ModelImpl& model, std::shared_ptr<Backend> backend) {
+  require_language_model(model);
   if (!backend) backend = unwrap(make_backend({.isa = model.info.quantized ? "" : "reference"}));
   require_model_features(model, *backend);
   const bool is_new = needs_version_2(model) ||

@@ -17,6 +17,9 @@ class WeightLoader {
     weights_.embedding = matrix("embedding", config_.vocabulary, hidden_);
     if (config_.learned_positions)
       weights_.positions = matrix("positions", config_.context, hidden_);
+    if (const std::size_t types = config_.token_types; types != 0) {
+      weights_.token_types = source_.vector({{}, "token_types"}, types, hidden_);
+    }
     load_layer_embeddings();
     for (const LayerSpec& spec : config_.layers) {
       layer_ = weights_.layers.size();
@@ -26,6 +29,7 @@ class WeightLoader {
     weights_.final_norm = norm("final_norm", hidden_);
     weights_.head =
         config_.tied_head ? weights_.embedding : matrix("head", config_.vocabulary, hidden_);
+    if (config_.pooling) load_stages(*config_.pooling);
     return std::move(weights_);
   }
 
@@ -64,6 +68,18 @@ class WeightLoader {
       weights_.layer_embeddings.push_back(matrix("layer_embeddings", rows, width));
     }
     part_.reset();
+  }
+
+  void load_stages(const PoolingSpec& spec) {
+    std::size_t inputs = spec.modes.size() * hidden_;
+    for (const PoolingStage& stage : spec.stages) {
+      part_ = weights_.stages.size();
+      DenseWeights& w = weights_.stages.emplace_back();
+      if (stage.outputs == 0) continue;
+      w.values = source_.vector({{}, "stages", false, part_}, stage.outputs, inputs);
+      if (stage.bias) w.bias = vector("stages", stage.outputs, true).data();
+      inputs = stage.outputs;
+    }
   }
 
   void load_layer(const LayerSpec& spec, LayerWeights& w) {

@@ -112,10 +112,12 @@ constexpr std::size_t layer_embedding_rows = 256;
 struct Weights {
   Matrix embedding;
   Matrix positions;
+  std::span<const float> token_types;  ///< [types][hidden]
   std::vector<Matrix> layer_embeddings;
   std::vector<LayerWeights> layers;
   Norm final_norm;
   Matrix head;
+  std::vector<DenseWeights> stages;  ///< One for each of `PoolingSpec::stages`.
   std::vector<std::shared_ptr<const std::vector<float>>> constants;  ///< Gains that no file holds.
 };
 
@@ -123,7 +125,7 @@ struct TensorId {
   std::optional<std::size_t> layer;
   std::string_view role;  ///< The name of a member of `Weights`, `LayerWeights` or `ExpertWeights`.
   bool bias = false;
-  /// Which expert it belongs to, or which of the per-layer embeddings it is. A forward pass reads
+  /// Which expert, per-layer embedding or pooling stage it belongs to. A forward pass reads
   /// such a matrix only if a token needs it.
   std::optional<std::size_t> part{};
 

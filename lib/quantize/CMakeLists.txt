@@ -6,3 +6,5 @@ drywood_sources(builtin_more_prose.cpp builtin_prose.cpp builtin_tasks.cpp calib
                 quantizer.cpp round_model.cpp rounding.cpp sensitivity.cpp tuning.cpp widths.cpp
                 work_file.cpp gguf_rounding.cpp code_descent.cpp expert_fitter.cpp matrix_fitter.cpp
                 outer_products.cpp)
+drywood_source_with_options(encoder_quantizer.cpp)
+drywood_source_with_options(encoder_texts.cpp)

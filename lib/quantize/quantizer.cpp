@@ -7,6 +7,7 @@
 #include "base/thread_pool.hpp"
 #include "model/dw_model.hpp"
 #include "quantize/checkpoint_folder.hpp"
+#include "quantize/encoder_quantizer.hpp"
 #include "quantize/import_plan.hpp"
 #include "quantize/round_model.hpp"
 #include "quantize/tuning.hpp"
@@ -146,6 +147,15 @@ Result<QuantizeReport> Quantizer::run(const std::filesystem::path& source,
         choose_executor(options_.executor, options_.threads, options_.low_priority);
     FloatModel model(source);
     if (!options_.adapter.empty()) model.merge_adapter(options_.adapter);
+    if (!model.config().generates()) {
+      const char* unused =
+          options_.effort == Effort::tuned ? "effort tuned" : calibration_option(options_);
+      if (unused != nullptr) {
+        fail(ErrorCode::invalid_argument, "{}: only a language model can use it", unused);
+      }
+      return quantize_encoder(model, output, options_, executor,
+                              in_present_float_mode(options_.progress));
+    }
     return only_rounds(model, options_) ? quantize_fast(model, output, options_, *executor)
                                         : quantize_with_text(model, output, options_, executor);
   });

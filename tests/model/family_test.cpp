@@ -154,8 +154,7 @@ TEST_CASE("a config that asks for what is not supported, or contradicts itself, 
   const ErrorCode unsupported = ErrorCode::unsupported;
   const ErrorCode corrupt = ErrorCode::corrupt;
   refused("gemma3_text", R"("attn_logit_softcapping":50,)", unsupported, "attn_logit_softcapping");
-  refused("gemma3_text", R"("use_bidirectional_attention":true,)", unsupported, "bidirectional");
-  refused("gemma3_text", R"("hidden_activation":"gelu",)", unsupported, "\"gelu\"");
+  refused("gemma3_text", R"("hidden_activation":"relu",)", unsupported, "\"relu\"");
   refused("gemma3_text", R"("rope_parameters":{"rope_theta":5},)", corrupt, "full_attention");
   refused("gemma3_text", R"("sliding_window_pattern":0,)", corrupt, "sliding_window_pattern");
   refused("gemma3", "", corrupt, "text_config");

@@ -191,9 +191,10 @@ class CpuBackend final : public Backend {
       quantize_input(*op.up, op.state, op.rows, &op.norm, input_);
       shrink_low_rank(kernels_, *executor_, op.updates, {op.gate, op.up}, input_);
       // If there are too few spans to share evenly among threads, a second pass quantizes them.
+      const std::size_t threads = executor_->concurrency();
       const bool fused =
           down.span == group_size ||
-          (down.span <= fused_span && channels / down.span >= 16 * executor_->concurrency());
+          (down.span <= fused_span && (threads == 1 || channels / down.span >= 16 * threads));
       const std::size_t step = fused ? down.span : group_size;
       for_ranges(*executor_, ceil_div(channels, step),
                  [&](std::size_t first, std::size_t end, std::size_t worker) {

@@ -73,11 +73,12 @@ RopeConfig plain_rope(const JsonField& config, const ModelConfig& model, float t
 Activation read_activation(const JsonField& field, std::string_view fallback) {
   const std::string name = field.string_or(fallback);
   if (name == "silu" || name == "swish") return Activation::silu;
+  if (name == "gelu") return Activation::gelu_erf;
   if (name == "gelu_new" || name == "gelu_pytorch_tanh") return Activation::gelu;
-  fail(
-      ErrorCode::unsupported,
-      "{}: the activation {} is not supported. Supported: silu, swish, gelu_new, gelu_pytorch_tanh",
-      field.where(), quote(name));
+  fail(ErrorCode::unsupported,
+       "{}: the activation {} is not supported. Supported: silu, swish, gelu, "
+       "gelu_new, gelu_pytorch_tanh",
+       field.where(), quote(name));
 }
 
 std::size_t read_window(const JsonField& config, std::size_t fallback) {

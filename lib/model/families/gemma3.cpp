@@ -40,9 +40,7 @@ ModelConfig read_gemma3(const JsonField& config) {
   if (const JsonField cap = config["attn_logit_softcapping"]) {
     fail(ErrorCode::unsupported, "{}: capping attention scores is not supported", cap.where());
   }
-  if (const JsonField both = config["use_bidirectional_attention"]; both.boolean_or(false)) {
-    fail(ErrorCode::unsupported, "{}: only causal attention is supported", both.where());
-  }
+  const bool bidirectional = config["use_bidirectional_attention"].boolean_or(false);
   ModelConfig model = read_shape(config, gemma3_defaults, read_biases(config, false));
   set_gemma3_ropes(model, config);
   model.embedding_scale = std::sqrt(static_cast<float>(model.hidden));
@@ -57,8 +55,14 @@ ModelConfig read_gemma3(const JsonField& config) {
     layer.attention.rope = local[i] ? 1 : 0;
     layer.attention.scale = 1 / std::sqrt(positive_or(config["query_pre_attn_scalar"], 256));
     layer.attention.head_norms = layer.residual.post_norm = true;
+    layer.attention.bidirectional = bidirectional;
   }
-  set_windows(model, local, read_window(config, 4096));
+  std::size_t window = read_window(config, 4096);
+  // EmbeddingGemma sees half its window on each side. Some releases of transformers save the config
+  // with this sum already made, as 257 for 512, which an odd number gives away.
+  const bool halved = window % 2 == 1 && config["transformers_version"];
+  if (bidirectional && window != 0 && !halved) window = window / 2 + 1;
+  set_windows(model, local, window);
   return model;
 }
 

@@ -1,0 +1,1 @@
+drywood_compact_sources(embedder.cpp encoder_pool.cpp)

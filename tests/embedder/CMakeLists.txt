@@ -1,0 +1,1 @@
+drywood_test(embedder embedder_test.cpp folder_test.cpp)
