@@ -6,7 +6,7 @@ import shlex
 from harness import CommandTest
 
 COMMANDS = ["pull", "quantize", "run", "batch", "eval", "bench", "tokenize", "template", "info"]
-COMMANDS += ["warm", "profile", "match", "score"]
+COMMANDS += ["warm", "profile", "match", "score", "embed", "rerank"]
 
 WRONG = {
     "": "a command is required",
@@ -36,6 +36,8 @@ WRONG = {
     "run m hi --grammar /dev/null": "is empty",
     "run m hi --regex a --choice a": "excludes",
     "run m hi --choice ''": "--choice",
+    "embed m --dimensions 0": "--dimensions",
+    "rerank m": "QUERY",
     "score m hi": "--choice",
     "score m --choice a": "PROMPT",
     "run m hi --kv-type int4": "int8|f16",

@@ -1,8 +1,8 @@
 find_package(CLI11 REQUIRED)
 
 add_executable(drywood_cli
-  batch.cpp bench.cpp commands.cpp console.cpp declaration.cpp eval.cpp input.cpp inspect.cpp
-  interrupt.cpp mapped_files.cpp match.cpp model_cache.cpp models.cpp profile.cpp quantize.cpp
+  batch.cpp bench.cpp commands.cpp console.cpp declaration.cpp embed.cpp eval.cpp input.cpp
+  inspect.cpp interrupt.cpp mapped_files.cpp match.cpp model_cache.cpp models.cpp profile.cpp quantize.cpp
   run.cpp score.cpp serve.cpp served_models.cpp shared_flags.cpp warm.cpp)
 set_source_files_properties(declaration.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 drywood_tool_defaults(drywood_cli)

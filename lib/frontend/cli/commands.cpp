@@ -24,7 +24,7 @@ void declare_quantize(CLI::App& program, Options& options) {
       {"3", 3}, {"4", 4}, {"5", 5}, {"6", 6}, {"8", 8}};
   command.choice("--bits", options.quantize.bits, widths,
                  "Bits of a weight (default: 4, or what keeps a quantized GGUF file's quality; "
-                 "with calibration, each matrix's own)");
+                 "with calibration, each matrix's own; 6 and 8 for embedding models)");
   command.choice("--head-bits", options.quantize.head_bits, widths,
                  "The same for the embedding and head (default: --bits, but at least 6; "
                  "8 for GPT-2)");
@@ -159,9 +159,9 @@ void declare_info(CLI::App& program, Options& options) {
 
 void declare_commands(CLI::App& program, Options& options) {
   for (const auto declare :
-       {declare_pull, declare_quantize, declare_run, declare_batch, declare_score, declare_serve,
-        declare_warm, declare_eval, declare_bench, declare_profile, declare_tokenize,
-        declare_template, declare_match, declare_info}) {
+       {declare_pull, declare_quantize, declare_run, declare_batch, declare_score, declare_embed,
+        declare_rerank, declare_serve, declare_warm, declare_eval, declare_bench, declare_profile,
+        declare_tokenize, declare_template, declare_match, declare_info}) {
     declare(program, options);
   }
 }

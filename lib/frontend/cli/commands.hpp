@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/console.hpp"
+#include "drywood/embedder.hpp"
 #include "drywood/engine.hpp"
 #include "drywood/quantizer.hpp"
 #include "profile/cost.hpp"
@@ -76,7 +77,10 @@ struct Options {
   // score
   std::vector<std::string> choices{};
 
-  // batch
+  // embed and rerank
+  EmbedOptions embed{};
+
+  // batch, embed and rerank
   std::string requests{};
   std::size_t concurrency = EngineOptions{}.max_running;
 
@@ -112,6 +116,8 @@ void tokenize_command(const Options& options);
 void template_command(const Options& options);
 void info_command(const Options& options);
 
+void declare_embed(CLI::App& program, Options& options);
+void declare_rerank(CLI::App& program, Options& options);
 void declare_match(CLI::App& program, Options& options);
 void declare_score(CLI::App& program, Options& options);
 void declare_serve(CLI::App& program, Options& options);

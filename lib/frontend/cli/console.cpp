@@ -24,8 +24,8 @@ bool stderr_is_terminal() {
 /// A message about one option begins with its name and a colon. Each of these has a flag that is
 /// spelled the same, with dashes.
 constexpr std::string_view options_with_flags[]{
-    "checkpoint", "chunk",     "context", "drop_layers", "kv_memory", "kv_type",
-    "memory",     "prune_ffn", "size",    "text_tokens", "threads"};
+    "checkpoint", "chunk",  "context",   "dimensions", "drop_layers", "kv_memory",
+    "kv_type",    "memory", "prune_ffn", "size",       "text_tokens", "threads"};
 
 constexpr std::pair<std::string_view, std::string_view> remedies[]{
     {"raise the context", "raise --context"},

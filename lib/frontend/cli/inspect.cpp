@@ -16,6 +16,23 @@ ChatTemplate open_template(const fs::path& path) {
   return unwrap(ChatTemplate::open(path));
 }
 
+Json memory_record(const Model& model, const ComputeOptions& compute) {
+  const MemoryNeed memory = unwrap(Engine::memory_need(model, {.threads = compute.threads}));
+  return Json()
+      .add("weights", memory.weights)
+      .add("pages", memory.pages)
+      .add("working", memory.working)
+      .add("total", memory.total);
+}
+
+Json embedding_record(const EmbedderInfo& info) {
+  return Json()
+      .add("dimensions", info.dimensions)
+      .add("normalized", info.normalized)
+      .add("max_tokens", info.max_tokens)
+      .add("prompts", info.prompts);
+}
+
 }  // namespace
 
 void tokenize_command(const Options& options) {
@@ -42,8 +59,8 @@ void info_command(const Options& options) {
   const Model model = open_model(options.model, options.compute);
   if (options.verify) unwrap(model.verify());
   const ModelInfo& info = model.info();
-  const MemoryNeed memory =
-      unwrap(Engine::memory_need(model, {.threads = options.compute.threads}));
+  const Result<Embedder> embedder = Embedder::create(model, {.threads = 1});
+  const char* task = !embedder ? "generate" : embedder->info().reranks ? "rerank" : "embed";
   const Result<ChatTemplate> chat = model.chat_template();
   print_record(Json()
                    .add("family", info.family)
@@ -66,11 +83,9 @@ void info_command(const Options& options) {
                    .add("context", info.context)
                    .add("max_context", info.max_context)
                    .add("kv_type", kv_type_text(info.kv_type))
-                   .add("memory", Json()
-                                      .add("weights", memory.weights)
-                                      .add("pages", memory.pages)
-                                      .add("working", memory.working)
-                                      .add("total", memory.total))
+                   .add("task", task)
+                   .add("embedding", embedder ? embedding_record(embedder->info()) : Json())
+                   .add("memory", embedder ? Json() : memory_record(model, options.compute))
                    .add("stop_tokens", info.stop_tokens)
                    .add("chat_template", static_cast<bool>(chat))
                    .add("tool_syntax", chat ? Json(unwrap(chat->tool_syntax())) : Json())

@@ -58,10 +58,17 @@ std::set<std::string> source_stamps(const fs::path& source) {
     for (const fs::path& part : weight_files(source)) stamps.insert(file_stamp(part));
     return stamps;
   }
-  for (const fs::path& folder : {source, source / hub::templates_folder}) {
+  std::vector folders{source, source / hub::templates_folder};
+  for (const fs::path& entry : entries_of(source)) {
+    // The stages of a sentence-transformers model have folders such as 1_Pooling.
+    if (entry.filename().string().find_first_of("0123456789") == 0) folders.push_back(entry);
+  }
+  for (const fs::path& folder : folders) {
     for (const fs::path& file : entries_of(folder)) {
       const fs::path kind = file.extension();
-      if (kind != ".safetensors" && kind != ".json" && kind != ".jinja") continue;
+      const bool is_read = kind == ".safetensors" || kind == ".json" || kind == ".jinja" ||
+                           file.filename() == "vocab.txt";
+      if (!is_read) continue;
       stamps.insert(file.lexically_relative(source).string() + '/' + file_stamp(file));
     }
   }

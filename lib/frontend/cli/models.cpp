@@ -179,6 +179,31 @@ std::shared_ptr<Backend> open_backend(const ComputeOptions& compute) {
   return unwrap(std::move(backend));
 }
 
+bool is_embedder(const std::string& name) {
+  const fs::path path = locate_model(name, Parts::all);
+  if (is_gguf(path)) return false;
+  // Opening the folder of a language model can take long, so its files must give a hint first.
+  if (fs::is_directory(path) && !fs::exists(path / "modules.json")) {
+    const auto config = guard([&] { return read_text_file(path / "config.json", max_json_bytes); });
+    if (!config || config->find("ForSequenceClassification") == config->npos) return false;
+  }
+  const Result<Model> model = Model::open(path);
+  return model && Embedder::create(*model, {.threads = 1});
+}
+
+Embedder open_embedder(const std::string& name, const ComputeOptions& compute) {
+  const std::string isa(open_backend(compute)->name());
+  // A language model is refused before it is quantized.
+  if (const fs::path path = locate_model(name, Parts::all); is_gguf(path)) {
+    fail("{}: a GGUF file cannot embed or rerank. Give the model's Hugging Face folder", name);
+  } else if (fs::is_directory(path) && !fs::exists(path / "modules.json") && !is_embedder(name)) {
+    unwrap(Embedder::open(path, {.threads = 1}));
+  }
+  const Model model = open_model(
+      name, {.use_float = compute.use_float, .map = compute.map, .threads = compute.threads});
+  return unwrap(Embedder::create(model, {.threads = compute.threads, .isa = isa}));
+}
+
 std::vector<std::string> ignored_settings(const Model& model) {
   std::vector<std::string> sentences = model.info().ignored_settings;
   for (std::string& sentence : sentences) sentence = in_command_terms(sentence);

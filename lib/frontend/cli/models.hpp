@@ -34,6 +34,12 @@ Tokenizer open_tokenizer(const std::filesystem::path& path);
 /// Call it before `open_model`, so that a wrong --isa shows before a download.
 std::shared_ptr<Backend> open_backend(const ComputeOptions& compute);
 
+/// Whether it is an embedding model or a cross-encoder. This quantizes nothing.
+bool is_embedder(const std::string& name);
+
+/// Takes from the flags only those that concern such a model.
+Embedder open_embedder(const std::string& name, const ComputeOptions& compute);
+
 /// `ModelInfo::ignored_settings`, in the command's terms.
 std::vector<std::string> ignored_settings(const Model& model);
 

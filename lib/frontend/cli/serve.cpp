@@ -32,10 +32,11 @@ void serve_command(const Options& given) {
   settings.reword = in_command_terms;
   const server::Port port(settings.host, flags.port);  // A taken port shows before a download.
   server::ModelRegistry models;
-  const Router router = open_served_models(options, models);
+  const std::optional<Router> router = open_served_models(options, models);
   server::serve(port, settings, router, models, [&](const std::function<void()>& sweep) {
     const InterruptScope scope;
-    print_record(Json().add("url", port.url()).add("model", models.default_model), options.json);
+    const std::string& first = router ? models.default_model : models.embedders.front().id;
+    print_record(Json().add("url", port.url()).add("model", first), options.json);
     for (; !interrupted(); sweep()) std::this_thread::sleep_for(std::chrono::milliseconds(100));
   });
 }

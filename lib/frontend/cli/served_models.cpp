@@ -30,6 +30,10 @@ std::pair<std::string, std::string> id_and_source(const std::string& given) {
   return {(typed ? path.stem() : path.filename()).string(), given};
 }
 
+[[noreturn]] void fail_on_name_clash(const std::string& id) {
+  fail_usage("two models are called \"{}\". Write NAME=MODEL to name one", id);
+}
+
 void log_line(LogLevel level, std::string_view line) {
   if (level != LogLevel::debug) note(line);
 }
@@ -163,7 +167,7 @@ class RouterBuilder : public std::enable_shared_from_this<RouterBuilder> {
   RouterBuilder(Options options, server::ModelRegistry& registry)
       : options_(std::move(options)), registry_(registry) {}
 
-  Router assemble() {
+  std::optional<Router> assemble() {
     const ServeFlags& flags = options_.serve;
     options_.compute.map = flags.mmap;
     open_draft();
@@ -175,7 +179,9 @@ class RouterBuilder : public std::enable_shared_from_this<RouterBuilder> {
 
     std::vector<EndpointOptions>& endpoints = router.endpoints;
     endpoints.reserve(flags.models.size());
-    for (const std::string& given : flags.models) endpoints.push_back(add_local(given));
+    for (const std::string& given : flags.models) {
+      if (!add_embedder(given)) endpoints.push_back(add_local(given));
+    }
     for (EndpointOptions& upstream : upstream_endpoints(flags, registry_)) {
       endpoints.push_back(std::move(upstream));
     }
@@ -184,6 +190,10 @@ class RouterBuilder : public std::enable_shared_from_this<RouterBuilder> {
       if (!known) endpoints.push_back(add_local(*flags.small));
       registry_.small_model = router.small_model = known.value_or(endpoints.back().model);
     }
+    registry_.any_name = flags.any_model;
+    for (const server::ServedEmbedder& served : registry_.embedders) {
+      if (registry_.models.contains(served.id)) fail_on_name_clash(served.id);
+    }
     const auto local = [](const auto& item) { return item.second.local.has_value(); };
     const bool own_template = !options_.compute.chat_template.empty();
     if ((flags.memory || own_template || !options_.store.places.empty()) &&
@@ -191,12 +201,12 @@ class RouterBuilder : public std::enable_shared_from_this<RouterBuilder> {
       fail_usage(
           "--store, --memory and --chat-template need a local model. Give them to the upstreams");
     }
+    if (endpoints.empty()) return std::nullopt;
     const auto large = std::find_if(
         endpoints.begin(), endpoints.end(),
         [this](const auto& endpoint) { return endpoint.model != registry_.small_model; });
     if (large == endpoints.end()) fail_usage("--small needs another model beside it");
     registry_.default_model = large->model;
-    registry_.any_name = flags.any_model;
     std::rotate(endpoints.begin(), large, large + 1);  // Clients take the first that is listed.
     return unwrap(Router::create(router));
   }
@@ -224,12 +234,23 @@ class RouterBuilder : public std::enable_shared_from_this<RouterBuilder> {
     return engine;
   }
 
+  /// Such a model is small, and stays loaded. Returns false for a model of another kind.
+  bool add_embedder(const std::string& given) {
+    const auto [id, source] = id_and_source(given);
+    if (!is_embedder(source)) return false;
+    for (const server::ServedEmbedder& other : registry_.embedders) {
+      if (other.id == id) fail_on_name_clash(id);
+    }
+    const Embedder embedder = open_embedder(source, options_.compute);
+    if (embedder.model().info().quantized) unwrap(embedder.model().verify());
+    registry_.embedders.push_back({id, {source, fs::path(source).filename().string()}, embedder});
+    return true;
+  }
+
   EndpointOptions add_local(const std::string& given) {
     const auto [id, source] = id_and_source(given);
     server::ServedModel& member = registry_.models[id];
-    if (member.local) {
-      fail_usage("two models are called \"{}\". Write NAME=MODEL to name one", id);
-    }
+    if (member.local) fail_on_name_clash(id);
     registry_.aliases.emplace(source, id);
     registry_.aliases.emplace(fs::path(source).filename().string(), id);
 
@@ -278,7 +299,7 @@ std::vector<std::string> read_keys(const std::string& path) {
   return keys;
 }
 
-Router open_served_models(const Options& options, server::ModelRegistry& registry) {
+std::optional<Router> open_served_models(const Options& options, server::ModelRegistry& registry) {
   return std::make_shared<RouterBuilder>(options, registry)->assemble();
 }
 

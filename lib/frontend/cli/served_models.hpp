@@ -13,6 +13,7 @@ std::vector<std::string> read_keys(const std::string& path);
 void check_key(std::string_view key, std::string_view origin);
 
 /// Opens every local model, so that a bad one shows now, and describes them all in `registry`.
-Router open_served_models(const Options& options, server::ModelRegistry& registry);
+/// There is no router if all of them embed or rerank.
+std::optional<Router> open_served_models(const Options& options, server::ModelRegistry& registry);
 
 }  // namespace drywood::cli

@@ -128,16 +128,21 @@ Argument declare_float(Declaration& command, ComputeOptions& compute) {
   return command.flag("--float", compute.use_float, "Use the original weights: no quantization");
 }
 
-void declare_compute(Declaration& command, ComputeOptions& compute) {
+Argument declare_kernels(Declaration& command, ComputeOptions& compute) {
   declare_threads(command, compute);
   Argument isa = command.text("--isa", "NAME", compute.isa,
                               "Kernel set, such as portable or avx2 (default: the fastest)");
+  return declare_float(command, compute).excludes(isa);
+}
+
+void declare_compute(Declaration& command, ComputeOptions& compute) {
+  Argument use_float = declare_kernels(command, compute);
   command.whole("--chunk", compute.chunk, {1, max_token_count}, "Most tokens in one pass");
   command.size("--kv-memory", compute.kv_memory, "Budget for the KV cache, such as 64M or 1Gi");
   Argument kv_type = command.choice<std::optional<KvType>, KvType>(
       "--kv-type", compute.kv_type, {{"int8", KvType::int8}, {"f16", KvType::f16}},
       "Type of the KV cache (default: the model's)");
-  declare_float(command, compute).excludes(isa).excludes(kv_type);
+  use_float.excludes(kv_type);
 }
 
 void declare_context(Declaration& command, ComputeOptions& compute) {

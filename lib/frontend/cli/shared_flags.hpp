@@ -12,6 +12,8 @@ void declare_threads(Declaration& command, ComputeOptions& compute);
 Argument declare_float(Declaration& command, ComputeOptions& compute);
 void declare_context(Declaration& command, ComputeOptions& compute);
 void declare_chat_template(Declaration& command, ComputeOptions& compute);
+/// --threads, --isa and --float, which it returns.
+Argument declare_kernels(Declaration& command, ComputeOptions& compute);
 void declare_compute(Declaration& command, ComputeOptions& compute);
 void declare_health(Declaration& command, HealthOptions& health);
 /// What `start_engine` reads.

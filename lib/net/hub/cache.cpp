@@ -19,7 +19,6 @@
 namespace drywood::hub {
 namespace {
 
-constexpr std::array required_files{"config.json", "tokenizer.json"};
 constexpr std::array optional_files{"generation_config.json",
                                     "tokenizer_config.json",
                                     "special_tokens_map.json",
@@ -27,6 +26,9 @@ constexpr std::array optional_files{"generation_config.json",
                                     "chat_template.jinja",
                                     "chat_template.json",
                                     "processor_config.json",
+                                    "modules.json",
+                                    "sentence_bert_config.json",
+                                    "config_sentence_transformers.json",
                                     "additional_chat_templates/default.jinja",
                                     "additional_chat_templates/tool_use.jinja"};
 constexpr const char* weights_file = "model.safetensors";
@@ -108,6 +110,22 @@ std::set<std::string> shard_names(const fs::path& index) {
   return names;
 }
 
+/// The files in the folders that an embedding model's modules.json names. The loader judges the
+/// rest of that list.
+std::vector<std::string> module_files(const fs::path& modules) {
+  const Json json = parse_json(read_text_file(modules, max_json_bytes), "modules.json");
+  std::vector<std::string> names;
+  for (const JsonField& module : JsonField(json, "modules.json").items()) {
+    const std::string folder = module["path"].string_or("");
+    const std::string type = module["type"].string_or("");
+    if (!is_plain_name(folder) || !(type.ends_with(".Pooling") || type.ends_with(".Dense")))
+      continue;
+    names.push_back(folder + "/config.json");
+    if (type.ends_with(".Dense")) names.push_back(format_text("{}/{}", folder, weights_file));
+  }
+  return names;
+}
+
 class CachedRepository {
  public:
   CachedRepository(const HubName& name, const Reporter& reporter)
@@ -132,8 +150,12 @@ class CachedRepository {
       const auto names = gguf_part_names(gguf_);
       return std::all_of(names.begin(), names.end(), here);
     }
-    if (!std::all_of(required_files.begin(), required_files.end(), here)) return false;
-    if (parts == Parts::text || here(weights_file)) return true;
+    if (!here("config.json") || !(here("tokenizer.json") || here("vocab.txt"))) return false;
+    if (parts == Parts::text) return true;
+    if (here("modules.json") &&
+        !std::ranges::all_of(module_files(snapshot() / "modules.json"), here))
+      return false;
+    if (here(weights_file)) return true;
     if (!here(index_file)) return false;
     const auto shards = shard_names(snapshot() / index_file);
     return std::all_of(shards.begin(), shards.end(), here);
@@ -217,7 +239,7 @@ class CachedRepository {
           with_name(Quantizer::check_config(config), display(config), "config.json");
       if (!usable(parts)) reporter_.note(describe_fit(name_, size));
     }
-    fetch(hub, "tokenizer.json");
+    fetch(hub, !hub.has("tokenizer.json") && hub.has("vocab.txt") ? "vocab.txt" : "tokenizer.json");
     for (const char* file : optional_files) {
       if (hub.has(file)) fetch(hub, file);
     }
@@ -231,6 +253,14 @@ class CachedRepository {
       const auto shards = hub.has(weights_file) ? std::set<std::string>{weights_file}
                                                 : shard_names(fetch(hub, index_file));
       for (const std::string& shard : shards) fetch(hub, shard);
+      if (hub.has("modules.json")) fetch_modules(hub);
+    }
+  }
+
+  void fetch_modules(HubRepository& hub) {
+    for (const std::string& name : module_files(fetch(hub, "modules.json"))) {
+      if (!hub.has(name)) hub.list_subfolder(name.substr(0, name.find('/')));
+      fetch(hub, name);
     }
   }
 

@@ -10,7 +10,7 @@
 
 namespace drywood::hub {
 
-/// Holds the only files of a model that are not at the top of its folder.
+/// Holds further chat templates of a model.
 constexpr const char* templates_folder = "additional_chat_templates";
 
 /// How long a cache keeps an unused file that may or may not be wanted again.

@@ -8,8 +8,8 @@ else()
   set(httplib_target PkgConfig::HTTPLIB)
 endif()
 
-drywood_tool_library(authenticator.cpp connection.cpp cors.cpp delivery.cpp http_session.cpp
-                     listener.cpp metrics.cpp model_registry.cpp quotas.cpp request_body.cpp
-                     response_store.cpp server.cpp token_routes.cpp upstreams.cpp)
+drywood_tool_library(authenticator.cpp connection.cpp cors.cpp delivery.cpp embedding_routes.cpp
+                     http_session.cpp listener.cpp metrics.cpp model_registry.cpp quotas.cpp
+                     request_body.cpp response_store.cpp server.cpp token_routes.cpp upstreams.cpp)
 set_source_files_properties(http_session.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(drywood_server PUBLIC drywood::http OpenSSL::Crypto PRIVATE ${httplib_target})

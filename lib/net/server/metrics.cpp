@@ -160,6 +160,15 @@ void Metrics::count_request(const Completion& completion) {
   first_tokens_[model].add(timings.first_token);
 }
 
+void Metrics::count_embedding(const std::string& model, std::size_t texts, std::size_t tokens,
+                              Milliseconds time) {
+  const std::lock_guard lock(mutex_);
+  const std::string labels = label("model", model);
+  embedded_texts_[labels] += texts;
+  tokens_[labels + ',' + label("kind", "prompt")] += tokens;
+  embedding_times_[labels].add(time);
+}
+
 std::string Metrics::text(const RouterStats& router, const ResponseStore::Stats& store) const {
   Page page;
   {
@@ -169,6 +178,8 @@ std::string Metrics::text(const RouterStats& router, const ResponseStore::Stats&
     page.counters("tokens_total", "Tokens of the requests that succeeded", tokens_);
     page.histograms("phase_seconds", "Where a request's time went", phases_);
     page.histograms("first_token_seconds", "Time to the first token", first_tokens_);
+    page.counters("embedded_texts_total", "Texts embedded or reranked", embedded_texts_);
+    page.histograms("embedding_seconds", "Time to embed or rerank a request", embedding_times_);
   }
   page.single("unfinished_requests", "Requests that run or wait", store.unfinished);
   page.single("unread_requests", "Those whose clients are gone", store.unread);

@@ -12,6 +12,8 @@ class Metrics {
  public:
   void count_response(int status);
   void count_request(const Completion& completion);
+  void count_embedding(const std::string& model, std::size_t texts, std::size_t tokens,
+                       Milliseconds time);
   std::string text(const RouterStats& router, const ResponseStore::Stats& store) const;
 
  private:
@@ -37,6 +39,8 @@ class Metrics {
   Counters responses_;
   Counters requests_;
   Counters tokens_;
+  Counters embedded_texts_;
+  Histograms embedding_times_;
   Histograms phases_;
   Histograms first_tokens_;
 };

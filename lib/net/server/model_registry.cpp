@@ -1,5 +1,7 @@
 #include "server/model_registry.hpp"
 
+#include <algorithm>
+
 #include "server/http_session.hpp"
 
 namespace drywood::server {
@@ -22,9 +24,14 @@ std::optional<std::string> ModelRegistry::find_id(const std::string& name) const
 }
 
 std::string ModelRegistry::model_id(const std::string& name) const {
-  if (name.empty()) return default_model;
-  if (auto id = find_id(name)) return *std::move(id);
-  if (any_name) return default_model;
+  if (auto id = name.empty() ? std::nullopt : find_id(name)) return *std::move(id);
+  if (default_model.empty() || find_embedder(name) != nullptr) {
+    throw ApiError(400, "unsupported",
+                   "request: model: this path needs a language model. An embedding model answers "
+                   "/v1/embeddings, and a cross-encoder /v1/rerank",
+                   "model");
+  }
+  if (name.empty() || any_name) return default_model;
   std::string ids;
   for (const auto& [id, served] : models) ids += (ids.empty() ? "" : ", ") + id;
   throw ApiError(404, "model_not_found",
@@ -32,6 +39,31 @@ std::string ModelRegistry::model_id(const std::string& name) const {
                              "--any-model, every name reaches the default one",
                              name, ids),
                  "model");
+}
+
+const ServedEmbedder* ModelRegistry::find_embedder(const std::string& name) const {
+  const ServedEmbedder* aliased = nullptr;
+  for (const ServedEmbedder& served : embedders) {
+    if (served.id == name) return &served;
+    if (!name.empty() && std::ranges::count(served.aliases, name) != 0) aliased = &served;
+  }
+  return aliased;
+}
+
+const ServedEmbedder& ModelRegistry::embedder(const std::string& name, bool reranks) const {
+  const ServedEmbedder* named = find_embedder(name);
+  if (named != nullptr && named->embedder.info().reranks == reranks) return *named;
+  std::string ids;
+  for (const ServedEmbedder& served : embedders) {
+    if (served.embedder.info().reranks != reranks) continue;
+    if (name.empty() || any_name) return served;
+    ids += (ids.empty() ? "" : ", ") + served.id;
+  }
+  throw ApiError(
+      404, "model_not_found",
+      format_text("there is no {} \"{:.200}\"; {}", reranks ? "cross-encoder" : "embedding model",
+                  name, ids.empty() ? "start the server with one" : "there is " + ids),
+      "model");
 }
 
 bool ModelRegistry::may_answer(const std::string& id, const RouteOptions& route) const {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "drywood/embedder.hpp"
 #include "drywood/router.hpp"
 #include "server/upstreams.hpp"
 
@@ -27,18 +28,29 @@ struct ServedModel {
   std::unique_ptr<Upstreams> upstreams;
 };
 
+/// An embedding model or a cross-encoder. It is not behind the router.
+struct ServedEmbedder {
+  std::string id;
+  std::vector<std::string> aliases;
+  Embedder embedder;
+};
+
 using Tokenizers = std::map<std::string, Tokenizer>;
 
 struct ModelRegistry {
   std::map<std::string, ServedModel> models;   ///< By id.
   std::map<std::string, std::string> aliases;  ///< Other names, and their ids.
-  std::string default_model;
+  std::vector<ServedEmbedder> embedders;
+  std::string default_model;  ///< Empty if there are only embedders.
   std::string small_model;
   bool any_name = false;  ///< An unknown name stands for the default model.
 
   std::optional<std::string> find_id(const std::string& name) const;
   /// The id of the model that a client calls `name`. Throws `ApiError` if there is none.
   std::string model_id(const std::string& name) const;
+  const ServedEmbedder* find_embedder(const std::string& name) const;
+  /// The same as `model_id`. The default is the first of its kind.
+  const ServedEmbedder& embedder(const std::string& name, bool reranks) const;
   /// Those of the models that may answer, by id. Throws `ApiError`, naming `field`, unless the
   /// tokens of every endpoint can be spelled.
   Tokenizers require_tokenizers(const RouteOptions& route, const RouterStats& stats,

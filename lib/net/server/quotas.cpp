@@ -33,7 +33,7 @@ BodyBudget::Charge::~Charge() {
 }
 
 void BodyBudget::Charge::grow_to(std::size_t bytes) {
-  if (bytes <= small_body) return;
+  if (bytes <= std::max(small_body, bytes_)) return;
   const std::lock_guard lock(budget_.mutex_);
   std::size_t& used = budget_.used_[key_];
   if (used - bytes_ + bytes > budget_.bytes_per_key_) {

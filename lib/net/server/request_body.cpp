@@ -12,6 +12,18 @@ constexpr std::size_t max_stops = 64;
 
 }  // namespace
 
+void with_api_errors(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const ApiError&) {
+    throw;
+  } catch (const Failure& problem) {
+    Error error = problem.error();
+    if (error.code == ErrorCode::corrupt) error.code = ErrorCode::invalid_argument;
+    throw ApiError::from(error);
+  }
+}
+
 Json parse_body(std::string_view text) {
   auto json =
       guard([&] { return parse_strict_json(text, "request", max_json_depth, max_body_values); });

@@ -13,4 +13,8 @@ Json parse_body(std::string_view text);
 openai::CompletionRequest read_completion_request(const Json& json, openai::Api api,
                                                   const ServerOptions& server);
 
+/// Runs `work`, and turns its failure into an `ApiError`. `JsonField` calls a wrong value corrupt,
+/// which here is the client's mistake.
+void with_api_errors(const std::function<void()>& work);
+
 }  // namespace drywood::server

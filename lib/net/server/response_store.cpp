@@ -135,7 +135,7 @@ ResponseStore::Lease::~Lease() {
 
 StoredResponse& ResponseStore::Lease::response() const { return entry_->response; }
 
-ResponseStore::ResponseStore(Router router, const ServerOptions& options,
+ResponseStore::ResponseStore(std::optional<Router> router, const ServerOptions& options,
                              std::function<void(const Completion&)> record)
     : router_(std::move(router)), options_(options), record_(std::move(record)) {}
 
@@ -185,7 +185,7 @@ std::shared_ptr<ResponseStore::Lease> ResponseStore::open(
         (salt.empty() ? ""
                       : '/' + Digest::sha256().add("drywood salt\n").add(salt).hex().substr(0, 32));
     entry = running_.emplace_back(
-        std::make_shared<Entry>(id, router_, std::move(request), std::move(charge)));
+        std::make_shared<Entry>(id, router_.value(), std::move(request), std::move(charge)));
   }
   by_name_[entry->name] = entry;
   return std::make_shared<Lease>(*this, std::move(entry));

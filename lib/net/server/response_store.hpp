@@ -92,7 +92,7 @@ class ResponseStore {
   };
 
   /// `record` sees each reply once, after its end, inside `sweep`.
-  ResponseStore(Router router, const ServerOptions& options,
+  ResponseStore(std::optional<Router> router, const ServerOptions& options,
                 std::function<void(const Completion&)> record);
 
   /// The response that `id` names. Unless that resumes a stream, a response that is missing or
@@ -125,7 +125,7 @@ class ResponseStore {
   void sweep_running(Time now);
   void sweep_finished(Time now);
 
-  Router router_;
+  std::optional<Router> router_;  ///< A server may have only embedding models.
   const ServerOptions& options_;
   std::function<void(const Completion&)> record_;
   mutable std::mutex mutex_;

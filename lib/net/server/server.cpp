@@ -10,6 +10,7 @@
 #include "server/authenticator.hpp"
 #include "server/cors.hpp"
 #include "server/delivery.hpp"
+#include "server/embedding_routes.hpp"
 #include "server/metrics.hpp"
 #include "server/request_body.hpp"
 #include "server/token_routes.hpp"
@@ -82,12 +83,14 @@ std::optional<Api> api_of(std::string_view route) {
 /// What each path does. Safe to share between threads. The arguments must outlive it.
 class Routes {
  public:
-  Routes(const ServerOptions& options, const Router& router, const ModelRegistry& models)
+  Routes(const ServerOptions& options, const std::optional<Router>& router,
+         const ModelRegistry& models)
       : options_(options),
         router_(router),
         models_(models),
         authenticator_(options),
         bodies_(body_bytes_per_key(options, authenticator_)),
+        embeddings_(options, models, metrics_, authenticator_.key_count()),
         store_(router, options,
                [this](const Completion& completion) { metrics_.count_request(completion); }) {}
 
@@ -133,6 +136,9 @@ class Routes {
       return request.method == "POST" ? complete(request, tenant, route, *api)
                                       : wrong_method("POST");
     }
+    if (EmbeddingRoutes::serves(route)) {
+      return request.method == "POST" ? embed(request, tenant, route) : wrong_method("POST");
+    }
     if (is_token_route(route)) {
       if (request.method != "POST" && !(get && route == "tokenizer_info"))
         return wrong_method("POST");
@@ -155,12 +161,27 @@ class Routes {
     if (route == "metrics") {
       if (!get) return wrong_method("GET");
       store_.sweep();  // So that every request whose answer was sent is counted.
-      return {.body = metrics_.text(unwrap(router_.stats()), store_.stats()),
+      return {.body = metrics_.text(router_stats(), store_.stats()),
               .type = "text/plain; version=0.0.4; charset=utf-8"};
     }
     throw ApiError(404, "path_not_found",
                    "no such path. There are /v1/chat/completions, /v1/completions, /v1/responses, "
-                   "/v1/messages, /v1/models, /tokenize, /detokenize, /health and /metrics");
+                   "/v1/messages, /v1/embeddings, /v1/rerank, /v1/models, /tokenize, /detokenize, "
+                   "/health and /metrics");
+  }
+
+  RouterStats router_stats() const { return router_ ? unwrap(router_->stats()) : RouterStats(); }
+
+  HttpResponse embed(const HttpRequest& request, const std::string& tenant,
+                     const std::string& route) {
+    BodyBudget::Charge charge(bodies_, tenant);
+    const std::string body = request.read_body(charge);
+    if (store_.stats().draining) throw ApiError::from(shutting_down());
+    const auto parse = [&] {
+      const Lock turn = turn_to_parse(body);
+      return parse_body(body);
+    };
+    return embeddings_.answer(route, parse, request.connection, charge);
   }
 
   /// Parsed JSON can take many times the memory of its text, so large bodies take turns.
@@ -219,7 +240,7 @@ class Routes {
         std::ranges::any_of(wanted.prompts, [](const auto& prompt) { return prompt.text.empty(); });
     Tokenizers tokenizers;
     if (wanted.logprobs || echoes_tokens) {
-      tokenizers = models_.require_tokenizers(parsed.route, unwrap(router_.stats()),
+      tokenizers = models_.require_tokenizers(parsed.route, router_stats(),
                                               wanted.logprobs ? "logprobs" : "echo");
     }
     if (!request.connection.pin()) throw ApiError(429, "busy", "too many clients wait for answers");
@@ -234,7 +255,7 @@ class Routes {
   HttpResponse health() const {
     EndpointInfo load;
     std::size_t available = 0;
-    const RouterStats stats = unwrap(router_.stats());
+    const RouterStats stats = router_stats();
     for (const ModelStatus& model : stats.models) {
       available += model.available ? 1 : 0;
       load.running += model.info.running;
@@ -243,8 +264,9 @@ class Routes {
     }
     const bool draining = store_.stats().draining;
     const char* state = available == stats.models.size() ? "ok" : "degraded";
-    if (available == 0) state = "unavailable";
-    return {.status = draining || available == 0 ? 503 : 200,
+    const bool down = available == 0 && router_;
+    if (down) state = "unavailable";
+    return {.status = draining || down ? 503 : 200,
             .body = Json()
                         .add("status", draining ? "draining" : state)
                         .add("running", load.running)
@@ -266,22 +288,27 @@ class Routes {
   HttpResponse list_models() const {
     if (store_.stats().draining) throw ApiError::from(shutting_down());
     Json::Array data;
-    for (const ModelStatus& model : unwrap(router_.stats()).models) {
+    for (const ModelStatus& model : router_stats().models) {
       data.push_back(describe(model));
     }
+    for (const ServedEmbedder& served : models_.embedders)
+      data.push_back(describe_embedder(served, started_));
     return {.body = Json().add("object", "list").add("data", data).dump_strict()};
   }
 
   HttpResponse describe_model(const std::string& name) const {
+    if (const ServedEmbedder* served = models_.find_embedder(name)) {
+      return {.body = describe_embedder(*served, started_).dump_strict()};
+    }
     const std::string id = models_.model_id(name);
-    const std::vector<ModelStatus> models = unwrap(router_.stats()).models;
+    const std::vector<ModelStatus> models = router_stats().models;
     const auto found = std::find_if(models.begin(), models.end(),
                                     [&id](const ModelStatus& model) { return model.name == id; });
     return {.body = describe(*found).dump_strict()};
   }
 
   const ServerOptions& options_;
-  const Router& router_;
+  const std::optional<Router>& router_;
   const ModelRegistry& models_;
   const Authenticator authenticator_;
   const std::int64_t started_ = std::time(nullptr);
@@ -290,12 +317,13 @@ class Routes {
   std::mutex large_parse_;
   std::mutex logged_mutex_;
   std::set<std::string> logged_fields_;
+  EmbeddingRoutes embeddings_;
   ResponseStore store_;
 };
 
 }  // namespace
 
-void serve(const Port& port, const ServerOptions& options, const Router& router,
+void serve(const Port& port, const ServerOptions& options, const std::optional<Router>& router,
            const ModelRegistry& models,
            const std::function<void(const std::function<void()>& sweep)>& run) {
   Routes routes(options, router, models);

@@ -87,21 +87,16 @@ bool is_token_route(std::string_view path) noexcept {
 
 HttpResponse answer_token_route(std::string_view path, const Json& body,
                                 const ModelRegistry& models, const ServerOptions& options) {
-  try {
+  HttpResponse response;
+  with_api_errors([&] {
     const JsonField field = JsonField::of_message(body, "request");
     field.object();
     const std::string id = models.model_id(field["model"].string_or(""));
     const ServedModel& served = models.models.at(id);
-    if (served.local) return answer_locally(path, field, *served.local, options);
-    return served.upstreams->relay(path, id, body);
-  } catch (const ApiError&) {
-    throw;
-  } catch (const Failure& problem) {
-    // `JsonField` calls a wrong value corrupt, which here is the client's mistake.
-    Error error = problem.error();
-    if (error.code == ErrorCode::corrupt) error.code = ErrorCode::invalid_argument;
-    throw ApiError::from(error);
-  }
+    response = served.local ? answer_locally(path, field, *served.local, options)
+                            : served.upstreams->relay(path, id, body);
+  });
+  return response;
 }
 
 }  // namespace drywood::server

@@ -8,10 +8,10 @@ set(helpers tests/cli tests/redis benchmarks/store)
 list(TRANSFORM helpers PREPEND ${PROJECT_SOURCE_DIR}/)
 list(JOIN helpers : helpers)
 
-foreach(name openai clients apis requests defaults limits shares model_files resume gateway faults
-             packet_loss nginx soak)
+foreach(name openai clients embeddings apis requests defaults limits shares model_files resume
+             gateway faults packet_loss nginx soak)
   set(python ${Python3_EXECUTABLE} -B)
-  if(name MATCHES "openai|clients")
+  if(name MATCHES "openai|clients|embeddings")
     set(python ${DRYWOOD_TEST_VENV}/bin/python -X pycache_prefix=${DRYWOOD_TEST_VENV}/cache)
   endif()
   add_test(NAME serve_${name} COMMAND ${python} -m unittest test_${name}
@@ -23,4 +23,5 @@ foreach(name openai clients apis requests defaults limits shares model_files res
                MAKE_TINY_MODEL=$<TARGET_FILE:make_tiny_model>
                no_proxy=127.0.0.1)
 endforeach()
-set_property(TEST serve_openai serve_clients PROPERTY FIXTURES_REQUIRED client_venv)
+set_property(TEST serve_openai serve_clients serve_embeddings
+             PROPERTY FIXTURES_REQUIRED client_venv)
