@@ -158,12 +158,16 @@ class AdapterWriter {
     round_b(factors, scales, b);
     out.b = b;
     out.b_scales = scales;
+    if (LowRank* before = std::exchange(last_[role], &out)) {
+      before->next = {a, adapter_.weights.data() + size_};
+    }
   }
 
   const ModelImpl& model_;
   const PeftFolder& folder_;
   AdapterImpl& adapter_;
   std::size_t size_ = 0;
+  std::array<LowRank*, std::size(adapted_matrices)> last_{};
 };
 
 }  // namespace
@@ -188,7 +192,6 @@ Result<Adapter> Adapter::open(const Model& model, const std::filesystem::path& f
     adapter->layers.resize(base.config.layers.size());
     AdapterWriter writer(base, stored, *adapter);
     adapter->weights = Buffer(writer.write_all());
-    adapter->weights.prefer_huge_pages();
     writer.write_all();
     return Adapter(std::move(adapter));
   });

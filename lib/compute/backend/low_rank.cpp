@@ -4,6 +4,7 @@
 
 #include "base/checked.hpp"
 #include "base/error.hpp"
+#include "base/memory.hpp"
 #include "base/thread_pool.hpp"
 #include "codec/scalar.hpp"
 
@@ -64,6 +65,29 @@ void expand_low_rank(const kernels::KernelSet& kernels, const LowRankUpdates& up
   }
 }
 
+/// Many adapters take about as long to read as the model, whose product with a few rows is bound by
+/// arithmetic. So each tile of that product fetches an equal part of the next layer's adapters.
+void matmul_and_prefetch(const kernels::KernelSet& kernels, const LowRankUpdates& updates,
+                         const kernels::MatmulTask& task) noexcept {
+  const std::size_t index = index_of(updates, task.weights);
+  const std::size_t tiles = ceil_div(task.weights->rows, lanes);
+  const std::size_t steps = ceil_div(task.weights->columns, codec::group_size) * (task.rows / 2);
+  const std::size_t parts = ceil_div(tiles, updates.runs.size());  // Of each run's bytes.
+  const std::size_t end = task.first_tile + task.tiles;
+  kernels::MatmulTask one = task;
+  one.tiles = 1;
+  for (std::size_t run = task.first_tile / parts; one.first_tile < end; ++run) {
+    const LowRank* weights = updates.runs[run].weights[index];
+    const auto next = weights != nullptr ? weights->next : std::span<const std::byte>();
+    const std::size_t bytes = next.size() / parts;
+    one.aside_step = std::min(ceil_div(bytes, steps), cache_line);
+    for (; one.first_tile < std::min(end, (run + 1) * parts); ++one.first_tile, one.out += lanes) {
+      one.aside = next.data() + (one.first_tile - run * parts) * bytes;
+      kernels.matmul(one, nullptr);
+    }
+  }
+}
+
 }  // namespace
 
 void shrink_low_rank(const kernels::KernelSet& kernels, Executor& executor,
@@ -90,7 +114,12 @@ void shrink_low_rank(const kernels::KernelSet& kernels, Executor& executor,
 
 void adapted_matmul(const kernels::KernelSet& kernels, const LowRankUpdates& updates,
                     const kernels::MatmulTask& task, const kernels::MatmulTask* other) noexcept {
-  kernels.matmul(task, other);
+  if (task.rows < kernels::aside_rows || task.rows > kernels.direct_rows) {
+    kernels.matmul(task, other);
+  } else {
+    matmul_and_prefetch(kernels, updates, task);
+    if (other != nullptr) matmul_and_prefetch(kernels, updates, *other);
+  }
   expand_low_rank(kernels, updates, task);
   if (other != nullptr) expand_low_rank(kernels, updates, *other);
 }

@@ -18,6 +18,8 @@ struct LowRank {
   Matrix a;
   const std::byte* b = nullptr;     ///< As in `LowRankTask`; for a float model, [outputs][rank].
   const float* b_scales = nullptr;  ///< Null for a float model.
+  std::span<const std::byte>
+      next{};  ///< The bytes of the like pair in the next layer that has one.
 };
 
 struct detail::LowRankUpdates {

@@ -116,8 +116,20 @@ class StoredBlocks : public BlockForm<Reach, Scaling> {
     scales_ += ShortSpans ? lanes : scale_step_;
   }
 
+  [[gnu::always_inline]] void set_aside(const MatmulTask& task) {
+    aside_ = task.aside;
+    aside_step_ = task.aside_step;
+  }
+  template <std::size_t Steps>
+  [[gnu::always_inline]] void fetch_aside() {
+    if (__builtin_expect(aside_step_ == 0, 1)) return;
+#pragma GCC unroll 4
+    for (std::size_t i = 0; i < Steps; ++i, aside_ += aside_step_) __builtin_prefetch(aside_, 0, 2);
+  }
+
   [[gnu::always_inline]] void begin_pass(std::size_t /*row*/, std::size_t /*rows*/) const {}
   [[gnu::always_inline]] void end_pass(const StoredBlocks& advanced) {
+    aside_ = advanced.aside_;
     fetched_ = advanced.fetched_;
   }
 
@@ -149,6 +161,8 @@ class StoredBlocks : public BlockForm<Reach, Scaling> {
   const std::int8_t* scale_levels_;  ///< Null unless the scales are nibbles.
   const std::byte* fetched_;
   std::size_t fetch_step_;
+  const std::byte* aside_ = nullptr;
+  std::size_t aside_step_ = 0;
 };
 
 /// Presents two tiles from different places in memory as one tile of twice the width.

@@ -43,6 +43,7 @@ constexpr KernelSet make_kernel_set(const char* name) {
   static_assert(Isa::queries <= max_queries);
   return {.name = name,
           .queries = Isa::queries,
+          .direct_rows = Isa::most_direct_rows,
           .norm = Elementwise<Isa>::norm,
           .layer_norm = Elementwise<Isa>::layer_norm,
           .quantize = Elementwise<Isa>::quantize,

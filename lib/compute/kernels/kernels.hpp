@@ -34,11 +34,18 @@ struct MatmulTask {
   float* out;  ///< [rows][out_stride], starting at the first output of `first_tile`.
   std::size_t out_stride;
   bool accumulate;
+  /// Other memory that will soon be read. A few rows leave memory idle for part of the time, and
+  /// may then prefetch this: for each block and each two rows they go `aside_step` bytes further.
+  const std::byte* aside = nullptr;
+  std::size_t aside_step = 0;
 };
 
 /// With at most this many rows a product is bound by memory, and a core reads memory faster as two
 /// streams, so tasks are run in pairs.
 constexpr std::size_t paired_rows = 2;
+
+/// The fewest rows that prefetch `MatmulTask::aside`.
+constexpr std::size_t aside_rows = 4;
 
 constexpr std::size_t max_queries = 8;
 
@@ -119,7 +126,8 @@ struct LowRankTask {
 
 struct KernelSet {
   const char* name;
-  std::size_t queries;  ///< The most in an `AttentionTask`.
+  std::size_t queries;      ///< The most in an `AttentionTask`.
+  std::size_t direct_rows;  ///< The most that `matmul` takes one tile at a time, without a panel.
   void (*norm)(const float* in, const float* gain, std::size_t size, float epsilon, float* out);
   void (*layer_norm)(const float* in, const float* gain, const float* bias, std::size_t size,
                      float epsilon, float* out);

@@ -6,31 +6,40 @@
 
 namespace drywood::kernels {
 
+/// One row. If `Quads` is not 0, it is the task's count, and the inputs stay in registers.
+template <class Isa, std::size_t Quads>
+void add_low_rank_row(const LowRankTask& task, const LowRankInput& in, float* out) {
+  using Row = Elementwise<Isa>;
+  constexpr std::size_t bytes_ahead = 1024;
+  const std::size_t quads = Quads != 0 ? Quads : task.quads;
+  std::int8_t values[Quads != 0 ? Quads : codec::max_rank / quad][2][quad];
+  std::memcpy(values, in.quads, quads * sizeof values[0]);
+  const float scale = in.scale;
+  const std::byte* codes = task.codes;
+  const float* scales = task.scales;
+  for (std::size_t left = task.outputs; left > 0; left -= lesser(left, lanes), out += lanes) {
+    typename Isa::Ints positive{};
+    typename Isa::Ints negative{};
+#pragma GCC unroll 4
+    for (std::size_t k = 0; k < quads; ++k, codes += lanes * quad) {
+      __builtin_prefetch(codes + bytes_ahead);
+      const auto weights = Isa::load_quads(codes);
+      positive = Isa::dot_unsigned(positive, weights, values[k][0]);
+      negative = Isa::dot_unsigned(negative, weights, values[k][1]);
+    }
+    // Both sums are below 2^24, so their difference is exact.
+    const auto sums = Isa::to_floats(positive) - Isa::to_floats(negative);
+    Row::store_up_to(out, left, Row::load_up_to(out, left) + sums * Isa::splat(scale * *scales++));
+  }
+}
+
 template <class Isa>
 void add_low_rank(const LowRankTask& task) {
-  using Row = Elementwise<Isa>;
-  constexpr std::size_t quad_bytes = lanes * quad;
-  constexpr std::size_t bytes_ahead = 1024;
-  const std::size_t quads = task.quads;
-  const std::byte* codes = task.codes;
-  for (std::size_t first = 0; first < task.outputs; first += lanes, codes += quads * quad_bytes) {
-    for (std::size_t r = 0; r < task.rows; ++r) {
-      const LowRankInput& in = task.in[r];
-      typename Isa::Ints positive{};
-      typename Isa::Ints negative{};
-      for (std::size_t k = 0; k < quads; ++k) {
-        __builtin_prefetch(codes + k * quad_bytes + bytes_ahead);
-        const auto weights = Isa::load_quads(codes + k * quad_bytes);
-        positive = Isa::dot_unsigned(positive, weights, in.quads[k][0]);
-        negative = Isa::dot_unsigned(negative, weights, in.quads[k][1]);
-      }
-      // Both sums are below 2^24, so their difference is exact.
-      const auto update = (Isa::to_floats(positive) - Isa::to_floats(negative)) *
-                          Isa::splat(in.scale * task.scales[first / lanes]);
-      float* out = task.out + r * task.out_stride + first;
-      const std::size_t left = task.outputs - first;
-      Row::store_up_to(out, left, Row::load_up_to(out, left) + update);
-    }
+  constexpr std::size_t usual = 16 / quad;
+  for (std::size_t r = 0; r < task.rows; ++r) {
+    float* out = task.out + r * task.out_stride;
+    task.quads == usual ? add_low_rank_row<Isa, usual>(task, task.in[r], out)
+                        : add_low_rank_row<Isa, 0>(task, task.in[r], out);
   }
 }
 

@@ -118,6 +118,7 @@ template <class Isa, class Stored>
         // A second pass prefetches the second half of the next tile, so that memory is never idle.
         const std::size_t passes = rows > Isa::direct_rows ? 2 : 1;
         Stored stored(matrix, tile * groups, passes > 1 ? groups : blocks_ahead, passes);
+        stored.set_aside(task);
         inputs.superblocks.set(0, matrix, tile, groups);
         multiply_blocks<Isa, Isa::direct_rows>(stored, inputs, rows, totals);
       } else {

@@ -95,6 +95,9 @@ template <class Isa, std::size_t Rows, bool ShortSpans, class Blocks>
     do {
       multiply_block<Isa, Rows, ShortSpans>(blocks, in++, stride, sums);
       blocks.template advance<ShortSpans>();
+      if constexpr (Rows >= aside_rows && requires { blocks.template fetch_aside<1>(); }) {
+        blocks.template fetch_aside<Rows / 2>();
+      }
     } while (--count > 0);
     spans.add(sums, in, stride, left);
   }
