@@ -1,4 +1,5 @@
-add_executable(bench_engine constraints.cpp latency.cpp load.cpp speculation.cpp throughput.cpp)
+add_executable(bench_engine adapters.cpp constraints.cpp latency.cpp load.cpp speculation.cpp
+                            throughput.cpp)
 drywood_target_defaults(bench_engine)
 target_compile_definitions(bench_engine PRIVATE
                            DRYWOOD_DEFAULT_PROMPTS="${CMAKE_CURRENT_SOURCE_DIR}/prompts.txt")

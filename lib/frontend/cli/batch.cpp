@@ -116,7 +116,9 @@ class Batch {
       : options_(options),
         reader_(options.requests),
         engine_(start_engine(options,
-                             {.max_running = options.concurrency, .max_queued = 2 * places()})) {}
+                             {.max_running = options.concurrency, .max_queued = 2 * places()})) {
+    options_ = with_adapter(options, engine_.model());
+  }
 
   void run() {
     for (;;) {
@@ -219,7 +221,7 @@ class Batch {
     if (sources[0].revents != 0) reader_.fill();
   }
 
-  const Options& options_;
+  Options options_;
   LineReader reader_;
   FinishedQueue finished_lines_;  // It must outlive the replies, whose callbacks use it.
   Engine engine_;

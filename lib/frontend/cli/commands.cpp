@@ -36,6 +36,7 @@ void declare_quantize(CLI::App& program, Options& options) {
        {"tuned", Effort::tuned}},
       "How weights are rounded (default: balanced, or what the flags below need)");
   QuantizeOptions& quantize = options.quantize;
+  command.path("--lora", "FOLDER", quantize.adapter, "A PEFT adapter to merge into the weights");
   command.path("--text", "FILE", quantize.text,
                "Plain text or .jsonl chats to fit to (default: built in)");
   command.whole("--text-tokens", quantize.text_tokens, {1, std::uint64_t{1} << 22},

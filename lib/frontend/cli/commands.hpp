@@ -41,6 +41,7 @@ struct ServeFlags {
   std::size_t max_queue = 256;
   std::optional<std::string> api_key_file{};
   std::vector<std::string> models{};
+  std::vector<std::string> adapters{};
   std::optional<std::string> small{};
   std::vector<std::string> upstreams{};
   std::optional<std::string> upstream_key_file{};
@@ -56,6 +57,7 @@ struct Options {
   bool json = false;
   ComputeOptions compute{};
   GenerateOptions generate{};
+  std::string lora{};  ///< `with_adapter` opens it.
 
   // quantize
   std::string output{};

@@ -244,6 +244,11 @@ Engine start_engine(const Options& options, EngineOptions engine) {
   return unwrap(Engine::create(model, engine));
 }
 
+Options with_adapter(Options options, const Model& model) {
+  if (!options.lora.empty()) options.generate.adapter = unwrap(Adapter::open(model, options.lora));
+  return options;
+}
+
 Json call_record(const ToolCall& call) {
   return Json::Object{{"name", call.name},
                       {"arguments", parse_strict_json(call.arguments, "the call's arguments")},

@@ -49,6 +49,9 @@ EngineOptions engine_options(const Options& options, EngineOptions engine = {});
 /// The same, and opens the model. Fails if the constraint of the flags cannot be enforced.
 Engine start_engine(const Options& options, EngineOptions engine = {});
 
+/// The same options, with the adapter of --lora in `generate`.
+Options with_adapter(Options options, const Model& model);
+
 /// The result of `run` and `batch`.
 Json completion_record(const Completion& completion);
 Json call_record(const ToolCall& call);

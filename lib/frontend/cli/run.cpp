@@ -143,8 +143,9 @@ void run_command(const Options& options) {
   const std::optional<std::string> prompt = read_prompt(options);
   Engine engine = start_engine(options);
   if (!options.raw) require_template(engine.model());
-  if (prompt) return answer_once(engine, options, *prompt);
-  run_chat(engine, options);
+  const Options adapted = with_adapter(options, engine.model());
+  if (prompt) return answer_once(engine, adapted, *prompt);
+  run_chat(engine, adapted);
 }
 
 }  // namespace drywood::cli

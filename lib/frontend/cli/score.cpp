@@ -11,8 +11,8 @@ void score_command(const Options& options) {
   Engine engine = start_engine(options);
   if (!options.raw) require_template(engine.model());
   const bool hinted = note_ignored_stdin(options);
-  const std::vector<double> logprobs =
-      unwrap(engine.score(prompt_request(options, *prompt), options.choices));
+  const std::vector<double> logprobs = unwrap(engine.score(
+      prompt_request(with_adapter(options, engine.model()), *prompt), options.choices));
   if (!hinted) note_ignored_stdin(options);
   if (options.json) return print_record(Json().add("logprobs", logprobs), true);
   for (std::size_t i = 0; i < logprobs.size(); ++i) {
@@ -30,7 +30,7 @@ void declare_score(CLI::App& program, Options& options) {
   command.operand("MODEL", options.model, model_help);
   declare_prompt(command, options, "What the choices answer, or with --raw continue");
   command.list("--choice", "TEXT", options.choices, "A text to score; may be repeated").required();
-  declare_tenant(command, options.generate);
+  declare_tenant_and_adapter(command, options);
   declare_engine(command, options);
   command.withdraw("--draft");
 }

@@ -132,6 +132,9 @@ void declare_serve(CLI::App& program, Options& options) {
   declare_generation(command, options);  // These are the defaults for requests.
   command.withdraw("--tenant");
   command.withdraw("--memory");
+  command.withdraw("--lora");
+  command.list("--lora", "[NAME=]FOLDER", flags.adapters,
+               "A LoRA adapter for the first language model, offered as a model; may be repeated");
   declare_gateway(command, flags);
   command.whole("--concurrency", options.concurrency, {1, 65536},
                 "Most requests that a model runs at once (default: 32)");

@@ -194,6 +194,10 @@ class RouterBuilder : public std::enable_shared_from_this<RouterBuilder> {
     for (const server::ServedEmbedder& served : registry_.embedders) {
       if (registry_.models.contains(served.id)) fail_on_name_clash(served.id);
     }
+    if (!flags.adapters.empty() && registry_.adapters.empty()) fail_usage("--lora needs a local language model");
+    for (const auto& [id, served] : registry_.adapters) {
+      if (registry_.models.contains(id) || registry_.find_embedder(id) != nullptr) fail_adapter_name(id);
+    }
     const auto local = [](const auto& item) { return item.second.local.has_value(); };
     const bool own_template = !options_.compute.chat_template.empty();
     if ((flags.memory || own_template || !options_.store.places.empty()) &&
@@ -247,6 +251,21 @@ class RouterBuilder : public std::enable_shared_from_this<RouterBuilder> {
     return true;
   }
 
+  void add_adapters(const std::string& base, const Model& model) {
+    if (!options_.serve.adapters.empty() && options_.serve.memory && !model.info().quantized) {
+      fail_usage("--lora with --memory needs a quantized model. Leave out --float");
+    }
+    for (const std::string& given : options_.serve.adapters) {
+      const auto [id, folder] = id_and_source(given);
+      const server::ServedAdapter served{base, unwrap(Adapter::open(model, folder))};
+      if (id.empty() || !registry_.adapters.emplace(id, served).second) fail_adapter_name(id);
+    }
+  }
+
+  [[noreturn]] static void fail_adapter_name(const std::string& id) {
+    fail_usage("--lora: the name \"{}\" is not free. Write NAME=FOLDER to give another", id);
+  }
+
   EndpointOptions add_local(const std::string& given) {
     const auto [id, source] = id_and_source(given);
     server::ServedModel& member = registry_.models[id];
@@ -259,6 +278,7 @@ class RouterBuilder : public std::enable_shared_from_this<RouterBuilder> {
     if (options_.serve.memory) reloaded = std::make_shared<ModelSource>(source, options_.compute);
     const Model model = reloaded ? reloaded->open() : open_served_model(source, options_.compute);
     member.local.emplace(model);
+    if (registry_.models.size() == 1) add_adapters(id, model);
     if (const auto found = model.chat_template(); !found) {
       note(format_text("\"{}\" answers only /v1/completions. {}", id, found.error().message));
     }

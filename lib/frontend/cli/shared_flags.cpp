@@ -190,8 +190,10 @@ void declare_engine(Declaration& command, Options& options) {
   declare_store(command, options.store);
 }
 
-void declare_tenant(Declaration& command, GenerateOptions& generate) {
-  command.text("--tenant", "NAME", generate.tenant, "Share stored pages only with this tenant");
+void declare_tenant_and_adapter(Declaration& command, Options& options) {
+  command.text("--tenant", "NAME", options.generate.tenant,
+               "Share stored pages only with this tenant");
+  command.path("--lora", "FOLDER", options.lora, "A LoRA adapter for the model, as PEFT saves it");
 }
 
 void declare_generation(Declaration& command, Options& options) {
@@ -214,7 +216,7 @@ void declare_generation(Declaration& command, Options& options) {
   declare_sampling(command, generate.sampling);
   declare_constraint(command, generate.constraint);
   command.list("--stop", "TEXT", generate.stop, "End before this text; may be repeated");
-  declare_tenant(command, generate);
+  declare_tenant_and_adapter(command, options);
   command.size("--memory", options.compute.memory,
                "Most memory for the model, its cache and its work");
   declare_engine(command, options);

@@ -18,7 +18,8 @@ void declare_compute(Declaration& command, ComputeOptions& compute);
 void declare_health(Declaration& command, HealthOptions& health);
 /// What `start_engine` reads.
 void declare_engine(Declaration& command, Options& options);
-void declare_tenant(Declaration& command, GenerateOptions& generate);
+/// --tenant and --lora: which pages a prompt shares.
+void declare_tenant_and_adapter(Declaration& command, Options& options);
 /// Sampling, constraints, and where an answer ends.
 void declare_generation(Declaration& command, Options& options);
 

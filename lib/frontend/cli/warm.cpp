@@ -57,7 +57,7 @@ void warm_command(const Options& options) {
   Engine engine = unwrap(Engine::create(open_model(options.model, options.compute), settings));
   if (!options.raw) require_template(engine.model());
   const bool hinted = note_ignored_stdin(options);
-  Request request = prompt_request(options, prompt.value_or(""));
+  Request request = prompt_request(with_adapter(options, engine.model()), prompt.value_or(""));
   request.options.max_tokens = 0;
   const Completion completion = engine.submit(std::move(request)).wait();
   unwrap(completion.status);
@@ -82,7 +82,7 @@ void declare_warm(CLI::App& program, Options& options) {
                       warm_command);
   command.operand("MODEL", options.model, model_help);
   declare_prompt(command, options, "What later prompts begin with; or give only --system");
-  declare_tenant(command, options.generate);
+  declare_tenant_and_adapter(command, options);
   declare_engine(command, options);
   for (const char* flag : {"--draft", "--float", "--store-read-only"}) command.withdraw(flag);
 }

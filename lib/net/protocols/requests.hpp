@@ -35,6 +35,7 @@ struct ResponseOptions {
   std::vector<Prompt> prompts{};
   std::vector<std::string> ignored{};  ///< The request's unknown fields.
   Json repeated{};                     ///< Its fields that the response must repeat.
+  std::string adapter{};               ///< If the request's model is an adapter, its name.
 
   std::size_t choices() const noexcept { return n * std::max<std::size_t>(prompts.size(), 1); }
 };

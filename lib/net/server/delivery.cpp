@@ -41,7 +41,8 @@ std::unique_ptr<openai::ResponseWriter> writer_for(const Delivery& delivery) {
   const std::string model = response.reply(0).route().model;
   const auto tokenizer = delivery.tokenizers.find(model);
   return openai::make_response_writer(
-      {delivery.options, response.id(), response.created(), model,
+      {delivery.options, response.id(), response.created(),
+       delivery.options.adapter.empty() ? model : delivery.options.adapter,
        tokenizer == delivery.tokenizers.end() ? std::nullopt : std::optional(tokenizer->second)});
 }
 

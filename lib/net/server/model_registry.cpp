@@ -24,6 +24,7 @@ std::optional<std::string> ModelRegistry::find_id(const std::string& name) const
 }
 
 std::string ModelRegistry::model_id(const std::string& name) const {
+  if (const auto found = adapters.find(name); found != adapters.end()) return found->second.base;
   if (auto id = name.empty() ? std::nullopt : find_id(name)) return *std::move(id);
   if (default_model.empty() || find_embedder(name) != nullptr) {
     throw ApiError(400, "unsupported",
@@ -34,6 +35,7 @@ std::string ModelRegistry::model_id(const std::string& name) const {
   if (name.empty() || any_name) return default_model;
   std::string ids;
   for (const auto& [id, served] : models) ids += (ids.empty() ? "" : ", ") + id;
+  for (const auto& [id, served] : adapters) ids += ", " + id;
   throw ApiError(404, "model_not_found",
                  format_text("there is no model \"{:.200}\"; the models are {}. With "
                              "--any-model, every name reaches the default one",

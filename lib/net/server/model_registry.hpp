@@ -35,18 +35,26 @@ struct ServedEmbedder {
   Embedder embedder;
 };
 
+/// To a client it is one more model.
+struct ServedAdapter {
+  std::string base;  ///< The id of its model.
+  Adapter adapter;
+};
+
 using Tokenizers = std::map<std::string, Tokenizer>;
 
 struct ModelRegistry {
   std::map<std::string, ServedModel> models;   ///< By id.
   std::map<std::string, std::string> aliases;  ///< Other names, and their ids.
+  std::map<std::string, ServedAdapter> adapters;  ///< By their own ids.
   std::vector<ServedEmbedder> embedders;
   std::string default_model;  ///< Empty if there are only embedders.
   std::string small_model;
   bool any_name = false;  ///< An unknown name stands for the default model.
 
   std::optional<std::string> find_id(const std::string& name) const;
-  /// The id of the model that a client calls `name`. Throws `ApiError` if there is none.
+  /// The id of the model that a client calls `name`, or for an adapter that of its base. Throws
+  /// `ApiError` if there is none.
   std::string model_id(const std::string& name) const;
   const ServedEmbedder* find_embedder(const std::string& name) const;
   /// The same as `model_id`. The default is the first of its kind.

@@ -221,6 +221,12 @@ class Routes {
       if (bytes <= BodyBudget::small_body) charge.reset();
       return read;
     }();
+    if (const auto found = models_.adapters.find(parsed.route.model);
+        found != models_.adapters.end()) {
+      parsed.response.adapter = found->first;
+      parsed.request.options.adapter = found->second.adapter;
+      parsed.route.request_class = RequestClass::core;
+    }
     openai::ResponseOptions wanted = parsed.response;
     log_new_fields(wanted.ignored);
     if (last_event && !wanted.stream) {
@@ -276,7 +282,12 @@ class Routes {
   }
 
   // A gateway merges and replays requests by what is said here, and the defaults change their text.
-  Json describe(ModelStatus model) const {
+  // `name` is the model's own, or that of one of its adapters.
+  Json describe(ModelStatus model, const std::string& name) const {
+    if (const auto found = models_.adapters.find(name); found != models_.adapters.end()) {
+      model.name = name;
+      model.info.settings.append("-").append(found->second.adapter.fingerprint());
+    }
     const std::string defaults = merge_key({.options = options_.defaults});
     if (defaults != merge_key({}))
       model.info.settings += '-' + Digest::sha256().add(defaults).hex().substr(0, 32);
@@ -289,7 +300,10 @@ class Routes {
     if (store_.stats().draining) throw ApiError::from(shutting_down());
     Json::Array data;
     for (const ModelStatus& model : router_stats().models) {
-      data.push_back(describe(model));
+      data.push_back(describe(model, model.name));
+      for (const auto& [name, served] : models_.adapters) {
+        if (served.base == model.name) data.push_back(describe(model, name));
+      }
     }
     for (const ServedEmbedder& served : models_.embedders)
       data.push_back(describe_embedder(served, started_));
@@ -304,7 +318,7 @@ class Routes {
     const std::vector<ModelStatus> models = router_stats().models;
     const auto found = std::find_if(models.begin(), models.end(),
                                     [&id](const ModelStatus& model) { return model.name == id; });
-    return {.body = describe(*found).dump_strict()};
+    return {.body = describe(*found, name).dump_strict()};
   }
 
   const ServerOptions& options_;
