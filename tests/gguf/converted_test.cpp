@@ -1,6 +1,7 @@
 // The files that llama.cpp's converter makes of the newer families. See make_converted.py.
 #include <set>
 
+#include "adapter/fixture.hpp"
 #include "format/gguf_types.hpp"
 #include "format/safetensors.hpp"
 #include "gguf/imports.hpp"
@@ -118,6 +119,33 @@ TEST_CASE("What the converter makes of a newer family gives its folder's logits"
     // Rounding changes the experts of some tokens. A wrong layout would give a miss near 1.
     CHECK(relative_miss(all_logits(unwrap(Model::open(gguf.output)), tokens), wanted) < 0.3);
   }
+}
+
+TEST_CASE("An adapter means the same over a converted file, whose heads may be in another order") {
+  const Json json = read_json_file("gguf/converted.json");
+  bool reordered = false;
+  for (const JsonField& description : JsonField(json, "converted.json").items()) {
+    const std::string& variant = description["variant"].string();
+    if (!adapter_goldens()[variant]) continue;
+    INFO(variant);
+    const Converted converted(description);
+    const GgufOnDisk gguf(converted.file);
+    const TempDir adapter;
+    TinyAdapter(variant).write(adapter.path());
+    const auto adapted = [&](const Model& model) {
+      return golden_logits(model, unwrap(Adapter::open(model, adapter.path())));
+    };
+    const Model model = unwrap(Model::open(gguf.path));
+    const std::vector<float> wanted = adapted(unwrap(Model::open(converted.folder.path())));
+    CHECK(relative_miss(adapted(model), wanted) < 1e-5);
+    unwrap(
+        gguf.import({.bits = 8, .effort = Effort::fast, .threads = 1, .adapter = adapter.path()}));
+    CHECK(apart(golden_logits(unwrap(Model::open(gguf.output))), wanted) <
+          apart(golden_logits(model), wanted) / 2);
+    const RecurrentSpec& first = Access::impl(model)->config.layers[0].recurrent;
+    reordered |= first.tiled_heads && first.key_heads > 1 && first.value_heads > first.key_heads;
+  }
+  CHECK(reordered);
 }
 
 TEST_CASE("Layers that only draft, and unused keys and values, are passed over") {
