@@ -49,7 +49,7 @@ def check_reranker(options: argparse.Namespace, model: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("drywood", type=Path, help="the command")
+    parser.add_argument("drywood", type=lambda name: Path(name).absolute(), help="the command")
     parser.add_argument("corpus", type=Path, help="such as wiki.test.raw")
     parser.add_argument("models", nargs="+", help="folders")
     parser.add_argument("--threads", type=int, default=0)

@@ -79,8 +79,10 @@ int main(int argc, char** argv) {
     sources[i] = mark + passages.places[nearest[ranking->order[i]].second];
   }
 
-  // The constraint makes even a small model cite, and only a source that it was given.
-  const std::string cited = R"([^\[\n]{1,400} \[[1-)" + std::to_string(sources.size()) + R"(]\])";
+  // The constraint makes even a small model write one sentence, and cite a source that it was
+  // given.
+  const std::string cited =
+      R"(([^\[\n.]|\.\w){1,400}\. \[[1-)" + std::to_string(sources.size()) + R"(]\])";
   drywood::Chat chat(*engine, {.system = "Answer from the sources in one sentence. End with the "
                                          "number of the source in brackets."});
   const auto answer =

@@ -38,11 +38,12 @@ struct EmbedOptions {
   /// The name of the model's prompt to put before each text. "query" and "document" suit any model,
   /// and add nothing if it has no such prompt. Empty is the model's default.
   std::string prompt{};
-  /// Cut the end off a text that passes `max_tokens`. Otherwise the call fails with `context_full`.
+  /// Cut a text that passes `max_tokens`. Otherwise the call fails with `context_full`.
   bool truncate = false;
   /// If not 0, vectors keep only their first values, and are normalized again if they were.
   std::size_t dimensions = 0;
   /// Counts texts. A stage "checking" may come first, in which texts that are too long are found.
+  /// It must not call this embedder.
   ProgressCallback progress{};
 };
 

@@ -76,9 +76,10 @@ Encoder::Encoder(const ModelImpl& model, Backend& backend, KvType kv_type, std::
       max_rows_(max_rows),
       pass_(model, backend, elementwise_, max_rows) {}
 
-std::span<const float> Encoder::encode(std::span<const EncoderInput> inputs) {
+std::span<const float> Encoder::encode(std::span<const EncoderInput> inputs,
+                                       const std::function<void()>& pause) {
+  run_layers(inputs, false, pause);
   const FloatMode mode;
-  run_layers(inputs, false);
   pool(inputs);
   run_stages(inputs.size());
   if (!all_finite(pass_.state()) || !all_finite(vectors_)) {
@@ -104,6 +105,7 @@ void Encoder::make_pages(std::span<const EncoderInput> inputs) {
 }
 
 void Encoder::embed(std::span<const EncoderInput> inputs, bool keeps_all_rows) {
+  const FloatMode mode;
   make_pages(inputs);
   pass_.clear();
   tokens_.clear();
@@ -134,9 +136,12 @@ void Encoder::embed(std::span<const EncoderInput> inputs, bool keeps_all_rows) {
   }
 }
 
-void Encoder::run_layers(std::span<const EncoderInput> inputs, bool keeps_all_rows) {
+void Encoder::run_layers(std::span<const EncoderInput> inputs, bool keeps_all_rows,
+                         const std::function<void()>& pause) {
   embed(inputs, keeps_all_rows);
   for (std::size_t i = 0; i < model_.config.layers.size(); ++i) {
+    if (pause && i > 0) pause();
+    const FloatMode mode;  // `pause` may call the host, which expects its own.
     const AttentionSpec& spec = model_.config.layers[i].attention;
     const std::size_t reach = spec.window != 0 ? spec.window - 1 : SIZE_MAX;
     for (std::size_t r = 0; spec.bidirectional && r < following_.size(); ++r) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -25,14 +26,17 @@ class Encoder {
 
   std::size_t max_rows() const noexcept { return max_rows_; }
 
-  /// Returns a vector for each input. They are valid until the next call.
-  std::span<const float> encode(std::span<const EncoderInput> inputs);
+  /// Returns a vector for each input. They are valid until the next call. `pause` is called
+  /// between layers.
+  std::span<const float> encode(std::span<const EncoderInput> inputs,
+                                const std::function<void()>& pause = {});
 
   /// Runs the layers on every row, and pools nothing. Calibration watches this through its backend.
-  void run_all_rows(std::span<const EncoderInput> inputs) { run_layers(inputs, true); }
+  void run_all_rows(std::span<const EncoderInput> inputs) { run_layers(inputs, true, {}); }
 
  private:
-  void run_layers(std::span<const EncoderInput> inputs, bool keeps_all_rows);
+  void run_layers(std::span<const EncoderInput> inputs, bool keeps_all_rows,
+                  const std::function<void()>& pause);
   void embed(std::span<const EncoderInput> inputs, bool keeps_all_rows);
   void make_pages(std::span<const EncoderInput> inputs);
   void pool(std::span<const EncoderInput> inputs);

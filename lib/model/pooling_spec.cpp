@@ -142,10 +142,37 @@ std::size_t read_length_limit(const std::filesystem::path& folder, std::size_t c
   return context;
 }
 
+/// These change what sentence-transformers gives the model, or what it makes of the result.
+void refuse_other_settings(const std::filesystem::path& folder, const JsonField& settings) {
+  const auto refuse = [](const JsonField& field,
+                         std::string_view remedy = "Remove it to run without it") {
+    if (!field || (field.is<Json::Object>() && field.object().empty())) return;
+    fail(ErrorCode::unsupported, "{}: this setting is not supported. {}", field.where(), remedy);
+  };
+  refuse(settings["truncate_dim"], "Remove it, and ask for that many dimensions");
+  const std::filesystem::path file = folder / "sentence_bert_config.json";
+  const Json json = read_json_if_present(file);
+  const JsonField own(json, display(file));
+  refuse(own["modality_config"]["message"], "It would pass each text through a chat template");
+  for (const char* key :
+       {"processing_kwargs", "query_length", "document_length", "query_expansion"})
+    refuse(own[key]);
+  constexpr std::array<std::string_view, 6> harmless{"trust_remote_code", "padding_side",
+                                                     "use_fast",          "dtype",
+                                                     "torch_dtype",       "attn_implementation"};
+  for (const char* key : {"model_args", "tokenizer_args", "config_args", "model_kwargs",
+                          "processor_kwargs", "config_kwargs"}) {
+    if (!own[key]) continue;
+    for (const auto& [name, value] : own[key].members()) {
+      if (std::ranges::count(harmless, name) == 0) refuse(value);
+    }
+  }
+}
+
 void read_prompts(const JsonField& field, PoolingSpec& spec) {
   if (!field) return;
   for (const auto& [name, text] : field.members()) {
-    if (!text.string().empty()) spec.prompts.emplace_back(name, text.string());
+    spec.prompts.emplace_back(name, text.string());
   }
 }
 
@@ -178,7 +205,11 @@ std::optional<PoolingSpec> read_pooling(const std::filesystem::path& folder,
     read_modules(folder, modules, spec);
   }
   if (spec.modes.empty()) return std::nullopt;
+  refuse_other_settings(folder, settings);
   spec.max_tokens = read_length_limit(folder, model.context);
+  const Json tokenizer = read_json_if_present(folder / "tokenizer_config.json");
+  spec.cuts_start =
+      JsonField(tokenizer, "tokenizer_config.json")["truncation_side"].string_or("") == "left";
   read_prompts(settings["prompts"], spec);
   if (const JsonField name = settings["default_prompt_name"]) {
     const JsonField prompt = settings["prompts"][name.string()];
@@ -200,6 +231,7 @@ Json pooling_to_json(const PoolingSpec& spec) {
                       {"stages", array_to_json(spec.stages, stage)},
                       {"scores_pairs", spec.scores_pairs},
                       {"max_tokens", spec.max_tokens},
+                      {"cuts_start", spec.cuts_start},
                       {"prompts", Json::Object(spec.prompts.begin(), spec.prompts.end())},
                       {"default_prompt", spec.default_prompt}};
 }
@@ -219,6 +251,7 @@ PoolingSpec pooling_from_json(const JsonField& field) {
   spec.scores_pairs = field["scores_pairs"].boolean();
   if (spec.scores_pairs && spec.dimensions(0) != 1) field["stages"].expected("one score");
   spec.max_tokens = field["max_tokens"].integer(1, max_context);
+  spec.cuts_start = field["cuts_start"].boolean_or(false);
   read_prompts(field["prompts"], spec);
   spec.default_prompt = field["default_prompt"].string();
   refuse_unknown_keys(field, pooling_to_json(spec));

@@ -34,6 +34,7 @@ struct PoolingSpec {
   std::vector<PoolingStage> stages;
   bool scores_pairs = false;  ///< It is a cross-encoder.
   std::size_t max_tokens = 0;
+  bool cuts_start = false;  ///< A text that is too long loses its start, not its end.
   std::vector<std::pair<std::string, std::string>> prompts;  ///< Names and texts.
   std::string default_prompt;                                ///< A text.
 

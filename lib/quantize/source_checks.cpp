@@ -73,8 +73,9 @@ Result<SizeEstimate> Quantizer::check_config(const std::filesystem::path& config
     // What a publisher left in floats beside MXFP4 gets 8 bits.
     const bool spared = config["quantization_config"]["quant_method"].string_or("") == "mxfp4";
     UsualBits bits;
-    if (spared) bits.layers = 8.25;
-    if (spared || model.sensitive_embeddings) bits.tables = 8.25;
+    const bool wide = spared || !model.generates();
+    if (wide) bits.layers = 8.25;
+    if (wide || model.sensitive_embeddings) bits.tables = 8.25;
     return estimate_size(model, bits);
   });
 }

@@ -147,6 +147,29 @@ TEST_CASE("an embedder reports progress, stops when asked, and refuses before it
   CHECK(same_bits(cut[0], cut[1]));
 }
 
+TEST_CASE("between the layers of a long text, a query passes and the host may cancel") {
+  const TinyEmbedder tiny("embedding_gemma");
+  tiny.change("config.json", "embeddings\":128", "embeddings\":2048");
+  tiny.change("sentence_bert_config.json", "96", "2048");
+  const Model model = tiny.quantized();
+  const Embedder embedder = unwrap(Embedder::create(model, {.threads = 2}));
+  const std::vector<std::string> texts{std::string(1100, 'a'), "oak"};
+  std::size_t reports = 0;
+  std::vector<float> query;
+  const auto ask = [&](const Progress& /*now*/) {
+    std::thread([&] { query = results_of(embedder, {&texts[1], 1}); }).join();
+    return ++reports != 6;
+  };
+  const Embeddings vectors = unwrap(embedder.embed(texts, {.progress = ask}));
+  CHECK(reports == 4);
+  CHECK(same_bits(vectors[1], query));
+  require_error(embedder.embed(texts, {.progress = ask}), ErrorCode::cancelled, "after 0 of 2");
+  CHECK(same_bits(results_of(embedder, texts), vectors.values));
+  CHECK(same_bits(
+      results_of(unwrap(Embedder::create(model, {.threads = 1, .isa = "portable"})), texts),
+      vectors.values));
+}
+
 TEST_CASE("an embedder takes tokens, prompts and fewer dimensions") {
   const Embedder embedder =
       unwrap(Embedder::create(TinyEmbedder("bert").quantized(), {.threads = 1}));

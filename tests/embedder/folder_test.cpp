@@ -24,6 +24,13 @@ TEST_CASE("what an embedder's folder asks for and we lack is refused by name") {
   refused("bert_modes", "2_Dense/config.json", "23", "24", corrupt, "2_Dense/linear.weight");
   refused("bert_modes", "config_sentence_transformers.json", "topic", "theme", corrupt,
           "default_prompt_name");
+  refused("bert", "config_sentence_transformers.json", "{", R"({"truncate_dim":8,)", unsupported,
+          "truncate_dim");
+  refused("bert", "sentence_bert_config.json", "{",
+          R"({"modality_config":{"message":{"format":"flat"}},)", unsupported, "chat template");
+  refused("bert", "sentence_bert_config.json", "{",
+          R"({"config_args":{"trust_remote_code":true,"is_causal":true},)", unsupported,
+          "is_causal");
   refused("bert_reranker", "config.json", R"("0":)", R"("1":"other","0":)", unsupported,
           "one label");
 }
@@ -38,6 +45,15 @@ TEST_CASE("a window that transformers has halved and saved is not halved again")
   CHECK(same_bits(vector(), wanted));
   tiny.change("config.json", "\"sliding_window\":9", "\"sliding_window\":8");
   CHECK_FALSE(same_bits(vector(), wanted));
+}
+
+TEST_CASE("a tokenizer may ask for a long text to lose its start") {
+  const TinyEmbedder tiny("bert");
+  tiny.change("tokenizer_config.json", "{", R"({"truncation_side":"left",)");
+  const std::string end = std::string(93, '?') + " wood";
+  const Embeddings vectors = unwrap(
+      unwrap(Embedder::create(tiny.quantized())).embed({"a b " + end, end}, {.truncate = true}));
+  CHECK(same_bits(vectors[0], vectors[1]));
 }
 
 TEST_CASE("the published configs of embedding models are read") {

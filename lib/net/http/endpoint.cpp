@@ -358,7 +358,9 @@ Result<std::vector<std::string>> list_http_models(std::string_view url, const Ht
     auto models = unwrap(http::guard_remote(client, [&] { return client.list_models(cancel); }));
     std::vector<std::string> names;
     names.reserve(models.size());
-    for (openai::RemoteModel& remote : models) names.push_back(std::move(remote.id));
+    for (openai::RemoteModel& remote : models) {
+      if (remote.generates) names.push_back(std::move(remote.id));
+    }
     return names;
   });
 }

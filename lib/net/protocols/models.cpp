@@ -40,6 +40,7 @@ RemoteModel read_model(const JsonField& entry) {
   // A server with a later protocol is treated as OpenAI's, which every drywood server also speaks.
   if (own["protocol"].number_or(0) != protocol_version) {
     const std::string owner = entry["owned_by"].string_or("");
+    if (owner == "drywood") model.generates = entry["task"].string_or("generate") == "generate";
     if (owner == "vllm") model.dialect = Dialect::vllm;
     if (owner == "llamacpp") model.dialect = Dialect::llama_cpp;
     if (owner != "llamacpp") model.info.context = count_in(entry["max_model_len"]);

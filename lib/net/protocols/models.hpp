@@ -23,6 +23,7 @@ struct RemoteModel {
   EndpointInfo info{};
   std::optional<Time> heartbeat{};  ///< The longest that its streams are silent.
   LimitFields limit_fields = LimitFields::both;
+  bool generates = true;  ///< False for one of our embedding models or cross-encoders.
 };
 
 Json write_model(const ModelStatus& model, std::int64_t created, Time heartbeat);

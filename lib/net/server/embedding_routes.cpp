@@ -61,8 +61,8 @@ HttpResponse EmbeddingRoutes::answer(std::string_view route, const std::function
   const Embedder& embedder = served->embedder;
   const std::size_t count =
       pairs.documents.size() + wanted.texts.size() + wanted.token_lists.size();
-  // Short texts have vectors far larger than themselves.
-  charge.grow_to(std::min(options_.max_body, count * embedder.info().dimensions * sizeof(float)));
+  // Short texts have vectors far larger than themselves. A value is held as a float and as text.
+  charge.cover(count * embedder.info().dimensions * (wanted.base64 ? 10 : 17));
   const Admission admission(*this, connection);
 
   const Time begun = steady_time();

@@ -1,6 +1,7 @@
 // How much of the server's scarce resources each tenant holds.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 #include <string>
@@ -39,6 +40,8 @@ class BodyBudget {
 
     /// Throws `ApiError` if the key has no room for a body of so many bytes.
     void grow_to(std::size_t bytes);
+    /// The same for a response, which may be larger than a key's share, and then takes all of it.
+    void cover(std::size_t bytes) { grow_to(std::min(bytes, budget_.bytes_per_key_)); }
 
    private:
     BodyBudget& budget_;

@@ -174,14 +174,23 @@ class Routes {
 
   HttpResponse embed(const HttpRequest& request, const std::string& tenant,
                      const std::string& route) {
-    BodyBudget::Charge charge(bodies_, tenant);
-    const std::string body = request.read_body(charge);
+    const auto charge = std::make_shared<BodyBudget::Charge>(bodies_, tenant);
+    const std::string body = request.read_body(*charge);
     if (store_.stats().draining) throw ApiError::from(shutting_down());
     const auto parse = [&] {
       const Lock turn = turn_to_parse(body);
       return parse_body(body);
     };
-    return embeddings_.answer(route, parse, request.connection, charge);
+    HttpResponse response = embeddings_.answer(route, parse, request.connection, *charge);
+    constexpr std::size_t part = std::size_t{1} << 18;
+    if (response.body.size() <= part) return response;
+    // A large answer goes in parts, and stays charged until its client has read them.
+    return {
+        .next_part = [charge, text = std::move(response.body), sent = std::size_t{0}]() mutable {
+          std::string next = text.substr(sent, part);
+          sent += next.size();
+          return next;
+        }};
   }
 
   /// Parsed JSON can take many times the memory of its text, so large bodies take turns.

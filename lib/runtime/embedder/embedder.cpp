@@ -79,6 +79,10 @@ struct detail::EmbedderImpl {
     return unwrap(model.tokenizer().encode(text));
   }
 
+  std::span<const Token> cut(std::span<const Token> ids, std::size_t kept) const noexcept {
+    return spec.cuts_start ? ids.last(kept) : ids.first(kept);
+  }
+
   /// Returns whether the input was cut.
   bool read_checked(const InputList& inputs, std::size_t index, FramedTokens& out) const {
     const std::size_t length = inputs.read(index, out);
@@ -125,7 +129,7 @@ struct detail::EmbedderImpl {
       }
       for (const FramedTokens& text : texts)
         round.push_back({text.ids, text.types, inputs.unpooled});
-      pool.encode(round, width, &result.values[done * width]);
+      pool.encode(round, width, &result.values[done * width], [&] { report(work, done); });
     }
     report(work, inputs.count);
     return result;
@@ -152,7 +156,7 @@ struct detail::EmbedderImpl {
     const std::size_t room = info.max_tokens - frame;
     const auto read = [&](std::size_t i, FramedTokens& out) {
       const std::vector<Token> ids = tokenize(std::string(prompt).append(texts[i]));
-      append_framed(model.tokenizer(), std::span(ids).first(std::min(ids.size(), room)), out);
+      append_framed(model.tokenizer(), cut(ids, std::min(ids.size(), room)), out);
       return frame + ids.size();
     };
     InputList inputs{"text", texts.size(), read,
@@ -223,8 +227,7 @@ Result<Ranking> Embedder::rerank(std::string_view query, std::span<const std::st
     const auto read = [&](std::size_t i, FramedTokens& out) {
       const std::vector<Token> second = impl_->tokenize(documents[i]);
       const auto [left, right] = cut_longest_first(first.size(), second.size(), room);
-      append_framed(model().tokenizer(), std::span(first).first(left),
-                    std::span(second).first(right), out);
+      append_framed(model().tokenizer(), impl_->cut(first, left), impl_->cut(second, right), out);
       return impl_->frame + first.size() + second.size();
     };
     const auto is_long = [&](std::size_t i) { return first.size() + documents[i].size() >= room; };

@@ -13,8 +13,8 @@ namespace {
 /// The kernels take this many rows for each reading of the weights. More would only push the
 /// activations out of the core's cache.
 constexpr std::size_t batch_rows = 144;
-/// Threads share a longer text, so that not each of them needs the memory for one.
-constexpr std::size_t most_rows_alone = 1024;
+/// A longer batch runs on all threads, in memory that is freed after it.
+constexpr std::size_t most_kept_rows = 1024;
 
 /// About a third of a second of work for one core.
 std::size_t round_tokens_for_thread(const ModelImpl& model) {
@@ -57,8 +57,10 @@ std::vector<EncoderPool::Batch> EncoderPool::pack(std::span<const EncoderInput> 
   return batches;
 }
 
-void EncoderPool::encode(std::span<const EncoderInput> inputs, std::size_t width, float* out) {
-  const auto run = [&](Worker& worker, const Batch& batch) {
+void EncoderPool::encode(std::span<const EncoderInput> inputs, std::size_t width, float* out,
+                         const std::function<void()>& poll) {
+  const auto run = [&](Worker& worker, const Batch& batch,
+                       const std::function<void()>& pause = {}) {
     if (!worker.backend) {
       worker.backend =
           unwrap(make_backend({.isa = std::string(together_.backend->name()), .threads = 1}));
@@ -68,13 +70,30 @@ void EncoderPool::encode(std::span<const EncoderInput> inputs, std::size_t width
                              round_up(batch.rows, batch_rows));
     }
     const std::span<const float> vectors =
-        worker.encoder->encode(inputs.subspan(batch.first, batch.count));
+        worker.encoder->encode(inputs.subspan(batch.first, batch.count), pause);
     for (std::size_t i = 0; i < batch.count; ++i) {
       std::copy_n(&vectors[i * (vectors.size() / batch.count)], width,
                   out + (batch.first + i) * width);
     }
   };
-  const std::vector<Batch> batches = pack(inputs, batch_rows);
+  const auto verify_weights = [&] {
+    if (model_.file) model_.file->ensure_verified(executor_.get());
+  };
+  std::vector<Batch> batches = pack(inputs, batch_rows);
+  for (; !batches.empty() && batches[0].rows > most_kept_rows; batches.erase(batches.begin())) {
+    const std::lock_guard only_long(long_turn_);
+    std::unique_lock lock(turn_);
+    verify_weights();
+    Worker own{unwrap(make_backend(
+                   {.isa = std::string(together_.backend->name()), .executor = executor_})),
+               {}};
+    run(own, batches[0], [&] {
+      lock.unlock();
+      poll();
+      lock.lock();
+    });
+  }
+
   std::size_t rows = 0;
   for (const Batch& batch : batches) rows += batch.rows;
   // A batch runs on all threads if it is more than a fair share of what is left.
@@ -82,17 +101,16 @@ void EncoderPool::encode(std::span<const EncoderInput> inputs, std::size_t width
   std::size_t shared = 0;
   for (; shared < batches.size(); rows -= batches[shared++].rows) {
     const std::size_t own = batches[shared].rows;
-    if (threads > 1 && own <= most_rows_alone && own * threads <= rows) break;
+    if (threads > 1 && own * threads <= rows) break;
   }
 
   const std::lock_guard lock(turn_);
-  if (model_.file) model_.file->ensure_verified(executor_.get());
+  verify_weights();
   for (std::size_t i = 0; i < shared; ++i) run(together_, batches[i]);
   parallel_try(*executor_, batches.size() - shared, [&](std::size_t task, std::size_t worker) {
     run(alone_[worker], batches[shared + task]);
   });
-  // The file may have been written to during the pass.
-  if (model_.file) model_.file->ensure_verified(executor_.get());
+  verify_weights();  // The file may have been written to during the pass.
 }
 
 }  // namespace drywood

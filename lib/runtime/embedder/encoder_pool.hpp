@@ -23,7 +23,9 @@ class EncoderPool {
   std::size_t round_tokens() const noexcept { return round_tokens_; }
 
   /// Writes the first `width` values of each input's vector to `out`. Callers take turns.
-  void encode(std::span<const EncoderInput> inputs, std::size_t width, float* out);
+  /// Between the layers of a long text, it lets the others pass and calls `poll`, which may throw.
+  void encode(std::span<const EncoderInput> inputs, std::size_t width, float* out,
+              const std::function<void()>& poll);
 
  private:
   struct Worker {
@@ -42,6 +44,7 @@ class EncoderPool {
   const ModelImpl& model_;
   std::shared_ptr<Executor> executor_;
   std::size_t round_tokens_;
+  FairMutex long_turn_;  ///< Taken before `turn_`, so that only one long text has memory.
   FairMutex turn_;
   Worker together_;
   std::vector<Worker> alone_;  ///< One for each thread.

@@ -53,6 +53,15 @@ class EmbeddingTest(ServerTest):
         self.assertEqual(server.answer(ask())["model"], "tiny")
         self.assert_error(server.post(ask(model="bert")), 400, "unsupported", "/v1/embeddings")
 
+    def test_a_large_answer_and_a_gateway(self) -> None:
+        model = self.make("bert")
+        server = self.serve(model, self.model)
+        for _ in range(2):
+            data = server.answer({"input": ["a"] * 2048}, path=EMBED)["data"]
+            self.assertEqual(data[2047], data[0] | {"index": 2047})
+        gateway = self.serve(model, "--upstream", server.url)
+        self.assertEqual([m["id"] for m in gateway.get("/v1/models")[1]["data"]], ["tiny", "bert"])
+
     def test_rerank(self) -> None:
         model = self.make("bert_reranker")
         server = self.serve(model)
