@@ -284,6 +284,10 @@ class ExpertFitter {
   /// The downs write to one sum, so they share its Fisher information.
   void fit_outputs(const ProgressMeter& meter) {
     const std::vector<float> costs = context_.sensitivities.row_costs(mixture_id_);
+    // Where a typical expert has a token for each channel, limiting the steps does more harm than
+    // good.
+    const ExpertsSpec& spec = layer_.spec.experts;
+    const bool scarce = errors_.rows * spec.used < count_ * spec.width;
     const RowOrder order(costs, context_.sensitivities.fisher_blocks(mixture_id_),
                          context_.executor);
     for_experts(meter, [&](std::size_t e, Executor& executor, auto& results) {
@@ -304,7 +308,8 @@ class ExpertFitter {
       const Hessian hessian(sums, damping, energies, executor);
       FloatMatrix step(hidden_, width);
       hessian.add_solution(gradient, -context_.matrices.correction_strength(), step, executor);
-      add_trusted_part(step, choosers.effective_count(), fit.weights);
+      scarce ? add_trusted_part(step, choosers.effective_count(), fit.weights)
+             : tune::add_multiple(1, step[0], step.values.size(), fit.weights[0]);
       const Conditioning conditioning(hessian, energies,
                                       context_.matrices.needs_even_groups(fit.id), executor);
       results.push_back(context_.matrices.round(fit, hessian, damping, conditioning, order,
