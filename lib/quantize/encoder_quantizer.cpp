@@ -169,6 +169,7 @@ std::vector<std::size_t> widening_order(const ModelImpl& model) {
   }
   std::ranges::sort(costs);
   std::vector<std::size_t> order;
+  order.reserve(costs.size());
   for (const auto& cost : costs) order.push_back(cost.second);
   return order;
 }
