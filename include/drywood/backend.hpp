@@ -311,9 +311,9 @@ struct BackendFeatures {
   /// Heads above 256, `AttentionOp::sinks`, `KvRow::lookahead`, the activations from `gelu_erf` on,
   /// and fused operations without a norm. It has the same fallback.
   bool version_2_operations = false;
-  /// An operation's `updates`, which only the built-in kernels can read. Any other backend never
-  /// gets them: it computes adapters through its primitives, with the same result.
-  bool low_rank = false;
+  /// The built-in backend that reads an operation's `updates`. Any other never gets them, even if
+  /// it copies these features: it computes adapters through its primitives, with the same result.
+  const void* low_rank = nullptr;
 };
 
 /// The largest operation that will follow.

@@ -48,6 +48,7 @@ class Runner {
   /// and the adapter. Allocates nothing. After a failure every sequence holds the tokens it held.
   /// To that end a sliding window's old pages are kept until the call ends, beside at most a window
   /// and a chunk of new ones. If those do not fit the cache, the passes are made shorter.
+  /// docs/api.md names the one way in which a host's own backend can empty a sequence.
   Status forward(std::span<const ForwardItem> items, std::span<float> logits);
 
   /// A new sequence from a snapshot. Its pages are copied or, if they were made with another KV

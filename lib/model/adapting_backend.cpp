@@ -93,7 +93,7 @@ bool AdaptingBackend::select(std::size_t rows, const std::array<const Matrix*, 3
 
 Status AdaptingBackend::linear(const LinearOp& op) {
   if (!select(op.rows, {op.weights})) return inner().linear(op);
-  if (features_.low_rank) return inner().linear(with_updates(op));
+  if (features_.low_rank == &inner()) return inner().linear(with_updates(op));
   return guard([&] {
     require_adapter_features(inner(), *op.weights);
     unwrap(inner().linear(op));
@@ -120,12 +120,12 @@ Status AdaptingBackend::dense(const DenseOp& op) {
 
 Status AdaptingBackend::qkv(const QkvOp& op) {
   if (!select(op.cache.rows.size(), {op.query, op.key, op.value})) return inner().qkv(op);
-  return features_.low_rank ? inner().qkv(with_updates(op)) : Backend::qkv(op);
+  return features_.low_rank == &inner() ? inner().qkv(with_updates(op)) : Backend::qkv(op);
 }
 
 Status AdaptingBackend::ffn(const FfnOp& op) {
   if (!select(op.rows, {op.gate, op.up, op.down})) return inner().ffn(op);
-  return features_.low_rank ? inner().ffn(with_updates(op)) : Backend::ffn(op);
+  return features_.low_rank == &inner() ? inner().ffn(with_updates(op)) : Backend::ffn(op);
 }
 
 }  // namespace drywood

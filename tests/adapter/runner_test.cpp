@@ -4,6 +4,7 @@
 #include "adapter/fixture.hpp"
 #include "support/allocator.hpp"
 #include "support/bits.hpp"
+#include "support/forwarding.hpp"
 #include "support/random.hpp"
 
 namespace drywood::test {
@@ -21,8 +22,18 @@ class OldBackend final : public ForwardingBackend {
   }
 };
 
+/// It copies all of the inner backend's features, and only the first release's members of a
+/// product.
+class CopyingBackend final : public WrappedBackend {
+ public:
+  Status linear(const LinearOp& op) override {
+    return inner().linear({op.weights, op.rows, op.in, op.out, op.accumulate});
+  }
+};
+
 std::vector<std::shared_ptr<Backend>> every_backend() {
-  std::vector<std::shared_ptr<Backend>> backends{std::make_shared<OldBackend>()};
+  std::vector<std::shared_ptr<Backend>> backends{std::make_shared<OldBackend>(),
+                                                 std::make_shared<CopyingBackend>()};
   for (const std::string& isa : unwrap(available_isas())) {
     backends.push_back(unwrap(make_backend({.isa = isa, .threads = 1})));
   }

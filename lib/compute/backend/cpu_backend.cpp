@@ -34,7 +34,7 @@ class CpuBackend final : public Backend {
 
   BackendFeatures features() const noexcept override {
     BackendFeatures all = common_features;
-    all.low_rank = true;
+    all.low_rank = static_cast<const Backend*>(this);
     return all;
   }
 
