@@ -35,8 +35,10 @@ using EightInts = std::int32_t __attribute__((vector_size(32)));
 #undef _mm512_cvtph_ps
 #undef _mm512_cvtps_epi32
 #undef _mm512_cvtps_ph
+#undef _mm512_madd_epi16
 #undef _mm512_permute_ps
 #undef _mm512_shuffle_f32x4
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
 #define _mm512_shuffle_f32x4 simde_mm512_shuffle_f32x4
 #define _mm512_cvtepi32_epi8(x) \
   by_halves<__m128i, EightInts>(x, [](auto h) { return __builtin_convertvector(h, EightBytes); })

@@ -60,7 +60,7 @@ TEST_CASE("a snapshot has the documented bytes, and pages of another shape are s
   store::SnapshotTarget target{.fingerprint = "0123456789abcdef0123456789abcdef",
                                .vocabulary = 259,
                                .identity = golden_root,
-                               .format = {{&block, 1}, pool.page_bytes(), pool.groups()}};
+                               .format = {{&block, 1}, pool.page_bytes(), pool.groups(), pool.states()}};
   const std::vector<std::byte> bytes = golden("chat");
   const store::Snapshot snapshot =
       store::read_snapshot(store::SnapshotKind::chat, target, bytes, "");
