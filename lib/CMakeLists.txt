@@ -34,10 +34,15 @@ add_library(drywood_compact OBJECT)
 drywood_archive_defaults(drywood_compact)
 set_target_properties(drywood_compact PROPERTIES UNITY_BUILD_MODE GROUP)
 target_compile_options(drywood_compact PRIVATE $<$<CONFIG:Release>:-Os>)
+# A folder is one object, so a host that needs one of its functions would otherwise get them all.
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  target_compile_options(drywood_compact PRIVATE -ffunction-sections -fdata-sections)
+  target_link_options(drywood INTERFACE LINKER:--gc-sections)
+endif()
 target_include_directories(drywood_compact PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(drywood_compact SYSTEM PRIVATE ${DRYWOOD_XXHASH_INCLUDE_DIR})
 target_link_libraries(drywood_compact PRIVATE Threads::Threads PkgConfig::drywood_text
-                      drywood_internals)
+                      drywood_internals nlohmann_json::nlohmann_json)
 target_sources(drywood PRIVATE $<TARGET_OBJECTS:drywood_compact>)
 
 foreach(folder foundation/os foundation/base foundation/format

@@ -161,7 +161,7 @@ TEST_CASE("strict checks notice a damaged state, and cache none that no audit ha
       const auto damage = [&](std::byte* const* pages) {
         *reinterpret_cast<float*>(pages[op.slices[0].page] + op.slices[0].offset) = 1000;
       };
-      if (run.pages != nullptr && std::exchange(in_source, false)) damage(run.pages);
+      if (run.replayed != 0 && std::exchange(in_source, false)) damage(run.pages);
       Status status = inner().recur(op);
       if (run.rows == run.replayed && std::exchange(in_replay, false)) damage(run.saves[0].pages);
       return status;

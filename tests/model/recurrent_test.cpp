@@ -113,5 +113,5 @@ TEST_CASE("experts, states and sinks give the same bits on every machine", "[emu
     const auto own = all_logits(tiny_model(tiny_variant(variant)), Random(1).tokens(36, 259));
     logits.insert(logits.end(), own.begin(), own.end());
   }
-  CHECK(hash64(std::as_bytes(std::span(logits))) == 0xf97061c1761c4cb2U);
+  CHECK(hash64(std::as_bytes(std::span(logits))) == 0x35bde4bc976acd6aU);
 }

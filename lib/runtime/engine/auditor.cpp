@@ -19,12 +19,12 @@ bool has_logits(const scheduler::Job& job, std::size_t position, std::size_t fir
 }  // namespace
 
 Auditor::Auditor(detail::RunnerImpl& runner, const detail::KvCacheImpl& cache,
-                 std::span<float> logits)
+                 std::span<float> logits, bool strict)
     : decoder_(runner.decoder),
       layout_(cache.layout),
       logits_(logits),
       vocabulary_(cache.model.info().vocabulary),
-      chunk_rows_(std::min(decoder_.max_rows(), max_chunk_rows)),
+      chunk_rows_(std::min(decoder_.max_rows(), strict ? max_chunk_rows : audit_rows)),
       scratch_(cache.pool, cache.context, chunk_rows_) {}
 
 // Each chunk reads the job's own memory before it, which the earlier chunks have confirmed.

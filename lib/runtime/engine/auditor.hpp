@@ -17,8 +17,10 @@ constexpr std::size_t audit_rows = 16;
 /// Only the constructor allocates.
 class Auditor {
  public:
-  /// All must outlive the auditor. It borrows the runner and `logits` between steps.
-  Auditor(detail::RunnerImpl& runner, const detail::KvCacheImpl& cache, std::span<float> logits);
+  /// All must outlive the auditor. It borrows the runner and `logits` between steps. Only
+  /// `strict` checks audit more than `audit_rows` tokens at once, and need the memory for that.
+  Auditor(detail::RunnerImpl& runner, const detail::KvCacheImpl& cache, std::span<float> logits,
+          bool strict);
 
   /// Whether the job's memory from position `first` on, its logits from `first_logits` on, and the
   /// tokens sampled from them all come out the same again. `first` must not be before the memory's

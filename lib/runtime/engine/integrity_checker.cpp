@@ -42,7 +42,7 @@ IntegrityChecker::IntegrityChecker(const ReplyRegistry& registry, const HealthOp
       audit_share_(is_exact(runner.model, *runner.backend) ? options.audit_share : 0),
       file_(checks_ == Checks::off ? nullptr : file_of(runner.model)),
       scrubber_(file_, cache.pool),
-      auditor_(runner, cache, logits),
+      auditor_(runner, cache, logits, checks_ == Checks::strict),
       repair_epoch_(file_ != nullptr ? file_->repair_epoch() : 0) {}
 
 template <class... Args>

@@ -1,2 +1,3 @@
-drywood_sources(lead.cpp logprob.cpp race.cpp constraint_processor.cpp logit_processors.cpp penalties.cpp
-                reasoning_budget.cpp sampler.cpp token_sampler.cpp)
+drywood_sources(constraint_processor.cpp lead.cpp logprob.cpp penalties.cpp race.cpp
+                token_sampler.cpp)
+drywood_compact_sources(logit_processors.cpp reasoning_budget.cpp sampler.cpp)

@@ -1,1 +1,2 @@
-drywood_sources(constraint_drafter.cpp lookup_drafter.cpp model_drafter.cpp)
+drywood_sources(lookup_drafter.cpp)
+drywood_compact_sources(constraint_drafter.cpp model_drafter.cpp)

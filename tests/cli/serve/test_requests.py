@@ -247,7 +247,7 @@ class Requests(ServerTest):
             (post + (b"A: " + b"b" * 1000 + b"\r\n") * 40 + b"\r\n", 431, "headers_too_large"),
             (post + b"\r\n", 400, "invalid_argument"),
             (f"GET {CHAT} HTTP/1.1\r\n\r\n".encode(), 405, "method_not_allowed"),
-            (b"GET /v1/embeddings HTTP/1.1\r\n\r\n", 404, "path_not_found"),
+            (b"GET /v1/moderations HTTP/1.1\r\n\r\n", 404, "path_not_found"),
             (b"GET /v1/models/%ff%0d%0a HTTP/1.1\r\n\r\n", 404, "model_not_found"),
         ):
             with self.subTest(request[:80]):
