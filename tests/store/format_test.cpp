@@ -57,10 +57,11 @@ TEST_CASE("a stored page has the documented name and bytes") {
 TEST_CASE("a snapshot has the documented bytes, and pages of another shape are skipped") {
   kv::PagePool pool(golden_page().size(), 1, kv::PageGroups());
   const codec::KvBlock block{KvType::int8, 16};
-  store::SnapshotTarget target{.fingerprint = "0123456789abcdef0123456789abcdef",
-                               .vocabulary = 259,
-                               .identity = golden_root,
-                               .format = {{&block, 1}, pool.page_bytes(), pool.groups(), pool.states()}};
+  store::SnapshotTarget target{
+      .fingerprint = "0123456789abcdef0123456789abcdef",
+      .vocabulary = 259,
+      .identity = golden_root,
+      .format = {{&block, 1}, pool.page_bytes(), pool.groups(), pool.states()}};
   const std::vector<std::byte> bytes = golden("chat");
   const store::Snapshot snapshot =
       store::read_snapshot(store::SnapshotKind::chat, target, bytes, "");

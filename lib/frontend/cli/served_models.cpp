@@ -194,9 +194,11 @@ class RouterBuilder : public std::enable_shared_from_this<RouterBuilder> {
     for (const server::ServedEmbedder& served : registry_.embedders) {
       if (registry_.models.contains(served.id)) fail_on_name_clash(served.id);
     }
-    if (!flags.adapters.empty() && registry_.adapters.empty()) fail_usage("--lora needs a local language model");
+    if (!flags.adapters.empty() && registry_.adapters.empty())
+      fail_usage("--lora needs a local language model");
     for (const auto& [id, served] : registry_.adapters) {
-      if (registry_.models.contains(id) || registry_.find_embedder(id) != nullptr) fail_adapter_name(id);
+      if (registry_.models.contains(id) || registry_.find_embedder(id) != nullptr)
+        fail_adapter_name(id);
     }
     const auto local = [](const auto& item) { return item.second.local.has_value(); };
     const bool own_template = !options_.compute.chat_template.empty();

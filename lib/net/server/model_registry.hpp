@@ -44,8 +44,8 @@ struct ServedAdapter {
 using Tokenizers = std::map<std::string, Tokenizer>;
 
 struct ModelRegistry {
-  std::map<std::string, ServedModel> models;   ///< By id.
-  std::map<std::string, std::string> aliases;  ///< Other names, and their ids.
+  std::map<std::string, ServedModel> models;      ///< By id.
+  std::map<std::string, std::string> aliases;     ///< Other names, and their ids.
   std::map<std::string, ServedAdapter> adapters;  ///< By their own ids.
   std::vector<ServedEmbedder> embedders;
   std::string default_model;  ///< Empty if there are only embedders.
