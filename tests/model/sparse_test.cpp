@@ -36,7 +36,8 @@ TEST_CASE("an expert is not read before a token chooses it, and is checked then"
   const TinyConfig config = tiny_variant("granite-moe");
   const Model model = tiny_model(config);
   CHECK((model.info().experts == 5 && model.info().experts_used == 2));
-  CHECK(model.info().parameters - model.info().active_parameters == 2 * 3 * 3 * 72 * 40);
+  CHECK(model.info().parameters - model.info().active_parameters ==
+        std::uint64_t{2} * 3 * 3 * 72 * 40);
   const auto backend = std::make_shared<CountingBackend>();
   const std::vector<float> expected = all_logits(model, std::vector<Token>{7}, {backend});
   const std::vector<ExpertWeights>& experts = Access::impl(model)->weights.layers[1].experts;
@@ -76,8 +77,10 @@ TEST_CASE("rows that need no logits skip the layers that share keys and values")
 }
 
 TEST_CASE("a host's backend that knows none of the newer operations runs every family") {
-  class FirstReleaseBackend final : public WrappedBackend {
+  class FirstReleaseBackend final : public ForwardingBackend {
    public:
+    FirstReleaseBackend() : ForwardingBackend(unwrap(make_backend({.threads = 1}))) {}
+    std::string_view name() const noexcept override { return "first release"; }
     BackendFeatures features() const noexcept override {
       BackendFeatures known = ForwardingBackend::features();
       known.exact = true;
