@@ -9,6 +9,7 @@
 
 #include <cstddef>
 
+#include "base/compiler.hpp"
 #include "codec/constants.hpp"
 #include "drywood/model.hpp"
 
@@ -20,27 +21,27 @@ struct KvBlock {
   KvType type;
   std::size_t head_size;
 
-  [[gnu::always_inline]] constexpr std::size_t values_at() const {
+  DRYWOOD_ALWAYS_INLINE constexpr std::size_t values_at() const {
     return block_size * head_size * (type == KvType::int8 ? 1 : type == KvType::f16 ? 2 : 4);
   }
-  [[gnu::always_inline]] constexpr std::size_t key_scales_at() const { return 2 * values_at(); }
-  [[gnu::always_inline]] constexpr std::size_t value_scales_at() const {
+  DRYWOOD_ALWAYS_INLINE constexpr std::size_t key_scales_at() const { return 2 * values_at(); }
+  DRYWOOD_ALWAYS_INLINE constexpr std::size_t value_scales_at() const {
     return key_scales_at() + block_size * sizeof(float);
   }
-  [[gnu::always_inline]] constexpr std::size_t bytes() const {
+  DRYWOOD_ALWAYS_INLINE constexpr std::size_t bytes() const {
     return 2 * values_at() + (type == KvType::int8 ? 2 * block_size * sizeof(float) : 0);
   }
 
-  [[gnu::always_inline]] constexpr std::size_t key_index(std::size_t slot,
-                                                         std::size_t channel) const {
+  DRYWOOD_ALWAYS_INLINE constexpr std::size_t key_index(std::size_t slot,
+                                                        std::size_t channel) const {
     if (type == KvType::f32) return slot * head_size + channel;
     const std::size_t half = slot / lanes * lanes * head_size;
     if (type == KvType::f16) return half + channel * lanes + slot % lanes;
     return half + (channel / quad * lanes + slot % lanes) * quad + channel % quad;
   }
 
-  [[gnu::always_inline]] constexpr std::size_t value_index(std::size_t slot,
-                                                           std::size_t channel) const {
+  DRYWOOD_ALWAYS_INLINE constexpr std::size_t value_index(std::size_t slot,
+                                                          std::size_t channel) const {
     if (type != KvType::int8) return slot * head_size + channel;
     return channel / lanes * lanes * block_size + (slot / quad * lanes + channel % lanes) * quad +
            slot % quad;

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 
+#include "base/compiler.hpp"
 #include "base/fused.hpp"
 #include "codec/constants.hpp"
 
@@ -35,9 +36,9 @@ float quantize_span(std::span<const float> values, std::int8_t* out) noexcept {
 void hadamard_rotate(std::span<float> values) noexcept {
   for (std::size_t first = 0; first < values.size(); first += group_size) {
     float* group = &values[first];
-#pragma GCC unroll 5
+    DRYWOOD_UNROLL(5)
     for (std::size_t width = 1; width < group_size; width *= 2) {
-#pragma GCC unroll 32
+      DRYWOOD_UNROLL(32)
       for (std::size_t c = 0; c < group_size; ++c) {
         if ((c & width) != 0) continue;
         const float a = group[c];

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/checked.hpp"
+#include "base/compiler.hpp"
 #include "base/exact_math.hpp"
 #include "base/memory.hpp"
 #include "codec/scalar.hpp"
@@ -86,8 +87,8 @@ int read_sextet(const std::uint8_t* block, const Place& at) noexcept {
 }
 
 /// `step` is in elements. Inlined, so that the usual step of 1 is a constant.
-[[gnu::always_inline]] inline void decode_floats(const Matrix& matrix, std::size_t first,
-                                                 std::size_t step, float* out) noexcept {
+DRYWOOD_ALWAYS_INLINE inline void decode_floats(const Matrix& matrix, std::size_t first,
+                                                std::size_t step, float* out) noexcept {
   const std::size_t columns = matrix.columns;
   const auto read = [data = matrix.data, first, step](std::size_t column, auto bits) {
     std::memcpy(&bits, data + (first + column * step) * sizeof bits, sizeof bits);

@@ -14,8 +14,8 @@ struct Softmax {
 
   /// Replaces the scores in [masked, seen) by exp(score - maximum), and the rest of the `size`
   /// scores by zero.
-  [[gnu::noinline]] static Softmax of(float* scores, std::size_t masked, std::size_t seen,
-                                      std::size_t size) {
+  DRYWOOD_NOINLINE static Softmax of(float* scores, std::size_t masked, std::size_t seen,
+                                     std::size_t size) {
     if (masked >= seen) masked = seen = 0;
     for (std::size_t i = 0; i < masked; ++i) scores[i] = scores[masked];
     const std::size_t whole = seen / lanes * lanes;
@@ -47,8 +47,8 @@ struct Softmax {
 
   /// Merges the next segment: its softmax state into this one, and its weighted values `totals`
   /// into `out`. Both are [size].
-  [[gnu::noinline]] void merge(const Softmax& next, const float* totals, float* out,
-                               std::size_t size) {
+  DRYWOOD_NOINLINE void merge(const Softmax& next, const float* totals, float* out,
+                              std::size_t size) {
     const float highest = next.maximum > maximum ? next.maximum : maximum;
     const Floats old_factor = Elementwise<Isa>::exp_of_negative(Isa::splat(maximum - highest));
     const Floats new_factor = Elementwise<Isa>::exp_of_negative(Isa::splat(next.maximum - highest));
@@ -61,7 +61,7 @@ struct Softmax {
   }
 
   /// A sink is merged as a last segment, whose only value is zero.
-  [[gnu::noinline]] void finish(float* out, std::size_t size, const float* sink) {
+  DRYWOOD_NOINLINE void finish(float* out, std::size_t size, const float* sink) {
     if (sink != nullptr) {
       float zeros[max_head_size];
       for (std::size_t c = 0; c < size; c += lanes) Isa::store(zeros + c, Isa::splat(0));
@@ -118,11 +118,11 @@ void attend_with(const AttentionTask& task) {
   // The queries and outputs may be in another core's cache. Prefetching overlaps those misses.
   const std::size_t size = task.block.head_size;
   for (std::size_t c = 0; c < size; c += lanes) {
-    for (std::size_t q = 0; q < Count; ++q) __builtin_prefetch(task.queries[q] + c);
+    for (std::size_t q = 0; q < Count; ++q) prefetch(task.queries[q] + c);
   }
   Products products(task);
   for (std::size_t c = 0; c < size; c += lanes) {
-    for (std::size_t q = 0; q < Count; ++q) __builtin_prefetch(task.out[q] + c, 1);
+    for (std::size_t q = 0; q < Count; ++q) prefetch_to_write(task.out[q] + c);
   }
   Softmax<Isa> whole[Count] = {};
   // Each iteration takes one segment, without the blocks that lie before every query's window.

@@ -11,17 +11,17 @@ namespace drywood::kernels {
 /// block has been read, it fetches one line of every next block.
 class BlockFetcher {
  public:
-  [[gnu::always_inline]] BlockFetcher(const BlockRun& next, std::size_t block_bytes,
-                                      std::size_t present_blocks)
+  DRYWOOD_ALWAYS_INLINE BlockFetcher(const BlockRun& next, std::size_t block_bytes,
+                                     std::size_t present_blocks)
       : count_(next.count), end_(next.count > 0 ? block_bytes : 0), price_(present_blocks * 64) {
     for (std::size_t i = 0; i < count_; ++i) blocks_[i] = next[i];
   }
 
-  [[gnu::always_inline]] void after_reading(std::size_t bytes) {
+  DRYWOOD_ALWAYS_INLINE void after_reading(std::size_t bytes) {
     if (at_ >= end_) return;
     for (credit_ += bytes; credit_ >= price_; credit_ -= price_, at_ += 64) {
-#pragma GCC unroll 1
-      for (std::size_t i = 0; i < count_; ++i) __builtin_prefetch(blocks_[i] + at_, 0, 2);
+      DRYWOOD_UNROLL(1)
+      for (std::size_t i = 0; i < count_; ++i) prefetch<Cache::l2>(blocks_[i] + at_);
     }
   }
 
@@ -63,8 +63,8 @@ class Int8Products {
   }
 
   /// Computes q . k for the block at `at`, into `scores[q][first, first + block_size)`.
-  [[gnu::noinline]] void score(const std::byte* at, float (&scores)[Count][segment_size],
-                               std::size_t first, BlockFetcher& ahead) const {
+  DRYWOOD_NOINLINE void score(const std::byte* at, float (&scores)[Count][segment_size],
+                              std::size_t first, BlockFetcher& ahead) const {
     const std::size_t size = block_.head_size;
     const auto* key_scales = reinterpret_cast<const float*>(at + block_.key_scales_at());
     for (std::size_t slot = 0; slot < block_size; slot += tiles * lanes) {
@@ -117,8 +117,8 @@ class Int8Products {
  private:
   static constexpr std::size_t most_blocks = segment_size / block_size;
 
-  [[gnu::always_inline]] void add_quad(const std::byte* keys, std::size_t channel,
-                                       Ints (&sums)[Count][tiles]) const {
+  DRYWOOD_ALWAYS_INLINE void add_quad(const std::byte* keys, std::size_t channel,
+                                      Ints (&sums)[Count][tiles]) const {
     unrolled<1, tiles>([&](std::size_t, std::size_t t) {
       const std::byte* at = keys + t * block_.head_size * lanes;
       if constexpr (Isa::wide_runs) {
@@ -137,9 +137,9 @@ class Int8Products {
     });
   }
 
-  [[gnu::noinline]] static void round_weights(const BlockRun& blocks, std::size_t scales_at,
-                                              const float* weights, std::size_t seen,
-                                              std::int8_t* rounded, float* scales) {
+  DRYWOOD_NOINLINE static void round_weights(const BlockRun& blocks, std::size_t scales_at,
+                                             const float* weights, std::size_t seen,
+                                             std::int8_t* rounded, float* scales) {
     Floats folded[most_blocks][2];
     Floats highest[most_blocks];
     for (std::size_t b = 0; b < blocks.count; ++b) {
@@ -167,11 +167,11 @@ class Int8Products {
   }
 
   template <std::size_t Tiles>
-  [[gnu::noinline]] void mix_channels(const std::byte* values, std::size_t index, std::size_t first,
-                                      float (&totals)[Count][max_head_size]) const {
+  DRYWOOD_NOINLINE void mix_channels(const std::byte* values, std::size_t index, std::size_t first,
+                                     float (&totals)[Count][max_head_size]) const {
     Ints sums[Count][Tiles];
     unrolled<Count, Tiles>([&](std::size_t q, std::size_t t) { sums[q][t] = Ints{}; });
-#pragma GCC unroll 8
+    DRYWOOD_UNROLL(8)
     for (std::size_t slot = 0; slot < block_size; slot += quad) {
       typename Isa::Quads value[Tiles];
       unrolled<1, Tiles>([&](std::size_t, std::size_t t) {

@@ -68,7 +68,8 @@ struct Avx2 : X86Pairs {
   /// Leaves each value multiplied by 256, which saves an instruction. `end_words` divides it out.
   static Pair load_words(const std::byte* in, std::size_t half) {
     const auto words = [&](__m256i bytes) {
-      return half == 0 ? _mm256_slli_epi16(bytes, 8) : bytes & _mm256_set1_epi16(-256);
+      return half == 0 ? _mm256_slli_epi16(bytes, 8)
+                       : _mm256_and_si256(bytes, _mm256_set1_epi16(-256));
     };
     return {words(load_256(in)), words(load_256(in + 32))};
   }

@@ -1,10 +1,8 @@
 // The kernels for x86 CPUs with AVX-512 F, BW, DQ, VL and VNNI. Sixteen lanes are one register.
 
-// GCC 12 wrongly warns about the undefined lanes in its own AVX-512 intrinsics.
-#if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC diagnostic ignored "-Wuninitialized"
-#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
-#endif
+#include "base/compiler.hpp"
+
+DRYWOOD_ALLOW_UNDEFINED_LANES
 
 #include "kernels/kernel_set.hpp"
 #include "kernels/x86.hpp"

@@ -13,7 +13,7 @@ struct AvxVnni : X86Pairs {
 
   static Quads load_octets(const std::byte* in) {
     const __m256i bias = _mm256_set1_epi8(-128);
-    return {load_256(in) ^ bias, load_256(in + 32) ^ bias};
+    return {_mm256_xor_si256(load_256(in), bias), _mm256_xor_si256(load_256(in + 32), bias)};
   }
 
   static Scales load_scales(const std::int8_t* in) {

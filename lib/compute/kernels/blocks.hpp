@@ -18,10 +18,10 @@ struct Lookahead {
   std::size_t lines;  ///< Cache lines of codes to fetch in each step.
   std::size_t scale_bytes;
 
-  [[gnu::always_inline]] void step() {
-#pragma GCC unroll 1
-    for (std::size_t i = 0; i < lines; ++i, codes += 64) __builtin_prefetch(codes, 0, 2);
-    __builtin_prefetch(scales, 0, 2);
+  DRYWOOD_ALWAYS_INLINE void step() {
+    DRYWOOD_UNROLL(1)
+    for (std::size_t i = 0; i < lines; ++i, codes += 64) prefetch<Cache::l2>(codes);
+    prefetch<Cache::l2>(scales);
     scales += scale_bytes;
   }
 };
@@ -75,7 +75,7 @@ class StoredBlocks : public BlockForm<Reach, Scaling> {
   }
 
   /// Quad `k`, in the form that the instruction set multiplies.
-  [[gnu::always_inline]] typename Isa::Quads read(std::size_t /*tile*/, std::size_t k) const {
+  DRYWOOD_ALWAYS_INLINE typename Isa::Quads read(std::size_t /*tile*/, std::size_t k) const {
     if constexpr (Bits == 3) {
       return k < 6 ? Isa::look_up(codes_ + k * quad_bytes / 2, table_)
                    : look_up_top_bits(codes_ + (k - 6) * block_bytes / 2);
@@ -93,7 +93,7 @@ class StoredBlocks : public BlockForm<Reach, Scaling> {
 
   /// `ShortSpans` promises, here and below, that the scales are those of version 1.
   template <bool ShortSpans>
-  [[gnu::always_inline]] typename Isa::Scales scales(std::size_t /*tile*/, std::size_t half) const {
+  DRYWOOD_ALWAYS_INLINE typename Isa::Scales scales(std::size_t /*tile*/, std::size_t half) const {
     if constexpr (may_have_nibbles && !ShortSpans) {
       if (scale_levels_ != nullptr) {
         std::int8_t bytes[lanes];
@@ -105,30 +105,30 @@ class StoredBlocks : public BlockForm<Reach, Scaling> {
   }
 
   template <bool ShortSpans>
-  [[gnu::always_inline]] void advance() {
+  DRYWOOD_ALWAYS_INLINE void advance() {
     // Hardware prefetchers stop at page boundaries, and fall behind a loop this busy.
-#pragma GCC unroll 8
+    DRYWOOD_UNROLL(8)
     for (std::size_t line = 0; line < block_bytes / 64; ++line, fetched_ += fetch_step_) {
-      __builtin_prefetch(fetched_);
+      prefetch(fetched_);
     }
-    __builtin_prefetch(scales_ + 24 * lanes);
+    prefetch(scales_ + 24 * lanes);
     codes_ += block_bytes;
     scales_ += ShortSpans ? lanes : scale_step_;
   }
 
-  [[gnu::always_inline]] void set_aside(const MatmulTask& task) {
+  DRYWOOD_ALWAYS_INLINE void set_aside(const MatmulTask& task) {
     aside_ = task.aside;
     aside_step_ = task.aside_step;
   }
   template <std::size_t Steps>
-  [[gnu::always_inline]] void fetch_aside() {
-    if (__builtin_expect(aside_step_ == 0, 1)) return;
-#pragma GCC unroll 4
-    for (std::size_t i = 0; i < Steps; ++i, aside_ += aside_step_) __builtin_prefetch(aside_, 0, 2);
+  DRYWOOD_ALWAYS_INLINE void fetch_aside() {
+    if (DRYWOOD_LIKELY(aside_step_ == 0)) return;
+    DRYWOOD_UNROLL(4)
+    for (std::size_t i = 0; i < Steps; ++i, aside_ += aside_step_) prefetch<Cache::l2>(aside_);
   }
 
-  [[gnu::always_inline]] void begin_pass(std::size_t /*row*/, std::size_t /*rows*/) const {}
-  [[gnu::always_inline]] void end_pass(const StoredBlocks& advanced) {
+  DRYWOOD_ALWAYS_INLINE void begin_pass(std::size_t /*row*/, std::size_t /*rows*/) const {}
+  DRYWOOD_ALWAYS_INLINE void end_pass(const StoredBlocks& advanced) {
     aside_ = advanced.aside_;
     fetched_ = advanced.fetched_;
   }
@@ -143,14 +143,8 @@ class StoredBlocks : public BlockForm<Reach, Scaling> {
   }
 
   /// The quad whose 3-bit codes lie in the top bits of the nibbles of three others.
-  [[gnu::always_inline]] typename Isa::Quads look_up_top_bits(const std::byte* in) const {
-    using Words = std::uint64_t __attribute__((vector_size(quad_bytes / 2)));
-    Words nibbles{};
-    unrolled<1, 3>([&](std::size_t, std::size_t bit) {
-      Words words;
-      std::memcpy(&words, in + bit * sizeof words, sizeof words);
-      nibbles |= (words & 0x8888888888888888U) >> (3 - bit);
-    });
+  DRYWOOD_ALWAYS_INLINE typename Isa::Quads look_up_top_bits(const std::byte* in) const {
+    const auto nibbles = Isa::gather_top_bits(in);
     return Isa::look_up(reinterpret_cast<const std::byte*>(&nibbles), table_);
   }
 
@@ -172,20 +166,20 @@ struct SideBySide : Stored::Form {
   static constexpr bool has_short_spans = Stored::has_short_spans;
   Stored parts[tiles];
 
-  [[gnu::always_inline]] auto read(std::size_t tile, std::size_t k) const {
+  DRYWOOD_ALWAYS_INLINE auto read(std::size_t tile, std::size_t k) const {
     return parts[tile].read(0, k);
   }
   template <bool ShortSpans>
-  [[gnu::always_inline]] auto scales(std::size_t tile, std::size_t half) const {
+  DRYWOOD_ALWAYS_INLINE auto scales(std::size_t tile, std::size_t half) const {
     return parts[tile].template scales<ShortSpans>(0, half);
   }
   template <bool ShortSpans>
-  [[gnu::always_inline]] void advance() {
+  DRYWOOD_ALWAYS_INLINE void advance() {
     parts[0].template advance<ShortSpans>();
     parts[1].template advance<ShortSpans>();
   }
-  [[gnu::always_inline]] void begin_pass(std::size_t /*row*/, std::size_t /*rows*/) const {}
-  [[gnu::always_inline]] void end_pass(const SideBySide& /*advanced*/) {}
+  DRYWOOD_ALWAYS_INLINE void begin_pass(std::size_t /*row*/, std::size_t /*rows*/) const {}
+  DRYWOOD_ALWAYS_INLINE void end_pass(const SideBySide& /*advanced*/) {}
 };
 
 template <class Isa, class Form>
@@ -194,7 +188,7 @@ struct UnpackedBlock {
   typename Isa::Scales scales[Form::halves ? 2 : 1];
 
   template <class Stored>
-  [[gnu::always_inline]] void unpack(const Stored& stored) {
+  DRYWOOD_ALWAYS_INLINE void unpack(const Stored& stored) {
     unrolled<1, Form::halves ? 2 : 1>([&](std::size_t, std::size_t half) {
       scales[half] = stored.template scales<false>(0, half);
     });
@@ -216,28 +210,27 @@ struct PanelBlocks : Form {
   const float* out;  ///< Where the first row will go.
   std::size_t out_stride;
 
-  [[gnu::always_inline]] typename Isa::Quads read(std::size_t tile, std::size_t k) const {
+  DRYWOOD_ALWAYS_INLINE typename Isa::Quads read(std::size_t tile, std::size_t k) const {
     return (*blocks)[tile].quads[k];
   }
   template <bool ShortSpans>
-  [[gnu::always_inline]] const typename Isa::Scales& scales(std::size_t tile,
-                                                            std::size_t half) const {
+  DRYWOOD_ALWAYS_INLINE const typename Isa::Scales& scales(std::size_t tile,
+                                                           std::size_t half) const {
     return (*blocks)[tile].scales[Form::halves ? half : 0];
   }
   template <bool ShortSpans>
-  [[gnu::always_inline]] void advance() {
+  DRYWOOD_ALWAYS_INLINE void advance() {
     ++blocks;
     lookahead.step();
   }
   /// Prefetches the output, whose cache lines are often held by another core.
-  [[gnu::always_inline]] void begin_pass(std::size_t row, std::size_t rows) const {
+  DRYWOOD_ALWAYS_INLINE void begin_pass(std::size_t row, std::size_t rows) const {
     for (std::size_t r = row; r < row + rows; ++r) {
-      for (std::size_t t = 0; t < tiles; ++t)
-        __builtin_prefetch(out + r * out_stride + t * lanes, 1);
+      for (std::size_t t = 0; t < tiles; ++t) prefetch_to_write(out + r * out_stride + t * lanes);
     }
   }
   /// The next pass reads the same blocks, but looks further ahead.
-  [[gnu::always_inline]] void end_pass(const PanelBlocks& advanced) {
+  DRYWOOD_ALWAYS_INLINE void end_pass(const PanelBlocks& advanced) {
     lookahead = advanced.lookahead;
   }
 };

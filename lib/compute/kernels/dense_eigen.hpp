@@ -1,11 +1,9 @@
 // The body of each `multiply_dense_*`. Every file that includes this renames Eigen differently.
 #pragma once
 
-// GCC 12 wrongly warns about the undefined lanes in its own AVX-512 intrinsics.
-#if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC diagnostic ignored "-Wuninitialized"
-#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
-#endif
+#include "base/compiler.hpp"
+
+DRYWOOD_ALLOW_UNDEFINED_LANES
 
 #include <Eigen/Core>
 

@@ -1,6 +1,7 @@
 // The kernels that walk along one row. codec/scalar.hpp defines their results.
 #pragma once
 
+#include <cmath>
 #include <cstring>
 
 #include "kernels/kernels.hpp"
@@ -17,14 +18,14 @@ using codec::segment_size;
 
 /// Stands in for `std::min`. A kernel file must emit no shared inline function, since the linker
 /// could hand that copy to code that runs on a CPU without its instructions.
-[[gnu::always_inline]] constexpr std::size_t lesser(std::size_t a, std::size_t b) {
+DRYWOOD_ALWAYS_INLINE constexpr std::size_t lesser(std::size_t a, std::size_t b) {
   return a < b ? a : b;
 }
 
 /// Calls `body(i, j)` for each pair of indices with no loop left, so arrays can be registers.
 template <std::size_t Outer, std::size_t Inner, class Body>
-[[gnu::always_inline, gnu::flatten]] inline void unrolled(const Body& body) {
-#pragma GCC unroll 32
+DRYWOOD_ALWAYS_INLINE DRYWOOD_FLATTEN inline void unrolled(const Body& body) {
+  DRYWOOD_UNROLL(32)
   for (std::size_t i = 0; i < Outer * Inner; ++i) body(i / Inner, i % Inner);
 }
 
@@ -39,30 +40,30 @@ struct Elementwise {
   using Floats = typename Isa::Floats;
 
   /// Reads at most `count` values; lanes past them are zero.
-  [[gnu::always_inline]] static Floats load_up_to(const float* in, std::size_t count) {
+  DRYWOOD_ALWAYS_INLINE static Floats load_up_to(const float* in, std::size_t count) {
     if (count >= lanes) return Isa::load(in);
     float padded[lanes] = {};
     std::memcpy(padded, in, count * sizeof(float));
     return Isa::load(padded);
   }
 
-  [[gnu::always_inline]] static void store_up_to(float* out, std::size_t count, Floats values) {
+  DRYWOOD_ALWAYS_INLINE static void store_up_to(float* out, std::size_t count, Floats values) {
     if (count >= lanes) return Isa::store(out, values);
     float padded[lanes];
     Isa::store(padded, values);
     std::memcpy(out, padded, count * sizeof(float));
   }
 
-  [[gnu::always_inline]] static Floats clamp(Floats x, float limit) {
+  DRYWOOD_ALWAYS_INLINE static Floats clamp(Floats x, float limit) {
     return Isa::min(Isa::max(x, Isa::splat(-limit)), Isa::splat(limit));
   }
 
-  [[gnu::always_inline]] static Floats exp(Floats x) {
+  DRYWOOD_ALWAYS_INLINE static Floats exp(Floats x) {
     return exp_of_negative(Isa::min(x, Isa::splat(codec::exp_limit)));
   }
 
   /// `exp` without the upper clamp, for arguments that cannot exceed it.
-  [[gnu::always_inline]] static Floats exp_of_negative(Floats x) {
+  DRYWOOD_ALWAYS_INLINE static Floats exp_of_negative(Floats x) {
     x = Isa::max(x, Isa::splat(-codec::exp_limit));
     const Floats shift = Isa::splat(codec::rounding_shift);
     const Floats shifted = Isa::fma(x, Isa::splat(codec::log2_e), shift);
@@ -78,8 +79,8 @@ struct Elementwise {
 
   /// Quantizes `size` values, a multiple of 16, to int8 by their largest magnitude. Returns the
   /// scale.
-  [[gnu::always_inline]] static float quantize_span(const float* in, std::size_t size,
-                                                    std::int8_t* out) {
+  DRYWOOD_ALWAYS_INLINE static float quantize_span(const float* in, std::size_t size,
+                                                   std::int8_t* out) {
     Floats magnitudes = Isa::splat(0);
     for (std::size_t i = 0; i < size; i += lanes) {
       magnitudes = Isa::max(Isa::abs(Isa::load(in + i)), magnitudes);
@@ -95,8 +96,8 @@ struct Elementwise {
 
   /// Loads one group of a matrix's input, of whose row `size` values remain, and pads it with
   /// zeros. With `factors`, it multiplies by them and applies the Hadamard rotation.
-  [[gnu::always_inline]] static void load_group(const float* in, const float* factors,
-                                                std::size_t size, Floats (&out)[2]) {
+  DRYWOOD_ALWAYS_INLINE static void load_group(const float* in, const float* factors,
+                                               std::size_t size, Floats (&out)[2]) {
     const auto half = [&](const float* values, std::size_t first) {
       return size > first ? load_up_to(values + first, size - first) : Isa::splat(0);
     };
@@ -109,10 +110,10 @@ struct Elementwise {
     out[1] = low - high;
   }
 
-  [[gnu::flatten]] static void quantize(const float* in, std::size_t size, std::size_t span,
-                                        const float* factors, ActivationGroup* out) {
+  DRYWOOD_FLATTEN static void quantize(const float* in, std::size_t size, std::size_t span,
+                                       const float* factors, ActivationGroup* out) {
     // Other cores read these lines in the previous operation, so ask for them early.
-    for (std::size_t i = 0; i < size; i += group_size) __builtin_prefetch(out + i / group_size, 1);
+    for (std::size_t i = 0; i < size; i += group_size) prefetch_to_write(out + i / group_size);
     Floats staged[codec::max_span / group_size][2];
     for (std::size_t first = 0; first < size;) {
       Floats magnitudes = Isa::splat(0);
@@ -144,8 +145,7 @@ struct Elementwise {
       const Floats x = load_up_to(in + i, size - i);
       squares = Isa::fma(x, x, squares);
     }
-    const float factor =
-        1 / __builtin_sqrtf(Isa::sum(squares) / static_cast<float>(size) + epsilon);
+    const float factor = 1 / std::sqrt(Isa::sum(squares) / static_cast<float>(size) + epsilon);
     for (std::size_t i = 0; i < size; ++i) out[i] = in[i] * factor * gain[i];
   }
 

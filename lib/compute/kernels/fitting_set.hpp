@@ -10,6 +10,7 @@
 #include <cstring>
 #include <utility>
 
+#include "base/compiler.hpp"
 #include "kernels/fitting.hpp"
 
 namespace drywood::kernels {
@@ -64,27 +65,27 @@ class Fitting {
   static void transpose_square(const float* in, std::size_t stride, Floats* out) {
     constexpr std::make_integer_sequence<int, width> all;
     Floats rows[width];
-#pragma GCC unroll 16
+    DRYWOOD_UNROLL(16)
     for (std::size_t i = 0; i < width; ++i) rows[i] = load<Floats>(in + i * stride);
-#pragma GCC unroll 4
+    DRYWOOD_UNROLL(4)
     for (std::size_t round = 1; round < width; round *= 2) {
       Floats next[width];
-#pragma GCC unroll 8
+      DRYWOOD_UNROLL(8)
       for (std::size_t i = 0; i < width / 2; ++i) {
         next[2 * i] = interleave<0>(rows[i], rows[i + width / 2], all);
         next[2 * i + 1] = interleave<width / 2>(rows[i], rows[i + width / 2], all);
       }
-#pragma GCC unroll 16
+      DRYWOOD_UNROLL(16)
       for (std::size_t i = 0; i < width; ++i) rows[i] = next[i];
     }
-#pragma GCC unroll 16
+    DRYWOOD_UNROLL(16)
     for (std::size_t i = 0; i < width; ++i) out[i] = rows[i];
   }
 
   /// Reads `count` columns from `first` on, each as a vector of the rows from `row` on. What lies
   /// outside the matrix is 0.
-  [[gnu::noinline]] static void read_columns(const DenseView& in, std::size_t row,
-                                             std::size_t first, std::size_t count, Floats* out) {
+  DRYWOOD_NOINLINE static void read_columns(const DenseView& in, std::size_t row, std::size_t first,
+                                            std::size_t count, Floats* out) {
     const std::size_t inside = least(count, in.columns - first);
     std::size_t c = 0;
     if (row + width <= in.rows && in.transposed) {
@@ -119,20 +120,20 @@ class Fitting {
         for (std::size_t row = 0; row < left.rows; row += tile_rows) {
           const float* rows[tile_rows];
           Floats sums[tile_rows][2];
-#pragma GCC unroll 8
+          DRYWOOD_UNROLL(8)
           for (std::size_t r = 0; r < tile_rows; ++r) {
             rows[r] = left.data + least(row + r, left.rows - 1) * row_step + first * term_step;
             sums[r][0] = sums[r][1] = Floats{};
           }
           for (std::size_t k = 0; k < terms; ++k) {
-#pragma GCC unroll 8
+            DRYWOOD_UNROLL(8)
             for (std::size_t r = 0; r < tile_rows; ++r) {
               const Floats value = splat(rows[r][k * term_step]);
               sums[r][0] += value * panel[0][k];
               sums[r][1] += value * panel[1][k];
             }
           }
-#pragma GCC unroll 8
+          DRYWOOD_UNROLL(8)
           for (std::size_t r = 0; r < tile_rows; ++r) {
             if (row + r >= left.rows) break;
             float* out = product.out + (row + r) * product.out_stride;
@@ -147,11 +148,11 @@ class Fitting {
   /// Three rounds of Hadamard butterflies on eight vectors that lie `step` apart.
   static void rotate_eight(Floats* values, std::size_t step) {
     Floats x[8];
-#pragma GCC unroll 8
+    DRYWOOD_UNROLL(8)
     for (std::size_t i = 0; i < 8; ++i) x[i] = values[i * step];
-#pragma GCC unroll 3
+    DRYWOOD_UNROLL(3)
     for (std::size_t distance = 1; distance < 8; distance *= 2) {
-#pragma GCC unroll 8
+      DRYWOOD_UNROLL(8)
       for (std::size_t i = 0; i < 8; ++i) {
         if ((i & distance) != 0) continue;
         const Floats sum = x[i] + x[i + distance];
@@ -159,7 +160,7 @@ class Fitting {
         x[i] = sum;
       }
     }
-#pragma GCC unroll 8
+    DRYWOOD_UNROLL(8)
     for (std::size_t i = 0; i < 8; ++i) values[i * step] = x[i];
   }
 
@@ -172,7 +173,7 @@ class Fitting {
     Ints sums{};
     for (std::size_t c = 0; c < count; c += Count, units += lanes) {
       Ints unit{};
-#pragma GCC unroll 4
+      DRYWOOD_UNROLL(4)
       for (std::size_t i = 0; i < Count; ++i) {
         const Ints low = reinterpret_cast<Ints>(values[c + i] * inverse + shift) & 0xFFFF;
         sums += (low ^ 0x8000) - 0x8000;
@@ -238,7 +239,7 @@ class Fitting {
       const std::int32_t* rows = left.units + units_at(product.first_row + row);
       const std::size_t at = scale_at(product.first_row + row);
       Ints sums[tile_rows][2];
-#pragma GCC unroll 8
+      DRYWOOD_UNROLL(8)
       for (std::size_t r = 0; r < tile_rows; ++r) {
         sums[r][0] = sums[r][1] = Ints{} - (Words ? 0 : Isa::byte_bias * left.sums[at + r]);
       }
@@ -246,7 +247,7 @@ class Fitting {
         Ints a = load<Ints>(columns[0] + k);
         Ints b = load<Ints>(columns[1] + k);
         if constexpr (!Words) a = Isa::bias_bytes(a), b = Isa::bias_bytes(b);
-#pragma GCC unroll 8
+        DRYWOOD_UNROLL(8)
         for (std::size_t r = 0; r < tile_rows; ++r) {
           const Ints unit = Ints{} + rows[k + r];
           constexpr auto dot = Words ? Isa::dot_words : Isa::dot_bytes;
@@ -254,7 +255,7 @@ class Fitting {
           sums[r][1] = dot(sums[r][1], b, unit);
         }
       }
-#pragma GCC unroll 16
+      DRYWOOD_UNROLL(16)
       for (std::size_t i = 0; i < 2 * tile_rows; ++i) {
         totals[row + i / 2][i % 2] += __builtin_convertvector(sums[i / 2][i % 2], Floats) *
                                       left.scales[at + i / 2] *
@@ -273,7 +274,7 @@ class Fitting {
       }
       for (std::size_t r = 0; r < product.rows; ++r) {
         for (std::size_t c = column; c < least(column + 2 * width, product.columns); c += lanes) {
-          __builtin_prefetch(product.out + r * product.out_stride + c, 1, 2);
+          prefetch_to_write<Cache::l2>(product.out + r * product.out_stride + c);
         }
       }
       for (std::size_t chunk = 0; chunk < product.left->chunks; ++chunk) {
@@ -320,13 +321,13 @@ class Fitting {
     for (std::size_t j = 0; j < codec::group_size; ++j) {
       Floats shifted[Count];
       for (Floats& each : shifted) each = splat(search.values[j]);
-#pragma GCC unroll 4
+      DRYWOOD_UNROLL(4)
       for (std::size_t i = 0; i < j; ++i) {
         for (std::size_t v = 0; v < Count; ++v) {
           shifted[v] += search.steps->feedback[j][i] * errors[i][v];
         }
       }
-#pragma GCC unroll 2
+      DRYWOOD_UNROLL(2)
       for (std::size_t v = 0; v < Count; ++v) {
         integers[j][v] = nearest(*search.grid, shifted[v] * inverses[v]);
         const Floats rounded = integers[j][v] * scales[v];

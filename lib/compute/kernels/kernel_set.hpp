@@ -6,7 +6,8 @@
 //            times_power_of_two, hadamard, store_rounded
 //   Ints     32-bit sums: zero when value-initialised; add, to_floats
 //   Quads    4 bytes a lane. load_quads gives them as stored. look_up, unpack_quintets,
-//            unpack_sextets and load_octets give weights of 4, 5, 6 and 8 bits, biased for a Run
+//            unpack_sextets and load_octets give weights of 4, 5, 6 and 8 bits, biased for a Run.
+//            gather_top_bits makes 32 bytes for look_up from the top bits of the nibbles of 96
 //   Scales   a signed factor a lane: load_scales, from bytes that look_up_scales may have made
 //   Offsets  a signed factor a lane for each half of a group: load_offsets, add_offsets
 //   Run      a sum of biased weights times activations: store_group, begin_run, add_to_run,

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "base/compiler.hpp"
 #include "codec/constants.hpp"
 #include "codec/kv_block.hpp"
 #include "drywood/backend.hpp"
@@ -59,7 +60,7 @@ struct BlockRun {
   std::size_t offset;
   std::size_t count;
 
-  [[gnu::always_inline]] const std::byte* operator[](std::size_t i) const {
+  DRYWOOD_ALWAYS_INLINE const std::byte* operator[](std::size_t i) const {
     return pages[i] + offset;
   }
 };

@@ -20,9 +20,9 @@ void add_low_rank_row(const LowRankTask& task, const LowRankInput& in, float* ou
   for (std::size_t left = task.outputs; left > 0; left -= lesser(left, lanes), out += lanes) {
     typename Isa::Ints positive{};
     typename Isa::Ints negative{};
-#pragma GCC unroll 4
+    DRYWOOD_UNROLL(4)
     for (std::size_t k = 0; k < quads; ++k, codes += lanes * quad) {
-      __builtin_prefetch(codes + bytes_ahead);
+      prefetch(codes + bytes_ahead);
       const auto weights = Isa::load_quads(codes);
       positive = Isa::dot_unsigned(positive, weights, values[k][0]);
       negative = Isa::dot_unsigned(negative, weights, values[k][1]);

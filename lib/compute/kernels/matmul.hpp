@@ -10,8 +10,8 @@ namespace drywood::kernels {
 constexpr std::size_t blocks_ahead = 12;
 
 /// The whole rows of activations from `first` on, before any tile's superblocks are set.
-[[gnu::always_inline]] inline Inputs inputs_for(const Matrix& matrix, const ActivationGroup* first,
-                                                std::size_t groups) {
+DRYWOOD_ALWAYS_INLINE inline Inputs inputs_for(const Matrix& matrix, const ActivationGroup* first,
+                                               std::size_t groups) {
   const bool short_spans =
       matrix.span == group_size && matrix.scaling == GroupScales::bytes && !matrix.superblocks;
   return {first, groups, groups, matrix.span / group_size, short_spans, 0, {}};
@@ -40,7 +40,7 @@ void multiply_through_panel(const MatmulTask& task, std::size_t tile, const floa
     part.first += first;
     part.first_group = first;
     part.groups = lesser(inputs.groups - first, panel_groups);
-#pragma GCC unroll 1
+    DRYWOOD_UNROLL(1)
     for (std::size_t t = 0; t < Isa::tiles; ++t) {
       const std::size_t own = lesser(tile + t, end_tile - 1);
       part.superblocks.set(t, matrix, own, inputs.stride);
@@ -66,11 +66,11 @@ auto panel_product_for(const Matrix& matrix) {
 /// Clears the totals of a few rows, and prefetches what `finish_tile` would otherwise wait for: the
 /// row scales are in main memory, and the outputs are often in another core's cache.
 template <class Isa>
-[[gnu::noinline]] void begin_tile(const MatmulTask& task, std::size_t tile, std::size_t rows,
-                                  const float* out, typename Isa::Floats* totals) {
-  __builtin_prefetch(task.weights->row_scales + tile * lanes);
+DRYWOOD_NOINLINE void begin_tile(const MatmulTask& task, std::size_t tile, std::size_t rows,
+                                 const float* out, typename Isa::Floats* totals) {
+  prefetch(task.weights->row_scales + tile * lanes);
   for (std::size_t r = 0; r < rows; ++r) {
-    __builtin_prefetch(out + r * task.out_stride, 1);
+    prefetch_to_write(out + r * task.out_stride);
     totals[r] = Isa::splat(0);
   }
 }
@@ -78,9 +78,9 @@ template <class Isa>
 /// Applies the row scales and the bias to one tile's totals, which lie `step` apart, and stores
 /// them.
 template <class Isa>
-[[gnu::noinline]] void finish_tile(const MatmulTask& task, std::size_t tile,
-                                   const typename Isa::Floats* totals, std::size_t step,
-                                   std::size_t rows, float* out) {
+DRYWOOD_NOINLINE void finish_tile(const MatmulTask& task, std::size_t tile,
+                                  const typename Isa::Floats* totals, std::size_t step,
+                                  std::size_t rows, float* out) {
   using Row = Elementwise<Isa>;
   const Matrix& matrix = *task.weights;
   const std::size_t outputs = matrix.rows - tile * lanes;
@@ -95,7 +95,7 @@ template <class Isa>
 }
 
 template <class Isa, class Stored>
-[[gnu::noinline]] void multiply_task(const MatmulTask& task) {
+DRYWOOD_NOINLINE void multiply_task(const MatmulTask& task) {
   const Matrix& matrix = *task.weights;
   const std::size_t groups = (matrix.columns + group_size - 1) / group_size;
   const std::size_t end_tile = task.first_tile + task.tiles;
@@ -122,7 +122,7 @@ template <class Isa, class Stored>
         inputs.superblocks.set(0, matrix, tile, groups);
         multiply_blocks<Isa, Isa::direct_rows>(stored, inputs, rows, totals);
       } else {
-        __builtin_prefetch(matrix.row_scales + tile * lanes);
+        prefetch(matrix.row_scales + tile * lanes);
         for (std::size_t i = 0; i < rows * step; ++i) totals[i] = Isa::splat(0);
         panel_product_for<Isa, Stored>(matrix)(task, tile, out, inputs, rows, totals);
       }

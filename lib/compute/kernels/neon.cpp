@@ -56,19 +56,18 @@ struct NeonPlain : NeonRows<NeonPlain> {
   }
 
  private:
-  // The empty `asm` statements keep the compiler from postponing some chains of sums, which would
-  // spill registers. With `first`, there is no earlier sum to add to.
+  // With `first`, there is no earlier sum to add to.
 
   static void add_products(int16x8_t& low, int16x8_t& high, int8x16_t a, int8x16_t b, bool first) {
     low = first ? vmull_s8(vget_low_s8(a), vget_low_s8(b))
                 : vmlal_s8(low, vget_low_s8(a), vget_low_s8(b));
     high = first ? vmull_high_s8(a, b) : vmlal_high_s8(high, a, b);
-    asm volatile("" : "+w"(low), "+w"(high));
+    pin(low, high);
   }
 
   static void widen_into(int32x4_t& sums, int16x8_t products, bool first) {
     sums = first ? vpaddlq_s16(products) : vpadalq_s16(sums, products);
-    asm volatile("" : "+w"(sums));
+    pin(sums);
   }
 };
 

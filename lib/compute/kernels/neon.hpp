@@ -30,7 +30,7 @@ struct Four {
 
 /// The registers `quarter(0)` to `quarter(3)`.
 template <class Quarter>
-[[gnu::always_inline, gnu::flatten]] inline auto four(const Quarter& quarter) {
+DRYWOOD_ALWAYS_INLINE DRYWOOD_FLATTEN inline auto four(const Quarter& quarter) {
   return Four<decltype(quarter(0))>{{quarter(0), quarter(1), quarter(2), quarter(3)}};
 }
 
@@ -189,6 +189,15 @@ struct Neon {
       const uint8x16_t codes = load_bytes(in, i % 2);
       return vqtbl1q_s8(table, i < 2 ? codes & vdupq_n_u8(15) : vshrq_n_u8(codes, 4));
     });
+  }
+  static uint8x16x2_t gather_top_bits(const std::byte* in) {
+    const auto half = [&](std::size_t i) {
+      const auto bit = [&](std::size_t n) {
+        return vandq_u8(load_bytes(in, 2 * n + i), vdupq_n_u8(0x88));
+      };
+      return vsraq_n_u8(vsraq_n_u8(vshrq_n_u8(bit(0), 3), bit(1), 2), bit(2), 1);
+    };
+    return {{half(0), half(1)}};
   }
   static Quads unpack_quintets(const std::byte* in, const std::byte* fifths, std::size_t k) {
     return four([&](std::size_t i) {

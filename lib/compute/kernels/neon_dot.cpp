@@ -37,8 +37,7 @@ struct NeonDot : NeonRows<NeonDot> {
   static void add_quad(Ints (&runs)[Rows], Quads weights, const int8x16_t (&values)[Rows]) {
     unrolled<quarters, Rows>([&](std::size_t i, std::size_t r) {
       int32x4_t run = vdotq_laneq_s32(runs[r].at[i], weights.at[i], values[r], Quad);
-      // Keeps the compiler from postponing some chains of sums, which would spill registers.
-      asm volatile("" : "+w"(run));
+      pin(run);
       runs[r].at[i] = run;
     });
   }

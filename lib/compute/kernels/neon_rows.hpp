@@ -6,6 +6,8 @@
 // for half groups, it takes only that half.
 #pragma once
 
+#include <bit>
+
 #include "kernels/neon.hpp"
 
 namespace drywood::kernels {
@@ -13,7 +15,7 @@ namespace {
 
 /// The bits of `codec::rounding_shift`. A run that starts from them and stays within ±2^22, as the
 /// 32 products of a group do, reads as that float plus the run.
-constexpr std::int32_t shift_bits = __builtin_bit_cast(std::int32_t, codec::rounding_shift);
+constexpr std::int32_t shift_bits = std::bit_cast<std::int32_t>(codec::rounding_shift);
 
 /// A block's group scales. A panel computes all three once; otherwise only what is read.
 struct NeonScales {
@@ -38,8 +40,8 @@ struct NeonRows : Neon<Isa> {
   }
 
   template <std::size_t Rows, bool ShortSpans, class Blocks>
-  [[gnu::noinline, gnu::flatten]] static void multiply_rows(Blocks& next, const Inputs& inputs,
-                                                            std::size_t row, Floats* totals) {
+  DRYWOOD_NOINLINE DRYWOOD_FLATTEN static void multiply_rows(Blocks& next, const Inputs& inputs,
+                                                             std::size_t row, Floats* totals) {
     next.begin_pass(row, Rows);
     Blocks blocks = next;
     const ActivationGroup* in = inputs.first + row * inputs.stride;

@@ -16,7 +16,7 @@ template <std::size_t Size = lanes, class Lane>
 auto each(Lane lane) {
   std::array<decltype(lane(0)), Size> out;
   // Kept as a loop, which compilers vectorise more reliably than its unrolled form.
-#pragma GCC unroll 1
+  DRYWOOD_UNROLL(1)
   for (std::size_t i = 0; i < Size; ++i) out[i] = lane(i);
   return out;
 }
@@ -139,7 +139,7 @@ struct Portable {
     return {each([&](std::size_t i) { return static_cast<float>(x[i]); })};
   }
 
-  [[gnu::noinline]] static Quads load_quads(const void* in) {
+  DRYWOOD_NOINLINE static Quads load_quads(const void* in) {
     const auto* bytes = static_cast<const std::int8_t*>(in);
     Quads quads;
     for (std::size_t i = 0; i < lanes; ++i) {
@@ -151,7 +151,7 @@ struct Portable {
     return each(
         [&](std::size_t i) { return static_cast<std::uint8_t>(levels[i] + codec::codebook_bias); });
   }
-  [[gnu::noinline]] static Quads look_up(const std::byte* in, const Table& table) {
+  DRYWOOD_NOINLINE static Quads look_up(const std::byte* in, const Table& table) {
     Quads quads;
     for (std::size_t i = 0; i < lanes / 2; ++i) {
       for (std::size_t c = 0; c < quad; ++c) {
@@ -163,8 +163,15 @@ struct Portable {
     return quads;
   }
   /// Bit `k` of each byte of `fifths` is the bit above the nibble.
-  [[gnu::noinline]] static Quads unpack_quintets(const std::byte* in, const std::byte* fifths,
-                                                 std::size_t k) {
+  static auto gather_top_bits(const std::byte* in) {
+    constexpr std::size_t size = 2 * lanes;
+    return each<size>([&](std::size_t i) {
+      constexpr std::byte tops{0x88};
+      return (in[i] & tops) >> 3 | (in[size + i] & tops) >> 2 | (in[2 * size + i] & tops) >> 1;
+    });
+  }
+  DRYWOOD_NOINLINE static Quads unpack_quintets(const std::byte* in, const std::byte* fifths,
+                                                std::size_t k) {
     const auto levels = each<quad_bytes>([&](std::size_t i) {
       const auto nibble = std::to_integer<unsigned>(in[i % 32]) >> (i / 32 * 4) & 15U;
       return static_cast<std::uint8_t>(nibble + 16 +
@@ -173,7 +180,7 @@ struct Portable {
     return load_quads(levels.data());
   }
   /// 96 bytes hold two quads.
-  [[gnu::noinline]] static Quads unpack_sextets(const std::byte* in, bool second) {
+  DRYWOOD_NOINLINE static Quads unpack_sextets(const std::byte* in, bool second) {
     std::array<std::byte, quad_bytes> levels;
     for (std::size_t i = 0; i < 32; ++i) {
       levels[i] = in[(second ? 64 : 0) + i] & std::byte{63};
@@ -253,7 +260,7 @@ struct Portable {
       out[i] = std::int16_t{in[(i & 12) | (i & 1) << 1 | (i & 2) >> 1]};
   }
   /// Bytes `half` and `half + 2` of each quad.
-  [[gnu::noinline]] static Run load_words(const std::byte* in, std::size_t half) {
+  DRYWOOD_NOINLINE static Run load_words(const std::byte* in, std::size_t half) {
     const auto* bytes = reinterpret_cast<const std::int8_t*>(in) + half;
     return {each([&](std::size_t i) { return std::int16_t{bytes[i * quad]}; }),
             each([&](std::size_t i) { return std::int16_t{bytes[i * quad + 2]}; })};

@@ -33,7 +33,7 @@ void recur_with(const RecurrenceTask& task) {
   float* const state = task.state;
   Floats recalled = Isa::splat(0);
   for (std::size_t i = 0; i < size && (DeltaRule || task.next != nullptr); ++i) {
-    if (task.next != nullptr) __builtin_prefetch(task.next + i * lanes);
+    if (task.next != nullptr) prefetch(task.next + i * lanes);
     if constexpr (DeltaRule) {
       recalled = Isa::fma(Isa::load(from + i * lanes), Isa::splat(task.keys[i]), recalled);
     }
@@ -43,11 +43,11 @@ void recur_with(const RecurrenceTask& task) {
     const float* key = task.keys + r * task.key_stride;
     const float* next_key = r + 1 < task.rows ? key + task.key_stride : key;
     if (const std::size_t ahead = r + 2; ahead < task.rows) {
-      __builtin_prefetch(task.values + ahead * task.value_stride);
-      if (task.out != nullptr) __builtin_prefetch(task.out + ahead * task.value_stride, 1);
+      prefetch(task.values + ahead * task.value_stride);
+      if (task.out != nullptr) prefetch_to_write(task.out + ahead * task.value_stride);
       for (std::size_t i = 0; i < size; i += lanes) {
-        __builtin_prefetch(task.queries + ahead * task.key_stride + i);
-        __builtin_prefetch(task.keys + ahead * task.key_stride + i);
+        prefetch(task.queries + ahead * task.key_stride + i);
+        prefetch(task.keys + ahead * task.key_stride + i);
       }
     }
     const Floats value = Isa::load(task.values + r * task.value_stride);
@@ -55,7 +55,7 @@ void recur_with(const RecurrenceTask& task) {
     const Floats change = (DeltaRule ? value - recalled * decay : value) *
                           Isa::splat(task.strengths[r * task.head_stride]);
     Floats out = recalled = Isa::splat(0);
-#pragma GCC unroll 2
+    DRYWOOD_UNROLL(2)
     for (std::size_t i = 0; i < size; ++i) {
       const Floats decayed = Isa::fma(Isa::load(from + i * lanes), decay, floor);
       const Floats updated = Isa::fma(change, Isa::splat(key[i]), decayed);

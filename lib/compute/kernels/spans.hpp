@@ -16,8 +16,8 @@ struct Superblocks {
   std::size_t second_half;  ///< From the offsets of a group's first half to those of its second.
 
   /// Both places must get matrices with the same kinds of scales.
-  [[gnu::always_inline]] void set(std::size_t place, const Matrix& matrix, std::size_t tile,
-                                  std::size_t groups) {
+  DRYWOOD_ALWAYS_INLINE void set(std::size_t place, const Matrix& matrix, std::size_t tile,
+                                 std::size_t groups) {
     if (!matrix.superblocks) return;
     scales[place] = matrix.superblock_scales + codec::superblock_at(matrix, tile, 0);
     scale_step = codec::superblock_step(matrix);
@@ -41,9 +41,9 @@ struct Inputs {
 
 /// Adds the `sums` of a span, whose activations include `in`, to `totals`, [row][tile].
 template <class Isa, std::size_t Rows, std::size_t Tiles>
-[[gnu::always_inline]] inline void add_span(const typename Isa::Ints (&sums)[Rows][Tiles],
-                                            const ActivationGroup* in, std::size_t stride,
-                                            typename Isa::Floats* totals) {
+DRYWOOD_ALWAYS_INLINE inline void add_span(const typename Isa::Ints (&sums)[Rows][Tiles],
+                                           const ActivationGroup* in, std::size_t stride,
+                                           typename Isa::Floats* totals) {
   unrolled<Rows, Tiles>([&](std::size_t r, std::size_t t) {
     auto& total = totals[r * Tiles + t];
     total = Isa::fma(Isa::to_floats(sums[r][t]), Isa::splat(in[r * stride].scale), total);
@@ -54,15 +54,15 @@ template <class Isa, std::size_t Rows, std::size_t Tiles>
 /// activations. It scales its `products`, adds them and its offsets to `totals`, and clears them.
 /// All widths share this one copy.
 template <class Isa, std::size_t Rows, std::size_t Tiles>
-[[gnu::noinline]] void end_superblock(typename Isa::Floats* products, const Inputs& inputs,
-                                      const ActivationGroup* in, std::size_t end,
-                                      typename Isa::Floats* totals) {
+DRYWOOD_NOINLINE void end_superblock(typename Isa::Floats* products, const Inputs& inputs,
+                                     const ActivationGroup* in, std::size_t end,
+                                     typename Isa::Floats* totals) {
   const Superblocks& superblocks = inputs.superblocks;
   const std::size_t index = (end - 1) / codec::superblock_groups;
   const auto add = [&](const typename Isa::Floats* terms, std::size_t place) {
     unrolled<1, Tiles>([&](std::size_t, std::size_t t) {
       const std::uint16_t* halves = superblocks.scales[t] + index * superblocks.scale_step + place;
-      __builtin_prefetch(halves + 8 * lanes);
+      prefetch(halves + 8 * lanes);
       const auto units = Isa::load_halves(halves);
       unrolled<Rows, 1>([&](std::size_t r, std::size_t) {
         totals[r * Tiles + t] = Isa::fma(terms[r * Tiles + t], units, totals[r * Tiles + t]);
@@ -104,8 +104,8 @@ class SpanTotals {
  public:
   using Floats = typename Isa::Floats;
 
-  [[gnu::always_inline]] SpanTotals(const Inputs& inputs, Floats* totals,
-                                    Floats (&products)[Rows * Tiles])
+  DRYWOOD_ALWAYS_INLINE SpanTotals(const Inputs& inputs, Floats* totals,
+                                   Floats (&products)[Rows * Tiles])
       : inputs_(inputs), totals_(totals), target_(totals) {
     if (ShortSpans || inputs.superblocks.scales[0] == nullptr) return;
     target_ = products;
@@ -113,9 +113,9 @@ class SpanTotals {
   }
 
   /// The span ends before `in`, and `left` groups of the inputs follow it.
-  [[gnu::always_inline]] void add(const typename Isa::Ints (&sums)[Rows][Tiles],
-                                  const ActivationGroup* in, std::size_t stride,
-                                  std::size_t left) const {
+  DRYWOOD_ALWAYS_INLINE void add(const typename Isa::Ints (&sums)[Rows][Tiles],
+                                 const ActivationGroup* in, std::size_t stride,
+                                 std::size_t left) const {
     add_span<Isa>(sums, in - 1, stride, target_);
     if (ShortSpans || target_ == totals_) return;
     const std::size_t end = inputs_.first_group + inputs_.groups - left;

@@ -13,8 +13,8 @@ constexpr bool has_special_loops = Isa::direct_rows >= paired_rows;
 
 /// The start of a run over a whole group, or else over one half of it.
 template <class Isa, bool Whole, int Reach>
-[[gnu::always_inline]] inline typename Isa::Run begin_run(const ActivationGroup& group,
-                                                          std::size_t half) {
+DRYWOOD_ALWAYS_INLINE inline typename Isa::Run begin_run(const ActivationGroup& group,
+                                                         std::size_t half) {
   if constexpr (Whole) {
     return Isa::begin_run(group.starts[Reach > 32]);
   } else if constexpr (Isa::wide_runs) {
@@ -26,14 +26,14 @@ template <class Isa, bool Whole, int Reach>
 
 /// Adds the products of one block of each tile with one group of each of `Rows` rows to `sums`.
 template <class Isa, std::size_t Rows, bool ShortSpans, class Blocks>
-[[gnu::always_inline]] inline void multiply_block(const Blocks& blocks, const ActivationGroup* in,
-                                                  std::size_t stride,
-                                                  typename Isa::Ints (&sums)[Rows][Blocks::tiles]) {
+DRYWOOD_ALWAYS_INLINE inline void multiply_block(const Blocks& blocks, const ActivationGroup* in,
+                                                 std::size_t stride,
+                                                 typename Isa::Ints (&sums)[Rows][Blocks::tiles]) {
   constexpr std::size_t tiles = Blocks::tiles;
   constexpr bool in_runs = !Blocks::folded && (Isa::wide_runs || Blocks::reach <= 32);
   constexpr bool one_run = !Blocks::halves && (Isa::wide_runs || Blocks::reach <= 16);
   constexpr std::size_t run_quads = one_run ? quads_per_group : quads_per_group / 2;
-#pragma GCC unroll 2
+  DRYWOOD_UNROLL(2)
   for (std::size_t first = 0; first < quads_per_group; first += run_quads) {
     const std::size_t half = first / run_quads;
     [[maybe_unused]] typename Isa::Run runs[Rows][tiles];
@@ -42,7 +42,7 @@ template <class Isa, std::size_t Rows, bool ShortSpans, class Blocks>
         runs[r][t] = begin_run<Isa, one_run, Blocks::reach>(in[r * stride], half);
       });
     }
-#pragma GCC unroll 8
+    DRYWOOD_UNROLL(8)
     for (std::size_t k = first; k < first + run_quads; ++k) {
       typename Isa::Quads weights[tiles];
       unrolled<1, tiles>([&](std::size_t, std::size_t t) { weights[t] = blocks.read(t, k); });
@@ -72,8 +72,8 @@ template <class Isa, std::size_t Rows, bool ShortSpans, class Blocks>
 /// Adds the products of `Rows` rows to `totals`, [row][tile], span by span. `ShortSpans` promises
 /// `Inputs::short_spans`, which frees the registers of the integer sums.
 template <class Isa, std::size_t Rows, bool ShortSpans, class Blocks>
-[[gnu::noinline]] void multiply_rows(Blocks& next, const Inputs& inputs, std::size_t row,
-                                     typename Isa::Floats* totals) {
+DRYWOOD_NOINLINE void multiply_rows(Blocks& next, const Inputs& inputs, std::size_t row,
+                                    typename Isa::Floats* totals) {
   next.begin_pass(row, Rows);
   Blocks blocks = next;
   const std::size_t stride = inputs.stride;
@@ -121,8 +121,8 @@ void multiply_all_rows(Blocks& blocks, const Inputs& inputs, std::size_t row, st
 }
 
 template <class Isa, std::size_t Rows, class Blocks>
-[[gnu::noinline]] void multiply_blocks(Blocks& blocks, const Inputs& inputs, std::size_t rows,
-                                       typename Isa::Floats* totals) {
+DRYWOOD_NOINLINE void multiply_blocks(Blocks& blocks, const Inputs& inputs, std::size_t rows,
+                                      typename Isa::Floats* totals) {
   if constexpr (has_special_loops<Isa> && Blocks::has_short_spans) {
     if (inputs.short_spans)
       return multiply_all_rows<Isa, Rows, true>(blocks, inputs, 0, rows, totals);

@@ -21,15 +21,25 @@ struct X86 {
   static void look_up_scales(const std::int8_t* in, const std::int8_t* levels, std::int8_t* out) {
     std::int64_t bytes = 0;
     std::memcpy(&bytes, in, sizeof bytes);
-    const __m128i nibbles =
-        _mm_srlv_epi64(_mm_set1_epi64x(bytes), _mm_set_epi64x(4, 0)) & _mm_set1_epi8(15);
+    const __m128i nibbles = _mm_and_si128(
+        _mm_srlv_epi64(_mm_set1_epi64x(bytes), _mm_set_epi64x(4, 0)), _mm_set1_epi8(15));
     _mm_storeu_si128(reinterpret_cast<__m128i*>(out), _mm_shuffle_epi8(load_128(levels), nibbles));
+  }
+
+  static __m256i gather_top_bits(const std::byte* in) {
+    const auto bit = [&](std::size_t i) {
+      return _mm256_and_si256(load_256(in + 32 * i), _mm256_set1_epi8(static_cast<char>(0x88)));
+    };
+    return _mm256_or_si256(
+        _mm256_or_si256(_mm256_srli_epi64(bit(0), 3), _mm256_srli_epi64(bit(1), 2)),
+        _mm256_srli_epi64(bit(2), 1));
   }
 
   /// Stores a group's values and sums, and returns the sums as the first two 32-bit lanes.
   static __m128i store_values(ActivationGroup& group, __m256i values) {
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(group.values), values);
-    __m256i biased = _mm256_sad_epu8(values ^ _mm256_set1_epi8(-128), _mm256_setzero_si256());
+    __m256i biased =
+        _mm256_sad_epu8(_mm256_xor_si256(values, _mm256_set1_epi8(-128)), _mm256_setzero_si256());
     biased = _mm256_add_epi32(biased, _mm256_shuffle_epi32(biased, 0x4E));
     const __m128i sums = _mm_sub_epi32(
         _mm_unpacklo_epi32(_mm256_castsi256_si128(biased), _mm256_extracti128_si256(biased, 1)),

@@ -152,9 +152,8 @@ struct X86Pairs : X86 {
     std::memcpy(&bits, in, sizeof bits);
     return _mm256_castps_si256(_mm256_set1_ps(bits));
   }
-  /// Keeps the compiler from regrouping a chain of sums, which would spill registers.
   static Pair pinned(Pair x) {
-    asm("" : "+x"(x.low), "+x"(x.high));
+    pin(x.low, x.high);
     return x;
   }
 
@@ -181,21 +180,24 @@ struct X86Pairs : X86 {
     const __m256i codes = load_256(in);
     const __m256i bit = _mm256_set1_epi8(static_cast<char>(1U << k));
     const auto join = [&](__m256i nibbles, const std::byte* at) {
-      const __m256i set = _mm256_cmpeq_epi8(load_256(at) & bit, bit);
+      const __m256i set = _mm256_cmpeq_epi8(_mm256_and_si256(load_256(at), bit), bit);
       // Adding 16 or 32 to a nibble is setting bit 4 and then flipping bits 4 and 5.
-      return ((nibbles & _mm256_set1_epi8(15)) | _mm256_set1_epi8(16)) ^
-             (set & _mm256_set1_epi8(48));
+      const __m256i low = _mm256_and_si256(nibbles, _mm256_set1_epi8(15));
+      return _mm256_xor_si256(_mm256_or_si256(low, _mm256_set1_epi8(16)),
+                              _mm256_and_si256(set, _mm256_set1_epi8(48)));
     };
     return {join(codes, fifths), join(_mm256_srli_epi16(codes, 4), fifths + 32)};
   }
   static Quads unpack_sextets(const std::byte* in, bool second) {
     const __m256i sextet = _mm256_set1_epi8(63);
-    if (!second) return {load_256(in) & sextet, load_256(in + 32) & sextet};
+    const auto low = [&](std::size_t at) { return _mm256_and_si256(load_256(in + at), sextet); };
+    if (!second) return {low(0), low(32)};
     __m256i tops = _mm256_setzero_si256();
     for (std::size_t at = 0; at < 96; at += 32) {
-      tops = _mm256_srli_epi16(tops | _mm256_andnot_si256(sextet, load_256(in + at)), 2);
+      tops = _mm256_srli_epi16(
+          _mm256_or_si256(tops, _mm256_andnot_si256(sextet, load_256(in + at))), 2);
     }
-    return {load_256(in + 64) & sextet, tops};
+    return {low(64), tops};
   }
 
   static Offsets load_offsets(const std::int8_t* first, const std::int8_t* second) {

@@ -1,48 +1,38 @@
 #include "base/cpu.hpp"
 
+#include "base/compiler.hpp"
 #include "os/process.hpp"
 
-#ifdef __x86_64__
-#include <cpuid.h>
-#include <xmmintrin.h>
-#elif !defined(__aarch64__)
+#ifdef DRYWOOD_X86_64
+#include <emmintrin.h>
+#elif !defined(DRYWOOD_ARM64)
 #include <cfenv>
 #endif
 
 namespace drywood {
 
-#ifdef __x86_64__
+#ifdef DRYWOOD_X86_64
 
 namespace {
 
-CpuFeatures probe_cpu() noexcept {
-  unsigned a = 0;
-  unsigned b = 0;
-  unsigned c = 0;
-  unsigned d = 0;
-  const auto has = [](unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; };
-  if (__get_cpuid(1, &a, &b, &c, &d) == 0) return {};
-  if (!has(c, bit_FMA | bit_F16C | bit_AVX | bit_OSXSAVE)) return {};
-  unsigned saved = 0;
-  asm volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
-  if (!has(saved, 0x06) || __get_cpuid_count(7, 0, &a, &b, &c, &d) == 0 || !has(b, bit_AVX2)) {
-    return {};
-  }
-  CpuFeatures features{.avx2 = true};
-  features.avx512_vnni = has(saved, 0xE0) && has(c, bit_AVX512VNNI) &&
-                         has(b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL);
-  features.avx_vnni = a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d) != 0 && has(a, 1U << 4);
-  return features;
+/// Whether `word` has all of these bits.
+template <class... Bits>
+constexpr bool has(unsigned word, Bits... bits) noexcept {
+  return ((word >> bits & 1U) && ...);
 }
 
-/// Sets the x87 control word and returns the old one. Only MinGW's math functions use the x87.
-std::uint64_t exchange_x87_control([[maybe_unused]] std::uint16_t wanted) noexcept {
-  std::uint16_t found = 0;
-#ifdef __MINGW32__
-  asm volatile("fnstcw %0" : "=m"(found));
-  if (found != wanted) asm volatile("fnclex; fldcw %0" : : "m"(wanted));
-#endif
-  return found;
+CpuFeatures probe_cpu() noexcept {
+  // FMA, OSXSAVE, AVX and F16C.
+  if (cpuid(0).eax < 7 || !has(cpuid(1).ecx, 12, 27, 28, 29)) return {};
+  const unsigned saved = saved_register_sets();
+  const CpuidLeaf extended = cpuid(7);
+  if (!has(saved, 1, 2) || !has(extended.ebx, 5)) return {};
+  CpuFeatures features{.avx2 = true};
+  // F, DQ, BW and VL, and then VNNI.
+  features.avx512_vnni =
+      has(saved, 5, 6, 7) && has(extended.ebx, 16, 17, 30, 31) && has(extended.ecx, 11);
+  features.avx_vnni = extended.eax >= 1 && has(cpuid(7, 1).eax, 4);
+  return features;
 }
 
 }  // namespace
@@ -63,22 +53,14 @@ FloatMode::~FloatMode() {
   exchange_x87_control(static_cast<std::uint16_t>(saved_ >> 32));
 }
 
-#elif defined(__aarch64__)
+#elif defined(DRYWOOD_ARM64)
 
 namespace {
 
 // Writing either register stalls the pipeline, and they seldom need to change.
-
 std::uint64_t exchange_float_control(std::uint64_t wanted) noexcept {
-  std::uint64_t found = 0;
-  asm volatile("mrs %0, fpcr" : "=r"(found) : : "memory");
-  if (found != wanted) asm volatile("msr fpcr, %0" : : "r"(wanted) : "memory");
-  return found;
-}
-
-std::uint64_t float_flags() noexcept {
-  std::uint64_t found = 0;
-  asm volatile("mrs %0, fpsr" : "=r"(found) : : "memory");
+  const std::uint64_t found = read_fpcr();
+  if (found != wanted) write_fpcr(wanted);
   return found;
 }
 
@@ -87,13 +69,13 @@ std::uint64_t float_flags() noexcept {
 CpuFeatures cpu_features() noexcept { return {.dot_product = os::has_arm_dot_product()}; }
 
 // `yield` takes no time on a core with one thread, so a counted spin would end too soon.
-void cpu_relax() noexcept { asm volatile("isb"); }
+void cpu_relax() noexcept { instruction_barrier(); }
 
 // Only the low halves of the two registers are in use.
-FloatMode::FloatMode() noexcept : saved_(float_flags() << 32 | exchange_float_control(0)) {}
+FloatMode::FloatMode() noexcept : saved_(read_fpsr() << 32 | exchange_float_control(0)) {}
 FloatMode::~FloatMode() {
   exchange_float_control(saved_ & 0xFFFFFFFF);
-  if (float_flags() != saved_ >> 32) asm volatile("msr fpsr, %0" : : "r"(saved_ >> 32) : "memory");
+  if (read_fpsr() != saved_ >> 32) write_fpsr(saved_ >> 32);
 }
 
 #else

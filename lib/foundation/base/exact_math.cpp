@@ -7,6 +7,8 @@
 #include <limits>
 #include <numbers>
 
+#include "base/compiler.hpp"
+
 namespace drywood::exact {
 namespace {
 
@@ -29,11 +31,11 @@ constexpr auto inverse_factorials = [] {
 double nearest_integer(double x) noexcept { return (x + 0x1.8p52) - 0x1.8p52; }
 
 // It has no branch and no conversion, so that a loop over it is vectorized.
-[[gnu::always_inline]] inline double exp_within_range(double x) noexcept {
+DRYWOOD_ALWAYS_INLINE inline double exp_within_range(double x) noexcept {
   const double n = nearest_integer(x * std::numbers::log2e);
   const double r = (x - n * ln2_high) - n * ln2_low;
   double sum = inverse_factorials[13];
-#pragma GCC unroll 13
+  DRYWOOD_UNROLL(13)
   for (std::size_t k = 1; k <= 13; ++k) sum = sum * r + inverse_factorials[13 - k];
   return sum * std::bit_cast<double>(std::bit_cast<std::uint64_t>(n + 1023 + 0x1p52) << 52);
 }

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <cstdint>
 
+#include "base/compiler.hpp"
+
 namespace drywood::exact {
 
 /// Emulates a float fma with round-to-odd (Boldo and Melquiond, 2008). The product is exact as a
@@ -21,7 +23,7 @@ inline float fma_in_doubles(float a, float b, float c) noexcept {
   return static_cast<float>(std::bit_cast<double>(bits));
 }
 
-[[gnu::always_inline]] inline float fma(float a, float b, float c) noexcept {
+DRYWOOD_ALWAYS_INLINE inline float fma(float a, float b, float c) noexcept {
 #if defined(__MINGW32__) && !defined(__FP_FAST_FMAF)
   return fma_in_doubles(a, b, c);  // MinGW's own rounds more than once.
 #else
