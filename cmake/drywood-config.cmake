@@ -1,12 +1,13 @@
 set(drywood_find_mode QUIET)
 include(${CMAKE_CURRENT_LIST_DIR}/link-dependencies.cmake)
-if(NOT TARGET Threads::Threads OR NOT TARGET PkgConfig::drywood_text)
+if(TARGET Threads::Threads AND TARGET PkgConfig::drywood_text)
+  include(${CMAKE_CURRENT_LIST_DIR}/drywood-targets.cmake)
+elseif(NOT "${drywood_FIND_COMPONENTS}" STREQUAL "shared")  # That one has them inside.
   set(drywood_FOUND FALSE)
   set(drywood_NOT_FOUND_MESSAGE
       "drywood needs threads, pkg-config, and the development files of PCRE2 and utf8proc")
   return()
 endif()
-include(${CMAKE_CURRENT_LIST_DIR}/drywood-targets.cmake)
 
 # Only a component that is asked for needs its libraries.
 foreach(drywood_component IN LISTS drywood_FIND_COMPONENTS)
@@ -20,7 +21,8 @@ foreach(drywood_component IN LISTS drywood_FIND_COMPONENTS)
       endif()
     endforeach()
   else()
-    set(drywood_problem "is not installed. The options DRYWOOD_WITH_REDIS, _SEAL and _HTTP add them")
+    set(drywood_problem
+        "is not installed. The options DRYWOOD_WITH_REDIS, _SEAL, _HTTP, _C and _SHARED add them")
   endif()
 
   if(drywood_problem STREQUAL "")

@@ -53,11 +53,15 @@ foreach(folder foundation/os foundation/base foundation/format
                runtime/health runtime/store runtime/engine runtime/embedder runtime/router)
   add_subdirectory(${folder})
 endforeach()
-if(http IN_LIST drywood_components)
+if(http IN_LIST drywood_components OR c IN_LIST drywood_components)
   add_subdirectory(net/protocols)
 endif()
 foreach(component IN LISTS drywood_components)
-  add_subdirectory(net/${component})
+  if(component STREQUAL "c")
+    add_subdirectory(frontend/c)
+  else()
+    add_subdirectory(net/${component})
+  endif()
 endforeach()
 
 # The command and its parts. None of them is in an archive that is installed.

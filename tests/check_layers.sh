@@ -21,7 +21,7 @@ level() {
     engine | embedder) echo 10 ;;
     router) echo 11 ;;
     redis | seal | protocols | limits) echo 12 ;;
-    http) echo 13 ;;
+    http | c) echo 13 ;;
     hub) echo 14 ;;
     server | profile) echo 15 ;;
     cli) echo 16 ;;

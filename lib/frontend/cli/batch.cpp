@@ -28,20 +28,6 @@ constexpr std::size_t queue_length = 1024;
 
 using profile::LoadRequest;
 
-// A result has no place for ignored fields, and in a file an unknown one is most likely a typo.
-void require_one_plain_reply(const JsonField& body, const openai::CompletionRequest& parsed) {
-  const openai::ResponseOptions& wanted = parsed.response;
-  if (!wanted.ignored.empty()) {
-    body.reject(format_text("unknown key \"{}\"; the keys include {}", wanted.ignored.front(),
-                            openai::usual_keys(wanted.api)));
-  }
-  if (wanted.n != 1) body["n"].reject("only 1 is supported; write a line for each reply");
-  if (wanted.echo) body["echo"].reject("only false is supported; ask for prompt_logprobs");
-  if (wanted.choices() != 1)
-    body["prompt"].reject("write a line for each; they are batched anyway");
-  if (!parsed.cache_salt.empty()) body["cache_salt"].reject("not supported; use --tenant");
-}
-
 /// A line takes the fields of a request to the server, and `at_ms`.
 LoadRequest parse_line(const Line& line, const GenerateOptions& defaults) {
   const std::string origin = format_text("line {}", line.number);
@@ -49,14 +35,10 @@ LoadRequest parse_line(const Line& line, const GenerateOptions& defaults) {
   try {
     const Json json = parse_strict_json(line.text, origin, max_json_depth, 100'000);
     const JsonField body = JsonField::of_message(json, origin);
-    const bool chat = static_cast<bool>(body["messages"]);
-    if (chat == static_cast<bool>(body["prompt"]))
-      body.reject(R"(expected exactly one of "prompt" and "messages")");
-    openai::CompletionRequest parsed{
-        .request = {.options = defaults},
-        .response = {.api = chat ? openai::Api::chat : openai::Api::text}};
-    openai::read_request(body, parsed, "at_ms");
-    require_one_plain_reply(body, parsed);
+    openai::CompletionRequest parsed{.request = {.options = defaults},
+                                     .response = {.api = openai::api_of(body)}};
+    openai::read_single_request(body, parsed, "at_ms");
+    if (!parsed.cache_salt.empty()) body["cache_salt"].reject("not supported; use --tenant");
     return {origin, std::move(parsed.request),
             Milliseconds(body["at_ms"] ? body["at_ms"].number(0, 86'400'000) : 0)};
   } catch (const Failure& problem) {

@@ -2,6 +2,7 @@
 #include "cli/interrupt.hpp"
 #include "cli/mapped_files.hpp"
 #include "cli/shared_flags.hpp"
+#include "protocols/records.hpp"
 
 namespace drywood::cli {
 namespace {
@@ -29,11 +30,7 @@ void declare_quantize(CLI::App& program, Options& options) {
                  "The same for the embedding and head (default: --bits, but at least 6; "
                  "8 for GPT-2)");
   command.choice<std::optional<Effort>, Effort>(
-      "--effort", options.effort,
-      {{"fast", Effort::fast},
-       {"balanced", Effort::balanced},
-       {"calibrated", Effort::calibrated},
-       {"tuned", Effort::tuned}},
+      "--effort", options.effort, effort_spellings(),
       "How weights are rounded (default: balanced, or what the flags below need)");
   QuantizeOptions& quantize = options.quantize;
   command.path("--lora", "FOLDER", quantize.adapter, "A PEFT adapter to merge into the weights");

@@ -12,7 +12,6 @@
 #include "drywood/seal.hpp"
 #include "format/gguf.hpp"
 #include "os/process.hpp"
-#include "protocols/response_writer.hpp"
 
 namespace drywood::cli {
 namespace {
@@ -247,27 +246,6 @@ Engine start_engine(const Options& options, EngineOptions engine) {
 Options with_adapter(Options options, const Model& model) {
   if (!options.lora.empty()) options.generate.adapter = unwrap(Adapter::open(model, options.lora));
   return options;
-}
-
-Json call_record(const ToolCall& call) {
-  return Json::Object{{"name", call.name},
-                      {"arguments", parse_strict_json(call.arguments, "the call's arguments")},
-                      {"id", call.id}};
-}
-
-Json completion_record(const Completion& completion) {
-  Json::Array calls;
-  for (const ToolCall& call : completion.tool_calls) calls.push_back(call_record(call));
-  Json record = Json::Object{{"text", completion.text},
-                             {"reasoning", completion.reasoning},
-                             {"tool_calls", std::move(calls)},
-                             {"tokens", completion.tokens},
-                             {"finish", openai::finish_name(completion.finish)},
-                             {"prompt_tokens", completion.prompt_tokens},
-                             {"cached_tokens", completion.cached_tokens}};
-  if (!completion.logprobs.empty()) record.add("logprobs", completion.logprobs);
-  record = openai::with_token_scores(std::move(record), completion);
-  return openai::with_details(std::move(record), completion);
 }
 
 }  // namespace drywood::cli

@@ -3,6 +3,7 @@
 
 #include "cli/commands.hpp"
 #include "hub/cache.hpp"
+#include "protocols/records.hpp"
 
 namespace drywood::cli {
 
@@ -51,9 +52,5 @@ Engine start_engine(const Options& options, EngineOptions engine = {});
 
 /// The same options, with the adapter of --lora in `generate`.
 Options with_adapter(Options options, const Model& model);
-
-/// The result of `run` and `batch`.
-Json completion_record(const Completion& completion);
-Json call_record(const ToolCall& call);
 
 }  // namespace drywood::cli

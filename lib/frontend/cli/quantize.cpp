@@ -7,26 +7,6 @@
 namespace drywood::cli {
 namespace {
 
-struct ImportSummary {
-  explicit ImportSummary(const QuantizeReport& report) {
-    for (const Conversion& part : report.conversions) {
-      source_bytes += part.source_bytes;
-      bytes += part.bytes;
-      lossy = lossy || part.lossy;
-      was_quantized = was_quantized || part.source_error > 0;
-    }
-  }
-
-  const char* outcome() const {
-    return !was_quantized ? "quantized" : lossy ? "requantized" : "kept";
-  }
-
-  std::uint64_t source_bytes = 0;
-  std::uint64_t bytes = 0;
-  bool lossy = false;
-  bool was_quantized = false;
-};
-
 /// Tells on stderr what importing a GGUF file did, and what it cost.
 void note_import(const QuantizeReport& report) {
   if (report.conversions.empty()) return;
@@ -44,26 +24,6 @@ void note_import(const QuantizeReport& report) {
         part.source_error > 0 ? format_text(" (the file's own: {:.2f}%)", 100 * part.source_error)
                               : ""));
   }
-}
-
-void add_import(Json& record, const QuantizeReport& report, bool details) {
-  if (report.conversions.empty()) return;
-  record.add("import", ImportSummary(report).outcome());
-  if (!details) return;
-  std::vector<Json> parts;
-  for (const Conversion& part : report.conversions) {
-    parts.emplace_back()
-        .add("source_type", part.source_type)
-        .add("bits", part.bits)
-        .add("codes_kept", part.codes_kept)
-        .add("lossy", part.lossy)
-        .add("matrices", part.matrices)
-        .add("source_bytes", part.source_bytes)
-        .add("bytes", part.bytes)
-        .add("added_error", part.added_error)
-        .add("source_error", part.source_error);
-  }
-  record.add("conversions", parts);
 }
 
 Effort choose_effort(const Options& options) {
@@ -121,36 +81,6 @@ QuantizeReport quantize_resumably(const Options& options, QuantizeOptions quanti
   QuantizeReport report = quantize_with_progress(options.model, source, options.output, quantize);
   if (own && !quantize.checkpoint.empty()) remove_checkpoint(quantize.checkpoint);
   return report;
-}
-
-/// People get the names of the worst tensors, and JSON the figures of all.
-void add_calibration(Json& record, const CalibrationReport& report, bool details) {
-  record.add("text_tokens", report.tokens)
-      .add("held_out_tokens", report.held_out_tokens)
-      .add("kld", report.divergence)
-      .add("top1", report.top1)
-      .add("int8_kv_kld", report.int8_kv_divergence);
-  if (details || !report.dropped_layers.empty()) {
-    record.add("dropped_layers", report.dropped_layers);
-  }
-  std::vector<Json> tensors;
-  std::string worst;
-  for (const TensorLoss& tensor : report.tensors) {
-    if (tensors.size() < 3) {
-      worst += format_text("{}{} ({} bits, {:.2g})", worst.empty() ? "" : ", ", tensor.name,
-                           tensor.bits, tensor.divergence);
-    }
-    tensors.emplace_back()
-        .add("name", tensor.name)
-        .add("bits", tensor.bits)
-        .add("bytes", tensor.bytes)
-        .add("kld", tensor.divergence);
-  }
-  if (details) {
-    record.add("tensors", tensors);
-  } else {
-    record.add("worst_tensors", worst);
-  }
 }
 
 }  // namespace
@@ -212,19 +142,7 @@ void quantize_command(const Options& options) {
     note("The GGUF file is taken as exact. If it is quantized, its own loss adds to the one below");
   }
   for (const std::string& sentence : ignored_settings(open_watched(output))) note(sentence);
-  Json record;
-  record.add("bytes", report.bytes)
-      .add("parameters", report.parameters)
-      .add("bits_per_weight", report.bits_per_weight)
-      .add("kv_type", kv_type_text(report.kv_type));
-  if (report.calibration) add_calibration(record, *report.calibration, options.json);
-  if (report.tuning) {
-    record.add("kld_before_tuning", report.tuning->divergence_before)
-        .add("tuning_tokens", report.tuning->tokens)
-        .add("tuning_seconds", report.tuning->time.count() / 1000);
-  }
-  add_import(record, report, options.json);
-  print_record(record, options.json);
+  print_record(quantize_record(report, options.json), options.json);
 }
 
 }  // namespace drywood::cli

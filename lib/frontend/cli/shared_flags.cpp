@@ -7,6 +7,7 @@
 #include "base/strings.hpp"
 #include "cli/input.hpp"
 #include "protocols/field_values.hpp"
+#include "protocols/records.hpp"
 
 namespace drywood::cli {
 namespace {
@@ -140,7 +141,7 @@ void declare_compute(Declaration& command, ComputeOptions& compute) {
   command.whole("--chunk", compute.chunk, {1, max_token_count}, "Most tokens in one pass");
   command.size("--kv-memory", compute.kv_memory, "Budget for the KV cache, such as 64M or 1Gi");
   Argument kv_type = command.choice<std::optional<KvType>, KvType>(
-      "--kv-type", compute.kv_type, {{"int8", KvType::int8}, {"f16", KvType::f16}},
+      "--kv-type", compute.kv_type, kv_type_spellings(),
       "Type of the KV cache (default: the model's)");
   use_float.excludes(kv_type);
 }
@@ -163,8 +164,7 @@ void declare_chat_template(Declaration& command, ComputeOptions& compute) {
 
 void declare_health(Declaration& command, HealthOptions& health) {
   command.choice<Checks, Checks>(
-      "--checks", health.checks,
-      {{"off", Checks::off}, {"standard", Checks::standard}, {"strict", Checks::strict}},
+      "--checks", health.checks, checks_spellings(),
       "Checks of memory and arithmetic; strict holds text back for them (default: standard)");
   command.real("--max-celsius", "X", health.max_temperature, {20, 125},
                "Rest as much as it takes to keep the CPU below this");

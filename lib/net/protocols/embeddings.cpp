@@ -8,10 +8,10 @@
 namespace drywood::openai {
 namespace {
 
-std::vector<JsonField> input_items(const JsonField& field) {
-  if (field.array().empty() || field.array().size() > max_embedding_inputs) {
-    field.reject(format_text("expected 1 to {} items, found {}", max_embedding_inputs,
-                             field.array().size()));
+std::vector<JsonField> input_items(const JsonField& field, std::size_t most) {
+  if (field.array().empty() && most == SIZE_MAX) field.reject("is empty");
+  if (field.array().empty() || field.array().size() > most) {
+    field.reject(format_text("expected 1 to {} items, found {}", most, field.array().size()));
   }
   return field.items();
 }
@@ -58,7 +58,7 @@ std::string join_floats(std::span<const float> values, std::string_view separato
   return text;
 }
 
-EmbeddingRequest read_embedding_request(const JsonField& body) {
+EmbeddingRequest read_embedding_request(const JsonField& body, std::size_t max_inputs) {
   EmbeddingRequest request;
   const JsonField input = body["input"];
   if (input.is<std::string>()) {
@@ -68,7 +68,7 @@ EmbeddingRequest read_embedding_request(const JsonField& body) {
   } else if (!input.array().empty() && input.array()[0].get<std::int64_t>() != nullptr) {
     request.token_lists.push_back(token_list(input));
   } else {
-    const std::vector<JsonField> items = input_items(input);
+    const std::vector<JsonField> items = input_items(input, max_inputs);
     for (const JsonField& item : items) {
       if (items[0].is<Json::Array>()) {
         request.token_lists.push_back(token_list(item));
@@ -89,10 +89,10 @@ EmbeddingRequest read_embedding_request(const JsonField& body) {
   return request;
 }
 
-RerankRequest read_rerank_request(const JsonField& body) {
+RerankRequest read_rerank_request(const JsonField& body, std::size_t max_inputs) {
   RerankRequest request;
   request.query = body["query"].string();
-  for (const JsonField& item : input_items(body["documents"])) {
+  for (const JsonField& item : input_items(body["documents"], max_inputs)) {
     request.documents.push_back((item.is<Json::Object>() ? item["text"] : item).string());
   }
   request.options.truncate = body["truncate"].boolean_or(false);

@@ -29,8 +29,10 @@ struct RerankRequest {
 };
 
 // These two throw as `JsonField` does.
-EmbeddingRequest read_embedding_request(const JsonField& body);
-RerankRequest read_rerank_request(const JsonField& body);
+EmbeddingRequest read_embedding_request(const JsonField& body,
+                                        std::size_t max_inputs = max_embedding_inputs);
+RerankRequest read_rerank_request(const JsonField& body,
+                                  std::size_t max_inputs = max_embedding_inputs);
 
 std::string write_embeddings(const std::string& model, const Embeddings& vectors, bool base64);
 Json write_ranking(const std::string& model, const RerankRequest& request, const Ranking& ranking);

@@ -46,12 +46,15 @@ requires std::is_arithmetic_v<T> Json write_value(T value, const RequestField& f
 inline void read_value(const JsonField& json, const RequestField& /*field*/, std::string& text) {
   text = json.string();
 }
+inline void require_utf8(std::string_view text, std::string_view name) {
+  if (const std::size_t valid = valid_utf8_size(text); valid < text.size()) {
+    fail(ErrorCode::invalid_argument, "{}: expected UTF-8, found a bad byte at offset {}", name,
+         valid);
+  }
+}
 /// Some servers answer invalid UTF-8 with a 500, which would count as a failure of theirs.
 inline Json write_value(const std::string& text, const RequestField& field) {
-  if (const std::size_t valid = valid_utf8_size(text); valid < text.size()) {
-    fail(ErrorCode::invalid_argument, "{}: expected UTF-8, found a bad byte at offset {}",
-         field.name, valid);
-  }
+  require_utf8(text, field.name);
   return text;
 }
 

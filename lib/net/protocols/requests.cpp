@@ -298,16 +298,7 @@ void settle_request(const JsonField& body, const GenerateOptions& defaults,
   if (!response.echo && response.prompts.size() == 1) response.prompts.clear();
 }
 
-}  // namespace
-
-std::optional<RequestClass> request_class_named(std::string_view name) {
-  if (name == "core") return RequestClass::core;
-  // The second is how an answer spells its reason.
-  if (name == "non-core" || name == "non_core") return RequestClass::non_core;
-  if (name == "auto") return RequestClass::automatic;
-  return std::nullopt;
-}
-
+/// The table's keys for that API, as a list for a message.
 std::string usual_keys(Api api) {
   std::string keys;
   const Request any;
@@ -316,6 +307,16 @@ std::string usual_keys(Api api) {
   });
   for (const char* name : constraint_keys) keys.append(", ").append(name);
   return keys;
+}
+
+}  // namespace
+
+std::optional<RequestClass> request_class_named(std::string_view name) {
+  if (name == "core") return RequestClass::core;
+  // The second is how an answer spells its reason.
+  if (name == "non-core" || name == "non_core") return RequestClass::non_core;
+  if (name == "auto") return RequestClass::automatic;
+  return std::nullopt;
 }
 
 bool has_token_limit(const JsonField& body) {
@@ -375,6 +376,26 @@ void read_request(const JsonField& body, CompletionRequest& into, std::string_vi
   } catch (const Failure& problem) {
     throw ApiError(400, "invalid_argument", problem.error().message.substr(0, 500), current);
   }
+}
+
+Api api_of(const JsonField& body) {
+  const bool chat = static_cast<bool>(body["messages"]);
+  if (chat == static_cast<bool>(body["prompt"]))
+    body.reject(R"(expected exactly one of "prompt" and "messages")");
+  return chat ? Api::chat : Api::text;
+}
+
+void read_single_request(const JsonField& body, CompletionRequest& into, std::string_view own_key) {
+  read_request(body, into, own_key);
+  const ResponseOptions& wanted = into.response;
+  if (!wanted.ignored.empty()) {
+    body.reject(format_text("unknown key \"{}\"; the keys include {}", wanted.ignored.front(),
+                            usual_keys(wanted.api)));
+  }
+  if (wanted.n != 1) body["n"].reject("only 1 is supported; make a request for each reply");
+  if (wanted.echo) body["echo"].reject("only false is supported; ask for prompt_logprobs");
+  if (wanted.choices() != 1)
+    body["prompt"].reject("make a request for each; they are batched anyway");
 }
 
 }  // namespace drywood::openai

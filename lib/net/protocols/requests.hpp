@@ -51,9 +51,6 @@ constexpr std::size_t max_choices = 128;
 
 std::optional<RequestClass> request_class_named(std::string_view name);
 
-/// The table's keys for that API, as a list for a message.
-std::string usual_keys(Api api);
-
 /// Whether a body has a limit of tokens under any name for it, even if that is -1 for none.
 bool has_token_limit(const JsonField& body);
 
@@ -61,6 +58,13 @@ bool has_token_limit(const JsonField& body);
 /// reads `own_key` itself. Throws an `ApiError` that names all fields that cannot be honoured, or
 /// else the first that is wrong.
 void read_request(const JsonField& body, CompletionRequest& into, std::string_view own_key = {});
+
+// For a request that comes by no path, and gets one plain reply: a line of `batch`, or the C API's.
+
+/// Throws unless it has exactly one of a prompt and messages.
+Api api_of(const JsonField& body);
+/// `read_request`, but it refuses an unknown key, which is most likely a typo, and several replies.
+void read_single_request(const JsonField& body, CompletionRequest& into, std::string_view own_key);
 
 // For the readers of each API.
 
