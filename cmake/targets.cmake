@@ -41,17 +41,24 @@ endfunction()
 # Adds the current lib/ folder's files to the archive. In a unity build they are one unit, so
 # file-local names must differ within a folder.
 function(drywood_sources)
-  get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
-  target_sources(drywood PRIVATE ${ARGN})
-  set_source_files_properties(${ARGN} TARGET_DIRECTORY drywood PROPERTIES UNITY_GROUP ${folder})
+  drywood_folder_sources(drywood ${ARGN})
+endfunction()
+
+# The same for hot code that every host links, and that is no faster when loops are copied and more
+# is inlined. A release builds it at -O2.
+function(drywood_lean_sources)
+  drywood_folder_sources(drywood_lean ${ARGN})
 endfunction()
 
 # The same for files with no hot loop, which a release optimises for size to keep hosts small.
 function(drywood_compact_sources)
+  drywood_folder_sources(drywood_compact ${ARGN})
+endfunction()
+
+function(drywood_folder_sources target)
   get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
-  target_sources(drywood_compact PRIVATE ${ARGN})
-  set_source_files_properties(${ARGN} TARGET_DIRECTORY drywood_compact
-                              PROPERTIES UNITY_GROUP ${folder})
+  target_sources(${target} PRIVATE ${ARGN})
+  set_source_files_properties(${ARGN} TARGET_DIRECTORY ${target} PROPERTIES UNITY_GROUP ${folder})
 endfunction()
 
 # Adds one file that is compiled alone, with the options that follow its name.

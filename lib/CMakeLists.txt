@@ -29,21 +29,34 @@ target_include_directories(drywood SYSTEM PRIVATE ${DRYWOOD_XXHASH_INCLUDE_DIR}
 target_link_libraries(drywood PRIVATE Threads::Threads PkgConfig::drywood_text
   "$<BUILD_INTERFACE:drywood_internals;Eigen3::Eigen;nlohmann_json::nlohmann_json>")
 
-# The files of a unity build cannot have options of their own, so these have a target of their own.
-add_library(drywood_compact OBJECT)
-drywood_archive_defaults(drywood_compact)
-set_target_properties(drywood_compact PROPERTIES UNITY_BUILD_MODE GROUP)
-target_compile_options(drywood_compact PRIVATE $<$<CONFIG:Release>:-Os>)
-# A folder is one object, so a host that needs one of its functions would otherwise get them all.
+# The files of a unity build cannot have options of their own, so each level of optimisation below
+# the release's has a target of its own.
+foreach(level compact lean)
+  add_library(drywood_${level} OBJECT)
+  drywood_archive_defaults(drywood_${level})
+  set_target_properties(drywood_${level} PROPERTIES UNITY_BUILD_MODE GROUP)
+  # A folder is one object, so a host that needs one of its functions would otherwise get them all.
+  if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+    target_compile_options(drywood_${level} PRIVATE -ffunction-sections -fdata-sections)
+  endif()
+  target_include_directories(drywood_${level} PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_include_directories(drywood_${level} SYSTEM PRIVATE ${DRYWOOD_XXHASH_INCLUDE_DIR}
+                             $<TARGET_PROPERTY:xsimd,INTERFACE_INCLUDE_DIRECTORIES>)
+  target_link_libraries(drywood_${level} PRIVATE Threads::Threads PkgConfig::drywood_text
+                        drywood_internals nlohmann_json::nlohmann_json)
+  target_sources(drywood PRIVATE $<TARGET_OBJECTS:drywood_${level}>)
+endforeach()
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
-  target_compile_options(drywood_compact PRIVATE -ffunction-sections -fdata-sections)
   target_link_options(drywood INTERFACE LINKER:--gc-sections)
 endif()
-target_include_directories(drywood_compact PRIVATE ${PROJECT_SOURCE_DIR}/include)
-target_include_directories(drywood_compact SYSTEM PRIVATE ${DRYWOOD_XXHASH_INCLUDE_DIR})
-target_link_libraries(drywood_compact PRIVATE Threads::Threads PkgConfig::drywood_text
-                      drywood_internals nlohmann_json::nlohmann_json)
-target_sources(drywood PRIVATE $<TARGET_OBJECTS:drywood_compact>)
+target_compile_options(drywood_compact PRIVATE $<$<CONFIG:Release>:-Os>)
+target_compile_options(drywood_lean PRIVATE $<$<CONFIG:Release>:-O2>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # GCC forgets that a function which is not inlined also takes about 45 bytes of unwind tables.
+  target_compile_options(drywood_compact PRIVATE --param=uninlined-function-insns=12)
+  # At -O2 alone, GCC leaves any loop of unknown length scalar.
+  target_compile_options(drywood_lean PRIVATE -ftree-vectorize)
+endif()
 
 foreach(folder foundation/os foundation/base foundation/format
                compute/codec compute/kernels compute/backend

@@ -8,7 +8,7 @@ drywood_compact_sources(families/bert.cpp families/common.cpp families/gemma3.cp
   families/smollm3.cpp)
 drywood_compact_sources(gguf_architectures.cpp gguf_places.cpp stored_rows.cpp)
 drywood_compact_sources(adapter.cpp adapting_backend.cpp)
-drywood_sources(elementwise_ops.cpp expert_router.cpp gguf_matrix.cpp)
+drywood_lean_sources(elementwise_ops.cpp expert_router.cpp gguf_matrix.cpp)
 # Each alone, so that it is linked only into hosts that use it.
 drywood_source_with_options(adapter_loader.cpp)
 drywood_source_with_options(peft_folder.cpp)

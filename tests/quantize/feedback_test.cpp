@@ -7,6 +7,7 @@
 #include "quantize/feedback_rounding.hpp"
 #include "support/random.hpp"
 #include "support/test.hpp"
+#include "tune/matrix_math.hpp"
 
 using namespace drywood;
 using namespace drywood::test;
@@ -21,7 +22,7 @@ FloatMatrix random_floats(Random& random, std::size_t rows, std::size_t columns)
 
 FloatMatrix product_of(const DenseView& left, const DenseView& right) {
   FloatMatrix out(left.rows, right.columns);
-  multiply_dense({left, right, out[0], out.columns});
+  tune::multiply({left, right, out[0], out.columns});
   return out;
 }
 

@@ -12,6 +12,7 @@
 #include "support/random.hpp"
 #include "support/test.hpp"
 #include "support/tiny_model.hpp"
+#include "tune/matrix_math.hpp"
 #include "tune/routing.hpp"
 #include "tune/row_math.hpp"
 #include "tune/training_pass.hpp"
@@ -131,7 +132,7 @@ struct Rig {
     const auto add = [&](const Matrix& m, std::size_t rows, const float* in, const float* d_out) {
       std::vector<float>& sums = gradients[m.data];
       sums.resize(m.rows * m.columns);
-      multiply_dense({{d_out, m.rows, rows, m.rows, true},
+      tune::multiply({{d_out, m.rows, rows, m.rows, true},
                       {in, rows, m.columns, m.columns},
                       sums.data(),
                       m.columns,

@@ -62,30 +62,6 @@ void multiply_dense(const kernels::DenseProduct& product) {
   kernels::widest_multiply_dense()(product);
 }
 
-void multiply_dense(const kernels::DenseProduct& product, Executor& executor) {
-  // Eigen repacks both inputs for each block, so blocks are large and about square.
-  const auto block_of = [](std::size_t size) {
-    return round_up(ceil_div(size, std::max<std::size_t>(1, ceil_div(size, 384))), 48);
-  };
-  const std::size_t rows = product.left.rows;
-  const std::size_t columns = product.right.columns;
-  if (rows == 0 || columns == 0) return;
-  const std::size_t height = block_of(rows);
-  const std::size_t width = block_of(columns);
-  const std::size_t across = ceil_div(columns, width);
-  parallel_try(executor, ceil_div(rows, height) * across, [&](std::size_t task, std::size_t) {
-    const std::size_t row = task / across * height;
-    const std::size_t column = task % across * width;
-    kernels::DenseProduct part = product;
-    part.left.data += part.left.transposed ? row : row * part.left.stride;
-    part.left.rows = std::min(height, rows - row);
-    part.right.data += part.right.transposed ? column * part.right.stride : column;
-    part.right.columns = std::min(width, columns - column);
-    part.out += row * part.out_stride + column;
-    multiply_dense(part);
-  });
-}
-
 void float_linear(const LinearOp& op, Executor& executor) {
   constexpr std::size_t band = 192;  // Weight rows that a task converts to f32.
   const Matrix& matrix = *op.weights;

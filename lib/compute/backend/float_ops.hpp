@@ -13,10 +13,8 @@ inline DenseView transpose(const DenseView& view) {
   return {view.data, view.columns, view.rows, view.stride, !view.transposed};
 }
 
-/// Multiplies on the calling thread.
+/// Multiplies on the calling thread. `left` must not be transposed.
 void multiply_dense(const kernels::DenseProduct& product);
-/// Multiplies in parallel, in blocks of the output that do not depend on the number of threads.
-void multiply_dense(const kernels::DenseProduct& product, Executor& executor);
 
 /// `Backend::linear` for f32, f16 and bf16 weights.
 void float_linear(const LinearOp& op, Executor& executor);

@@ -1,5 +1,5 @@
-// Float matrix products, for float models, calibration and tuning. They are Eigen's, compiled once
-// for each vector width, so their last bits depend on the CPU.
+// Float matrix products, for float models. They are Eigen's, compiled once for each
+// vector width, so their last bits depend on the CPU.
 #pragma once
 
 #include <cstddef>
@@ -25,6 +25,7 @@ struct DenseProduct {
   float factor = 1;
 };
 
+/// `left` must not be transposed, as every host would carry the code for that.
 using MultiplyDense = void (*)(const DenseProduct& product);
 
 /// The widest of those below that this build has and this CPU runs.

@@ -20,10 +20,10 @@ auto as_eigen(const DenseView& view) {
       Eigen::OuterStride<>(static_cast<Eigen::Index>(view.stride)));
 }
 
-template <int LeftOrder, int RightOrder>
+template <int RightOrder>
 void multiply_in_order(const DenseProduct& product) {
   using Rows = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
-  const auto left = as_eigen<LeftOrder>(product.left);
+  const auto left = as_eigen<Eigen::RowMajor>(product.left);
   const auto right = as_eigen<RightOrder>(product.right);
   Eigen::Map<Rows, 0, Eigen::OuterStride<>> out(
       product.out, left.rows(), right.cols(),
@@ -33,15 +33,8 @@ void multiply_in_order(const DenseProduct& product) {
 }
 
 inline void multiply_with_eigen(const DenseProduct& product) {
-  using Eigen::ColMajor;
-  using Eigen::RowMajor;
-  if (product.left.transposed) {
-    (product.right.transposed ? multiply_in_order<ColMajor, ColMajor>
-                              : multiply_in_order<ColMajor, RowMajor>)(product);
-  } else {
-    (product.right.transposed ? multiply_in_order<RowMajor, ColMajor>
-                              : multiply_in_order<RowMajor, RowMajor>)(product);
-  }
+  (product.right.transposed ? multiply_in_order<Eigen::ColMajor>
+                            : multiply_in_order<Eigen::RowMajor>)(product);
 }
 
 }  // namespace

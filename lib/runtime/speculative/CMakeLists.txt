@@ -1,2 +1,2 @@
-drywood_sources(lookup_drafter.cpp)
+drywood_lean_sources(lookup_drafter.cpp)
 drywood_compact_sources(constraint_drafter.cpp model_drafter.cpp)
