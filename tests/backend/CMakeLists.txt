@@ -1,8 +1,8 @@
 drywood_test(backend attention_test.cpp experts_test.cpp linear_test.cpp recurrence_test.cpp
              self_test_test.cpp)
 
-# Many machines lack VNNI, and so does qemu. Through SIMDe the kernels take most of a minute to
-# compile, and far longer under sanitizers, so by default a CPU that runs both sets does without.
+# Many machines lack VNNI, and so does qemu. Through SIMDe the kernels are slow to compile and to
+# run, above all under sanitizers, so by default a CPU that runs both sets does without.
 set(cpu_flags "")
 if(EXISTS /proc/cpuinfo)
   file(STRINGS /proc/cpuinfo cpu_flags REGEX "^flags" LIMIT_COUNT 1)

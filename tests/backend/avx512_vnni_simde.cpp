@@ -6,6 +6,7 @@
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512.h>
 
+#include "backend/rolled.hpp"
 #include "kernels/kernels.hpp"
 
 namespace drywood::kernels {
@@ -51,6 +52,10 @@ using EightInts = std::int32_t __attribute__((vector_size(32)));
   by_halves<__m256i, __m256>(x, [](auto h) { return _mm256_cvtps_ph(h, mode); })
 #define _mm512_permute_ps(x, order) \
   by_halves<__m512, __m256>(x, [](auto h) { return _mm256_permute_ps(h, order); })
+#define _mm512_cvtepi32_ps(x) \
+  by_halves<__m512, __m256i>(x, [](auto h) { return _mm256_cvtepi32_ps(h); })
+// From here on xsimd believes that it has AVX-512.
+#define __AVX512F__ 1
 // NOLINTEND(bugprone-reserved-identifier)
 
 #define avx512_vnni_kernels emulated_avx512_kernels

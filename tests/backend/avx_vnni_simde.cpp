@@ -2,6 +2,7 @@
 #include <immintrin.h>
 #include <simde/x86/avx512/dpbusd.h>
 
+#include "backend/rolled.hpp"
 #include "kernels/kernels.hpp"
 
 namespace drywood::kernels {

@@ -1,31 +1,29 @@
 // Calibration's kernels for x86 CPUs with AVX-512 F, BW, DQ, VL and VNNI.
-#include <immintrin.h>
+#include "base/compiler.hpp"
+
+DRYWOOD_ALLOW_UNDEFINED_LANES
 
 #include "kernels/fitting_set.hpp"
+#include "kernels/registers.hpp"
 
 namespace drywood::kernels {
 namespace {
 
-struct Avx512Fitting {
-  static constexpr std::size_t width = 16;
+struct Avx512Fitting : Avx512Register {
   static constexpr std::size_t tile_rows = 8;
   static constexpr int byte_bias = 64;
-  using Floats = float __attribute__((vector_size(64)));
-  using Ints = std::int32_t __attribute__((vector_size(64)));
+  using Floats = Batch;
+  using Ints = xsimd::batch<std::int32_t, Batch::arch_type>;
 
-  // These use assembly, because around the intrinsics GCC 12 copies every sum to another register
-  // and back.
   static Ints dot_words(Ints sums, Ints a, Ints b) {
-    asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+    DRYWOOD_DOT_512(dpwssd, sums.data, a.data, b.data);
     return sums;
   }
   static Ints dot_bytes(Ints sums, Ints a, Ints b) {
-    asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+    DRYWOOD_DOT_512(dpbusd, sums.data, a.data, b.data);
     return sums;
   }
-  static Ints bias_bytes(Ints x) {
-    return Ints(_mm512_add_epi8(__m512i(x), _mm512_set1_epi8(byte_bias)));
-  }
+  static Ints bias_bytes(Ints x) { return _mm512_add_epi8(x, _mm512_set1_epi8(byte_bias)); }
 };
 
 }  // namespace

@@ -1,14 +1,14 @@
 // The kernels of fitting.hpp, written once over a trait `Isa`, which must be local to its file:
 //
-//   Floats, Ints   the machine's vectors, of `width` lanes
+//   Floats, Ints   xsimd's batches of the machine's width, or what has the same operations
+//   max, min, interleave   as in registers.hpp
 //   tile_rows      the rows of a tile that is two vectors wide, and fits the registers
 //   dot_words      adds to each lane the products of its two 16-bit halves
 //   dot_bytes      the same for four bytes. Its first factor has been through `bias_bytes`, which
 //                  adds `byte_bias` to each
 #pragma once
 
-#include <cstring>
-#include <utility>
+#include <bit>
 
 #include "base/compiler.hpp"
 #include "kernels/fitting.hpp"
@@ -25,55 +25,34 @@ class Fitting {
  private:
   using Floats = typename Isa::Floats;
   using Ints = typename Isa::Ints;
-  static constexpr std::size_t width = Isa::width;
+  static constexpr std::size_t width = Floats::size;
   static constexpr std::size_t tile_rows = Isa::tile_rows;
   static constexpr std::size_t lanes = codec::lanes;
   /// A float product adds so many terms to a sum, and then that sum to the output.
   static constexpr std::size_t float_depth = 128;
 
   static std::size_t least(std::size_t a, std::size_t b) { return a < b ? a : b; }
-  static Floats splat(float value) { return value - Floats{}; }
-
-  template <class Vector>
-  static Vector load(const void* in) {
-    Vector vector;
-    std::memcpy(&vector, in, sizeof vector);
-    return vector;
-  }
-
-  template <class Vector>
-  static void store(void* out, Vector vector) {
-    std::memcpy(out, &vector, sizeof vector);
-  }
+  static Floats load(const float* in) { return Floats::load_unaligned(in); }
+  static Ints load(const std::int32_t* in) { return Ints::load_unaligned(in); }
 
   /// Stores the lanes that lie before `end`, or adds them to what is there.
   static void put(float* row, std::size_t at, std::size_t end, Floats x, bool add) {
-    if (at + width <= end) return store(row + at, add ? load<Floats>(row + at) + x : x);
-    for (std::size_t i = 0; at + i < end; ++i) row[at + i] = add ? row[at + i] + x[i] : x[i];
-  }
-
-  /// Alternates the lanes of two vectors, from lane `First` on.
-  template <int First, int... Lane>
-  static Floats interleave(Floats a, Floats b, std::integer_sequence<int, Lane...> /*lanes*/) {
-#ifdef __clang__
-    return __builtin_shufflevector(a, b, (First + Lane / 2 + Lane % 2 * int{width})...);
-#else
-    return __builtin_shuffle(a, b, Ints{(First + Lane / 2 + Lane % 2 * int{width})...});
-#endif
+    if (at + width <= end) return (add ? load(row + at) + x : x).store_unaligned(row + at);
+    float each[width];
+    x.store_unaligned(each);
+    for (std::size_t i = 0; at + i < end; ++i) row[at + i] = add ? row[at + i] + each[i] : each[i];
   }
 
   static void transpose_square(const float* in, std::size_t stride, Floats* out) {
-    constexpr std::make_integer_sequence<int, width> all;
     Floats rows[width];
     DRYWOOD_UNROLL(16)
-    for (std::size_t i = 0; i < width; ++i) rows[i] = load<Floats>(in + i * stride);
+    for (std::size_t i = 0; i < width; ++i) rows[i] = load(in + i * stride);
     DRYWOOD_UNROLL(4)
     for (std::size_t round = 1; round < width; round *= 2) {
       Floats next[width];
       DRYWOOD_UNROLL(8)
       for (std::size_t i = 0; i < width / 2; ++i) {
-        next[2 * i] = interleave<0>(rows[i], rows[i + width / 2], all);
-        next[2 * i + 1] = interleave<width / 2>(rows[i], rows[i + width / 2], all);
+        Isa::interleave(rows[i], rows[i + width / 2], next[2 * i], next[2 * i + 1]);
       }
       DRYWOOD_UNROLL(16)
       for (std::size_t i = 0; i < width; ++i) rows[i] = next[i];
@@ -89,18 +68,19 @@ class Fitting {
     const std::size_t inside = least(count, in.columns - first);
     std::size_t c = 0;
     if (row + width <= in.rows && in.transposed) {
-      for (; c < inside; ++c) out[c] = load<Floats>(in.data + (first + c) * in.stride + row);
+      for (; c < inside; ++c) out[c] = load(in.data + (first + c) * in.stride + row);
     } else if (row + width <= in.rows) {
       for (; c + width <= inside; c += width) {
         transpose_square(in.data + row * in.stride + first + c, in.stride, out + c);
       }
     }
     for (; c < count; ++c) {
-      out[c] = Floats{};
+      float column[width] = {};
       for (std::size_t r = row; c < inside && r < least(row + width, in.rows); ++r) {
-        out[c][r - row] =
+        column[r - row] =
             in.data[in.transposed ? (first + c) * in.stride + r : r * in.stride + first + c];
       }
+      out[c] = load(column);
     }
   }
 
@@ -123,12 +103,12 @@ class Fitting {
           DRYWOOD_UNROLL(8)
           for (std::size_t r = 0; r < tile_rows; ++r) {
             rows[r] = left.data + least(row + r, left.rows - 1) * row_step + first * term_step;
-            sums[r][0] = sums[r][1] = Floats{};
+            sums[r][0] = sums[r][1] = Floats(0.0F);
           }
           for (std::size_t k = 0; k < terms; ++k) {
             DRYWOOD_UNROLL(8)
             for (std::size_t r = 0; r < tile_rows; ++r) {
-              const Floats value = splat(rows[r][k * term_step]);
+              const Floats value = Floats(rows[r][k * term_step]);
               sums[r][0] += value * panel[0][k];
               sums[r][1] += value * panel[1][k];
             }
@@ -169,17 +149,17 @@ class Fitting {
   static Ints round_columns(const Floats* values, std::size_t count, Floats inverse,
                             std::int32_t* units) {
     constexpr int bits = 32 / Count;
-    const Floats shift = splat(codec::rounding_shift);
-    Ints sums{};
+    const Floats shift = Floats(codec::rounding_shift);
+    Ints sums(0);
     for (std::size_t c = 0; c < count; c += Count, units += lanes) {
-      Ints unit{};
+      Ints unit(0);
       DRYWOOD_UNROLL(4)
       for (std::size_t i = 0; i < Count; ++i) {
-        const Ints low = reinterpret_cast<Ints>(values[c + i] * inverse + shift) & 0xFFFF;
+        const Ints low = std::bit_cast<Ints>(values[c + i] * inverse + shift) & 0xFFFF;
         sums += (low ^ 0x8000) - 0x8000;
         unit |= (low & ((1 << bits) - 1)) << (bits * static_cast<int>(i));
       }
-      store(units, unit);
+      unit.store_unaligned(units);
     }
     return sums;
   }
@@ -203,18 +183,20 @@ class Fitting {
           for (std::size_t i = 0; i < 8; ++i) rotate_eight(values + c + i, 8);
         }
         // Magnitudes are compared as integers, so a value that is not finite spoils its scale.
-        auto largest = reinterpret_cast<Ints>(splat(codec::smallest_magnitude));
+        auto largest = std::bit_cast<Ints>(Floats(codec::smallest_magnitude));
         for (std::size_t c = 0; c < count; ++c) {
-          const Ints magnitude = reinterpret_cast<Ints>(values[c]) & 0x7FFFFFFF;
-          largest = magnitude > largest ? magnitude : largest;
+          const Ints magnitude = std::bit_cast<Ints>(values[c]) & 0x7FFFFFFF;
+          largest = max(magnitude, largest);
         }
-        const auto peak = reinterpret_cast<Floats>(largest);
+        const auto peak = std::bit_cast<Floats>(largest);
         std::int32_t* units =
             out.units + (strip * out.units_in_row + first / (words ? 2 : 4)) * lanes + lane;
         const std::size_t at = (strip * out.chunks + chunk) * lanes + lane;
-        store(out.sums + at, words ? round_columns<2>(values, count, limit / peak, units)
-                                   : round_columns<4>(values, count, limit / peak, units));
-        store(out.scales + at, peak / (8 * limit));  // The rotation multiplies lengths by 8.
+        const Ints sums = words ? round_columns<2>(values, count, limit / peak, units)
+                                : round_columns<4>(values, count, limit / peak, units);
+        sums.store_unaligned(out.sums + at);
+        // The rotation multiplies lengths by 8.
+        (peak / (8 * limit)).store_unaligned(out.scales + at);
       }
     }
   }
@@ -241,15 +223,15 @@ class Fitting {
       Ints sums[tile_rows][2];
       DRYWOOD_UNROLL(8)
       for (std::size_t r = 0; r < tile_rows; ++r) {
-        sums[r][0] = sums[r][1] = Ints{} - (Words ? 0 : Isa::byte_bias * left.sums[at + r]);
+        sums[r][0] = sums[r][1] = Ints(Words ? 0 : -Isa::byte_bias * left.sums[at + r]);
       }
       for (std::size_t k = 0; k < count * lanes; k += lanes) {
-        Ints a = load<Ints>(columns[0] + k);
-        Ints b = load<Ints>(columns[1] + k);
+        Ints a = load(columns[0] + k);
+        Ints b = load(columns[1] + k);
         if constexpr (!Words) a = Isa::bias_bytes(a), b = Isa::bias_bytes(b);
         DRYWOOD_UNROLL(8)
         for (std::size_t r = 0; r < tile_rows; ++r) {
-          const Ints unit = Ints{} + rows[k + r];
+          const Ints unit(rows[k + r]);
           constexpr auto dot = Words ? Isa::dot_words : Isa::dot_bytes;
           sums[r][0] = dot(sums[r][0], a, unit);
           sums[r][1] = dot(sums[r][1], b, unit);
@@ -257,9 +239,8 @@ class Fitting {
       }
       DRYWOOD_UNROLL(16)
       for (std::size_t i = 0; i < 2 * tile_rows; ++i) {
-        totals[row + i / 2][i % 2] += __builtin_convertvector(sums[i / 2][i % 2], Floats) *
-                                      left.scales[at + i / 2] *
-                                      load<Floats>(right.scales + scale_at(column + i % 2 * width));
+        totals[row + i / 2][i % 2] += to_float(sums[i / 2][i % 2]) * left.scales[at + i / 2] *
+                                      load(right.scales + scale_at(column + i % 2 * width));
       }
     }
   }
@@ -270,7 +251,7 @@ class Fitting {
     Floats totals[PackedProduct::max_rows][2];
     for (std::size_t column = 0; column < product.columns; column += 2 * width) {
       for (std::size_t r = 0; r < (product.rows + tile_rows - 1) / tile_rows * tile_rows; ++r) {
-        totals[r][0] = totals[r][1] = Floats{};
+        totals[r][0] = totals[r][1] = Floats(0.0F);
       }
       for (std::size_t r = 0; r < product.rows; ++r) {
         for (std::size_t c = column; c < least(column + 2 * width, product.columns); c += lanes) {
@@ -290,19 +271,18 @@ class Fitting {
 
   static Floats nearest(const RoundingGrid& grid, Floats x) {
     if (grid.size == 0) {
-      x = x > grid.lowest ? x : splat(grid.lowest);
-      x = x < grid.highest ? x : splat(grid.highest);
+      x = Isa::min(Isa::max(x, Floats(grid.lowest)), Floats(grid.highest));
       return (x + codec::rounding_shift) - codec::rounding_shift;
     }
     // Comparisons are faster than a gather, and two chains of them halve the latency.
     const std::size_t half = grid.size / 2;
-    Floats low = splat(grid.values[0]);
-    Floats high = splat(grid.values[half]);
+    Floats low = Floats(grid.values[0]);
+    Floats high = Floats(grid.values[half]);
     for (std::size_t i = 1; i < half; ++i) {
-      low = x > grid.bounds[i] ? splat(grid.values[i]) : low;
-      high = x > grid.bounds[half + i] ? splat(grid.values[half + i]) : high;
+      low = select(x > grid.bounds[i], Floats(grid.values[i]), low);
+      high = select(x > grid.bounds[half + i], Floats(grid.values[half + i]), high);
     }
-    return x > grid.bounds[half] ? high : low;
+    return select(x > grid.bounds[half], high, low);
   }
 
   /// Runs `Count` vectors of trials side by side, from trial `first` on.
@@ -310,17 +290,18 @@ class Fitting {
   static void try_scales(const ScaleSearch& search, std::size_t first,
                          ScaleSearch::Result& result) {
     Floats errors[codec::group_size][Count];
-    Floats integers[codec::group_size][Count];
+    float integers[codec::group_size][Count * width];
     Floats scales[Count];
     Floats inverses[Count];
-    Floats costs[Count] = {};
+    Floats costs[Count];
     for (std::size_t v = 0; v < Count; ++v) {
-      scales[v] = load<Floats>(search.scales + first + v * width);
+      scales[v] = load(search.scales + first + v * width);
       inverses[v] = 1.0F / scales[v];
+      costs[v] = Floats(0.0F);
     }
     for (std::size_t j = 0; j < codec::group_size; ++j) {
       Floats shifted[Count];
-      for (Floats& each : shifted) each = splat(search.values[j]);
+      for (Floats& each : shifted) each = Floats(search.values[j]);
       DRYWOOD_UNROLL(4)
       for (std::size_t i = 0; i < j; ++i) {
         for (std::size_t v = 0; v < Count; ++v) {
@@ -329,23 +310,23 @@ class Fitting {
       }
       DRYWOOD_UNROLL(2)
       for (std::size_t v = 0; v < Count; ++v) {
-        integers[j][v] = nearest(*search.grid, shifted[v] * inverses[v]);
-        const Floats rounded = integers[j][v] * scales[v];
+        const Floats integer = nearest(*search.grid, shifted[v] * inverses[v]);
+        integer.store_unaligned(integers[j] + v * width);
+        const Floats rounded = integer * scales[v];
         errors[j][v] = search.values[j] - rounded;
         costs[v] += search.steps->costs[j] * ((shifted[v] - rounded) * (shifted[v] - rounded));
       }
     }
     float each[Count * width];
-    std::memcpy(each, costs, sizeof each);
+    for (std::size_t v = 0; v < Count; ++v) costs[v].store_unaligned(each + v * width);
     for (std::size_t t = 0; t < Count * width; ++t) {
       const bool better = first + t == 0 || each[t] < result.cost;
       result.cost = better ? each[t] : result.cost;
       result.trial = better ? first + t : result.trial;
     }
     if (result.trial < first) return;
-    const std::size_t best = result.trial - first;
     for (std::size_t j = 0; j < codec::group_size; ++j) {
-      result.integers[j] = integers[j][best / width][best % width];
+      result.integers[j] = integers[j][result.trial - first];
     }
   }
 

@@ -25,8 +25,8 @@
 // `paired_blocks_ahead`. A trait with `own_rows` brings its own `multiply_rows` (see
 // tile_products.hpp), and needs no add, begin_half_run, end_run or dot_signed.
 //
-// portable.cpp is the plain statement of each. `Isa` must be local to its file, which makes every
-// instantiation local too.
+// portable.cpp is the plain statement of each, and float_lanes.hpp has most of `Floats` for the
+// others. `Isa` must be local to its file, which makes every instantiation local too.
 #pragma once
 
 #include "kernels/attention.hpp"

@@ -51,7 +51,8 @@ struct NeonPlain : NeonRows<NeonPlain> {
       });
     }
     unrolled<Rows, quarters>([&](std::size_t r, std::size_t i) {
-      runs[r].at[i] = vpaddq_s32(halves[r][2 * i], halves[r][2 * i + 1]) + vdupq_n_s32(Start);
+      runs[r].at[i] =
+          vaddq_s32(vpaddq_s32(halves[r][2 * i], halves[r][2 * i + 1]), vdupq_n_s32(Start));
     });
   }
 

@@ -1,8 +1,9 @@
-// What the two sets for 64-bit Arm share. Sixteen lanes are four registers.
+// What the sets for 64-bit Arm share. Sixteen lanes are four registers.
 #pragma once
 
 #include <arm_neon.h>
 
+#include "kernels/float_lanes.hpp"
 #include "kernels/kernel_set.hpp"
 
 namespace drywood::kernels {
@@ -13,19 +14,6 @@ constexpr std::size_t quarters = 4;
 template <class Register>
 struct Four {
   Register at[quarters];
-
-  Four operator+(Four b) const {
-    return {{at[0] + b.at[0], at[1] + b.at[1], at[2] + b.at[2], at[3] + b.at[3]}};
-  }
-  Four operator-(Four b) const {
-    return {{at[0] - b.at[0], at[1] - b.at[1], at[2] - b.at[2], at[3] - b.at[3]}};
-  }
-  Four operator*(Four b) const {
-    return {{at[0] * b.at[0], at[1] * b.at[1], at[2] * b.at[2], at[3] * b.at[3]}};
-  }
-  Four operator/(Four b) const {
-    return {{at[0] / b.at[0], at[1] / b.at[1], at[2] / b.at[2], at[3] / b.at[3]}};
-  }
 };
 
 /// The registers `quarter(0)` to `quarter(3)`.
@@ -38,45 +26,15 @@ DRYWOOD_ALWAYS_INLINE DRYWOOD_FLATTEN inline auto four(const Quarter& quarter) {
 /// neon_rows.hpp asks for. Arm multiplies signed by signed, so no weight is biased and
 /// `ActivationGroup::starts` is not used.
 template <class Self>
-struct Neon {
+struct Neon : FloatLanes<NeonRegister> {
   static constexpr std::size_t queries = 4;
   static constexpr std::size_t tiles = 1;
   static constexpr std::size_t paired_blocks_ahead = 4;
   static constexpr bool wide_runs = true;
 
-  using Floats = Four<float32x4_t>;
-
-  static Floats splat(float value) {
-    return four([&](std::size_t) { return vdupq_n_f32(value); });
-  }
-  static Floats load(const float* in) {
-    return four([&](std::size_t i) { return vld1q_f32(in + 4 * i); });
-  }
-  static void store(float* out, Floats x) {
-    unrolled<1, quarters>([&](std::size_t, std::size_t i) { vst1q_f32(out + 4 * i, x.at[i]); });
-  }
-  static Floats fma(Floats a, Floats b, Floats c) {
-    return four([&](std::size_t i) { return vfmaq_f32(c.at[i], a.at[i], b.at[i]); });
-  }
-  static Floats abs(Floats x) {
-    return four([&](std::size_t i) { return vabsq_f32(x.at[i]); });
-  }
-  // These forms give `b` if `a` is NaN, as the other sets do.
-  static Floats max(Floats a, Floats b) {
-    return four([&](std::size_t i) { return vmaxnmq_f32(a.at[i], b.at[i]); });
-  }
-  static Floats min(Floats a, Floats b) {
-    return four([&](std::size_t i) { return vminnmq_f32(a.at[i], b.at[i]); });
-  }
-
-  static float sum(Floats x) {
-    const float32x4_t v = (x.at[0] + x.at[2]) + (x.at[1] + x.at[3]);
-    return vpadds_f32(vget_low_f32(v) + vget_high_f32(v));
-  }
   static float32x4_t largest_quarter(Floats x) {
     return vmaxnmq_f32(vmaxnmq_f32(x.at[0], x.at[2]), vmaxnmq_f32(x.at[1], x.at[3]));
   }
-  static float largest(Floats x) { return vmaxnmvq_f32(largest_quarter(x)); }
   static Floats largest_of_each(const Floats (&x)[8]) {
     const auto of_two = [&](std::size_t i) {
       return vpmaxnmq_f32(largest_quarter(x[i]), largest_quarter(x[i + 1]));
@@ -84,34 +42,6 @@ struct Neon {
     const float32x4_t low = vpmaxnmq_f32(of_two(0), of_two(2));
     const float32x4_t high = vpmaxnmq_f32(of_two(4), of_two(6));
     return {{low, high, low, high}};
-  }
-
-  static Floats zero_where_below(Floats x, Floats tested, float limit) {
-    return four([&](std::size_t i) {
-      return vbslq_f32(vcltq_f32(tested.at[i], vdupq_n_f32(limit)), vdupq_n_f32(0), x.at[i]);
-    });
-  }
-  static Floats keep_first(Floats x, std::size_t count) {
-    const int32x4_t index{0, 1, 2, 3};
-    return four([&](std::size_t i) {
-      const int32x4_t kept = vdupq_n_s32(static_cast<int>(count) - static_cast<int>(4 * i));
-      return vbslq_f32(vcltq_s32(index, kept), x.at[i], vdupq_n_f32(0));
-    });
-  }
-  static Floats hadamard(Floats x) {
-    // Multiplying by 1 or -1 is exact, so each of these rounds as the sum or difference does.
-    const Floats y = four([&](std::size_t i) {
-      const float32x4_t v = vfmaq_f32(vrev64q_f32(x.at[i]), x.at[i], float32x4_t{1, -1, 1, -1});
-      return vfmaq_f32(vextq_f32(v, v, 2), v, float32x4_t{1, 1, -1, -1});
-    });
-    const Floats z{{y.at[0] + y.at[1], y.at[0] - y.at[1], y.at[2] + y.at[3], y.at[2] - y.at[3]}};
-    return {{z.at[0] + z.at[2], z.at[1] + z.at[3], z.at[0] - z.at[2], z.at[1] - z.at[3]}};
-  }
-  static Floats times_power_of_two(Floats x, Floats shifted) {
-    return four([&](std::size_t i) {
-      return vreinterpretq_f32_u32(vreinterpretq_u32_f32(x.at[i]) +
-                                   vshlq_n_u32(vreinterpretq_u32_f32(shifted.at[i]), 23));
-    });
   }
 
   static void store_rounded(std::int8_t* out, Floats x) {
@@ -128,7 +58,7 @@ struct Neon {
     group.sums[1] = vaddlvq_s8(vld1q_s8(group.values + lanes));
   }
   static Floats load_halves(const std::uint16_t* in) {
-    return four(
+    return each(
         [&](std::size_t i) { return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(in + 4 * i))); });
   }
   static void store_halves(std::uint16_t* out, Floats x) {
@@ -143,7 +73,7 @@ struct Neon {
   using Table = int8x16_t;
 
   static Floats to_floats(Ints x) {
-    return four([&](std::size_t i) { return vcvtq_f32_s32(x.at[i]); });
+    return each([&](std::size_t i) { return vcvtq_f32_s32(x.at[i]); });
   }
   static Ints widen(const std::int8_t* in) {
     const int8x16_t bytes = vld1q_s8(in);
@@ -155,8 +85,8 @@ struct Neon {
 
   static void look_up_scales(const std::int8_t* in, const std::int8_t* levels, std::int8_t* out) {
     const uint8x8_t bytes = vreinterpret_u8_s8(vld1_s8(in));
-    vst1q_s8(out,
-             vqtbl1q_s8(vld1q_s8(levels), vcombine_u8(bytes & vdup_n_u8(15), vshr_n_u8(bytes, 4))));
+    vst1q_s8(out, vqtbl1q_s8(vld1q_s8(levels),
+                             vcombine_u8(vand_u8(bytes, vdup_n_u8(15)), vshr_n_u8(bytes, 4))));
   }
   /// Lanes 0 to 7 and 8 to 15 for the first half of a group, and then for the second.
   using Offsets = Four<int16x8_t>;
@@ -187,7 +117,7 @@ struct Neon {
   static Quads look_up(const std::byte* in, Table table) {
     return four([&](std::size_t i) {
       const uint8x16_t codes = load_bytes(in, i % 2);
-      return vqtbl1q_s8(table, i < 2 ? codes & vdupq_n_u8(15) : vshrq_n_u8(codes, 4));
+      return vqtbl1q_s8(table, i < 2 ? vandq_u8(codes, vdupq_n_u8(15)) : vshrq_n_u8(codes, 4));
     });
   }
   static uint8x16x2_t gather_top_bits(const std::byte* in) {
@@ -203,7 +133,7 @@ struct Neon {
     return four([&](std::size_t i) {
       // A value is negative where its fifth bit is clear, and the nibble is its low half.
       const uint8x16_t signs =
-          vtstq_u8(~load_bytes(fifths, i), vdupq_n_u8(static_cast<std::uint8_t>(1U << k)));
+          vtstq_u8(vmvnq_u8(load_bytes(fifths, i)), vdupq_n_u8(static_cast<std::uint8_t>(1U << k)));
       const uint8x16_t codes = load_bytes(in, i % 2);
       return vreinterpretq_s8_u8(i < 2 ? vbslq_u8(vdupq_n_u8(15), codes, signs)
                                        : vsriq_n_u8(signs, codes, 4));
@@ -215,9 +145,10 @@ struct Neon {
       return vshrq_n_u8(vsriq_n_u8(load_bytes(in, 4 + i), two, 2), 2);
     };
     return four([&](std::size_t i) {
-      const uint8x16_t codes =
-          second && i >= 2 ? tops(i - 2) : load_bytes(in, second ? 4 + i : i) & vdupq_n_u8(63);
-      return vreinterpretq_s8_u8(codes - vdupq_n_u8(codec::codebook_bias));
+      const uint8x16_t codes = second && i >= 2
+                                   ? tops(i - 2)
+                                   : vandq_u8(load_bytes(in, second ? 4 + i : i), vdupq_n_u8(63));
+      return vreinterpretq_s8_u8(vsubq_u8(codes, vdupq_n_u8(codec::codebook_bias)));
     });
   }
 

@@ -20,8 +20,8 @@ constexpr std::int32_t shift_bits = std::bit_cast<std::int32_t>(codec::rounding_
 /// A block's group scales. A panel computes all three once; otherwise only what is read.
 struct NeonScales {
   Four<int32x4_t> ints;
-  Four<float32x4_t> floats;
-  Four<float32x4_t> offsets;  ///< `floats` times minus the shift, which is exact.
+  FloatLanes<NeonRegister>::Floats floats;
+  FloatLanes<NeonRegister>::Floats offsets;  ///< `floats` times minus the shift, which is exact.
 };
 
 template <class Isa>
@@ -62,7 +62,7 @@ struct NeonRows : Neon<Isa> {
     constexpr std::size_t tiles = Blocks::tiles;
     Floats held[Rows][tiles];
     unrolled<Rows, tiles>([&](std::size_t r, std::size_t t) {
-      held[r][t] = four([&](std::size_t i) { return totals[r * tiles + t].at[i]; });
+      held[r][t] = Base::each([&](std::size_t i) { return totals[r * tiles + t].at[i]; });
     });
     const std::size_t stride = inputs.stride;
     for (std::size_t left = inputs.groups; left > 0;

@@ -162,7 +162,6 @@ struct Portable {
     }
     return quads;
   }
-  /// Bit `k` of each byte of `fifths` is the bit above the nibble.
   static auto gather_top_bits(const std::byte* in) {
     constexpr std::size_t size = 2 * lanes;
     return each<size>([&](std::size_t i) {
@@ -170,6 +169,7 @@ struct Portable {
       return (in[i] & tops) >> 3 | (in[size + i] & tops) >> 2 | (in[2 * size + i] & tops) >> 1;
     });
   }
+  /// Bit `k` of each byte of `fifths` is the bit above the nibble.
   DRYWOOD_NOINLINE static Quads unpack_quintets(const std::byte* in, const std::byte* fifths,
                                                 std::size_t k) {
     const auto levels = each<quad_bytes>([&](std::size_t i) {

@@ -3,66 +3,19 @@
 
 #include <immintrin.h>
 
-#include <xsimd/xsimd.hpp>
-
+#include "kernels/float_lanes.hpp"
 #include "kernels/kernel_set.hpp"
 #include "kernels/x86.hpp"
 
 namespace drywood::kernels {
 namespace {
 
-struct X86Pairs : X86 {
+struct X86Pairs : X86, FloatLanes<Avx2Register> {
   static constexpr std::size_t queries = 4;
   static constexpr std::size_t tiles = 1;
 
-  using Batch = xsimd::batch<float, xsimd::fma3<xsimd::avx2>>;
-
-  struct Floats {
-    Batch low;
-    Batch high;
-    Floats operator+(Floats b) const { return {low + b.low, high + b.high}; }
-    Floats operator-(Floats b) const { return {low - b.low, high - b.high}; }
-    Floats operator*(Floats b) const { return {low * b.low, high * b.high}; }
-    Floats operator/(Floats b) const { return {low / b.low, high / b.high}; }
-  };
-
-  static Floats splat(float value) { return {Batch(value), Batch(value)}; }
-  static Floats load(const float* in) {
-    return {Batch::load_unaligned(in), Batch::load_unaligned(in + 8)};
-  }
-  static void store(float* out, Floats x) {
-    x.low.store_unaligned(out);
-    x.high.store_unaligned(out + 8);
-  }
-  static Floats fma(Floats a, Floats b, Floats c) {
-    return {xsimd::fma(a.low, b.low, c.low), xsimd::fma(a.high, b.high, c.high)};
-  }
-  static Floats abs(Floats x) { return {xsimd::abs(x.low), xsimd::abs(x.high)}; }
-  // These avoid xsimd's `max` and `min`, whose result for NaN differs between its versions.
-  static Floats max(Floats a, Floats b) {
-    return {_mm256_max_ps(a.low, b.low), _mm256_max_ps(a.high, b.high)};
-  }
-  static Floats min(Floats a, Floats b) {
-    return {_mm256_min_ps(a.low, b.low), _mm256_min_ps(a.high, b.high)};
-  }
-
-  template <class Combine>
-  static float fold(Floats x, Combine combine) {
-    const auto half = [](__m256 v) { return _mm256_extractf128_ps(v, 1); };
-    __m128 v = combine(combine(_mm256_castps256_ps128(x.low), _mm256_castps256_ps128(x.high)),
-                       combine(half(x.low), half(x.high)));
-    v = combine(v, _mm_movehl_ps(v, v));
-    return _mm_cvtss_f32(combine(v, _mm_movehdup_ps(v)));
-  }
-  static float sum(Floats x) {
-    return fold(x, [](__m128 a, __m128 b) { return _mm_add_ps(a, b); });
-  }
-  static float largest(Floats x) {
-    return fold(x, [](__m128 a, __m128 b) { return _mm_max_ps(a, b); });
-  }
-
   static Floats largest_of_each(const Floats (&x)[8]) {
-    const auto own = [&](std::size_t i) { return _mm256_max_ps(x[i].low, x[i].high); };
+    const auto own = [&](std::size_t i) { return _mm256_max_ps(x[i].at[0], x[i].at[1]); };
     const auto of_two = [&](std::size_t i) {
       return _mm256_max_ps(_mm256_unpacklo_ps(own(i), own(i + 1)),
                            _mm256_unpackhi_ps(own(i), own(i + 1)));
@@ -73,50 +26,12 @@ struct X86Pairs : X86 {
     };
     const __m256 all = _mm256_max_ps(_mm256_permute2f128_ps(of_four(0), of_four(4), 0x20),
                                      _mm256_permute2f128_ps(of_four(0), of_four(4), 0x31));
-    return {all, all};
-  }
-
-  static Floats zero_where_below(Floats x, Floats tested, float limit) {
-    const auto keep = [&](__m256 v, __m256 t) {
-      return _mm256_andnot_ps(_mm256_cmp_ps(t, _mm256_set1_ps(limit), _CMP_LT_OQ), v);
-    };
-    return {keep(x.low, tested.low), keep(x.high, tested.high)};
-  }
-
-  static Floats hadamard(Floats x) {
-    // Multiplying by 1 or -1 is exact, so each of these rounds as the sum or difference does.
-    const auto within = [](__m256 v) {
-      v = _mm256_fmadd_ps(v, _mm256_setr_ps(1, -1, 1, -1, 1, -1, 1, -1),
-                          _mm256_permute_ps(v, 0xB1));
-      v = _mm256_fmadd_ps(v, _mm256_setr_ps(1, 1, -1, -1, 1, 1, -1, -1),
-                          _mm256_permute_ps(v, 0x4E));
-      return Batch(_mm256_fmadd_ps(v, _mm256_setr_ps(1, 1, 1, 1, -1, -1, -1, -1),
-                                   _mm256_permute2f128_ps(v, v, 1)));
-    };
-    const Batch low = within(x.low);
-    const Batch high = within(x.high);
-    return {low + high, low - high};
-  }
-
-  static Floats keep_first(Floats x, std::size_t count) {
-    const auto keep = [](Batch v, int first) {
-      const __m256i index = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
-      return _mm256_and_ps(
-          v, _mm256_castsi256_ps(_mm256_cmpgt_epi32(_mm256_set1_epi32(first), index)));
-    };
-    return {keep(x.low, static_cast<int>(count)), keep(x.high, static_cast<int>(count) - 8)};
-  }
-
-  static Floats times_power_of_two(Floats x, Floats shifted) {
-    const auto scale = [](Batch v, Batch n) {
-      return _mm256_castsi256_ps(
-          _mm256_add_epi32(_mm256_castps_si256(v), _mm256_slli_epi32(_mm256_castps_si256(n), 23)));
-    };
-    return {scale(x.low, shifted.low), scale(x.high, shifted.high)};
+    return {{all, all}};
   }
 
   static __m128i rounded(Floats x) {
-    const __m256i words = _mm256_packs_epi32(_mm256_cvtps_epi32(x.low), _mm256_cvtps_epi32(x.high));
+    const __m256i words =
+        _mm256_packs_epi32(_mm256_cvtps_epi32(x.at[0]), _mm256_cvtps_epi32(x.at[1]));
     const __m128i bytes =
         _mm_packs_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1));
     // Packing works within 128-bit halves, which leaves the two middle quads swapped.
@@ -127,12 +42,12 @@ struct X86Pairs : X86 {
   }
 
   static Floats load_halves(const std::uint16_t* in) {
-    return {_mm256_cvtph_ps(load_128(in)), _mm256_cvtph_ps(load_128(in + 8))};
+    return {{_mm256_cvtph_ps(load_128(in)), _mm256_cvtph_ps(load_128(in + 8))}};
   }
   static void store_halves(std::uint16_t* out, Floats x) {
     auto* at = reinterpret_cast<__m128i*>(out);
-    _mm_storeu_si128(at, _mm256_cvtps_ph(x.low, _MM_FROUND_TO_NEAREST_INT));
-    _mm_storeu_si128(at + 1, _mm256_cvtps_ph(x.high, _MM_FROUND_TO_NEAREST_INT));
+    _mm_storeu_si128(at, _mm256_cvtps_ph(x.at[0], _MM_FROUND_TO_NEAREST_INT));
+    _mm_storeu_si128(at + 1, _mm256_cvtps_ph(x.at[1], _MM_FROUND_TO_NEAREST_INT));
   }
 
   struct Pair {
@@ -161,7 +76,7 @@ struct X86Pairs : X86 {
     return {_mm256_add_epi32(a.low, b.low), _mm256_add_epi32(a.high, b.high)};
   }
   static Floats to_floats(Ints x) {
-    return {_mm256_cvtepi32_ps(x.low), _mm256_cvtepi32_ps(x.high)};
+    return {{_mm256_cvtepi32_ps(x.low), _mm256_cvtepi32_ps(x.high)}};
   }
 
   static Quads load_quads(const std::byte* in) { return {load_256(in), load_256(in + 32)}; }

@@ -54,6 +54,16 @@
 #define DRYWOOD_ALLOW_UNDEFINED_LANES
 #endif
 
+/// `sums = _mm512_NAME_epi32(sums, a, b)`, where NAME is dpbusd or dpwssd. Around those intrinsics
+/// GCC 12 copies every sum to another register and back.
+#if defined(DRYWOOD_GNU_DIALECT) && defined(__AVX512VNNI__)
+#define DRYWOOD_DOT_512(name, sums, a, b) \
+  asm("vp" #name " %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b))
+#else
+#define DRYWOOD_DOT_512(name, sums, a, b) \
+  ((sums) = decltype(sums)(_mm512_##name##_epi32(__m512i(sums), __m512i(a), __m512i(b))))
+#endif
+
 namespace drywood {
 
 enum class Cache { l1, l2 };
@@ -102,6 +112,16 @@ DRYWOOD_ALWAYS_INLINE inline void pin([[maybe_unused]] Vector& a,
 #endif
 }
 
+/// Reads a vector from memory, even if the compiler has its value at hand.
+template <class Vector>
+DRYWOOD_ALWAYS_INLINE inline Vector load_anew(const void* aligned) noexcept {
+#ifdef DRYWOOD_GNU_DIALECT
+  return *static_cast<const volatile Vector*>(aligned);
+#else
+  return *static_cast<const Vector*>(aligned);
+#endif
+}
+
 /// Makes the compiler assume that `value` is read and changed here, in memory.
 template <class Value>
 DRYWOOD_ALWAYS_INLINE inline void expose(Value& value) noexcept {
@@ -133,6 +153,14 @@ DRYWOOD_ALWAYS_INLINE constexpr bool mul_overflows(std::int64_t a, std::int64_t 
 }
 
 #ifdef DRYWOOD_X86_64
+
+/// Sixteen 32-bit sums, which are cast to and from `__m512i`. GCC gives that type 64-bit lanes, and
+/// in a loop would copy the sums between registers of the two kinds.
+#ifdef DRYWOOD_GNU_DIALECT
+using Dwords512 = std::int32_t __attribute__((vector_size(64)));
+#else
+using Dwords512 = __m512i;
+#endif
 
 struct CpuidLeaf {
   unsigned eax, ebx, ecx, edx;
