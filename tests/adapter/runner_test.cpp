@@ -98,6 +98,18 @@ TEST_CASE("rows with different adapters and with none share a step, and keep the
   }
 }
 
+TEST_CASE("an adapter's rows keep their bits where a long step is cut into bands") {
+  const Model model = tiny_model();
+  const Adapter adapter = unwrap(TinyAdapter("plain", 1).open(model));
+  const std::vector<Token> tokens = Random(3).tokens(203, model.info().vocabulary);
+  const auto logits = [&](std::size_t threads, std::size_t chunk) {
+    return logits_under(model, adapter, tokens, tokens.size(),
+                        {unwrap(make_backend({.threads = threads})), chunk});
+  };
+  const std::vector<float> expected = logits(1, 7);
+  for (const std::size_t threads : {1, 3, 40}) CHECK(same_bits(logits(threads, 256), expected));
+}
+
 TEST_CASE("adapters are as exact over conditioned weights with long spans") {
   const TempDir dir;
   write_tiny_model(dir / "base");

@@ -240,9 +240,10 @@ TEST_CASE("the fused feed-forward equals its primitives") {
   Random random(6);
   const int variant = GENERATE(0, 1, 2);  // Plain; gate and up read different inputs; the same.
   const WeightFormat up_format = GENERATE(WeightFormat::int4, WeightFormat::int6);
-  for (const std::size_t rows : {1, 2, 3, 11}) {
+  for (const std::size_t rows : {1, 2, 3, 11, 131}) {
     const std::size_t hidden = 1 + random.below(90);
-    const std::size_t channels = 1 + random.below(200) + (rows == 2 || rows == 3 ? 1100 : 0);
+    const std::size_t channels = 1 + random.below(200) + (rows == 2 || rows == 3 ? 1100 : 0) +
+                                 (rows > 128 && variant == 0 ? 300 : 0);
     RandomMatrix gate(WeightFormat::int4, channels, hidden, random);
     RandomMatrix up(up_format, channels, hidden, random);
     RandomMatrix down(WeightFormat::int8, hidden, channels, random);

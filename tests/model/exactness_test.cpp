@@ -99,6 +99,17 @@ TEST_CASE("a host's executor gives the same logits") {
   CHECK(executor->calls > 0);
 }
 
+TEST_CASE("a decoded token makes its threads meet five times a layer, and once for the head") {
+  const Model model = tiny_model();
+  const std::vector<Token> token{1};
+  const auto executor = std::make_shared<InlineExecutor>();
+  const RunnerOptions options{unwrap(make_backend({.executor = executor}))};
+  all_logits(model, token, options);  // The first pass also checks the weights.
+  executor->calls = 0;
+  all_logits(model, token, options);
+  CHECK(executor->calls == 5 * model.info().layers + 1);
+}
+
 TEST_CASE("batched, forked and truncated sequences give the logits that they give alone") {
   const Model model = tiny_model();
   const std::size_t width = model.info().vocabulary;

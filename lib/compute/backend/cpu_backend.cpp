@@ -3,8 +3,7 @@
 #include <algorithm>
 
 #include "backend/backends.hpp"
-#include "backend/low_rank.hpp"
-#include "backend/ranges.hpp"
+#include "backend/cpu_products.hpp"
 #include "base/checked.hpp"
 #include "base/memory.hpp"
 
@@ -27,7 +26,7 @@ bool same_input(const Matrix& a, const Matrix& b) noexcept {
 class CpuBackend final : public Backend {
  public:
   CpuBackend(const kernels::KernelSet& kernels, std::shared_ptr<Executor> executor)
-      : kernels_(kernels), executor_(std::move(executor)) {}
+      : kernels_(kernels), executor_(std::move(executor)), products_(kernels, *executor_) {}
 
   std::string_view name() const noexcept override { return kernels_.name; }
   Executor* shared_executor() const noexcept override { return executor_.get(); }
@@ -62,7 +61,7 @@ class CpuBackend final : public Backend {
     return guard([&] {
       make_room(op.rows, op.weights->columns);
       quantize_input(*op.weights, op.in, op.rows, nullptr, input_);
-      multiply(*op.weights, input_, op.rows, op.out, op.accumulate, op.updates);
+      products_.multiply(*op.weights, input_, op.rows, op.out, op.accumulate, op.updates);
     });
   }
 
@@ -117,8 +116,9 @@ class CpuBackend final : public Backend {
 
   Status kv_write(const KvWriteOp& op) override {
     parallel_for(*executor_, op.cache.heads, [&](std::size_t head, std::size_t /*worker*/) {
-      write_head(kernels_.write_key, op.cache, head, op.keys);
-      write_head(kernels_.write_value, op.cache, head, op.values);
+      const Range rows{0, op.cache.rows.size()};
+      write_head(kernels_.write_key, op.cache, rows, head, op.keys);
+      write_head(kernels_.write_value, op.cache, rows, head, op.values);
     });
     return {};
   }
@@ -143,80 +143,59 @@ class CpuBackend final : public Backend {
       const std::size_t heads = op.query->rows / size;
       float* keys = op.scratch;
       float* values = keys + rows * op.key->rows;
-      const auto project = [&](std::size_t task) -> MatmulTask {
+      const auto project = [&](Range band, std::size_t task) {
         const std::size_t kind = task < heads ? 0 : 1 + (task - heads) / cache.heads;
         const std::size_t head = task < heads ? task : (task - heads) % cache.heads;
-        const Matrix* matrix = std::array{op.query, op.key, op.value}[kind];
-        float* out = std::array{op.queries, keys, values}[kind] + head * size;
-        return {matrix, head * size / lanes, size / lanes, input_, rows, out, matrix->rows, false};
+        return CpuProducts::task_for(*std::array{op.query, op.key, op.value}[kind], input_, band,
+                                     {head * size / lanes, (head + 1) * size / lanes},
+                                     std::array{op.queries, keys, values}[kind]);
       };
-      const auto finish = [&](std::size_t task, const MatmulTask& done) {
+      const auto finish = [&](Range band, std::size_t task, const MatmulTask& done) {
         const std::size_t head = done.first_tile / done.tiles;
         if (task >= heads + cache.heads)
-          return write_head(kernels_.write_value, cache, head, values);
+          return write_head(kernels_.write_value, cache, band, head, values);
         const Norm& head_norm = task < heads ? op.query_norm : op.key_norm;
-        for (std::size_t r = 0; r < rows; ++r) {
-          float* out = done.out + r * done.out_stride;
+        for (std::size_t r = band.first; r < band.end; ++r) {
+          float* out = done.out + (r - band.first) * done.out_stride;
           if (!head_norm.gain.empty()) norm_row(head_norm, out, out);
           kernels_.rope(out, op.turns + r * 2 * op.pairs, op.pairs);
         }
-        if (task >= heads) write_head(kernels_.write_key, cache, head, keys);
+        if (task >= heads) write_head(kernels_.write_key, cache, band, head, keys);
+      };
+      const auto run = [&](Range band, Range range, Range other, std::size_t /*worker*/) {
+        for (std::size_t i = 0; i < range.size(); ++i) {
+          const bool both = i < other.size();
+          const MatmulTask first = project(band, range.first + i);
+          const MatmulTask second = both ? project(band, other.first + i) : first;
+          products_.matmul(band, first, both ? &second : nullptr, op.updates);
+          finish(band, range.first + i, first);
+          if (both) finish(band, other.first + i, second);
+        }
       };
       make_room(rows, op.query->columns);
       quantize_input(*op.query, op.in, rows, &op.norm, input_);
       shrink_low_rank(kernels_, *executor_, op.updates, {op.query, op.key, op.value}, input_);
-      for_range_pairs(*executor_, heads + 2 * cache.heads, rows <= paired_rows,
-                      [&](Range range, Range other, std::size_t) {
-                        for (std::size_t i = 0; i < range.size(); ++i) {
-                          const bool both = i < other.size();
-                          const MatmulTask first = project(range.first + i);
-                          const MatmulTask second = both ? project(other.first + i) : first;
-                          matmul(first, both ? &second : nullptr, op.updates);
-                          finish(range.first + i, first);
-                          if (both) finish(other.first + i, second);
-                        }
-                      });
+      for_blocks(*executor_, products_.bands_for(*op.query, rows), heads + 2 * cache.heads,
+                 rows <= paired_rows, run);
     });
   }
 
-  /// Each task computes a span of channels of the gate and up projections, and quantizes it as
-  /// input for the down projection while it is still in the CPU's cache.
   Status ffn(const FfnOp& op) override {
     if (op.gate != nullptr && !same_input(*op.gate, *op.up)) return Backend::ffn(op);
     return guard([&] {
       const Matrix& down = *op.down;
-      const std::size_t channels = down.columns;
-      const std::size_t groups = ceil_div(channels, group_size);
-      make_room(op.rows, std::max(channels, op.up->columns));
+      make_room(op.rows, std::max(down.columns, op.up->columns));
       quantize_input(*op.up, op.state, op.rows, &op.norm, input_);
       shrink_low_rank(kernels_, *executor_, op.updates, {op.gate, op.up}, input_);
-      // If there are too few spans to share evenly among threads, a second pass quantizes them.
+      const Bands bands = products_.bands_for(*op.up, op.rows);
+      const std::size_t spans = bands.count() * ceil_div(down.columns, down.span);
+      // Whole spans must be many, or else they cannot be shared evenly among the threads.
       const std::size_t threads = executor_->concurrency();
-      const bool fused =
-          down.span == group_size ||
-          (down.span <= fused_span && (threads == 1 || channels / down.span >= 16 * threads));
-      const std::size_t step = fused ? down.span : group_size;
-      for_ranges(*executor_, ceil_div(channels, step),
-                 [&](std::size_t first, std::size_t end, std::size_t worker) {
-                   float* gated = worker_floats(worker);
-                   for (std::size_t at = first * step; at < end * step; at += step) {
-                     const std::size_t width = std::min(step, channels - at);
-                     gate_channels(op, input_, at, width, gated);
-                     const float* factors =
-                         down.column_factors != nullptr ? down.column_factors + at : nullptr;
-                     for (std::size_t r = 0; r < op.rows; ++r) {
-                       if (fused) {
-                         kernels_.quantize(gated + r * width, width, step, factors,
-                                           inner_ + r * groups + at / group_size);
-                       } else {
-                         std::copy_n(gated + r * width, width, &shared_floats_[r * channels + at]);
-                       }
-                     }
-                   }
-                 });
-      if (!fused) quantize_input(down, shared_floats_.data(), op.rows, nullptr, inner_);
-      multiply(down, inner_, op.rows, op.out != nullptr ? op.out : op.state, op.out == nullptr,
-               op.updates);
+      const bool fused = op.rows > paired_rows && down.span <= fused_span &&
+                         (threads == 1 || spans >= 8 * threads);
+      fused ? gate_by_spans(op, bands) : gate_by_tiles(op, bands);
+      products_.multiply(down, inner_, op.rows, op.out != nullptr ? op.out : op.state,
+                         op.out == nullptr, op.updates);
     });
   }
 
@@ -252,7 +231,7 @@ class CpuBackend final : public Backend {
     return guard([&] {
       make_room(op.rows, op.head->columns);
       quantize_input(*op.head, op.in, op.rows, &op.norm, input_);
-      multiply(*op.head, input_, op.rows, op.out, false, nullptr);
+      products_.multiply(*op.head, input_, op.rows, op.out, false, nullptr);
     });
   }
 
@@ -290,13 +269,16 @@ class CpuBackend final : public Backend {
 
   float* worker_floats(std::size_t worker) const { return floats_ + worker * floats_per_worker_; }
 
-  /// Runs light work on each row, in tasks of 8 rows: fewer are not worth waking another thread.
+  /// Runs light work on each row. A thread takes neighbouring rows, as it does in `for_blocks`, and
+  /// fewer than two are not worth its while.
   template <class Body>
   void for_rows(std::size_t rows, const Body& body) {
-    constexpr std::size_t step = 8;
-    parallel_for(*executor_, ceil_div(rows, step), [&](std::size_t task, std::size_t worker) {
-      for (std::size_t r = task * step; r < std::min(rows, (task + 1) * step); ++r) body(r, worker);
-    });
+    const Bands pairs{rows, 2};
+    for_ranges(*executor_, pairs.count(),
+               [&](std::size_t first, std::size_t end, std::size_t worker) {
+                 for (std::size_t r = pairs[first].first; r < pairs[end - 1].end; ++r)
+                   body(r, worker);
+               });
   }
 
   void norm_row(const Norm& norm, const float* in, float* out) const {
@@ -323,44 +305,64 @@ class CpuBackend final : public Backend {
     });
   }
 
-  /// One or two tasks, and what adapters add to them.
-  void matmul(const MatmulTask& task, const MatmulTask* other,
-              const LowRankUpdates* updates) const {
-    updates == nullptr ? kernels_.matmul(task, other)
-                       : adapted_matmul(kernels_, *updates, task, other);
-  }
-
-  void multiply(const Matrix& matrix, const ActivationGroup* in, std::size_t rows, float* out,
-                bool accumulate, const LowRankUpdates* updates) {
-    shrink_low_rank(kernels_, *executor_, updates, {&matrix}, in);
-    const bool paired = rows <= paired_rows;
-    const std::size_t unit = paired ? 1 : 2;  // Some kernels' panels hold two tiles.
-    const std::size_t tiles = ceil_div(matrix.rows, lanes);
-    const auto task = [&](Range range) -> MatmulTask {
-      const std::size_t first = range.first * unit;
-      return {&matrix,     first,     std::min(tiles, range.end * unit) - first,
-              in,          rows,      out + first * lanes,
-              matrix.rows, accumulate};
+  /// Fills `inner_`. Each task computes a span of the gated channels, and quantizes it while it is
+  /// still in the CPU's cache.
+  void gate_by_spans(const FfnOp& op, Bands bands) {
+    const Matrix& down = *op.down;
+    const std::size_t groups = ceil_div(down.columns, group_size);
+    const std::size_t in_groups = ceil_div(op.up->columns, group_size);
+    const auto run = [&](Range rows, Range spans, Range /*other*/, std::size_t worker) {
+      for (std::size_t span = spans.first; span < spans.end; ++span) {
+        gate_span(op, input_ + rows.first * in_groups, rows, span, worker,
+                  inner_ + rows.first * groups);
+      }
     };
-    for_range_pairs(*executor_, ceil_div(tiles, unit), paired,
-                    [&](Range range, Range other, std::size_t) {
-                      if (other.size() == 0) return matmul(task(range), nullptr, updates);
-                      const MatmulTask second = task(other);
-                      matmul(task(range), &second, updates);
-                    });
+    for_blocks(*executor_, bands, ceil_div(down.columns, down.span), false, run);
   }
 
-  /// Computes the gated channels [first, first + width) into `out`, [rows][width]. `out` must have
-  /// room for twice that, since the up projection goes into its second half.
-  void gate_channels(const FfnOp& op, const ActivationGroup* in, std::size_t first,
-                     std::size_t width, float* out) const {
+  /// The same in two passes, of which the first can be cut at any tile.
+  void gate_by_tiles(const FfnOp& op, Bands bands) {
+    const std::size_t channels = op.up->rows;
+    float* gated = op.scratch;
+    float* up = op.gate != nullptr ? gated + op.rows * channels : nullptr;
+    products_.for_tiles(*op.up, bands, [&](Range rows, Range tiles, Range other) {
+      if (up != nullptr)
+        products_.multiply_tiles(*op.gate, input_, rows, tiles, other, gated, false, op.updates);
+      products_.multiply_tiles(*op.up, input_, rows, tiles, other, up != nullptr ? up : gated,
+                               false, op.updates);
+      for (const Range done : {tiles, other}) {
+        const std::size_t first = std::min(done.first * lanes, channels);
+        const std::size_t width = std::min(done.end * lanes, channels) - first;
+        for (std::size_t r = rows.first; r < rows.end; ++r) {
+          const std::size_t at = r * channels + first;
+          kernels_.gate(gated + at, up != nullptr ? up + at : nullptr, width, op.activation);
+        }
+      }
+    });
+    quantize_input(*op.down, gated, op.rows, nullptr, inner_);
+  }
+
+  /// Computes one span of the gated channels, and quantizes it into its place in `out`. Both `in`
+  /// and `out` start at the first of `rows`.
+  void gate_span(const FfnOp& op, const ActivationGroup* in, Range rows, std::size_t span,
+                 std::size_t worker, ActivationGroup* out) const {
+    const Matrix& down = *op.down;
+    const std::size_t first = span * down.span;
+    const std::size_t width = std::min(down.span, down.columns - first);
     const auto project = [&](const Matrix* matrix, float* to) -> MatmulTask {
-      return {matrix, first / lanes, ceil_div(width, lanes), in, op.rows, to, width, false};
+      return {matrix, first / lanes, ceil_div(width, lanes), in, rows.size(), to, width, false};
     };
-    float* up = op.gate != nullptr ? out + op.rows * width : nullptr;
-    const MatmulTask gate = project(op.gate, out);
-    matmul(project(op.up, up != nullptr ? up : out), up != nullptr ? &gate : nullptr, op.updates);
-    kernels_.gate(out, up, op.rows * width, op.activation);
+    float* gated = worker_floats(worker);
+    float* up = op.gate != nullptr ? gated + rows.size() * width : nullptr;
+    const MatmulTask gate = project(op.gate, gated);
+    products_.matmul(rows, project(op.up, up != nullptr ? up : gated),
+                     up != nullptr ? &gate : nullptr, op.updates);
+    kernels_.gate(gated, up, rows.size() * width, op.activation);
+    const float* factors = down.column_factors != nullptr ? down.column_factors + first : nullptr;
+    for (std::size_t r = 0; r < rows.size(); ++r) {
+      kernels_.quantize(gated + r * width, width, down.span, factors,
+                        out + r * ceil_div(down.columns, group_size) + first / group_size);
+    }
   }
 
   /// Where an expert's rows start among those of all the experts.
@@ -372,34 +374,24 @@ class CpuBackend final : public Backend {
   /// expert's rows into its own memory, where they stay in the cache for all its spans.
   void gate_experts(const ExpertsOp& op) {
     const Matrix& shape = *op.experts.front().down;
-    const std::size_t step = shape.span;
-    const std::size_t spans = ceil_div(shape.columns, step);
+    const std::size_t spans = ceil_div(shape.columns, shape.span);
     const std::size_t in_groups = ceil_div(shape.rows, group_size);
     const std::size_t groups = ceil_div(shape.columns, group_size);
-    const std::size_t band = floats_per_worker_ / (2 * step);
     const auto run = [&](std::size_t first, std::size_t end, std::size_t worker) {
       ActivationGroup* in = gathered_ + worker * gathered_per_worker_;
-      float* gated = worker_floats(worker);
       for (std::size_t task = first; task < end; ++task) {
         const ExpertRows& expert = op.experts[task / spans];
-        const std::size_t at = task % spans * step;
-        for (std::size_t r = 0; r < expert.rows.size() && (task == first || at == 0); ++r) {
+        const std::size_t span = task % spans;
+        for (std::size_t r = 0; r < expert.rows.size() && (task == first || span == 0); ++r) {
           std::copy_n(input_ + expert.rows[r].index * in_groups, in_groups, in + r * in_groups);
         }
-        const std::size_t width = std::min(step, shape.columns - at);
-        const float* factors = expert.down->column_factors;
-        ActivationGroup* out = inner_ + first_choice(op, expert) * groups + at / group_size;
-        for (std::size_t row = 0; row < expert.rows.size(); row += band) {
-          const FfnOp part{.gate = expert.gate,
-                           .up = expert.up,
-                           .rows = std::min(band, expert.rows.size() - row),
-                           .activation = op.activation};
-          gate_channels(part, in + row * in_groups, at, width, gated);
-          for (std::size_t r = 0; r < part.rows; ++r) {
-            kernels_.quantize(gated + r * width, width, step,
-                              factors != nullptr ? factors + at : nullptr,
-                              out + (row + r) * groups);
-          }
+        const FfnOp ffn{
+            .gate = expert.gate, .up = expert.up, .down = expert.down, .activation = op.activation};
+        const Bands bands{expert.rows.size(), floats_per_worker_ / (2 * shape.span)};
+        for (std::size_t band = 0; band < bands.count(); ++band) {
+          const Range rows = bands[band];
+          gate_span(ffn, in + rows.first * in_groups, rows, span, worker,
+                    inner_ + (first_choice(op, expert) + rows.first) * groups);
         }
       }
     };
@@ -435,8 +427,9 @@ class CpuBackend final : public Backend {
   }
 
   template <class Write>
-  static void write_head(Write write, const KvLayer& cache, std::size_t head, const float* in) {
-    for (std::size_t r = 0; r < cache.rows.size(); ++r) {
+  static void write_head(Write write, const KvLayer& cache, Range rows, std::size_t head,
+                         const float* in) {
+    for (std::size_t r = rows.first; r < rows.end; ++r) {
       const KvRow& row = cache.rows[r];
       write({cache.type, cache.head_size}, kv_block_at(cache, row, head, row.position),
             row.position % codec::block_size, in + (r * cache.heads + head) * cache.head_size);
@@ -445,6 +438,7 @@ class CpuBackend final : public Backend {
 
   const kernels::KernelSet& kernels_;
   std::shared_ptr<Executor> executor_;
+  CpuProducts products_;
   BackendLimits limits_;
   Buffer scratch_;
   ActivationGroup* input_ = nullptr;

@@ -47,20 +47,22 @@ void expand_plainly(const LowRank& weights, std::span<const float> inner,
 }
 
 void expand_low_rank(const kernels::KernelSet& kernels, const LowRankUpdates& updates,
-                     const kernels::MatmulTask& done) noexcept {
+                     std::size_t first_row, const kernels::MatmulTask& done) noexcept {
   const std::size_t index = index_of(updates, done.weights);
   const std::size_t first = done.first_tile * lanes;
   for (const LowRankUpdates::Run& run : updates.runs) {
     const LowRank* weights = run.weights[index];
-    if (weights == nullptr) continue;
+    const std::size_t row = std::max(run.first, first_row);
+    const std::size_t end = std::min(run.first + run.rows, first_row + done.rows);
+    if (weights == nullptr || row >= end) continue;
     const std::size_t quads = ceil_div(weights->a.rows, quad);
     kernels.add_low_rank({.codes = weights->b + first * quads * quad,
                           .scales = weights->b_scales + done.first_tile,
                           .quads = quads,
                           .outputs = std::min(done.tiles * lanes, done.weights->rows - first),
-                          .in = updates.inner[index] + run.first,
-                          .rows = run.rows,
-                          .out = done.out + run.first * done.out_stride,
+                          .in = updates.inner[index] + row,
+                          .rows = end - row,
+                          .out = done.out + (row - first_row) * done.out_stride,
                           .out_stride = done.out_stride});
   }
 }
@@ -113,15 +115,16 @@ void shrink_low_rank(const kernels::KernelSet& kernels, Executor& executor,
 }
 
 void adapted_matmul(const kernels::KernelSet& kernels, const LowRankUpdates& updates,
-                    const kernels::MatmulTask& task, const kernels::MatmulTask* other) noexcept {
-  if (task.rows < kernels::aside_rows || task.rows > kernels.direct_rows) {
+                    std::size_t first_row, const kernels::MatmulTask& task,
+                    const kernels::MatmulTask* other) noexcept {
+  if (task.rows < kernels::aside_rows || task.rows > kernels::most_aside_rows) {
     kernels.matmul(task, other);
   } else {
     matmul_and_prefetch(kernels, updates, task);
     if (other != nullptr) matmul_and_prefetch(kernels, updates, *other);
   }
-  expand_low_rank(kernels, updates, task);
-  if (other != nullptr) expand_low_rank(kernels, updates, *other);
+  expand_low_rank(kernels, updates, first_row, task);
+  if (other != nullptr) expand_low_rank(kernels, updates, first_row, *other);
 }
 
 void add_low_rank_plainly(Backend& backend, const LinearOp& op,

@@ -43,9 +43,11 @@ void shrink_low_rank(const kernels::KernelSet& kernels, Executor& executor,
                      const LowRankUpdates* updates, std::initializer_list<const Matrix*> bases,
                      const kernels::ActivationGroup* in) noexcept;
 
-/// `KernelSet::matmul`, and then the second half, while the outputs are in the CPU's cache.
+/// `KernelSet::matmul`, and then the second half, while the outputs are in the CPU's cache. The
+/// tasks' rows are the operation's from `first_row` on.
 void adapted_matmul(const kernels::KernelSet& kernels, const LowRankUpdates& updates,
-                    const kernels::MatmulTask& task, const kernels::MatmulTask* other) noexcept;
+                    std::size_t first_row, const kernels::MatmulTask& task,
+                    const kernels::MatmulTask* other) noexcept;
 
 /// The definition of both halves, for any backend. It follows `backend.linear(op)`. `scratch` has
 /// room for `max_run_rows` rows of `max_rank` floats.

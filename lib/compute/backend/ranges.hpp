@@ -68,4 +68,31 @@ void for_ranges(Executor& executor, std::size_t count, const Body& body) noexcep
   });
 }
 
+/// The rows of a product, cut into bands of `size`.
+struct Bands {
+  std::size_t rows;
+  std::size_t size;
+
+  std::size_t count() const { return ceil_div(rows, size); }
+  Range operator[](std::size_t band) const {
+    return {band * size, std::min(rows, (band + 1) * size)};
+  }
+};
+
+/// Calls `body(rows, range, other, worker)` over `count` units of work for each band. The bands
+/// follow each other, so a thread keeps to few of them and their rows stay in its cache. Only a
+/// single band may be `paired`.
+template <class Body>
+void for_blocks(Executor& executor, Bands bands, std::size_t count, bool paired,
+                const Body& body) noexcept {
+  const auto split = [&](Range range, Range other, std::size_t worker) {
+    for (std::size_t band = range.first / count; band * count < range.end; ++band) {
+      const std::size_t start = band * count;
+      const Range own{std::max(range.first, start) - start, std::min(range.end - start, count)};
+      body(bands[band], own, paired ? other : Range{}, worker);
+    }
+  };
+  for_range_pairs(executor, bands.count() * count, paired, split);
+}
+
 }  // namespace drywood

@@ -8,8 +8,6 @@ namespace {
 /// but their final values fit.
 struct Avx2 : X86Pairs {
   static constexpr std::size_t direct_rows = 4;
-  // Unpacking a tile twice, the second time from cache, still beats making a panel.
-  static constexpr std::size_t most_direct_rows = 8;
   static constexpr std::size_t panel_rows = 4;
   static constexpr std::size_t paired_blocks_ahead = 6;
   static constexpr bool wide_runs = false;

@@ -14,7 +14,6 @@ namespace {
 
 struct Avx512Vnni : X86, FloatLanes<Avx512Register> {
   static constexpr std::size_t direct_rows = 8;
-  static constexpr std::size_t most_direct_rows = 8;
   static constexpr std::size_t panel_rows = 6;
   static constexpr std::size_t queries = 8;
   static constexpr std::size_t tiles = 2;

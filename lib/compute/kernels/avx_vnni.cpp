@@ -6,7 +6,6 @@ namespace {
 
 struct AvxVnni : X86Pairs {
   static constexpr std::size_t direct_rows = 4;
-  static constexpr std::size_t most_direct_rows = 4;
   static constexpr std::size_t panel_rows = 5;
   static constexpr std::size_t paired_blocks_ahead = 12;
   static constexpr bool wide_runs = true;

@@ -15,14 +15,28 @@ constexpr std::size_t quad_bytes = lanes * quad;
 struct Lookahead {
   const std::byte* codes;
   const std::int8_t* scales;
-  std::size_t lines;  ///< Cache lines of codes to fetch in each step.
+  std::size_t lines;  ///< Prefetches of codes in each step, which lie `line_bytes` apart.
+  std::size_t line_bytes;
   std::size_t scale_bytes;
 
   DRYWOOD_ALWAYS_INLINE void step() {
     DRYWOOD_UNROLL(1)
-    for (std::size_t i = 0; i < lines; ++i, codes += 64) prefetch<Cache::l2>(codes);
+    for (std::size_t i = 0; i < lines; ++i, codes += line_bytes) prefetch<Cache::l2>(codes);
     prefetch<Cache::l2>(scales);
     scales += scale_bytes;
+  }
+};
+
+/// Fetches `MatmulTask::aside`.
+struct Aside {
+  const std::byte* at = nullptr;
+  std::size_t step = 0;
+
+  template <std::size_t Steps>
+  DRYWOOD_ALWAYS_INLINE void fetch() {
+    if (DRYWOOD_LIKELY(step == 0)) return;
+    DRYWOOD_UNROLL(4)
+    for (std::size_t i = 0; i < Steps; ++i, at += step) prefetch<Cache::l2>(at);
   }
 };
 
@@ -52,26 +66,24 @@ class StoredBlocks : public BlockForm<Reach, Scaling> {
   static constexpr bool may_have_nibbles =
       Bits <= 5 && !Form::halves && (Isa::wide_runs || Reach <= codec::narrow_reach);
 
-  /// Prefetching starts `ahead` blocks further on. Its rate is divided by `passes`, so that all
-  /// passes over some blocks together fetch as many blocks.
-  StoredBlocks(const Matrix& matrix, std::size_t first_block, std::size_t ahead,
-               std::size_t passes = 1)
+  /// Prefetching starts `ahead` blocks further on.
+  StoredBlocks(const Matrix& matrix, std::size_t first_block, std::size_t ahead)
       : table_(table_of(matrix)),
         codes_(matrix.data + first_block * block_bytes),
         scale_step_(codec::group_scale_step(matrix)),
         scales_(matrix.group_scales + first_block * scale_step_),
         scale_levels_(matrix.scaling == GroupScales::nibbles ? matrix.scale_levels.data()
                                                              : nullptr),
-        fetched_(codes_ + ahead * block_bytes),
-        fetch_step_(64 / passes) {}
+        ahead_(ahead * block_bytes) {}
 
   /// A prefetcher that covers `blocks` blocks from `first_block` on in `steps` steps.
   static Lookahead lookahead(const Matrix& matrix, std::size_t first_block, std::size_t blocks,
                              std::size_t steps) {
     const std::size_t scale_step = codec::group_scale_step(matrix);
+    const std::size_t bytes = (blocks * block_bytes + steps - 1) / steps;
+    const std::size_t lines = (bytes + 63) / 64;
     return {matrix.data + first_block * block_bytes, matrix.group_scales + first_block * scale_step,
-            (blocks * block_bytes / 64 + steps - 1) / steps,
-            (blocks * scale_step + steps - 1) / steps};
+            lines, (bytes + lines - 1) / lines, (blocks * scale_step + steps - 1) / steps};
   }
 
   /// Quad `k`, in the form that the instruction set multiplies.
@@ -108,30 +120,16 @@ class StoredBlocks : public BlockForm<Reach, Scaling> {
   DRYWOOD_ALWAYS_INLINE void advance() {
     // Hardware prefetchers stop at page boundaries, and fall behind a loop this busy.
     DRYWOOD_UNROLL(8)
-    for (std::size_t line = 0; line < block_bytes / 64; ++line, fetched_ += fetch_step_) {
-      prefetch(fetched_);
-    }
+    for (std::size_t at = 0; at < block_bytes; at += 64) prefetch(codes_ + ahead_ + at);
     prefetch(scales_ + 24 * lanes);
     codes_ += block_bytes;
     scales_ += ShortSpans ? lanes : scale_step_;
   }
 
-  DRYWOOD_ALWAYS_INLINE void set_aside(const MatmulTask& task) {
-    aside_ = task.aside;
-    aside_step_ = task.aside_step;
-  }
-  template <std::size_t Steps>
-  DRYWOOD_ALWAYS_INLINE void fetch_aside() {
-    if (DRYWOOD_LIKELY(aside_step_ == 0)) return;
-    DRYWOOD_UNROLL(4)
-    for (std::size_t i = 0; i < Steps; ++i, aside_ += aside_step_) prefetch<Cache::l2>(aside_);
-  }
-
   DRYWOOD_ALWAYS_INLINE void begin_pass(std::size_t /*row*/, std::size_t /*rows*/) const {}
-  DRYWOOD_ALWAYS_INLINE void end_pass(const StoredBlocks& advanced) {
-    aside_ = advanced.aside_;
-    fetched_ = advanced.fetched_;
-  }
+  DRYWOOD_ALWAYS_INLINE void end_pass(const StoredBlocks& /*advanced*/) {}
+
+  Aside aside;
 
  private:
   /// A 3-bit code is looked up as a nibble, whose top bit belongs to another code.
@@ -153,10 +151,7 @@ class StoredBlocks : public BlockForm<Reach, Scaling> {
   std::size_t scale_step_;
   const std::int8_t* scales_;
   const std::int8_t* scale_levels_;  ///< Null unless the scales are nibbles.
-  const std::byte* fetched_;
-  std::size_t fetch_step_;
-  const std::byte* aside_ = nullptr;
-  std::size_t aside_step_ = 0;
+  std::size_t ahead_;
 };
 
 /// Presents two tiles from different places in memory as one tile of twice the width.
@@ -209,6 +204,7 @@ struct PanelBlocks : Form {
   Lookahead lookahead;
   const float* out;  ///< Where the first row will go.
   std::size_t out_stride;
+  Aside aside;
 
   DRYWOOD_ALWAYS_INLINE typename Isa::Quads read(std::size_t tile, std::size_t k) const {
     return (*blocks)[tile].quads[k];
@@ -232,6 +228,7 @@ struct PanelBlocks : Form {
   /// The next pass reads the same blocks, but looks further ahead.
   DRYWOOD_ALWAYS_INLINE void end_pass(const PanelBlocks& advanced) {
     lookahead = advanced.lookahead;
+    aside = advanced.aside;
   }
 };
 

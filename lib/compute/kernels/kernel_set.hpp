@@ -21,7 +21,7 @@
 //
 // Constants say how much fits the registers: `direct_rows` and `panel_rows` of activations,
 // `queries`, and the `tiles` (vectors of outputs) that each broadcast value serves. More than
-// `most_direct_rows` rows are worth a panel. Two tiles that are read side by side are prefetched
+// `direct_rows` rows are worth a panel. Two tiles that are read side by side are prefetched
 // `paired_blocks_ahead`. A trait with `own_rows` brings its own `multiply_rows` (see
 // tile_products.hpp), and needs no add, begin_half_run, end_run or dot_signed.
 //
@@ -44,7 +44,7 @@ constexpr KernelSet make_kernel_set(const char* name) {
   static_assert(Isa::queries <= max_queries);
   return {.name = name,
           .queries = Isa::queries,
-          .direct_rows = Isa::most_direct_rows,
+          .panel_rows = Isa::panel_rows,
           .norm = Elementwise<Isa>::norm,
           .layer_norm = Elementwise<Isa>::layer_norm,
           .quantize = Elementwise<Isa>::quantize,

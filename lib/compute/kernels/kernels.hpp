@@ -45,8 +45,12 @@ struct MatmulTask {
 /// streams, so tasks are run in pairs.
 constexpr std::size_t paired_rows = 2;
 
-/// The fewest rows that prefetch `MatmulTask::aside`.
+/// The most rows that share a panel. More are taken in bands, each of which unpacks it again.
+constexpr std::size_t max_band_rows = 144;
+
+/// The fewest and the most rows that gain from prefetching `MatmulTask::aside`.
 constexpr std::size_t aside_rows = 4;
+constexpr std::size_t most_aside_rows = 8;
 
 constexpr std::size_t max_queries = 8;
 
@@ -127,8 +131,8 @@ struct LowRankTask {
 
 struct KernelSet {
   const char* name;
-  std::size_t queries;      ///< The most in an `AttentionTask`.
-  std::size_t direct_rows;  ///< The most that `matmul` takes one tile at a time, without a panel.
+  std::size_t queries;     ///< The most in an `AttentionTask`.
+  std::size_t panel_rows;  ///< How many rows `matmul` takes at once, if there are many.
   void (*norm)(const float* in, const float* gain, std::size_t size, float epsilon, float* out);
   void (*layer_norm)(const float* in, const float* gain, const float* bias, std::size_t size,
                      float epsilon, float* out);

@@ -24,7 +24,8 @@ void multiply_through_panel(const MatmulTask& task, std::size_t tile, const floa
                             const Inputs& inputs, std::size_t rows, typename Isa::Floats* totals) {
   const Matrix& matrix = *task.weights;
   const std::size_t end_tile = task.first_tile + task.tiles;
-  constexpr std::size_t usual_groups = 16;
+  // Such a panel takes 18 to 22 KB, and the smallest L1 of the CPUs that we serve has 32.
+  constexpr std::size_t usual_groups = 32 / Isa::tiles;
   const std::size_t panel_groups =
       inputs.span > usual_groups ? inputs.span : usual_groups / inputs.span * inputs.span;
   UnpackedBlock<Isa, Form> panel[codec::max_span / group_size][Isa::tiles];
@@ -34,7 +35,8 @@ void multiply_through_panel(const MatmulTask& task, std::size_t tile, const floa
       Stored::lookahead(matrix, (tile + Isa::tiles) * inputs.stride, Isa::tiles,
                         (rows + Isa::panel_rows - 1) / Isa::panel_rows),
       out,
-      task.out_stride};
+      task.out_stride,
+      {task.aside, task.aside_step}};
   for (std::size_t first = 0; first < inputs.groups; first += panel_groups) {
     Inputs part = inputs;
     part.first += first;
@@ -99,26 +101,22 @@ DRYWOOD_NOINLINE void multiply_task(const MatmulTask& task) {
   const Matrix& matrix = *task.weights;
   const std::size_t groups = (matrix.columns + group_size - 1) / group_size;
   const std::size_t end_tile = task.first_tile + task.tiles;
-  // Rows are taken in bands small enough that their activations stay in L2 for all the tiles.
-  constexpr std::size_t most_rows = 144 / Isa::panel_rows * Isa::panel_rows;
-  const std::size_t fitting = lesser(most_rows, 36 + 6000 / groups);
-  const std::size_t bands = (task.rows + fitting - 1) / fitting;
+  constexpr std::size_t most_rows = max_band_rows / Isa::panel_rows * Isa::panel_rows;
+  const std::size_t bands = (task.rows + most_rows - 1) / most_rows;
   typename Isa::Floats totals[most_rows * Isa::tiles];
   for (std::size_t first = 0, band = 0; first < task.rows; ++band) {
     const std::size_t share = (task.rows - first + bands - band - 1) / (bands - band);
     const std::size_t rows = lesser(
         task.rows - first, (share + Isa::panel_rows - 1) / Isa::panel_rows * Isa::panel_rows);
     Inputs inputs = inputs_for(matrix, task.in + first * groups, groups);
-    const bool direct = rows <= Isa::most_direct_rows;
+    const bool direct = rows <= Isa::direct_rows;
     const std::size_t step = direct ? 1 : Isa::tiles;
     for (std::size_t tile = task.first_tile; tile < end_tile; tile += step) {
       float* out = task.out + first * task.out_stride + (tile - task.first_tile) * lanes;
       if (direct) {
         begin_tile<Isa>(task, tile, rows, out, totals);
-        // A second pass prefetches the second half of the next tile, so that memory is never idle.
-        const std::size_t passes = rows > Isa::direct_rows ? 2 : 1;
-        Stored stored(matrix, tile * groups, passes > 1 ? groups : blocks_ahead, passes);
-        stored.set_aside(task);
+        Stored stored(matrix, tile * groups, blocks_ahead);
+        stored.aside = {task.aside, task.aside_step};
         inputs.superblocks.set(0, matrix, tile, groups);
         multiply_blocks<Isa, Isa::direct_rows>(stored, inputs, rows, totals);
       } else {

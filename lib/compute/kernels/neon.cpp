@@ -7,7 +7,6 @@ namespace {
 
 struct NeonPlain : NeonRows<NeonPlain> {
   static constexpr std::size_t direct_rows = 2;
-  static constexpr std::size_t most_direct_rows = 2;
   static constexpr std::size_t panel_rows = 2;
 
   /// Two products fit 16 bits, as one factor of each is within ±127.

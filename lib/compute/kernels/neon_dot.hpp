@@ -9,7 +9,6 @@ namespace {
 
 struct NeonDot : NeonRows<NeonDot> {
   static constexpr std::size_t direct_rows = 3;
-  static constexpr std::size_t most_direct_rows = 3;
   static constexpr std::size_t panel_rows = 3;
 
   static int32x4_t dot(int32x4_t sums, int8x16_t a, int8x16_t b) { return vdotq_s32(sums, a, b); }

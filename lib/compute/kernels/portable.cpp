@@ -23,7 +23,6 @@ auto each(Lane lane) {
 
 struct Portable {
   static constexpr std::size_t direct_rows = 1;
-  static constexpr std::size_t most_direct_rows = 2;
   static constexpr std::size_t panel_rows = 1;
   static constexpr std::size_t queries = 2;
   static constexpr std::size_t tiles = 1;

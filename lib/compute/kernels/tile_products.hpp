@@ -24,45 +24,46 @@ DRYWOOD_ALWAYS_INLINE inline typename Isa::Run begin_run(const ActivationGroup& 
   }
 }
 
-/// Adds the products of one block of each tile with one group of each of `Rows` rows to `sums`.
-template <class Isa, std::size_t Rows, bool ShortSpans, class Blocks>
-DRYWOOD_ALWAYS_INLINE inline void multiply_block(const Blocks& blocks, const ActivationGroup* in,
-                                                 std::size_t stride,
+/// Adds the products of one block of each of `Tiles` tiles, from `tile` on, with one group of each
+/// of `Rows` rows to `sums`.
+template <class Isa, std::size_t Rows, std::size_t Tiles, bool ShortSpans, class Blocks>
+DRYWOOD_ALWAYS_INLINE inline void multiply_block(const Blocks& blocks, std::size_t tile,
+                                                 const ActivationGroup* in, std::size_t stride,
                                                  typename Isa::Ints (&sums)[Rows][Blocks::tiles]) {
-  constexpr std::size_t tiles = Blocks::tiles;
   constexpr bool in_runs = !Blocks::folded && (Isa::wide_runs || Blocks::reach <= 32);
   constexpr bool one_run = !Blocks::halves && (Isa::wide_runs || Blocks::reach <= 16);
   constexpr std::size_t run_quads = one_run ? quads_per_group : quads_per_group / 2;
   DRYWOOD_UNROLL(2)
   for (std::size_t first = 0; first < quads_per_group; first += run_quads) {
     const std::size_t half = first / run_quads;
-    [[maybe_unused]] typename Isa::Run runs[Rows][tiles];
+    [[maybe_unused]] typename Isa::Run runs[Rows][Tiles];
     if constexpr (in_runs) {
-      unrolled<Rows, tiles>([&](std::size_t r, std::size_t t) {
+      unrolled<Rows, Tiles>([&](std::size_t r, std::size_t t) {
         runs[r][t] = begin_run<Isa, one_run, Blocks::reach>(in[r * stride], half);
       });
     }
     DRYWOOD_UNROLL(8)
     for (std::size_t k = first; k < first + run_quads; ++k) {
-      typename Isa::Quads weights[tiles];
-      unrolled<1, tiles>([&](std::size_t, std::size_t t) { weights[t] = blocks.read(t, k); });
-      unrolled<Rows, tiles>([&](std::size_t r, std::size_t t) {
+      typename Isa::Quads weights[Tiles];
+      unrolled<1, Tiles>(
+          [&](std::size_t, std::size_t t) { weights[t] = blocks.read(tile + t, k); });
+      unrolled<Rows, Tiles>([&](std::size_t r, std::size_t t) {
         const std::int8_t* values = in[r * stride].values + k * quad;
         if constexpr (in_runs) {
           runs[r][t] = Isa::add_to_run(runs[r][t], weights[t], values);
         } else if constexpr (Blocks::folded) {
-          sums[r][t] = Isa::add_to_run(sums[r][t], weights[t], values);
+          sums[r][tile + t] = Isa::add_to_run(sums[r][tile + t], weights[t], values);
         } else {
-          sums[r][t] = Isa::dot_signed(sums[r][t], weights[t], values,
-                                       blocks.template scales<ShortSpans>(t, half));
+          sums[r][tile + t] = Isa::dot_signed(sums[r][tile + t], weights[t], values,
+                                              blocks.template scales<ShortSpans>(tile + t, half));
         }
       });
     }
     if constexpr (in_runs) {
-      unrolled<1, tiles>([&](std::size_t, std::size_t t) {
-        const auto& scales = blocks.template scales<ShortSpans>(t, half);
+      unrolled<1, Tiles>([&](std::size_t, std::size_t t) {
+        const auto& scales = blocks.template scales<ShortSpans>(tile + t, half);
         unrolled<Rows, 1>([&](std::size_t r, std::size_t) {
-          sums[r][t] = Isa::add(sums[r][t], Isa::end_run(runs[r][t], scales));
+          sums[r][tile + t] = Isa::add(sums[r][tile + t], Isa::end_run(runs[r][t], scales));
         });
       });
     }
@@ -93,10 +94,16 @@ DRYWOOD_NOINLINE void multiply_rows(Blocks& next, const Inputs& inputs, std::siz
     std::size_t count = ShortSpans ? 1 : lesser(left, inputs.span);
     left -= count;
     do {
-      multiply_block<Isa, Rows, ShortSpans>(blocks, in++, stride, sums);
+      // With several rows, more tiles at once than a panel has would spill registers.
+      constexpr std::size_t together =
+          Rows == 1 ? Blocks::tiles : lesser(Blocks::tiles, Isa::tiles);
+      unrolled<1, Blocks::tiles / together>([&](std::size_t, std::size_t t) {
+        multiply_block<Isa, Rows, together, ShortSpans>(blocks, t * together, in, stride, sums);
+      });
+      ++in;
       blocks.template advance<ShortSpans>();
-      if constexpr (Rows >= aside_rows && requires { blocks.template fetch_aside<1>(); }) {
-        blocks.template fetch_aside<Rows / 2>();
+      if constexpr (Rows >= aside_rows && requires { blocks.aside; }) {
+        blocks.aside.template fetch<Rows / 2>();
       }
     } while (--count > 0);
     spans.add(sums, in, stride, left);

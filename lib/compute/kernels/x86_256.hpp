@@ -85,23 +85,31 @@ struct X86Pairs : X86, FloatLanes<Avx2Register> {
     return _mm256_add_epi8(_mm256_broadcastsi128_si256(load_128(levels)),
                            _mm256_set1_epi8(codec::codebook_bias));
   }
-  static Quads look_up(const std::byte* in, Table table) {
-    const __m256i codes = load_256(in);
+  static Pair load_nibbles(const std::byte* in) {
+    __m256i bytes = load_256(in);
+    pin(bytes);  // GCC would load them twice, and few rows are short of load ports.
     const __m256i nibble = _mm256_set1_epi8(15);
-    return {_mm256_shuffle_epi8(table, _mm256_and_si256(codes, nibble)),
-            _mm256_shuffle_epi8(table, _mm256_and_si256(_mm256_srli_epi16(codes, 4), nibble))};
+    return {_mm256_and_si256(bytes, nibble), _mm256_and_si256(_mm256_srli_epi16(bytes, 4), nibble)};
   }
+  static Quads look_up(const std::byte* in, Table table) {
+    const Pair codes = load_nibbles(in);
+    return {_mm256_shuffle_epi8(table, codes.low), _mm256_shuffle_epi8(table, codes.high)};
+  }
+  /// Looks up 16 or 32 by a nibble of fifth bits, which four quads share, and adds the low bits.
   static Quads unpack_quintets(const std::byte* in, const std::byte* fifths, std::size_t k) {
-    const __m256i codes = load_256(in);
-    const __m256i bit = _mm256_set1_epi8(static_cast<char>(1U << k));
-    const auto join = [&](__m256i nibbles, const std::byte* at) {
-      const __m256i set = _mm256_cmpeq_epi8(_mm256_and_si256(load_256(at), bit), bit);
-      // Adding 16 or 32 to a nibble is setting bit 4 and then flipping bits 4 and 5.
-      const __m256i low = _mm256_and_si256(nibbles, _mm256_set1_epi8(15));
-      return _mm256_xor_si256(_mm256_or_si256(low, _mm256_set1_epi8(16)),
-                              _mm256_and_si256(set, _mm256_set1_epi8(48)));
+    alignas(32) static constexpr auto tables = [] {
+      std::array<std::int8_t, 128> entries{};  // For each of the nibble's bits, its table twice.
+      for (std::size_t i = 0; i < 128; ++i) entries[i] = (i % 16 >> i / 32 & 1) != 0 ? 32 : 16;
+      return entries;
+    }();
+    const __m256i table = load_256(reinterpret_cast<const std::byte*>(&tables) + k % 4 * 32);
+    const auto join = [&](__m256i low_bits, const std::byte* at) {
+      const Pair indices = load_nibbles(at);
+      return _mm256_add_epi8(low_bits,
+                             _mm256_shuffle_epi8(table, k < 4 ? indices.low : indices.high));
     };
-    return {join(codes, fifths), join(_mm256_srli_epi16(codes, 4), fifths + 32)};
+    const Pair codes = load_nibbles(in);
+    return {join(codes.low, fifths), join(codes.high, fifths + 32)};
   }
   static Quads unpack_sextets(const std::byte* in, bool second) {
     const __m256i sextet = _mm256_set1_epi8(63);

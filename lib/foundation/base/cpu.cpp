@@ -32,6 +32,7 @@ CpuFeatures probe_cpu() noexcept {
   features.avx512_vnni =
       has(saved, 5, 6, 7) && has(extended.ebx, 16, 17, 30, 31) && has(extended.ecx, 11);
   features.avx_vnni = extended.eax >= 1 && has(cpuid(7, 1).eax, 4);
+  features.l2_bytes = std::size_t{cpuid(0x80000006).ecx >> 16} << 10;
   return features;
 }
 

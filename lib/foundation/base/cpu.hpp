@@ -1,6 +1,7 @@
 // What this CPU offers, and the floating-point mode that our results assume.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 namespace drywood {
@@ -11,6 +12,8 @@ struct CpuFeatures {
   bool avx_vnni = false;
   bool avx512_vnni = false;  ///< With AVX-512 F, BW, DQ and VL.
   bool dot_product = false;  ///< Arm's, for bytes.
+  /// Of one core. Only x86 tells a program; this is usual for the others.
+  std::size_t l2_bytes = std::size_t{512} << 10;
 };
 
 CpuFeatures cpu_features() noexcept;
