@@ -1,8 +1,9 @@
-"""Compares drywood's speed on one model with that of llama.cpp, ik_llama.cpp and OpenVINO GenAI.
+"""Compares drywood's speed on one model with that of its peers.
 
     compare.py --drywood build/drywood --model 360M.dw --threads 2 --out results/360M \\
         --llama llama.cpp/build/bin --ik ik_llama.cpp/build/bin --gguf 360M-Q4_0.gguf
 
+The peers are llama.cpp, ik_llama.cpp, OpenVINO GenAI and ONNX Runtime GenAI.
 Writes OUT.json, OUT.md and OUT.svg. report.py joins the results of several models.
 
 Each figure comes from a fresh process, which warms up, reads its prompt and then decodes. For the
@@ -31,6 +32,7 @@ DEFAULT_SETTINGS = {
     "llama": ["-fa on", "-fa on -ctk q8_0 -ctv q8_0"],
     "ik": ["-rtr -ctk q8_0 -ctv q8_0"],
     "openvino": [""],
+    "onnx": [""],
 }
 
 
@@ -62,7 +64,8 @@ def make_parser() -> argparse.ArgumentParser:
     add("--llama-gguf", **files, help="files for llama.cpp alone")
     add("--ik-gguf", **files, help="files for ik_llama.cpp alone")
     add("--openvino", **files, help="model folders for OpenVINO GenAI")
-    add("--openvino-python", type=existing, default=sys.executable, help="has openvino-genai")
+    add("--onnx", **files, help="model folders for ONNX Runtime GenAI")
+    add("--python", type=existing, default=sys.executable, help="one that has those two")
     for peer, settings in DEFAULT_SETTINGS.items():
         text = f"a candidate setting; may be repeated (default: {settings})"
         add(f"--{peer}-setting", action="append", metavar="=FLAGS", help=text)
@@ -80,7 +83,10 @@ def make_parser() -> argparse.ArgumentParser:
 
 def list_peers(options: argparse.Namespace) -> list[Candidate]:
     bench = "llama-batched-bench"
-    peers = [("OpenVINO", "openvino", options.openvino_python, options.openvino)]
+    peers = [
+        ("OpenVINO", "openvino", options.python, options.openvino),
+        ("ONNX Runtime", "onnx", options.python, options.onnx),
+    ]
     for name, key in ("llama.cpp", "llama"), ("ik_llama.cpp", "ik"):
         if folder := getattr(options, key):
             models = options.gguf + getattr(options, f"{key}_gguf")
@@ -166,7 +172,7 @@ def compare(options: argparse.Namespace) -> None:
     ours = Candidate(OURS, options.drywood, options.model, options.setting)
     peers = list_peers(options)
     if not peers:
-        raise ProgramError("name a peer: --llama, --ik or --openvino")
+        raise ProgramError("name a peer: --llama, --ik, --openvino or --onnx")
     options.out.parent.mkdir(parents=True, exist_ok=True)
     earlier = options.settings_from
     entrants = {

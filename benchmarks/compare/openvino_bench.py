@@ -4,7 +4,6 @@ The folder comes from `optimum-cli export openvino --weight-format int4`. The pi
 out sampling, so its greedy choice of each token is in the times.
 """
 
-import argparse
 import json
 import time
 from itertools import count
@@ -12,6 +11,7 @@ from itertools import count
 import numpy as np
 import openvino
 import openvino_genai as genai
+from programs import bench_parser
 
 REQUEST_IDS = count()
 
@@ -40,10 +40,7 @@ def run(pipeline: genai.ContinuousBatchingPipeline, depth: int, generate: int, s
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder")
-    for name in "--depth", "--generate", "--streams", "--threads":
-        parser.add_argument(name, type=int, required=True)
+    parser = bench_parser(__doc__)
     parser.add_argument("--chunk", type=int, default=512, help="most tokens of a stream in a step")
     parser.add_argument("properties", nargs="*", help="such as KV_CACHE_PRECISION=f16")
     options = parser.parse_intermixed_args()

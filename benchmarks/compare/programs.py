@@ -1,6 +1,8 @@
 """The rows of the comparison, and how each program is made to measure them."""
 
+import argparse
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -13,6 +15,8 @@ Phase = Literal["prefill", "decode"]
 Speeds = dict[Phase, float]  # Tokens a second, over all streams.
 
 OURS = "drywood"
+HERE = Path(__file__).resolve().parent
+SCRIPTS = {"OpenVINO": "openvino_bench.py", "ONNX Runtime": "onnxruntime_bench.py"}
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,9 @@ class Job:
     depth: int
     generate: int
     streams: int = 1
+    # We answer the prompts for prose, with default settings and sampling in the time. The peers,
+    # which do not speculate by default, decode as in any other job.
+    prose: bool = False
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,8 @@ class Row:
 ROWS = {
     "prefill": Row("prefill, 512 tokens", Job(512, 1), "prefill"),
     "decode": Row("decode", Job(1, 64), "decode"),
+    "prose": Row("prose, default settings", Job(32, 96, prose=True), "decode"),
+    "streams4": Row("decode, 4 streams", Job(1, 32, 4), "decode"),
     "streams8": Row("decode, 8 streams", Job(128, 32, 8), "decode"),
     "streams16": Row("decode, 16 streams", Job(128, 32, 16), "decode"),
     "long-prefill": Row("prefill, 4,096 tokens", Job(4096, 32), "prefill"),
@@ -55,17 +64,20 @@ class Candidate:
     setting: str
 
     def model_bytes(self) -> int:
-        weights = self.model / "openvino_model.bin" if self.model.is_dir() else self.model
-        return weights.stat().st_size
+        files = self.model.iterdir() if self.model.is_dir() else [self.model]
+        return max(file.stat().st_size for file in files)
 
     def command(self, job: Job, threads: int) -> list[str]:
         shape = ["--depth", job.depth, "--generate", job.generate, "--streams", job.streams]
         shape += ["--threads", threads]
         words: list[object]
-        if self.name == OURS:
+        if self.name == OURS and job.prose:
+            words = ["batch", self.model, "-", "--json", "--concurrency", 1, "--threads", threads]
+            words += ["--max-tokens", job.generate]
+        elif self.name == OURS:
             words = ["bench", self.model, "--json", "--prompt", 0, "--repeat", 1, *shape]
-        elif self.name == "OpenVINO":
-            words = [Path(__file__).resolve().with_name("openvino_bench.py"), self.model, *shape]
+        elif self.name in SCRIPTS:
+            words = ["-B", HERE / SCRIPTS[self.name], self.model, *shape]
         else:
             words = ["-m", self.model, "-t", threads, "-tb", threads]
             words += ["-c", job.streams * (job.depth + job.generate + 256) // 256 * 256]
@@ -77,7 +89,12 @@ class Candidate:
         # ik_llama.cpp leaves a log in its working folder.
         with tempfile.TemporaryDirectory() as folder:
             done = subprocess.run(
-                command, capture_output=True, cwd=folder, errors="replace", check=False
+                command,
+                input=prose_requests(),
+                capture_output=True,
+                cwd=folder,
+                errors="replace",
+                check=False,
             )
         speeds = read_speeds(done.stdout + "\n" + done.stderr) if done.returncode == 0 else None
         if speeds is None:
@@ -93,8 +110,34 @@ class Candidate:
         return speeds
 
 
+def bench_parser(description: str) -> argparse.ArgumentParser:
+    """The arguments that a `Candidate` gives to a peer's script."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("folder")
+    for name in "--depth", "--generate", "--streams", "--threads":
+        parser.add_argument(name, type=int, required=True)
+    return parser
+
+
+def prose_requests() -> str:
+    prompts = re.findall(
+        r"^\[prose\]\n(.*)", (HERE / "../engine/prompts.txt").read_text(), re.MULTILINE
+    )
+    return "".join(
+        json.dumps({"messages": [{"role": "user", "content": prompt}]}) + "\n" for prompt in prompts
+    )
+
+
 def read_speeds(output: str) -> Speeds | None:
-    """From a line of JSON like `drywood bench`'s, or from the table of llama-batched-bench."""
+    """From the JSON of `drywood batch` or `bench`, or from the table of llama-batched-bench."""
+    replies = [json.loads(line) for line in output.splitlines() if '"prompt_tokens"' in line]
+    if replies:
+        read = sum(reply["prompt_tokens"] - reply["cached_tokens"] for reply in replies)
+        written = sum(len(reply["tokens"]) - 1 for reply in replies)
+        return {
+            "prefill": 1000 * read / sum(reply["ms"]["prefill"] for reply in replies),
+            "decode": 1000 * written / sum(reply["ms"]["decode"] for reply in replies),
+        }
     heading: list[str] = []
     for line in output.splitlines():
         if line.startswith("{") and '"depth_tps"' in line:
