@@ -9,7 +9,7 @@
 namespace drywood::bench {
 namespace {
 
-enum class Guesser { lookup, model, useless };
+enum class Guesser { builtin, model, useless };
 
 // The first `count` prompts of a kind.
 std::vector<std::string> read_prompts(const std::string& kind, std::size_t count) {
@@ -80,7 +80,7 @@ class Contestant {
 };
 
 struct Trial {
-  Guesser guesser = Guesser::lookup;
+  Guesser guesser = Guesser::builtin;
   std::vector<std::string> kinds{};
   std::size_t prompts = 6;  // Of each kind.
   std::size_t max_tokens = 96;
@@ -112,7 +112,7 @@ void speculation(benchmark::State& state, const Trial& trial) {
   options.speculate = false;
   Contestant plain(options);
   options.speculate = true;
-  if (trial.guesser != Guesser::lookup) {
+  if (trial.guesser != Guesser::builtin) {
     options.draft_model = model_named_by(trial.guesser == Guesser::model ? "DRYWOOD_BENCH_DRAFT"
                                                                          : "DRYWOOD_BENCH_USELESS");
   }
@@ -152,6 +152,7 @@ void speculation(benchmark::State& state, const Trial& trial) {
   state.counters["most"] = *std::ranges::max_element(ratios);
   state.counters["plain_tps"] = 1000 * tokens / plain_ms;
   state.counters["tokens"] = tokens;
+  state.counters["per_step"] = tokens / (tokens - static_cast<double>(stats.accepted_tokens));
   state.counters["drafted"] = static_cast<double>(stats.drafted_tokens);
   state.counters["accepted"] = static_cast<double>(stats.accepted_tokens);
 }
@@ -159,11 +160,14 @@ void speculation(benchmark::State& state, const Trial& trial) {
 Trial prose(Guesser guesser) { return {guesser, {"prose"}, 6, 64}; }
 Trial crowd(Guesser guesser) { return {guesser, {"factual", "prose"}, 4, 64, 8}; }
 
-BENCHMARK_CAPTURE(speculation, lookup_edit, Trial{Guesser::lookup, {"edit"}})->Apply(once);
-BENCHMARK_CAPTURE(speculation, lookup_extract, Trial{Guesser::lookup, {"extract"}})->Apply(once);
-BENCHMARK_CAPTURE(speculation, lookup_quote, Trial{Guesser::lookup, {"quote"}})->Apply(once);
-BENCHMARK_CAPTURE(speculation, lookup_prose, prose(Guesser::lookup))->Apply(once);
-BENCHMARK_CAPTURE(speculation, lookup_crowd, crowd(Guesser::lookup))->Apply(once);
+BENCHMARK_CAPTURE(speculation, builtin_edit, Trial{Guesser::builtin, {"edit"}})->Apply(once);
+BENCHMARK_CAPTURE(speculation, builtin_extract, Trial{Guesser::builtin, {"extract"}})->Apply(once);
+BENCHMARK_CAPTURE(speculation, builtin_quote, Trial{Guesser::builtin, {"quote"}})->Apply(once);
+BENCHMARK_CAPTURE(speculation, builtin_prose, prose(Guesser::builtin))->Apply(once);
+BENCHMARK_CAPTURE(speculation, builtin_sampled,
+                  Trial{.kinds = {"prose"}, .max_tokens = 64, .temperature = 0.8F})
+    ->Apply(once);
+BENCHMARK_CAPTURE(speculation, builtin_crowd, crowd(Guesser::builtin))->Apply(once);
 BENCHMARK_CAPTURE(speculation, model_code, Trial{Guesser::model, {"code"}})->Apply(once);
 BENCHMARK_CAPTURE(speculation, model_factual, Trial{Guesser::model, {"factual"}})->Apply(once);
 BENCHMARK_CAPTURE(speculation, model_sampled,

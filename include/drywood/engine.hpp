@@ -51,9 +51,9 @@ struct EngineOptions {
   /// If false, the engine works only inside `step()` and while a host waits on a reply.
   bool own_thread = true;
   LogSink log{};
-  /// Speculative decoding: draft tokens from earlier text and verify them in the same step,
-  /// whenever that is faster. The text stays the same. It is off with a float model or an inexact
-  /// backend, where the text might change.
+  /// Speculative decoding: draft tokens from earlier text and the model's own predictions, and
+  /// verify them in the same step, whenever that is faster. The text stays the same. It is off with
+  /// a float model or an inexact backend, where the text might change.
   bool speculate = true;
   /// A much smaller quantized model with the same vocabulary, which drafts too. Needs `speculate`.
   std::optional<Model> draft_model{};

@@ -7,7 +7,7 @@ drywood_compact_sources(families/bert.cpp families/common.cpp families/gemma3.cp
   families/mistral.cpp families/phi3.cpp families/qwen.cpp families/qwen3_5.cpp
   families/smollm3.cpp)
 drywood_compact_sources(gguf_architectures.cpp gguf_places.cpp stored_rows.cpp)
-drywood_compact_sources(adapter.cpp adapting_backend.cpp)
+drywood_compact_sources(adapter.cpp adapting_backend.cpp draft_head.cpp)
 drywood_lean_sources(elementwise_ops.cpp expert_router.cpp gguf_matrix.cpp)
 # Each alone, so that it is linked only into hosts that use it.
 drywood_source_with_options(adapter_loader.cpp)

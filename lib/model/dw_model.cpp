@@ -150,7 +150,7 @@ struct DwPlan {
   int version;
 };
 
-DwPlan plan_dw(const ModelImpl& model) {
+DwPlan plan_dw(const ModelImpl& model, const StoredDraftHead& head = {}) {
   std::vector<DwLayout::Entry> entries;
   std::vector<std::span<const std::byte>> small;
   const auto add_small = [&](std::string name, std::span<const std::byte> bytes, bool floats) {
@@ -187,6 +187,10 @@ DwPlan plan_dw(const ModelImpl& model) {
   if (const std::vector<std::string>& listed = model.chat.control_tokens; !listed.empty()) {
     manifest.emplace_back("chat_control_tokens", Json::Array(listed.begin(), listed.end()));
   }
+  if (head.tokens != 0) {
+    manifest.emplace_back("draft_head_tokens", size_to_json(head.tokens));
+    entries.push_back({"draft_head", head.bytes.size()});
+  }
   return {std::move(manifest), std::move(entries), std::move(small),
           needs_version_2(model) ? 2 : 1};
 }
@@ -198,8 +202,8 @@ bool needs_version_2(const ModelImpl& model) noexcept {
 }
 
 std::uint64_t write_dw(const std::filesystem::path& path, const ModelImpl& model,
-                       const TileSource& source) {
-  DwPlan plan = plan_dw(model);
+                       const TileSource& source, const StoredDraftHead& head) {
+  DwPlan plan = plan_dw(model, head);
   DwWriter writer(path, std::move(plan.manifest), std::move(plan.entries), plan.version);
   for (const std::span<const std::byte> bytes : plan.small) writer.append(bytes);
   for (std::size_t i = 0; i < model.matrices.size(); ++i) {
@@ -207,6 +211,7 @@ std::uint64_t write_dw(const std::filesystem::path& path, const ModelImpl& model
     source(i, tiles.bytes());
     writer.append(tiles.bytes());
   }
+  if (head.tokens != 0) writer.append(head.bytes);
   writer.commit();
   return writer.file_bytes();
 }
@@ -237,13 +242,15 @@ void load_dw(ModelImpl& model, const SharedBytes& bytes, const std::filesystem::
   model.kv_type = model.config.kv_type = kv_type == "int8" ? KvType::int8 : KvType::f16;
 }
 
-void write_dw(const std::filesystem::path& path, const ModelImpl& model) {
-  write_dw(path, model, [&](std::size_t index, std::span<std::byte> tiles) {
+std::uint64_t write_dw(const std::filesystem::path& path, const ModelImpl& model,
+                       const StoredDraftHead& head) {
+  const auto copy = [&](std::size_t index, std::span<std::byte> tiles) {
     const Matrix& matrix = model.matrices[index].matrix;
     std::copy_n(matrix.data, tiles.size(), tiles.begin());
     std::ranges::copy(std::as_bytes(std::span(matrix.row_scales, matrix.rows)),
                       &tiles[codec::TileLayout(matrix).row_scales_at]);
-  });
+  };
+  return write_dw(path, model, copy, head);
 }
 
 }  // namespace drywood

@@ -12,5 +12,7 @@ std::span<const std::string_view> builtin_prose() noexcept;
 std::span<const std::string_view> builtin_more_prose() noexcept;
 /// One that begins with {"messages" is a chat, as on a line of a JSONL file.
 std::span<const std::string_view> builtin_tasks() noexcept;
+/// Open requests, which the model answers so that a draft head can be fitted to its replies.
+std::span<const std::string_view> builtin_requests() noexcept;
 
 }  // namespace drywood

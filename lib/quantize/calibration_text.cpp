@@ -103,12 +103,17 @@ std::vector<Token> encode_jsonl(const ModelImpl& model, std::string_view text,
   return tokens;
 }
 
+/// A template that cannot be compiled is no failure: the built-in text then has no chats.
+Result<ChatTemplate> builtin_text_template(const ModelImpl& model) {
+  Result<ChatTemplate> chat = guard([&] { return compile_chat_template(model.chat, model.name); });
+  if (!chat && is_system_failure(chat.error())) throw Failure(chat.error());
+  return chat;
+}
+
 /// What the model's tokenizer or template cannot take is left out.
 std::vector<Token> encode_builtin_text(const ModelImpl& model) {
   const Tokenizer& tokenizer = *model.tokenizer;
-  const Result<ChatTemplate> chat =
-      guard([&] { return compile_chat_template(model.chat, model.name); });
-  if (!chat && is_system_failure(chat.error())) throw Failure(chat.error());
+  const Result<ChatTemplate> chat = builtin_text_template(model);
   std::vector<Token> tokens;
   const auto add = [&](const Result<std::vector<Token>>& more) {
     if (more) append(tokens, *more);
@@ -339,6 +344,24 @@ CalibrationText builtin_calibration_text(const ModelImpl& model, std::size_t fit
     if (opening) added.front() = *opening;
   }
   return text;
+}
+
+Sequences encode_builtin_requests(const ModelImpl& model) {
+  const Tokenizer& tokenizer = *model.tokenizer;
+  const Result<ChatTemplate> chat = builtin_text_template(model);
+  Sequences prompts;
+  for (const std::string_view request : builtin_requests()) {
+    const std::array messages{Message{"user", std::string(request)}};
+    Result<std::vector<Token>> tokens =
+        chat ? chat->encode(tokenizer, messages, {.now = calibration_time})
+             : tokenizer.encode(messages[0].content + "\n\n", {.add_special = true});
+    if (!tokens && is_system_failure(tokens.error())) throw Failure(tokens.error());
+    if (tokens && !tokens->empty() &&
+        std::cmp_less(std::ranges::max(*tokens), model.config.vocabulary)) {
+      prompts.push_back(*std::move(tokens));
+    }
+  }
+  return prompts;
 }
 
 std::size_t missing_sequences(const CalibrationText& text, std::size_t fitting) {

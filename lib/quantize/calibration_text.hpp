@@ -53,6 +53,9 @@ Sequences sample_sequences(const Model& model, std::size_t first, std::size_t co
 
 /// Up to `fitting` sequences from the start of the built-in text, and held-out ones from its end.
 CalibrationText builtin_calibration_text(const ModelImpl& model, std::size_t fitting);
+/// The prompts of `builtin_requests`, of any length: chats, or plain text for a model without a
+/// usable template. Those that the model cannot read are left out.
+Sequences encode_builtin_requests(const ModelImpl& model);
 /// How many sequences `text` lacks for `fitting` of them and the held-out ones that go with those.
 std::size_t missing_sequences(const CalibrationText& text, std::size_t fitting);
 /// `tokens` are that many sequences, back to back.

@@ -7,6 +7,7 @@
 #include "base/thread_pool.hpp"
 #include "model/dw_model.hpp"
 #include "quantize/checkpoint_folder.hpp"
+#include "quantize/draft_fitter.hpp"
 #include "quantize/encoder_quantizer.hpp"
 #include "quantize/import_plan.hpp"
 #include "quantize/round_model.hpp"
@@ -112,14 +113,15 @@ QuantizeReport quantize_with_text(const FloatModel& source, const std::filesyste
     check_disk_space(path, space);  // Now that the work file has its room.
     return calibrate(source, path, options, work, executor, meter.part(0, fraction));
   };
-  if (!tunes && !folder) return calibrate_to(output, 1).report;
+  const bool has_head = draft_fitting_tokens(source.model(), options) != 0;
+  if (!tunes && !folder && !has_head) return calibrate_to(output, 1).report;
 
   std::optional<ScratchPath> scratch(std::in_place, output);
   const std::filesystem::path path = folder ? folder->model_path() : scratch->path();
   std::optional<Calibrated> calibrated = folder ? folder->load() : std::nullopt;
   double fraction = 0;
   if (!calibrated) {
-    fraction = tunes ? calibration_fraction(source, options, *executor) : 1;
+    fraction = tunes ? calibration_fraction(source, options, *executor) : has_head ? 0.85 : 1;
     calibrated = calibrate_to(path, fraction);
     if (folder) folder->save(*calibrated);
   }
@@ -129,8 +131,8 @@ QuantizeReport quantize_with_text(const FloatModel& source, const std::filesyste
     return tune_calibrated(source, model, *calibrated, folder ? &*folder : nullptr, output, options,
                            executor, meter.part(fraction, 1));
   }
-  meter.report("writing", 1, 1);
-  write_dw(output, *Access::impl(model));
+  calibrated->report.bytes =
+      write_finished(output, model, options, executor, meter.part(fraction, 1));
   return calibrated->report;
 }
 

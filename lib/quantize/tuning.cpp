@@ -8,6 +8,7 @@
 #include "model/dw_model.hpp"
 #include "quantize/distillation.hpp"
 #include "quantize/divergence.hpp"
+#include "quantize/draft_fitter.hpp"
 #include "quantize/round_model.hpp"
 
 namespace drywood {
@@ -118,7 +119,7 @@ class TuningRun {
     if (second) {
       const Model tuned = unwrap(Model::open(trial.path(), {.map = os::can_remove_mapped_files}));
       const Divergence found =
-          wanted_.compare(tuned, {&second->kv_type, 1}, meter_.part(0.99, 1))[0];
+          wanted_.compare(tuned, {&second->kv_type, 1}, meter_.part(0.99, 0.995))[0];
       if (found.nats < before.divergence) {
         CalibrationReport details = second->calibration.value_or(before);
         details.divergence = found.nats;
@@ -131,8 +132,7 @@ class TuningRun {
     }
     save_seconds();
     report.tuning = {before.divergence, tokens_, Milliseconds(1000 * seconds())};
-    meter_.report("writing", 1, 1);
-    write_dw(output_, *Access::impl(best));
+    report.bytes = write_finished(output_, best, options_, executor_, meter_.part(0.995, 1));
     return report;
   }
 

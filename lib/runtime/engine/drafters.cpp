@@ -9,6 +9,7 @@
 #include "speculative/constraint_drafter.hpp"
 #include "speculative/lookup_drafter.hpp"
 #include "speculative/model_drafter.hpp"
+#include "speculative/prediction_drafter.hpp"
 
 namespace drywood::engine {
 namespace {
@@ -63,11 +64,16 @@ Drafters::Drafters(const EngineOptions& options, const KvCache& cache,
   if (!options.speculate || !exact) return;
   drafters_.push_back(std::make_unique<speculative::ConstraintDrafter>());
   drafters_.push_back(std::make_unique<speculative::LookupDrafter>(settings.prefix_cache));
+  auto predictions = std::make_unique<speculative::PredictionDrafter>(target.model, backend,
+                                                                      settings.prefix_cache, clock);
+  add_memory(memory_,
+             {.weights = predictions->weight_bytes(), .working = predictions->scratch_bytes()});
+  drafters_.push_back(std::move(predictions));
   if (!options.draft_model) return;
   const KvCache pages = make_draft_cache(options, target);
   auto drafter = std::make_unique<speculative::ModelDrafter>(pages, backend, settings, clock);
-  memory_ = memory_of(pages);
-  memory_.working = drafter->scratch_bytes();
+  add_memory(memory_, memory_of(pages));
+  add_memory(memory_, {.working = drafter->scratch_bytes()});
   drafters_.push_back(std::move(drafter));
 }
 

@@ -19,7 +19,7 @@ class Drafters {
            const Clock& clock);
 
   scheduler::Settings added_to(scheduler::Settings settings) const;
-  /// The memory that the draft model takes, if there is one.
+  /// The memory that they take, any draft head and draft model included.
   const MemoryNeed& memory() const noexcept { return memory_; }
 
  private:

@@ -83,7 +83,7 @@ EngineCore::EngineCore(ReplyRegistry& registry, const Model& model, const Engine
       flush_limit_(options.store.flush_limit),
       settings_(make_settings(model, options, cache_, *backend, connector_.get())),
       runner_(unwrap(Runner::create(model, {.backend = backend, .chunk = settings_.chunk}))),
-      drafters_(options, cache_, backend, settings_, clock_),
+      drafters_(options, cache_, Access::impl(runner_)->backend, settings_, clock_),
       scheduler_(Access::impl(cache_)->pool, drafters_.added_to(settings_)),
       logits_(checked_mul(std::max(scheduler_.max_logit_rows(), audit_rows),
                           settings_.vocabulary * sizeof(float))),

@@ -29,7 +29,7 @@ constexpr double min_innovation = -2;
 
 // Only the ratios of these initial weights matter, since the first step sets the scale.
 CostModel::CostModel(double expert_share) noexcept
-    : expert_share_(expert_share), weights_{4, 0.7, 1, 1, 1, 0.1, 0.0005, 0.001, 4} {
+    : expert_share_(expert_share), weights_{4, 0.5, 0.75, 1, 1, 1, 0.1, 0.0005, 0.001, 4} {
   for (std::size_t i = 0; i < terms; ++i) {
     covariance_[i].fill(scale_variance);
     covariance_[i][i] += weight_variance;
@@ -44,7 +44,8 @@ CostModel::Vector CostModel::parts(const StepShape& shape) const noexcept {
   const double untouched = std::pow(1 - expert_share_, static_cast<double>(shape.rows));
   const double experts = expert_share_ > 0 ? (1 - untouched) / expert_share_ : 0;
   Vector parts{1,
-               rows_between(0, 4),
+               rows_between(0, 2),
+               rows_between(2, 4),
                rows_between(4, 8),
                rows_between(8, 16),
                rows_between(16, SIZE_MAX),

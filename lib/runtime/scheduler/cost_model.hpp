@@ -23,8 +23,8 @@ struct StepShape {
   }
 };
 
-/// Models a step's time as a constant plus a weighted sum of the shape's fields. Rows have four
-/// weights, for four ranges, because the first few rows cost little while a step is bound by
+/// Models a step's time as a constant plus a weighted sum of the shape's fields. Rows have five
+/// weights, for five ranges, because the first few rows cost little while a step is bound by
 /// reading the model. An extended Kalman filter tracks the logarithms of the weights. That keeps
 /// them positive, makes errors relative, and keeps long decoding from erasing what was learned
 /// about prefill.
@@ -43,7 +43,7 @@ class CostModel {
   bool calibrated() const noexcept { return observations_ >= 16; }
 
  private:
-  static constexpr std::size_t terms = 9;
+  static constexpr std::size_t terms = 10;
   using Vector = std::array<double, terms>;
 
   Vector parts(const StepShape& shape) const noexcept;

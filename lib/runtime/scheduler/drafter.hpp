@@ -17,6 +17,8 @@ struct DraftToken {
   Token token = 0;
   /// The drafter's estimate of acceptance, below 1. It is 0 if there is no token.
   double confidence = 0;
+  /// It has weighed `DraftRequest::rival` too, and so replaces that even if it is less sure.
+  bool supersedes = false;
 };
 
 struct DraftCost {
@@ -36,6 +38,9 @@ class Drafter {
     virtual ~JobState() = default;
     /// Returns nothing if the drafter cannot propose the token after `Job::tokens` now.
     virtual std::optional<DraftCost> cost() noexcept { return DraftCost(); }
+    /// Shows the step's logits once `Job::chosen` is sampled from them: a row for the job's last
+    /// certain token, and one for each draft token, which `Job::tokens` still has.
+    virtual void observe(std::span<const float> /*logits*/) noexcept {}
     /// Called when the job stops running, to release the memory that other jobs could use.
     virtual void release() noexcept {}
   };
@@ -44,6 +49,8 @@ class Drafter {
     /// A state of this drafter whose `cost` has just returned a value.
     JobState* state = nullptr;
     DraftToken* proposal = nullptr;  ///< Unchanged if the drafter proposes nothing.
+    /// The best proposal of the earlier drafters, with its calibrated confidence.
+    DraftToken rival{};
   };
 
   virtual ~Drafter() = default;

@@ -102,6 +102,7 @@ Output Job::choose_from(std::span<const float> logits, std::span<const Token> co
 
 void Job::choose(std::span<const float> logits, const Settings& settings) noexcept {
   const std::size_t vocabulary = settings.vocabulary;
+  const std::span<const float> all = logits;
   choice_failure = guard([&] {
     for (std::size_t left = draft.size; !logits.empty(); logits = logits.subspan(vocabulary)) {
       const auto row = logits.first(vocabulary);
@@ -121,6 +122,10 @@ void Job::choose(std::span<const float> logits, const Settings& settings) noexce
       --left;
     }
   });
+  if (chosen.empty()) return;
+  for (const JobDrafter& drafter : draft.drafters) {
+    drafter.state->observe(all.last((draft.size + 1) * vocabulary));
+  }
 }
 
 void Job::drop_draft() noexcept {

@@ -116,12 +116,13 @@ StepShape Speculator::with_row(const Job& job) const noexcept {
   return shape;
 }
 
-Speculator::Choice Speculator::best_proposal(const Job& job) const noexcept {
-  Choice best;
+// Its confidence is the calibrated one.
+DraftToken Speculator::best_proposal(const Job& job) const noexcept {
+  DraftToken best;
   for (const JobDrafter& drafter : job.draft.drafters) {
     const DraftToken& proposal = drafter.proposals[job.draft.size];
     const double chance = drafter.acceptance.chance(proposal.confidence);
-    if (chance > best.chance) best = {proposal.token, chance};
+    if (chance > best.confidence || proposal.supersedes) best = {proposal.token, chance};
   }
   return best;
 }
@@ -136,8 +137,18 @@ Time Speculator::time_saved(const Job& job, double chance) const noexcept {
   return std::max(0.0, accepted * token / static_cast<double>(streams_) - row_margin * row);
 }
 
+// The time that a proposal not yet made is expected to save beyond `already_saved`. Its confidence
+// will scatter around the drafter's rate, and only a high one need get a row.
+Time Speculator::expected_gain(const Job& job, double rate, Time already_saved) const noexcept {
+  Time sum = 0;
+  for (const double chance : {rate * rate, rate, rate * (2 - rate)}) {
+    sum += std::max(0.0, time_saved(job, chance) - already_saved);
+  }
+  return sum / 3;
+}
+
 // Runs the drafter for those jobs where it is expected to improve on the earlier drafters by more
-// than it costs. So a first drafter that costs nothing always runs.
+// than it costs. So a drafter that costs nothing always runs.
 void Speculator::request_proposals(std::size_t index, bool may_probe) noexcept {
   requests_.clear();
   Time surplus = 0;
@@ -148,9 +159,10 @@ void Speculator::request_proposals(std::size_t index, bool may_probe) noexcept {
     JobDrafter& drafter = job->draft.drafters[index];
     const std::optional<DraftCost> cost = drafter.state->cost();
     if (!cost) continue;
-    const Drafter::DraftRequest request{drafter.state.get(), &drafter.proposals[job->draft.size]};
-    const Time already_saved = time_saved(*job, best_proposal(*job).chance);
-    const Time gain = time_saved(*job, drafter.acceptance.rate()) - already_saved - cost->own -
+    const Drafter::DraftRequest request{drafter.state.get(), &drafter.proposals[job->draft.size],
+                                        best_proposal(*job)};
+    const Time already_saved = time_saved(*job, request.rival.confidence);
+    const Time gain = expected_gain(*job, drafter.acceptance.rate(), already_saved) - cost->own -
                       cost->backlog / payoff_tokens(*job);
     shared = cost->shared;
     if (gain >= 0) {
@@ -186,12 +198,13 @@ Time Speculator::run_drafter(std::size_t index) noexcept {
 }
 
 bool Speculator::extend(Job& job) noexcept {
-  const Choice choice = best_proposal(job);
-  if (time_saved(job, choice.chance) == 0 || !has_room(job) || !worth_a_row(job, choice.token)) {
+  const DraftToken choice = best_proposal(job);
+  if (time_saved(job, choice.confidence) == 0 || !has_room(job) ||
+      !worth_a_row(job, choice.token)) {
     return false;
   }
   append(job, choice.token);
-  job.draft.acceptance *= choice.chance;
+  job.draft.acceptance *= choice.confidence;
   return true;
 }
 

@@ -39,16 +39,13 @@ class Speculator {
     Acceptance acceptance{};  // Over all jobs.
     Time probe_budget = 0;    // Time saved up for probes.
   };
-  struct Choice {
-    Token token = 0;
-    double chance = 0;
-  };
 
   bool fits(const Job& job) const noexcept;
   bool has_room(const Job& job) const noexcept;
   StepShape with_row(const Job& job) const noexcept;
-  Choice best_proposal(const Job& job) const noexcept;
+  DraftToken best_proposal(const Job& job) const noexcept;
   Time time_saved(const Job& job, double chance) const noexcept;
+  Time expected_gain(const Job& job, double rate, Time already_saved) const noexcept;
   void request_proposals(std::size_t index, bool may_probe) noexcept;
   Time run_drafter(std::size_t index) noexcept;
   bool extend(Job& job) noexcept;

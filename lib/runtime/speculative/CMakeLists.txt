@@ -1,2 +1,2 @@
-drywood_lean_sources(lookup_drafter.cpp)
-drywood_compact_sources(constraint_drafter.cpp model_drafter.cpp)
+drywood_lean_sources(lookup_drafter.cpp recycling_table.cpp)
+drywood_compact_sources(constraint_drafter.cpp model_drafter.cpp prediction_drafter.cpp)
