@@ -150,6 +150,7 @@ void declare_info(CLI::App& program, Options& options) {
                       "drywood info smollm2.dw --verify", info_command);
   command.operand("MODEL", options.model, model_help);
   Argument verify = command.flag("--verify", options.verify, "Check every byte of the file");
+  command.flag("--path", options.show_path, "Also name the file, which may be in the cache");
   declare_context(command, options.compute);
   declare_threads(command, options.compute);
   declare_float(command, options.compute).excludes(verify);

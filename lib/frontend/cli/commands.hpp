@@ -105,6 +105,7 @@ struct Options {
 
   // info
   bool verify = false;
+  bool show_path = false;
 };
 
 void pull_command(const Options& options);

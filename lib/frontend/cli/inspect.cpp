@@ -41,10 +41,10 @@ void template_command(const Options& options) {
 void info_command(const Options& options) {
   const Model model = open_model(options.model, options.compute);
   if (options.verify) unwrap(model.verify());
-  print_record(model_record(model, options.compute.threads, ignored_settings(model))
-                   .add("verified", options.verify)
-                   .add("path", opened_path(options.model, options.compute).string()),
-               options.json);
+  Json record = model_record(model, options.compute.threads, ignored_settings(model));
+  record.add("verified", options.verify);
+  if (options.show_path) record.add("path", opened_path(options.model, options.compute).string());
+  print_record(record, options.json);
 }
 
 }  // namespace drywood::cli
