@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # Installs the system packages that are missing from the named groups.
 # Usage: cmake/install-packages.sh GROUP...    where a group is build, test, emulate, windows,
-# browser or lint
+# browser, mono or lint
 set -euo pipefail
 
 usage() {
-  echo "usage: $0 GROUP...   (groups: build, test, emulate, windows, browser, lint)" >&2
+  echo "usage: $0 GROUP...   (groups: build, test, emulate, windows, browser, mono, lint)" >&2
   exit 2
 }
 
@@ -25,6 +25,7 @@ for group in "$@"; do
     emulate) packages+=(g++-aarch64-linux-gnu qemu-user) ;;
     windows) packages+=(g++-mingw-w64-x86-64-posix lld wine wine64) ;;
     browser) packages+=(chromium python3-venv) ;;
+    mono) packages+=(mono-mcs mono-runtime python3-venv git) ;;
     lint) packages+=(clang-format clang-tidy doxygen shellcheck python3-venv git) ;;
     *) usage ;;
   esac

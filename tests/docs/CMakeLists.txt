@@ -2,7 +2,7 @@
 file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
 set(blocks ${CMAKE_CURRENT_BINARY_DIR}/blocks.cpp)
 add_custom_command(OUTPUT ${blocks} DEPENDS extract.cmake ${pages} VERBATIM
-  COMMAND ${CMAKE_COMMAND} "-Dpages=${pages}" -Doutput=${blocks}
+  COMMAND ${CMAKE_COMMAND} "-Dpages=${pages}" -Dlanguage=cpp -Doutput=${blocks}
           -P ${CMAKE_CURRENT_SOURCE_DIR}/extract.cmake)
 
 add_library(drywood_manual OBJECT ${blocks})

@@ -1,19 +1,22 @@
-# Usage: cmake -Dpages=PAGE;... -Doutput=FILE -P extract.cmake
-# Writes each cpp block of the Markdown pages as the body of a function. Errors in it then name the
-# page and the line. Text is always quoted and never a list, since it holds semicolons.
+# Usage: cmake -Dpages=PAGE;... -Dlanguage=cpp|c -Doutput=FILE -P extract.cmake
+# Writes each block of that language in the Markdown pages as the body of a function. Errors in it
+# then name the page and the line. Text is always quoted and never a list, since it holds semicolons.
 cmake_minimum_required(VERSION 3.22)
 
-set(source "#include \"given.hpp\"\n")
+string(REPLACE c h extension ${language})
+set(source "#include \"given.${extension}\"\n")
+set(calls 0)
 set(count 0)
 foreach(page IN LISTS pages)
   file(READ "${page}" rest)
   set(line 1)
   while(TRUE)
-    string(FIND "${rest}" "```cpp" start)
+    string(FIND "${rest}" "```${language}\n" start)
     if(start EQUAL -1)
       break()
     endif()
-    math(EXPR start "${start} + 6")
+    string(LENGTH "```${language}" fence)
+    math(EXPR start "${start} + ${fence}")
     string(SUBSTRING "${rest}" 0 ${start} before)
     string(SUBSTRING "${rest}" ${start} -1 rest)
     string(REGEX REPLACE "[^\n]+" "" newlines "${before}")
@@ -27,11 +30,12 @@ foreach(page IN LISTS pages)
     # It begins with the end of the fence's line.
     string(SUBSTRING "${rest}" 0 ${end} body)
     math(EXPR count "${count} + 1")
-    string(APPEND source "\nint block_${count}() {\n#line ${line} \"${page}\"\n${body}return 0;\n}\n")
+    string(APPEND source "\nint block_${count}(void) {\n#line ${line} \"${page}\"\n${body}return 0;\n}\n")
+    string(APPEND calls " || block_${count}()")
   endwhile()
 endforeach()
 
 if(count EQUAL 0)
-  message(FATAL_ERROR "no cpp block in: ${pages}")
+  message(FATAL_ERROR "no ${language} block in: ${pages}")
 endif()
-file(WRITE "${output}" "${source}")
+file(WRITE "${output}" "${source}\nint run_blocks(void) { return ${calls}; }\n")

@@ -24,13 +24,27 @@ configure_host() {
     -DCMAKE_CXX_COMPILER="$(setting CMAKE_CXX_COMPILER)" "${@:3}"
 }
 
-# Before any long build, so that a missing program or model is found at once.
-expect_answer() {
+# Writes $work/model.dw, from the real model if there is one.
+make_model() {
   local source=${DRYWOOD_TEST_MODEL:-$work/tiny}
   [[ -n ${DRYWOOD_TEST_MODEL:-} ]] || "$build/tests/make_tiny_model" "$source"
   "$build/drywood" quantize "$source" "$work/model.dw" --effort fast >/dev/null
+}
+
+# Before any long build, so that a missing program or model is found at once.
+expect_answer() {
+  make_model
   "$build/examples/hello/hello" "$work/model.dw" >"$work/expected"
   [[ -s $work/expected ]] || fail "the build's hello says nothing"
+}
+
+# Usage: orders PROGRAM...    It must print an order that fits the schema of the C and C# examples.
+orders() {
+  "$@" "$work/model.dw" | tee "$work/order"
+  echo
+  local wood='"wood":"(oak|pine|birch)"' logs='"logs":[1-9][0-9]?'
+  tr -d '[:space:]' <"$work/order" | grep -qxE "\{($wood,$logs|$logs,$wood)\}" ||
+    fail "that is no order"
 }
 
 # Usage: answers HELLO    It must say what the build's own hello did in expect_answer.

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Makes a virtual environment with the official clients, unless it is up to date.
+# Makes a virtual environment with the official clients and what the Python package needs,
+# unless it is up to date.
 # Usage: make_venv.sh PYTHON FOLDER
 set -euo pipefail
 requirements=$(dirname "$0")/requirements.txt

@@ -2,30 +2,12 @@
 
 import json
 import os
-import random
-import struct
 import subprocess
-from pathlib import Path
 
 from serving import ServerTest, ask, content_of, text_of
 
-SHAPES = {"A": (4, 104), "B": (72, 4)}  # Of the tiny model's down projection.
-
 
 class AdapterTest(ServerTest):
-    def adapter(self, name: str, **config: object) -> Path:
-        numbers = random.Random(name)
-        header, data = {}, b""
-        for layer in range(2):
-            for part, shape in SHAPES.items():
-                values = [numbers.uniform(-0.4, 0.4) for _ in range(shape[0] * shape[1])]
-                start, data = len(data), data + struct.pack(f"<{len(values)}f", *values)
-                key = f"base_model.model.model.layers.{layer}.mlp.down_proj.lora_{part}.weight"
-                header[key] = {"dtype": "F32", "shape": shape, "data_offsets": [start, len(data)]}
-        text = json.dumps(header).encode()
-        self.write(f"{name}/adapter_model.safetensors", struct.pack("<Q", len(text)) + text + data)
-        return self.write(f"{name}/adapter_config.json", json.dumps(config).encode()).parent
-
     def test_adapters_are_models(self) -> None:
         pirate, poet = self.adapter("pirate"), self.adapter("poet")
         flags = ("--lora", pirate, "--lora", f"bard={poet}", "--small", self.other)
