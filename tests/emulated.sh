@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Usage: tests/emulated.sh BUILD [MODEL.dw...]
 # Cross-builds for 64-bit Arm in BUILD/aarch64, and tests on emulated CPUs: a Cortex-A72, a
-# Cortex-A76 and an x86 without AVX. Tiny models, and any that are named, must give the logits
+# Cortex-A76, an Arm with i8mm and an x86 without AVX.
+# Tiny models, and any that are named, must give the logits
 # there that they give here, and stored pages and snapshots from here must serve there.
 # Calibration must write the same file there.
 # BUILD is a build for x86-64 with the tests and the command.
@@ -30,14 +31,15 @@ on() {
     host) "$native/$program" "$@" ;;
     Nehalem) qemu-x86_64 -cpu Nehalem "$native/$program" "$@" ;;
     avx2) qemu-x86_64 -cpu max "$native/$program" "$@" ;;
-    *) qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu "$cpu" -p "${page_size[$cpu]}" \
+    *) qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu "${cpu/max/max,sve=off,pauth=off}" -p "${page_size[$cpu]}" \
       "$cross/$program" "$@" ;;
   esac
 }
-cpus=(cortex-a72 cortex-a76 Nehalem)
-declare -A kernels=([cortex-a72]=neon [cortex-a76]=neon-dot [Nehalem]=portable)
-# Those of a Raspberry Pi 4 and a Raspberry Pi 5.
-declare -A page_size=([cortex-a72]=4096 [cortex-a76]=16384)
+# Of QEMU 7's Arm CPUs, only `max` has i8mm.
+cpus=(cortex-a72 cortex-a76 max Nehalem)
+declare -A kernels=([cortex-a72]=neon [cortex-a76]=neon-dot [max]=neon-i8mm [Nehalem]=portable)
+# Those of a Raspberry Pi 4, a Raspberry Pi 5 and a Graviton 3.
+declare -A page_size=([cortex-a72]=4096 [cortex-a76]=16384 [max]=4096)
 
 # Usage: compare MODEL PROMPT_TOKENS
 compare() {

@@ -15,6 +15,7 @@ from pathlib import Path
 AIM = 0.6
 BLOCK_PRODUCTS = 16 * 32
 CALIBRATED_GROUPS = 4  # In a span of a calibrated file.
+I8MM_CPUS = ["neoverse-v1", "neoverse-v2", "neoverse-n2"]
 
 
 @dataclass
@@ -41,11 +42,18 @@ SETS = [
         r"sdot\s",
         16,
         "sdot v{}.4s, v0.16b, v1.4b[0]",
-        ["neoverse-n1", "cortex-a76"],
+        ["neoverse-n1", "cortex-a76", *I8MM_CPUS],
     ),
+    KernelSet("neon-i8mm", r"smmla\s", 32, "smmla v{}.4s, v0.16b, v1.16b", I8MM_CPUS),
 ]
 
 Code = list[tuple[int, str]]  # Addresses and instructions.
+
+
+@dataclass(frozen=True, order=True)
+class Form:
+    weights: str
+    short: bool  # Whether a span is one group.
 
 
 def run(command: list[str], text: str = "") -> str:
@@ -68,17 +76,28 @@ def disassemble(objdump: str, archive: str, kernels: KernelSet) -> str:
         return run([objdump, "-d", "--no-show-raw-insn", str(Path(folder, member))])
 
 
-def panel_functions(listing: str, kernels: KernelSet) -> dict[tuple[int, bool], tuple[int, Code]]:
-    """By the weights' reach and whether spans are short: the most rows at once, and that code."""
-    # multiply_rows<ROWS, SHORT, PanelBlocks<Isa, REACH>>
-    title = re.compile(r"multiply_rowsILm(\d+)ELb([01])E\w*?PanelBlocksI\w+?Li(\d+)E")
-    found: dict[tuple[int, bool], tuple[int, Code]] = {}
+def form_of(title: str) -> tuple[Form, int] | None:
+    """What a function multiplies, and its products for one group."""
+    # multiply_rows<ROWS, SHORT, PanelBlocks<Isa, BlockForm<REACH, bytes>>>
+    if match := re.search(r"multiply_rowsILm(\d+)ELb([01])E\w*?PanelBlocksI\w+?Li(\d+)E\w+?E0E", title):
+        weights = "8 bits" if int(match[3]) > 32 else "3 to 6 bits"
+        return Form(weights, match[2] == "1"), int(match[1]) * BLOCK_PRODUCTS
+    # multiply_pairs<FOLDED, PAIRS>, for pairs of rows and half a block.
+    if match := re.search(r"multiply_pairsILb([01])ELm(\d+)E", title):
+        weights = "nibble scales" if match[1] == "1" else "byte scales"
+        return Form(weights, False), int(match[2]) * BLOCK_PRODUCTS
+    return None
+
+
+def panel_functions(listing: str, kernels: KernelSet) -> dict[Form, tuple[int, Code]]:
+    """For each form, the most products for one group, and that code."""
+    found: dict[Form, tuple[int, Code]] = {}
     for function in listing.split("\n\n"):
-        if match := title.search(function.partition("\n")[0]):
+        if named := form_of(function.partition("\n")[0]):
+            form, products = named
             lines = re.findall(r"^ *([0-9a-f]+):\t(.*?)(?:\s+(?:<|//).*)?$", function, re.MULTILINE)
-            entry = int(match[1]), [(int(address, 16), text) for address, text in lines]
-            key = int(match[3]), match[2] == "1"
-            found[key] = max(found.get(key, entry), entry)
+            entry = products, [(int(address, 16), text) for address, text in lines]
+            found[form] = max(found.get(form, entry), entry)
     if not found:
         sys.exit(f"{kernels.name}: this compiler has named the loops in an unknown way")
     return found
@@ -99,7 +118,7 @@ def one_span(code: Code, kernels: KernelSet, short: bool) -> list[str]:
         and start <= multiplies[0]
         and multiplies[-1] < end
     )
-    if len(loops) != (1 if short else 2):
+    if len(loops) < (1 if short else 2):
         sys.exit(f"{kernels.name}: this compiler has laid out the loops in an unknown way")
 
     def between(first: int, last: int) -> list[str]:
@@ -113,6 +132,9 @@ def one_span(code: Code, kernels: KernelSet, short: bool) -> list[str]:
     if short:
         return between(start, end)
     _, outer_start, outer_end = loops[1]
+    # What follows the scaling of the sums is for superblocks, which a default file lacks.
+    scaled = max(at for at, text in code if end < at < outer_end and text.startswith("scvtf"))
+    outer_end = min(at for at, text in code if at > scaled and branch_target(text) is not None)
     groups = between(start, end) * CALIBRATED_GROUPS
     return between(outer_start, start - 1) + groups + between(end + 1, outer_end)
 
@@ -132,12 +154,12 @@ def simulate(mca: str, cpu: str, instructions: list[str]) -> tuple[float, str]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("archive", help="libdrywood.a, built for AArch64")
-    parser.add_argument("--mca", default="llvm-mca", help="from 17 on, it has the N1's model")
+    parser.add_argument("--mca", default="llvm-mca", help="from 18 on, it has all the models")
     parser.add_argument("--objdump", default="aarch64-linux-gnu-objdump")
     arguments = parser.parse_args()
 
-    print("| Kernels | `-mcpu` | LLVM's model | Peak a cycle | Weights | File | Share |")
-    print("|---|---|---|---|---|---|---|")
+    print("| Kernels | `-mcpu` | LLVM's model | Peak a cycle | Weights | File | Products | Share |")
+    print("|---|---|---|---|---|---|---|---|")
     missed = False
     for kernels in SETS:
         listing = disassemble(arguments.objdump, arguments.archive, kernels)
@@ -146,9 +168,9 @@ def main() -> int:
             chains = [kernels.peak.format(register) for register in range(8, 32)]
             cycles, model = simulate(arguments.mca, cpu, chains)
             peak = round(len(chains) * kernels.products / cycles)
-            for (reach, short), (rows, code) in functions:
-                span = one_span(code, kernels, short)
-                products = rows * BLOCK_PRODUCTS * (1 if short else CALIBRATED_GROUPS)
+            for form, (group_products, code) in functions:
+                span = one_span(code, kernels, form.short)
+                products = group_products * (1 if form.short else CALIBRATED_GROUPS)
                 count = sum(bool(re.match(kernels.multiplies, text)) for text in span)
                 if count * kernels.products != products:
                     sys.exit(f"{kernels.name}: {count} multiplies do not make {products} products")
@@ -156,8 +178,8 @@ def main() -> int:
                 missed |= share < AIM
                 print(
                     f"| `{kernels.name}` | {cpu} | {model} | {peak} "
-                    f"| {'8' if reach > 32 else '4 to 6'} bits "
-                    f"| {'fast' if short else 'calibrated'} | {share:.0%} |"
+                    f"| {form.weights} "
+                    f"| {'fast' if form.short else 'calibrated'} | {share * peak:.0f} | {share:.0%} |"
                 )
     return int(missed)
 

@@ -409,8 +409,9 @@ struct BackendOptions {
 /// if `isa` named it, or none is left, the call fails with `internal`.
 Result<std::shared_ptr<Backend>> make_backend(const BackendOptions& options = {});
 
-/// The kernel sets that this build has and this CPU runs, fastest first: "avx512-vnni",
-/// "avx-vnni", "avx2" on x86; "neon-dot", "neon" on Arm; "portable".
+/// The kernel sets that this build has and this CPU runs, fastest first: "amx", "avx512-vnni",
+/// "avx-vnni", "avx2" on x86; "neon-i8mm", "neon-dot", "neon" on Arm; "portable". On Linux, "amx"
+/// needs a permission for the whole process, which the library requests only when `isa` names it.
 Result<std::vector<std::string>> available_isas();
 
 }  // namespace drywood

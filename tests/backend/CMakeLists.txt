@@ -1,17 +1,17 @@
-drywood_test(backend attention_test.cpp experts_test.cpp linear_test.cpp recurrence_test.cpp
-             self_test_test.cpp)
+drywood_test(backend attention_test.cpp experts_test.cpp linear_test.cpp matrix_unit_test.cpp
+             recurrence_test.cpp self_test_test.cpp)
 
-# Many machines lack VNNI, and so does qemu. Through SIMDe the kernels are slow to compile and to
-# run, above all under sanitizers, so by default a CPU that runs both sets does without.
+# Many machines lack VNNI or AMX, as qemu does. Through SIMDe the kernels are slow to compile and to
+# run, above all under sanitizers, so by default a CPU that runs them all does without.
 set(cpu_flags "")
 if(EXISTS /proc/cpuinfo)
   file(STRINGS /proc/cpuinfo cpu_flags REGEX "^flags" LIMIT_COUNT 1)
 endif()
-set(lacks_vnni ON)
-if(cpu_flags MATCHES " avx_vnni" AND cpu_flags MATCHES " avx512_vnni")
-  set(lacks_vnni OFF)
+set(lacks_a_set ON)
+if(cpu_flags MATCHES " avx_vnni" AND cpu_flags MATCHES " avx512_vnni" AND cpu_flags MATCHES " amx_int8")
+  set(lacks_a_set OFF)
 endif()
-option(DRYWOOD_TEST_SIMDE "Also test the VNNI kernels through SIMDe" ${lacks_vnni})
+option(DRYWOOD_TEST_SIMDE "Also test the VNNI and AMX kernels through SIMDe" ${lacks_a_set})
 
 if(DRYWOOD_TEST_SIMDE AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64
    AND NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize=")

@@ -1,4 +1,5 @@
-// The avx512-vnni kernels for any CPU with AVX2: SIMDe supplies the instructions.
+// The avx512-vnni and amx kernels for any CPU with AVX2: SIMDe supplies the instructions of
+// AVX-512, and amx_model.hpp those of AMX.
 #include <immintrin.h>
 
 // Inlined in the unrolled loops, they would take minutes to compile.
@@ -6,12 +7,14 @@
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512.h>
 
+#include "backend/amx_model.hpp"
 #include "backend/rolled.hpp"
 #include "kernels/kernels.hpp"
 
 namespace drywood::kernels {
 
 extern const KernelSet emulated_avx512_kernels;
+extern const KernelSet emulated_amx_kernels;
 
 // Debian 12's SIMDe lacks the operations below. Each treats the two halves of a vector alike.
 template <class Whole, class Half, class Vector, class Operation>
@@ -29,6 +32,10 @@ using EightBytes = std::int8_t __attribute__((vector_size(8)));
 using EightInts = std::int32_t __attribute__((vector_size(32)));
 
 }  // namespace drywood::kernels
+
+namespace drywood::test {
+std::size_t modelled_amx_products();
+}
 
 // NOLINTBEGIN(bugprone-reserved-identifier)
 #undef _mm512_cvtepi32_epi8
@@ -59,4 +66,15 @@ using EightInts = std::int32_t __attribute__((vector_size(32)));
 // NOLINTEND(bugprone-reserved-identifier)
 
 #define avx512_vnni_kernels emulated_avx512_kernels
+#define amx_matmul emulated_amx_matmul
+#include "kernels/amx.cpp"
 #include "kernels/avx512_vnni.cpp"
+
+const drywood::kernels::KernelSet drywood::kernels::emulated_amx_kernels = [] {
+  KernelSet set = emulated_avx512_kernels;
+  set.name = "amx";
+  set.matmul = emulated_amx_matmul;
+  return set;
+}();
+
+std::size_t drywood::test::modelled_amx_products() { return AmxModel::products; }

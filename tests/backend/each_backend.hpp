@@ -12,16 +12,21 @@
 namespace drywood::kernels {
 extern const KernelSet emulated_vnni_kernels;
 extern const KernelSet emulated_avx512_kernels;
+extern const KernelSet emulated_amx_kernels;
 }  // namespace drywood::kernels
 
 namespace drywood::test {
 
+std::size_t modelled_amx_products();
+
 /// All that run here or, to save an emulator's time, those that DRYWOOD_TEST_ISA names.
 inline std::vector<const kernels::KernelSet*> tested_kernels() {
+  request_amx();
   std::vector<const kernels::KernelSet*> sets = kernels::runnable_kernels();
 #ifdef DRYWOOD_EMULATED_VNNI
   if (cpu_features().avx2) {
-    sets.insert(sets.end(), {&kernels::emulated_vnni_kernels, &kernels::emulated_avx512_kernels});
+    sets.insert(sets.end(), {&kernels::emulated_vnni_kernels, &kernels::emulated_avx512_kernels,
+                             &kernels::emulated_amx_kernels});
   }
 #endif
   if (const char* only = std::getenv("DRYWOOD_TEST_ISA")) {

@@ -16,9 +16,11 @@ check() {
 if [[ $2 == aarch64 ]]; then
   sets=(neon neon_dot)
   fitting_sets=(neon neon_dot)
+  check neon_i8mm '^drywood::kernels::neon_i8mm_matmul\('
 else
   sets=(avx2 avx_vnni avx512_vnni)
   fitting_sets=(avx2 avx512)
+  check amx '^drywood::kernels::amx_matmul\('
   check dense_avx2 'multiply_dense_avx2|drywood_eigen_avx2::'
   check dense_avx512 'multiply_dense_avx512|drywood_eigen_avx512::'
 fi

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "backend/backends.hpp"
+#include "base/cpu.hpp"
 #include "base/error.hpp"
 #include "base/thread_pool.hpp"
 #include "codec/weights.hpp"
@@ -148,7 +149,14 @@ std::shared_ptr<Backend> make_backend_from(std::span<const kernels::KernelSet* c
 }
 
 Result<std::shared_ptr<Backend>> make_backend(const BackendOptions& options) {
-  return guard([&] { return make_backend_from(kernels::runnable_kernels(), options); });
+  return guard([&] {
+    if (options.isa == "amx" && cpu_features().amx && !request_amx()) {
+      fail(ErrorCode::unsupported,
+           "isa: the system refuses amx. Linux needs version 5.16, and no thread with a signal "
+           "stack below AT_MINSIGSTKSZ. Choose avx512-vnni");
+    }
+    return make_backend_from(kernels::runnable_kernels(), options);
+  });
 }
 
 Result<std::vector<std::string>> available_isas() {

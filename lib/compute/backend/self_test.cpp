@@ -42,17 +42,20 @@ class KnownAnswerTests {
     struct Form {
       WeightFormat format;
       GroupScales scaling;
+      bool superblocks = true;
     };
     std::vector<std::byte> storage;
     std::vector<float> out;
-    for (const auto [format, scaling] : {Form{WeightFormat::int3, GroupScales::nibbles},
-                                         Form{WeightFormat::int4, GroupScales::nibbles},
-                                         Form{WeightFormat::int3, GroupScales::half_groups},
-                                         Form{WeightFormat::int6, GroupScales::half_groups}}) {
+    for (const auto [format, scaling, superblocks] :
+         {Form{WeightFormat::int3, GroupScales::nibbles},
+          Form{WeightFormat::int4, GroupScales::nibbles},
+          Form{WeightFormat::int3, GroupScales::half_groups},
+          Form{WeightFormat::int6, GroupScales::half_groups},
+          Form{WeightFormat::int5, GroupScales::nibbles, false}}) {
       Matrix matrix = random_matrix({.format = format,
                                      .span = 64,
                                      .scaling = scaling,
-                                     .superblocks = true,
+                                     .superblocks = superblocks,
                                      .group_offsets = scaling == GroupScales::half_groups},
                                     storage);
       for (int i = 0; i < 16; ++i) {
@@ -152,7 +155,7 @@ class KnownAnswerTests {
 
   /// The row counts cover the three paths of the matrix product: one row reads two tiles side by
   /// side, three are multiplied straight from the codes by most kernels, and nine go through a
-  /// panel.
+  /// panel or a matrix unit.
   void multiply(const Matrix& matrix, std::vector<float>& out) {
     for (const std::size_t rows : {1, 3, 9}) {
       unwrap(backend_.linear({&matrix, rows, numbers_.data(), append(out, rows * matrix.rows)}));
@@ -192,7 +195,7 @@ std::optional<std::string> run_self_test(Backend& backend) {
            Answer{"norms, RoPE and gates", tests.elementwise(), 0xaa8e257126eb5205U},
            Answer{"int8 attention", tests.attention(KvType::int8), 0xed131476c40abb9fU},
            Answer{"f16 attention", tests.attention(KvType::f16), 0x30140d80efbdadacU},
-           Answer{"products of version 2", tests.linear_of_version_2(), 0x65c5b6064da55eccU},
+           Answer{"products of version 2", tests.linear_of_version_2(), 0xdfbf0dffee22c0afU},
            Answer{"recurrent layers", tests.recurrent_layers(), 0x7c637d8d4359d9d8U},
        }) {
     if (answer.found != answer.expected) {

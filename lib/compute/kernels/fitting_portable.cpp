@@ -67,6 +67,7 @@ struct PortableFitting {
   using Floats = Plain<float>;
   using Ints = Plain<std::int32_t>;
 
+  static Floats divide(Floats a, Floats b) { return a / b; }
   static Floats max(Floats a, Floats b) { return select(a > b, a, b); }
   static Floats min(Floats a, Floats b) { return select(b > a, a, b); }
   static void interleave(Floats a, Floats b, Floats& low, Floats& high) {

@@ -1,7 +1,7 @@
 // The kernels of fitting.hpp, written once over a trait `Isa`, which must be local to its file:
 //
 //   Floats, Ints   xsimd's batches of the machine's width, or what has the same operations
-//   max, min, interleave   as in registers.hpp
+//   divide, max, min and interleave, as in registers.hpp
 //   tile_rows      the rows of a tile that is two vectors wide, and fits the registers
 //   dot_words      adds to each lane the products of its two 16-bit halves
 //   dot_bytes      the same for four bytes. Its first factor has been through `bias_bytes`, which
@@ -192,11 +192,12 @@ class Fitting {
         std::int32_t* units =
             out.units + (strip * out.units_in_row + first / (words ? 2 : 4)) * lanes + lane;
         const std::size_t at = (strip * out.chunks + chunk) * lanes + lane;
-        const Ints sums = words ? round_columns<2>(values, count, limit / peak, units)
-                                : round_columns<4>(values, count, limit / peak, units);
+        const Floats inverse = Isa::divide(limit, peak);
+        const Ints sums = words ? round_columns<2>(values, count, inverse, units)
+                                : round_columns<4>(values, count, inverse, units);
         sums.store_unaligned(out.sums + at);
         // The rotation multiplies lengths by 8.
-        (peak / (8 * limit)).store_unaligned(out.scales + at);
+        Isa::divide(peak, 8 * limit).store_unaligned(out.scales + at);
       }
     }
   }
@@ -296,7 +297,7 @@ class Fitting {
     Floats costs[Count];
     for (std::size_t v = 0; v < Count; ++v) {
       scales[v] = load(search.scales + first + v * width);
-      inverses[v] = 1.0F / scales[v];
+      inverses[v] = Isa::divide(1.0F, scales[v]);
       costs[v] = Floats(0.0F);
     }
     for (std::size_t j = 0; j < codec::group_size; ++j) {

@@ -16,19 +16,20 @@ struct FloatLanes {
   static constexpr std::size_t batches = lanes / width;
 
   struct Floats {
-    Batch at[batches];
+    typename Register::Stored at[batches];
 
+    DRYWOOD_ALWAYS_INLINE Batch operator[](std::size_t i) const { return at[i]; }
     Floats operator+(Floats b) const {
-      return each([&](std::size_t i) { return at[i] + b.at[i]; });
+      return each([&](std::size_t i) { return (*this)[i] + b[i]; });
     }
     Floats operator-(Floats b) const {
-      return each([&](std::size_t i) { return at[i] - b.at[i]; });
+      return each([&](std::size_t i) { return (*this)[i] - b[i]; });
     }
     Floats operator*(Floats b) const {
-      return each([&](std::size_t i) { return at[i] * b.at[i]; });
+      return each([&](std::size_t i) { return (*this)[i] * b[i]; });
     }
     Floats operator/(Floats b) const {
-      return each([&](std::size_t i) { return at[i] / b.at[i]; });
+      return each([&](std::size_t i) { return Register::divide((*this)[i], b[i]); });
     }
   };
 
@@ -52,19 +53,19 @@ struct FloatLanes {
   }
   static void store(float* out, Floats x) {
     unrolled<batches, 1>(
-        [&](std::size_t i, std::size_t) { x.at[i].store_unaligned(out + i * width); });
+        [&](std::size_t i, std::size_t) { x[i].store_unaligned(out + i * width); });
   }
   static Floats fma(Floats a, Floats b, Floats c) {
-    return each([&](std::size_t i) { return Register::fma(a.at[i], b.at[i], c.at[i]); });
+    return each([&](std::size_t i) { return Register::fma(a[i], b[i], c[i]); });
   }
   static Floats abs(Floats x) {
-    return each([&](std::size_t i) { return xsimd::abs(x.at[i]); });
+    return each([&](std::size_t i) { return xsimd::abs(x[i]); });
   }
   static Floats max(Floats a, Floats b) {
-    return each([&](std::size_t i) { return Register::max(a.at[i], b.at[i]); });
+    return each([&](std::size_t i) { return Register::max(a[i], b[i]); });
   }
   static Floats min(Floats a, Floats b) {
-    return each([&](std::size_t i) { return Register::min(a.at[i], b.at[i]); });
+    return each([&](std::size_t i) { return Register::min(a[i], b[i]); });
   }
 
   static float sum(Floats x) {
@@ -75,22 +76,22 @@ struct FloatLanes {
   }
 
   static Floats zero_where_below(Floats x, Floats tested, float limit) {
-    return each([&](std::size_t i) {
-      return xsimd::select(tested.at[i] < Batch(limit), Batch(0.0F), x.at[i]);
-    });
+    return each(
+        [&](std::size_t i) { return xsimd::select(tested[i] < Batch(limit), Batch(0.0F), x[i]); });
   }
   static Floats keep_first(Floats x, std::size_t count) {
-    static constexpr std::int32_t masks[2 * lanes] = {-1, -1, -1, -1, -1, -1, -1, -1,
-                                                      -1, -1, -1, -1, -1, -1, -1, -1};
-    const std::int32_t* mask = masks + (lanes - lesser(count, lanes));
+    static constexpr std::uint32_t masks[2 * lanes] = {~0U, ~0U, ~0U, ~0U, ~0U, ~0U, ~0U, ~0U,
+                                                       ~0U, ~0U, ~0U, ~0U, ~0U, ~0U, ~0U, ~0U};
+    const std::uint32_t* mask = masks + (lanes - lesser(count, lanes));
     return each([&](std::size_t i) {
-      return x.at[i] & std::bit_cast<Batch>(Bits::load_unaligned(mask + i * width));
+      return x[i] & std::bit_cast<Batch>(Bits::load_unaligned(mask + i * width));
     });
   }
+  /// Compilers make a shift of the product. On Arm, xsimd's own shift is too long to be inlined.
   static Floats times_power_of_two(Floats x, Floats shifted) {
     return each([&](std::size_t i) {
-      return std::bit_cast<Batch>(std::bit_cast<Bits>(x.at[i]) +
-                                  (std::bit_cast<Bits>(shifted.at[i]) << 23));
+      return std::bit_cast<Batch>(std::bit_cast<Bits>(x[i]) +
+                                  std::bit_cast<Bits>(shifted[i]) * (1U << 23));
     });
   }
   static Floats hadamard(Floats x) {
@@ -98,21 +99,21 @@ struct FloatLanes {
   }
 
  private:
-  using Bits = xsimd::batch<std::int32_t, typename Batch::arch_type>;
+  using Bits = xsimd::batch<std::uint32_t, typename Batch::arch_type>;
 
   /// Combines the upper half of the lanes with the lower, until one is left.
   template <std::size_t Half = lanes / 2, class Combine>
   DRYWOOD_ALWAYS_INLINE static float fold(Floats x, Combine combine) {
     if constexpr (Half >= width) {
       unrolled<Half / width, 1>(
-          [&](std::size_t i, std::size_t) { x.at[i] = combine(x.at[i], x.at[i + Half / width]); });
+          [&](std::size_t i, std::size_t) { x.at[i] = combine(x[i], x[i + Half / width]); });
     } else {
-      x.at[0] = combine(x.at[0], Register::template partners<Half>(x.at[0]));
+      x.at[0] = combine(x[0], Register::template partners<Half>(x[0]));
     }
     if constexpr (Half > 1) {
       return fold<Half / 2>(x, combine);
     } else {
-      return x.at[0].get(0);
+      return x[0].get(0);
     }
   }
 
@@ -120,9 +121,8 @@ struct FloatLanes {
   DRYWOOD_ALWAYS_INLINE static Floats butterflies(Floats x) {
     if constexpr (Distance >= width) {
       constexpr std::size_t step = Distance / width;
-      return each([&](std::size_t i) {
-        return (i & step) == 0 ? x.at[i] + x.at[i ^ step] : x.at[i ^ step] - x.at[i];
-      });
+      return each(
+          [&](std::size_t i) { return (i & step) == 0 ? x[i] + x[i ^ step] : x[i ^ step] - x[i]; });
     } else {
       // Multiplying by 1 or -1 is exact, so each of these rounds as the sum or difference does.
       static constexpr auto signs = [] {
@@ -133,8 +133,8 @@ struct FloatLanes {
         return all;
       }();
       return each([&](std::size_t i) {
-        return Register::fma(x.at[i], Batch::load_unaligned(signs.at),
-                             Register::template partners<Distance>(x.at[i]));
+        return Register::fma(x[i], Batch::load_unaligned(signs.at),
+                             Register::template partners<Distance>(x[i]));
       });
     }
   }

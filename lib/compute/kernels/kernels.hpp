@@ -165,6 +165,10 @@ extern const KernelSet avx512_vnni_kernels;
 extern const KernelSet neon_kernels;
 extern const KernelSet neon_dot_kernels;
 
+// The sets "amx" and "neon-i8mm" are "avx512-vnni" and "neon-dot" with these as their `matmul`.
+void amx_matmul(const MatmulTask& task, const MatmulTask* other);
+void neon_i8mm_matmul(const MatmulTask& task, const MatmulTask* other);
+
 /// The sets that this build has and this CPU runs, fastest first.
 std::vector<const KernelSet*> runnable_kernels();
 

@@ -1,7 +1,8 @@
 // A vector register of each instruction set, as an xsimd batch, with the few operations that xsimd
-// does not give alike in all its versions:
+// does not give exactly, or not alike in all its versions:
 //
 //   fma          rounds once; xsimd 8 rounds twice with AVX-512
+//   divide       rounds once; on Arm xsimd multiplies by an estimate of the inverse
 //   max, min     give `b` if `a` is NaN
 //   partners<D>  lane i gets lane i ^ D
 //   interleave   alternates the lanes of `a` and `b`, of which `low` gets the first half
@@ -15,8 +16,10 @@ namespace {
 #if XSIMD_WITH_AVX2
 struct Avx2Register {
   using Batch = xsimd::batch<float, xsimd::avx2>;
+  using Stored = Batch;
 
   static Batch fma(Batch a, Batch b, Batch c) { return _mm256_fmadd_ps(a, b, c); }
+  static Batch divide(Batch a, Batch b) { return a / b; }
   static Batch max(Batch a, Batch b) { return _mm256_max_ps(a, b); }
   static Batch min(Batch a, Batch b) { return _mm256_min_ps(a, b); }
   template <std::size_t Distance>
@@ -34,8 +37,10 @@ struct Avx2Register {
 #if XSIMD_WITH_AVX512F
 struct Avx512Register {
   using Batch = xsimd::batch<float, xsimd::avx512f>;
+  using Stored = Batch;
 
   static Batch fma(Batch a, Batch b, Batch c) { return _mm512_fmadd_ps(a, b, c); }
+  static Batch divide(Batch a, Batch b) { return a / b; }
   static Batch max(Batch a, Batch b) { return _mm512_max_ps(a, b); }
   static Batch min(Batch a, Batch b) { return _mm512_min_ps(a, b); }
   template <std::size_t Distance>
@@ -55,8 +60,10 @@ struct Avx512Register {
 #if XSIMD_WITH_NEON64
 struct NeonRegister {
   using Batch = xsimd::batch<float, xsimd::neon64>;
+  using Stored = float32x4_t;  ///< GCC 12 moves an array of batches through memory.
 
   static Batch fma(Batch a, Batch b, Batch c) { return vfmaq_f32(c, a, b); }
+  static Batch divide(Batch a, Batch b) { return vdivq_f32(a, b); }
   static Batch max(Batch a, Batch b) { return vmaxnmq_f32(a, b); }
   static Batch min(Batch a, Batch b) { return vminnmq_f32(a, b); }
   template <std::size_t Distance>

@@ -31,6 +31,8 @@ CpuFeatures probe_cpu() noexcept {
   // F, DQ, BW and VL, and then VNNI.
   features.avx512_vnni =
       has(saved, 5, 6, 7) && has(extended.ebx, 16, 17, 30, 31) && has(extended.ecx, 11);
+  // The tiles' configuration and data, and then AMX-TILE and AMX-INT8.
+  features.amx = features.avx512_vnni && has(saved, 17, 18) && has(extended.edx, 24, 25);
   features.avx_vnni = extended.eax >= 1 && has(cpuid(7, 1).eax, 4);
   features.l2_bytes = std::size_t{cpuid(0x80000006).ecx >> 16} << 10;
   return features;
@@ -67,7 +69,12 @@ std::uint64_t exchange_float_control(std::uint64_t wanted) noexcept {
 
 }  // namespace
 
-CpuFeatures cpu_features() noexcept { return {.dot_product = os::has_arm_dot_product()}; }
+CpuFeatures cpu_features() noexcept {
+  // On macOS each answer is a system call.
+  static const CpuFeatures features{.dot_product = os::has_arm_dot_product(),
+                                    .i8mm = os::has_arm_dot_product() && os::has_arm_i8mm()};
+  return features;
+}
 
 // `yield` takes no time on a core with one thread, so a counted spin would end too soon.
 void cpu_relax() noexcept { instruction_barrier(); }
@@ -91,5 +98,12 @@ FloatMode::FloatMode() noexcept : saved_(static_cast<std::uint64_t>(std::fegetro
 FloatMode::~FloatMode() { std::fesetround(static_cast<int>(saved_)); }
 
 #endif
+
+bool may_use_amx() noexcept { return cpu_features().amx && os::has_amx_permission(); }
+
+bool request_amx() noexcept {
+  if (cpu_features().amx) os::request_amx_permission();
+  return may_use_amx();
+}
 
 }  // namespace drywood

@@ -11,6 +11,7 @@
 #if defined(__linux__)
 #include <sched.h>
 #include <sys/auxv.h>
+#include <sys/syscall.h>
 #elif defined(__APPLE__)
 #include <pthread/qos.h>
 #include <sys/sysctl.h>
@@ -108,20 +109,57 @@ int move_to_other_core() noexcept {
 #endif
 }
 
+#ifdef __APPLE__
+[[maybe_unused]] static bool has_feature(const char* name) noexcept {
+  int present = 0;
+  std::size_t size = sizeof present;
+  return sysctlbyname(name, &present, &size, nullptr, 0) == 0 && present != 0;
+}
+#endif
+
 bool has_arm_dot_product() noexcept {
 #if defined(__ARM_FEATURE_DOTPROD)
   return true;
 #elif defined(__aarch64__) && defined(__linux__)
   return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
 #elif defined(__APPLE__)
-  int present = 0;
-  std::size_t size = sizeof present;
-  return sysctlbyname("hw.optional.arm.FEAT_DotProd", &present, &size, nullptr, 0) == 0 &&
-         present != 0;
+  return has_feature("hw.optional.arm.FEAT_DotProd");
 #else
   return false;
 #endif
 }
+
+bool has_arm_i8mm() noexcept {
+#if defined(__aarch64__) && defined(__linux__)
+  return (getauxval(AT_HWCAP2) >> 13 & 1) != 0;  // HWCAP2_I8MM, which older headers lack.
+#elif defined(__APPLE__)
+  return has_feature("hw.optional.arm.FEAT_I8MM");
+#else
+  return false;
+#endif
+}
+
+#if defined(__x86_64__) && defined(__linux__)
+
+// ARCH_GET_XCOMP_PERM, ARCH_REQ_XCOMP_PERM and XFEATURE_XTILEDATA, which older headers lack.
+constexpr long get_permissions = 0x1022;
+constexpr long request_permission = 0x1023;
+constexpr long tile_data = 18;
+
+bool has_amx_permission() noexcept {
+  std::uint64_t permitted = 0;
+  return syscall(SYS_arch_prctl, get_permissions, &permitted) == 0 &&
+         (permitted >> tile_data & 1) != 0;
+}
+
+void request_amx_permission() noexcept { syscall(SYS_arch_prctl, request_permission, tile_data); }
+
+#else
+
+bool has_amx_permission() noexcept { return false; }
+void request_amx_permission() noexcept {}
+
+#endif
 
 std::optional<std::tm> local_time(std::time_t time) noexcept {
   std::tm local{};

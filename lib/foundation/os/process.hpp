@@ -44,6 +44,12 @@ int move_to_other_core() noexcept;
 
 /// Whether this is an Arm CPU with dot products of bytes, which only the system can tell.
 bool has_arm_dot_product() noexcept;
+/// The same for its matrix multiply of bytes.
+bool has_arm_i8mm() noexcept;
+/// Whether the system lets this process use the AMX tiles of a CPU that has them.
+bool has_amx_permission() noexcept;
+/// Linux refuses if it is older than 5.16, or a thread has a signal stack too small for the tiles.
+void request_amx_permission() noexcept;
 
 std::optional<std::tm> local_time(std::time_t time) noexcept;
 

@@ -71,6 +71,15 @@ bool has_arm_dot_product() noexcept {
   return IsProcessorFeaturePresent(feature) != 0;
 }
 
+bool has_arm_i8mm() noexcept {
+  constexpr DWORD feature = 66;  // PF_ARM_V82_I8MM_INSTRUCTIONS_AVAILABLE.
+  return IsProcessorFeaturePresent(feature) != 0;
+}
+
+// Windows makes room for the tiles when a thread first uses them.
+bool has_amx_permission() noexcept { return true; }
+void request_amx_permission() noexcept {}
+
 std::optional<std::tm> local_time(std::time_t time) noexcept {
   std::tm local{};
   if (localtime_s(&local, &time) != 0) return std::nullopt;

@@ -1,4 +1,5 @@
 // The commands and their arguments, and `main`.
+#include "base/cpu.hpp"
 #include "cli/interrupt.hpp"
 #include "cli/mapped_files.hpp"
 #include "cli/shared_flags.hpp"
@@ -170,6 +171,7 @@ void declare_commands(CLI::App& program, Options& options) {
 }  // namespace drywood::cli
 
 int main(int argc, char** argv) {
+  drywood::request_amx();  // The library leaves this to the owner of the process.
   namespace cli = drywood::cli;
   const auto report = [](const char* cause, int status) {
     cli::exit_if_mapped_file_changed();  // That would be the true cause.

@@ -23,6 +23,14 @@ struct Loops {
   std::size_t products;                 ///< Multiply-adds in a step.
 };
 
+// Each is in a file that is built for its instructions.
+extern const Loops amx_loops;
+extern const Loops avx512_vnni_loops;
+extern const Loops avx_vnni_loops;
+extern const Loops avx2_loops;
+extern const Loops neon_i8mm_loops;
+extern const Loops neon_dot_loops;
+
 Loops widest_loops();
 
 }  // namespace drywood::limits

@@ -1,0 +1,17 @@
+#include <arm_neon.h>
+
+#include "limits/loop_bodies.hpp"
+
+namespace drywood::limits {
+namespace {
+
+void multiply(std::size_t steps) {
+  run_chains<int32x4_t, int8x16_t>(steps,
+                                   [](int32x4_t& sum, int8x16_t x) { sum = vdotq_s32(sum, x, x); });
+}
+
+}  // namespace
+
+constinit const Loops neon_dot_loops{"NEON dot product", read, multiply, chains * 16};
+
+}  // namespace drywood::limits
