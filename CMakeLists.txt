@@ -14,10 +14,15 @@ option(DRYWOOD_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 option(DRYWOOD_WERROR "Treat warnings as errors" OFF)
 option(DRYWOOD_INSTALL "Add rules to install drywood" ${PROJECT_IS_TOP_LEVEL})
 
-if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang|IntelLLVM"
-   OR CMAKE_CXX_COMPILER_FRONTEND_VARIANT STREQUAL "MSVC")
-  message(FATAL_ERROR "drywood's kernels use GCC's vector extensions and options. Build it with "
-                      "g++ or clang++ (on Windows also MinGW), not with cl or clang-cl")
+if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang|IntelLLVM|MSVC")
+  message(FATAL_ERROR "drywood does not know the options that make ${CMAKE_CXX_COMPILER_ID} round "
+                      "exactly. Build it with g++, clang++, clang-cl or cl")
+elseif(CMAKE_CXX_COMPILER_ID STREQUAL "MSVC" AND MSVC_VERSION LESS 1930)
+  message(FATAL_ERROR "This cl fuses multiplies with adds even under /fp:precise, which would "
+                      "change drywood's results. Use Visual Studio 2022 or newer")
+endif()
+if(WIN32 AND NOT MSVC AND DRYWOOD_BUILD_TOOLS)
+  enable_language(RC)
 endif()
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

@@ -23,7 +23,7 @@ for group in "$@"; do
         redis-server nginx-light iproute2 locales file dpkg-dev)
       ;;
     emulate) packages+=(g++-aarch64-linux-gnu qemu-user) ;;
-    windows) packages+=(g++-mingw-w64-x86-64-posix lld wine wine64) ;;
+    windows) packages+=(g++-mingw-w64-x86-64-posix lld wine wine64 python3 redis-server) ;;
     browser) packages+=(chromium python3-venv) ;;
     mono) packages+=(mono-mcs mono-runtime python3-venv git) ;;
     lint) packages+=(clang-format clang-tidy doxygen shellcheck python3-venv git) ;;

@@ -1,6 +1,7 @@
 # Settings that all of the project's own targets share.
+include(${CMAKE_CURRENT_LIST_DIR}/options.cmake)
 
-if(PROJECT_IS_TOP_LEVEL AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
+if(PROJECT_IS_TOP_LEVEL AND NOT MSVC AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
   find_program(DRYWOOD_CCACHE ccache)
   if(DRYWOOD_CCACHE)
     set(CMAKE_CXX_COMPILER_LAUNCHER ${DRYWOOD_CCACHE})
@@ -9,9 +10,21 @@ endif()
 
 function(drywood_target_defaults target)
   target_compile_features(${target} PUBLIC cxx_std_20)
+  if(WIN32)
+    # The headers of libcurl, OpenSSL and cpp-httplib bring in windows.h.
+    target_compile_definitions(${target} PRIVATE NOMINMAX WIN32_LEAN_AND_MEAN NOGDI)
+  endif()
+  if(MSVC)
+    drywood_msvc_defaults(${target})
+    return()
+  endif()
   # Exact results need every rounding to happen where the source says, whatever flags a host adds.
   target_compile_options(${target} PRIVATE -fno-fast-math -ffp-contract=off -fno-math-errno
                          -Wall -Wextra -Wpedantic -Wshadow $<$<BOOL:${DRYWOOD_WERROR}>:-Werror>)
+  # What cl lacks. tests/check_dialect.sh finds the extensions that clang has no warning for.
+  if(CMAKE_CXX_COMPILER_ID MATCHES "Clang")
+    target_compile_options(${target} PRIVATE -Wgnu -Wvla -Wc99-designator -Woverlength-strings)
+  endif()
   if(MINGW)
     # Templates need more sections than the plain format counts. GCC does not align the stack for
     # 32-byte vectors there, yet moves them as if it did (its bug 54412).
@@ -33,7 +46,9 @@ function(drywood_archive_defaults target)
   if(NOT DEFINED CMAKE_UNITY_BUILD)
     set_target_properties(${target} PROPERTIES UNITY_BUILD ON)
   endif()
-  target_compile_options(${target} PRIVATE -fexceptions -frtti)
+  if(NOT MSVC)
+    target_compile_options(${target} PRIVATE -fexceptions -frtti)
+  endif()
   # A plugin that holds one of these symbols can never be unloaded.
   target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)
 endfunction()
@@ -64,8 +79,9 @@ endfunction()
 # Adds one file that is compiled alone, with the options that follow its name.
 function(drywood_source_with_options file)
   target_sources(drywood PRIVATE ${file})
+  drywood_translate_options(options ${ARGN})
   set_source_files_properties(${file} TARGET_DIRECTORY drywood PROPERTIES
-                              COMPILE_OPTIONS "${ARGN}" SKIP_UNITY_BUILD_INCLUSION ON)
+                              COMPILE_OPTIONS "${options}" SKIP_UNITY_BUILD_INCLUSION ON)
 endfunction()
 
 # Makes the current lib/ folder's files an archive of their own, drywood::FOLDER.
@@ -96,7 +112,7 @@ function(drywood_tool_defaults target)
   endif()
   set_target_properties(${target} PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
   # The hot loops are in the library, so more optimisation here only slows the build.
-  target_compile_options(${target} PRIVATE $<$<CONFIG:Release,RelWithDebInfo>:-O1>)
+  drywood_compile_options(${target} $<$<CONFIG:Release,RelWithDebInfo>:-O1>)
   target_link_libraries(${target} PUBLIC drywood drywood_internals Threads::Threads)
 endfunction()
 

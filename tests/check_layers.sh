@@ -2,7 +2,7 @@
 # A folder of lib/ may include only itself, lower levels and the public headers. The public headers
 # may include only each other and the standard library, and examples/ nothing of lib/.
 # Of the core archive's folders, net/ and frontend/ may include only os, base, format and request.
-# In that archive, only the folder os includes the system's headers.
+# Only the folder os includes the system's headers.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -58,8 +58,8 @@ while read -r file header; do
   fi
 done < <(grep -roE --include='*.[ch]pp' '^#include ["<][^">]+[">]' include lib examples |
   sed 's/:#include//')
-if grep -rE --exclude-dir={os,redis,server,cli,limits} \
-  '^#include <(sys/.*|unistd|fcntl|dirent|sched|pthread|windows)\.h>' lib >&2; then
+if grep -rE --exclude-dir=os \
+  '^#include <(sys/.*|netinet/.*|arpa/.*|netdb|poll|unistd|fcntl|dirent|sched|pthread|win.*)\.h>' lib >&2; then
   complain lib "the calls behind the headers above belong in lib/foundation/os"
 fi
 exit "$status"

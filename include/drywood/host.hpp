@@ -31,8 +31,9 @@ struct Progress {
 /// Called on the thread that started the work. Return false to cancel it.
 using ProgressCallback = std::function<bool(const Progress&)>;
 
-/// What a thread count of 0 stands for: the CPUs that the calling thread may run on, or the CPU
-/// quota of the process's control group, rounded, if that is less. At least 1.
+/// What a thread count of 0 stands for: one for each physical performance core that the calling
+/// thread may run on, and for efficiency cores only where those are few. It is no more than the CPU
+/// quota of the process's control group, rounded, and at least 1.
 std::size_t default_threads() noexcept;
 
 /// Runs the library's parallel work on the host's threads. Results never depend on how.

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <random>
 
+#include "base/compiler.hpp"
 #include "base/cpu.hpp"
 #include "base/exact_math.hpp"
 #include "codec/constants.hpp"
@@ -13,18 +14,19 @@
 namespace drywood::tune {
 namespace {
 
-#ifdef __x86_64__
+#ifdef DRYWOOD_X86_64
 
 // Only code that is inlined into these two functions is compiled for their instruction sets, so the
 // linker cannot pick such a copy of a function for use on other CPUs.
 template <class Loops>
-[[gnu::target("avx2"), gnu::flatten]] auto on_avx2(const Loops& loops) {
+DRYWOOD_TARGET("avx2")
+DRYWOOD_FLATTEN auto on_avx2(const Loops& loops) {
   return loops();
 }
 
 template <class Loops>
-[[gnu::target("avx512f,avx512dq,avx512bw,avx512vl"), gnu::flatten]] auto on_avx512(
-    const Loops& loops) {
+DRYWOOD_TARGET("avx512f,avx512dq,avx512bw,avx512vl")
+DRYWOOD_FLATTEN auto on_avx512(const Loops& loops) {
   return loops();
 }
 
@@ -46,7 +48,7 @@ auto on_widest_vectors(const Loops& loops) {
 
 /// The kernels' exp, in a form that compilers vectorise. Its tighter clamp keeps the products of
 /// probabilities and gradients clear of subnormals, which are slow.
-[[gnu::always_inline]] inline float vector_exp(float x) {
+DRYWOOD_ALWAYS_INLINE inline float vector_exp(float x) {
   constexpr float limit = 30;
   x = x < -limit ? -limit : x;
   x = x > limit ? limit : x;
@@ -59,7 +61,7 @@ auto on_widest_vectors(const Loops& loops) {
                               (std::bit_cast<std::uint32_t>(shifted) << 23));
 }
 
-[[gnu::always_inline]] inline float sigmoid(float x) { return 1 / (1 + vector_exp(-x)); }
+DRYWOOD_ALWAYS_INLINE inline float sigmoid(float x) { return 1 / (1 + vector_exp(-x)); }
 
 /// An activation is height * gating, and `up` becomes the factor on that.
 struct Point {
@@ -69,13 +71,13 @@ struct Point {
 };
 
 struct PlainFactor {
-  [[gnu::always_inline]] static float factor(float up) { return up; }
-  [[gnu::always_inline]] static float factor_slope(float /*up*/) { return 1; }
+  DRYWOOD_ALWAYS_INLINE static float factor(float up) { return up; }
+  DRYWOOD_ALWAYS_INLINE static float factor_slope(float /*up*/) { return 1; }
 };
 
 /// x * sigmoid(x * (linear + cubic * x^2)).
 struct Swish : PlainFactor {
-  [[gnu::always_inline]] Point at(float x) const {
+  DRYWOOD_ALWAYS_INLINE Point at(float x) const {
     const float s = sigmoid(x * (linear + cubic * x * x));
     return {x, s, s + x * s * (1 - s) * (linear + 3 * cubic * x * x)};
   }
@@ -87,32 +89,30 @@ struct Swish : PlainFactor {
 struct ClampedSwish {
   static constexpr float limit = codec::clamped_silu_limit;
 
-  [[gnu::always_inline]] static Point at(float x) {
+  DRYWOOD_ALWAYS_INLINE static Point at(float x) {
     const Point point = Swish{{}, codec::clamped_silu_slope, 0}.at(x < limit ? x : limit);
     return {point.height, point.gating, x < limit ? point.slope : 0};
   }
-  [[gnu::always_inline]] static float factor(float up) {
+  DRYWOOD_ALWAYS_INLINE static float factor(float up) {
     const float below = up < limit ? up : limit;
     return (below > -limit ? below : -limit) + 1;
   }
-  [[gnu::always_inline]] static float factor_slope(float up) {
-    return std::abs(up) < limit ? 1 : 0;
-  }
+  DRYWOOD_ALWAYS_INLINE static float factor_slope(float up) { return std::abs(up) < limit ? 1 : 0; }
 };
 
 struct Logistic : PlainFactor {
-  [[gnu::always_inline]] static Point at(float x) {
+  DRYWOOD_ALWAYS_INLINE static Point at(float x) {
     const float s = sigmoid(x);
     return {1, s, s * (1 - s)};
   }
 };
 
 struct Line : PlainFactor {
-  [[gnu::always_inline]] static Point at(float x) { return {x, 1, 1}; }
+  DRYWOOD_ALWAYS_INLINE static Point at(float x) { return {x, 1, 1}; }
 };
 
 template <class Curve>
-[[gnu::always_inline]] inline float value_at(const Curve& curve, float x) {
+DRYWOOD_ALWAYS_INLINE inline float value_at(const Curve& curve, float x) {
   const Point point = curve.at(x);
   return point.height * point.gating;
 }
@@ -134,8 +134,8 @@ void with_curve(Activation activation, const Loops& loops) {
 /// Folds `term(i)` for each i below `size` into `start`, in an order that no vector width changes:
 /// into 16 partial results, whose upper half then joins the lower, four times.
 template <class Term, class Combine>
-[[gnu::always_inline]] inline float fold(std::size_t size, float start, const Term& term,
-                                         const Combine& combine) {
+DRYWOOD_ALWAYS_INLINE inline float fold(std::size_t size, float start, const Term& term,
+                                        const Combine& combine) {
   constexpr std::size_t lanes = codec::lanes;
   float parts[lanes];
   for (float& part : parts) part = start;
@@ -152,24 +152,23 @@ template <class Term, class Combine>
 }
 
 template <class Term>
-[[gnu::always_inline]] inline float sum_of(std::size_t size, const Term& term) {
+DRYWOOD_ALWAYS_INLINE inline float sum_of(std::size_t size, const Term& term) {
   return fold(size, 0, term, [](float a, float b) { return a + b; });
 }
 
-[[gnu::always_inline]] inline float inner_product(const float* a, const float* b,
-                                                  std::size_t size) {
+DRYWOOD_ALWAYS_INLINE inline float inner_product(const float* a, const float* b, std::size_t size) {
   return sum_of(size, [=](std::size_t i) { return a[i] * b[i]; });
 }
 
-[[gnu::always_inline]] inline float largest_of(const float* values, std::size_t size) {
+DRYWOOD_ALWAYS_INLINE inline float largest_of(const float* values, std::size_t size) {
   return fold(
       size, values[0], [=](std::size_t i) { return values[i]; },
       [](float a, float b) { return b > a ? b : a; });
 }
 
 /// Sets out = exp(values - shift), and returns the sum of `out`.
-[[gnu::always_inline]] inline float exponentiate(const float* values, float shift, std::size_t size,
-                                                 float* out) {
+DRYWOOD_ALWAYS_INLINE inline float exponentiate(const float* values, float shift, std::size_t size,
+                                                float* out) {
 #pragma omp simd
   for (std::size_t i = 0; i < size; ++i) out[i] = vector_exp(values[i] - shift);
   return sum_of(size, [=](std::size_t i) { return out[i]; });
@@ -253,7 +252,7 @@ void activate_backward(Activation activation, const float* gate, const float* up
                        float* d_out, float* d_up) noexcept {
   with_curve(activation, [=](auto curve) {
     // As a function, this keeps its `Point` in registers, which the body of a simd loop would not.
-    const auto step = [=](std::size_t i, bool gated) __attribute__((always_inline)) {
+    const auto step = [=](std::size_t i, bool gated) DRYWOOD_INLINE_LAMBDA {
       const Point point = curve.at(gate[i]);
       const float d = d_out[i];
       if (gated) d_up[i] = d * point.height * point.gating * curve.factor_slope(up[i]);

@@ -28,6 +28,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 class CommandTest(unittest.TestCase):
     def setUp(self) -> None:
+        self.launcher = [DRYWOOD]
         self.home = Path(tempfile.mkdtemp(prefix="drywood-cli-")).resolve()
         self.addCleanup(shutil.rmtree, self.home)
         kept = ("PATH", "LD_LIBRARY_PATH", "SAN_OPTIONS")
@@ -38,7 +39,10 @@ class CommandTest(unittest.TestCase):
     def start(self, *arguments: Argument, **options: Any) -> "subprocess.Popen[bytes]":
         streams: dict[str, Any] = {name: subprocess.PIPE for name in ("stdin", "stdout", "stderr")}
         process = subprocess.Popen(
-            [DRYWOOD, *map(str, arguments)], env=self.env, cwd=self.home, **(streams | options)
+            [*self.launcher, *map(str, arguments)],
+            env=self.env,
+            cwd=self.home,
+            **(streams | options),
         )
         self.addCleanup(process.__exit__, None, None, None)
         self.addCleanup(process.kill)

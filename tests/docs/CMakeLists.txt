@@ -10,7 +10,7 @@ drywood_target_defaults(drywood_manual)
 target_link_libraries(drywood_manual PRIVATE drywood::drywood)
 target_include_directories(drywood_manual PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 # A block may declare a name of given.hpp anew, and leave its result unused.
-target_compile_options(drywood_manual PRIVATE -O0 -Wno-shadow -Wno-unused-variable
+drywood_compile_options(drywood_manual -O0 -Wno-shadow -Wno-unused-variable
                        -Wno-unused-but-set-variable)
 # Keeps the generated file from clang-tidy.
 set_target_properties(drywood_manual PROPERTIES EXPORT_COMPILE_COMMANDS OFF UNITY_BUILD OFF)

@@ -1,7 +1,7 @@
 # Whether the library is a good guest in its host's process.
 add_library(drywood_tour STATIC tour.cpp)
 drywood_archive_defaults(drywood_tour)
-target_compile_options(drywood_tour PRIVATE -O0)
+drywood_compile_options(drywood_tour -O0)
 target_include_directories(drywood_tour PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(drywood_tour PRIVATE drywood)
 
@@ -70,7 +70,7 @@ add_test(NAME host_neighbours COMMAND neighbours ${files})
 
 foreach(program plugin_host neighbours)
   drywood_target_defaults(${program})
-  target_compile_options(${program} PRIVATE -O0)
+  drywood_compile_options(${program} -O0)
 endforeach()
 add_test(NAME host_tiny_model COMMAND make_tiny_model ${files}/tiny)
 add_test(NAME host_tiny_gguf COMMAND make_tiny_gguf ${files})

@@ -2,7 +2,7 @@ find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 
 add_executable(http_driver driver.cpp)
 drywood_target_defaults(http_driver)
-target_compile_options(http_driver PRIVATE -O0)
+drywood_compile_options(http_driver -O0)
 target_link_libraries(http_driver PRIVATE drywood::http drywood_internals)
 
 foreach(name openai connection resume llama_server)

@@ -6,5 +6,5 @@ endif()
 
 add_executable(probe probe.cpp)
 drywood_target_defaults(probe)
-target_compile_options(probe PRIVATE -O0)
+drywood_compile_options(probe -O0)
 target_link_libraries(probe PRIVATE drywood)

@@ -3,7 +3,7 @@ find_package(Threads REQUIRED)
 
 add_executable(redis_driver driver.cpp)
 drywood_target_defaults(redis_driver)
-target_compile_options(redis_driver PRIVATE -O0)
+drywood_compile_options(redis_driver -O0)
 target_link_libraries(redis_driver PRIVATE drywood::redis Threads::Threads)
 
 foreach(name server faults failover cluster)

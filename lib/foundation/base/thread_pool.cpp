@@ -11,6 +11,7 @@
 #include "base/error.hpp"
 #include "base/fork.hpp"
 #include "base/memory.hpp"
+#include "os/cores.hpp"
 #include "os/process.hpp"
 
 namespace drywood {
@@ -129,8 +130,10 @@ std::thread start_thread(std::function<void()> body) {
 }
 
 std::size_t default_threads() noexcept {
-  const std::size_t cpus = std::min(os::allowed_cpus(), max_threads);
   const FloatMode mode;
+  const auto cores = guard([] { return os::useful_cores(os::core_speeds()); });
+  const std::size_t cpus =
+      std::min(cores && *cores != 0 ? *cores : os::allowed_cpus(), max_threads);
   const auto quota = guard([] { return os::cpu_quota(); });
   if (!quota || !*quota) return cpus;
   // Threads beyond the quota use it up early, and then all are stopped until the next period.

@@ -17,6 +17,7 @@
 #include <memory>
 
 #include "os/file.hpp"
+#include "os/posix.hpp"
 #include "os/process.hpp"
 
 namespace drywood::os {
@@ -25,22 +26,10 @@ namespace {
 /// macOS refuses to move 2 GiB or more at once.
 constexpr std::size_t most_at_once = std::size_t{1} << 30;
 
-std::error_code error_if(bool failed) noexcept {
-  return failed ? std::error_code(errno, std::generic_category()) : std::error_code();
-}
-
-int descriptor(std::intptr_t handle) noexcept { return static_cast<int>(handle); }
-
 FileStatus summary_of(const struct stat& status) noexcept {
-#ifdef __APPLE__
-  const timespec written = status.st_mtimespec;
-#else
-  const timespec written = status.st_mtim;
-#endif
   return {.regular = S_ISREG(status.st_mode),
           .size = static_cast<std::uint64_t>(status.st_size),
-          .written = static_cast<std::uint64_t>(written.tv_sec) * 1'000'000'000 +
-                     static_cast<std::uint64_t>(written.tv_nsec)};
+          .written = nanoseconds_written(status)};
 }
 
 // If a file has an ACL, the group bits of its mode are only the ACL's mask. Copying the mode

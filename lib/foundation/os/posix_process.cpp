@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <string>
 #include <thread>
 
 #if defined(__linux__)
@@ -17,6 +18,7 @@
 #include <sys/sysctl.h>
 #endif
 
+#include "os/cores.hpp"
 #include "os/file.hpp"
 #include "os/process.hpp"
 
@@ -82,6 +84,45 @@ std::size_t allowed_cpus() noexcept {
   }
 #endif
   return std::max(1U, std::thread::hardware_concurrency());
+}
+
+std::vector<unsigned> core_speeds() {
+#if defined(__linux__)
+  cpu_set_t set;
+  if (sched_getaffinity(0, sizeof set, &set) != 0) return {};
+  std::vector<std::size_t> allowed;
+  for (std::size_t cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (CPU_ISSET(cpu, &set)) allowed.push_back(cpu);
+  }
+  return linux_core_speeds(allowed);
+#elif defined(__APPLE__)
+  const auto read = [](const std::string& name, auto& value) {
+    std::size_t size = sizeof value;
+    return sysctlbyname(name.c_str(), &value, &size, nullptr, 0) == 0;
+  };
+  std::vector<unsigned> speeds;
+  unsigned cores = 0;
+  for (std::string level = "hw.perflevel0"; read(level + ".physicalcpu", cores); ++level.back()) {
+    std::array<char, 64> name{};
+    const bool slow = read(level + ".name", name) && std::string_view(name.data()) == "Efficiency";
+    speeds.insert(speeds.end(), cores, slow ? full_core_speed / 3 : full_core_speed);
+  }
+  if (speeds.empty() && read("hw.physicalcpu", cores)) speeds.assign(cores, full_core_speed);
+  return speeds;
+#else
+  return {};
+#endif
+}
+
+void keep_to_cpu([[maybe_unused]] std::size_t index) noexcept {
+#ifdef __linux__
+  cpu_set_t set;
+  if (sched_getaffinity(0, sizeof set, &set) != 0) return;
+  for (std::size_t cpu = 0, seen = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (CPU_ISSET(cpu, &set) && seen++ != index) CPU_CLR(cpu, &set);
+  }
+  sched_setaffinity(0, sizeof set, &set);
+#endif
 }
 
 void lower_thread_priority() noexcept {

@@ -35,6 +35,9 @@ std::size_t allowed_cpus() noexcept;
 /// limit. `root` holds `proc` and `sys`.
 std::optional<double> cpu_quota(const std::filesystem::path& root = "/");
 
+/// Binds the calling thread to one of its allowed CPUs, counted from 0, where the system needs that
+/// to spread threads quickly.
+void keep_to_cpu(std::size_t index) noexcept;
 /// Lets threads of ordinary priority go before the calling one. It still gets some time, because it
 /// may hold a lock that they want.
 void lower_thread_priority() noexcept;

@@ -15,23 +15,8 @@ namespace drywood::os {
 namespace {
 
 constexpr std::size_t most_at_once = std::size_t{1} << 30;
-constexpr DWORD share_all = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE;
 /// A lock keeps others from reading what it covers, so it lies far past the end of any file.
 constexpr std::uint64_t lock_offset = std::uint64_t{1} << 62;
-
-/// Maps the last error to a portable code where one exists, since Windows' messages may not be
-/// UTF-8.
-std::error_code error_if(bool failed) noexcept {
-  if (!failed) return {};
-  const std::error_code error(static_cast<int>(GetLastError()), std::system_category());
-  if (error.value() == ERROR_LOCK_VIOLATION) {
-    return make_error_code(std::errc::operation_would_block);
-  }
-  const std::error_condition portable = error.default_error_condition();
-  return {portable.value(), portable.category()};
-}
-
-HANDLE native(std::intptr_t handle) noexcept { return reinterpret_cast<HANDLE>(handle); }
 
 OVERLAPPED at(std::uint64_t offset) noexcept {
   OVERLAPPED position{};
@@ -137,16 +122,8 @@ std::error_code File::status(FileStatus& found) const noexcept {
 std::error_code File::check_name(const Path& path) const noexcept {
   File other;
   if (const std::error_code error = other.open(path, Mode::read)) return error;
-  BY_HANDLE_FILE_INFORMATION held;
-  BY_HANDLE_FILE_INFORMATION named;
-  if (!GetFileInformationByHandle(native(handle_), &held) ||
-      !GetFileInformationByHandle(native(other.handle_), &named)) {
-    return error_if(true);
-  }
-  if (held.nFileIndexHigh == named.nFileIndexHigh && held.nFileIndexLow == named.nFileIndexLow) {
-    return {};
-  }
-  return make_error_code(std::errc::no_such_file_or_directory);
+  SetLastError(ERROR_FILE_NOT_FOUND);  // It stays if both can be examined, and differ.
+  return error_if(!same_file(native(handle_), native(other.handle_)));
 }
 
 // A file that is missing, or on a file system without ACLs, has no permissions to lose.

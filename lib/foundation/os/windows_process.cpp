@@ -3,6 +3,7 @@
 #include <bit>
 #include <thread>
 
+#include "os/cores.hpp"
 #include "os/process.hpp"
 #include "os/windows.hpp"
 
@@ -59,6 +60,41 @@ std::size_t allowed_cpus() noexcept {
   }
   return std::max(1U, std::thread::hardware_concurrency());
 }
+
+// A thread's affinity lies within one group of up to 64 CPUs.
+std::vector<unsigned> core_speeds() {
+  using Entry = SYSTEM_LOGICAL_PROCESSOR_INFORMATION_EX;
+  DWORD size = 0;
+  GetLogicalProcessorInformationEx(RelationProcessorCore, nullptr, &size);
+  std::vector<std::byte> entries(size);
+  const auto entry_at = [&](DWORD offset) { return reinterpret_cast<Entry*>(&entries[offset]); };
+  GROUP_AFFINITY allowed{};
+  if (size == 0 || !GetLogicalProcessorInformationEx(RelationProcessorCore, entry_at(0), &size) ||
+      !GetThreadGroupAffinity(GetCurrentThread(), &allowed)) {
+    return {};
+  }
+  // The second byte is the efficiency class, which MinGW's headers do not name. It gives only the
+  // order of the speeds, in which higher is faster.
+  const auto class_at = [&](DWORD offset) {
+    return reinterpret_cast<const BYTE*>(&entry_at(offset)->Processor)[1];
+  };
+  int fastest = 0;
+  for (DWORD offset = 0; offset < size; offset += entry_at(offset)->Size) {
+    fastest = std::max<int>(fastest, class_at(offset));
+  }
+  std::vector<unsigned> speeds;
+  for (DWORD offset = 0; offset < size; offset += entry_at(offset)->Size) {
+    const PROCESSOR_RELATIONSHIP& core = entry_at(offset)->Processor;
+    const GROUP_AFFINITY& cpus = core.GroupMask[0];
+    if (cpus.Group != allowed.Group || (cpus.Mask & allowed.Mask) == 0) continue;
+    // AMD's compact cores are in a lower class, but have SMT and the vector units of the rest.
+    const int steps_down = (core.Flags & LTP_PC_SMT) != 0 ? 0 : fastest - class_at(offset);
+    speeds.push_back(full_core_speed >> std::min(steps_down, 4));
+  }
+  return speeds;
+}
+
+void keep_to_cpu(std::size_t /*index*/) noexcept {}
 
 void lower_thread_priority() noexcept {
   SetThreadPriority(GetCurrentThread(), THREAD_PRIORITY_BELOW_NORMAL);

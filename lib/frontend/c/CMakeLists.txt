@@ -1,7 +1,7 @@
 drywood_component(arguments.cpp chat.cpp embedder.cpp engine.cpp handles.cpp model.cpp reply.cpp
                   $<TARGET_OBJECTS:drywood_protocols>)
 # It only passes calls on, so more optimisation would only slow the build.
-target_compile_options(drywood_c PRIVATE $<$<CONFIG:Release>:-Os>)
+drywood_compile_options(drywood_c $<$<CONFIG:Release>:-Os>)
 
 # A C compiler does not link the C++ runtime by itself.
 set(runtime ${CMAKE_CXX_IMPLICIT_LINK_LIBRARIES})

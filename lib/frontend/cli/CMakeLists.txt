@@ -10,3 +10,10 @@ set_target_properties(drywood_cli PROPERTIES OUTPUT_NAME drywood
                       RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_link_libraries(drywood_cli PRIVATE drywood_hub drywood_profile drywood_server drywood::redis
                       drywood::seal CLI11::CLI11)
+
+# The manifest makes arguments, variables and narrow paths UTF-8.
+if(MSVC)
+  target_sources(drywood_cli PRIVATE drywood.manifest)
+elseif(WIN32)
+  target_sources(drywood_cli PRIVATE drywood.rc)
+endif()

@@ -1,12 +1,7 @@
 // A stream of requests through one engine, each arriving at its own time.
 #include "cli/batch.hpp"
 
-#include <fcntl.h>
-#include <poll.h>
-#include <unistd.h>
-
 #include <cmath>
-#include <cstring>
 #include <deque>
 #include <map>
 
@@ -56,37 +51,32 @@ struct Unprinted {
   std::size_t bytes = 0;  ///< What it counts for in the window.
 };
 
-/// Carries finished requests from the engine's threads to a thread that waits in `poll`.
+/// Carries finished requests from the engine's threads to a thread that also waits for input.
 class FinishedQueue {
  public:
   FinishedQueue() {
-    if (pipe(ends_.data()) != 0) fail("cannot make a pipe: {}", std::strerror(errno));
-    for (const int end : ends_) fcntl(end, F_SETFL, O_NONBLOCK);
-  }
-  FinishedQueue(const FinishedQueue&) = delete;
-  FinishedQueue& operator=(const FinishedQueue&) = delete;
-  ~FinishedQueue() {
-    for (const int end : ends_) close(end);
+    if (const std::error_code error = wakeup_.open()) {
+      fail("cannot make a socket: {}", error.message());
+    }
   }
 
-  /// Ready to read while there is something to collect.
-  int descriptor() const { return ends_[0]; }
+  /// Has rung while there is something to collect.
+  const os::Wakeup& wakeup() const { return wakeup_; }
 
   void post(Unprinted& line) {
     const std::lock_guard lock(mutex_);
     finished_.push_back(&line);
-    if (finished_.size() == 1) write_all(ends_[1], "!");
+    if (finished_.size() == 1) wakeup_.ring();
   }
 
   std::vector<Unprinted*> collect() {
     const std::lock_guard lock(mutex_);
-    for (char byte = 0; read(ends_[0], &byte, 1) > 0;) {
-    }
+    wakeup_.clear();
     return std::exchange(finished_, {});
   }
 
  private:
-  std::array<int, 2> ends_{};
+  os::Wakeup wakeup_;
   std::mutex mutex_;
   std::vector<Unprinted*> finished_;
 };
@@ -190,17 +180,13 @@ class Batch {
 
   /// Sleeps until a request ends or is due, or until input that is wanted has come.
   void wait() {
-    const int input = wants_line() && !reader_.ended() ? reader_.descriptor() : -1;
-    std::array<pollfd, 2> sources{{{input, POLLIN, 0}, {finished_lines_.descriptor(), POLLIN, 0}}};
+    const os::Stream* input = wants_line() && !reader_.ended() ? &reader_.stream() : nullptr;
     int timeout = -1;
     if (engine_has_room() && !arrivals_.empty()) {
       const Milliseconds left = arrivals_.begin()->first - now();
       timeout = static_cast<int>(std::ceil(std::max(left.count(), 0.0)));
     }
-    if (poll(sources.data(), sources.size(), timeout) < 0 && errno != EINTR) {
-      fail("cannot wait for requests: {}", std::strerror(errno));
-    }
-    if (sources[0].revents != 0) reader_.fill();
+    if (os::Stream::wait(input, finished_lines_.wakeup(), timeout)) reader_.fill();
   }
 
   Options options_;

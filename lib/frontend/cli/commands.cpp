@@ -3,6 +3,7 @@
 #include "cli/interrupt.hpp"
 #include "cli/mapped_files.hpp"
 #include "cli/shared_flags.hpp"
+#include "os/stream.hpp"
 #include "protocols/records.hpp"
 
 namespace drywood::cli {
@@ -179,13 +180,11 @@ int main(int argc, char** argv) {
     return status;
   };
   try {
-    cli::prepare_streams();
+    drywood::os::prepare_standard_streams();
     cli::parse_and_run(argc, argv, cli::declare_commands);
     return 0;
   } catch (const cli::Interrupted& stop) {
-    // Ending by the signal tells a calling shell to stop its script as well.
-    std::raise(stop.signal_number);
-    return 1;
+    drywood::os::exit_by_interrupt(stop.signal_number);
   } catch (const cli::UsageError& error) {
     return report(error.what(), 2);
   } catch (const std::bad_alloc&) {

@@ -1,16 +1,11 @@
 #include "cli/console.hpp"
 
-#include <fcntl.h>
-#include <poll.h>
-#include <unistd.h>
-
-#include <csignal>
-#include <cstring>
 #include <map>
 
 #include "base/strings.hpp"
 #include "cli/mapped_files.hpp"
 #include "hub/environment.hpp"
+#include "os/stream.hpp"
 
 namespace drywood::cli {
 namespace {
@@ -18,7 +13,7 @@ namespace {
 constexpr std::string_view erase_line = "\r\x1b[K";
 
 bool stderr_is_terminal() {
-  return isatty(STDERR_FILENO) != 0 && hub::environment("TERM") != "dumb";
+  return os::Stream(os::Standard::error).is_terminal() && hub::environment("TERM") != "dumb";
 }
 
 /// A message about one option begins with its name and a colon. Each of these has a flag that is
@@ -118,33 +113,11 @@ std::string in_command_terms(std::string_view message) {
   return text;
 }
 
-bool may_retry(int descriptor, short event) noexcept {
-  if (errno != EAGAIN) return errno == EINTR;
-  pollfd wanted{descriptor, event, 0};
-  return poll(&wanted, 1, -1) >= 0 || errno == EINTR;
-}
-
-bool write_all(int descriptor, std::string_view bytes) noexcept {
-  while (!bytes.empty()) {
-    const ssize_t count = write(descriptor, bytes.data(), bytes.size());
-    if (count < 0 && !may_retry(descriptor, POLLOUT)) return false;
-    if (count > 0) bytes.remove_prefix(static_cast<std::size_t>(count));
-  }
-  return true;
-}
-
-void prepare_streams() {
-  std::signal(SIGPIPE, SIG_IGN);
-  std::signal(SIGXFSZ, SIG_IGN);
-  // Otherwise the next file opened would take the closed stream's number, and get its output.
-  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
-    if (fcntl(stream, F_GETFD) < 0 && open("/dev/null", O_RDONLY) < 0) break;
-  }
-}
-
 void print(std::string_view text) {
   exit_if_mapped_file_changed();
-  if (!write_all(STDOUT_FILENO, text)) fail("cannot write to stdout: {}", std::strerror(errno));
+  if (const std::error_code error = os::Stream(os::Standard::output).write(text)) {
+    fail("cannot write to stdout: {}", error.message());
+  }
 }
 
 void print_record(const Json& record, bool as_json) {
@@ -164,11 +137,11 @@ void note(std::string_view line) {
     const auto byte = static_cast<unsigned char>(c);
     text += byte < 0x20 || byte == 0x7F ? format_text("\\x{:02x}", byte) : std::string(1, c);
   }
-  write_all(STDERR_FILENO, text + '\n');
+  os::Stream(os::Standard::error).write(text + '\n');
 }
 
 void show_on_terminal(std::string_view text) {
-  if (stderr_is_terminal()) write_all(STDERR_FILENO, text);
+  if (stderr_is_terminal()) os::Stream(os::Standard::error).write(text);
 }
 
 ProgressUpdate progress_bar(std::string title) {

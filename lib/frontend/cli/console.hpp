@@ -34,15 +34,6 @@ void name_in_messages(const fs::path& path, std::string name);
 /// Replaces those paths, and names flags in place of the library's options.
 std::string in_command_terms(std::string_view message);
 
-/// False, with `errno` set, if the system refuses.
-bool write_all(int descriptor, std::string_view bytes) noexcept;
-/// After a read or write has failed, whether to try again. A parent process may have left a pipe in
-/// non-blocking mode, and then this waits for `event` there.
-bool may_retry(int descriptor, short event) noexcept;
-
-/// Makes a closed pipe, a closed stream and a file size limit show as failed writes.
-void prepare_streams();
-
 /// Writes to stdout at once, or fails.
 void print(std::string_view text);
 

@@ -1,6 +1,4 @@
 // The commands that take a text on each line: embed and rerank.
-#include <poll.h>
-
 #include <charconv>
 
 #include "base/strings.hpp"
@@ -29,8 +27,7 @@ Chunk read_chunk(LineReader& reader, const std::string& name) {
   for (std::size_t bytes = 0; chunk.texts.size() < most_lines && bytes < most_bytes;) {
     std::optional<Line> line = chunk.texts.empty() ? reader.next() : reader.take();
     if (!line) {
-      pollfd ready{reader.descriptor(), POLLIN, 0};
-      if (reader.ended() || poll(&ready, 1, 0) <= 0) break;
+      if (reader.ended() || !reader.stream().ready()) break;
       reader.fill();
       continue;
     }

@@ -1,9 +1,5 @@
 #include "cli/input.hpp"
 
-#include <fcntl.h>
-#include <poll.h>
-#include <unistd.h>
-
 #include "base/strings.hpp"
 
 namespace drywood::cli {
@@ -21,24 +17,15 @@ void refuse_utf16(std::string_view start, const fs::path& path) {
 
 }  // namespace
 
-Input::Input(const fs::path& path)
-    : name_(input_name(path)),
-      descriptor_(path == "-" ? STDIN_FILENO : open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
-  if (descriptor_ < 0) check_file({errno, std::generic_category()}, "open it", name_);
-}
-
-Input::~Input() {
-  if (descriptor_ != STDIN_FILENO) close(descriptor_);
+Input::Input(const fs::path& path) : name_(input_name(path)) {
+  if (path != "-") check_file(stream_.open_to_read(path), "open it", name_);
 }
 
 void Input::read(std::string& buffer) const {
   buffer.resize(std::size_t{1} << 16);
-  ssize_t count = 0;
-  while ((count = ::read(descriptor_, buffer.data(), buffer.size())) < 0) {
-    if (!may_retry(descriptor_, POLLIN))
-      check_file({errno, std::generic_category()}, "read it", name_);
-  }
-  buffer.resize(static_cast<std::size_t>(count));
+  std::span<char> room = buffer;
+  check_file(stream_.read(room), "read it", name_);
+  buffer.resize(room.size());
 }
 
 std::string read_bytes(const fs::path& path) {

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "cli/console.hpp"
+#include "os/stream.hpp"
 
 namespace drywood::cli {
 
@@ -21,18 +22,15 @@ inline std::string input_name(const fs::path& path) {
 class Input {
  public:
   explicit Input(const fs::path& path);
-  Input(const Input&) = delete;
-  Input& operator=(const Input&) = delete;
-  ~Input();
 
   const std::string& name() const { return name_; }
-  int descriptor() const { return descriptor_; }
+  const os::Stream& stream() const { return stream_; }
   /// Reads once into `buffer`, which is empty at the end of the input.
   void read(std::string& buffer) const;
 
  private:
   std::string name_;
-  int descriptor_;
+  os::Stream stream_{os::Standard::input};
 };
 
 /// All its bytes, up to 256 MiB.
@@ -65,10 +63,10 @@ class LineReader {
 
   /// The next line among the bytes that have been read.
   std::optional<Line> take();
-  /// Reads once, which does not block if `descriptor()` is ready. Call it when `take` finds
+  /// Reads once, which does not block if `stream()` is ready. Call it when `take` finds
   /// nothing.
   void fill();
-  int descriptor() const { return input_.descriptor(); }
+  const os::Stream& stream() const { return input_.stream(); }
   /// Whether `fill` has met the end of the input.
   bool ended() const { return ended_; }
 

@@ -1,12 +1,10 @@
 // Signals. Outside an `InterruptScope` they end the process at once, as usual.
 #pragma once
 
-#include <csignal>
 #include <exception>
-#include <initializer_list>
 #include <thread>
-#include <utility>
-#include <vector>
+
+#include "os/program.hpp"
 
 namespace drywood::cli {
 
@@ -19,17 +17,16 @@ struct Interrupted : std::exception {
 /// While this lives, the signals are only noted. Scopes do not nest.
 class InterruptScope {
  public:
-  explicit InterruptScope(std::initializer_list<int> signals = {SIGINT, SIGTERM, SIGHUP});
+  explicit InterruptScope(os::Interrupts which = os::Interrupts::all) {
+    os::catch_interrupts(which);
+  }
   InterruptScope(const InterruptScope&) = delete;
   InterruptScope& operator=(const InterruptScope&) = delete;
-  ~InterruptScope();
-
- private:
-  std::vector<std::pair<int, struct sigaction>> previous_;
+  ~InterruptScope() { os::release_interrupts(); }
 };
 
 /// Whether the current scope has noted a signal. Safe on any thread.
-bool interrupted() noexcept;
+inline bool interrupted() noexcept { return os::caught_interrupt() != 0; }
 
 void throw_if_interrupted();
 
@@ -37,7 +34,7 @@ void throw_if_interrupted();
 /// itself.
 class InterruptWatcher {
  public:
-  explicit InterruptWatcher(std::initializer_list<int> signals = {SIGINT, SIGTERM, SIGHUP});
+  explicit InterruptWatcher(os::Interrupts which = os::Interrupts::all);
   std::stop_token token() const { return signalled_.get_token(); }
 
  private:

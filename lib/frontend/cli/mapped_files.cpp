@@ -1,16 +1,14 @@
 #include "cli/mapped_files.hpp"
 
-#include <poll.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
-#include <csignal>
 #include <cstdlib>
 #include <mutex>
 #include <thread>
 
 #include "cli/console.hpp"
+#include "os/process.hpp"
+#include "os/program.hpp"
 
 namespace drywood::cli {
 namespace {
@@ -37,19 +35,16 @@ WatchList& watch_list() {
 std::atomic<bool> watch_disabled{false};
 std::atomic<bool> mapping_unreadable{false};
 std::atomic<unsigned> watch_rounds{0};
-struct sigaction previous_sigbus;
-struct sigaction previous_sigsegv;
 
 /// Holds the faulting thread until the watching thread, which unlike a handler may allocate, has
 /// had a whole round to end the process. SIGSEGV counts too: changed bytes can be wild offsets.
-void on_memory_fault(int number, siginfo_t* info, void* /*context*/) {
-  if (number == SIGBUS && info->si_code == BUS_ADRERR) mapping_unreadable = true;
+void hold_faulting_thread(bool unreadable_file) {
+  if (unreadable_file) mapping_unreadable = true;
   // The wait has a limit of a minute, in case this thread holds a lock that the other one needs.
   const unsigned round = watch_rounds;
-  for (int naps = 0; naps < 6000 && watch_rounds - round < 2; ++naps) poll(nullptr, 0, 10);
-  sigaction(number, number == SIGBUS ? &previous_sigbus : &previous_sigsegv, nullptr);
-  // A true fault comes again when this returns, but a signal that was sent does not.
-  if (info->si_code <= 0) raise(number);
+  for (int naps = 0; naps < 6000 && watch_rounds - round < 2; ++naps) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
 }
 
 void start_watching() {
@@ -59,16 +54,12 @@ void start_watching() {
       exit_if_mapped_file_changed();
     }
   }).detach();
-  struct sigaction action {};
-  action.sa_sigaction = on_memory_fault;
-  action.sa_flags = SA_SIGINFO | SA_ONSTACK;
-  sigaction(SIGBUS, &action, &previous_sigbus);
-  sigaction(SIGSEGV, &action, &previous_sigsegv);
+  os::delay_memory_faults(hold_faulting_thread);
 }
 
 /// Exits without unwinding, since other threads may be stuck on the mapping.
 [[noreturn]] void exit_because(const WatchList& list, const std::string& cause) {
-  const std::string own = format_text(".drywood-{}-", getpid());
+  const std::string own = format_text(".drywood-{}-", os::process_id());
   for (const fs::path& folder : list.output_folders) {
     for (const fs::path& file : entries_of(folder, own)) {
       if (is_partial_file(file)) os::remove_file(file);

@@ -1,12 +1,6 @@
 #include "cli/model_cache.hpp"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
-#include <cerrno>
 #include <ctime>
 #include <set>
 #include <sstream>
@@ -15,6 +9,7 @@
 #include "drywood/host.hpp"
 #include "hub/cache.hpp"
 #include "hub/digest.hpp"
+#include "os/program.hpp"
 
 namespace drywood::cli {
 namespace {
@@ -31,10 +26,9 @@ std::string short_hash(std::string_view text) {
 /// Two builds of one version may quantize differently, and two copies of one build never do.
 const std::string& build_hash() {
   static const std::string hash = [] {
-    constexpr const char* program = "/proc/self/exe";
     Digest digest = Digest::sha256();
     digest.add(version());
-    if (access(program, R_OK) == 0) {
+    if (const fs::path program = os::own_program(); !program.empty()) {
       read_pieces(program, [&](std::string_view piece) { digest.add(piece); });
     }
     return digest.hex().substr(0, name_digits);
@@ -44,12 +38,9 @@ const std::string& build_hash() {
 
 /// Changes whenever the file does. The inode and change time catch copies that keep the date.
 std::string file_stamp(const fs::path& path) {
-  struct stat status {};
-  if (stat(path.c_str(), &status) != 0) return {};
-  std::error_code ignored;
-  return format_text(
-      "{} {} {} {}", status.st_size, status.st_ino, status.st_ctime,
-      static_cast<std::int64_t>(fs::last_write_time(path, ignored).time_since_epoch().count()));
+  os::FileIdentity file;
+  if (os::identify(path, file)) return {};
+  return format_text("{} {} {} {}", file.size, file.number, file.changed, file.written_ns);
 }
 
 std::set<std::string> source_stamps(const fs::path& source) {
@@ -97,23 +88,17 @@ void remove_files(const fs::path& folder, bool (*chosen)(const fs::path&)) {
 
 fs::path lock_path(const fs::path& slot) { return slot.string() + ".lock"; }
 
-std::string host_name() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
-
 /// The machine, and then a device and a path for the source and for its weights, which may be
 /// links to another drive. Each field ends with a zero byte.
 std::string describe_origin(const fs::path& source) {
-  std::string text = host_name() + '\0';
+  std::string text = os::host_name() + '\0';
   std::vector<fs::path> paths = weight_files(source);
   paths.resize(1, source);
   paths.push_back(source);
   for (const fs::path& path : paths) {
-    struct stat status {};
-    if (stat(path.c_str(), &status) != 0) continue;
-    text += std::to_string(status.st_dev) + '\0' + fs::canonical(path).string() + '\0';
+    os::FileIdentity file;
+    if (os::identify(path, file)) continue;
+    text += std::to_string(file.device) + '\0' + fs::canonical(path).string() + '\0';
   }
   return text;
 }
@@ -124,22 +109,23 @@ enum class Presence { present, unknown, gone };
 /// A path is gone only if its drive is there without it. If the drive is not mounted, the nearest
 /// folder above the path lies on another device.
 Presence presence_of(fs::path path, const std::string& device) {
-  struct stat status {};
-  if (stat(path.c_str(), &status) == 0) return Presence::present;
-  do {
-    if ((errno != ENOENT && errno != ENOTDIR) || !path.has_relative_path()) {
-      return Presence::unknown;
-    }
+  os::FileIdentity found;
+  std::error_code error = os::identify(path, found);
+  if (!error) return Presence::present;
+  for (; error; error = os::identify(path, found)) {
+    const bool missing =
+        error == std::errc::no_such_file_or_directory || error == std::errc::not_a_directory;
+    if (!missing || !path.has_relative_path()) return Presence::unknown;
     path = path.parent_path();
-  } while (stat(path.c_str(), &status) != 0);
-  return std::to_string(status.st_dev) == device ? Presence::gone : Presence::unknown;
+  }
+  return std::to_string(found.device) == device ? Presence::gone : Presence::unknown;
 }
 
 Presence presence_of_source(const fs::path& slot) {
   if (!fs::exists(slot / origin_file)) return Presence::unknown;
   std::istringstream fields(read_text_file(slot / origin_file, max_json_bytes));
   std::string host;
-  if (!std::getline(fields, host, '\0') || host != host_name()) return Presence::unknown;
+  if (!std::getline(fields, host, '\0') || host != os::host_name()) return Presence::unknown;
   Presence worst = Presence::present;
   for (std::string device, path; std::getline(std::getline(fields, device, '\0'), path, '\0');) {
     worst = std::max(worst, presence_of(path, device));
@@ -150,10 +136,11 @@ Presence presence_of_source(const fs::path& slot) {
 std::time_t last_use(const fs::path& slot) {
   std::time_t last = 0;
   for (const fs::path& file : entries_of(slot)) {
-    struct stat status {};
-    if (stat(file.c_str(), &status) != 0) continue;
+    os::FileIdentity found;
+    if (os::identify(file, found)) continue;
+    const auto written = static_cast<std::time_t>(found.written_ns / 1'000'000'000);
     // Pruning itself reads the other files, so only an entry's time of access is a sign of use.
-    last = std::max({last, status.st_mtime, is_entry(file) ? status.st_atime : 0});
+    last = std::max({last, written, is_entry(file) ? found.accessed : 0});
   }
   return last;
 }
@@ -184,7 +171,7 @@ void prune_slot(const fs::path& slot, bool surplus) {
 
 std::vector<fs::path> weight_files(const fs::path& model) {
   if (std::error_code ignored; !fs::is_directory(model, ignored)) {
-    const std::vector<std::string> parts = hub::gguf_part_names(model);
+    const std::vector<std::string> parts = hub::gguf_part_names(model.string());
     return {parts.begin(), parts.end()};
   }
   std::vector<fs::path> files = entries_of(model);
@@ -210,7 +197,7 @@ SlotLock::~SlotLock() {
   if (std::none_of(files.begin(), files.end(), is_entry) && !has_checkpoint(slot_)) {
     fs::remove(slot_ / origin_file, ignored);
   }
-  rmdir(slot_.c_str());  // Fails unless it is empty.
+  os::remove_folder(slot_);
   fs::remove(lock_path(slot_), ignored);
 }
 
@@ -255,7 +242,7 @@ void CacheSlot::record_use() const {
     const fs::path file = folder_ / origin_file;
     const std::string origin = describe_origin(source_);
     if (fs::exists(file) && read_text_file(file, max_json_bytes) == origin) {
-      utimensat(AT_FDCWD, file.c_str(), nullptr, 0);
+      os::touch(file);
     } else {
       replace_text_file(file, origin);
     }

@@ -1,6 +1,4 @@
 // One answer, or a chat.
-#include <unistd.h>
-
 #include "base/strings.hpp"
 #include "cli/input.hpp"
 #include "cli/interrupt.hpp"
@@ -107,7 +105,7 @@ std::optional<std::string> next_message(LineReader& input, bool interactive) {
 }
 
 void run_chat(const Engine& engine, const Options& options) {
-  const bool interactive = isatty(STDIN_FILENO) != 0;
+  const bool interactive = os::Stream(os::Standard::input).is_terminal();
   if (interactive) note("Ctrl-C stops an answer, and Ctrl-D ends the chat.");
   Chat chat(engine,
             {.system = options.system, .overflow = Overflow::drop_oldest, .tools = options.tools});
@@ -119,7 +117,7 @@ void run_chat(const Engine& engine, const Options& options) {
     if (unanswered_calls != 0) results.push_back(*message);
     if (results.size() < unanswered_calls) continue;
     exit_if_mapped_file_changed();
-    const InterruptWatcher ctrl_c{SIGINT};
+    const InterruptWatcher ctrl_c(os::Interrupts::ctrl_c);
     GenerateOptions generate = options.generate;
     generate.cancel = ctrl_c.token();
     Reply reply = results.empty() ? chat.send(*message, generate)

@@ -1,15 +1,12 @@
 #include "cli/served_models.hpp"
 
-#include <unistd.h>
-
-#include <cstdio>
-#include <cstring>
 #include <set>
 
 #include "base/strings.hpp"
 #include "cli/input.hpp"
 #include "cli/models.hpp"
 #include "drywood/http.hpp"
+#include "os/program.hpp"
 #include "server/authenticator.hpp"
 
 namespace drywood::cli {
@@ -136,28 +133,23 @@ class ModelSource {
 
  private:
   void copy_file() {
-    // /tmp is often in memory.
-    const fs::path folder = hub::environment_path("TMPDIR").value_or("/var/tmp");
-    const auto require = [&](bool done) {
-      if (done) return;
+    const auto chosen = hub::environment_path("TMPDIR");
+    const fs::path folder = chosen ? *chosen : os::temporary_folder();
+    const auto require = [&](std::error_code error) {
+      if (!error) return;
       fail("cannot keep a copy of {} in {}: {}. Set TMPDIR to another folder, or give --mmap",
-           name_, folder.string(), std::strerror(errno));
+           name_, folder.string(), error.message());
     };
-    std::string temporary = (folder / "drywood-XXXXXX").string();
-    const int descriptor = mkstemp(temporary.data());
-    require(descriptor >= 0);
-    unlink(temporary.c_str());
-    std::FILE* const file = fdopen(descriptor, "r+");
-    require(file != nullptr);
-    copy_.reset(file, [](std::FILE* open) { std::fclose(open); });
-    read_pieces(path_, [&](std::string_view piece) { require(write_all(descriptor, piece)); });
-    path_ = format_text("/dev/fd/{}", descriptor);
+    fs::path copied;
+    require(copy_.create_temporary(folder, copied));
+    read_pieces(path_, [&](std::string_view piece) { require(copy_.write(piece)); });
+    path_ = copied.string();
   }
 
   std::string name_;
   ComputeOptions compute_;
   std::string path_;
-  std::shared_ptr<std::FILE> copy_;
+  os::Stream copy_;
   std::string identity_;
 };
 

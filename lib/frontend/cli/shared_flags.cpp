@@ -1,9 +1,5 @@
 #include "cli/shared_flags.hpp"
 
-#include <sys/ioctl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include "base/strings.hpp"
 #include "cli/input.hpp"
 #include "protocols/field_values.hpp"
@@ -110,19 +106,11 @@ std::vector<Tool> read_tools(const std::string& path) {
   return tools;
 }
 
-/// Also true for /dev/stdin, and for the file that stdin was redirected from.
-bool is_stdin(const std::string& path) {
-  struct stat named {};
-  struct stat input {};
-  return path == "-" || (stat(path.c_str(), &named) == 0 && fstat(STDIN_FILENO, &input) == 0 &&
-                         named.st_dev == input.st_dev && named.st_ino == input.st_ino);
-}
-
 }  // namespace
 
 void declare_threads(Declaration& command, ComputeOptions& compute) {
   command.whole("--threads", compute.threads, {0, 1024},
-                "Threads (default: the CPUs that it may use)");
+                "Threads (default: one for each performance core)");
 }
 
 Argument declare_float(Declaration& command, ComputeOptions& compute) {
@@ -248,11 +236,11 @@ std::optional<std::string> read_prompt(const Options& options) {
 }
 
 bool note_ignored_stdin(const Options& options) {
-  if (isatty(STDIN_FILENO) != 0 || (options.prompt_file && is_stdin(*options.prompt_file))) {
-    return false;
-  }
-  int waiting = 0;
-  if (ioctl(STDIN_FILENO, FIONREAD, &waiting) != 0 || waiting <= 0) return false;
+  const os::Stream input(os::Standard::input);
+  // The prompt's file may be /dev/stdin, or the file that stdin was redirected from.
+  const auto& file = options.prompt_file;
+  if (input.is_terminal() || (file && (*file == "-" || input.is_named(*file)))) return false;
+  if (!input.has_unread_bytes()) return false;
   note("The text on stdin is ignored. To make it part of the prompt, use --prompt-file -");
   return true;
 }

@@ -1,10 +1,11 @@
 drywood_tool_library(limits.cpp loops.cpp)
 # The limits are the machine's, whatever the type of the build.
-target_compile_options(drywood_limits PRIVATE -O3)
+drywood_compile_options(drywood_limits -O3)
 
 function(loops_source name)
   target_sources(drywood_limits PRIVATE loops_${name}.cpp)
-  set_source_files_properties(loops_${name}.cpp PROPERTIES COMPILE_OPTIONS "-fno-lto;${ARGN}"
+  drywood_translate_options(options -fno-lto ${ARGN})
+  set_source_files_properties(loops_${name}.cpp PROPERTIES COMPILE_OPTIONS "${options}"
                               SKIP_UNITY_BUILD_INCLUSION ON)
 endfunction()
 

@@ -12,29 +12,11 @@
 #include "limits/loops.hpp"
 #include "os/process.hpp"
 
-#ifdef __linux__
-#include <sched.h>
-#endif
-
 namespace drywood::limits {
 namespace {
 
 /// Several for each thread, so that fast and slow cores end together.
 constexpr std::size_t tasks_per_thread = 32;
-
-/// If there is a thread for every CPU, gives the calling one its own: the system may take longer
-/// than a trial to spread them. With fewer threads it knows better which CPUs share a core.
-void pin_thread([[maybe_unused]] std::size_t thread, [[maybe_unused]] std::size_t threads) {
-#ifdef __linux__
-  cpu_set_t set;
-  if (sched_getaffinity(0, sizeof set, &set) != 0) return;
-  if (threads != static_cast<std::size_t>(CPU_COUNT(&set))) return;
-  for (std::size_t cpu = 0, seen = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (CPU_ISSET(cpu, &set) && seen++ != thread) CPU_CLR(cpu, &set);
-  }
-  sched_setaffinity(0, sizeof set, &set);
-#endif
-}
 
 /// The seconds of the fastest trial, each of which is `task(trial, index)` for all of `tasks`.
 /// The threads stay awake from one trial to the next.
@@ -46,7 +28,9 @@ double fastest_trial(std::size_t threads, std::size_t trials, std::size_t tasks,
   std::atomic<std::size_t> done{0};
   std::atomic<std::size_t> open_trial{0};
   const auto work = [&](std::size_t thread) {
-    pin_thread(thread, threads);
+    // The system may take longer than a trial to spread the threads. If they are fewer than the
+    // CPUs, it knows better which of those share a core.
+    if (threads == os::allowed_cpus()) os::keep_to_cpu(thread);
     for (std::size_t index = 0; (index = next++) < trials * tasks;) {
       const std::size_t trial = index / tasks;
       while (open_trial < trial) std::this_thread::yield();

@@ -150,7 +150,7 @@ class Advisor {
   void settings() {
     const std::size_t cpus = default_threads();
     if (const std::size_t threads = profile_.machine.threads; threads != cpus) {
-      advise("Try --threads {}, one for each CPU that it may use; this run had {}.", cpus, threads);
+      advise("Try --threads {}, which is the default here; this run had {}.", cpus, threads);
     }
     if (const std::string fastest = unwrap(available_isas()).front(); profile_.isa != fastest) {
       advise("Leave out --isa: this CPU runs {}, and this run had {}.", fastest, profile_.isa);

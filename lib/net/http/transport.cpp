@@ -3,14 +3,14 @@
 #include <curl/curl.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <cmath>
-#include <csignal>
 #include <exception>
 
+#include "base/file.hpp"
 #include "base/reporter.hpp"
 #include "base/strings.hpp"
 #include "drywood/host.hpp"
+#include "os/socket.hpp"
 
 namespace drywood::http {
 namespace {
@@ -19,31 +19,6 @@ constexpr std::size_t most_idle_connections = 8;
 // Once the receiver has all that it needs, we wait this long for the response to end, so that its
 // connection can be used again.
 constexpr Time closing_time = 100;
-
-/// Before 7.87, libcurl's TLS writes to a closed connection raise SIGPIPE. Elsewhere than on Linux
-/// a socket option prevents that.
-class PipeSignalBlock {
-#ifdef __linux__
- public:
-  PipeSignalBlock() noexcept {
-    sigemptyset(&pipe_);
-    sigaddset(&pipe_, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &pipe_, &before_);
-  }
-  PipeSignalBlock(const PipeSignalBlock&) = delete;
-  PipeSignalBlock& operator=(const PipeSignalBlock&) = delete;
-  ~PipeSignalBlock() {
-    if (sigismember(&before_, SIGPIPE) == 1) return;
-    const timespec no_wait{};
-    sigtimedwait(&pipe_, nullptr, &no_wait);
-    pthread_sigmask(SIG_UNBLOCK, &pipe_, nullptr);
-  }
-
- private:
-  sigset_t pipe_{};
-  sigset_t before_{};
-#endif
-};
 
 long whole_milliseconds(Time time) noexcept { return static_cast<long>(std::ceil(time)); }
 
@@ -116,7 +91,7 @@ class Transfer {
     set(CURLOPT_USERAGENT, format_text("drywood/{}", version()).c_str());
     set(CURLOPT_CONNECTTIMEOUT_MS, whole_milliseconds(options.timeout));
     if (!options.use_proxies) set(CURLOPT_PROXY, "");
-    if (!options.ca_file.empty()) set(CURLOPT_CAINFO, options.ca_file.c_str());
+    if (!options.ca_file.empty()) set(CURLOPT_CAINFO, utf8_of(options.ca_file).c_str());
     if (const auto& folder = options.ca_folder) {
       // A failure is ignored, because not every TLS library has such a folder.
       curl_easy_setopt(easy_.get(), CURLOPT_CAPATH, folder->empty() ? nullptr : folder->c_str());
@@ -203,8 +178,9 @@ class Transfer {
     std::string fault = message_[0] != '\0' ? message_ : curl_easy_strerror(code);
     std::ranges::replace_if(
         fault, [](char c) { return c < ' ' || c > '~'; }, ' ');
+    const auto cause = static_cast<int>(get<long>(CURLINFO_OS_ERRNO));
     const bool refused =
-        code == CURLE_COULDNT_CONNECT && get<long>(CURLINFO_OS_ERRNO) == ECONNREFUSED;
+        code == CURLE_COULDNT_CONNECT && os::means_refused({cause, std::system_category()});
     return {head_, std::move(fault), refused,
             code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE};
   }
@@ -234,13 +210,14 @@ class Transport::Connection {
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
   ~Connection() {
-    [[maybe_unused]] const PipeSignalBlock block;
+    [[maybe_unused]] const os::PipeSignalBlock block;
     curl_multi_cleanup(multi_);
   }
 
   Outcome run(const ConnectionOptions& options, const Exchange& exchange,
               const std::stop_token& cancel) {
-    [[maybe_unused]] const PipeSignalBlock block;
+    // Before 7.87, libcurl's TLS writes to a closed connection raise SIGPIPE.
+    [[maybe_unused]] const os::PipeSignalBlock block;
     return Transfer(multi_, options, exchange).run(cancel);
   }
 

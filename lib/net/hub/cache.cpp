@@ -42,6 +42,10 @@ void replace_link(const fs::path& path, const fs::path& target) {
   os::remove_file(temporary);
   std::error_code error;
   fs::create_symlink(target, temporary, error);
+  // Windows lets few users make symbolic links, and FAT has no links of either kind.
+  const fs::path blob = (path.parent_path() / target).lexically_normal();
+  if (error) fs::create_hard_link(blob, temporary, error);
+  if (error) fs::copy_file(blob, temporary, error);
   if (!error) error = os::rename_file(temporary, path);
   os::remove_file(temporary);
   check_file(error, "write it", path);
@@ -267,7 +271,7 @@ class CachedRepository {
   void fetch_gguf(HubRepository& hub, Parts parts) {
     fs::path folder;
     for (const fs::path& step : fs::path(gguf_).parent_path()) {
-      hub.list_subfolder((folder /= step).string());
+      hub.list_subfolder((folder /= step).generic_string());
     }
     const std::vector<std::string> names = gguf_part_names(gguf_);
     for (const std::string& name : names) {

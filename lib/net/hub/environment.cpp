@@ -4,15 +4,16 @@
 
 #include "base/file.hpp"
 #include "base/strings.hpp"
+#include "os/program.hpp"
 
 namespace drywood::hub {
 namespace {
 
 fs::path home_folder() {
-  const auto home = environment("HOME");
+  const auto home = environment(os::home_variable);
   if (!home)
     fail(ErrorCode::invalid_argument,
-         "HOME is not set. Set it, or set XDG_CACHE_HOME to a folder for models");
+         "{} is not set. Set it, or set XDG_CACHE_HOME to a folder for models", os::home_variable);
   return *home;
 }
 
@@ -85,7 +86,8 @@ HubToken hub_token() {
   }
   auto path = environment_path("HF_TOKEN_PATH");
   // A service may have HF_HUB_CACHE and no home at all.
-  if (!path && (environment("HF_HOME") || environment("XDG_CACHE_HOME") || environment("HOME"))) {
+  if (!path &&
+      (environment("HF_HOME") || environment("XDG_CACHE_HOME") || environment(os::home_variable))) {
     path = hub_home() / "token";
   }
   std::error_code ignored;

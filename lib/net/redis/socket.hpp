@@ -7,36 +7,29 @@
 #include <stop_token>
 #include <string_view>
 
+#include "os/socket.hpp"
 #include "redis/settings.hpp"
 
 namespace drywood::redis {
 
-/// Interrupts the waits of one call when its stop is requested, through a pipe that `poll` watches.
+/// Interrupts the waits of one call when its stop is requested.
 class CancelSignal {
  public:
-  explicit CancelSignal(const std::stop_token& stop)
-      : stop_(stop), ring_(stop, Ring{pipe_.ends[1]}) {}
+  explicit CancelSignal(const std::stop_token& stop);
 
   /// Throws `cancelled` once the stop is requested.
   void check() const;
-  /// Becomes readable once the stop is requested.
-  int descriptor() const noexcept { return pipe_.ends[0]; }
+  /// Rings once the stop is requested.
+  const os::Wakeup& wakeup() const noexcept { return wakeup_; }
 
  private:
-  struct Pipe {
-    Pipe();
-    Pipe(const Pipe&) = delete;
-    Pipe& operator=(const Pipe&) = delete;
-    ~Pipe();
-    int ends[2] = {-1, -1};
-  };
   struct Ring {
-    int descriptor;
-    void operator()() const noexcept;
+    const os::Wakeup& wakeup;
+    void operator()() const noexcept { wakeup.ring(); }
   };
 
   std::stop_token stop_;
-  Pipe pipe_;
+  os::Wakeup wakeup_;
   std::stop_callback<Ring> ring_;
 };
 
@@ -44,9 +37,6 @@ class CancelSignal {
 class Socket {
  public:
   Socket(const Address& address, Milliseconds timeout, const CancelSignal& cancel);
-  Socket(const Socket&) = delete;
-  Socket& operator=(const Socket&) = delete;
-  ~Socket();
 
   /// These move what they can without waiting, and return how many bytes that was.
   std::size_t send(std::string_view bytes);
@@ -59,12 +49,10 @@ class Socket {
   bool quiet() const noexcept;
 
  private:
-  explicit Socket(std::chrono::milliseconds timeout) noexcept : timeout_(timeout) {}
-  bool ready_in_time(short events, const CancelSignal& cancel) const;
-  int unsent_bytes() const noexcept;
+  bool ready_in_time(os::Socket::Await awaited, const CancelSignal& cancel) const;
 
   std::chrono::milliseconds timeout_;
-  int descriptor_ = -1;
+  os::Socket socket_;
 };
 
 }  // namespace drywood::redis

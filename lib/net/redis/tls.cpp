@@ -7,6 +7,7 @@
 #include <system_error>
 
 #include "base/error.hpp"
+#include "base/file.hpp"
 
 namespace drywood::redis {
 namespace {
@@ -43,15 +44,16 @@ TlsContext make_tls_context(const RedisStoreOptions& options) {
   if (options.ca_file.empty()) {
     SSL_CTX_set_default_verify_paths(context);
   } else {
-    require_loaded(SSL_CTX_load_verify_locations(context, options.ca_file.c_str(), nullptr),
-                   "ca_file", options.ca_file);
+    require_loaded(
+        SSL_CTX_load_verify_locations(context, utf8_of(options.ca_file).c_str(), nullptr),
+        "ca_file", options.ca_file);
   }
   if (const auto& certificate = options.certificate_file; !certificate.empty()) {
     const auto& key = options.key_file.empty() ? certificate : options.key_file;
-    require_loaded(SSL_CTX_use_certificate_chain_file(context, certificate.c_str()),
+    require_loaded(SSL_CTX_use_certificate_chain_file(context, utf8_of(certificate).c_str()),
                    "certificate_file", certificate);
-    require_loaded(SSL_CTX_use_PrivateKey_file(context, key.c_str(), SSL_FILETYPE_PEM), "key_file",
-                   key);
+    require_loaded(SSL_CTX_use_PrivateKey_file(context, utf8_of(key).c_str(), SSL_FILETYPE_PEM),
+                   "key_file", key);
   }
   return owner;
 }

@@ -12,4 +12,5 @@ drywood_tool_library(authenticator.cpp connection.cpp cors.cpp delivery.cpp embe
                      http_session.cpp listener.cpp metrics.cpp model_registry.cpp quotas.cpp
                      request_body.cpp response_store.cpp server.cpp token_routes.cpp upstreams.cpp)
 set_source_files_properties(http_session.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-target_link_libraries(drywood_server PUBLIC drywood::http OpenSSL::Crypto PRIVATE ${httplib_target})
+target_link_libraries(drywood_server PUBLIC drywood::http drywood_os OpenSSL::Crypto
+                      PRIVATE ${httplib_target})

@@ -1,6 +1,5 @@
 #include "server/authenticator.hpp"
 
-#include <arpa/inet.h>
 #include <openssl/crypto.h>
 
 #include "base/strings.hpp"
@@ -23,12 +22,6 @@ std::string host_name(std::string_view host) {
   return ascii_lower(host);
 }
 
-bool is_ip_address(const std::string& name) {
-  in6_addr address{};
-  return inet_pton(AF_INET, name.c_str(), &address) == 1 ||
-         inet_pton(AF_INET6, name.c_str(), &address) == 1;
-}
-
 }  // namespace
 
 bool is_header_word(std::string_view text, std::size_t longest) {
@@ -47,7 +40,7 @@ void Authenticator::check_host(const HttpRequest& request) const {
   // nginx sends the name of the example's upstream block, without the port that a browser adds.
   if (need_keys() || !host || *host == "drywood") return;
   const std::string name = host_name(*host);
-  if (is_ip_address(name) || name.ends_with(".localhost") ||
+  if (os::is_ip_address(name) || name.ends_with(".localhost") ||
       std::find(hosts_.begin(), hosts_.end(), name) != hosts_.end() ||
       !LocalAddress(request.connection.socket()).loopback()) {
     return;

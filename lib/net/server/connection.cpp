@@ -1,35 +1,13 @@
 #include "server/connection.hpp"
 
-#include <fcntl.h>
-#include <netdb.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
-#include <poll.h>
-#include <sys/socket.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <cmath>
+#include <tuple>
 
 namespace drywood::server {
-namespace {
 
-bool worth_retrying() { return errno == EAGAIN || errno == EINTR; }
-
-}  // namespace
-
-LocalAddress::LocalAddress(int socket) {
-  sockaddr_storage storage{};
-  auto* address = reinterpret_cast<sockaddr*>(&storage);
-  socklen_t size = sizeof storage;
-  std::array<char, NI_MAXHOST> name{};
-  std::array<char, NI_MAXSERV> service{};
-  getsockname(socket, address, &size);
-  getnameinfo(address, size, name.data(), name.size(), service.data(), service.size(),
-              NI_NUMERICHOST | NI_NUMERICSERV);
-  ip = name.data();
-  port = service.data();
+LocalAddress::LocalAddress(const os::Socket& socket) {
+  std::tie(ip, port) = socket.local_address();
 }
 
 bool LocalAddress::loopback() const {
@@ -65,45 +43,28 @@ std::size_t WaitingSlots::taken() const {
   return holders_.size();
 }
 
-Connection::Connection(int socket, Time timeout, WaitingSlots& slots)
-    : socket_(socket), timeout_(timeout), slots_(slots) {
-  const int on = 1;
-  setsockopt(socket_, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-  fcntl(socket_, F_SETFL, O_NONBLOCK);
-#ifdef TCP_USER_TIMEOUT
+Connection::Connection(os::Socket socket, Time timeout, WaitingSlots& slots)
+    : socket_(std::move(socket)), timeout_(timeout), slots_(slots) {
+  socket_.tune_for_requests();
   // A peer that vanishes sends no packet. Without probes, its request would run on for many
   // minutes.
-  const auto seconds = static_cast<int>(std::ceil(timeout / 1000));
-  const int between_probes = std::clamp(seconds / 4, 1, 3600);
-  const int milliseconds = 1000 * seconds;
-  setsockopt(socket_, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
-  setsockopt(socket_, IPPROTO_TCP, TCP_KEEPIDLE, &between_probes, sizeof between_probes);
-  setsockopt(socket_, IPPROTO_TCP, TCP_KEEPINTVL, &between_probes, sizeof between_probes);
-  setsockopt(socket_, IPPROTO_TCP, TCP_USER_TIMEOUT, &milliseconds, sizeof milliseconds);
-#endif
+  socket_.drop_silent_peer(static_cast<int>(std::ceil(timeout / 1000)));
 }
 
-Connection::~Connection() {
-  unpin();
-  close(socket_);
-}
+Connection::~Connection() { unpin(); }
 
-bool Connection::await(short events, Time deadline) const {
-  for (;;) {
-    const Time left = std::ceil(deadline - steady_time());
-    if (left <= 0) return false;
-    pollfd watched{socket_, events, 0};
-    const int ready = poll(&watched, 1, static_cast<int>(left));
-    if (ready >= 0 || errno != EINTR) return ready > 0;
-  }
+bool Connection::await(os::Socket::Await awaited, Time deadline) const {
+  const Time left = std::ceil(deadline - steady_time());
+  bool ready = false;
+  return left > 0 && !socket_.wait(awaited, static_cast<int>(left), ready) && ready;
 }
 
 bool Connection::fill(Time deadline) {
-  while (await(POLLIN, deadline)) {
-    const ssize_t size = recv(socket_, buffer_.data(), buffer_.size(), 0);
-    if (size < 0 && worth_retrying()) continue;
-    if (size <= 0) return false;
-    unread_ = std::span(buffer_).first(static_cast<std::size_t>(size));
+  while (await(os::Socket::Await::input, deadline)) {
+    const os::Transferred received = socket_.receive(buffer_);
+    if (received.ended || received.error) return false;
+    if (received.bytes == 0) continue;
+    unread_ = std::span(buffer_).first(received.bytes);
     return true;
   }
   violation_ = Violation::too_slow;
@@ -130,10 +91,9 @@ std::size_t Connection::read(std::span<char> target) {
 bool Connection::write(std::string_view bytes) {
   const Time deadline = steady_time() + timeout_;
   while (!bytes.empty()) {
-    const ssize_t size = send(socket_, bytes.data(), bytes.size(), MSG_NOSIGNAL);
-    if (size >= 0) {
-      bytes.remove_prefix(static_cast<std::size_t>(size));
-    } else if (!worth_retrying() || !await(POLLOUT, deadline)) {
+    const os::Transferred sent = socket_.send(bytes);
+    bytes.remove_prefix(sent.bytes);
+    if (sent.error || (sent.bytes == 0 && !await(os::Socket::Await::room, deadline))) {
       cut();
       return false;
     }
@@ -143,12 +103,12 @@ bool Connection::write(std::string_view bytes) {
 
 bool Connection::peer_left() const {
   char byte = 0;
-  const ssize_t size = recv(socket_, &byte, 1, MSG_PEEK);
-  return size == 0 || (size < 0 && !worth_retrying());
+  const os::Transferred next = socket_.receive({&byte, 1}, true);
+  return next.ended || next.error;
 }
 
 void Connection::linger() {
-  shutdown(socket_, SHUT_WR);
+  socket_.end_output();
   const Time deadline = steady_time() + 5000;
   while (fill(deadline)) unread_ = {};
 }
@@ -176,6 +136,6 @@ void Connection::unpin() {
   slots_.release(*this);
 }
 
-void Connection::cut() const { shutdown(socket_, SHUT_RDWR); }
+void Connection::cut() const { socket_.cut(); }
 
 }  // namespace drywood::server

@@ -11,13 +11,14 @@
 #include <vector>
 
 #include "base/clock.hpp"
+#include "os/socket.hpp"
 #include "server/quotas.hpp"
 
 namespace drywood::server {
 
 /// The numeric address and port of a socket's own end.
 struct LocalAddress {
-  explicit LocalAddress(int socket);
+  explicit LocalAddress(const os::Socket& socket);
   bool loopback() const;
 
   std::string ip;
@@ -50,14 +51,14 @@ class Connection {
   /// The limit that ended reading.
   enum class Violation { none, too_large, too_slow };
 
-  /// Owns `socket`. `timeout` bounds idling, the arrival of one request, and each write.
+  /// `timeout` bounds idling, the arrival of one request, and each write.
   /// `slots` is shared by all connections.
-  Connection(int socket, Time timeout, WaitingSlots& slots);
+  Connection(os::Socket socket, Time timeout, WaitingSlots& slots);
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
   ~Connection();
 
-  int socket() const { return socket_; }
+  const os::Socket& socket() const { return socket_; }
 
   /// Waits for the first byte of a request, and starts its clock. False if none comes.
   bool await_request();
@@ -86,10 +87,10 @@ class Connection {
   void cut() const;
 
  private:
-  bool await(short events, Time deadline) const;
+  bool await(os::Socket::Await awaited, Time deadline) const;
   bool fill(Time deadline);
 
-  int socket_;
+  os::Socket socket_;
   Time timeout_;
   WaitingSlots& slots_;
   mutable std::mutex tenant_mutex_;

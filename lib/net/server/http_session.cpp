@@ -51,7 +51,8 @@ class Session : private httplib::Server {
  public:
   Session(Connection& connection, std::size_t max_body, const HttpHandlers& handlers)
       : connection_(connection), max_body_(max_body), handlers_(handlers) {
-    svr_sock_ = connection.socket();  // Without one, it ends streams as if it were shutting down.
+    // Without one, it ends streams as if it were shutting down.
+    svr_sock_ = static_cast<socket_t>(connection.socket().handle());
     set_pre_routing_handler([this](const httplib::Request& in, httplib::Response& out) {
       if (in.method == "POST" && has_body_) return HandlerResponse::Unhandled;
       respond(in, out, nullptr);

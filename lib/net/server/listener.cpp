@@ -1,17 +1,7 @@
 #include "server/listener.hpp"
 
-#include <fcntl.h>
-#include <netdb.h>
-#include <poll.h>
-#include <sys/resource.h>
-#include <sys/socket.h>
-#include <unistd.h>
-
-#include <algorithm>
-#include <cerrno>
-#include <cstring>
-
 #include "base/error.hpp"
+#include "os/program.hpp"
 
 namespace drywood::server {
 namespace {
@@ -21,27 +11,10 @@ constexpr std::size_t spare_connections = 256;
 /// Two for each request, because a client may be back before its old connection is seen to be dead.
 std::size_t slot_count(const ServerOptions& options) { return 2 * options.max_requests; }
 
-/// -1, with `errno` set, if the system refuses.
-int bound_socket(const addrinfo& address) {
-  const int socket = ::socket(address.ai_family, address.ai_socktype, address.ai_protocol);
-  if (socket < 0) return -1;
-  const int on = 1;
-  setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-  fcntl(socket, F_SETFL, O_NONBLOCK);
-  if (bind(socket, address.ai_addr, address.ai_addrlen) == 0) return socket;
-  const int cause = errno;
-  close(socket);
-  errno = cause;
-  return -1;
-}
-
 /// Each pinned connection may need a second descriptor, to an upstream.
 void reserve_descriptors(std::size_t pins, const ServerOptions& options) {
-  const rlim_t needed = 2 * pins + spare_connections + 128;
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= needed) return;
-  limit.rlim_cur = std::min(needed, limit.rlim_max);
-  if (setrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_cur == needed) return;
+  const std::size_t needed = 2 * pins + spare_connections + 128;
+  if (os::allow_open_files(needed)) return;
   options.log(format_text(
       "A full load needs {} open files. Raise `ulimit -n`, or lower --max-queue", needed));
 }
@@ -49,19 +22,15 @@ void reserve_descriptors(std::size_t pins, const ServerOptions& options) {
 }  // namespace
 
 Port::Port(const std::string& host, std::size_t number) {
-  addrinfo wanted{};
-  wanted.ai_socktype = SOCK_STREAM;
-  addrinfo* found = nullptr;
-  if (const int code = getaddrinfo(host.c_str(), std::to_string(number).c_str(), &wanted, &found)) {
-    fail(ErrorCode::io, "--host {}: {}", host, gai_strerror(code));
+  std::string problem;
+  const std::vector<os::SocketAddress> addresses = os::resolve(host, number, problem);
+  if (addresses.empty()) fail(ErrorCode::io, "--host {}: {}", host, problem);
+  std::error_code error;
+  for (const os::SocketAddress& address : addresses) {
+    error = socket_.bind(address);
+    if (!error || os::means_port_taken(error)) break;
   }
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> addresses(found, freeaddrinfo);
-  for (; found != nullptr; found = found->ai_next) {
-    socket_ = bound_socket(*found);
-    if (socket_ >= 0 || errno == EADDRINUSE) break;
-  }
-  if (socket_ < 0)
-    fail(ErrorCode::io, "cannot listen on {} port {}: {}", host, number, std::strerror(errno));
+  if (error) fail(ErrorCode::io, "cannot listen on {} port {}: {}", host, number, error.message());
 
   const LocalAddress own(socket_);
   const bool ipv6 = own.ip.find(':') != std::string::npos;
@@ -69,13 +38,11 @@ Port::Port(const std::string& host, std::size_t number) {
   loopback_ = own.loopback();
 }
 
-Port::~Port() { close(socket_); }
-
 Listener::Listener(const Port& port, const ServerOptions& options, Handler handler)
     : port_(port), options_(options), handler_(std::move(handler)), slots_(slot_count(options)) {
   reserve_descriptors(slot_count(options), options);
-  if (listen(port.socket(), SOMAXCONN) != 0) {
-    fail(ErrorCode::io, "cannot listen on {}: {}", port.url(), std::strerror(errno));
+  if (const std::error_code error = port.socket().listen()) {
+    fail(ErrorCode::io, "cannot listen on {}: {}", port.url(), error.message());
   }
   acceptor_ = std::jthread([this](const std::stop_token& stop) { accept_clients(stop); });
 }
@@ -90,15 +57,15 @@ Listener::~Listener() {
 
 void Listener::accept_clients(const std::stop_token& stop) {
   while (!stop.stop_requested()) {
-    pollfd watched{port_.socket(), POLLIN, 0};
-    const bool pending = poll(&watched, 1, 200) > 0;
+    bool pending = false;
+    port_.socket().wait(os::Socket::Await::input, 200, pending);
     std::unique_lock lock(mutex_);
     clients_.remove_if([](const Client& client) { return !client.connection; });
     if (!pending) continue;
-    const int socket = accept(port_.socket(), nullptr, nullptr);
-    if (socket >= 0) {
-      admit(socket);
-    } else if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) {
+    os::Socket socket;
+    if (const std::error_code error = port_.socket().accept(socket); !error) {
+      admit(std::move(socket));
+    } else if (os::means_too_many_sockets(error)) {
       drop_oldest();
       lock.unlock();
       std::this_thread::sleep_for(std::chrono::milliseconds(5));
@@ -106,10 +73,11 @@ void Listener::accept_clients(const std::stop_token& stop) {
   }
 }
 
-void Listener::admit(int socket) {
+void Listener::admit(os::Socket socket) {
   if (clients_.size() >= slot_count(options_) + spare_connections) drop_oldest();
   Client& client = clients_.emplace_back();
-  Connection& connection = client.connection.emplace(socket, options_.client_timeout, slots_);
+  Connection& connection =
+      client.connection.emplace(std::move(socket), options_.client_timeout, slots_);
   try {
     client.thread = std::jthread([this, &client, &connection] {
       try {

@@ -19,16 +19,13 @@ class Port {
  public:
   /// Number 0 takes any free port.
   Port(const std::string& host, std::size_t number);
-  Port(const Port&) = delete;
-  Port& operator=(const Port&) = delete;
-  ~Port();
 
-  int socket() const { return socket_; }
+  const os::Socket& socket() const { return socket_; }
   const std::string& url() const { return url_; }
   bool loopback() const { return loopback_; }
 
  private:
-  int socket_ = -1;
+  os::Socket socket_;
   std::string url_;
   bool loopback_ = false;
 };
@@ -56,7 +53,7 @@ class Listener {
   };
 
   void accept_clients(const std::stop_token& stop);
-  void admit(int socket);
+  void admit(os::Socket socket);
   void drop_oldest();
 
   const Port& port_;

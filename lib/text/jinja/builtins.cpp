@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "base/compiler.hpp"
 #include "jinja/formatting.hpp"
 #include "jinja/operators.hpp"
 #include "os/process.hpp"
@@ -46,7 +47,7 @@ Value make_range(const Call& call) {
       fail(ErrorCode::limit_exceeded, "a range has more than {} items", max_range);
     }
     items.push(Value::of(next));
-    if (__builtin_add_overflow(next, step, &next)) break;
+    if (add_overflows(next, step, next)) break;
   }
   return items;
 }

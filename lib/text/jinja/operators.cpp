@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/compiler.hpp"
 #include "jinja/builtins.hpp"
 #include "jinja/formatting.hpp"
 
@@ -61,8 +62,8 @@ void refuse_overflow(bool overflowed) {
 std::int64_t integer_power(std::int64_t base, std::int64_t exponent) {
   std::int64_t result = 1;
   for (; exponent > 0; exponent /= 2) {
-    if (exponent % 2 == 1) refuse_overflow(__builtin_mul_overflow(result, base, &result));
-    if (exponent > 1) refuse_overflow(__builtin_mul_overflow(base, base, &base));
+    if (exponent % 2 == 1) refuse_overflow(mul_overflows(result, base, result));
+    if (exponent > 1) refuse_overflow(mul_overflows(base, base, base));
   }
   return result;
 }
@@ -70,15 +71,15 @@ std::int64_t integer_power(std::int64_t base, std::int64_t exponent) {
 std::int64_t integer_arithmetic(std::string_view symbol, std::int64_t a, std::int64_t b) {
   std::int64_t result = 0;
   if (symbol == "+") {
-    refuse_overflow(__builtin_add_overflow(a, b, &result));
+    refuse_overflow(add_overflows(a, b, result));
   } else if (symbol == "-") {
-    refuse_overflow(__builtin_sub_overflow(a, b, &result));
+    refuse_overflow(sub_overflows(a, b, result));
   } else if (symbol == "*") {
-    refuse_overflow(__builtin_mul_overflow(a, b, &result));
+    refuse_overflow(mul_overflows(a, b, result));
   } else if (symbol == "**") {
     result = integer_power(a, b);
   } else if (b == -1) {  // Dividing the lowest integer by it would trap.
-    if (symbol == "//") refuse_overflow(__builtin_sub_overflow(0, a, &result));
+    if (symbol == "//") refuse_overflow(sub_overflows(0, a, result));
   } else {
     const std::int64_t borrow = a % b != 0 && (a < 0) != (b < 0) ? 1 : 0;
     result = symbol == "//" ? a / b - borrow : a % b + borrow * b;
