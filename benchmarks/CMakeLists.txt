@@ -1,6 +1,6 @@
 find_package(benchmark REQUIRED)
 
-foreach(folder engine health kernels model router)
+foreach(folder engine health kernels model router text)
   add_subdirectory(${folder})
 endforeach()
 if(drywood_builds_shared)

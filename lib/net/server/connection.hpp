@@ -79,6 +79,8 @@ class Connection {
   /// Keeps the listener from dropping this connection to make room. False if too many are pinned.
   bool pin();
   void unpin();
+  /// How many of the server's connections are pinned.
+  std::size_t pinned_count() const { return slots_.taken(); }
 
   /// Any thread may call these four.
   std::string tenant() const;  ///< Of its last request. Empty before the first.

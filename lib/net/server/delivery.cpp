@@ -1,6 +1,7 @@
 #include "server/delivery.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "protocols/response_writer.hpp"
 
@@ -58,6 +59,13 @@ HttpResponse deliver_whole(const Delivery& delivery) {
   return {.body = writer_for(delivery)->whole(delivery.lease->response().completions())};
 }
 
+/// When a stream that has just sent something may send again. Each send takes a core from the model
+/// and stalls its other threads, so fast streams send several events at once, and all at one time.
+Time next_send_time(std::size_t streams) {
+  const Time interval = std::min(100.0, 12 + 4 * static_cast<Time>(streams));
+  return (std::floor(steady_time() / interval) + 1) * interval;
+}
+
 std::string event_text(const openai::Event& event) {
   return (event.id.empty() ? "" : format_text("id: {}\n", event.id)) +
          (event.name.empty() ? "" : format_text("event: {}\n", event.name)) +
@@ -91,6 +99,8 @@ class EventStream {
   EventStream& operator=(const EventStream&) = delete;
 
   std::string next_part() {
+    // Only the end of the reply cuts this pause short.
+    if (!ended_ && next_send_ != 0) await_event(delivery_, choice_, SIZE_MAX, next_send_);
     std::string part;
     for (Time deadline = steady_time() + delivery_.server.heartbeat; part.size() < part_bytes;
          deadline = 0) {
@@ -108,6 +118,8 @@ class EventStream {
       return {};
     }
     delivery_.lease->seen |= !part.empty();
+    const bool caught_up = !part.empty() && part.size() < part_bytes;
+    next_send_ = caught_up ? next_send_time(delivery_.connection.pinned_count()) : 0;
     // No blank line follows: after an id, the openai client would take it for an empty event.
     return part.empty() ? ": waiting\n" : part;
   }
@@ -152,6 +164,7 @@ class EventStream {
   openai::Events ready_;
   std::size_t choice_ = 0;
   std::size_t cursor_ = 0;
+  Time next_send_ = 0;
   bool ended_ = false;                    // All events are in `ready_`, or have been taken.
   std::optional<openai::Event> failure_;  // It has no id, since it cannot be resumed from.
 };

@@ -30,15 +30,16 @@ std::vector<TokenLogprob> LogSoftmax::top(std::size_t count) const {
   std::vector<TokenLogprob> best;
   if (count == 0) return best;
   best.reserve(count);
-  for (std::size_t i = 0; i < field_.scores.size(); ++i) {
-    const float logit = field_.scores[i];
+  float floor = -std::numeric_limits<float>::infinity();
+  for_each_reaching(field_.scores, floor, [&](const Candidate& candidate) {
     if (best.size() == count) {
-      if (!(logit > best.back().logprob)) continue;
+      if (!(candidate.score > best.back().logprob)) return;
       best.pop_back();
     }
-    const auto lower = [&](const TokenLogprob& other) { return other.logprob < logit; };
-    best.insert(std::ranges::find_if(best, lower), {static_cast<Token>(i), logit});
-  }
+    const auto lower = [&](const TokenLogprob& other) { return other.logprob < candidate.score; };
+    best.insert(std::ranges::find_if(best, lower), {candidate.token, candidate.score});
+    if (best.size() == count) floor = best.back().logprob;
+  });
   for (TokenLogprob& entry : best) entry.logprob = (*this)(entry.token);
   return best;
 }

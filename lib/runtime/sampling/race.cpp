@@ -13,12 +13,12 @@ namespace drywood {
 
 Candidate find_leader(std::span<const float> scores) noexcept {
   Candidate leader{-std::numeric_limits<float>::infinity(), 0};
-  for (std::size_t i = 0; i < scores.size(); ++i) {
-    if (scores[i] <= leader.score) [[likely]]
-      continue;
-    leader = {scores[i], static_cast<Token>(i)};
-    if (std::isnan(leader.score)) break;
-  }
+  float floor = std::numeric_limits<float>::lowest();
+  for_each_reaching(scores, floor, [&](const Candidate& candidate) {
+    if (candidate.score <= leader.score || std::isnan(leader.score)) return;
+    leader = candidate;
+    floor = leader.score;
+  });
   return leader;
 }
 
@@ -32,11 +32,11 @@ float kth_highest(std::span<const float> scores, std::size_t k, std::span<float>
     floor = room[k - 1];
     count = k;
   };
-  for (const float score : scores) {
-    if (!(score > floor)) continue;
-    room[count++] = score;
+  for_each_reaching(scores, floor, [&](const Candidate& candidate) {
+    if (!(candidate.score > floor)) return;
+    room[count++] = candidate.score;
     if (count == room.size()) keep_k();
-  }
+  });
   if (count >= k) keep_k();
   return floor;
 }
@@ -52,35 +52,34 @@ Candidate race(const Field& field, double widest, const Noise& noise) noexcept {
   constexpr int few_zeros = 7;
   Candidate winner = field.leader;
   double best = Noise::gumbel(noise.bits(winner.token));
-  for (std::size_t i = 0; i < field.scores.size(); ++i) {
-    const Candidate candidate{field.scores[i], static_cast<Token>(i)};
-    if (candidate.score < field.cut.score) continue;
-    const double gap = field.gap(candidate.score);
-    if (gap > widest) continue;
+  float hopeless = field.score_at(Noise::bound(few_zeros) - best);  // Without more zeros than that.
+  const float floor = std::max(field.cut.score, field.score_at(widest));
+  for_each_reaching(field.scores, floor, [&, noise](const Candidate& candidate) {
     const std::uint64_t bits = noise.bits(candidate.token);
-    if (bits >> (63 - few_zeros) != 0 && Noise::bound(few_zeros) - gap < best) [[likely]] {
-      continue;
+    if (bits >> (63 - few_zeros) != 0 && candidate.score < hopeless) [[likely]] {
+      return;
     }
-    if (Noise::bound(std::countl_zero(bits)) - gap < best || !candidate.ahead_of(field.cut))
-      continue;
+    const double gap = field.gap(candidate.score);
+    if (gap > widest || Noise::bound(std::countl_zero(bits)) - gap < best) return;
+    if (!candidate.ahead_of(field.cut)) return;
     const double sum = Noise::gumbel(bits) - gap;
     if (sum > best || (sum == best && candidate.token < winner.token)) {
       best = sum;
       winner = candidate;
+      hopeless = field.score_at(Noise::bound(few_zeros) - best);
     }
-  }
+  });
   return winner;
 }
 
 double total_weight(const Field& field, double widest) noexcept {
   const WeightTable& table = WeightTable::get();
   double sum = 0;
-  for (std::size_t i = 0; i < field.scores.size(); ++i) {
-    const Candidate candidate{field.scores[i], static_cast<Token>(i)};
-    if (candidate.score < field.cut.score) continue;
+  const float floor = std::max(field.cut.score, field.score_at(widest));
+  for_each_reaching(field.scores, floor, [&](const Candidate& candidate) {
     const double gap = field.gap(candidate.score);
     if (gap <= widest && candidate.ahead_of(field.cut)) sum += table.weight(gap);
-  }
+  });
   return sum;
 }
 

@@ -1,6 +1,7 @@
 // The Gumbel-max draw: each token adds its own noise to its score, and the highest sum wins.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -25,6 +26,25 @@ constexpr Candidate cut_below(float floor = std::numeric_limits<float>::lowest()
   return {floor, std::numeric_limits<Token>::max()};
 }
 
+/// Calls `visit(candidate)`, by ascending id, for each score that is NaN or at least `floor`, which
+/// `visit` may raise. Most blocks of a vocabulary have none, and vectors find that out quickly.
+template <class Visit>
+void for_each_reaching(std::span<const float> scores, const float& floor, const Visit& visit) {
+  constexpr std::size_t block = 64;
+  for (std::size_t begin = 0; begin < scores.size(); begin += block) {
+    const std::size_t end = std::min(begin + block, scores.size());
+    if (end - begin == block) {
+      int all_below = -1;
+      for (const float score : scores.subspan(begin).first<block>())
+        all_below &= score < floor ? -1 : 0;
+      if (all_below != 0) continue;
+    }
+    for (std::size_t i = begin; i < end; ++i) {
+      if (!(scores[i] < floor)) visit(Candidate{scores[i], static_cast<Token>(i)});
+    }
+  }
+}
+
 /// The first in rank order, or the first NaN if there is one.
 Candidate find_leader(std::span<const float> scores) noexcept;
 
@@ -42,6 +62,13 @@ struct Field {
   /// How far a score lies below the leader's, after the temperature.
   double gap(float score) const noexcept {
     return (static_cast<double>(leader.score) - score) * inverse_temperature;
+  }
+
+  /// Any lower score has a wider gap than this, whatever the rounding.
+  float score_at(double gap) const noexcept {
+    constexpr double most = std::numeric_limits<float>::max();
+    return static_cast<float>(
+        std::clamp(leader.score - (gap + 1e-6) / inverse_temperature, -most, most));
   }
 };
 

@@ -14,13 +14,18 @@ bool touches_word(std::string_view before, std::string_view after) noexcept {
 
 }  // namespace
 
-MarkerFilter::MarkerFilter(const tables::View& view,
-                           const std::function<bool(std::string_view)>& is_marker)
-    : view_(view), is_marker_(is_marker), added_(view.token_count()) {
+std::vector<bool> find_added_ids(const tables::View& view) {
+  std::vector<bool> added(view.token_count());
   const tables::Column& ids = view[tables::added_ids];
   for (std::size_t i = 0; i < ids.size(); ++i) {
-    added_[static_cast<std::size_t>(view.token(ids[i]))] = true;
+    added[static_cast<std::size_t>(view.token(ids[i]))] = true;
   }
+  // A special token that the normalizer empties is not in that list.
+  const tables::Column& special = view[tables::special_bits];
+  for (std::size_t id = 0; id < added.size(); id += special[id / 8] == 0 ? 8 : 1) {
+    if (special.bit(id)) added[id] = true;
+  }
+  return added;
 }
 
 bool MarkerFilter::is_marker(Token id) {
@@ -35,10 +40,23 @@ AddedTokenSet::AddedTokenSet(const tables::View& view, bool normalized) : view_(
   begin_ = normalized ? raw : 0;
   end_ = normalized ? all : raw;
   for (std::size_t entry = begin_; entry < end_; ++entry) {
-    if (const std::string_view text = pattern(entry); !text.empty()) {
-      first_bytes_.set(static_cast<unsigned char>(text[0]));
-    }
+    const std::string_view text = pattern(entry);
+    if (text.empty()) continue;
+    first_bytes_[static_cast<unsigned char>(text[0])] = true;
+    const std::size_t pair = tables::junction(text[0], text.size() > 1 ? text[1] : '\0');
+    for (std::size_t i = 0; i < (text.size() > 1 ? 1 : 256); ++i) first_pairs_[pair + i] = true;
   }
+}
+
+std::size_t AddedTokenSet::next_start(std::string_view text, std::size_t at) const noexcept {
+  const auto starts = [&](std::size_t i) -> unsigned {
+    return first_bytes_[static_cast<unsigned char>(text[at + i])];
+  };
+  for (; at < text.size(); ++at) {
+    while (text.size() - at > 4 && (starts(0) | starts(1) | starts(2) | starts(3)) == 0) at += 4;
+    if (first_pairs_[tables::junction(text[at], at + 1 < text.size() ? text[at + 1] : '\0')]) break;
+  }
+  return at;
 }
 
 std::optional<std::size_t> AddedTokenSet::longest_at(std::string_view text) const noexcept {
@@ -70,10 +88,9 @@ void AddedTokenSet::split(MarkedText text, bool parse_special, MarkerFilter* mar
   const std::string_view bytes = text.bytes;
   std::size_t done = 0;
   std::size_t spaces_end = 0;  // Remembered, so that no run of spaces is read twice.
-  for (std::size_t at = first_bytes_.any() ? 0 : bytes.size(); at < bytes.size();) {
-    const auto entry = first_bytes_[static_cast<unsigned char>(bytes[at])]
-                           ? longest_at(bytes.substr(at))
-                           : std::nullopt;
+  for (std::size_t at = begin_ < end_ ? 0 : bytes.size();
+       (at = next_start(bytes, at)) < bytes.size();) {
+    const auto entry = longest_at(bytes.substr(at));
     if (!entry) {
       ++at;
       continue;

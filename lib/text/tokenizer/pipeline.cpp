@@ -37,7 +37,15 @@ std::size_t step_growth(const TextStep& step) noexcept {
   return std::max<std::size_t>(1, ceil_div(step.content.size(), step.pattern.size()));
 }
 
-/// Checks the steps of a stage, and compiles their regular expressions.
+/// Nothing unless the step makes a word of each match of a known pattern.
+std::optional<WordScanner> scanner_for(const TextStep& step) noexcept {
+  const bool keeps_matches = step.matches == TextStep::Matches::isolated ||
+                             (step.matches == TextStep::Matches::removed && step.invert);
+  if (step.kind != TextStep::Kind::split_regex || !keeps_matches) return std::nullopt;
+  return WordScanner::of(step.pattern);
+}
+
+/// Checks the steps of a stage, and compiles the regular expressions that have no scanner.
 std::vector<std::optional<SplitPattern>> prepare_steps(const std::vector<TextStep>& steps,
                                                        bool normalizer, std::size_t& growth,
                                                        std::string_view name) {
@@ -60,7 +68,7 @@ std::vector<std::optional<SplitPattern>> prepare_steps(const std::vector<TextSte
       fail(ErrorCode::limit_exceeded, "{}: the tokenizer could make a text over {} times longer",
            name, max_text_growth);
     }
-    if (regex) patterns[i].emplace(step.pattern, name);
+    if (regex && !scanner_for(step)) patterns[i].emplace(step.pattern, name);
   }
   return patterns;
 }
@@ -113,7 +121,21 @@ TextPipeline::TextPipeline(std::vector<TextStep> normalizer, std::vector<TextSte
     : normalizer_(std::move(normalizer)), pre_tokenizer_(std::move(pre_tokenizer)) {
   normalizer_patterns_ = prepare_steps(normalizer_, true, normalizer_growth_, name);
   std::size_t growth = normalizer_growth_;
+  const auto isolates_digits = [](const TextStep& step) {
+    return step.kind == TextStep::Kind::split_regex && step.pattern == digit_pattern &&
+           step.matches == TextStep::Matches::isolated;
+  };
+  // SmolLM's and StarCoder's two splits take one pass.
+  const bool digits_apart = pre_tokenizer_.size() >= 2 && isolates_digits(pre_tokenizer_[0]) &&
+                            scanner_for(pre_tokenizer_[1]) &&
+                            pre_tokenizer_[1].pattern == byte_level_pattern;
+  if (digits_apart) pre_tokenizer_.erase(pre_tokenizer_.begin());
   patterns_ = prepare_steps(pre_tokenizer_, false, growth, name);
+  spells_bytes_ =
+      !pre_tokenizer_.empty() && pre_tokenizer_.back().kind == TextStep::Kind::spell_bytes;
+  if (spells_bytes_) pre_tokenizer_.pop_back();
+  for (const TextStep& step : pre_tokenizer_) scanners_.push_back(scanner_for(step));
+  if (digits_apart) scanners_[0]->digits = 1;
 }
 
 MarkedText TextPipeline::normalize(MarkedText text, MarkedBuffer& buffer) const {
@@ -135,29 +157,48 @@ MarkedText TextPipeline::normalize(MarkedText text, MarkedBuffer& buffer) const 
   return text;
 }
 
-WordSplitter::WordSplitter(const TextPipeline& pipeline,
-                           std::function<void(std::string_view)> on_word)
-    : pipeline_(pipeline), on_word_(std::move(on_word)), buffers_(pipeline.pre_tokenizer_.size()) {}
+WordSplitter::WordSplitter(const TextPipeline& pipeline, OnWords on_words)
+    : pipeline_(pipeline),
+      on_words_(std::move(on_words)),
+      buffers_(pipeline.pre_tokenizer_.size()) {}
 
 void WordSplitter::run(std::size_t step, std::string_view text, bool at_start) {
   if (text.empty()) return;
-  if (step == buffers_.size()) return on_word_(text);
+  if (step == buffers_.size()) return on_words_(text, std::array{text.size()});
   if (splits_by_class(pipeline_.pre_tokenizer_[step])) return cut_by_class(step, text, at_start);
   if (!is_split(pipeline_.pre_tokenizer_[step])) {
     rewrite_text(pipeline_.pre_tokenizer_[step], {text}, at_start, buffers_[step]);
     return run(step + 1, buffers_[step].bytes, at_start);
   }
-  if (!pipeline_.patterns_[step]) return cut(step, text, at_start);
+  const bool scans = pipeline_.scanners_[step].has_value();
+  if (!scans && !pipeline_.patterns_[step]) return cut(step, text, at_start);
   // A pattern never sees bytes that are not UTF-8: they pass by as pieces of their own.
   for (; !text.empty(); at_start = false) {
     std::size_t size = well_formed_prefix(text);
     if (size > 0) {
-      cut(step, text.substr(0, size), at_start);
+      scans ? cut_by_scanner(step, text.substr(0, size), at_start)
+            : cut(step, text.substr(0, size), at_start);
     } else {
       size = read_utf8(text).size;
       run(step + 1, text.substr(0, size), at_start);
     }
     text.remove_prefix(size);
+  }
+}
+
+void WordSplitter::cut_by_scanner(std::size_t step, std::string_view text, bool at_start) {
+  WordBatch batch;
+  for (; !text.empty(); at_start = false) {
+    const WordEnds ends = pipeline_.scanners_[step]->scan(text, batch);
+    if (step + 1 == buffers_.size()) {
+      on_words_(text, ends);
+    } else {
+      for (std::size_t begin = 0; const std::size_t end : ends) {
+        run(step + 1, text.substr(begin, end - begin), at_start && begin == 0);
+        begin = end;
+      }
+    }
+    text.remove_prefix(ends.back());
   }
 }
 
@@ -180,7 +221,9 @@ void WordSplitter::cut_by_class(std::size_t step, std::string_view text, bool at
 
 std::optional<TextRange> WordSplitter::find(std::size_t step, std::string_view text,
                                             std::size_t from) {
-  if (const auto& pattern = pipeline_.patterns_[step]) return pattern->find(text, from, scratch_);
+  if (const auto& pattern = pipeline_.patterns_[step]) {
+    return pattern->find(text, from, scratch_ ? *scratch_ : scratch_.emplace());
+  }
   const std::string& literal = pipeline_.pre_tokenizer_[step].pattern;
   const std::size_t at = text.find(literal, from);
   if (at == std::string_view::npos) return std::nullopt;

@@ -9,6 +9,7 @@
 
 #include "tokenizer/rewrite.hpp"
 #include "tokenizer/split_pattern.hpp"
+#include "tokenizer/word_scanner.hpp"
 
 namespace drywood {
 
@@ -22,19 +23,28 @@ class TextPipeline {
   /// The result lies in `text` or in `buffer`.
   MarkedText normalize(MarkedText text, MarkedBuffer& buffer) const;
 
+  /// Whether the words have yet to be spelled in the byte-level alphabet. That last step is left to
+  /// their receiver, which seldom needs it.
+  bool spells_bytes() const noexcept { return spells_bytes_; }
+
  private:
   friend class WordSplitter;
   std::vector<TextStep> normalizer_;
   std::vector<TextStep> pre_tokenizer_;
   std::vector<std::optional<SplitPattern>> patterns_;  ///< One for each step of `pre_tokenizer_`.
   std::vector<std::optional<SplitPattern>> normalizer_patterns_;
+  std::vector<std::optional<WordScanner>> scanners_;  ///< Each stands in for a step's pattern.
   std::size_t normalizer_growth_ = 1;
+  bool spells_bytes_ = false;
 };
 
 /// Runs a pre-tokenizer depth first, so that no list of words is ever held. For one thread.
 class WordSplitter {
  public:
-  WordSplitter(const TextPipeline& pipeline, std::function<void(std::string_view)> on_word);
+  /// Takes a text and the words at its start, of which none is empty.
+  using OnWords = std::function<void(std::string_view, WordEnds)>;
+
+  WordSplitter(const TextPipeline& pipeline, OnWords on_words);
 
   /// `at_start` says that `text` is the start of the whole input.
   void split(std::string_view text, bool at_start) { run(0, text, at_start); }
@@ -42,13 +52,14 @@ class WordSplitter {
  private:
   void run(std::size_t step, std::string_view text, bool at_start);
   void cut(std::size_t step, std::string_view text, bool at_start);
+  void cut_by_scanner(std::size_t step, std::string_view text, bool at_start);
   void cut_by_class(std::size_t step, std::string_view text, bool at_start);
   std::optional<TextRange> find(std::size_t step, std::string_view text, std::size_t from);
 
   const TextPipeline& pipeline_;
-  std::function<void(std::string_view)> on_word_;
+  OnWords on_words_;
   std::vector<MarkedBuffer> buffers_;  ///< One for each step.
-  SplitPattern::Scratch scratch_;
+  std::optional<SplitPattern::Scratch> scratch_;
 };
 
 }  // namespace drywood

@@ -6,11 +6,13 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "base/compiler.hpp"
 #include "base/utf8.hpp"
 #include "tokenizer/charsmap.hpp"
 #include "tokenizer/unicode.hpp"
@@ -41,23 +43,29 @@ class FormChanges {
   FormChanges(TextStep::Kind form, std::string_view text) noexcept
       : text_(text),
         composes_(form == TextStep::Kind::nfc || form == TextStep::Kind::nfkc),
-        compatible_(form == TextStep::Kind::nfkc || form == TextStep::Kind::nfkd),
-        first_changed_(form == TextStep::Kind::nfc ? first_combining_mark : first_decomposable) {}
+        compatible_(form == TextStep::Kind::nfkc || form == TextStep::Kind::nfkd) {}
 
   /// Moves to the next stretch. False if there is none.
   bool next() {
     while (end_ < text_.size()) {
-      while (end_ + 1 < text_.size() && ((text_[end_] | text_[end_ + 1]) & 0x80) == 0) ++end_;
+      const std::size_t unstable = skip_stable(end_);
+      if (unstable == text_.size()) return false;
+      // The character before it may take a mark.
+      if (unstable > end_) end_ = unstable - read_last_utf8(text_.substr(0, unstable)).size;
       begin_ = end_;
       const Utf8Char first = read_utf8(text_.substr(begin_));
       end_ += first.size;
-      if (is_barrier(first)) continue;
+      const bool stays = is_stable(first.code) || first.code < first_decomposable;
+      if (!stays && is_barrier(first)) continue;
       while (end_ < text_.size()) {
         const Utf8Char following = read_utf8(text_.substr(end_));
-        if (following.code < first_combining_mark || is_barrier(following)) break;
+        if (following.code < first_combining_mark || is_stable(following.code) ||
+            is_barrier(following)) {
+          break;
+        }
         end_ += following.size;
       }
-      if (first.code < first_changed_ && end_ == begin_ + first.size) continue;
+      if (stays && end_ == begin_ + first.size) continue;
       const std::string_view stretch = text_.substr(begin_, end_ - begin_);
       normalize(stretch);
       if (normalized_ != stretch) return true;
@@ -70,6 +78,21 @@ class FormChanges {
   std::string_view normalized() const noexcept { return normalized_; }
 
  private:
+  bool is_stable(char32_t code) const noexcept {
+    return composes_ && !compatible_ && is_stable_in_nfc(code);
+  }
+
+  DRYWOOD_FLATTEN std::size_t skip_stable(std::size_t at) const noexcept {
+    while ((at = skip_ascii(text_, at)) < text_.size()) {
+      do {
+        const Utf8Char next = read_utf8(text_.substr(at));
+        if (!next.valid || !is_stable(next.code)) return at;
+        at += next.size;
+      } while (at < text_.size() && (text_[at] & 0x80) != 0);
+    }
+    return at;
+  }
+
   void normalize(std::string_view stretch) {
     const auto options = static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE |
                                                         (compatible_ ? UTF8PROC_COMPAT : 0));
@@ -104,7 +127,6 @@ class FormChanges {
   std::string_view text_;
   bool composes_;
   bool compatible_;
-  char32_t first_changed_;  ///< The form leaves any character before it alone.
   std::size_t begin_ = 0;
   std::size_t end_ = 0;
   std::vector<std::int32_t> codes_;
@@ -160,6 +182,32 @@ void rewrite_characters(TextStep::Kind kind, std::string_view text, TextEditor& 
   }
 }
 
+/// Replaces a byte that is too frequent for a search to pay, such as the space, by 1 to 8 bytes.
+void replace_byte(char wanted, std::string_view content, MarkedText text, MarkedBuffer& out) {
+  const auto count =
+      static_cast<std::size_t>(std::count(text.bytes.begin(), text.bytes.end(), wanted));
+  const std::size_t size = text.bytes.size() + count * (content.size() - 1);
+  std::array<char, 8> padded{};
+  content.copy(padded.data(), content.size());
+  // Eight bytes are written for each, and the next overwrites those that were too many.
+  const auto expand = [&](std::string_view from, std::string& to, bool repeats) {
+    to.resize(size + padded.size());
+    const std::uint64_t replacement = load_eight(padded.data());
+    const char* bytes = text.bytes.data();
+    char* end = to.data();
+    for (std::size_t i = 0, extra = content.size() - 1; i < from.size(); ++i) {
+      const std::uint64_t found = 0 - static_cast<std::uint64_t>(bytes[i] == wanted);
+      const std::uint64_t own = every_byte(static_cast<unsigned char>(from[i]));
+      const std::uint64_t written = repeats ? own : own ^ ((own ^ replacement) & found);
+      std::memcpy(end, &written, sizeof written);
+      end += 1 + (extra & found);
+    }
+    to.resize(size);
+  };
+  expand(text.bytes, out.bytes, false);
+  if (!text.marks.empty()) expand(text.marks, out.marks, true);
+}
+
 }  // namespace
 
 void TextEditor::replace(std::size_t begin, std::size_t end, std::string_view content) {
@@ -174,9 +222,8 @@ void TextEditor::replace(std::size_t begin, std::size_t end, std::string_view co
 }
 
 void TextEditor::copy_until(std::size_t end) {
-  const MarkedText kept = text_.slice(done_, end);
-  out_.bytes += kept.bytes;
-  out_.marks += kept.marks;
+  out_.bytes += text_.bytes.substr(done_, end - done_);
+  if (!text_.marks.empty()) out_.marks += text_.marks.substr(done_, end - done_);
 }
 
 void rewrite_text(const TextStep& step, MarkedText text, bool at_start, MarkedBuffer& out) {
@@ -185,6 +232,10 @@ void rewrite_text(const TextStep& step, MarkedText text, bool at_start, MarkedBu
   const std::size_t size = text.bytes.size();
   if (size == 0) return;
   if (step.kind == Kind::spell_bytes) return append_byte_spelling(out.bytes, text.bytes);
+  if (step.kind == Kind::replace && step.pattern.size() == 1 && !step.content.empty() &&
+      step.content.size() <= 8) {
+    return replace_byte(step.pattern[0], step.content, text, out);
+  }
 
   if (step.kind == Kind::nfc || (step.kind >= Kind::nfd && step.kind <= Kind::nfkd)) {
     normalize_form(step.kind, text.bytes, editor);

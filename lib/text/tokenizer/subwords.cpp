@@ -6,13 +6,12 @@
 namespace drywood {
 
 SubwordEncoder::SubwordEncoder(const tables::View& view, const BpeAlphabet& alphabet,
-                               std::string_view name, bool parse_special, MarkerFilter* markers,
+                               std::string_view name, TokenGuard& guard,
                                std::vector<Token>& out) noexcept
     : view_(view),
       alphabet_(alphabet),
       name_(name),
-      parse_special_(parse_special),
-      markers_(markers),
+      guard_(guard),
       out_(out),
       unknown_(static_cast<UnknownRule>(view.setting(tables::unknown_rule)) == UnknownRule::refuse
                    ? no_token
@@ -20,10 +19,7 @@ SubwordEncoder::SubwordEncoder(const tables::View& view, const BpeAlphabet& alph
 
 Token SubwordEncoder::find(std::string_view spelling) const {
   const Token id = view_.find_in_model(spelling);
-  if (id == no_token) return id;
-  const bool forbidden =
-      markers_ != nullptr ? markers_->forbids_merge(id) : !parse_special_ && view_.is_special(id);
-  return forbidden ? no_token : id;
+  return id == no_token || guard_.forbids(id) ? no_token : id;
 }
 
 template <class OnToken>

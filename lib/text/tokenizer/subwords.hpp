@@ -15,10 +15,9 @@ namespace drywood {
 /// Appends tokens to a list. For one thread.
 class SubwordEncoder {
  public:
-  /// These vocabularies list their special tokens like any other, so without `parse_special` they
-  /// are passed over, as are those that `markers` forbids. `markers` may be null.
+  /// It refers to its arguments. The tokens that `guard` forbids are passed over.
   SubwordEncoder(const tables::View& view, const BpeAlphabet& alphabet, std::string_view name,
-                 bool parse_special, MarkerFilter* markers, std::vector<Token>& out) noexcept;
+                 TokenGuard& guard, std::vector<Token>& out) noexcept;
 
   /// WordPiece takes the longest token again and again. A word that it cannot finish is unknown.
   void encode_greedily(std::string_view word);
@@ -46,8 +45,7 @@ class SubwordEncoder {
   const tables::View& view_;
   const BpeAlphabet& alphabet_;
   std::string_view name_;
-  bool parse_special_;
-  MarkerFilter* markers_;
+  TokenGuard& guard_;
   std::vector<Token>& out_;
   Token unknown_;  ///< Or `no_token`.
   std::string spelled_;

@@ -1,5 +1,6 @@
 #include "tokenizer/table_layout.hpp"
 
+#include "base/compiler.hpp"
 #include "base/error.hpp"
 
 namespace drywood::tables {
@@ -60,7 +61,7 @@ std::string_view View::decoded_spelling(Token id) const noexcept {
   return spelling(id);
 }
 
-Token View::find(std::string_view wanted) const noexcept {
+DRYWOOD_FLATTEN Token View::find(std::string_view wanted) const noexcept {
   const Column& slots = columns_[spelling_slots];
   std::size_t slot = first_slot(wanted, slots.size());
   for (std::size_t probe = 0; probe < max_probes && slots[slot] != 0; ++probe) {

@@ -5,7 +5,6 @@
 #include "base/error.hpp"
 #include "format/file_diagnostics.hpp"
 #include "tokenizer/gguf_text.hpp"
-#include "tokenizer/subwords.hpp"
 #include "tokenizer/tokenizer_config.hpp"
 #include "tokenizer/tokenizer_impl.hpp"
 
@@ -85,6 +84,7 @@ TokenizerImpl::TokenizerImpl(SharedBytes stored, std::string_view source)
       name(source),
       view(storage.bytes, name),
       alphabet(view),
+      added_ids(find_added_ids(view)),
       raw_added(view, false),
       normalized_added(view, true),
       pipeline(load_pipeline(view, name)),
@@ -99,18 +99,14 @@ const TokenizerImpl& TokenizerImpl::of(const Tokenizer& tokenizer) {
 std::vector<Token> TokenizerImpl::encode(MarkedText text, const EncodeOptions& options,
                                          MarkerFilter* markers) const {
   std::vector<Token> tokens;
+  tokens.reserve(text.bytes.size() / 3 + 4);
   const std::function<void(Token)> add = [&](Token id) { tokens.push_back(id); };
   const auto add_around = [&](const tables::Column& ids) {
     for (std::size_t i = 0; options.add_special && i < ids.size(); ++i) add(view.token(ids[i]));
   };
-  BpeEncoder bpe(view, alphabet, name, markers, tokens);
-  SubwordEncoder subwords(view, alphabet, name, options.parse_special, markers, tokens);
-  const TokenizerModel model = view.model();
-  WordSplitter words(pipeline, [&](std::string_view word) {
-    if (model == TokenizerModel::bpe) return bpe.encode(word);
-    if (model == TokenizerModel::word_piece) return subwords.encode_greedily(word);
-    subwords.encode_by_scores(word);
-  });
+  WordEncoder encoder(*this, options.parse_special, markers, text.bytes.size(), tokens);
+  WordSplitter words(pipeline,
+                     [&](std::string_view part, WordEnds ends) { encoder.encode(part, ends); });
   MarkedBuffer buffer;
 
   add_around(view[tables::prefix_ids]);

@@ -9,6 +9,7 @@
 #include "tokenizer/bpe.hpp"
 #include "tokenizer/pipeline.hpp"
 #include "tokenizer/table_layout.hpp"
+#include "tokenizer/word_encoder.hpp"
 
 namespace drywood {
 
@@ -32,10 +33,12 @@ struct detail::TokenizerImpl {
   std::string name;
   tables::View view;
   BpeAlphabet alphabet;
+  std::vector<bool> added_ids;
   AddedTokenSet raw_added;
   AddedTokenSet normalized_added;
   TextPipeline pipeline;
   DecoderRules decoder;
+  mutable EncoderCaches caches;
 
   /// Built on the first use of a constraint, by `grammar::TokenizerIndex::of`.
   mutable std::shared_ptr<grammar::TokenizerIndex> constraint_index;

@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <span>
 
+#include "base/compiler.hpp"
+
 namespace drywood {
 namespace {
 
@@ -72,14 +74,14 @@ constexpr std::array<CodeRange, 41> after_unicode_9 = {
 
 }  // namespace
 
-std::size_t well_formed_prefix(std::string_view text) noexcept {
-  std::string_view rest = text;
-  while (!rest.empty()) {
-    const Utf8Char next = read_utf8(rest);
+DRYWOOD_FLATTEN std::size_t well_formed_prefix(std::string_view text) noexcept {
+  std::size_t at = skip_ascii(text, 0);
+  while (at < text.size()) {
+    const Utf8Char next = read_utf8(text.substr(at));
     if (!next.valid) break;
-    rest.remove_prefix(next.size);
+    at = next.size == 1 ? skip_ascii(text, at) : at + next.size;
   }
-  return text.size() - rest.size();
+  return at;
 }
 
 std::size_t unfinished_tail(std::string_view text) noexcept {
@@ -131,6 +133,24 @@ bool is_word_character(char32_t code) noexcept {
       (code >= 0x24B6 && code <= 0x24E9) || (code >= 0x1F130 && code <= 0x1F149) ||
       (code >= 0x1F150 && code <= 0x1F169) || (code >= 0x1F170 && code <= 0x1F189);
   return category == UTF8PROC_CATEGORY_PC || joiner || enclosed_letter;
+}
+
+bool is_stable_in_nfc(char32_t code) noexcept {
+  if (code < 0x300 || (code >= 0x309B && code <= 0xA66E) || (code >= 0xAC00 && code <= 0xD7A3)) {
+    return true;
+  }
+  static constexpr std::array<CodeRange, 11> others = {{{0x388, 0x482},
+                                                        {0x48A, 0x590},
+                                                        {0x5D0, 0x60F},
+                                                        {0x61B, 0x64A},
+                                                        {0x1E00, 0x1F70},
+                                                        {0x2002, 0x20CF},
+                                                        {0x232B, 0x2ADB},
+                                                        {0x3000, 0x3029},
+                                                        {0x3030, 0x3098},
+                                                        {0xFE30, 0xFFFC},
+                                                        {0x1F000, 0x1FAFF}}};
+  return is_in(others, code);
 }
 
 std::size_t grapheme_size(std::string_view text) noexcept {
@@ -206,10 +226,19 @@ char32_t to_lower(char32_t code) noexcept {
   return static_cast<char32_t>(utf8proc_tolower(static_cast<utf8proc_int32_t>(code)));
 }
 
+char32_t byte_character(unsigned char byte) noexcept { return byte_alphabet.character[byte]; }
+
 void append_byte_spelling(std::string& out, std::string_view bytes) {
+  const std::size_t start = out.size();
+  out.resize(start + 2 * bytes.size());
+  char* end = &out[start];
   for (const char byte : bytes) {
-    append_utf8(out, byte_alphabet.character[static_cast<unsigned char>(byte)]);
+    const char32_t code = byte_character(static_cast<unsigned char>(byte));
+    end[0] = static_cast<char>(code < 0x80 ? code : 0xC0 | code >> 6);
+    end[1] = static_cast<char>(0x80 | (code & 0x3F));
+    end += code < 0x80 ? 1 : 2;
   }
+  out.resize(static_cast<std::size_t>(end - out.data()));
 }
 
 void append_spelled_bytes(std::string& out, std::string_view spelling) {

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <cstring>
 #include <string>
 #include <string_view>
 
@@ -11,6 +13,27 @@ namespace drywood {
 
 /// Streams reserve this much, so that the tokens of real vocabularies never make them allocate.
 constexpr std::size_t reserved_token_bytes = 1024;
+
+/// For work on eight bytes at a time. The first is the lowest, as all supported CPUs have it.
+inline std::uint64_t load_eight(const char* at) noexcept {
+  std::uint64_t bytes = 0;
+  std::memcpy(&bytes, at, sizeof bytes);
+  return bytes;
+}
+
+constexpr std::uint64_t every_byte(int value) noexcept {
+  return 0x0101010101010101 * static_cast<std::uint64_t>(value);
+}
+
+/// Where the ASCII characters that begin at `at` end.
+inline std::size_t skip_ascii(std::string_view text, std::size_t at) noexcept {
+  while (text.size() - at >= 16 &&
+         ((load_eight(&text[at]) | load_eight(&text[at + 8])) & every_byte(0x80)) == 0) {
+    at += 16;
+  }
+  while (at < text.size() && (text[at] & 0x80) == 0) ++at;
+  return at;
+}
 
 /// The length of the longest start of `text` that is valid UTF-8.
 std::size_t well_formed_prefix(std::string_view text) noexcept;
@@ -36,6 +59,10 @@ std::size_t skip_spaces_ahead(std::string_view text, std::size_t at);
 /// Unicode's definition of `\w`.
 bool is_word_character(char32_t code) noexcept;
 
+/// True for the common characters that NFC neither changes nor joins to the one before. For the
+/// others it takes the full algorithm to tell.
+bool is_stable_in_nfc(char32_t code) noexcept;
+
 /// The length of the first extended grapheme cluster of `text`, which must not be empty.
 std::size_t grapheme_size(std::string_view text) noexcept;
 
@@ -60,6 +87,7 @@ char32_t to_lower(char32_t code) noexcept;
 /// GPT-2's `bytes_to_unicode` does.
 constexpr char32_t byte_alphabet_end = 0x144;
 
+char32_t byte_character(unsigned char byte) noexcept;
 void append_byte_spelling(std::string& out, std::string_view bytes);
 
 /// The inverse of `append_byte_spelling`. A spelling with a character outside the alphabet is

@@ -1,0 +1,3 @@
+add_executable(time_tokenizer time_tokenizer.cpp)
+drywood_target_defaults(time_tokenizer)
+target_link_libraries(time_tokenizer PRIVATE drywood)
