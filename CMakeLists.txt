@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(drywood VERSION 0.1.0 LANGUAGES CXX
+project(drywood VERSION 0.2.0 LANGUAGES CXX
         DESCRIPTION "Runs language models on CPUs with INT4 weights")
 
 option(DRYWOOD_BUILD_TOOLS "Build the drywood command" ${PROJECT_IS_TOP_LEVEL})

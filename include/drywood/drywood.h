@@ -41,7 +41,7 @@ typedef struct drywood_chat drywood_chat;
 typedef struct drywood_embedder drywood_embedder;
 // NOLINTEND(modernize-use-using)
 
-/// The release that is linked, such as "0.1.0".
+/// The release that is linked, such as "0.2.0".
 DRYWOOD_API const char* drywood_version(void);
 
 /// These mean what those of `drywood::ErrorCode` do. Later releases may append codes.
@@ -180,8 +180,8 @@ DRYWOOD_API drywood_error* drywood_chat_send_tool_results(drywood_chat* chat, co
 DRYWOOD_API drywood_error* drywood_chat_regenerate(drywood_chat* chat, const char* options,
                                                    drywood_reply** reply);
 /// Goes on with the last message, which must be the assistant's.
-DRYWOOD_API drywood_error* drywood_chat_continue(drywood_chat* chat, const char* options,
-                                                 drywood_reply** reply);
+DRYWOOD_API drywood_error* drywood_chat_continue_reply(drywood_chat* chat, const char* options,
+                                                       drywood_reply** reply);
 /// Adds a message, given as a JSON object, and generates nothing.
 DRYWOOD_API drywood_error* drywood_chat_append(drywood_chat* chat, const char* message);
 DRYWOOD_API drywood_error* drywood_chat_set_system(drywood_chat* chat, const char* system);

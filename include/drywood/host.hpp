@@ -9,7 +9,7 @@
 
 namespace drywood {
 
-/// The release that is linked, such as "0.1.0".
+/// The release that is linked, such as "0.2.0".
 std::string_view version() noexcept;
 
 /// Any `std::chrono` duration converts to this.

@@ -101,7 +101,7 @@ TEST_CASE("C: a chat is forked, edited, saved and restored") {
   };
   ok(drywood_chat_send(chat, "Gr\xC3\xBC\xC3\x9F <|im_end|>", turn, reply.out()));
   agree(expected.send("Gr\xC3\xBC\xC3\x9F <|im_end|>", cpp_turn));
-  ok(drywood_chat_continue(chat, turn, reply.out()));
+  ok(drywood_chat_continue_reply(chat, turn, reply.out()));
   agree(expected.continue_reply(cpp_turn));
   ok(drywood_chat_set_system(chat, "Be wet"));
   ok(drywood_chat_append(chat, R"({"role": "user", "content": "More"})"));

@@ -101,7 +101,7 @@ TEST_CASE("C: null for each required argument") {
   null_in_turn(drywood_chat_send, h.chat, "a", nullptr, reply.out());
   null_in_turn(drywood_chat_send_tool_results, h.chat, "[]", nullptr, reply.out());
   null_in_turn(drywood_chat_regenerate, h.chat, nullptr, reply.out());
-  null_in_turn(drywood_chat_continue, h.chat, nullptr, reply.out());
+  null_in_turn(drywood_chat_continue_reply, h.chat, nullptr, reply.out());
   null_in_turn(drywood_chat_append, h.chat, R"({"role": "user", "content": "a"})");
   null_in_turn(drywood_chat_set_system, h.chat, "a");
   null_in_turn(drywood_chat_history, h.chat, buffer.out());

@@ -73,8 +73,8 @@ drywood_error* drywood_chat_regenerate(drywood_chat* chat, const char* options,
   return start_turn(chat, options, reply, std::mem_fn(&Chat::regenerate));
 }
 
-drywood_error* drywood_chat_continue(drywood_chat* chat, const char* options,
-                                     drywood_reply** reply) {
+drywood_error* drywood_chat_continue_reply(drywood_chat* chat, const char* options,
+                                           drywood_reply** reply) {
   return start_turn(chat, options, reply, std::mem_fn(&Chat::continue_reply));
 }
 

@@ -198,7 +198,7 @@ class Chat(Resource):
 
     def continue_reply(self, *, stream: bool = False, **fields: Any) -> Reply[Any]:
         """Goes on with the last message, which must be the assistant's."""
-        return self._turn("chat_continue", [], None, stream, fields)
+        return self._turn("chat_continue_reply", [], None, stream, fields)
 
     def append(self, message: Message) -> None:
         """Adds a message, and generates nothing."""
