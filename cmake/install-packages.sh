@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # Installs the system packages that are missing from the named groups.
-# Usage: cmake/install-packages.sh GROUP...    where a group is build, test, emulate, windows,
-# browser, mono or lint
+# Usage: cmake/install-packages.sh GROUP...    where a group is build, test, lint, benchmark,
+# emulate, windows, browser, mono or vcpkg
 set -euo pipefail
 
 usage() {
-  echo "usage: $0 GROUP...   (groups: build, test, emulate, windows, browser, mono, lint)" >&2
+  echo "usage: $0 GROUP...   (groups: build, test, lint, benchmark, emulate, windows, browser, mono, vcpkg)" >&2
   exit 2
 }
 
@@ -19,9 +19,11 @@ for group in "$@"; do
         libcurl4-openssl-dev libssl-dev libhiredis-dev libcpp-httplib-dev)
       ;;
     test)
-      packages+=(catch2 libbenchmark-dev libsimde-dev python3 python3-venv xz-utils openssl
+      packages+=(catch2 libsimde-dev python3 python3-venv xz-utils openssl
         redis-server nginx-light iproute2 locales file dpkg-dev)
       ;;
+    benchmark) packages+=(libbenchmark-dev) ;;
+    vcpkg) packages+=(zip unzip curl git) ;;
     emulate) packages+=(g++-aarch64-linux-gnu qemu-user) ;;
     windows) packages+=(g++-mingw-w64-x86-64-posix lld wine wine64 python3 redis-server) ;;
     browser) packages+=(chromium python3-venv) ;;

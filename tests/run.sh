@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing, builds everything and runs the tests. Arguments go to ctest.
+# Installs what is missing, builds the tests and runs them. Arguments go to ctest.
 # Tests on real files run when these are set, and say so when they are not:
 #   DRYWOOD_TEST_MODEL       the folder that `drywood pull HuggingFaceTB/SmolLM2-135M-Instruct` prints
 #   DRYWOOD_TEST_TOOL_MODEL  the same for ibm-granite/granite-4.0-350m
@@ -12,7 +12,7 @@ if [[ $OSTYPE == linux* && ! (-d /proc/self && -e /dev/pts/ptmx) ]]; then
   exit 1
 fi
 cmake/install-packages.sh build test
-cmake --preset release -DDRYWOOD_BUILD_TESTS=ON -DDRYWOOD_BUILD_BENCHMARKS=ON
+cmake --preset release -DDRYWOOD_BUILD_TESTS=ON
 cmake --build --preset release
 for variable in DRYWOOD_TEST_MODEL DRYWOOD_TEST_TOOL_MODEL DRYWOOD_TEST_DATA; do
   [[ -n ${!variable:-} ]] || echo "$variable is not set: the tests that need it are skipped"
