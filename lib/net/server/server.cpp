@@ -12,6 +12,7 @@
 #include "server/delivery.hpp"
 #include "server/embedding_routes.hpp"
 #include "server/metrics.hpp"
+#include "server/page.hpp"
 #include "server/request_body.hpp"
 #include "server/token_routes.hpp"
 
@@ -129,6 +130,7 @@ class Routes {
     if (request.method == "OPTIONS" && request.header("Origin"))
       return answer_preflight(options_, request);
     if (route == "health") return get ? health() : wrong_method("GET");
+    if (auto file = get ? page_file(request.path) : std::nullopt) return std::move(*file);
 
     const std::string tenant = authenticator_.identify(request);
     request.connection.set_tenant(tenant);

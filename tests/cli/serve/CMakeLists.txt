@@ -9,7 +9,7 @@ list(TRANSFORM helpers PREPEND ${PROJECT_SOURCE_DIR}/)
 list(JOIN helpers : helpers)
 
 foreach(name openai clients embeddings apis requests defaults limits shares model_files resume
-             gateway faults packet_loss nginx soak adapters)
+             gateway faults packet_loss nginx soak adapters page)
   set(python ${Python3_EXECUTABLE} -B)
   if(name MATCHES "openai|clients|embeddings")
     set(python ${DRYWOOD_TEST_VENV}/bin/python -X pycache_prefix=${DRYWOOD_TEST_VENV}/cache)

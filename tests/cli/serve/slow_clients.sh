@@ -6,7 +6,7 @@ set -euo pipefail
 build=$(cd "$1" && pwd)
 cd "$(dirname "$0")"
 
-../../../cmake/install-packages.sh browser
+./browser.sh "$build"  # This also installs Chromium.
 python=${DRYWOOD_TEST_PYTHON:-$build/frameworks-venv/bin/python}
 [[ -x $python ]] || python3 -m venv "$build/frameworks-venv"
 "$python" -m pip install --quiet --requirement slow_requirements.txt

@@ -35,7 +35,26 @@ http {
 KEY = {"Authorization": "Bearer oak"}
 
 
-class Nginx(ServerTest):
+class NginxTest(ServerTest):
+    def keep_port(self) -> int:
+        # Bound and not listening, this keeps the port for nginx.
+        keeper = socket.socket()
+        self.addCleanup(keeper.close)
+        keeper.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        keeper.bind((HOST, 0))
+        return int(keeper.getsockname()[1])
+
+    def start_nginx(self, text: str) -> None:
+        self.write("drywood.conf", text.encode())
+        frame = self.write("nginx.conf", FRAME.encode())
+        process = subprocess.Popen([NGINX, "-p", self.home, "-c", frame, "-e", "stderr"])
+        self.addCleanup(process.wait)
+        self.addCleanup(process.kill)
+        wait_until(lambda: process.poll() or (self.home / "nginx.pid").exists(), "nginx's start")
+        self.assertIsNone(process.poll())
+
+
+class Nginx(NginxTest):
     def gateway(self, *flags: Argument) -> Server:
         server = self.serve(self.model, "--api-key", "oak", *flags)
         server.headers |= KEY
@@ -44,12 +63,7 @@ class Nginx(ServerTest):
     def nginx(self, first: Server | Dam, second: Server | Dam) -> Client:
         """Changes only what the example tells its user to."""
         self.certificate, key = make_certificate(self.home, "front")
-        # Bound and not listening, this keeps the port for nginx.
-        keeper = socket.socket()
-        self.addCleanup(keeper.close)
-        keeper.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        keeper.bind((HOST, 0))
-        port = keeper.getsockname()[1]
+        port = self.keep_port()
         text = EXAMPLE.read_text()
         for old, new in {
             "127.0.0.1:8081": f"{HOST}:{first.port}",
@@ -60,13 +74,7 @@ class Nginx(ServerTest):
         }.items():
             self.assertEqual(text.count(old), 1)
             text = text.replace(old, str(new))
-        self.write("drywood.conf", text.encode())
-        frame = self.write("nginx.conf", FRAME.encode())
-        process = subprocess.Popen([NGINX, "-p", self.home, "-c", frame, "-e", "stderr"])
-        self.addCleanup(process.wait)
-        self.addCleanup(process.kill)
-        wait_until(lambda: process.poll() or (self.home / "nginx.pid").exists(), "nginx's start")
-        self.assertIsNone(process.poll())
+        self.start_nginx(text)
         return Client(port, KEY, tls=ssl.create_default_context(cafile=self.certificate))
 
     def test_requests_spread_and_streams_find_their_gateway(self) -> None:
