@@ -35,16 +35,25 @@ Authenticator::Authenticator(const ServerOptions& options)
   for (const std::string& key : options.api_keys) digests_.push_back(key_digest(key));
 }
 
+// No stranger's DNS can point one of these at this server.
+bool Authenticator::is_own_host(std::string_view host) const {
+  const std::string name = host_name(host);
+  return os::is_ip_address(name) || name.ends_with(".localhost") ||
+         std::find(hosts_.begin(), hosts_.end(), name) != hosts_.end();
+}
+
+// After DNS rebinding a foreign page's origin is its Host too, so the name counts on every
+// interface, also where `check_host` lets it pass.
+bool Authenticator::is_own_page(const HttpRequest& request) const {
+  const auto host = request.header("Host");
+  return host && request.header("Origin") == "http://" + *host && is_own_host(*host);
+}
+
 void Authenticator::check_host(const HttpRequest& request) const {
   const auto host = request.header("Host");
   // nginx sends the name of the example's upstream block, without the port that a browser adds.
   if (need_keys() || !host || *host == "drywood") return;
-  const std::string name = host_name(*host);
-  if (os::is_ip_address(name) || name.ends_with(".localhost") ||
-      std::find(hosts_.begin(), hosts_.end(), name) != hosts_.end() ||
-      !LocalAddress(request.connection.socket()).loopback()) {
-    return;
-  }
+  if (is_own_host(*host) || !LocalAddress(request.connection.socket()).loopback()) return;
   throw ApiError(403, "host_refused",
                  "Host: a server without API keys does not answer to this name. Use localhost, or "
                  "start the server with --allow-host NAME or --api-key-file");
@@ -64,8 +73,8 @@ std::string Authenticator::authenticate(const HttpRequest& request) const {
     // Any web page could otherwise put a server on the visitor's machine to work.
     // Desktop programs send an origin too, with a scheme of their own.
     const std::string origin = request.header("Origin").value_or("");
-    if ((!origin.starts_with("http") && origin != "null") || allowed_origin(options_, request))
-      return {};
+    if (!origin.starts_with("http") && origin != "null") return {};
+    if (is_own_page(request) || allowed_origin(options_, request)) return {};
     throw ApiError(403, "origin_refused",
                    "web pages are served only with --cors ORIGIN, or by a server with API keys");
   }

@@ -25,6 +25,8 @@ class Authenticator {
   std::string identify(const HttpRequest& request) const;
 
  private:
+  bool is_own_host(std::string_view host) const;
+  bool is_own_page(const HttpRequest& request) const;
   bool is_known(const std::string& given) const;
   std::string authenticate(const HttpRequest& request) const;
 

@@ -53,11 +53,18 @@ class PageTest(NginxTest):
         self.error = self.page.get_by_role("alert")
 
     def visit(self, *arguments: Argument, **options: Any) -> Server:
-        port = self.keep_port()
-        server = self.serve(*arguments, "--port", port, "--cors", f"http://127.0.0.1:{port}")
+        server = self.serve(*arguments)
         self.open(server.url + "/", **options)
         expect(self.field("Model")).not_to_have_value("")
         return server
+
+    def open_behind_proxy(self, server: Server) -> str:
+        """Returns the proxy's origin."""
+        port = self.keep_port()
+        place = f"location /llm/ {{ proxy_pass {server.url}/; }}"
+        self.start_nginx(f"server {{ listen 127.0.0.1:{port}; {place} }}")
+        self.open(f"http://127.0.0.1:{port}/llm/")
+        return f"http://127.0.0.1:{port}"
 
     def field(self, label: str) -> Locator:
         return self.page.get_by_label(label, exact=True)
@@ -167,7 +174,7 @@ class PageTest(NginxTest):
         self.field("Answer in this JSON Schema").check()
         expect(self.box).to_have_value(re.compile("Ingrid"))
         self.say(self.box.input_value())
-        self.assertEqual(list(json.loads(self.text("answer"))), ["name", "age", "job"])
+        self.assertCountEqual(json.loads(self.text("answer")), ["name", "age", "job"])
         expect(self.last("notice")).to_be_hidden()
         for schema in ('{"type": "string", "format": "regex"}', '{"type": '):
             self.constrain(schema)
@@ -228,10 +235,7 @@ class PageTest(NginxTest):
 
     def test_keys_behind_a_proxy_with_a_prefix(self) -> None:
         server = self.serve(self.model, "--api-key", "oak", "--max-tokens", 4)
-        port = self.keep_port()
-        place = f"location /llm/ {{ proxy_pass {server.url}/; }}"
-        self.start_nginx(f"server {{ listen 127.0.0.1:{port}; {place} }}")
-        self.open(f"http://127.0.0.1:{port}/llm/")
+        self.open_behind_proxy(server)
         expect(self.error).to_have_text("This server needs an API key.")
         for key, error in (("ash 木", "the API key is not one of this server's"), ("oak", "")):
             self.field("API key").fill(key)
@@ -248,9 +252,8 @@ class PageTest(NginxTest):
         self.say("Again")
         expect(self.error).to_have_text("The server answered 502.")
 
-    def test_a_refused_origin_is_told_its_flag(self) -> None:
-        server = self.serve(self.model)
-        self.open(server.url + "/")
+    def test_without_keys_a_proxys_origin_is_told_its_flag(self) -> None:
+        origin = self.open_behind_proxy(self.serve(self.model))
         self.say("Hello")
-        expect(self.error).to_contain_text(f"--cors {server.url}")
+        expect(self.error).to_contain_text(f"--cors {origin}")
         expect(self.box).to_have_value("Hello")

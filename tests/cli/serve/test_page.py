@@ -3,7 +3,7 @@
 from contextlib import closing
 from pathlib import Path
 
-from serving import ServerTest
+from serving import ServerTest, ask
 
 FOLDER = Path(__file__).parents[3] / "lib/net/server/page"
 FILES = {
@@ -46,3 +46,20 @@ class Page(ServerTest):
         self.assert_error(server.post({}, path="/"), 404, "path_not_found", "/v1/chat/completions")
         outcome = server.send("GET", "/", headers={"Host": "a.example"}).outcome()
         self.assert_error(outcome, 403, "host_refused")
+
+    def test_without_keys_only_the_servers_own_origin_is_served(self) -> None:
+        server = self.serve(self.model, "--allow-host", "llm.example")
+        for host in (f"127.0.0.1:{server.port}", "localhost:8080", "[::1]:8080", "llm.example"):
+            server.answer(ask(max_tokens=1), {"Host": host, "Origin": f"http://{host}"})
+        for host, origin, code in (
+            ("localhost:8080", "http://localhost:3000", "origin_refused"),
+            ("localhost:8080", "http://localhost", "origin_refused"),
+            ("localhost:8080", "https://localhost:8080", "origin_refused"),
+            ("localhost:8080", "http://127.0.0.1:8080", "origin_refused"),
+            ("localhost", "http://localhost.a.example", "origin_refused"),
+            ("localhost:8080", "null", "origin_refused"),
+            ("a.example:8080", "http://a.example:8080", "host_refused"),
+            # This name passes the check of Host, as every name does on other interfaces.
+            ("drywood", "http://drywood", "origin_refused"),
+        ):
+            self.assert_error(server.post(ask(), {"Host": host, "Origin": origin}), 403, code)
