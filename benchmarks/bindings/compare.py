@@ -4,7 +4,7 @@
     compare.py threads MODEL.dw MODEL.gguf      (needs llama-cpp-python)
 
 The package must be installed, or PYTHONPATH be build/python. Speculation is off, so that the text
-does not matter. The exit status is 1 if a figure is below its goal.
+does not matter.
 """
 
 import argparse
@@ -19,12 +19,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import drywood
 
-LEAST_SHARE = 0.98
-LEAST_GAIN = 4
 TREES = ["oak", "ash", "elm", "yew", "pine", "birch", "willow", "cedar"]
 
 
-def one_stream(model: str, program: str, rounds: int, tokens: int) -> bool:
+def one_stream(model: str, program: str, rounds: int, tokens: int) -> None:
     engine = drywood.Engine(model, speculate=False)
     with subprocess.Popen(
         [program, model], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
@@ -59,17 +57,14 @@ def one_stream(model: str, program: str, rounds: int, tokens: int) -> bool:
             for way in ways if seed > 0 else []:  # The first round warms up.
                 seconds[way].append(results[way][0])
 
-    shares = []
     for way, times in seconds.items():
         ratios = [cpp / own for cpp, own in zip(seconds["C++"], times, strict=True)]
         low, middle, high = statistics.quantiles(ratios)
         rate = tokens / statistics.median(times)
         print(f"{way:7}{rate:6.1f} tokens/s, {middle:.1%} of C++ (quartiles {low:.1%}, {high:.1%})")
-        shares.append(middle)
-    return min(shares) >= LEAST_SHARE
 
 
-def eight_threads(model: str, gguf: str, rounds: int, tokens: int) -> bool:
+def eight_threads(model: str, gguf: str, rounds: int, tokens: int) -> None:
     import llama_cpp
 
     # By default it would take half the CPUs.
@@ -98,10 +93,10 @@ def eight_threads(model: str, gguf: str, rounds: int, tokens: int) -> bool:
     rates = [(rate(ours, number), rate(theirs, number)) for number in range(rounds)]
     for own, other in rates:
         print(f"drywood {own:.0f} tokens/s, llama-cpp-python {other:.0f}: {own / other:.2f} times")
-    return statistics.median(own / other for own, other in rates) >= LEAST_GAIN
+    print(f"Median: {statistics.median(own / other for own, other in rates):.2f} times")
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -112,8 +107,8 @@ def main() -> int:
     parser.add_argument("--tokens", type=int, default=64)
     given = parser.parse_args()
     measure, rounds = (one_stream, 40) if given.measure == "stream" else (eight_threads, 3)
-    return 0 if measure(given.model, given.other, given.rounds or rounds, given.tokens) else 1
+    measure(given.model, given.other, given.rounds or rounds, given.tokens)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

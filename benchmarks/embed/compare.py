@@ -1,8 +1,8 @@
 """Texts a second and cosines of drywood, sentence-transformers, ONNX Runtime and llama.cpp.
 
-Programs take turns in each round, and the median counts. A peer sets the bar only if every text
-has a cosine of 0.999 with sentence-transformers. With --scale it measures drywood alone, for the
-time and the peak memory of 10,000 and of 100,000 queries.
+Programs take turns in each round, and the median counts. The ratio is to the fastest peer whose
+every text has a cosine of 0.999 with sentence-transformers. With --scale it measures drywood
+alone, for the time and the peak memory of 10,000 and of 100,000 queries.
 """
 
 import argparse

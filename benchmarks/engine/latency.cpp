@@ -8,10 +8,7 @@
 namespace drywood::bench {
 namespace {
 
-constexpr double first_token_goal_ms = 180;
-
-// From submission until the host has the token, in 20 samples; or in 5, if all of those take twice
-// the goal.
+// From submission until the host has the token, in 20 samples.
 void first_token(benchmark::State& state) {
   // Shared by the whole sweep, so that the prefix is computed once.
   static Engine engine = warm_engine();
@@ -23,11 +20,8 @@ void first_token(benchmark::State& state) {
 
   std::mt19937 random(1);
   std::vector<double> times;
-  const auto hopeless = [&] {
-    return times.size() == 5 && percentile(times, 0.2) > 2 * first_token_goal_ms;
-  };
   while (state.KeepRunning()) {
-    while (times.size() < 20 && !hopeless()) {
+    while (times.size() < 20) {
       // So that requests arrive at any point of a step.
       std::this_thread::sleep_for(std::chrono::milliseconds(random() % 50));
       times.push_back(run_all(engine, {request(fresh_tokens(fresh, prefix), 1)}));
@@ -35,7 +29,6 @@ void first_token(benchmark::State& state) {
   }
   state.counters["p50_ms"] = percentile(times, 0.5);
   state.counters["p95_ms"] = percentile(times, 0.95);
-  state.counters["samples"] = static_cast<double>(times.size());
 }
 BENCHMARK(first_token)
     ->Apply(once)

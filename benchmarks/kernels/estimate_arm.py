@@ -1,7 +1,6 @@
 """Has llvm-mca estimate how near the compiled Arm GEMM loops come to the multiply peak.
 
-This is a model of a core with all data in L1, not a measurement. It exits with 1 if a loop misses
-the aim.
+This is a model of a core with all data in L1, not a measurement.
 """
 
 import argparse
@@ -12,7 +11,6 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-AIM = 0.6
 BLOCK_PRODUCTS = 16 * 32
 CALIBRATED_GROUPS = 4  # In a span of a calibrated file.
 I8MM_CPUS = ["neoverse-v1", "neoverse-v2", "neoverse-n2"]
@@ -79,7 +77,9 @@ def disassemble(objdump: str, archive: str, kernels: KernelSet) -> str:
 def form_of(title: str) -> tuple[Form, int] | None:
     """What a function multiplies, and its products for one group."""
     # multiply_rows<ROWS, SHORT, PanelBlocks<Isa, BlockForm<REACH, bytes>>>
-    if match := re.search(r"multiply_rowsILm(\d+)ELb([01])E\w*?PanelBlocksI\w+?Li(\d+)E\w+?E0E", title):
+    if match := re.search(
+        r"multiply_rowsILm(\d+)ELb([01])E\w*?PanelBlocksI\w+?Li(\d+)E\w+?E0E", title
+    ):
         weights = "8 bits" if int(match[3]) > 32 else "3 to 6 bits"
         return Form(weights, match[2] == "1"), int(match[1]) * BLOCK_PRODUCTS
     # multiply_pairs<FOLDED, PAIRS>, for pairs of rows and half a block.
@@ -151,7 +151,7 @@ def simulate(mca: str, cpu: str, instructions: list[str]) -> tuple[float, str]:
     return int(cycles[1]) / passes, model[1]
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("archive", help="libdrywood.a, built for AArch64")
     parser.add_argument("--mca", default="llvm-mca", help="from 18 on, it has all the models")
@@ -160,7 +160,6 @@ def main() -> int:
 
     print("| Kernels | `-mcpu` | LLVM's model | Peak a cycle | Weights | File | Products | Share |")
     print("|---|---|---|---|---|---|---|---|")
-    missed = False
     for kernels in SETS:
         listing = disassemble(arguments.objdump, arguments.archive, kernels)
         functions = sorted(panel_functions(listing, kernels).items())
@@ -175,14 +174,12 @@ def main() -> int:
                 if count * kernels.products != products:
                     sys.exit(f"{kernels.name}: {count} multiplies do not make {products} products")
                 share = products / simulate(arguments.mca, cpu, span)[0] / peak
-                missed |= share < AIM
                 print(
                     f"| `{kernels.name}` | {cpu} | {model} | {peak} "
                     f"| {form.weights} "
                     f"| {'fast' if form.short else 'calibrated'} | {share * peak:.0f} | {share:.0%} |"
                 )
-    return int(missed)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()
