@@ -13,6 +13,7 @@
 #include "drywood/seal.hpp"
 
 int report(const drywood::Error& error);
+void draw_frame();
 std::string run(const drywood::ToolCall& call);
 
 extern drywood::Result<drywood::Model> model;
