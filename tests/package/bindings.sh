@@ -55,4 +55,4 @@ python3 -m venv from-wheel
 from-wheel/bin/pip install --quiet --no-compile --only-binary :all: "$wheel"
 orders from-wheel/bin/python order.py
 from-wheel/bin/drywood run model.dw "Name a tree." --max-tokens 8
-DRYWOOD_CACHE=$work/cache from-wheel/bin/python "$checkout/tests/python/samples.py"
+DRYWOOD_CACHE=$work/cache from-wheel/bin/python "$checkout/tests/docs/pages.py" "$checkout/docs/python.md"

@@ -21,8 +21,8 @@ class SourcesTest(PackageTest):
         self.tiny("plain", self.snapshot("HuggingFaceTB/SmolLM2-135M-Instruct"))
         self.tiny("bert", self.snapshot("sentence-transformers/all-MiniLM-L6-v2"))
         self.tiny("bert_reranker", self.snapshot("cross-encoder/ms-marco-MiniLM-L6-v2"))
-        source = "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')"
-        outcome = self.script(source, ROOT / "tests/python/samples.py")
+        source = "import runpy, sys; runpy.run_path(sys.argv.pop(1), run_name='__main__')"
+        outcome = self.script(source, ROOT / "tests/docs/pages.py", ROOT / "docs/python.md")
         self.assertRegex(outcome.stdout, r"Ran [1-9]\d* samples\n$")
         self.assertIn("Quantizing hf:HuggingFaceTB/SmolLM2-135M-Instruct", outcome.stderr)
         self.assertEqual(len(self.entries()), 3)
