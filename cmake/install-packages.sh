@@ -16,11 +16,11 @@ for group in "$@"; do
     build)
       packages+=(g++ cmake ninja-build pkg-config ca-certificates libeigen3-dev libfmt-dev
         nlohmann-json3-dev libxsimd-dev libxxhash-dev libpcre2-dev libutf8proc-dev libcli11-dev
-        libcurl4-openssl-dev libssl-dev libhiredis-dev libcpp-httplib-dev)
+        libcurl4-openssl-dev libssl-dev libhiredis-dev libcpp-httplib-dev libedit-dev)
       ;;
     test)
       packages+=(catch2 libsimde-dev python3 python3-venv xz-utils openssl
-        redis-server nginx-light iproute2 locales file dpkg-dev)
+        redis-server nginx-light iproute2 locales file dpkg-dev tmux zsh fish)
       ;;
     benchmark) packages+=(libbenchmark-dev) ;;
     vcpkg) packages+=(zip unzip curl git) ;;

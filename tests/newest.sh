@@ -7,7 +7,8 @@ cd "$(dirname "$0")/.."
 prefix=$PWD/build/newest/prefix
 [[ -x $prefix/bin/clang++ ]] ||
   micromamba create -q -y -p "$prefix" -c conda-forge clangxx cmake ninja pkg-config eigen fmt \
-    nlohmann_json xsimd xxhash pcre2 libutf8proc cli11 cpp-httplib libcurl openssl libhiredis catch2
+    nlohmann_json xsimd xxhash pcre2 libutf8proc cli11 cpp-httplib libcurl openssl libhiredis \
+    libedit catch2
 export PATH=$prefix/bin:$PATH CMAKE_PREFIX_PATH=$prefix
 cmake --preset dev -B build/newest -DCMAKE_CXX_COMPILER="$prefix/bin/clang++" -DCMAKE_UNITY_BUILD=ON \
   -DDRYWOOD_BUILD_BENCHMARKS=OFF -DDRYWOOD_TEST_SIMDE=OFF

@@ -136,7 +136,7 @@ class ModelTest(CommandTest):
         cls.addClassCleanup(shutil.rmtree, shared)
         cls.folder, cls.model = shared / "tiny", shared / "tiny.dw"
         subprocess.run([os.environ["MAKE_TINY_MODEL"], cls.folder], check=True)
-        command = [DRYWOOD, "quantize", cls.folder, cls.model, "--effort=fast"]
+        command: list[str | Path] = [DRYWOOD, "quantize", cls.folder, cls.model, "--effort=fast"]
         subprocess.run(command, check=True, capture_output=True)
 
     def copy_folder(self, name: str = "copy") -> Path:

@@ -2,18 +2,31 @@
 
 import os
 import shlex
+import subprocess
 
-from harness import CommandTest
+from harness import DRYWOOD, CommandTest
 
 COMMANDS = ["pull", "quantize", "run", "batch", "eval", "bench", "tokenize", "template", "info"]
-COMMANDS += ["warm", "profile", "match", "score", "embed", "rerank"]
+COMMANDS += ["warm", "profile", "match", "score", "embed", "rerank", "serve", "cache", "completion"]
 
 WRONG = {
     "": "a command is required",
-    "burn": "burn",
+    "burn": "no command burn",
+    "quantise m out.dw": "Did you mean quantize?",
+    "chat m": "`drywood run`",
+    "cache": "See `drywood cache --help`",
+    "cache lost": "Did you mean list?",
+    "cache remove": "MODEL",
+    "completion csh": "bash|zsh|fish",
+    "--json run m": "before a command",
+    "run -m m": "MODEL needs none",
+    "run m --ctx-size=9": "Did you mean --context?",
+    "run m --seed": "--seed needs a value",
+    "run m --seed 1 --seed 2": "--seed is given twice",
+    "run m --temp 0": "Did you mean --temperature?",
     "run": "MODEL",
     "run m hi --flame": "--flame",
-    "run m one two": "two",
+    "run m one two": '"two" is one argument too many',
     "run m ''": "empty",
     "run m --raw": "--raw",
     "run m hi --chat-template missing.jinja": "missing.jinja",
@@ -71,10 +84,30 @@ WRONG = {
 class Usage(CommandTest):
     def test_each_help_has_an_example(self) -> None:
         overview = self.output("--help")
+        self.assertEqual(self.output("help", "run"), self.output("run", "--help"))
         for command in COMMANDS:
             self.assertIn(command, overview)
             example = self.output(command, "--help").split("Example:")[1]
             self.assertIn(f"drywood {command} ", " ".join(example.split()))
+
+    def test_help_has_the_common_flags_first(self) -> None:
+        for command in COMMANDS:
+            flags = self.output(command, "--help").split("Example:")[1].split("\n\n", 1)[1]
+            self.assertLessEqual(max(map(len, flags.splitlines())), 100)
+        groups = self.output("run", "--help").split("\n\n")[4:]
+        self.assertRegex(groups[0], r"(?s)^Common flags:.*--system.*--temperature")
+        self.assertLess(max(group.count("\n  --") for group in groups), 12)
+
+    def test_the_check_of_compatibility_sees_every_flag(self) -> None:
+        script = 'source ../compat/common.sh; offered_flags "$0"'
+        seen = subprocess.check_output(["bash", "-c", script, DRYWOOD], text=True).splitlines()
+        declared = [
+            f"{command} {line.split()[0]}"
+            for command in (*COMMANDS, "cache list", "cache remove")
+            for line in self.output("__complete", *command.split(), "--").splitlines()
+        ]
+        self.assertIn("cache remove --dry-run", seen)
+        self.assertEqual(seen, sorted(declared))
 
     def test_version(self) -> None:
         self.assertRegex(self.output("--version"), r"^drywood \d+\.\d+\.\d+\n$")
@@ -88,6 +121,7 @@ class Usage(CommandTest):
 
     def test_a_missing_model_is_named_on_one_line(self) -> None:
         self.assert_fails(self.call("info", "acme/tiny"), "hf:ORG/NAME")
+        self.assert_fails(self.call("info", "hf.co/acme/tiny:Q8_0"), "write hf:acme/tiny:Q8_0")
         self.assert_fails(self.call("info", "two\nlines"), "two\\x0alines")
 
     def test_a_failed_write_is_status_1(self) -> None:

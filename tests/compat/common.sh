@@ -1,13 +1,15 @@
 # shellcheck shell=bash
 # What freeze.sh records and check.sh compares.
 
-# Usage: offered_flags DRYWOOD    One line for each command and flag.
+# Usage: offered_flags DRYWOOD [COMMAND...]    One line for each flag of each command, at any depth.
 offered_flags() {
-  local command
-  for command in $("$1" --help | sed -n '/^subcommands:/I,/^$/s/^  \([a-z]\{1,\}\) .*/\1/p'); do
-    "$1" "$command" --help | grep -oE '^ {2,10}(-[a-z], *)?--[a-z0-9-]+' |
-      sed "s/.*--/$command --/"
-  done | LC_ALL=C sort -u
+  local help command
+  help=$("$@" --help)
+  {
+    (($# == 1)) || grep -oE '^ {2,10}(-[a-z], *)?--[a-z0-9-]+' <<<"$help" | sed "s/.*--/${*:2} --/"
+    sed -n '/^Commands.*:$/,/^$/s/^  \([a-z]\{1,\}\) .*/\1/p' <<<"$help" |
+      while read -r command; do offered_flags "$@" "$command"; done
+  } | LC_ALL=C sort -u
 }
 
 declarations() { python3 declarations.py ../../include/drywood/*.hpp | LC_ALL=C sort; }

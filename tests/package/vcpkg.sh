@@ -9,8 +9,8 @@ expect_answer
 vcpkg=$(command -v vcpkg || echo "${VCPKG_ROOT:?put vcpkg on PATH, or set this}/vcpkg")
 export VCPKG_ROOT=${VCPKG_ROOT:-$(dirname "$vcpkg")/../share/vcpkg} VCPKG_FORCE_SYSTEM_BINARIES=1
 
-for port in cli11 cpp-httplib curl eigen3 fmt hiredis nlohmann-json openssl pcre2 pkgconf utf8proc \
-  xsimd xxhash; do
+for port in cli11 cpp-httplib curl eigen3 fmt hiredis libedit nlohmann-json openssl pcre2 pkgconf \
+  utf8proc xsimd xxhash; do
   mkdir -p "$work/ports/$port"
   echo "{\"name\": \"$port\", \"version\": \"0\", \"features\": {\"ssl\": {\"description\": \"-\"}}}" \
     >"$work/ports/$port/vcpkg.json"

@@ -17,6 +17,6 @@ if(redis IN_LIST drywood_components OR http IN_LIST drywood_components)
 endif()
 
 if(DRYWOOD_BUILD_TOOLS)
-  drywood_tool_library(${system}_program.cpp ${system}_stream.cpp)
+  drywood_tool_library(${system}_program.cpp ${system}_stream.cpp ${system}_terminal.cpp)
   target_link_libraries(drywood_os PUBLIC drywood::http)  # For its sockets.
 endif()

@@ -36,11 +36,12 @@ void declare_quantize(CLI::App& program, Options& options) {
       "How weights are rounded (default: balanced, or what the flags below need)");
   QuantizeOptions& quantize = options.quantize;
   command.path("--lora", "FOLDER", quantize.adapter, "A PEFT adapter to merge into the weights");
+  command.size("--size", quantize.size, "Most bytes in the file, such as 90M");
+  const Declaration::InSection section(command, Section::fitting);
   command.path("--text", "FILE", quantize.text,
                "Plain text or .jsonl chats to fit to (default: built in)");
   command.whole("--text-tokens", quantize.text_tokens, {1, std::uint64_t{1} << 22},
                 "Tokens to fit to (default: 4096 at balanced, 10240 at calibrated)");
-  command.size("--size", quantize.size, "Most bytes in the file, such as 90M");
   command.real("--prune-ffn", "SHARE", quantize.prune_ffn, {0, 0.99},
                "Share of the FFN channels to remove, such as 0.25");
   command.whole("--drop-layers", quantize.drop_layers, {0, 1023}, "Layers to remove");
@@ -49,10 +50,11 @@ void declare_quantize(CLI::App& program, Options& options) {
   command.path("--checkpoint", "DIR", quantize.checkpoint,
                "Folder to resume from and keep (default: OUTPUT.checkpoint, until done)");
   declare_threads(command, options.compute);
+  command.move_to(Section::common, {"--threads"});
 }
 
 void declare_run(CLI::App& program, Options& options) {
-  Declaration command(program, options, "run", "Answer a prompt, or chat",
+  Declaration command(program, options, "run", "Chat, or answer one prompt",
                       "drywood run smollm2.dw \"Why does dry wood burn better?\"", run_command);
   command.operand("MODEL", options.model, model_help);
   declare_prompt(command, options, "Leave it out to chat");
@@ -61,7 +63,13 @@ void declare_run(CLI::App& program, Options& options) {
                                           {"none", ToolChoice::none},
                                           {"required", ToolChoice::required}},
                                          "Whether the model calls --tools (default: auto)");
+  command.path(
+      "--history", "FILE", options.history,
+      "Keep what is typed in a chat for later ones (default: $DRYWOOD_HISTORY, or nowhere)");
   declare_generation(command, options);
+  command.move_to(Section::answers, {"--raw", "--history"});
+  command.move_to(Section::constraints, {"--tools", "--tool-choice"});
+  command.move_to(Section::common, {"--seed"});
 }
 
 void declare_batch(CLI::App& program, Options& options) {
@@ -71,7 +79,8 @@ void declare_batch(CLI::App& program, Options& options) {
       batch_command);
   command.operand("MODEL", options.model, model_help);
   command.operand("REQUESTS", options.requests, "One JSON object a line; - is stdin");
-  command.whole("--concurrency", options.concurrency, {1, 65536}, "Most requests that run at once");
+  command.whole("--concurrency", options.concurrency, {1, 65536},
+                "Most requests that run at once (default: 32)");
   declare_generation(command, options);
 }
 
@@ -111,6 +120,8 @@ void declare_profile(CLI::App& program, Options& options) {
   constexpr WholeRange target_range{1, 86'400'000};
   command.operand("MODEL", options.model, model_help);
   command.text("--html", "FILE", profile.html, "Write a page with plots");
+  command.whole("--repeat", profile.rounds, {1, 1000}, "Rounds of timing each step (default: 5)");
+  const Declaration::InSection section(command, Section::load);
   command.text("--requests", "FILE", profile.requests,
                "The load, in the format of batch (default: Poisson arrivals)");
   command.real("--rate", "X", profile.rate, {0.001, 1e6},
@@ -125,7 +136,6 @@ void declare_profile(CLI::App& program, Options& options) {
                 "Target for a request's first token (default: 2000)");
   command.whole("--gap-ms", profile.gap_ms, target_range,
                 "Target for a request's mean time between tokens (default: 100)");
-  command.whole("--repeat", profile.rounds, {1, 1000}, "Rounds of timing each step (default: 5)");
   declare_context(command, options.compute);
   declare_chat_template(command, options.compute);
   declare_compute(command, options.compute);
@@ -145,6 +155,7 @@ void declare_template(CLI::App& program, Options& options) {
       template_command);
   command.operand("MODEL", options.model, "A model, or a .jinja file");
   declare_chat_template(command, options.compute);
+  command.move_to(Section::common, {"--chat-template"});
 }
 
 void declare_info(CLI::App& program, Options& options) {
@@ -156,15 +167,21 @@ void declare_info(CLI::App& program, Options& options) {
   declare_context(command, options.compute);
   declare_threads(command, options.compute);
   declare_float(command, options.compute).excludes(verify);
+  command.move_to(Section::common, {"--context", "--threads", "--float"});
 }
 
 void declare_commands(CLI::App& program, Options& options) {
-  for (const auto declare :
-       {declare_pull, declare_quantize, declare_run, declare_batch, declare_score, declare_embed,
-        declare_rerank, declare_serve, declare_warm, declare_eval, declare_bench, declare_profile,
-        declare_tokenize, declare_template, declare_match, declare_info}) {
-    declare(program, options);
-  }
+  using Declare = void (*)(CLI::App&, Options&);
+  const auto group = [&](const char* heading, std::initializer_list<Declare> commands) {
+    for (const Declare declare : commands) declare(program, options);
+    list_commands_under(program, heading);
+  };
+  group("Commands to use a model",
+        {declare_run, declare_serve, declare_batch, declare_embed, declare_rerank, declare_score});
+  group("Commands to manage models", {declare_pull, declare_quantize, declare_info, declare_cache});
+  group("Commands to measure", {declare_bench, declare_eval, declare_profile});
+  group("Commands for other jobs",
+        {declare_tokenize, declare_template, declare_match, declare_warm, declare_completion});
 }
 
 }  // namespace

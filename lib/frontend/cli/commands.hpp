@@ -75,6 +75,7 @@ struct Options {
   std::string system{};
   bool raw = false;
   std::vector<Tool> tools{};
+  std::optional<fs::path> history{};
 
   // score
   std::vector<std::string> choices{};
@@ -106,6 +107,13 @@ struct Options {
   // info
   bool verify = false;
   bool show_path = false;
+
+  // cache remove
+  bool keep_download = false;
+  bool dry_run = false;
+
+  // completion
+  std::string_view script{};
 };
 
 void pull_command(const Options& options);
@@ -119,6 +127,11 @@ void tokenize_command(const Options& options);
 void template_command(const Options& options);
 void info_command(const Options& options);
 
+/// The MODELs that have been downloaded.
+std::vector<std::string> cached_models();
+
+void declare_cache(CLI::App& program, Options& options);
+void declare_completion(CLI::App& program, Options& options);
 void declare_embed(CLI::App& program, Options& options);
 void declare_rerank(CLI::App& program, Options& options);
 void declare_match(CLI::App& program, Options& options);

@@ -1,6 +1,7 @@
 #include "cli/console.hpp"
 
 #include <map>
+#include <numeric>
 
 #include "base/strings.hpp"
 #include "cli/mapped_files.hpp"
@@ -12,8 +13,40 @@ namespace {
 
 constexpr std::string_view erase_line = "\r\x1b[K";
 
-bool stderr_is_terminal() {
-  return os::Stream(os::Standard::error).is_terminal() && hub::environment("TERM") != "dumb";
+void redraw(std::string_view line) {
+  if (can_redraw()) os::Stream(os::Standard::error).write(std::string(erase_line).append(line));
+}
+
+std::string escape_controls(std::string_view text, std::string_view kept) {
+  std::string result;
+  for (Utf8Char next; !text.empty(); text.remove_prefix(next.size)) {
+    next = read_utf8(text);
+    const auto code = static_cast<std::uint32_t>(next.code);
+    if (!next.valid || (code < 0x20 && kept.find(text[0]) == kept.npos)) {
+      next.size = 1;
+      result += format_text("\\x{:02x}", static_cast<unsigned char>(text[0]));
+    } else if (code >= 0x7F && code < 0xA0) {
+      // JSON may hold these as they are, so they get JSON's own spelling.
+      result += format_text("\\u{:04x}", code);
+    } else {
+      result += text.substr(0, next.size);
+    }
+  }
+  return result;
+}
+
+/// Levenshtein's distance.
+std::size_t edit_distance(std::string_view from, std::string_view to) {
+  std::vector<std::size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), std::size_t{0});
+  for (const char letter : from) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t i = 1; i < row.size(); ++i) {
+      const std::size_t replaced = diagonal + (letter == to[i - 1] ? 0 : 1);
+      diagonal = std::exchange(row[i], std::min({replaced, row[i] + 1, row[i - 1] + 1}));
+    }
+  }
+  return row.back();
 }
 
 /// A message about one option begins with its name and a colon. Each of these has a flag that is
@@ -57,7 +90,7 @@ class ProgressBar {
   ProgressBar(const ProgressBar&) = delete;
   ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar() {
-    if (drawn_) show_on_terminal(erase_line);
+    if (drawn_) redraw("");
   }
 
   void update(std::uint64_t done, std::uint64_t total) {
@@ -74,8 +107,8 @@ class ProgressBar {
       status += left < 100 ? format_text(", about {:.0f} s left", left)
                            : format_text(", about {:.0f} min left", left / 60);
     }
-    show_on_terminal(format_text("{}[{:<{}}] {}", erase_line, filled, width, status));
-    if (now - noted_ > 60'000 && !stderr_is_terminal()) {
+    redraw(format_text("[{:<{}}] {}", filled, width, status));
+    if (now - noted_ > 60'000 && !can_redraw()) {
       noted_ = now;
       note(status);
     }
@@ -113,9 +146,18 @@ std::string in_command_terms(std::string_view message) {
   return text;
 }
 
+std::string printable(std::string_view text) {
+  // The two halves of a CRLF may come in different pieces.
+  std::string lines(text.substr(0, text.size() - (text.ends_with('\r') ? 1 : 0)));
+  replace_each(lines, "\r\n", "\n");
+  return escape_controls(lines, "\t\n");
+}
+
 void print(std::string_view text) {
   exit_if_mapped_file_changed();
-  if (const std::error_code error = os::Stream(os::Standard::output).write(text)) {
+  const os::Stream output(os::Standard::output);
+  static const bool terminal = output.is_terminal();
+  if (const std::error_code error = terminal ? output.write(printable(text)) : output.write(text)) {
     fail("cannot write to stdout: {}", error.message());
   }
 }
@@ -132,16 +174,34 @@ void print_record(const Json& record, bool as_json) {
 }
 
 void note(std::string_view line) {
-  std::string text;
-  for (const char c : in_command_terms(line)) {
-    const auto byte = static_cast<unsigned char>(c);
-    text += byte < 0x20 || byte == 0x7F ? format_text("\\x{:02x}", byte) : std::string(1, c);
-  }
-  os::Stream(os::Standard::error).write(text + '\n');
+  os::Stream(os::Standard::error).write(escape_controls(in_command_terms(line), "") + '\n');
 }
 
-void show_on_terminal(std::string_view text) {
-  if (stderr_is_terminal()) os::Stream(os::Standard::error).write(text);
+bool can_redraw() {
+  return os::Stream(os::Standard::error).is_terminal() && hub::environment("TERM") != "dumb";
+}
+
+bool can_dim() { return can_redraw() && !hub::environment("NO_COLOR"); }
+
+void show_on_terminal(std::string_view text, Style style) {
+  const os::Stream error(os::Standard::error);
+  if (!error.is_terminal()) return;
+  // Each piece ends its own style, so that no way of ending the process leaves the terminal dim.
+  const bool dim = style == Style::dim && can_dim();
+  error.write(dim ? "\x1b[2m" + printable(text) + "\x1b[0m" : printable(text));
+}
+
+std::string did_you_mean(std::string_view typed, const std::vector<std::string>& names) {
+  std::string best;
+  std::size_t least = typed.size() < 4 ? 2 : 3;
+  for (const std::string& name : names) {
+    const bool begun = typed.size() >= 4 && name.starts_with(typed);
+    const std::size_t distance = begun ? 1 : edit_distance(typed, name);
+    if (distance >= least) continue;
+    least = distance;
+    best = name;
+  }
+  return best.empty() ? best : format_text(". Did you mean {}?", best);
 }
 
 ProgressUpdate progress_bar(std::string title) {

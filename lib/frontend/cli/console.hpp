@@ -3,6 +3,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/reporter.hpp"
 #include "format/json.hpp"
@@ -34,7 +35,11 @@ void name_in_messages(const fs::path& path, std::string name);
 /// Replaces those paths, and names flags in place of the library's options.
 std::string in_command_terms(std::string_view message);
 
-/// Writes to stdout at once, or fails.
+/// Spells out the control characters but tabs and line breaks, and the bytes that are not UTF-8, so
+/// that a terminal obeys nothing in the text, however it is cut into pieces. JSON stays valid.
+std::string printable(std::string_view text);
+
+/// Writes to stdout at once, or fails. A terminal gets the text as `printable` makes it.
 void print(std::string_view text);
 
 /// Prints an object as one line of JSON, or for people a line for each member that is not null.
@@ -44,8 +49,18 @@ void print_record(const Json& record, bool as_json);
 /// may have supplied, are escaped.
 void note(std::string_view line);
 
-/// Writes to stderr as it is, and only if that is a terminal.
-void show_on_terminal(std::string_view text);
+/// Whether stderr is a terminal that can move its cursor, unlike one of TERM=dumb.
+bool can_redraw();
+/// Whether `Style::dim` looks different from other text. NO_COLOR forbids that.
+bool can_dim();
+
+enum class Style { plain, dim };
+
+/// Writes `printable` text to stderr, and only if that is a terminal.
+void show_on_terminal(std::string_view text, Style style = Style::plain);
+
+/// ". Did you mean NAME?" if one of `names` is close to `typed`, and otherwise nothing.
+std::string did_you_mean(std::string_view typed, const std::vector<std::string>& names);
 
 /// A line on stderr at the first update, and under it, on a terminal, a bar that vanishes with the
 /// result. Long work also shows the time left; without a terminal, as a line each minute.

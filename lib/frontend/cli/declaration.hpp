@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cli/commands.hpp"
+#include "cli/outline.hpp"
 #include "request/fields.hpp"
 
 namespace CLI {
@@ -48,6 +49,23 @@ class Declaration {
 
   Declaration(CLI::App& program, Options& options, const char* name, const char* summary,
               const char* example, void (*command)(const Options&));
+
+  /// While it lives, the flags that are declared go under that section of the help.
+  class InSection {
+   public:
+    InSection(Declaration& command, Section section)
+        : current_(command.section_), outer_(std::exchange(current_, section)) {}
+    InSection(const InSection&) = delete;
+    InSection& operator=(const InSection&) = delete;
+    ~InSection() { current_ = outer_; }
+
+   private:
+    Section& current_;
+    Section outer_;
+  };
+
+  /// Moves flags that came with a group of them to another section.
+  void move_to(Section section, std::initializer_list<const char*> names);
 
   Argument flag(const char* name, bool& target, const char* help);
   Argument value(const char* name, const char* kind, const char* help, const Receiver& receive);
@@ -120,7 +138,15 @@ class Declaration {
                       const ListReceiver& receive);
 
   CLI::App* app_;
+  Section section_ = Section::common;
 };
+
+/// A command that only holds others.
+CLI::App& declare_family(CLI::App& program, const char* name, const char* summary,
+                         const char* example);
+
+/// Lists under `heading` the commands that have been declared since the last call.
+void list_commands_under(CLI::App& program, const char* heading);
 
 /// Parses the command line, and does what it asks. `declare` adds the commands.
 void parse_and_run(int argc, const char* const* argv, void (*declare)(CLI::App&, Options&));

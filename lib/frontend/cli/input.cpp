@@ -60,6 +60,13 @@ std::string read_text(const fs::path& path) {
   return text;
 }
 
+std::string_view without_blank_lines(std::string_view text) {
+  const std::string_view content = trimmed(text);
+  const auto first = static_cast<std::size_t>(content.data() - text.data());
+  const std::size_t start = text.rfind('\n', first) + 1;
+  return text.substr(start, first + content.size() - start);
+}
+
 void Line::require_whole(std::string_view origin) const {
   if (too_long) fail("{}: longer than the limit of {} MiB", origin, most_line_bytes >> 20);
 }

@@ -42,6 +42,9 @@ std::string read_lines(const fs::path& path);
 /// As `read_lines`, and refuses all that is not UTF-8.
 std::string read_text(const fs::path& path);
 
+/// Trims the text, but keeps the indentation of its first line. It must not be blank.
+std::string_view without_blank_lines(std::string_view text);
+
 struct Line {
   std::size_t number = 0;
   std::string text{};     ///< Without its line end or a byte-order mark.

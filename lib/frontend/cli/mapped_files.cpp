@@ -9,6 +9,7 @@
 #include "cli/console.hpp"
 #include "os/process.hpp"
 #include "os/program.hpp"
+#include "os/terminal.hpp"
 
 namespace drywood::cli {
 namespace {
@@ -67,6 +68,7 @@ void start_watching() {
   }
   show_on_terminal("\n");  // A progress bar or an answer may have left its line open.
   note("drywood: " + cause);
+  os::restore_terminal();
   std::_Exit(1);
 }
 

@@ -80,6 +80,15 @@ bool is_entry(const fs::path& path) {
 
 bool is_checkpoint(const fs::path& path) { return path.stem() == "drywood-checkpoint"; }
 
+bool is_content(const fs::path& path) {
+  return is_entry(path) || is_partial_file(path) || is_checkpoint(path);
+}
+
+fs::path cache_folder() {
+  const auto chosen = hub::environment_path("DRYWOOD_CACHE");
+  return chosen ? *chosen : hub::user_cache_folder() / "drywood";
+}
+
 void remove_files(const fs::path& folder, bool (*chosen)(const fs::path&)) {
   for (const fs::path& file : entries_of(folder)) {
     if (chosen(file)) os::remove_file(file);
@@ -89,8 +98,8 @@ void remove_files(const fs::path& folder, bool (*chosen)(const fs::path&)) {
 fs::path lock_path(const fs::path& slot) { return slot.string() + ".lock"; }
 
 /// The machine, and then a device and a path for the source and for its weights, which may be
-/// links to another drive. Each field ends with a zero byte.
-std::string describe_origin(const fs::path& source) {
+/// links to another drive, and then the name. Each field ends with a zero byte.
+std::string describe_origin(const fs::path& source, const std::string& name) {
   std::string text = os::host_name() + '\0';
   std::vector<fs::path> paths = weight_files(source);
   paths.resize(1, source);
@@ -100,7 +109,28 @@ std::string describe_origin(const fs::path& source) {
     if (os::identify(path, file)) continue;
     text += std::to_string(file.device) + '\0' + fs::canonical(path).string() + '\0';
   }
-  return text;
+  return text + name + '\0';
+}
+
+struct Origin {
+  std::string host;
+  std::vector<std::pair<std::string, fs::path>> places;  ///< Each after its device.
+  std::string name;
+};
+
+Origin read_origin(const fs::path& slot) {
+  Origin origin;
+  if (!fs::exists(slot / origin_file)) return origin;
+  std::istringstream fields(read_text_file(slot / origin_file, max_json_bytes));
+  std::getline(fields, origin.host, '\0');
+  for (std::string first, path; std::getline(fields, first, '\0');) {
+    if (std::getline(fields, path, '\0')) {
+      origin.places.emplace_back(first, path);
+    } else {
+      origin.name = first;
+    }
+  }
+  return origin;
 }
 
 /// The later one counts where the paths of a source differ.
@@ -122,14 +152,11 @@ Presence presence_of(fs::path path, const std::string& device) {
 }
 
 Presence presence_of_source(const fs::path& slot) {
-  if (!fs::exists(slot / origin_file)) return Presence::unknown;
-  std::istringstream fields(read_text_file(slot / origin_file, max_json_bytes));
-  std::string host;
-  if (!std::getline(fields, host, '\0') || host != os::host_name()) return Presence::unknown;
+  const Origin origin = read_origin(slot);
+  if (origin.host.empty() || origin.host != os::host_name()) return Presence::unknown;
   Presence worst = Presence::present;
-  for (std::string device, path; std::getline(std::getline(fields, device, '\0'), path, '\0');) {
+  for (const auto& [device, path] : origin.places)
     worst = std::max(worst, presence_of(path, device));
-  }
   return worst;
 }
 
@@ -203,17 +230,55 @@ SlotLock::~SlotLock() {
 
 void SlotLock::clear() const {
   remove_files(slot_, [](const fs::path& file) {
-    return is_entry(file) || is_partial_file(file) ||
-           (is_checkpoint(file) && file.extension() != ".work");
+    return is_content(file) && !(is_checkpoint(file) && file.extension() == ".work");
   });
 }
 
-CacheSlot::CacheSlot(const std::string& name, fs::path source) : source_(std::move(source)) {
-  const auto chosen = hub::environment_path("DRYWOOD_CACHE");
-  const fs::path key = name.starts_with("hf:") ? fs::path(name) : fs::canonical(name);
-  prefix_ = format_text("{}-{}", key.filename().string().substr(0, 96), short_hash(key.string()));
-  folder_ =
-      (chosen ? *chosen : hub::user_cache_folder() / "drywood") / (prefix_ + '-' + build_hash());
+void SlotLock::remove() const {
+  for (const fs::path& file : entries_of(slot_)) {
+    if (is_content(file)) check_file(os::remove_file(file), "remove it", file);
+  }
+}
+
+std::vector<StoredSlot> list_slots() {
+  std::vector<StoredSlot> slots;
+  for (const fs::path& folder : entries_of(cache_folder())) {
+    if (!is_slot(folder)) continue;
+    StoredSlot slot{.folder = fs::absolute(folder).lexically_normal()};
+    slot.name = slot.folder.string();
+    hub::best_effort([&] {
+      const Origin origin = read_origin(folder);
+      for (const auto& place : origin.places) slot.sources.push_back(place.second);
+      if (!slot.sources.empty()) slot.name = slot.sources.back().string();
+      if (!origin.name.empty()) slot.name = origin.name;
+    });
+    bool has_content = false;
+    for (const fs::path& file : entries_of(folder)) {
+      os::FileStatus status;
+      if (!is_content(file) || os::entry_status(file, status)) continue;
+      has_content = true;
+      slot.bytes += status.size;
+      slot.finished = slot.finished || is_entry(file);
+    }
+    slot.of_this_build = folder.string().ends_with(build_hash());
+    if (has_content || !slot.sources.empty()) slots.push_back(std::move(slot));
+  }
+  std::ranges::sort(slots, {},
+                    [](const StoredSlot& slot) { return std::tie(slot.name, slot.folder); });
+  return slots;
+}
+
+std::string cache_key(const std::string& name) {
+  if (name.starts_with("hf:")) return name;
+  const fs::path path = fs::weakly_canonical(fs::absolute(name));
+  return (path.has_filename() ? path : path.parent_path()).string();
+}
+
+CacheSlot::CacheSlot(const std::string& name, fs::path source)
+    : source_(std::move(source)), key_(cache_key(name)) {
+  prefix_ =
+      format_text("{}-{}", fs::path(key_).filename().string().substr(0, 96), short_hash(key_));
+  folder_ = cache_folder() / (prefix_ + '-' + build_hash());
 }
 
 fs::path CacheSlot::entry() const {
@@ -240,7 +305,7 @@ void CacheSlot::create() const {
 void CacheSlot::record_use() const {
   hub::best_effort([this] {
     const fs::path file = folder_ / origin_file;
-    const std::string origin = describe_origin(source_);
+    const std::string origin = describe_origin(source_, key_);
     if (fs::exists(file) && read_text_file(file, max_json_bytes) == origin) {
       os::touch(file);
     } else {

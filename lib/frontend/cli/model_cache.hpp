@@ -1,7 +1,7 @@
 // Where quantized copies of models are kept. The cache has a slot for each source and each build
 // of the program, so that builds which share it leave each other's work alone:
 //   NAME-SOURCE-BUILD/STAMP.dw   the entry; STAMP changes with the source's files
-//   NAME-SOURCE-BUILD/origin     where the source lies; its date is that of the slot's last use
+//   NAME-SOURCE-BUILD/origin     where the source lies, and its name; dated at the slot's last use
 //   NAME-SOURCE-BUILD/drywood-checkpoint.*   what an interrupted run had done
 //   NAME-SOURCE-BUILD.lock       held by the process that changes the slot
 #pragma once
@@ -34,11 +34,31 @@ class SlotLock {
   /// Removes all but the work of an unfinished calibration. A process that has an entry mapped
   /// keeps its content.
   void clear() const;
+  /// Removes that work too, and fails if anything of ours stays.
+  void remove() const;
 
  private:
   fs::path slot_;
   std::optional<os::File> lock_;
 };
+
+/// What `cache` shows of a slot.
+struct StoredSlot {
+  fs::path folder{};
+  /// The MODEL that it was made for, as `cache_key` spells it. If the slot does not say, the path
+  /// of its source, or else its own.
+  std::string name{};
+  std::vector<fs::path> sources{};  ///< Without symbolic links.
+  std::uint64_t bytes = 0;
+  bool finished = false;
+  bool of_this_build = false;
+};
+
+/// By name. This changes nothing in the cache.
+std::vector<StoredSlot> list_slots();
+
+/// The same for every spelling of one MODEL, which need not exist.
+std::string cache_key(const std::string& name);
 
 class CacheSlot {
  public:
@@ -59,6 +79,7 @@ class CacheSlot {
 
  private:
   fs::path source_;
+  std::string key_;
   std::string prefix_;  ///< Begins the names of all builds' slots for this source.
   fs::path folder_;
 };

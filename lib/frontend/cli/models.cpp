@@ -126,7 +126,15 @@ fs::path locate_model(const std::string& name, Parts parts) {
   if (name.starts_with("hf:")) return fetch_from_hub(name.substr(3), parts, false);
   std::error_code error;
   if (fs::symlink_status(name, error).type() == fs::file_type::not_found) {
-    fail("{}: no such file or folder. For a model on Hugging Face, write hf:ORG/NAME", name);
+    std::string repository = "ORG/NAME";
+    for (const std::string_view site : {"huggingface.co/", "hf.co/"}) {
+      const std::size_t at = name.find(site);
+      if (at == name.npos) continue;
+      repository = name.substr(at + site.size());
+      for (const char* page : {"/blob/main/", "/resolve/main/"})
+        replace_each(repository, page, "/");
+    }
+    fail("{}: no such file or folder. For a model on Hugging Face, write hf:{}", name, repository);
   }
   return name;
 }

@@ -37,6 +37,7 @@ void serve_command(const Options& given) {
     const InterruptScope scope;
     const std::string& first = router ? models.default_model : models.embedders.front().id;
     print_record(Json().add("url", port.url()).add("model", first), options.json);
+    if (router) show_on_terminal("To chat in a browser, open " + port.url() + '\n');
     for (; !interrupted(); sweep()) std::this_thread::sleep_for(std::chrono::milliseconds(100));
   });
 }
@@ -47,6 +48,7 @@ void declare_seconds(Declaration& command, const char* name, Time& target, doubl
 }
 
 void declare_gateway(Declaration& command, ServeFlags& flags) {
+  const Declaration::InSection section(command, Section::gateway);
   command.list("--upstream", "[NAME=]URL", flags.upstreams,
                "An OpenAI-compatible server, and its model (default: all); may be repeated");
   command.text("--upstream-key-file", "FILE", flags.upstream_key_file,
@@ -70,6 +72,7 @@ void declare_gateway(Declaration& command, ServeFlags& flags) {
 }
 
 void declare_limits(Declaration& command, ServeFlags& flags) {
+  const Declaration::InSection section(command, Section::limits);
   command.whole("--max-queue", flags.max_queue, {0, 65536},
                 "Requests that may wait beyond --concurrency; more get 429 (default: 256)");
   command.size("--max-body", flags.server.max_body, "Larger bodies get 413 (default: 4Mi)");
@@ -139,6 +142,12 @@ void declare_serve(CLI::App& program, Options& options) {
   command.whole("--concurrency", options.concurrency, {1, 65536},
                 "Most requests that a model runs at once (default: 32)");
   declare_limits(command, flags);
+  command.move_to(Section::access,
+                  {"--api-key-file", "--allow-host", "--cors", "--allow-priority"});
+  command.move_to(Section::gateway, {"--any-model"});
+  command.move_to(Section::model, {"--lora"});
+  command.move_to(Section::answers, {"--max-tokens"});
+  command.move_to(Section::sampling, {"--temperature"});
 }
 
 }  // namespace drywood::cli

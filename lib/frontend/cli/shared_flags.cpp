@@ -16,6 +16,7 @@ std::optional<std::uint64_t> whole_or_minus_one(const std::string& given, WholeR
 
 /// Each numeric row of the table of sampling fields is a flag.
 void declare_sampling(Declaration& command, SamplingOptions& sampling) {
+  const Declaration::InSection section(command, Section::sampling);
   for_each_sampling_field(
       [&]<class T>(const SamplingField& field, std::optional<T> SamplingOptions::*member) {
         std::string flag = "--" + std::string(field.name);
@@ -34,6 +35,7 @@ void declare_sampling(Declaration& command, SamplingOptions& sampling) {
 }
 
 void declare_store(Declaration& command, StoreFlags& flags) {
+  const Declaration::InSection section(command, Section::store);
   command.list(
       "--store", "DIR|URL", flags.places,
       "Keep KV pages in a folder, or at redis[s]://HOST; may be repeated, the nearest first");
@@ -50,6 +52,7 @@ void declare_store(Declaration& command, StoreFlags& flags) {
 }
 
 void declare_constraint(Declaration& command, Constraint& constraint) {
+  const Declaration::InSection section(command, Section::constraints);
   const auto from_file = [&constraint](Constraint (*make)(std::string)) {
     return [&constraint, make](const std::string& path) {
       std::string text = read_text(path);
@@ -84,14 +87,9 @@ void declare_constraint(Declaration& command, Constraint& constraint) {
 
 std::string read_prompt_file(const std::string& path, bool raw) {
   const std::string text = read_text(path);
-  const std::string_view content = trimmed(text);
-  if (raw ? text.empty() : content.empty()) fail("{} is empty", input_name(path));
+  if (raw ? text.empty() : trimmed(text).empty()) fail("{} is empty", input_name(path));
   // A raw prompt is continued from its very last character, so its blank lines count.
-  if (raw) return text;
-  // Keep the indentation of the first line.
-  const auto first = static_cast<std::size_t>(content.data() - text.data());
-  const std::size_t start = text.rfind('\n', first) + 1;
-  return text.substr(start, first + content.size() - start);
+  return raw ? text : std::string(without_blank_lines(text));
 }
 
 // People also save a whole request, the answer of a server that lists tools, or a single tool.
@@ -109,15 +107,18 @@ std::vector<Tool> read_tools(const std::string& path) {
 }  // namespace
 
 void declare_threads(Declaration& command, ComputeOptions& compute) {
+  const Declaration::InSection section(command, Section::speed);
   command.whole("--threads", compute.threads, {0, 1024},
                 "Threads (default: one for each performance core)");
 }
 
 Argument declare_float(Declaration& command, ComputeOptions& compute) {
+  const Declaration::InSection section(command, Section::model);
   return command.flag("--float", compute.use_float, "Use the original weights: no quantization");
 }
 
 Argument declare_kernels(Declaration& command, ComputeOptions& compute) {
+  const Declaration::InSection section(command, Section::speed);
   declare_threads(command, compute);
   Argument isa = command.text("--isa", "NAME", compute.isa,
                               "Kernel set, such as portable or avx2 (default: the fastest)");
@@ -125,6 +126,7 @@ Argument declare_kernels(Declaration& command, ComputeOptions& compute) {
 }
 
 void declare_compute(Declaration& command, ComputeOptions& compute) {
+  const Declaration::InSection section(command, Section::speed);
   Argument use_float = declare_kernels(command, compute);
   command.whole("--chunk", compute.chunk, {1, max_token_count}, "Most tokens in one pass");
   command.size("--kv-memory", compute.kv_memory, "Budget for the KV cache, such as 64M or 1Gi");
@@ -135,11 +137,13 @@ void declare_compute(Declaration& command, ComputeOptions& compute) {
 }
 
 void declare_context(Declaration& command, ComputeOptions& compute) {
+  const Declaration::InSection section(command, Section::model);
   command.whole("--context", compute.context, {1, max_token_count},
                 "Most tokens in a prompt and its answer (default: the model's)");
 }
 
 void declare_chat_template(Declaration& command, ComputeOptions& compute) {
+  const Declaration::InSection section(command, Section::model);
   const auto read = [&compute](const std::string& given) {
     if (given.ends_with(".json")) fail("{}: expected a Jinja file, found JSON", given);
     compute.chat_template = read_text(given);
@@ -151,6 +155,7 @@ void declare_chat_template(Declaration& command, ComputeOptions& compute) {
 }
 
 void declare_health(Declaration& command, HealthOptions& health) {
+  const Declaration::InSection section(command, Section::health);
   command.choice<Checks, Checks>(
       "--checks", health.checks, checks_spellings(),
       "Checks of memory and arithmetic; strict holds text back for them (default: standard)");
@@ -169,6 +174,7 @@ void declare_health(Declaration& command, HealthOptions& health) {
 }
 
 void declare_engine(Declaration& command, Options& options) {
+  const Declaration::InSection section(command, Section::speed);
   command.text("--draft", "off|lookup|MODEL", options.draft,
                "What guesses tokens ahead; the text stays the same (default: lookup)");
   declare_context(command, options.compute);
@@ -182,9 +188,12 @@ void declare_tenant_and_adapter(Declaration& command, Options& options) {
   command.text("--tenant", "NAME", options.generate.tenant,
                "Share stored pages only with this tenant");
   command.path("--lora", "FOLDER", options.lora, "A LoRA adapter for the model, as PEFT saves it");
+  command.move_to(Section::store, {"--tenant"});
+  command.move_to(Section::model, {"--lora"});
 }
 
 void declare_generation(Declaration& command, Options& options) {
+  const Declaration::InSection section(command, Section::answers);
   GenerateOptions& generate = options.generate;
   command.value("--max-tokens", "N",
                 "Longest answer; -1 is no limit (default: the model's, if any)",
@@ -208,6 +217,8 @@ void declare_generation(Declaration& command, Options& options) {
   command.size("--memory", options.compute.memory,
                "Most memory for the model, its cache and its work");
   declare_engine(command, options);
+  command.move_to(Section::speed, {"--memory"});
+  command.move_to(Section::common, {"--max-tokens", "--temperature", "--context", "--threads"});
 }
 
 void declare_prompt(Declaration& command, Options& options, const char* help) {

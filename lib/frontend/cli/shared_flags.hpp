@@ -6,7 +6,7 @@
 namespace drywood::cli {
 
 inline constexpr const char* model_help =
-    "A .dw or GGUF file, a Hugging Face folder, or hf:ORG/NAME[/FILE.gguf]";
+    "A .dw or GGUF file, a Hugging Face folder, or hf:ORG/NAME[:TAG|/FILE.gguf]";
 
 void declare_threads(Declaration& command, ComputeOptions& compute);
 Argument declare_float(Declaration& command, ComputeOptions& compute);

@@ -51,14 +51,6 @@ void replace_link(const fs::path& path, const fs::path& target) {
   check_file(error, "write it", path);
 }
 
-/// Leaves one name for each GGUF file, that of its first part.
-std::vector<std::string> first_parts(std::vector<std::string> names) {
-  std::erase_if(names, [](const std::string& name) {
-    return !name.ends_with(".gguf") || gguf_part_names(name)[0] != name;
-  });
-  return names;
-}
-
 /// A sentence that lists the GGUF files to choose from, if there are any.
 std::string gguf_choices(const std::vector<std::string>& files, const std::string& repository) {
   constexpr std::size_t most = 40;
@@ -87,17 +79,6 @@ bool has_tag(const std::string& path, const std::string& tag) {
     }
   }
   return false;
-}
-
-/// The models with the tag. An image projector or a drafting head often has the same one.
-std::vector<std::string> tagged_models(const std::vector<std::string>& files,
-                                       const std::string& tag) {
-  std::vector<std::string> names = first_parts(files);
-  std::erase_if(names, [&](const std::string& name) {
-    return !has_tag(name, tag) || has_tag(name, "mmproj") ||
-           fs::path(name).filename().string().starts_with("mtp-");
-  });
-  return names;
 }
 
 std::set<std::string> shard_names(const fs::path& index) {
@@ -133,11 +114,11 @@ std::vector<std::string> module_files(const fs::path& modules) {
 class CachedRepository {
  public:
   CachedRepository(const HubName& name, const Reporter& reporter)
-      : name_(name.repository), gguf_(name.gguf), tag_(name.tag), reporter_(reporter) {
-    std::string folder = "models--" + name_;
-    replace_each(folder, "/", "--");
-    folder_ = hub_cache_folder() / folder;
-    locks_ = folder_.parent_path() / ".locks" / folder;
+      : name_(name.repository),
+        gguf_(name.gguf),
+        tag_(name.tag),
+        reporter_(reporter),
+        folders_(name_) {
     if (fs::exists(folder_ / "refs/main"))
       commit_ = trimmed(read_text_file(folder_ / "refs/main", 65536));
     if (!tag_.empty()) find_cached_tag();
@@ -196,8 +177,6 @@ class CachedRepository {
   }
 
  private:
-  /// Held by a run for as long as it has a `.partial` file in the repository's folder.
-  fs::path publishing_lock() const { return locks_ / "drywood.lock"; }
   fs::path absence_mark(const char* file) const { return folder_ / ".no_exist" / commit_ / file; }
 
   void find_cached_tag() {
@@ -309,7 +288,7 @@ class CachedRepository {
     const HubFile& file = hub.file(name);
     if (file.matches(snapshot() / name, reporter_.cancel)) return snapshot() / name;
     const fs::path blob = folder_ / "blobs" / file.hash;
-    const os::File lock = wait_for_lock(locks_ / (file.hash + ".lock"), reporter_);
+    const os::File lock = wait_for_lock(folders_.blob_lock(file.hash), reporter_);
     if (!file.matches(blob, reporter_.cancel)) hub.download(file, blob);
     new_files_.push_back(file);
     return blob;
@@ -319,7 +298,7 @@ class CachedRepository {
   void publish(const HubRepository& hub) const {
     std::optional<os::File> lock;
     const auto begin_writing = [&] {
-      if (!lock) lock = wait_for_lock(publishing_lock(), reporter_);
+      if (!lock) lock = wait_for_lock(folders_.publishing_lock(), reporter_);
     };
     for (const HubFile& file : new_files_) {
       begin_writing();
@@ -346,14 +325,14 @@ class CachedRepository {
       if (file.extension() != ".incomplete") continue;
       const std::string hash = file.stem().string();
       if (!is_hex(hash, 40) && !is_hex(hash, 64)) continue;
-      const auto lock = try_lock_file(locks_ / (hash + ".lock"));
+      const auto lock = try_lock_file(folders_.blob_lock(hash));
       if (!lock) continue;
       // Another program may want a file of another revision, so one that is not listed gets time.
       const bool old =
           fs::file_time_type::clock::now() - fs::last_write_time(file) > abandoned_after;
       if (fs::exists(folder_ / "blobs" / hash) || (old && !hub.lists_hash(hash))) fs::remove(file);
     }
-    const auto lock = try_lock_file(publishing_lock());
+    const auto lock = try_lock_file(folders_.publishing_lock());
     if (!lock) return;
     std::vector<fs::path> partials;
     for (const fs::path& file : fs::recursive_directory_iterator(folder_)) {
@@ -366,8 +345,8 @@ class CachedRepository {
   std::string gguf_;  ///< Empty if the whole repository was named, or no file has the tag yet.
   std::string tag_;
   const Reporter& reporter_;
-  fs::path folder_;
-  fs::path locks_;
+  RepositoryFolders folders_;
+  fs::path folder_ = folders_.files;
   std::string commit_;
   std::vector<HubFile> new_files_;
 };
@@ -417,6 +396,30 @@ Snapshot find_snapshot(const HubName& name, Parts parts, const Reporter& reporte
     reporter.note(format_text("Using the cached files of {}: {}", name.repository, problem.what()));
     return cached.found();
   }
+}
+
+RepositoryFolders::RepositoryFolders(const std::string& repository) {
+  std::string name = "models--" + repository;
+  replace_each(name, "/", "--");
+  files = hub_cache_folder() / name;
+  locks = files.parent_path() / ".locks" / name;
+}
+
+std::vector<std::string> first_parts(std::vector<std::string> names) {
+  std::erase_if(names, [](const std::string& name) {
+    return !name.ends_with(".gguf") || gguf_part_names(name)[0] != name;
+  });
+  return names;
+}
+
+std::vector<std::string> tagged_models(const std::vector<std::string>& files,
+                                       const std::string& tag) {
+  std::vector<std::string> names = first_parts(files);
+  std::erase_if(names, [&](const std::string& name) {
+    return !has_tag(name, tag) || has_tag(name, "mmproj") ||
+           fs::path(name).filename().string().starts_with("mtp-");
+  });
+  return names;
 }
 
 std::vector<std::string> gguf_part_names(const std::string& name) {

@@ -42,6 +42,26 @@ Snapshot update_snapshot(const HubName& name, const Reporter& reporter);
 /// The cached snapshot if it has `parts`, with no use of the network. Otherwise downloads them.
 Snapshot find_snapshot(const HubName& name, Parts parts, const Reporter& reporter);
 
+/// Where the cache keeps a repository, such as "ORG/NAME".
+struct RepositoryFolders {
+  explicit RepositoryFolders(const std::string& repository);
+
+  /// Held by any program that writes that blob.
+  fs::path blob_lock(const std::string& hash) const { return locks / (hash + ".lock"); }
+  /// Held by a run for as long as it has a `.partial` file in the repository's folder.
+  fs::path publishing_lock() const { return locks / "drywood.lock"; }
+
+  fs::path files;
+  fs::path locks;
+};
+
+/// Leaves one name for each GGUF file, that of its first part.
+std::vector<std::string> first_parts(std::vector<std::string> names);
+
+/// The GGUF models with the tag. An image projector or a drafting head often has the same one.
+std::vector<std::string> tagged_models(const std::vector<std::string>& files,
+                                       const std::string& tag);
+
 /// For a name such as "m-00001-of-00003.gguf", that of every part. Otherwise the name itself.
 std::vector<std::string> gguf_part_names(const std::string& name);
 
