@@ -2,7 +2,7 @@
 #include <array>
 #include <cmath>
 
-#include "backend/backends.hpp"
+#include "backend/each_backend.hpp"
 #include "support/test.hpp"
 
 using namespace drywood;
@@ -70,9 +70,11 @@ KernelSet with_fault(int fault) {
 
 }  // namespace
 
-TEST_CASE("the known answers are the reference backend's") {
-  const auto reference = unwrap(make_backend({.isa = "reference", .threads = 2}));
-  CHECK(run_self_test(*reference).value_or("").empty());
+TEST_CASE("the known answers are the reference backend's, and every set's, emulated ones too") {
+  same_on_all_backends([](Backend& backend) {
+    if (const std::optional<std::string> wrong = run_self_test(backend)) FAIL(*wrong);
+    return std::vector<float>();
+  });
 }
 
 TEST_CASE("sound kernels are chosen fastest first, without a word") {

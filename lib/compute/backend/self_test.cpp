@@ -60,7 +60,7 @@ class KnownAnswerTests {
                                     storage);
       for (int i = 0; i < 16; ++i) {
         matrix.levels[i] = static_cast<std::int8_t>(2 * i - 15);
-        matrix.scale_levels[i] = static_cast<std::int8_t>(i - 8);
+        matrix.scale_levels[i] = static_cast<std::int8_t>(i - 7);  // Each product fits a byte.
       }
       multiply(matrix, out);
     }
@@ -195,7 +195,7 @@ std::optional<std::string> run_self_test(Backend& backend) {
            Answer{"norms, RoPE and gates", tests.elementwise(), 0xaa8e257126eb5205U},
            Answer{"int8 attention", tests.attention(KvType::int8), 0xed131476c40abb9fU},
            Answer{"f16 attention", tests.attention(KvType::f16), 0x30140d80efbdadacU},
-           Answer{"products of version 2", tests.linear_of_version_2(), 0xdfbf0dffee22c0afU},
+           Answer{"products of version 2", tests.linear_of_version_2(), 0x89405ac1427ad247U},
            Answer{"recurrent layers", tests.recurrent_layers(), 0x7c637d8d4359d9d8U},
        }) {
     if (answer.found != answer.expected) {
