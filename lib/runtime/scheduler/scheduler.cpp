@@ -296,8 +296,10 @@ void Scheduler::complete(Time elapsed) noexcept {
   cost_.observe(shape_, elapsed);
   ++counts_.steps;
   for (Job* job : batch_) {
-    if (job->phase == Phase::prefill) counts_.prefill_tokens += job->chunk;
     job->start = job->memory->size() - job->chunk;
+    // A job that was paused or preempted also prefills some of its own reply.
+    const std::size_t prompt_end = std::min(job->memory->size(), job->params.prompt.size());
+    if (job->start < prompt_end) counts_.prefill_tokens += prompt_end - job->start;
     speculator_.learn(*job);
     // Do this first, so that rejected tokens are never cached and never slide a window.
     job->drop_draft();
