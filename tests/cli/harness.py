@@ -123,6 +123,20 @@ class CommandTest(unittest.TestCase):
         path.write_bytes(content)
         return path
 
+    def adapter(self, name: str, **config: object) -> Path:
+        """A LoRA adapter for the down projections of the tiny model."""
+        numbers = random.Random(name)
+        header, data = {}, b""
+        for layer in range(2):
+            for part, shape in (("A", (4, 104)), ("B", (72, 4))):
+                values = [numbers.uniform(-0.4, 0.4) for _ in range(shape[0] * shape[1])]
+                start, data = len(data), data + struct.pack(f"<{len(values)}f", *values)
+                key = f"base_model.model.model.layers.{layer}.mlp.down_proj.lora_{part}.weight"
+                header[key] = {"dtype": "F32", "shape": shape, "data_offsets": [start, len(data)]}
+        text = json.dumps(header).encode()
+        self.write(f"{name}/adapter_model.safetensors", struct.pack("<Q", len(text)) + text + data)
+        return self.write(f"{name}/adapter_config.json", json.dumps(config).encode()).parent
+
 
 class ModelTest(CommandTest):
     """Has a tiny random model as `folder`, and quantized as `model`. Tests leave both unchanged."""
@@ -141,20 +155,6 @@ class ModelTest(CommandTest):
 
     def copy_folder(self, name: str = "copy") -> Path:
         return Path(shutil.copytree(self.folder, self.home / name))
-
-    def adapter(self, name: str, **config: object) -> Path:
-        """A LoRA adapter for the down projections of the tiny model."""
-        numbers = random.Random(name)
-        header, data = {}, b""
-        for layer in range(2):
-            for part, shape in (("A", (4, 104)), ("B", (72, 4))):
-                values = [numbers.uniform(-0.4, 0.4) for _ in range(shape[0] * shape[1])]
-                start, data = len(data), data + struct.pack(f"<{len(values)}f", *values)
-                key = f"base_model.model.model.layers.{layer}.mlp.down_proj.lora_{part}.weight"
-                header[key] = {"dtype": "F32", "shape": shape, "data_offsets": [start, len(data)]}
-        text = json.dumps(header).encode()
-        self.write(f"{name}/adapter_model.safetensors", struct.pack("<Q", len(text)) + text + data)
-        return self.write(f"{name}/adapter_config.json", json.dumps(config).encode()).parent
 
     def entries(self) -> list[Path]:
         """The quantized models in the cache."""

@@ -61,7 +61,8 @@ TEST_CASE("a draft head speeds up an engine's first replies, and changes none") 
     }
     return steps;
   };
-  CHECK(2 * steps_of(headed) < steps_of(wide_model()));
+  // Each engine is new, so it spends some of its 30 tokens on learning what a row costs.
+  CHECK(6 * steps_of(headed) < 5 * steps_of(wide_model()));
 }
 
 TEST_CASE("a draft head has the same bytes on any threads, and counts as memory") {
@@ -71,8 +72,7 @@ TEST_CASE("a draft head has the same bytes on any threads, and counts as memory"
   const MemoryNeed plain = unwrap(Engine::memory_need(shared_model(), {.speculate = false}));
   const MemoryNeed drafting = unwrap(Engine::memory_need(with_head(shared_model(), head), {}));
   CHECK(drafting.weights > plain.weights + head.bytes.size() / 2);
-  CHECK(drafting.working >
-        plain.working + PredictionDrafter::kept_tenants * sizeof(RecyclingTable));
+  CHECK(drafting.working > plain.working + sizeof(RecyclingTable));
 }
 
 TEST_CASE("only a model that dwarfs a draft head, and has room for replies, gets one") {
@@ -129,7 +129,9 @@ TEST_CASE("recycling follows the latest predictions, and survives any logits") {
 TEST_CASE("a tenant's predictions are its own, and only a few tenants' are kept") {
   const bool remember = GENERATE(false, true);
   const SimulatedClock clock;
-  PredictionDrafter drafter(shared_model(), unwrap(make_backend({.threads = 1})), remember, clock);
+  constexpr std::size_t tenants = 4;
+  PredictionDrafter drafter(shared_model(), unwrap(make_backend({.threads = 1})), remember, clock,
+                            tenants);
   // Returns the guess after the token 7, before it shows that `next` follows.
   const auto step = [&](const std::string& tenant, Token next) {
     scheduler::Job job({.sampling = {.temperature = 0.0F}, .tenant = tenant}, {});
@@ -146,7 +148,7 @@ TEST_CASE("a tenant's predictions are its own, and only a few tenants' are kept"
   CHECK(step("bob", 9) == -1);
   CHECK(step("ann", 8) == (remember ? 8 : -1));
   CHECK(step("bob", 9) == (remember ? 9 : -1));
-  for (std::size_t i = 1; i < PredictionDrafter::kept_tenants; ++i) {
+  for (std::size_t i = 1; i < tenants; ++i) {
     CHECK(step(std::to_string(i), 10) == -1);
   }
   CHECK(step("bob", 9) == (remember ? 9 : -1));

@@ -64,8 +64,9 @@ Drafters::Drafters(const EngineOptions& options, const KvCache& cache,
   if (!options.speculate || !exact) return;
   drafters_.push_back(std::make_unique<speculative::ConstraintDrafter>());
   drafters_.push_back(std::make_unique<speculative::LookupDrafter>(settings.prefix_cache));
-  auto predictions = std::make_unique<speculative::PredictionDrafter>(target.model, backend,
-                                                                      settings.prefix_cache, clock);
+  auto predictions = std::make_unique<speculative::PredictionDrafter>(
+      target.model, backend, settings.prefix_cache, clock,
+      speculative::PredictionDrafter::tenants_for(target.model));
   add_memory(memory_,
              {.weights = predictions->weight_bytes(), .working = predictions->scratch_bytes()});
   drafters_.push_back(std::move(predictions));

@@ -76,12 +76,13 @@ class PredictionDrafter::State final : public JobState {
 };
 
 PredictionDrafter::PredictionDrafter(Model model, std::shared_ptr<Backend> backend, bool remember,
-                                     const Clock& clock)
+                                     const Clock& clock, std::size_t tenants)
     : model_(std::move(model)),
       backend_(std::move(backend)),
       remember_(remember),
       clock_(clock),
-      tables_(kept_tenants * sizeof(RecyclingTable)),
+      owners_(tenants),
+      tables_(tenants * sizeof(RecyclingTable)),
       places_(model_.info().vocabulary * sizeof(std::uint16_t)) {
   const BackendFeatures features = backend_->features();
   if (features.int5 && features.long_spans) head_ = read_draft_head(*Access::impl(model_));
@@ -103,6 +104,11 @@ PredictionDrafter::PredictionDrafter(Model model, std::shared_ptr<Backend> backe
   }
 }
 
+std::size_t PredictionDrafter::tenants_for(const Model& model) noexcept {
+  const std::uint64_t affordable = model.info().weight_bytes / 32 / sizeof(RecyclingTable);
+  return static_cast<std::size_t>(std::clamp<std::uint64_t>(affordable, 1, 8));
+}
+
 std::unique_ptr<scheduler::Drafter::JobState> PredictionDrafter::make_state(
     const scheduler::Job& job) {
   return std::make_unique<State>(*this, job);
@@ -118,10 +124,10 @@ std::size_t PredictionDrafter::scratch_bytes() const noexcept {
 }
 
 RecyclingTable& PredictionDrafter::table_of(const Hash128& key) noexcept {
-  auto* owner = std::ranges::find(owners_.data(), owners_.data() + kept_tenants, key, &Owner::key);
-  const bool is_new = owner == owners_.data() + kept_tenants;
-  if (is_new) owner = &*std::ranges::min_element(owners_, {}, &Owner::last_use);
-  RecyclingTable& table = tables_.as<RecyclingTable>()[owner - owners_.data()];
+  auto owner = std::ranges::find(owners_, key, &Owner::key);
+  const bool is_new = owner == owners_.end();
+  if (is_new) owner = std::ranges::min_element(owners_, {}, &Owner::last_use);
+  RecyclingTable& table = tables_.as<RecyclingTable>()[owner - owners_.begin()];
   if (is_new && owner->last_use != 0) std::memset(&table, 0, sizeof table);
   *owner = {key, ++uses_};
   return table;

@@ -20,12 +20,13 @@ namespace drywood::speculative {
 /// confidence. Each of the latest few tenants has its own table, so none affects another's entries.
 class PredictionDrafter final : public scheduler::Drafter {
  public:
-  static constexpr std::size_t kept_tenants = 8;
-
   /// The backend may be the engine's. Unless `remember` is set, each job starts with an empty
   /// table. The clock must outlive the drafter.
   PredictionDrafter(Model model, std::shared_ptr<Backend> backend, bool remember,
-                    const Clock& clock);
+                    const Clock& clock, std::size_t tenants);
+
+  /// How many tenants' tables a model gets: few enough to stay small beside its weights.
+  static std::size_t tenants_for(const Model& model) noexcept;
 
   std::unique_ptr<JobState> make_state(const scheduler::Job& job) override;
   Time propose(std::span<const DraftRequest> requests, Time limit) noexcept override;
@@ -54,8 +55,8 @@ class PredictionDrafter final : public scheduler::Drafter {
   const Clock& clock_;
   std::optional<DraftHead> head_;
   std::size_t backend_bytes_ = 0;  // What the head adds to the backend's scratch memory.
-  Buffer tables_;
-  std::array<Owner, kept_tenants> owners_{};
+  std::vector<Owner> owners_;
+  Buffer tables_;  // One for each owner.
   std::uint64_t uses_ = 0;
   std::uint64_t jobs_ = 0;
   Time cost_ = 0;                     // Of one proposal.
