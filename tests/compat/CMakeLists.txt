@@ -14,4 +14,10 @@ foreach(release IN LISTS releases)
   endforeach()
   add_test(NAME compat_${release} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check.sh ${release}
                                   ${CMAKE_CURRENT_BINARY_DIR}/${release} $<TARGET_FILE:drywood_cli>)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${release}/calls.py AND drywood_tests_python)
+    add_test(NAME compat_${release}_bindings
+             COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_bindings.sh ${release} ${PROJECT_BINARY_DIR}
+                     ${DRYWOOD_TEST_VENV}/bin/python)
+    set_property(TEST compat_${release}_bindings PROPERTY FIXTURES_REQUIRED client_venv)
+  endif()
 endforeach()

@@ -7,11 +7,5 @@ source common.sh
 
 "$3" info "$1/tiny.dw" --verify >/dev/null
 diff "$1/results.txt" <(results "$1" "$2")
-if LC_ALL=C comm -23 <(sed -f changes.sed "$1/declarations.txt") <(declarations) | grep .; then
-  echo "release $1 declared the above" >&2
-  exit 1
-fi
-if LC_ALL=C comm -23 "$1/flags.txt" <(offered_flags "$3") | grep .; then
-  echo "release $1 offered the flags above" >&2
-  exit 1
-fi
+still_has <(sed -f changes.sed "$1/declarations.txt") <(declarations)
+still_has "$1/flags.txt" <(offered_flags "$3")

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What freeze.sh records and check.sh compares.
+# What freeze.sh records, and check.sh and check_bindings.sh compare.
 
 # Usage: offered_flags DRYWOOD [COMMAND...]    One line for each flag of each command, at any depth.
 offered_flags() {
@@ -27,4 +27,29 @@ results() {
   cp -r "$1/saved/." "$saved"
   probe "$1/tiny.dw" 40 read "$saved" || echo "probe failed"
   rm -r "$saved"
+}
+
+# The test c_abi ties this list to the header and to the shared library's exports.
+c_symbols() { grep -v '^//' ../c/abi.txt | grep . | LC_ALL=C sort; }
+
+# Usage: python_names BUILD PYTHON
+python_names() { PYTHONPATH=$1/python "$2" -B signatures.py | LC_ALL=C sort; }
+
+# Usage: binding_results RELEASE_FOLDER BUILD PYTHON
+# The C program is compiled with the release's own header, as one that is already shipped was.
+binding_results() {
+  local program
+  program=$(mktemp)
+  cc -std=c99 -I "$1/include" "$1/order.c" -L "$2" -Wl,-rpath,"$2" -ldrywood_shared -o "$program"
+  "$program" "$1/tiny.dw" || echo "order failed"
+  rm "$program"
+  echo
+  PYTHONPATH=$2/python "$3" -B "$1/calls.py" "$1" || echo "calls.py failed"
+}
+
+# Usage: still_has FROZEN CURRENT    Both are sorted lists.
+still_has() {
+  LC_ALL=C comm -23 "$1" "$2" | grep . || return 0
+  echo "The release offered the above, which are gone" >&2
+  return 1
 }
