@@ -41,6 +41,18 @@ class Constraints(ModelTest):
             outcome = self.call(*map(str, command), "--json-schema", "s.json")
             self.assert_fails(outcome, "#/items/uniqueItems")
 
+    def test_no_token_is_drafted_that_only_the_tokenizer_has(self) -> None:
+        file = self.copy_folder() / "tokenizer.json"
+        tokenizer = json.loads(file.read_text())
+        plain = tokenizer["added_tokens"][0] | {"special": False}
+        tokenizer["added_tokens"] += [
+            plain | {"id": 259 + n, "content": f"zq{n}x"} for n in range(400)
+        ]
+        file.write_text(json.dumps(tokenizer))
+        self.output("quantize", file.parent, "more.dw", "--effort=fast")
+        answer = self.record("run", "more.dw", "Hi", "--regex", "(zq330x[ab]){20}")
+        self.assertRegex(answer["text"], "^(zq330x[ab]){20}$")
+
     def test_min_tokens_puts_off_the_end(self) -> None:
         answer = self.record("run", self.model, "Hi", "--regex", "~{0,9}", "--min-tokens", 9)
         self.assertEqual(answer["text"], "~" * 9)

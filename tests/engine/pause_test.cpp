@@ -23,7 +23,7 @@ TEST_CASE("a paused reply takes no steps, gives up its place, and goes on with t
   CHECK_FALSE(paused.done());
   paused.resume();
   require_same(paused.wait(), solo(ask("Dry wood", sampled(80))));
-  CHECK(engine.stats().prefill_tokens == prefilled + 1);
+  CHECK(engine.stats().prefill_tokens == prefilled);
   CHECK(engine.stats().preemptions == 0);
 }
 

@@ -25,7 +25,7 @@ class KnownAnswerTests {
 
   std::uint64_t linear(WeightFormat format) {
     std::vector<std::byte> storage;
-    Matrix matrix = random_matrix({.format = format}, storage);
+    Matrix matrix = random_matrix({.format = format, .columns = 70}, storage);
     std::vector<float> out;
     for (const bool calibrated : {false, true}) {
       for (int i = 0; i < 16; ++i) {
@@ -53,6 +53,7 @@ class KnownAnswerTests {
           Form{WeightFormat::int6, GroupScales::half_groups},
           Form{WeightFormat::int5, GroupScales::nibbles, false}}) {
       Matrix matrix = random_matrix({.format = format,
+                                     .columns = superblocks ? 70U : 290U,
                                      .span = 64,
                                      .scaling = scaling,
                                      .superblocks = superblocks,
@@ -63,6 +64,9 @@ class KnownAnswerTests {
         matrix.scale_levels[i] = static_cast<std::int8_t>(i - 7);  // Each product fits a byte.
       }
       multiply(matrix, out);
+      // A matrix unit has paths of its own for more than 16 rows, and for 256 columns at a time.
+      if (superblocks) continue;
+      unwrap(backend_.linear({&matrix, 17, numbers_.data(), append(out, 17 * matrix.rows)}));
     }
     return hash_of(out);
   }
@@ -137,10 +141,9 @@ class KnownAnswerTests {
     return state_ >> 16;
   }
 
-  /// Gives `matrix` a shape and data. Its superblock scales are finite.
+  /// Gives `matrix` rows and data. Its superblock scales are finite.
   Matrix random_matrix(Matrix matrix, std::vector<std::byte>& storage) {
     matrix.rows = 20;
-    matrix.columns = 70;
     const codec::TileLayout layout(matrix);
     storage.resize(layout.bytes + cache_line);
     std::byte* bytes =
@@ -195,7 +198,7 @@ std::optional<std::string> run_self_test(Backend& backend) {
            Answer{"norms, RoPE and gates", tests.elementwise(), 0xaa8e257126eb5205U},
            Answer{"int8 attention", tests.attention(KvType::int8), 0xed131476c40abb9fU},
            Answer{"f16 attention", tests.attention(KvType::f16), 0x30140d80efbdadacU},
-           Answer{"products of version 2", tests.linear_of_version_2(), 0x89405ac1427ad247U},
+           Answer{"products of version 2", tests.linear_of_version_2(), 0x8550911e8e8cd998U},
            Answer{"recurrent layers", tests.recurrent_layers(), 0x7c637d8d4359d9d8U},
        }) {
     if (answer.found != answer.expected) {

@@ -297,9 +297,11 @@ void Scheduler::complete(Time elapsed) noexcept {
   ++counts_.steps;
   for (Job* job : batch_) {
     job->start = job->memory->size() - job->chunk;
-    // A job that was paused or preempted also prefills some of its own reply.
-    const std::size_t prompt_end = std::min(job->memory->size(), job->params.prompt.size());
-    if (job->start < prompt_end) counts_.prefill_tokens += prompt_end - job->start;
+    if (job->phase == Phase::prefill) {
+      // A job that resumes ends with its newest token, which is decoded for the first time.
+      const bool decoded = job->generated() != 0 && job->memory->size() == job->tokens.size();
+      counts_.prefill_tokens += job->chunk - (decoded ? 1 : 0);
+    }
     speculator_.learn(*job);
     // Do this first, so that rejected tokens are never cached and never slide a window.
     job->drop_draft();

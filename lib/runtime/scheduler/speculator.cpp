@@ -194,6 +194,12 @@ Time Speculator::run_drafter(std::size_t index) noexcept {
   const Time left = (limit_ - spent_ - cost_.predict(shape_)) / 2;
   const Time elapsed = drafters_[index].drafter->propose(requests_, left);
   spent_ += elapsed;
+  // A tokenizer may have tokens that its model lacks, and a constraint may suggest them.
+  for (const Drafter::DraftRequest& request : requests_) {
+    if (static_cast<std::size_t>(request.proposal->token) >= settings_.vocabulary) {
+      *request.proposal = {};
+    }
+  }
   return elapsed;
 }
 

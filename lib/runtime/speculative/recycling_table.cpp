@@ -17,23 +17,16 @@ std::uint64_t context_hash(std::span<const Token> context, std::size_t length) n
   return hash64(std::as_bytes(context.last(std::min(length, context.size()))));
 }
 
-// Most blocks hold no logit above the third highest so far, and that test is vectorized.
 std::array<Candidate, 3> three_highest(std::span<const float> logits) noexcept {
-  constexpr std::size_t block = 64;
+  float floor = std::numeric_limits<float>::lowest();
   std::array<Candidate, 3> best;
-  best.fill({std::numeric_limits<float>::lowest(), 0});
-  for (std::size_t first = 0; first < logits.size(); first += block) {
-    const std::size_t end = std::min(first + block, logits.size());
-    const float floor = best[2].score;
-    int above = 0;
-    for (std::size_t i = first; i < end; ++i) above += logits[i] > floor ? 1 : 0;
-    for (std::size_t i = first; above != 0 && i < end; ++i) {
-      Candidate next{logits[i], static_cast<Token>(i)};
-      for (Candidate& kept : best) {
-        if (next.score > kept.score) std::swap(next, kept);
-      }
+  best.fill({floor, 0});
+  for_each_reaching(logits, floor, [&](Candidate next) {
+    for (Candidate& kept : best) {
+      if (next.score > kept.score) std::swap(next, kept);
     }
-  }
+    floor = best[2].score;
+  });
   return best;
 }
 

@@ -17,7 +17,7 @@ struct TokenizerImpl;
 }
 
 /// What a tokenizer remembers between calls. It changes no result. It grows with the text that has
-/// been encoded, to at most 4 MB.
+/// been encoded, to at most 7 MiB.
 struct EncoderCaches {
   std::mutex mutex;  ///< Nobody waits for it: a call that finds it taken uses caches of its own.
   std::size_t bytes_seen = 0;
