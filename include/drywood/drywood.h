@@ -169,7 +169,8 @@ DRYWOOD_API void drywood_reply_free(drywood_reply* reply);
 /// `DRYWOOD_ERROR_BUSY`. The options of a turn are a request's fields, without its prompt or tools.
 DRYWOOD_API drywood_error* drywood_chat_create(drywood_engine* engine, const char* options,
                                                const drywood_adapter* adapter, drywood_chat** chat);
-/// `message` is plain text. It and its answer join the history when the reply ends or is cancelled.
+/// `message` is plain text. It and its answer join the history when the reply ends, or is cancelled
+/// after it has some text. Otherwise the history stays as it was.
 DRYWOOD_API drywood_error* drywood_chat_send(drywood_chat* chat, const char* message,
                                              const char* options, drywood_reply** reply);
 /// `results` is a JSON list with a text for each call in the last answer.

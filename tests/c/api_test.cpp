@@ -191,7 +191,15 @@ TEST_CASE("C: quantizing, and models from bytes") {
           "cancelled", DRYWOOD_ERROR_CANCELLED);
   CHECK(std::filesystem::is_empty(folder.path()));
 
+  // As with the command's flag, this key alone chooses the effort that can use it.
+  refused(drywood_quantize(files.source.c_str(), output.c_str(), R"({"tune_minutes": 1})", progress,
+                           nullptr),
+          "cancelled", DRYWOOD_ERROR_CANCELLED);
+
   CModel model;
+  refused(
+      drywood_model_open(files.model.c_str(), R"({"chat_template": "chat.jinja"})", model.out()),
+      "expected Jinja source", DRYWOOD_ERROR_INVALID_ARGUMENT);
   ok(drywood_model_from_bytes(bytes.data(), bytes.size(), R"({"context": 99, "verify": true})",
                               model.out()));
   std::ranges::fill(bytes, 'x');

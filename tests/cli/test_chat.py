@@ -188,9 +188,13 @@ class Chat(ModelTest):
         self.assertEqual(self.saved()["messages"], [{"role": "system", "content": "Be brief"}])
         self.close("C-d")
         self.open()
+        self.enter("/set top_k 3")  # It belongs to the conversation that is left.
+        (self.home / "other.json").chmod(0o644)
         self.terminal.press("/load oth", "Tab")
         self.assertIn("Loaded 2 messages", self.enter())
         self.assertEqual(self.saved(), before)
+        self.enter("/save other.json")
+        self.assertEqual((self.home / "other.json").stat().st_mode & 0o777, 0o600)
 
     def test_errors_lose_nothing(self) -> None:
         self.open("--context", 256)

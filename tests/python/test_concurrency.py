@@ -74,9 +74,21 @@ class ConcurrencyTest(PackageTest):
             reply = self.engine.complete("Oak", stream=True, **ENDLESS)
             async for _ in reply:
                 break
+            self.assertTrue(reply.done())  # Before the event loop runs again.
             return (await reply).finish
 
         self.assertEqual(asyncio.run(main()), "cancelled")
+
+    def test_an_error_does_not_keep_a_closed_engine_running(self) -> None:
+        engine = drywood.Engine(self.engine.model, threads=1, duty=0.01)
+        reply = engine.complete("Oak", stream=True, **ENDLESS)
+        try:
+            engine.complete("Ash", temperature="hot")
+        except drywood.Error:
+            engine.close()
+            self.assertTrue(reply.done())
+        else:
+            self.fail("the request was accepted")
 
     def test_polling(self) -> None:
         reply = self.engine.complete("Oak", seed=0, stream=True, **SEEDED)

@@ -35,13 +35,15 @@ class SourcesTest(PackageTest):
             shutil.copy(self.home / "q4_0.gguf", snapshot / name)
         shutil.copy(self.home / "q4_0.gguf", self.home / "blob")
         self.write("-broken/config.json", b"{")
+        alien = self.copy_folder("alien") / "config.json"
+        alien.write_text(alien.read_text().replace('"llama"', '"alien"'))
         source = """
             import sys, drywood
             for name in sys.argv[1:]:
                 try:
                     print(drywood.Model(name).info()["fingerprint"])
                 except drywood.Error as error:
-                    print(error)
+                    print(error.code, str(error).splitlines()[0])
         """
         fingerprint = self.record("info", "q4_0.gguf")["fingerprint"]
         expected = {
@@ -52,6 +54,8 @@ class SourcesTest(PackageTest):
             "hf:acme/tiny": "no safetensors weights",
             "hf:acme/tiny/": "expected hf:ORG/NAME",
             "-broken": "config.json",
+            "alien": "unsupported ",
+            "hf:acme/absent": "unavailable hf:acme/absent",
         }
         lines = self.script(source, *expected).stdout.splitlines()
         for line, words in zip(lines, expected.values(), strict=True):

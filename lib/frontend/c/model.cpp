@@ -13,7 +13,6 @@ QuantizeOptions quantize_options(const char* json) {
   read_options(json, [&](OptionReader& reader) {
     reader.read("bits", options.bits, {0, 8});
     reader.read("head_bits", options.head_bits, {0, 8});
-    reader.choose("effort", options.effort, effort_spellings());
     reader.read("text", options.text);
     reader.read("text_tokens", options.text_tokens, OptionReader::any_size);
     reader.read("size", options.size, OptionReader::any_size);
@@ -25,6 +24,8 @@ QuantizeOptions quantize_options(const char* json) {
     options.tune_time = Milliseconds(minutes * 60e3);
     reader.read("lora", options.adapter);
     reader.read_threads(options);
+    options.effort = implied_effort(options);
+    reader.choose("effort", options.effort, effort_spellings());
   });
   return options;
 }
@@ -39,6 +40,11 @@ std::unique_ptr<drywood_model> open_with(const char* json, const Open& open) {
     reader.read("chat_template", options.chat_template);
     reader.read("verify", verify);
   });
+  // The command's flag of this name takes a file, whose name would replace every message.
+  if (!options.chat_template.empty() && options.chat_template.find('{') == std::string::npos) {
+    fail(ErrorCode::invalid_argument,
+         "chat_template: expected Jinja source, not the name of a file");
+  }
   Model model = unwrap(open(options));
   if (verify) unwrap(model.verify());
   return wrap<drywood_model>(std::move(model));

@@ -41,6 +41,11 @@ std::string spelling_of(const ChatEntry& entry) {
 }  // namespace
 
 void write_private_file(const fs::path& path, std::string_view text) {
+  // The new file gets the permissions of one that it replaces.
+  if (std::error_code ignored; fs::is_regular_file(path, ignored)) {
+    fs::permissions(path, fs::perms::group_all | fs::perms::others_all, fs::perm_options::remove,
+                    ignored);
+  }
   AtomicFile file(path, text.size(), os::Readers::owner);
   file.write(0, text_bytes(text));
   file.commit();

@@ -100,7 +100,7 @@ void ChatSettings::set(const std::string& name, const std::string& value) {
 
 void ChatSettings::set_all(const JsonField& request) {
   const std::vector<std::string> known = names();
-  Json::Object changes = changes_;
+  Json::Object changes;
   for (const auto& [name, value] : request.members()) {
     if (std::ranges::count(known, name) != 0) replace_change(changes, name, value.json());
   }

@@ -16,7 +16,7 @@ class ChatSettings {
 
   /// `value` is JSON, or else plain text. "default" goes back to what the flags say.
   void set(const std::string& name, const std::string& value);
-  /// Takes the members of a request that are settings, and passes over the others.
+  /// Replaces all that has been set by those members of a request that are settings.
   void set_all(const JsonField& request);
 
   /// A line for each setting, or only for the one that is named.

@@ -39,7 +39,16 @@ void template_command(const Options& options) {
 }
 
 void info_command(const Options& options) {
-  const Model model = open_model(options.model, options.compute);
+  const Model model = [&] {
+    try {
+      return open_model(options.model, options.compute);
+    } catch (const Failure& failure) {
+      // The Python package opens its models this way, and its errors have codes.
+      const std::int64_t code = static_cast<std::int64_t>(failure.error().code) + 1;
+      if (options.show_path) print_record(Json().add("error_code", code), options.json);
+      throw;
+    }
+  }();
   if (options.verify) unwrap(model.verify());
   Json record = model_record(model, options.compute.threads, ignored_settings(model));
   record.add("verified", options.verify);

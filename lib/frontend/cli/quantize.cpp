@@ -27,22 +27,17 @@ void note_import(const QuantizeReport& report) {
 }
 
 Effort choose_effort(const Options& options) {
-  const QuantizeOptions& given = options.quantize;
-  const bool calibrates = !given.text.empty() || given.text_tokens != 0 || given.size != 0 ||
-                          given.prune_ffn != 0 || given.drop_layers != 0 ||
-                          !given.checkpoint.empty();
-  if (calibrates && options.effort == Effort::fast) {
+  const Effort implied = implied_effort(options.quantize);
+  const Effort effort = options.effort.value_or(implied);
+  if (implied == Effort::tuned && effort != implied) {
+    fail_usage("--tune-minutes needs --effort tuned");
+  }
+  if (implied == Effort::calibrated && effort == Effort::fast) {
     fail_usage(
         "--effort fast cannot use --text, --text-tokens, --size, --prune-ffn, --drop-layers or "
         "--checkpoint");
   }
-  if (given.tune_time.count() == 0) {
-    return options.effort.value_or(calibrates ? Effort::calibrated : Effort::balanced);
-  }
-  if (options.effort.value_or(Effort::tuned) != Effort::tuned) {
-    fail_usage("--tune-minutes needs --effort tuned");
-  }
-  return Effort::tuned;
+  return effort;
 }
 
 /// The checkpoint folder of a run whose user named none. It goes once nothing is left in it.

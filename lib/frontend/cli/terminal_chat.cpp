@@ -268,7 +268,8 @@ class TerminalChat {
   void load(const std::string& text) {
     const fs::path path = typed_path(text);
     Json json = parse_strict_json(read_text_file(path, max_json_bytes), path.string());
-    if (json.get<Json::Array>() != nullptr) json = Json().add("messages", std::move(json));
+    const bool only_messages = json.get<Json::Array>() != nullptr;
+    if (only_messages) json = Json().add("messages", std::move(json));
     const JsonField body(json, path.string());
     std::vector<Message> messages;
     openai::read_value(body["messages"], {.name = "messages"}, messages);
@@ -279,7 +280,7 @@ class TerminalChat {
     }
     messages.erase(messages.begin(), first);
     const fs::path file = fs::canonical(path);
-    settings_.set_all(body);
+    if (!only_messages) settings_.set_all(body);
     system_ = std::move(system);
     start_from(std::move(messages));
     own_files_.insert(file);

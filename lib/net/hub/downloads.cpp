@@ -167,7 +167,7 @@ std::optional<Download> find_download(const HubName& name) {
 void remove_download(const Download& download) {
   const RepositoryFolders folders(download.repository);
   // What lies at its other end is not the cache's, and removing only the link would free nothing.
-  if (download.gguf.empty() && fs::is_symlink(folders.files)) {
+  if (fs::is_symlink(folders.files)) {
     fail(ErrorCode::unsupported, "{} is a link to {}. Remove those yourself",
          display(folders.files), display(fs::read_symlink(folders.files)));
   }

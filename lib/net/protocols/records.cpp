@@ -84,6 +84,14 @@ Spellings<Effort> effort_spellings() {
           {"tuned", Effort::tuned}};
 }
 
+Effort implied_effort(const QuantizeOptions& options) {
+  if (options.tune_time.count() != 0) return Effort::tuned;
+  const bool calibrates = !options.text.empty() || options.text_tokens != 0 || options.size != 0 ||
+                          options.prune_ffn != 0 || options.drop_layers != 0 ||
+                          !options.checkpoint.empty();
+  return calibrates ? Effort::calibrated : Effort::balanced;
+}
+
 Spellings<Checks> checks_spellings() {
   return {{"off", Checks::off}, {"standard", Checks::standard}, {"strict", Checks::strict}};
 }

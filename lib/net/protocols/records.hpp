@@ -19,6 +19,9 @@ Spellings<Effort> effort_spellings();
 Spellings<Checks> checks_spellings();
 Spellings<KvType> kv_type_spellings();
 
+/// The effort for options that name none: the least that puts all of them to full use.
+Effort implied_effort(const QuantizeOptions& options);
+
 Json completion_record(const Completion& completion);
 Json call_record(const ToolCall& call);
 

@@ -37,9 +37,9 @@ class Embedder(Resource):
         self, function: str, request: dict[str, Any], progress: OnProgress | None
     ) -> "NDArray[numpy.float32]":
         values = _native.Buffer()
-        arguments = self._live, to_json(request)
+        given, output = to_json(request), ctypes.byref(values)
         interruptibly(
-            lambda watch: _native.call(function, *arguments, watch, ctypes.byref(values), None),
+            lambda watch: _native.call(function, self._live, given, watch, output, None),
             progress,
         )
         return _floats(values.view())

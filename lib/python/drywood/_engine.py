@@ -142,7 +142,10 @@ class Chat(Resource):
         self._open(engine, toolbox, "chat_create", engine._live, given, handle_of(adapter))
 
     def _open(self, engine: Engine, tools: Toolbox, function: str, *arguments: object) -> "Chat":
-        self._handle = _native.create("chat", function, *arguments)
+        try:
+            self._handle = _native.create("chat", function, *arguments)
+        finally:
+            del arguments  # As in `_native.call`.
         self._engine = engine
         self._tools = tools
         engine._chats[id(self)] = self
@@ -169,7 +172,8 @@ class Chat(Resource):
         stream: bool = False,
         **fields: Any,
     ) -> Reply[T]:
-        """The message and its answer join the history when the reply ends or is cancelled."""
+        """The message and its answer join the history when the reply ends, or is cancelled after
+        it has some text."""
         return self._turn("chat_send", [to_text(message)], response_format, stream, fields)
 
     def send_tool_results(

@@ -119,6 +119,7 @@ class Buffer(Handle):
 def call(name: str, *arguments: object) -> None:
     """An `int` is passed as C's. A size or a double must come as a ctypes value."""
     address = _function(name)(*arguments)
+    del arguments  # Otherwise a traceback would keep these handles alive after `close`.
     if address is None:
         return
     error = Handle("error")
@@ -130,14 +131,20 @@ def call(name: str, *arguments: object) -> None:
 def create(kind: str, name: str, *arguments: object) -> Handle:
     """Calls a function whose last parameter gets a handle."""
     handle = Handle(kind)
-    call(name, *arguments, ctypes.byref(handle))
+    try:
+        call(name, *arguments, ctypes.byref(handle))
+    finally:
+        del arguments
     return handle
 
 
 def fetch(name: str, *arguments: object) -> Buffer:
     """The same for a buffer."""
     buffer = Buffer()
-    call(name, *arguments, ctypes.byref(buffer))
+    try:
+        call(name, *arguments, ctypes.byref(buffer))
+    finally:
+        del arguments
     return buffer
 
 

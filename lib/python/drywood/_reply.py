@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import json
 import threading
-from collections.abc import AsyncGenerator, Generator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, cast
 
 from . import _native
@@ -40,6 +40,28 @@ class Event(NamedTuple):
 
     kind: str
     value: Any
+
+
+class _AsyncLoop(Generic[T]):
+    """Cancels a reply as soon as its `async for` is left. A bare asynchronous generator is closed
+    only when the event loop next runs, and until then its chat would be busy."""
+
+    def __init__(self, reply: "Reply[Any]", items: AsyncGenerator[T, None]) -> None:
+        self._reply = reply
+        self._items = items
+
+    def __aiter__(self) -> "_AsyncLoop[T]":
+        return self
+
+    async def __anext__(self) -> T:
+        return await anext(self._items)
+
+    async def aclose(self) -> None:
+        await self._items.aclose()
+
+    def __del__(self) -> None:
+        with contextlib.suppress(Error):
+            self._reply.cancel()
 
 
 class Reply(Generic[T]):
@@ -137,8 +159,14 @@ class Reply(Generic[T]):
     def __iter__(self) -> Iterator[str]:
         return (event.value for event in self.events() if event.kind == "text")
 
-    async def async_events(self) -> AsyncGenerator[Event, None]:
+    def async_events(self) -> AsyncIterator[Event]:
         """The same for asyncio."""
+        return _AsyncLoop(self, self._async_events())
+
+    def __aiter__(self) -> AsyncIterator[str]:
+        return _AsyncLoop(self, self._async_texts())
+
+    async def _async_events(self) -> AsyncGenerator[Event, None]:
         import asyncio
 
         loop = asyncio.get_running_loop()
@@ -157,8 +185,8 @@ class Reply(Generic[T]):
                 yield event
             await asyncio.wrap_future(forwarding)
 
-    async def __aiter__(self) -> AsyncGenerator[str, None]:
-        async with contextlib.aclosing(self.async_events()) as events:
+    async def _async_texts(self) -> AsyncGenerator[str, None]:
+        async with contextlib.aclosing(self._async_events()) as events:
             async for event in events:
                 if event.kind == "text":
                     yield event.value

@@ -9,7 +9,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from ._native import Error, PathLike, command
+from ._native import ERROR_CODES, Error, PathLike, command
 
 log = logging.getLogger("drywood")
 
@@ -36,13 +36,19 @@ def _download(name: str) -> Path:
     if parsed is None:
         raise Error("invalid_argument", f"{name}: expected hf:ORG/NAME[:TAG|/FILE.gguf]")
     import huggingface_hub
+    from huggingface_hub.errors import RepositoryNotFoundError
 
     ggufs = _gguf_patterns(parsed[2], parsed[3])
-    folder = Path(
-        huggingface_hub.snapshot_download(
-            parsed[1], allow_patterns=ggufs or _FOLDER_FILES, ignore_patterns=_OTHER_FILES
+    try:
+        folder = Path(
+            huggingface_hub.snapshot_download(
+                parsed[1], allow_patterns=ggufs or _FOLDER_FILES, ignore_patterns=_OTHER_FILES
+            )
         )
-    )
+    except RepositoryNotFoundError as error:
+        raise Error("not_found", f"{name}: {error}") from error
+    except Exception as error:  # Its versions use several HTTP libraries, each with its own errors.
+        raise Error("unavailable", f"{name}: {error}") from error
     if not ggufs:
         if any(folder.glob("*.safetensors")):
             return folder
@@ -113,5 +119,6 @@ def _cache_entry(arguments: list[str], environment: dict[str, str] | None) -> st
             process.terminate()  # It keeps its checkpoint, so the next run resumes.
             raise
     if process.returncode != 0:
-        raise Error("io", cause or f"quantizing ended with the status {process.returncode}")
+        code = ERROR_CODES[json.loads(result)["error_code"] - 1] if result else "internal"
+        raise Error(code, cause or f"quantizing ended with the status {process.returncode}")
     return str(json.loads(result)["path"])
