@@ -34,11 +34,11 @@ endforeach()
 add_subdirectory(fuzz)
 if(DRYWOOD_BUILD_TOOLS AND DRYWOOD_BUILD_EXAMPLES)
   add_subdirectory(cli)
-  add_subdirectory(compat)
   if(NOT WIN32 AND NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")  # Python cannot load such a library.
     add_subdirectory(python)
     set(drywood_tests_python ON)
   endif()
+  add_subdirectory(compat)
   foreach(script c installed subproject)
     add_test(NAME package_${script}
              COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/${script}.sh ${PROJECT_BINARY_DIR})
