@@ -14,7 +14,8 @@ def promises(name: str, thing: object) -> Iterator[str]:
     if inspect.isclass(thing):
         for member, value in inspect.getmembers(thing):
             inherited = hasattr(tuple, member) or hasattr(Exception, member)
-            if member == "__init__" or not (member.startswith("_") or inherited):
+            made_by_host = thing not in (drywood.Reply, drywood.ToolCall)
+            if (member == "__init__" and made_by_host) or not (member.startswith("_") or inherited):
                 yield from promises(f"{name}.{member}", value)
     elif inspect.isfunction(thing):
         for place, parameter in enumerate(inspect.signature(thing).parameters.values()):
