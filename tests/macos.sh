@@ -16,10 +16,12 @@ write_tools() {
     printf '#!/bin/sh\nexec %q %s "$@"\n' "$zig" $tool >"$1/$tool"
   done
   # Zig names a CPU where others name an architecture. Optimising would only take time.
+  # Its math.h and its libc++ each include float.h for different macros, and only the first gets them.
+  local options='-O0 -g0 -fno-sanitize=undefined -include float.h -include __float_infinity_nan.h'
   # shellcheck disable=SC2016
   for tool in cc c++; do
-    printf '#!/usr/bin/env bash\nexec %q %s -target %s %s -O0 -g0 -fno-sanitize=undefined\n' \
-      "$zig" $tool "$2" '"${@/#-march=armv8.[0-9]-a/-mcpu=apple_m1}"' >"$1/$tool"
+    printf '#!/usr/bin/env bash\nexec %q %s -target %s %s %s\n' \
+      "$zig" $tool "$2" '"${@/#-march=armv8.[0-9]-a/-mcpu=apple_m1}"' "$options" >"$1/$tool"
   done
   chmod +x "$1"/*
 }

@@ -242,3 +242,20 @@ DRYWOOD_ALWAYS_INLINE inline void instruction_barrier() noexcept {
 #endif
 
 }  // namespace drywood
+
+// GCC 12 passes the stride of a tile as a `long`, which on Windows is too narrow for an address.
+#if defined(__MINGW64__) && !defined(__clang__) && defined(__AMX_TILE__)
+#include <immintrin.h>
+#undef _tile_loadd
+#undef _tile_stored
+#define _tile_loadd(tile, base, stride)               \
+  asm volatile("tileloadd (%0,%1,1), %%tmm" #tile     \
+               :                                      \
+               : "r"(base), "r"(std::int64_t(stride)) \
+               : "memory")
+#define _tile_stored(tile, base, stride)              \
+  asm volatile("tilestored %%tmm" #tile ", (%0,%1,1)" \
+               :                                      \
+               : "r"(base), "r"(std::int64_t(stride)) \
+               : "memory")
+#endif

@@ -94,7 +94,7 @@ class AddedTokenSet {
   std::size_t begin_;  ///< The set's entries in the tables, sorted by pattern.
   std::size_t end_;
   std::array<bool, 256> first_bytes_{};
-  std::bitset<256 * 256> first_pairs_;  ///< By `tables::junction`.
+  std::bitset<std::size_t{256} * 256> first_pairs_;  ///< By `tables::junction`.
 };
 
 }  // namespace drywood
