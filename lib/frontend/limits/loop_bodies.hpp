@@ -35,9 +35,9 @@ inline void read(std::span<const std::byte> memory, ReadPattern pattern) {
 
 /// There must be more chains of sums than multipliers times their latency.
 #ifdef DRYWOOD_ARM64
-constexpr std::size_t chains = 16;
+inline constexpr std::size_t chains = 16;
 #else
-constexpr std::size_t chains = 12;
+inline constexpr std::size_t chains = 12;
 #endif
 
 /// A step calls `add(sum, factor)` once for each chain. No compiler knows the values.
@@ -54,11 +54,11 @@ DRYWOOD_FLATTEN void run_chains(std::size_t steps, Add add) {
   for (std::size_t i = 0; i < chains; ++i) sums[i] = unknown.sums[i];
   for (; steps > 0; --steps) {
     DRYWOOD_UNROLL(16)
-    for (std::size_t i = 0; i < chains; ++i) {
-      Sum sum = sums[i];
+    for (Sum& chain : sums) {
+      Sum sum = chain;
       add(sum, factor);
       pin(sum);
-      sums[i] = sum;
+      chain = sum;
     }
   }
   DRYWOOD_UNROLL(16)
