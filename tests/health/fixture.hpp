@@ -1,7 +1,9 @@
 // A tiny model in a file, and ways to damage what an engine holds and computes.
 #pragma once
 
+#ifndef _WIN32
 #include <sys/mman.h>
+#endif
 
 #include "base/access.hpp"
 #include "base/memory.hpp"
@@ -28,6 +30,7 @@ struct ModelFile {
   std::filesystem::path path = folder / "tiny.dw";
 };
 
+#ifndef _WIN32  // The suites that damage weights are not built there.
 /// In a mapped file this changes the process's view, and not the disk.
 inline void flip(const void* start, std::size_t bit) {
   auto* byte = const_cast<std::byte*>(static_cast<const std::byte*>(start)) + bit / 8;
@@ -40,6 +43,7 @@ inline void flip(const void* start, std::size_t bit) {
 inline void damage_head(const Model& model) {
   flip(Access::impl(model)->weights.head.row_scales, 26);
 }
+#endif
 
 /// Lets a test see the pages, and change what an operation has written.
 class FaultyBackend final : public WrappedBackend {

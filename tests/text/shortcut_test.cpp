@@ -154,7 +154,8 @@ TEST_CASE("The characters that skip NFC are those that it leaves alone") {
       wrong.push_back(code);
     }
   }
-  CHECK(wrong == std::vector<utf8proc_int32_t>());
+  CAPTURE(wrong);
+  CHECK(wrong.empty());
 }
 
 TEST_CASE("What a tokenizer has seen changes no result") {
