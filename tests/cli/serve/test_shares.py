@@ -3,6 +3,7 @@
 import json
 from contextlib import closing
 
+from harness import wait_until
 from serving import SLOWLY, Call, Headers, Server, ServerTest, ask, endless, upstream
 
 KEYS = ("--api-key", "greedy", "--api-key", "modest")
@@ -73,7 +74,8 @@ class Shares(ServerTest):
         for _ in range(5):
             server.answer(short)
         server.send("DELETE", "/v1/requests/a", headers=GREEDY).outcome()
-        server.answer(short, GREEDY)
+        # The thread of the cancelled stream frees its body, which may come after that answer.
+        wait_until(lambda: server.post(short, GREEDY)[0] == 200, "room for a body")
 
     def test_a_priority_passes_other_keys_only_if_the_operator_allows_it(self) -> None:
         for allowed, status in (((), 200), (("--allow-priority",), 429)):
