@@ -3,7 +3,7 @@
 import json
 from contextlib import closing
 
-from harness import wait_until
+from servers import wait_until
 from serving import SLOWLY, Call, Headers, Server, ServerTest, ask, endless, upstream
 
 KEYS = ("--api-key", "greedy", "--api-key", "modest")
