@@ -20,7 +20,7 @@ for group in "$@"; do
       ;;
     test)
       packages+=(catch2 libsimde-dev python3 python3-venv xz-utils openssl
-        redis-server nginx-light iproute2 locales file dpkg-dev git tmux zsh fish)
+        redis-server nginx-light iproute2 locales file dpkg-dev git curl tmux zsh fish)
       ;;
     benchmark) packages+=(libbenchmark-dev) ;;
     vcpkg) packages+=(zip unzip curl git) ;;
