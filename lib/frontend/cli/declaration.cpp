@@ -235,6 +235,7 @@ void list_commands_under(CLI::App& program, const char* heading) {
 
 void parse_and_run(int argc, const char* const* argv, void (*declare)(CLI::App&, Options&)) {
   CLI::App program("Runs language models on CPUs with INT4 weights", "drywood");
+  program.allow_windows_style_options(false);  // On Windows too, a path may begin with a slash.
   const char* const common = heading_of(Section::common);
   program.set_help_flag("-h,--help", "Print this help")->group(common);
   program.set_version_flag("--version", "drywood " + std::string(version()))
