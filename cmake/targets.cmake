@@ -113,6 +113,10 @@ function(drywood_tool_defaults target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
   # The hot loops are in the library, so more optimisation here only slows the build.
   drywood_compile_options(${target} $<$<CONFIG:Release,RelWithDebInfo>:-O1>)
+  if(MINGW AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 12.3)
+    target_compile_options(${target} PRIVATE
+      $<$<COMPILE_LANGUAGE:CXX>:-include${PROJECT_SOURCE_DIR}/lib/foundation/os/mingw_paths.hpp>)
+  endif()
   target_link_libraries(${target} PUBLIC drywood drywood_internals Threads::Threads)
 endfunction()
 

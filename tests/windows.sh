@@ -42,7 +42,7 @@ network_libraries "$cross/conda/Library" lib
   -DDRYWOOD_BUILD_TOOLS=ON -DDRYWOOD_BUILD_TESTS=ON -DDRYWOOD_TEST_SIMDE=OFF -DDRYWOOD_WERROR=ON \
   -DDRYWOOD_TEST_FILTER='~[large]' "${network[@]}"
 suites=(backend model engine host)
-cmake --build "$cross" --target drywood_cli probe hello "${suites[@]/#/test_}"
+cmake --build "$cross" --target drywood_cli probe hello through_pipe "${suites[@]/#/test_}"
 
 echo "== Tests, at $SECONDS s"
 wineboot --init 2>/dev/null
@@ -63,6 +63,7 @@ same "${written/ cached 0/ cached 96}" "$(here "$scratch/plain.dw" 100 read "$sc
 
 echo "== The command and the server, at $SECONDS s"
 (cd cli && DRYWOOD=$native/drywood DRYWOOD_EXE=$cross/drywood.exe \
+  THROUGH_PIPE=$cross/tests/cli/through_pipe.exe \
   DRYWOOD_MODELS=$(printf '%s\n' "${models[@]}") MAKE_TINY_MODEL=$native/tests/make_tiny_model \
   PYTHONPATH=../redis:serve python3 -B -m unittest under_wine)
 echo "== Passed, at $SECONDS s"

@@ -12,4 +12,8 @@ foreach(script IN LISTS scripts)
                MAKE_TINY_GGUF=$<TARGET_FILE:make_tiny_gguf>)
 endforeach()
 
+if(WIN32)
+  add_executable(through_pipe through_pipe.cpp)
+endif()
+
 add_subdirectory(serve)

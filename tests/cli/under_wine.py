@@ -85,6 +85,7 @@ class UnderWine(ModelTest):
         answers = self.assert_as_on_linux("batch", self.model, "-", stdin=3 * line)
         self.assert_as_on_linux("run", self.model, stdin=f"{FOREIGN}\nAnd ash?\n".encode())
         self.assertNotIn("\r", self.output("info", self.model))
+        self.launcher.insert(1, os.environ["THROUGH_PIPE"])
         batch = self.start("batch", self.model, "-", *SEEDED)
         for _ in range(2):
             self.assertEqual(self.exchange(batch, line)["text"], answers[0]["text"])

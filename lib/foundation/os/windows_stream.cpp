@@ -117,11 +117,11 @@ bool Stream::is_named(const Path& path) const noexcept {
 std::error_code Stream::read(std::span<char>& room) const noexcept {
   if (is_terminal()) return read_console(native(handle_), room);
   const auto wanted = static_cast<DWORD>(std::min<std::size_t>(room.size(), 1 << 30));
-  const bool pipe = GetFileType(native(handle_)) == FILE_TYPE_PIPE;
   DWORD count = 0;
-  // An empty write to a pipe arrives as an empty read. Its end is an error.
+  // An empty write to a pipe arrives as an empty read, after which the pipe can still be peeked at.
   while (ReadFile(native(handle_), room.data(), wanted, &count, nullptr)) {
-    if (count == 0 && pipe) continue;
+    if (count == 0 && PeekNamedPipe(native(handle_), nullptr, 0, nullptr, nullptr, nullptr))
+      continue;
     room = room.first(count);
     return {};
   }
