@@ -65,6 +65,11 @@ Model make_model(std::string name, const ModelOptions& options, const Load& load
   model->name = std::move(name);
   load(*model);
   if (!options.chat_template.empty()) {
+    // Such text, as a file's name is, would take the place of every message.
+    if (options.chat_template.find('{') == std::string::npos) {
+      fail(ErrorCode::invalid_argument, "the supplied template: expected Jinja source, found {}",
+           quote(options.chat_template));
+    }
     model->chat.text = options.chat_template;
     compile_chat_template(model->chat, "the supplied template");  // A mistake in it shows at once.
   }

@@ -130,6 +130,8 @@ TEST_CASE("a supplied template replaces the model's own and keeps its variables"
        {unwrap(Model::open(folder.dir.path(), options)), folder.quantized(options)}) {
     CHECK(unwrap(unwrap(model.chat_template()).render({&hello, 1})) == "Hi<|im_end|>");
   }
+  require_error(Model::open(folder.dir.path(), {.chat_template = "chat.jinja"}),
+                ErrorCode::invalid_argument, "expected Jinja source");
   require_error(Model::open(folder.dir.path(), {.chat_template = "{% if %}"}), ErrorCode::corrupt,
                 "the supplied template");
 

@@ -2,13 +2,13 @@
 #include "c/handles.hpp"
 
 #include "base/strings.hpp"
+#include "protocols/records.hpp"
 
 namespace drywood::c_api {
 namespace {
 
-constexpr int c_code(ErrorCode code) noexcept { return static_cast<int>(code) + 1; }
-static_assert(c_code(ErrorCode::invalid_argument) == DRYWOOD_ERROR_INVALID_ARGUMENT &&
-              c_code(ErrorCode::unavailable) == DRYWOOD_ERROR_UNAVAILABLE);
+static_assert(error_number(ErrorCode::invalid_argument) == DRYWOOD_ERROR_INVALID_ARGUMENT &&
+              error_number(ErrorCode::unavailable) == DRYWOOD_ERROR_UNAVAILABLE);
 
 /// Stands for an error that could not be allocated. Its message fits a string's inline buffer.
 drywood_error* no_memory_error() noexcept {
@@ -60,7 +60,7 @@ using namespace drywood::c_api;
 const char* drywood_version(void) { return version().data(); }  // It views a literal.
 
 int drywood_error_code(const drywood_error* error) {
-  return error != nullptr ? c_code(error->error.code) : DRYWOOD_OK;
+  return error != nullptr ? error_number(error->error.code) : DRYWOOD_OK;
 }
 
 const char* drywood_error_message(const drywood_error* error) {

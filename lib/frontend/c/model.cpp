@@ -40,11 +40,6 @@ std::unique_ptr<drywood_model> open_with(const char* json, const Open& open) {
     reader.read("chat_template", options.chat_template);
     reader.read("verify", verify);
   });
-  // The command's flag of this name takes a file, whose name would replace every message.
-  if (!options.chat_template.empty() && options.chat_template.find('{') == std::string::npos) {
-    fail(ErrorCode::invalid_argument,
-         "chat_template: expected Jinja source, not the name of a file");
-  }
   Model model = unwrap(open(options));
   if (verify) unwrap(model.verify());
   return wrap<drywood_model>(std::move(model));

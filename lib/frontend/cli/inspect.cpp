@@ -44,7 +44,7 @@ void info_command(const Options& options) {
       return open_model(options.model, options.compute);
     } catch (const Failure& failure) {
       // The Python package opens its models this way, and its errors have codes.
-      const std::int64_t code = static_cast<std::int64_t>(failure.error().code) + 1;
+      const std::int64_t code = error_number(failure.error().code);
       if (options.show_path) print_record(Json().add("error_code", code), options.json);
       throw;
     }

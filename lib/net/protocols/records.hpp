@@ -19,6 +19,9 @@ Spellings<Effort> effort_spellings();
 Spellings<Checks> checks_spellings();
 Spellings<KvType> kv_type_spellings();
 
+/// An error's code in the C API, where 0 is success.
+constexpr int error_number(ErrorCode code) noexcept { return static_cast<int>(code) + 1; }
+
 /// The effort for options that name none: the least that puts all of them to full use.
 Effort implied_effort(const QuantizeOptions& options);
 
