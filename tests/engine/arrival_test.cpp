@@ -1,5 +1,6 @@
 // The way from `submit` to the scheduler, which takes some requests longer than others.
 #include "engine/fixture.hpp"
+#include "engine/input_processor.hpp"
 
 namespace drywood::test {
 namespace {
@@ -25,6 +26,15 @@ TEST_CASE("a request that is quick to tokenize does not overtake a slow one") {
     // Whichever runs later finds the other's prompt in the cache.
     REQUIRE(first.wait().cached_tokens == 0);
     REQUIRE(second.wait().cached_tokens > 0);
+  }
+}
+
+TEST_CASE("a message's reasoning can make a request long, as its content can") {
+  for (std::string Message::*text : {&Message::content, &Message::reasoning}) {
+    Request request{.messages = {{"user", "Is oak a hardwood?"}, {"assistant", "Yes."}}};
+    CHECK_FALSE(drywood::engine::is_long(request));
+    (request.messages.back().*text).assign(100'000, 'a');
+    CHECK(drywood::engine::is_long(request));
   }
 }
 

@@ -20,7 +20,8 @@ namespace {
 // Text of more bytes than this is refused without being read: real text has about 4 for a token.
 constexpr std::size_t max_text_bytes(std::size_t context) { return 64 * (context + 1024); }
 
-std::size_t text_bytes(std::span<const Message> messages) {
+// Reasoning does not count, since most of it never reaches the prompt.
+std::size_t text_size(std::span<const Message> messages) {
   std::size_t bytes = 0;
   for (const Message& message : messages) {
     bytes += 1 + message.role.size() + message.content.size();
@@ -30,7 +31,7 @@ std::size_t text_bytes(std::span<const Message> messages) {
   return bytes;
 }
 
-std::size_t text_bytes(std::span<const Tool> tools) {
+std::size_t text_size(std::span<const Tool> tools) {
   std::size_t bytes = 0;
   for (const Tool& tool : tools) bytes += tool.description.size() + tool.parameters.size();
   return bytes;
@@ -47,9 +48,10 @@ void settle_reasoning(Request& request) {
 
 bool is_long(const Request& request) noexcept {
   constexpr std::size_t most_bytes = 65536;  // Some milliseconds of tokenizing.
-  return request.options.constraint || !request.tools.empty() ||
-         request.prompt.size() + text_bytes(request.messages) + request.render.variables.size() >
-             most_bytes;
+  std::size_t bytes =
+      request.prompt.size() + text_size(request.messages) + request.render.variables.size();
+  for (const Message& message : request.messages) bytes += message.reasoning.size();
+  return request.options.constraint || !request.tools.empty() || bytes > most_bytes;
 }
 
 InputProcessor::InputProcessor(Model model, std::size_t context, std::size_t budget_tokens,
@@ -189,7 +191,7 @@ void InputProcessor::apply_model_limits(GenerateOptions& options, std::size_t pr
 
 ChatPrompt InputProcessor::tokenize(Request& request) const {
   if (!request.tokens.empty()) return {std::move(request.tokens)};
-  check_text_size(request.prompt.size() + text_bytes(request.messages) + text_bytes(request.tools));
+  check_text_size(request.prompt.size() + text_size(request.messages) + text_size(request.tools));
   if (!request.messages.empty()) return encode(request.messages, request);
   return {unwrap(
       model_.tokenizer().encode(request.prompt, {.add_special = true, .parse_special = true}))};
@@ -211,7 +213,7 @@ std::size_t InputProcessor::messages_to_drop(const Request& request, std::size_t
       std::clamp<std::size_t>(request.options.max_tokens.value_or(room / 4), 1, (room + 1) / 2);
   const auto fits = [&](std::size_t start, std::size_t limit) {
     const auto rest = std::span(all).subspan(start);
-    if (text_bytes(rest) > max_text_bytes(context_)) return false;
+    if (text_size(rest) > max_text_bytes(context_)) return false;
     std::vector<Message> kept(all.begin(), all.begin() + static_cast<std::ptrdiff_t>(pinned));
     kept.insert(kept.end(), rest.begin(), rest.end());
     return encode(kept, request).tokens.size() + reply <= limit;
