@@ -6,7 +6,6 @@
 #include <cmath>
 #include <exception>
 
-#include "base/file.hpp"
 #include "base/reporter.hpp"
 #include "base/strings.hpp"
 #include "drywood/host.hpp"
@@ -91,7 +90,7 @@ class Transfer {
     set(CURLOPT_USERAGENT, format_text("drywood/{}", version()).c_str());
     set(CURLOPT_CONNECTTIMEOUT_MS, whole_milliseconds(options.timeout));
     if (!options.use_proxies) set(CURLOPT_PROXY, "");
-    if (!options.ca_file.empty()) set(CURLOPT_CAINFO, utf8_of(options.ca_file).c_str());
+    if (!options.ca_file.empty()) set(CURLOPT_CAINFO, options.ca_file.c_str());
     if (const auto& folder = options.ca_folder) {
       // A failure is ignored, because not every TLS library has such a folder.
       curl_easy_setopt(easy_.get(), CURLOPT_CAPATH, folder->empty() ? nullptr : folder->c_str());

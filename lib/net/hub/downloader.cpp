@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <limits>
 
+#include "base/file.hpp"
 #include "hub/environment.hpp"
 
 namespace drywood::hub {
@@ -40,7 +41,7 @@ http::ConnectionOptions connection_options() {
                                   .ca_folder = environment("SSL_CERT_DIR")};
   for (const char* name :
        {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}) {  // The last wins.
-    if (const auto bundle = environment_path(name)) options.ca_file = bundle->string();
+    if (const auto bundle = environment_path(name)) options.ca_file = utf8_of(*bundle);
   }
   return options;
 }
