@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "base/error.hpp"
+#include "base/strings.hpp"
 
 namespace drywood::redis {
 namespace {
@@ -13,6 +14,12 @@ constexpr std::int64_t max_setting = 2'000'000'000;  // Fits the int that poll t
 
 [[noreturn]] void bad_url(std::string_view expected) {
   fail(ErrorCode::invalid_argument, "Redis URL: expected {}", expected);
+}
+
+/// Nothing unless all of `digits` is a decimal number of at most `highest`.
+std::optional<std::uint64_t> parse_number(std::string_view digits, std::uint64_t highest) {
+  const std::optional<std::uint64_t> value = parse_unsigned(digits);
+  return value && *value <= highest ? value : std::nullopt;
 }
 
 /// Removes the text up to the first `mark`, or all of it, and returns that without the mark.
@@ -129,14 +136,6 @@ std::optional<Address> make_address(std::string_view host, std::string_view port
     return std::nullopt;
   }
   return Address{std::string(host), number};
-}
-
-std::optional<std::uint64_t> parse_number(std::string_view digits, std::uint64_t highest) {
-  std::uint64_t value = 0;
-  const char* end = digits.data() + digits.size();
-  const auto [stop, error] = std::from_chars(digits.data(), end, value);
-  if (error != std::errc{} || stop != end || value > highest) return std::nullopt;
-  return value;
 }
 
 std::string Settings::description() const {

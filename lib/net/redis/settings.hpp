@@ -24,9 +24,6 @@ struct Address {
 /// Nothing unless `host` could be a name or a numeric address, and `port` is from 1 to 65535.
 std::optional<Address> make_address(std::string_view host, std::string_view port);
 
-/// Nothing unless all of `digits` is a decimal number of at most `highest`.
-std::optional<std::uint64_t> parse_number(std::string_view digits, std::uint64_t highest);
-
 struct Settings {
   bool tls = false;
   std::vector<Address> seeds;

@@ -5,6 +5,7 @@
 
 #include "base/access.hpp"
 #include "base/error.hpp"
+#include "base/reporter.hpp"
 #include "engine/engine_impl.hpp"
 #include "grammar/constraint_impl.hpp"
 #include "request/fields.hpp"
@@ -298,7 +299,7 @@ void Failover::blame_suspects() {
 }
 
 Completion Failover::failure() {
-  if (cancel_.stop_requested()) fail(ErrorCode::cancelled, "cancelled");
+  throw_if_cancelled(cancel_);
   if (!miss_) {
     return {Error{ErrorCode::unavailable,
                   format_text("every endpoint of {} has failed repeatedly; try again shortly",

@@ -5,6 +5,7 @@
 
 #include "base/access.hpp"
 #include "base/error.hpp"
+#include "base/reporter.hpp"
 #include "engine/engine_impl.hpp"
 
 namespace drywood::router {
@@ -163,7 +164,7 @@ bool Fleet::escalates(std::size_t model, double confidence, bool rejected) noexc
 Result<EndpointInfo> Fleet::probe(Member& member, const std::stop_token& cancel) noexcept {
   return guard([&] {
     const auto info = guard([&] { return unwrap(member.remote->probe(cancel)); });
-    if (cancel.stop_requested()) fail(ErrorCode::cancelled, "cancelled");
+    throw_if_cancelled(cancel);
     Lock lock(mutex_);
     Balancer& balancer = groups_[member.model].balancer;
     const bool was_up = balancer.state(member.replica) != EndpointState::down;

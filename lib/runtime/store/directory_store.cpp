@@ -14,6 +14,7 @@
 #include "base/checked.hpp"
 #include "base/error.hpp"
 #include "base/file.hpp"
+#include "base/reporter.hpp"
 #include "drywood/kv_store.hpp"
 
 namespace drywood {
@@ -28,10 +29,6 @@ constexpr std::chrono::seconds lock_limit{10};
 // The coarsest file systems keep times in steps of this size.
 constexpr std::chrono::seconds time_step{2};
 constexpr std::uint64_t default_limit = DirectoryStoreOptions().max_bytes;
-
-void check_not_stopped(const std::stop_token& stop) {
-  if (stop.stop_requested()) fail(ErrorCode::cancelled, "cancelled");
-}
 
 bool valid_name(std::string_view name) noexcept {
   return !name.empty() && name.size() <= 128 &&
@@ -77,7 +74,7 @@ class Ledger {
     const auto deadline = std::chrono::steady_clock::now() + lock_limit;
     while (const std::error_code error = file_.try_lock()) {
       if (error != std::errc::operation_would_block) check_file(error, "lock it", path_);
-      check_not_stopped(stop);
+      throw_if_cancelled(stop);
       if (std::chrono::steady_clock::now() > deadline) {
         fail(ErrorCode::busy, "{}: another process keeps it locked", display(path_));
       }
@@ -133,7 +130,7 @@ class DirectoryStore final : public KvStore {
               const std::stop_token& stop) override {
     return guard([&] {
       for (std::size_t i = 0; i < std::min(names.size(), found.size()); ++i) {
-        check_not_stopped(stop);
+        throw_if_cancelled(stop);
         found[i] = use(path_of(names[i])).has_value();
       }
     });
@@ -143,7 +140,7 @@ class DirectoryStore final : public KvStore {
              const Receiver& receive, const std::stop_token& stop) override {
     return guard([&] {
       for (std::size_t i = 0; i < names.size(); ++i) {
-        check_not_stopped(stop);
+        throw_if_cancelled(stop);
         const fs::path path = path_of(names[i]);
         if (const auto size = use(path); !size || *size > max_bytes) continue;
         // A file that cannot be read, or has just been evicted, says nothing about the others.
@@ -160,7 +157,7 @@ class DirectoryStore final : public KvStore {
       if (!swept_.exchange(true)) remove_abandoned_files(folder_);
       settle_limit(ledger, stop);
       for (const Entry& entry : entries) {
-        check_not_stopped(stop);
+        throw_if_cancelled(stop);
         const fs::path path = path_of(entry.name);
         claim(ledger, round_up(entry.value.size() + 1, disk_block), stop);
         place(path, entry.value);
@@ -245,7 +242,7 @@ class DirectoryStore final : public KvStore {
                       [&](const Stored& one) { return std::pair(one.used <= now, one.used); });
     for (const Stored& stored : all) {
       if (used <= limit - limit / 10) break;
-      check_not_stopped(stop);
+      throw_if_cancelled(stop);
       const std::error_code error = os::remove_file(stored.path);
       if (error != std::errc::no_such_file_or_directory) {
         check_file(error, "delete it", stored.path);
@@ -260,7 +257,7 @@ class DirectoryStore final : public KvStore {
     check_file(os::list_folder(folder_, entries), "list it", folder_);
     std::vector<Stored> all;
     for (const fs::path& path : entries) {
-      check_not_stopped(stop);
+      throw_if_cancelled(stop);
       if (path.extension() != value_suffix || !valid_name(utf8_of(path.stem()))) continue;
       std::error_code gone;
       const auto bytes = static_cast<std::size_t>(fs::file_size(path, gone));
