@@ -93,10 +93,6 @@ void describe_granite(const GgufKeys& keys, Json& config) {
       .add("mamba_n_heads", keys.size("ssm.time_step_rank", max_heads));
 }
 
-void describe_qwen3_moe(const GgufKeys& /*keys*/, Json& config) {
-  config.add("norm_topk_prob", true);
-}
-
 void describe_qwen3_5(const GgufKeys& keys, Json& config) {
   if (constexpr std::string_view listed = "attention.recurrent_layers"; keys[listed]) {
     add_layer_types(config, keys.per_layer(listed, 1), "linear_attention", "full_attention");
@@ -140,7 +136,7 @@ constexpr std::array<GgufArchitecture, 18> gguf_architectures{{
     {"smollm3", "smollm3", describe_smollm3, {}, true},
     {"qwen2", "qwen2"},
     {"qwen3", "qwen3"},
-    {"qwen3moe", "qwen3_moe", describe_qwen3_moe, "expert_count"},
+    {"qwen3moe", "qwen3_moe", nullptr, "expert_count"},
     {"qwen35", "qwen3_5_text", describe_qwen3_5, qwen3_5_keys},
     {"qwen35moe", "qwen3_5_moe_text", describe_qwen3_5, qwen3_5_keys},
     {"gemma3", "gemma3_text", describe_gemma3, "rope.freq_base_swa", false, 6},
