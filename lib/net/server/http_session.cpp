@@ -26,7 +26,8 @@ class ConnectionStream final : public httplib::Stream {
   ssize_t write(const char* bytes, std::size_t size) {
     return connection_.write({bytes, size}) ? static_cast<ssize_t>(size) : -1;
   }
-  /// Version 0.11 refuses real descriptors from 1,024 up, although it never calls `select` on ours.
+  /// cpp-httplib 0.11 refuses real descriptors from 1,024 up, although it never calls `select` on
+  /// ours.
   socket_t socket() const { return INVALID_SOCKET; }
 
   // `read` and `write` do the waiting, and no handler asks for addresses.
@@ -155,7 +156,8 @@ class Session : private httplib::Server {
     if (body.size() > max_body_ || violation == Connection::Violation::too_large) throw too_large();
     if (violation == Connection::Violation::too_slow) throw too_slow();
     if (!whole) throw ApiError(400, "malformed_request", "the body is cut short or badly chunked");
-    // 0.11 takes some bad chunks for the end of the body, and the rest would pass for a request.
+    // cpp-httplib 0.11 takes some bad chunks for the end of the body, and the rest would pass for a
+    // request.
     reusable_ = in.has_header("Content-Length") && in.version == "HTTP/1.1";
     return body;
   }

@@ -27,7 +27,7 @@ using detail::EngineImpl;
 
 EngineImpl::EngineImpl(const Model& model, const EngineOptions& options,
                        std::shared_ptr<const Clock> clock)
-    : max_live_(options.max_running + std::min(options.max_queued, ~options.max_running)),
+    : max_live_(options.max_running + std::min(options.max_queued, SIZE_MAX - options.max_running)),
       low_priority_(options.low_priority),
       registry_(
           std::make_shared<ReplyRegistry>(!options.own_thread, options.log, std::move(clock))),

@@ -28,7 +28,9 @@ void check_endpoint(const EndpointOptions& options, std::size_t index) {
 }
 
 // `part` may come from a server, and so may hold any number.
-void add_capped(std::size_t& sum, std::size_t part) noexcept { sum += std::min(part, ~sum); }
+void add_capped(std::size_t& sum, std::size_t part) noexcept {
+  sum += std::min(part, SIZE_MAX - sum);
+}
 
 }  // namespace
 

@@ -10,7 +10,8 @@ namespace {
 // still advance.
 constexpr double min_stretch = 1.25;
 // When nothing is decoding, a step has at least this many rows however slow the machine is, since a
-// smaller step would spend most of its time reading the weights. With experts, each gets as many.
+// smaller step would spend most of its time reading the weights. A mixture of experts gets more, so
+// that each expert has about this many.
 constexpr std::size_t min_rows_alone = 32;
 // A tenant's oldest prompt goes first after shorter ones have overtaken it in this many steps.
 constexpr std::size_t max_passed_over = 3;
