@@ -196,6 +196,19 @@ class Chat(ModelTest):
         self.enter("/save other.json")
         self.assertEqual((self.home / "other.json").stat().st_mode & 0o777, 0o600)
 
+    def test_a_request_that_another_program_wrote(self) -> None:
+        call = {"id": "a", "type": "function", "function": {"name": "weigh", "arguments": "{}"}}
+        messages = [{"role": "user", "content": "Oak"}, {"role": "assistant", "tool_calls": [call]}]
+        request = {"model": "m", "n_predict": 7, "max_tokens": None, "messages": messages}
+        file = self.write("my request.json", json.dumps(request).encode())
+        self.open()
+        self.assertRegex(self.enter(r"/load my\ request.json"), r'(?s)not use its "model".*weigh')
+        self.enter("/set repeat_penalty = 1.5")
+        saved = self.saved()
+        self.assertEqual((saved["max_tokens"], saved["repetition_penalty"]), (7, 1.5))
+        self.assertIn("exists", self.enter("/save my request.json"))
+        self.assertEqual(json.loads(file.read_text()), request)
+
     def test_errors_lose_nothing(self) -> None:
         self.open("--context", 256)
         self.send("Oak")

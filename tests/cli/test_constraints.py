@@ -27,6 +27,16 @@ class Constraints(ModelTest):
                 for answer in answers:
                     self.assertRegex(answer["text"], pattern)
 
+    def test_a_schema_in_its_openai_wrapper_still_binds(self) -> None:
+        named = {"name": "n", "strict": True, "schema": {"const": "oak"}}
+        form = {"type": "json_schema", "json_schema": named}
+        annotated = {"const": "oak", "schema": {"const": "elm"}}
+        for saved in named, form, {"response_format": form}, annotated:
+            with self.subTest(saved):
+                self.write("s.json", json.dumps(saved).encode())
+                run = ("run", self.model, "Hi", "--json-schema", "s.json", "--max-tokens", 80)
+                self.assertEqual(json.loads(self.record(*run)["text"]), "oak")
+
     def test_an_answer_that_is_cut_does_not_pass_for_valid(self) -> None:
         run: list[Argument] = ["run", self.model, "--regex", "[0-9]{40}", "--max-tokens", 2]
         for outcome in self.call(*run, "Hi"), self.call(*run, stdin=b"Hi\n"):

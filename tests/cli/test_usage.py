@@ -20,6 +20,11 @@ WRONG = {
     "completion csh": "bash|zsh|fish",
     "--json run m": "before a command",
     "run -m m": "MODEL needs none",
+    "run -hf acme/tiny": "write hf:ORG/NAME",
+    "run m '-hot or cold?'": "Put -- before",
+    "run m --grammar-file g": "Did you mean --grammar?",
+    "run m --json-schema {}": "expected a file's name",
+    "run m --grammar 'root ::= x'": "expected a file's name",
     "run m --ctx-size=9": "Did you mean --context?",
     "run m --seed": "--seed needs a value",
     "run m --seed 1 --seed 2": "--seed is given twice",
@@ -85,6 +90,7 @@ class Usage(CommandTest):
     def test_each_help_has_an_example(self) -> None:
         overview = self.output("--help")
         self.assertEqual(self.output("help", "run"), self.output("run", "--help"))
+        self.assertEqual(self.output("-h"), overview)
         for command in COMMANDS:
             self.assertIn(command, overview)
             example = self.output(command, "--help").split("Example:")[1]

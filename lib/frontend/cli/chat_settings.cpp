@@ -1,6 +1,7 @@
 #include "cli/chat_settings.hpp"
 
 #include "protocols/field_values.hpp"
+#include "protocols/foreign_fields.hpp"
 #include "protocols/requests.hpp"
 
 namespace drywood::cli {
@@ -47,12 +48,13 @@ std::vector<Setting> settings_of(const Request& request) {
   return settings;
 }
 
-/// Takes the spelling of a flag too.
+/// Takes the spelling of a flag too, and other servers' names.
 std::string setting_named(std::string typed) {
   typed.erase(0, typed.find_first_not_of('-'));
   std::ranges::replace(typed, '-', '_');
   const std::vector<std::string> names = ChatSettings::names();
-  if (std::ranges::count(names, typed) != 0) return typed;
+  const std::string_view usual = openai::usual_name(typed);
+  if (std::ranges::count(names, usual) != 0) return std::string(usual);
   const std::string guess = did_you_mean(typed, names);
   fail("there is no setting {}{}", quote(typed), guess.empty() ? ". /set lists them" : guess);
 }
@@ -98,13 +100,22 @@ void ChatSettings::set(const std::string& name, const std::string& value) {
   if (!status && !guard([&] { set_to(value); })) unwrap(status);
 }
 
-void ChatSettings::set_all(const JsonField& request) {
+std::string ChatSettings::set_all(const JsonField& request) {
   const std::vector<std::string> known = names();
   Json::Object changes;
-  for (const auto& [name, value] : request.members()) {
-    if (std::ranges::count(known, name) != 0) replace_change(changes, name, value.json());
+  std::string unused;
+  for (const auto& [given, value] : request.members()) {
+    // Clients write null for what they leave unset, also beside another name for the same setting.
+    if (given == "messages" || value.json().is_null()) continue;
+    const std::string_view name = openai::usual_name(given);
+    if (std::ranges::count(known, name) != 0) {
+      replace_change(changes, name, value.json());
+    } else {
+      unused += (unused.empty() ? "" : ", ") + quote(given);
+    }
   }
   apply(std::move(changes), request.where());
+  return unused;
 }
 
 void ChatSettings::apply(Json::Object changes, const std::string& origin) {

@@ -17,7 +17,8 @@ class ChatSettings {
   /// `value` is JSON, or else plain text. "default" goes back to what the flags say.
   void set(const std::string& name, const std::string& value);
   /// Replaces all that has been set by those members of a request that are settings.
-  void set_all(const JsonField& request);
+  /// Returns a list of the other keys but "messages", for a person to read.
+  std::string set_all(const JsonField& request);
 
   /// A line for each setting, or only for the one that is named.
   std::string describe(const std::string& name = {}) const;

@@ -68,14 +68,31 @@ using Synonym = std::pair<std::string_view, const char*>;
 constexpr Synonym foreign_commands[]{
     {"chat", "run"},        {"generate", "run"}, {"list", "cache list"}, {"ls", "cache list"},
     {"rm", "cache remove"}, {"show", "info"},    {"download", "pull"}};
-constexpr Synonym foreign_flags[]{
-    {"-m", "MODEL"},        {"--model", "MODEL"},
-    {"-hf", "MODEL"},       {"-p", "PROMPT"},
-    {"--prompt", "PROMPT"}, {"-f", "--prompt-file"},
-    {"-sys", "--system"},   {"--system-prompt", "--system"},
-    {"-n", "--max-tokens"}, {"--n-predict", "--max-tokens"},
-    {"-c", "--context"},    {"--ctx-size", "--context"},
-    {"-t", "--threads"},    {"--repeat-penalty", "--repetition-penalty"}};
+constexpr Synonym foreign_flags[]{{"-m", "MODEL"},
+                                  {"--model", "MODEL"},
+                                  {"-p", "PROMPT"},
+                                  {"--prompt", "PROMPT"},
+                                  {"-f", "--prompt-file"},
+                                  {"-sys", "--system"},
+                                  {"--system-prompt", "--system"},
+                                  {"-n", "--max-tokens"},
+                                  {"--n-predict", "--max-tokens"},
+                                  {"-c", "--context"},
+                                  {"--ctx-size", "--context"},
+                                  {"-t", "--threads"},
+                                  {"--repeat-penalty", "--repetition-penalty"},
+                                  {"-s", "--seed"},
+                                  {"-r", "--stop"},
+                                  {"-no-cnv", "--raw"},
+                                  {"-ub", "--chunk"},
+                                  {"-np", "--concurrency"},
+                                  {"--parallel", "--concurrency"},
+                                  {"-md", "--draft"},
+                                  {"-ctk", "--kv-type"},
+                                  {"-ctv", "--kv-type"},
+                                  {"--grammar-file", "--grammar"},
+                                  {"--json-schema-file", "--json-schema"},
+                                  {"--chat-template-file", "--chat-template"}};
 
 std::string explain_flag(const CommandOutline& command, const std::string& name) {
   std::vector<std::string> names;
@@ -88,6 +105,8 @@ std::string explain_flag(const CommandOutline& command, const std::string& name)
       guess = format_text(". {} needs none", own);
     }
   }
+  if (name == "-hf") guess = ". For a model on Hugging Face, write hf:ORG/NAME";
+  if (name.find(' ') != name.npos) guess = ". Put -- before a text that begins with a dash";
   return "there is no flag " + name + guess;
 }
 
@@ -117,6 +136,16 @@ std::string explain_count(const std::string& message) {
   if (message.ends_with(" missing")) return name + " needs a value";
   return ascii_lower(message).find("at most 1") != message.npos ? name + " is given twice"
                                                                 : message;
+}
+
+/// CLI11 takes any word that begins with -h, such as llama.cpp's -hf, for a call for help.
+std::optional<std::string> mistaken_for_help(std::span<const char* const> words) {
+  std::optional<std::string> mistaken;
+  for (const std::string_view word : words) {
+    if (word == "-h" || word == "--help") return std::nullopt;
+    if (!mistaken && word.starts_with("-h")) mistaken = word;
+  }
+  return mistaken;
 }
 
 std::size_t help_width() {
@@ -249,8 +278,8 @@ void parse_and_run(int argc, const char* const* argv, void (*declare)(CLI::App&,
     return print(completions(outline_of(program), std::vector<std::string>(argv + 2, argv + argc)));
   }
   std::string problem;
+  std::vector<const char*> words(argv, argv + argc);
   try {
-    std::vector<const char*> words(argv, argv + argc);
     if (argc > 1 && std::string_view(argv[1]) == "help") {
       words.erase(words.begin() + 1);
       words.push_back("--help");
@@ -261,7 +290,10 @@ void parse_and_run(int argc, const char* const* argv, void (*declare)(CLI::App&,
   } catch (const CLI::CallForVersion& version) {
     return print(std::string(version.what()) + '\n');
   } catch (const CLI::CallForHelp&) {
-    return print(help_text(outline_of(chosen_command(program)), help_width()));
+    const CommandOutline command = outline_of(chosen_command(program));
+    const std::optional<std::string> flag = mistaken_for_help(words);
+    if (!flag) return print(help_text(command, help_width()));
+    problem = explain_flag(command, flag->substr(0, flag->find('=')));
   } catch (const CLI::ExtrasError& error) {
     std::vector<std::string> extra = program.remaining(true);
     std::erase(extra, "--");

@@ -108,7 +108,7 @@ void declare_serve(CLI::App& program, Options& options) {
   command.value("--api-key", "KEY", "Ask for a key; may be repeated, and each is a tenant", add_key)
       .repeated();
   command.text("--api-key-file", "FILE", flags.api_key_file,
-               "The same, one on a line, hidden from the machine's other users");
+               "API keys, one on a line, hidden from the machine's other users");
   const auto add_host = [&flags](const std::string& host) {
     if (!server::is_header_word(host, 255) || host.find_first_of("/*") != host.npos) {
       fail("expected a name such as llm.example.com, found \"{}\"", host);

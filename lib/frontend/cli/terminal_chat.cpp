@@ -10,6 +10,7 @@
 #include "drywood/chat.hpp"
 #include "hub/environment.hpp"
 #include "protocols/field_values.hpp"
+#include "protocols/records.hpp"
 
 namespace drywood::cli {
 namespace {
@@ -36,9 +37,12 @@ std::string speed_line(const Completion& answer, std::size_t context) {
 }
 
 /// As a shell would take it, since people drop files into a terminal.
-fs::path typed_path(std::string_view text) {
+fs::path typed_path(std::string text) {
   if (text.size() > 2 && text.front() == text.back() && (text[0] == '"' || text[0] == '\'')) {
     text = text.substr(1, text.size() - 2);
+  } else {
+    // Other backslashes stay, since Windows separates folders with them.
+    replace_each(text, "\\ ", " ");
   }
   const std::optional<std::string> home = hub::environment(os::home_variable);
   return home && text.starts_with("~/") ? fs::path(*home) / text.substr(2) : fs::path(text);
@@ -202,8 +206,12 @@ class TerminalChat {
       messages_.pop_back();
       unanswered_ = false;
     }
-    if (open_call() != nullptr) say("Type each call's result.");
+    ask_for_results();
     show_on_terminal("\n");
+  }
+
+  void ask_for_results() const {
+    if (open_call() != nullptr) say("Type each call's result.");
   }
 
   void note_dropped(std::size_t count) {
@@ -280,18 +288,27 @@ class TerminalChat {
     }
     messages.erase(messages.begin(), first);
     const fs::path file = fs::canonical(path);
-    if (!only_messages) settings_.set_all(body);
+    const std::string unused = only_messages ? "" : settings_.set_all(body);
     system_ = std::move(system);
     start_from(std::move(messages));
-    own_files_.insert(file);
+    // Saving to the file would drop what the chat has no use for, so that needs a warning.
+    if (unused.empty()) own_files_.insert(file);
     say(format_text("Loaded {} from {}", counted(messages_.size(), "message"), path.string()));
-    if (!messages_.empty()) say(messages_.back().role + ": " + messages_.back().content);
+    if (!unused.empty()) say("The chat does not use its " + unused);
+    if (messages_.empty()) return;
+    const Message& last = messages_.back();
+    if (!last.content.empty()) say(last.role + ": " + last.content);
+    for (const ToolCall& call : last.tool_calls) say(call_record(call).dump_strict());
+    ask_for_results();
   }
 
   void set(const std::string& text) {
     const std::string name = text.substr(0, text.find_first_of(" \t\n="));
     std::string_view value = trimmed(std::string_view(text).substr(name.size()));
-    if (text.size() > name.size() && text[name.size()] == '=') value.remove_prefix(1);
+    // An equals sign may also be the value, or start it, as in `/set stop ==`.
+    if (value.starts_with("= ") || (text.size() > name.size() && text[name.size()] == '=')) {
+      value = trimmed(value.substr(1));
+    }
     if (!value.empty()) settings_.set(name, std::string(value));
     show_on_terminal(settings_.describe(name), value.empty() ? Style::plain : Style::dim);
   }
