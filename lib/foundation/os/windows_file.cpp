@@ -77,6 +77,13 @@ struct LinkData {
   std::array<wchar_t, MAXIMUM_REPARSE_DATA_BUFFER_SIZE / 2> names;
 };
 
+/// What the folder lists under this name. That includes a file that has been removed but is still
+/// open, which on FAT and on network drives keeps its name and refuses all access.
+bool find_entry(const Path& path, WIN32_FIND_DATAW& found) noexcept {
+  const HANDLE listing = FindFirstFileW(path.c_str(), &found);
+  return listing != INVALID_HANDLE_VALUE && FindClose(listing);
+}
+
 }  // namespace
 
 std::error_code File::open(const Path& path, Mode mode, Readers readers) noexcept {
@@ -97,6 +104,14 @@ std::error_code File::open(const Path& path, Mode mode, Readers readers) noexcep
     };
     // Only a file's creator is sure to be allowed to change its ACL.
     if (mode != Mode::update) handle = open_with(WRITE_DAC, CREATE_NEW);
+    if (mode != Mode::update && handle == INVALID_HANDLE_VALUE &&
+        GetLastError() == ERROR_ACCESS_DENIED) {
+      if (WIN32_FIND_DATAW taken; find_entry(path, taken)) {
+        SetLastError(ERROR_FILE_EXISTS);
+      } else {
+        handle = open_with(0, CREATE_NEW);  // A network share may let nobody change an ACL.
+      }
+    }
     if (mode == Mode::update || (mode == Mode::create_or_keep && handle == INVALID_HANDLE_VALUE &&
                                  GetLastError() == ERROR_FILE_EXISTS)) {
       handle = open_with(0, OPEN_EXISTING);
@@ -132,9 +147,12 @@ std::error_code File::copy_permissions(const Path& path) const {
   GetFileSecurityW(path.c_str(), DACL_SECURITY_INFORMATION, nullptr, 0, &size);
   if (size == 0) return {};
   std::vector<BYTE> descriptor(size);
-  return error_if(
-      !GetFileSecurityW(path.c_str(), DACL_SECURITY_INFORMATION, descriptor.data(), size, &size) ||
-      !SetKernelObjectSecurity(native(handle_), DACL_SECURITY_INFORMATION, descriptor.data()));
+  if (!GetFileSecurityW(path.c_str(), DACL_SECURITY_INFORMATION, descriptor.data(), size, &size)) {
+    return error_if(true);
+  }
+  // Where this is refused, the file keeps the ACL that it was created with.
+  SetKernelObjectSecurity(native(handle_), DACL_SECURITY_INFORMATION, descriptor.data());
+  return {};
 }
 
 void File::share_as(const Path& folder) const noexcept {
