@@ -155,14 +155,18 @@ std::error_code File::copy_permissions(const Path& path) const {
   return {};
 }
 
-void File::share_as(const Path& folder) const noexcept {
+// The folder's ACL must be inherited, not copied: on a file, its right to add entries would be the
+// right to write, and its right to list them the right to read.
+void File::share_as(const Path& /*folder*/) const noexcept {
   ACL* list = nullptr;
   PSECURITY_DESCRIPTOR descriptor = nullptr;
-  if (GetNamedSecurityInfoW(folder.c_str(), SE_FILE_OBJECT, DACL_SECURITY_INFORMATION, nullptr,
-                            nullptr, &list, nullptr, &descriptor) != ERROR_SUCCESS) {
+  if (GetSecurityInfo(native(handle_), SE_FILE_OBJECT, DACL_SECURITY_INFORMATION, nullptr, nullptr,
+                      &list, nullptr, &descriptor) != ERROR_SUCCESS) {
     return;
   }
-  SetKernelObjectSecurity(native(handle_), DACL_SECURITY_INFORMATION, descriptor);
+  SetSecurityInfo(native(handle_), SE_FILE_OBJECT,
+                  DACL_SECURITY_INFORMATION | UNPROTECTED_DACL_SECURITY_INFORMATION, nullptr,
+                  nullptr, list, nullptr);
   LocalFree(descriptor);
 }
 
@@ -238,6 +242,12 @@ std::error_code entry_status(const Path& path, FileStatus& found) noexcept {
   WIN32_FILE_ATTRIBUTE_DATA data;
   if (!GetFileAttributesExW(path.c_str(), GetFileExInfoStandard, &data)) return error_if(true);
   found = summary_of(data);
+  // Not every reparse point is a link: a file that OneDrive keeps, or a deduplicated one, is too.
+  if (WIN32_FIND_DATAW entry; (data.dwFileAttributes & FILE_ATTRIBUTE_REPARSE_POINT) != 0 &&
+                              find_entry(path, entry) &&
+                              IsReparseTagNameSurrogate(entry.dwReserved0)) {
+    found.regular = false;
+  }
   return {};
 }
 
