@@ -1,6 +1,7 @@
 // For Windows, with MinGW's or Microsoft's library.
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <limits>
 #include <memory>
 
@@ -82,6 +83,26 @@ struct LinkData {
 bool find_entry(const Path& path, WIN32_FIND_DATAW& found) noexcept {
   const HANDLE listing = FindFirstFileW(path.c_str(), &found);
   return listing != INVALID_HANDLE_VALUE && FindClose(listing);
+}
+
+/// Unlike `MoveFileExW`, this replaces a file that is open. Only NTFS and ReFS can.
+bool replace_open_file(const Path& from, const Path& to) noexcept {
+  // FileRenameInfoEx, which MinGW's headers hide.
+  constexpr auto kind = static_cast<FILE_INFO_BY_HANDLE_CLASS>(22);
+  const auto name_bytes = static_cast<DWORD>(to.native().size() * sizeof(wchar_t));
+  const DWORD size = DWORD{sizeof(FILE_RENAME_INFO)} + name_bytes;
+  auto* const request = static_cast<FILE_RENAME_INFO*>(LocalAlloc(LPTR, size));
+  if (request == nullptr) return false;
+  request->Flags = FILE_RENAME_FLAG_REPLACE_IF_EXISTS | FILE_RENAME_FLAG_POSIX_SEMANTICS;
+  request->FileNameLength = name_bytes;
+  std::memcpy(request->FileName, to.c_str(), name_bytes);
+  const HANDLE file = CreateFileW(from.c_str(), DELETE, share_all, nullptr, OPEN_EXISTING,
+                                  FILE_FLAG_OPEN_REPARSE_POINT, nullptr);
+  const bool opened = file != INVALID_HANDLE_VALUE;
+  const bool renamed = opened && SetFileInformationByHandle(file, kind, request, size);
+  if (opened) CloseHandle(file);
+  LocalFree(request);
+  return renamed;
 }
 
 }  // namespace
@@ -287,8 +308,17 @@ std::error_code remove_file(const Path& path) noexcept {
   return error_if(!DeleteFileW(path.c_str()));
 }
 
+// Virus scanners and indexers hold a new file for a moment, so this tries for half a second.
 std::error_code rename_file(const Path& from, const Path& to) noexcept {
-  return error_if(!MoveFileExW(from.c_str(), to.c_str(), MOVEFILE_REPLACE_EXISTING));
+  for (DWORD pause_ms = 1;; pause_ms *= 2) {
+    if (MoveFileExW(from.c_str(), to.c_str(), MOVEFILE_REPLACE_EXISTING)) return {};
+    const DWORD cause = GetLastError();
+    const std::error_code error = error_if(true);
+    if (cause != ERROR_ACCESS_DENIED && cause != ERROR_SHARING_VIOLATION) return error;
+    if (replace_open_file(from, to)) return {};
+    if (pause_ms > 256) return error;
+    Sleep(pause_ms);
+  }
 }
 
 void sync_folder(const Path& /*folder*/) noexcept {}
