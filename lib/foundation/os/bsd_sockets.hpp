@@ -34,13 +34,15 @@ constexpr int would_block = WSAEWOULDBLOCK;
 constexpr int in_progress = WSAEWOULDBLOCK;
 constexpr int interrupted = WSAEINTR;
 constexpr int refused = WSAECONNREFUSED;
-constexpr int address_in_use = WSAEADDRINUSE;
+/// The second is for a port that its holder has exclusively, or that Hyper-V has reserved.
+constexpr std::array address_in_use{WSAEADDRINUSE, WSAEACCES};
 constexpr std::array exhausted{WSAEMFILE, WSAENOBUFS};
 constexpr int shut_output = SD_SEND;
 constexpr int shut_both = SD_BOTH;
 constexpr int send_flags = 0;
-/// A port can be bound again at once without SO_REUSEADDR, which here would share it with others.
-constexpr bool needs_reuse_address = false;
+/// Without it, another program could bind one address of a port that listens on all, and get its
+/// clients. A port can be bound again at once without SO_REUSEADDR, which here would share it.
+constexpr int bind_option = SO_EXCLUSIVEADDRUSE;
 /// `shutdown` may not end another thread's wait here, so that must look up this often.
 constexpr int longest_poll_ms = 100;
 
@@ -95,7 +97,7 @@ constexpr int would_block = EAGAIN;
 constexpr int in_progress = EINPROGRESS;
 constexpr int interrupted = EINTR;
 constexpr int refused = ECONNREFUSED;
-constexpr int address_in_use = EADDRINUSE;
+constexpr std::array address_in_use{EADDRINUSE};
 constexpr std::array exhausted{EMFILE, ENFILE, ENOBUFS, ENOMEM};
 constexpr int shut_output = SHUT_WR;
 constexpr int shut_both = SHUT_RDWR;
@@ -110,7 +112,7 @@ constexpr int stream_type = SOCK_STREAM | SOCK_CLOEXEC;
 #else
 constexpr int stream_type = SOCK_STREAM;
 #endif
-constexpr bool needs_reuse_address = true;
+constexpr int bind_option = SO_REUSEADDR;
 constexpr int longest_poll_ms = INT32_MAX;
 
 inline void start() noexcept {}

@@ -89,7 +89,7 @@ bool is_ip_address(const std::string& text) noexcept {
 bool means_refused(std::error_code error) noexcept { return error.value() == bsd::refused; }
 
 bool means_port_taken(std::error_code error) noexcept {
-  return error.value() == bsd::address_in_use;
+  return std::ranges::count(bsd::address_in_use, error.value()) != 0;
 }
 
 bool means_too_many_sockets(std::error_code error) noexcept {
@@ -123,7 +123,7 @@ std::error_code Socket::connect_result() const noexcept {
 
 std::error_code Socket::bind(const SocketAddress& address) noexcept {
   if (const std::error_code error = adopt(open_for(address))) return error;
-  if constexpr (bsd::needs_reuse_address) set_option(handle_, SOL_SOCKET, SO_REUSEADDR, 1);
+  set_option(handle_, SOL_SOCKET, bsd::bind_option, 1);
   return socket_error_if(
       ::bind(native_socket(handle_), name_of(address), static_cast<socklen_t>(address.size)) != 0);
 }
