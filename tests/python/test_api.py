@@ -3,15 +3,19 @@
 import asyncio
 import datetime
 import enum
+import functools
 import json
 import pickle
 import re
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import drywood
 import numpy
 from common import ENDLESS, ROOT, SEEDED, PackageTest
 from pydantic import BaseModel, Field
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 
 class Wood(enum.Enum):
@@ -121,6 +125,15 @@ class ApiTest(PackageTest):
         (call,) = self.engine.chat("Nap", tools=[described], **ONE_CALL).tool_calls
         with self.assert_error("invalid_argument", "nap was not given as a function"):
             call.run()
+
+    def test_methods_and_wrappers_as_tools(self) -> None:
+        class Shed:
+            def weigh(self, wood: "Wood") -> "NDArray[numpy.float32]":
+                return numpy.array([isinstance(wood, Wood), 0.5], numpy.float32)
+
+        for tool in (Shed().weigh, functools.cache(Shed().weigh)):
+            (call,) = self.engine.chat("Weigh", tools=[tool], **ONE_CALL).tool_calls
+            self.assertEqual(call.message({"kg": call.run()})["content"], '{"kg":[1.0,0.5]}')
 
     def test_chat(self) -> None:
         chat = drywood.Chat(self.engine, system="Be dry")

@@ -148,7 +148,7 @@ def fetch(name: str, *arguments: object) -> Buffer:
     return buffer
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if hasattr(value, "tolist"):  # NumPy's arrays and numbers.
@@ -163,7 +163,7 @@ def _plain(value: Any) -> Any:
 
 
 def to_json(value: object) -> bytes:
-    return to_text(json.dumps(value, ensure_ascii=False, default=_plain))
+    return to_text(json.dumps(value, ensure_ascii=False, default=plain))
 
 
 def to_text(text: str) -> bytes:

@@ -1,12 +1,13 @@
 """Python's types as JSON Schemas, and its functions as tools. Pydantic is imported on first use."""
 
+import functools
 import inspect
 import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ._native import Error
+from ._native import Error, plain
 
 Tool = Callable[..., Any] | Mapping[str, Any]
 Parser = Callable[[str], Any]
@@ -51,6 +52,19 @@ def constrain(fields: dict[str, Any], response_format: object) -> Parser:
     return parse
 
 
+def _plain_function(tool: Callable[..., Any]) -> Callable[..., Any]:
+    """Pydantic finds the names in quoted annotations only for a plain function, not for a method,
+    and refuses wrappers such as `functools.cache`. The result's type may exist only for mypy."""
+
+    @functools.wraps(tool)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        return tool(*arguments, **keywords)
+
+    annotations = getattr(tool, "__annotations__", {})
+    call.__annotations__ = {name: kind for name, kind in annotations.items() if name != "return"}
+    return call
+
+
 class Toolbox:
     """The descriptions of some tools, and the functions behind those that have one."""
 
@@ -64,7 +78,7 @@ class Toolbox:
         name = getattr(function, "__name__", None)
         if name is None:
             raise TypeError(f"tools: expected a named function or a dict, found {function!r}")
-        adapter = _adapter(function)
+        adapter = _adapter(function if inspect.isclass(function) else _plain_function(function))
         parameters = _tightened(adapter.json_schema())
         if parameters.get("type") == "array":
             raise TypeError(f"tools: {name} must take all its arguments by name")
@@ -78,7 +92,10 @@ def result_text(result: object) -> str:
         return result
     if inspect.isawaitable(result):
         raise TypeError("a tool's result is still to be awaited: write `await call.run()`")
-    return str(_adapter(Any).dump_json(result), "utf-8")
+    import pydantic_core
+
+    text = pydantic_core.to_json(result, by_alias=False, inf_nan_mode="null", fallback=plain)
+    return str(text, "utf-8")
 
 
 @dataclass(frozen=True)
