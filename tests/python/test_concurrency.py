@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import drywood
 from common import ENDLESS, SEEDED, PackageTest
@@ -71,6 +72,10 @@ class ConcurrencyTest(PackageTest):
         self.assert_idle()
 
         async def main() -> str:
+            unread = self.engine.complete("Oak", stream=True, **ENDLESS)
+            events: Any = unread.async_events()
+            await events.aclose()
+            self.assertTrue(unread.done())
             reply = self.engine.complete("Oak", stream=True, **ENDLESS)
             async for _ in reply:
                 break

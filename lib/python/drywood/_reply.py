@@ -57,6 +57,7 @@ class _AsyncLoop(Generic[T]):
         return await anext(self._items)
 
     async def aclose(self) -> None:
+        self._reply.cancel()  # A generator that has not begun runs nothing as it closes.
         await self._items.aclose()
 
     def __del__(self) -> None:
