@@ -76,6 +76,8 @@ class ApiTest(PackageTest):
         tokens = model.tokenize("Oak ü")
         self.assertEqual(model.detokenize(numpy.array(tokens)), "Oak ü")
         self.assertEqual((model.tokenize(""), model.detokenize([])), ([], ""))
+        with self.assertRaises(OverflowError):
+            model.detokenize([2**32 + tokens[0]])
         by_tokens = self.engine.complete(numpy.array(tokens), seed=numpy.int64(1), **SEEDED)
         self.assertEqual(by_tokens.text, self.engine.complete("Oak ü", seed=1, **SEEDED).text)
 
@@ -165,6 +167,8 @@ class ApiTest(PackageTest):
         vectors *= 2
         self.assertEqual(embedder.embed([]).shape, (0, expected.shape[1]))
         self.assertEqual(embedder.embed(["a"] * 2049, dimensions=4).shape, (2049, 4))
+        with self.assertRaisesRegex(TypeError, "found bytes"):
+            embedder.embed(b"ab")  # type: ignore[arg-type]
         with self.assert_error("context_full"):
             embedder.embed("oak " * 200)
         self.assertEqual(embedder.embed("oak " * 200, truncate=True).ndim, 1)

@@ -1,6 +1,7 @@
 """Embeddings and reranking. NumPy is imported on first use."""
 
 import ctypes
+import numbers
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -61,6 +62,8 @@ class Embedder(Resource):
         given = [texts] if isinstance(texts, str) else list(texts)
         if not given:
             return _floats(bytearray()).reshape(0, dimensions or self.info["dimensions"])
+        if isinstance(given[0], numbers.Number):  # The library would see one text's tokens.
+            raise TypeError("texts: expected a str or a list of them, found bytes or numbers")
         request = {
             "input": given,
             "input_type": input_type,

@@ -1,5 +1,6 @@
 """Models, their adapters, and the quantizer."""
 
+import array
 import ctypes
 from collections.abc import Iterable
 from typing import Any
@@ -46,8 +47,8 @@ class Model(Resource):
 
     def detokenize(self, tokens: Iterable[int], **options: bool) -> str:
         """The options are `keep_special` and `continuation`."""
-        given = list(tokens)
-        ids = (ctypes.c_int32 * len(given))(*given)
+        given = array.array("i", iter(tokens))  # Unlike ctypes, it refuses what does not fit.
+        ids = (ctypes.c_int32 * len(given)).from_buffer(given)
         count = ctypes.c_size_t(len(given))
         text = _native.fetch("model_detokenize", self._live, ids, count, to_json(options))
         return str(text.view(), "utf-8")
