@@ -23,8 +23,8 @@ constexpr bool can_remove_mapped_files = true;
 struct FileStatus {
   bool regular = false;
   std::uint64_t size = 0;
-  /// Changes when the file is written to. It is 0 on Windows, which forbids that while it is
-  /// mapped.
+  /// Changes when the file is written to. Windows may delay that until the writer closes the
+  /// file.
   std::uint64_t written = 0;
 };
 

@@ -30,8 +30,10 @@ DWORD piece(std::size_t left) noexcept { return static_cast<DWORD>(std::min(left
 
 template <class Information>
 FileStatus summary_of(const Information& found) noexcept {
+  const FILETIME written = found.ftLastWriteTime;
   return {(found.dwFileAttributes & (FILE_ATTRIBUTE_DIRECTORY | FILE_ATTRIBUTE_DEVICE)) == 0,
-          std::uint64_t{found.nFileSizeHigh} << 32 | found.nFileSizeLow};
+          std::uint64_t{found.nFileSizeHigh} << 32 | found.nFileSizeLow,
+          std::uint64_t{written.dwHighDateTime} << 32 | written.dwLowDateTime};
 }
 
 /// An ACL that admits the process's user alone, and inherits nothing from the folder.
