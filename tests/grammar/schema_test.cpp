@@ -235,3 +235,13 @@ TEST_CASE("a schema past a limit is refused") {
           "}}",
       limit, "too much work");
 }
+
+TEST_CASE("a schema in OpenAI's wrapping binds, with its references and exact numbers") {
+  const std::string named = R"({"name": "n", "strict": true, "schema":
+      {"$ref": "#/$defs/n", "$defs": {"n": {"type": "number", "maximum": 0.10000000000000000001}}}})";
+  const std::string form = R"({"type": "json_schema", "json_schema": )" + named + '}';
+  for (const std::string& schema : {named, form, R"({"response_format": )" + form + '}'}) {
+    check_schema(schema, {"0.10000000000000000001"}, {"0.10000000000000000002", "[]"});
+  }
+  check_schema(R"({"const": 1, "schema": {"const": 2}})", {"1"}, {"2"});
+}

@@ -51,28 +51,6 @@ void declare_store(Declaration& command, StoreFlags& flags) {
       });
 }
 
-/// People also save what OpenAI's API wraps around a schema. Read as a schema, such a wrapper has
-/// only annotations, and would allow any JSON.
-Constraint schema_constraint(std::string text) {
-  const Result<Json> json = guard([&] { return parse_strict_json(text, ""); });
-  if (!json) return Constraint::json_schema(std::move(text));  // Compiling it will say why.
-  const Json* schema = &*json;
-  for (const char* key : {"response_format", "json_schema", "schema"}) {
-    const Json* const inner = schema->find(key);
-    if (inner == nullptr || inner->get<Json::Object>() == nullptr) continue;
-    // Beside the keywords of a real schema, the key is only an annotation.
-    const auto is_wrapping = [](const auto& member) {
-      const auto& [name, value] = member;
-      if (name == "type") return value.dump() == R"("json_schema")";
-      return name == "name" || name == "description" || name == "strict" ||
-             name == "response_format" || name == "json_schema" || name == "schema";
-    };
-    if (std::ranges::all_of(*schema->get<Json::Object>(), is_wrapping)) schema = inner;
-  }
-  // The text itself keeps numbers that a double cannot hold.
-  return Constraint::json_schema(schema == &*json ? std::move(text) : schema->dump_strict());
-}
-
 void declare_constraint(Declaration& command, Constraint& constraint) {
   const Declaration::InSection section(command, Section::constraints);
   const auto from_file = [&constraint](Constraint (*make)(std::string)) {
@@ -89,7 +67,7 @@ void declare_constraint(Declaration& command, Constraint& constraint) {
   };
   const Argument schema =
       command.value("--json-schema", "FILE", "Answer with JSON that is valid under this schema",
-                    from_file(schema_constraint));
+                    from_file(Constraint::json_schema));
   const Argument grammar =
       command
           .value("--grammar", "FILE", "Answer with a text of this GBNF grammar",

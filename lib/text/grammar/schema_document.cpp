@@ -118,12 +118,32 @@ Json parse_schema(std::string_view source) {
   return unwrap(std::move(parsed));
 }
 
+/// People also pass what OpenAI's API wraps around a schema. Read as a schema, such a wrapper has
+/// only annotations, and would allow any JSON. Beside a real keyword, its keys are annotations.
+const Json& unwrapped(const Json& document) {
+  const auto belongs_to_wrapper = [](const auto& member) {
+    const auto& [name, value] = member;
+    if (name == "type") return value.dump() == R"("json_schema")";
+    return name == "name" || name == "description" || name == "strict" ||
+           name == "response_format" || name == "json_schema" || name == "schema";
+  };
+  const Json* schema = &document;
+  for (const char* key : {"response_format", "json_schema", "schema"}) {
+    const Json* const inner = schema->find(key);
+    if (inner != nullptr && inner->get<Json::Object>() != nullptr &&
+        std::ranges::all_of(*schema->get<Json::Object>(), belongs_to_wrapper)) {
+      schema = inner;
+    }
+  }
+  return *schema;
+}
+
 }  // namespace
 
 SchemaDocument::SchemaDocument(std::string_view source, Budget& budget)
-    : budget_(budget), root_(parse_schema(source)) {
+    : budget_(budget), document_(parse_schema(source)), root_(unwrapped(document_)) {
   budget_.spend(2 * source.size());
-  index_numbers(root_, source);
+  index_numbers(document_, source);
   resources_.push_back({&root_, "", dialect_of(root_, Dialect::modern)});
   by_uri_.emplace("", 0);
   index_schema(root_, 0);
@@ -277,7 +297,7 @@ void SchemaDocument::expected(const Json& value, std::string_view what) const {
 
 void SchemaDocument::reject(const Json& value, ErrorCode code, std::string_view problem) const {
   std::string pointer = "#";
-  find_pointer(root_, value, pointer);
+  find_pointer(document_, value, pointer);
   // `quote` would cut off the end, which is the keyword.
   std::replace_if(
       pointer.begin(), pointer.end(), [](unsigned char c) { return c < ' ' || c == 0x7F; }, '?');

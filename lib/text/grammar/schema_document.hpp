@@ -70,7 +70,8 @@ class SchemaDocument {
   const Json* member(const Json& parent, std::string_view name) const;
 
   Budget& budget_;
-  Json root_;
+  Json document_;
+  const Json& root_;
   std::unordered_map<const Json*, std::string_view> fraction_texts_;
   std::vector<SchemaResource> resources_;
   std::map<std::string, std::uint32_t, std::less<>> by_uri_;
