@@ -104,6 +104,18 @@ class ConcurrencyTest(PackageTest):
         events += reply.poll()
         self.assertEqual(["".join(event.value for event in events)], self.alone(1))
 
+    def test_a_poll_does_not_wait_for_another_reader(self) -> None:
+        reply = self.engine.complete("Oak", stream=True, **ENDLESS)
+        reply.pause()
+        reader = threading.Thread(target=list, args=(reply,))
+        reader.start()
+        for _ in range(50):
+            reply.poll()
+            time.sleep(0.001)
+        self.assertTrue(reader.is_alive())
+        reply.cancel()
+        reader.join()
+
     def assert_interrupted(self, work: Callable[[], object]) -> None:
         steps = self.engine.stats()["steps"]
 

@@ -131,9 +131,15 @@ class Reply(Generic[T]):
         number, address, size = ctypes.c_int(), ctypes.c_void_p(), ctypes.c_size_t()
         outputs = ctypes.byref(number), ctypes.byref(address), ctypes.byref(size)
         while True:
-            with self._reading:  # The text is valid only until the next event is taken.
+            # The text is valid only until the next event is taken. A thread that holds the lock is
+            # waiting for that event, so a poll has nothing to take.
+            if not self._reading.acquire(blocking=may_wait):
+                return
+            try:
                 _native.call("reply_next", self._handle, timeout_ms() if may_wait else 0, *outputs)
                 text = ctypes.string_at(address, size.value).decode()
+            finally:
+                self._reading.release()
             kind = EVENT_KINDS[number.value]
             if kind == "end" or (kind == "none" and not may_wait):
                 return
