@@ -45,6 +45,11 @@ class Cache(ModelTest):
         kept = {path.parent.name[-24:] for path in self.entries() if path != entry}
         self.assertEqual(kept, {f"{build:024x}" for build in range(3)})
 
+    def test_a_name_suits_every_file_system(self) -> None:
+        self.quantizes(self.copy_folder("a:b?" + "木" * 40))
+        (entry,) = self.entries()
+        self.assertRegex(entry.parent.name, r"^a_b_+-[0-9a-f-]+$")
+
     def test_every_file_of_settings_is_part_of_the_key(self) -> None:
         self.copy_folder()
         self.quantizes("copy")

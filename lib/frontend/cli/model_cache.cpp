@@ -66,6 +66,9 @@ std::set<std::string> source_stamps(const fs::path& source) {
   return stamps;
 }
 
+constexpr std::string_view label_characters =
+    "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._-";
+
 // The cache may be a folder that also holds the user's own files, so only our names are touched.
 
 bool is_slot(const fs::path& path) {
@@ -276,9 +279,10 @@ std::string cache_key(const std::string& name) {
 
 CacheSlot::CacheSlot(const std::string& name, fs::path source)
     : source_(std::move(source)), key_(cache_key(name)) {
-  prefix_ =
-      format_text("{}-{}", fs::path(key_).filename().string().substr(0, 96), short_hash(key_));
-  folder_ = cache_folder() / (prefix_ + '-' + build_hash());
+  // The label is only for people, and keeps to characters that every file system takes.
+  std::string label = key_.substr(key_.find_last_of("/\\") + 1, 96);
+  for (char& c : label) c = label_characters.find(c) == std::string_view::npos ? '_' : c;
+  folder_ = cache_folder() / format_text("{}-{}-{}", label, short_hash(key_), build_hash());
 }
 
 fs::path CacheSlot::entry() const {
@@ -323,7 +327,7 @@ void CacheSlot::prune() const {
   std::vector<std::pair<std::time_t, fs::path>> other_builds;
   for (const fs::path& slot : slots) {
     hub::best_effort([&] { prune_slot(slot, false); });
-    if (slot != folder_ && slot.filename().string().starts_with(prefix_)) {
+    if (slot != folder_ && slot.filename().string().find(short_hash(key_)) != std::string::npos) {
       other_builds.emplace_back(last_use(slot), slot);
     }
   }

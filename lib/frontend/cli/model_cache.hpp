@@ -80,7 +80,6 @@ class CacheSlot {
  private:
   fs::path source_;
   std::string key_;
-  std::string prefix_;  ///< Begins the names of all builds' slots for this source.
   fs::path folder_;
 };
 
