@@ -114,8 +114,8 @@ class Engine {
   Result<std::vector<Reply>> submit(const Request& request, std::size_t n);
 
   /// The log-probability that each text is what follows the prompt: the sum over its tokens. The
-  /// prompt is computed once, and of its options only the tenant, the priorities, `deadline` and
-  /// `cancel` count. It waits for the result.
+  /// prompt is computed once, and of its options only the tenant, the priorities, `adapter`,
+  /// `deadline` and `cancel` count. It waits for the result.
   Result<std::vector<double>> score(const Request& prompt,
                                     const std::vector<std::string>& continuations);
   /// The same after raw text, as in `Request::prompt`.

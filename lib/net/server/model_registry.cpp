@@ -61,11 +61,11 @@ const ServedEmbedder& ModelRegistry::embedder(const std::string& name, bool rera
     if (name.empty() || any_name) return served;
     ids += (ids.empty() ? "" : ", ") + served.id;
   }
-  throw ApiError(
-      404, "model_not_found",
-      format_text("there is no {} \"{:.200}\"; {}", reranks ? "cross-encoder" : "embedding model",
-                  name, ids.empty() ? "start the server with one" : "there is " + ids),
-      "model");
+  throw ApiError(404, "model_not_found",
+                 format_text("there is no {}{}; {}", reranks ? "cross-encoder" : "embedding model",
+                             name.empty() ? "" : format_text(" \"{:.200}\"", name),
+                             ids.empty() ? "start the server with one" : "there is " + ids),
+                 "model");
 }
 
 bool ModelRegistry::may_answer(const std::string& id, const RouteOptions& route) const {
