@@ -47,7 +47,7 @@ cmake --build "$cross" --target drywood_cli probe hello through_pipe "${suites[@
 echo "== Tests, at $SECONDS s"
 wineboot --init 2>/dev/null
 pattern=${suites[*]}
-ctest --test-dir "$cross" --output-on-failure --no-tests=error -R "^(${pattern// /|})$"
+ctest --test-dir "$cross" --output-on-failure --no-tests=error --timeout 900 -R "^(${pattern// /|})$"
 
 echo "== Logits, at $SECONDS s"
 for variant in plain gemma3 gpt2; do

@@ -2,10 +2,9 @@
 
 #include <optional>
 
-#include <latch>
-
 #include "engine/fixture.hpp"
 #include "support/files.hpp"
+#include "support/latch.hpp"
 
 namespace drywood::test {
 namespace {
@@ -171,8 +170,8 @@ TEST_CASE("a prefix that the template trims is trimmed in the history too") {
 
 TEST_CASE("a saved history is small, waits for no step, and restores on another model") {
   const auto backend = std::make_shared<HookedBackend>();
-  std::latch entered(1);
-  std::latch release(1);
+  Latch entered(1);
+  Latch release(1);
   backend->before_step = [&] {
     entered.count_down();
     release.wait();

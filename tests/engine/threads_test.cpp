@@ -1,13 +1,13 @@
 // Threads, callbacks and lifetimes. A fault here shows as a hang, or under a sanitizer.
 #include <atomic>
 #include <future>
-#include <latch>
 #include <list>
 #include <optional>
 #include <thread>
 
 #include "drywood/chat.hpp"
 #include "engine/fixture.hpp"
+#include "support/latch.hpp"
 
 namespace drywood::test {
 namespace {
@@ -54,7 +54,7 @@ TEST_CASE("threads that submit, read and cancel at once get their solo replies")
 TEST_CASE("a blocked callback holds up no step, no reader and no other callback") {
   Engine engine = talker();
   std::promise<void> entered;
-  std::latch release(1);
+  Latch release(1);
   std::string slow_text;
   const auto slow_reader = [&](std::string_view text) {
     if (slow_text.empty()) entered.set_value();
@@ -78,7 +78,7 @@ TEST_CASE("a blocked callback holds up no step, no reader and no other callback"
 TEST_CASE("submitting, cancelling and counting do not wait for a step") {
   const auto backend = scripted("x");
   std::promise<void> entered;
-  std::latch release(1);
+  Latch release(1);
   backend->before_step = [&, first = true]() mutable {
     if (std::exchange(first, false)) entered.set_value();
     release.wait();
@@ -99,7 +99,7 @@ TEST_CASE("submitting, cancelling and counting do not wait for a step") {
 TEST_CASE("a callback may submit, wait and cancel") {
   Engine engine = talker(GENERATE(true, false));
   std::optional<Reply> reply;
-  std::latch stored(1);
+  Latch stored(1);
   std::string inner;
   Finish seen = Finish::error;
   const auto on_text = [&](std::string_view) {
@@ -121,7 +121,7 @@ TEST_CASE("a callback may drop its own reply and the last engine") {
   const bool in_on_text = GENERATE(true, false);
   std::optional<Engine> engine = talker(own_thread);
   std::optional<Reply> reply;
-  std::latch stored(1);
+  Latch stored(1);
   std::atomic<int> calls = 0;
   const auto drop = [&](const auto&) {
     stored.wait();
@@ -147,7 +147,7 @@ TEST_CASE("a callback may drop its own reply and the last engine") {
 
 TEST_CASE("the last engine may be one that a callback captured") {
   std::optional<Engine> engine = talker();
-  std::latch dropped(1);
+  Latch dropped(1);
   Reply reply = engine->submit(
       ask("a", {.max_tokens = 3, .on_done = [&, held = *engine](const auto&) { dropped.wait(); }}));
   engine.reset();
@@ -158,7 +158,7 @@ TEST_CASE("the last engine may be one that a callback captured") {
 TEST_CASE("two callbacks may drop each other's replies") {
   Engine engine = talker();
   std::optional<Reply> replies[2];
-  std::latch all_here(3);
+  Latch all_here(3);
   std::future<void> finished[2];
   for (int i = 0; i < 2; ++i) {
     auto gone = std::make_shared<std::promise<void>>();

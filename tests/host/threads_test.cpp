@@ -3,13 +3,13 @@
 #include <sys/resource.h>
 
 #include <atomic>
-#include <latch>
 
 #include "drywood/router.hpp"
 #include "engine/fixture.hpp"
 #include "host/process.hpp"
 #include "os/process.hpp"
 #include "support/files.hpp"
+#include "support/latch.hpp"
 
 namespace drywood::test {
 namespace {
@@ -38,7 +38,7 @@ TEST_CASE("the default thread count obeys affinity") {
 
 TEST_CASE("requests that wait for a local engine take no thread of the router") {
   const auto backend = std::make_shared<HookedBackend>();
-  std::latch release(1);
+  Latch release(1);
   backend->before_step = [&] {
     release.wait();
     return Status();
