@@ -57,7 +57,7 @@ function(drywood_msvc_option result option)
     set(spellings /GL-)
   elseif(option STREQUAL -fopenmp-simd)
     set(spellings /wd4068 /wd4849)  # It leaves those loops to its own vectoriser.
-  elseif(NOT option MATCHES "^-(W.*|mavx512(bw|dq|vl)|fno-trapping-math)$")
+  elseif(NOT option MATCHES "^-(W.*|mavx512(cd|bw|dq|vl)|fno-trapping-math)$")
     message(FATAL_ERROR "Give cl's spelling of ${option} in ${CMAKE_CURRENT_FUNCTION_LIST_FILE}")
   endif()
   set(${result} "${spellings}" PARENT_SCOPE)

@@ -60,7 +60,7 @@ TEST_CASE("a dense product gives the same bits at any size") {
     double last = weights[outputs - 1];
     for (std::size_t i = 1; i <= inputs; ++i)
       last += weights[weights.size() - i] * in[in.size() - i];
-    CHECK(found.back() == Approx(last).margin(1e-5));
+    CHECK(std::abs(found.back() - last) < 1e-5);
   }
 }
 

@@ -26,7 +26,7 @@ TEST_CASE("a convolution gives the same bits over any channels") {
   });
   double first = 0;
   for (std::size_t tap = 0; tap < taps; ++tap) first += weights[tap * width] * in[tap * width];
-  CHECK(found[0] == Approx(first).margin(1e-5));
+  CHECK(std::abs(found[0] - first) < 1e-5);
 }
 
 TEST_CASE("a recurrence gives the same outputs and states however its rows are cut") {

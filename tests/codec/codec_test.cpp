@@ -63,21 +63,20 @@ TEST_CASE("a matrix of version 2 gives back the terms that were written") {
 }
 
 TEST_CASE("settings that the kernels could not follow exactly are named") {
-  const auto problem = [](const Matrix& matrix) {
-    return std::string(codec::format_problem(matrix));
+  const auto check_problem = [](const Matrix& matrix, std::string_view words) {
+    const std::string problem(codec::format_problem(matrix));
+    CAPTURE(problem);
+    CHECK(problem.find(words) != std::string::npos);
   };
-  using Catch::Contains;
   using enum WeightFormat;
   using enum GroupScales;
-  CHECK_THAT(problem({.format = int3, .levels = {16}}), Contains("-16 to 15"));
-  CHECK_THAT(problem({.format = int6, .scaling = nibbles}), Contains("-16 to 15"));
-  CHECK_THAT(problem({.format = int5, .scaling = nibbles, .scale_levels = {-8}}),
-             Contains("signed byte"));
-  CHECK_THAT(problem({.format = int4, .scaling = half_groups}), Contains("3 or 6 bits"));
-  CHECK_THAT(problem({.format = int4, .span = 96, .superblocks = true}), Contains("divides 256"));
-  CHECK_THAT(
-      problem({.format = int4, .scaling = nibbles, .superblocks = true, .group_offsets = true}),
-      Contains("a byte"));
+  check_problem({.format = int3, .levels = {16}}, "-16 to 15");
+  check_problem({.format = int6, .scaling = nibbles}, "-16 to 15");
+  check_problem({.format = int5, .scaling = nibbles, .scale_levels = {-8}}, "signed byte");
+  check_problem({.format = int4, .scaling = half_groups}, "3 or 6 bits");
+  check_problem({.format = int4, .span = 96, .superblocks = true}, "divides 256");
+  check_problem({.format = int4, .scaling = nibbles, .superblocks = true, .group_offsets = true},
+                "a byte");
 }
 
 TEST_CASE("scales and offsets lie where the format's page says") {

@@ -70,10 +70,10 @@ class BackendOfRelease01 final : public ForwardingBackend {
 TEST_CASE("a file is of version 2 only if a matrix needs that") {
   const TempDir dir;
   write_model_of_all_forms(dir / "2.dw");
-  CHECK_THAT(read_file(dir / "2.dw").substr(0, 200), Catch::Contains(R"("drywood.version":"2")"));
+  CHECK(read_file(dir / "2.dw").find(R"("drywood.version":"2")") < 200);
   const Model plain = tiny_model();
   write_dw(dir / "1.dw", *Access::impl(plain));
-  CHECK_THAT(read_file(dir / "1.dw").substr(0, 200), Catch::Contains(R"("drywood.version":"1")"));
+  CHECK(read_file(dir / "1.dw").find(R"("drywood.version":"1")") < 200);
 }
 
 TEST_CASE("a model of version 2 gives the same logits on every backend, a host's old one too") {

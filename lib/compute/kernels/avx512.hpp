@@ -1,4 +1,4 @@
-// The trait for x86 CPUs with AVX-512 F, BW, DQ, VL and VNNI. Sixteen lanes are one register.
+// The trait for x86 CPUs with AVX-512 F, CD, BW, DQ, VL and VNNI. Sixteen lanes are one register.
 #pragma once
 
 #include "base/compiler.hpp"

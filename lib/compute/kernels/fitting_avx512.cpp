@@ -1,4 +1,4 @@
-// Calibration's kernels for x86 CPUs with AVX-512 F, BW, DQ, VL and VNNI.
+// Calibration's kernels for x86 CPUs with AVX-512 F, CD, BW, DQ, VL and VNNI.
 #include "base/compiler.hpp"
 
 DRYWOOD_ALLOW_UNDEFINED_LANES

@@ -28,9 +28,9 @@ CpuFeatures probe_cpu() noexcept {
   const CpuidLeaf extended = cpuid(7);
   if (!has(saved, 1, 2) || !has(extended.ebx, 5)) return {};
   CpuFeatures features{.avx2 = true};
-  // F, DQ, BW and VL, and then VNNI.
+  // F, DQ, CD, BW and VL, and then VNNI.
   features.avx512_vnni =
-      has(saved, 5, 6, 7) && has(extended.ebx, 16, 17, 30, 31) && has(extended.ecx, 11);
+      has(saved, 5, 6, 7) && has(extended.ebx, 16, 17, 28, 30, 31) && has(extended.ecx, 11);
   // The tiles' configuration and data, and then AMX-TILE and AMX-INT8.
   features.amx = features.avx512_vnni && has(saved, 17, 18) && has(extended.edx, 24, 25);
   features.avx_vnni = extended.eax >= 1 && has(cpuid(7, 1).eax, 4);

@@ -10,7 +10,7 @@ namespace drywood {
 struct CpuFeatures {
   bool avx2 = false;  ///< With FMA and F16C.
   bool avx_vnni = false;
-  bool avx512_vnni = false;  ///< With AVX-512 F, BW, DQ and VL.
+  bool avx512_vnni = false;  ///< With AVX-512 F, CD, BW, DQ and VL.
   bool amx = false;          ///< For bytes, with AVX-512 VNNI. See also `may_use_amx`.
   bool dot_product = false;  ///< Arm's, for bytes.
   bool i8mm = false;         ///< Arm's matrix multiply for bytes, with the dot product.
