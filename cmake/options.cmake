@@ -78,7 +78,7 @@ function(drywood_msvc_defaults target)
   else()
     target_compile_options(${target} PRIVATE /clang:-ffp-contract=off /W4
                            -Wno-unknown-warning-option -Wno-overriding-t-option
-                           -Wno-overriding-option)
+                           -Wno-overriding-option -Wno-overriding-complex-range)
   endif()
   target_compile_definitions(${target} PRIVATE _CRT_SECURE_NO_WARNINGS)
 endfunction()

@@ -40,7 +40,7 @@ python_names() { PYTHONPATH=$1/python "$2" -B signatures.py | LC_ALL=C sort; }
 binding_results() {
   local program
   program=$(mktemp)
-  cc -std=c99 -I "$1/include" "$1/order.c" -L "$2" -Wl,-rpath,"$2" -ldrywood_shared -o "$program"
+  "${CC:-cc}" -std=c99 -I "$1/include" "$1/order.c" -L "$2" -Wl,-rpath,"$2" -ldrywood_shared -o "$program"
   "$program" "$1/tiny.dw" || echo "order failed"
   rm "$program"
   echo

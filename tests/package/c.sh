@@ -20,11 +20,11 @@ for component in c shared; do
 
   read -ra flags <<<"$(pkg-config --cflags --libs "drywood-$component")"
   [[ $component == c ]] || flags+=("-Wl,-rpath,$libraries")
-  cc "${strict[@]}" "$work/$component/order.c" "${flags[@]}" -o "$work/plain"
+  "${CC:-cc}" "${strict[@]}" "$work/$component/order.c" "${flags[@]}" -o "$work/plain"
   orders "$work/plain"
 done
 
 cmake -Dpages="$checkout/docs/c.md" -Dlanguage=c -Doutput="$work/samples.c" \
   -P "$checkout/tests/docs/extract.cmake"
-cc "${strict[@]}" -I "$checkout/tests/docs" "$work/samples.c" "${flags[@]}" -o "$work/samples"
+"${CC:-cc}" "${strict[@]}" -I "$checkout/tests/docs" "$work/samples.c" "${flags[@]}" -o "$work/samples"
 "$work/samples" "$work/model.dw"
