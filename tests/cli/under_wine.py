@@ -10,6 +10,8 @@ import select
 import shutil
 import signal
 import socket
+import termios
+import time
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -100,6 +102,9 @@ class UnderWine(ModelTest):
         while b">" not in shown:
             self.assertTrue(select.select([terminal], [], [], PATIENCE)[0], shown)
             shown += os.read(terminal, 4096)
+        # Wine takes the terminal over at the first read. Until then, Linux would alter the Enter.
+        while chat.poll() is None and termios.tcgetattr(terminal)[3] & termios.ICANON:
+            time.sleep(0.005)
         os.write(terminal, "Bäcker 木\r".encode())
         assert chat.stdout
         (expected,) = self.on_linux("run", self.model, "Bäcker 木", *SEEDED)
